@@ -1,0 +1,107 @@
+// Package cuda defines the device that a worker stages from, and plans its
+// copies. It needs no cgo: package gpu implements Device with the NVIDIA
+// driver, and package cpu with host memory.
+//
+// One call of ToHost or ToDevice is one pass: one submission and one
+// synchronisation, however many copies it lists. When it returns, with or
+// without an error, none of its copies is in flight.
+package cuda
+
+import "context"
+
+// Ptr is an address in device memory.
+type Ptr uint64
+
+// Stream is a CUstream of the device's primary context. Zero is the legacy
+// default stream.
+type Stream uintptr
+
+// Copy pairs len(Host) bytes of host memory with as many at Device.
+//
+// Neighbours merge only as far as the capacity of Host reaches, so a slice of
+// a segment should keep the capacity that is left in that segment.
+type Copy struct {
+	Host   []byte
+	Device Ptr
+}
+
+// Device moves bytes between its own memory and the host's. All methods but
+// Close may be called concurrently, from any goroutine.
+type Device interface {
+	// Info describes the device and the copy path in use.
+	Info() Info
+	// Stats returns the device's counters.
+	Stats() Stats
+
+	// Register pins host memory for fast copies. After an error the part that
+	// could not be pinned stays usable, more slowly, and is counted in Stats.
+	// Either way, call Unregister with the same slice before unmapping it.
+	Register(host []byte) error
+	// Unregister undoes Register. No copy may be using the memory.
+	Unregister(host []byte) error
+
+	// Alloc returns size bytes of device memory, to be given back with Free.
+	Alloc(size int64) (Ptr, error)
+	// Free releases memory that Alloc returned.
+	Free(Ptr) error
+
+	// Record marks the work queued on stream so far.
+	Record(stream Stream) (Event, error)
+
+	// ToHost fills each Host from device memory. It may overwrite copies.
+	ToHost(copies []Copy) error
+	// ToDevice fills device memory from each Host. It may overwrite copies.
+	ToDevice(copies []Copy) error
+
+	// Close releases the device, once every other call has returned.
+	Close() error
+}
+
+// Event is a point in a stream's work.
+type Event interface {
+	// Wait returns once the work before the event has ended, or with ctx's
+	// error. It is not a device synchronisation and holds up no other pass.
+	Wait(ctx context.Context) error
+	// Release gives the event back. Call it once, after the last Wait.
+	Release()
+}
+
+// The kinds of device.
+const (
+	KindCPU  = "cpu"
+	KindCUDA = "cuda"
+)
+
+// Info describes a device. Fields that do not apply, or that the driver
+// cannot tell, are zero.
+type Info struct {
+	Kind        string // KindCPU or KindCUDA
+	Ordinal     int    // CUDA's index of the GPU
+	Name        string
+	UUID        string // as NVML prints it: "GPU-" and 8-4-4-4-12 hex digits
+	MemoryBytes int64
+	Driver      string // the CUDA version that the driver supports, such as "13.0"
+	PCIe        Link   // the link as it is now
+	MaxPCIe     Link   // the best link that the GPU and its slot allow
+
+	// CopyPath names how copies are made, such as "batch" or "loop".
+	CopyPath string
+	// Warnings says, a sentence each, why the device is slower or less well
+	// described than it could be.
+	Warnings []string
+}
+
+// Link is a PCIe link.
+type Link struct {
+	Generation, Width int
+}
+
+// Stats counts a device's work since it was opened.
+type Stats struct {
+	Syncs  uint64 // synchronisations: one for each ToHost or ToDevice that moved bytes
+	Copies uint64 // copies issued, after merging and splitting
+	Bytes  uint64 // bytes copied
+
+	PinnedBytes   int64 // registered now, and pinned
+	UnpinnedBytes int64 // registered now, but refused by the driver
+}
