@@ -7,6 +7,7 @@
 package tensor
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/bits"
@@ -33,6 +34,56 @@ type Tensor struct {
 	// DevicePtr is the address of a tensor in device memory, in place of Data.
 	// Only a worker embedded in the process that owns the memory can send it.
 	DevicePtr uint64
+}
+
+// Size validates the tensor and returns its row-major size in bytes. A host
+// tensor without strides must have exactly that much Data. Strides must be
+// non-negative and stay inside Data, and need a host tensor of a type at least
+// a byte wide.
+func (t *Tensor) Size() (int64, error) {
+	size, err := ByteSize(t.DType, t.Shape)
+	switch {
+	case err != nil:
+	case len(t.Strides) != 0:
+		err = t.checkStrides(size)
+	case t.DevicePtr == 0 && int64(len(t.Data)) != size:
+		err = fmt.Errorf("%s%v takes %d bytes, but its data has %d", t.DType, slices.Clone(t.Shape), size, len(t.Data))
+	}
+	if err != nil {
+		return 0, named(t.Name, err)
+	}
+	return size, nil
+}
+
+func (t *Tensor) checkStrides(size int64) error {
+	switch {
+	case t.DevicePtr != 0:
+		return errors.New("a device tensor cannot have strides")
+	case t.DType.Bits()%8 != 0:
+		return fmt.Errorf("%s is narrower than a byte and cannot have strides", t.DType)
+	case len(t.Strides) != len(t.Shape):
+		return fmt.Errorf("%d strides for %d dimensions", len(t.Strides), len(t.Shape))
+	case slices.Min(t.Strides) < 0:
+		return fmt.Errorf("strides %v include a negative one", slices.Clone(t.Strides))
+	case size == 0:
+		return nil
+	}
+	var last, overflow uint64
+	for i, stride := range t.Strides {
+		high, reach := bits.Mul64(uint64(t.Shape[i]-1), uint64(stride))
+		sum, carry := bits.Add64(last, reach, 0)
+		last, overflow = sum, overflow|high|carry
+	}
+	if overflow != 0 || last >= uint64(len(t.Data)/(t.DType.Bits()/8)) {
+		return fmt.Errorf("%s%v with strides %v reaches past its %d bytes of data",
+			t.DType, slices.Clone(t.Shape), slices.Clone(t.Strides), len(t.Data))
+	}
+	return nil
+}
+
+// named prefixes err with a tensor's name, cut short if a file made it absurd.
+func named(name string, err error) error {
+	return fmt.Errorf("tensor %.200q: %w", name, err)
 }
 
 // ByteSize returns how many bytes a row-major tensor of this type and shape

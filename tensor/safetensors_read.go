@@ -1,0 +1,183 @@
+package tensor
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// A safetensors file is a little-endian length, a JSON header of that length,
+// and the tensors' data without gaps.
+const (
+	lengthSize           = 8
+	maxSafetensorsHeader = 100_000_000
+	metadataKey          = "__metadata__"
+)
+
+// entry is one tensor in a header. Its offsets count from the header's end.
+type entry struct {
+	name       string
+	dtype      DType
+	shape      []int64
+	begin, end int64
+}
+
+func parseSafetensors(data []byte) (*File, error) {
+	if err := need(data, lengthSize, "header length"); err != nil {
+		return nil, err
+	}
+	length := binary.LittleEndian.Uint64(data)
+	if length > maxSafetensorsHeader {
+		return nil, fmt.Errorf("safetensors header length %d is above the limit of %d bytes", length, maxSafetensorsHeader)
+	}
+	start := lengthSize + int64(length)
+	if err := need(data, start, "header"); err != nil {
+		return nil, err
+	}
+	entries, metadata, err := parseHeader(data[lengthSize:start])
+	if err != nil {
+		return nil, fmt.Errorf("safetensors header: %w", err)
+	}
+	size, err := sortEntries(entries)
+	if err != nil {
+		return nil, err
+	}
+	if size >= math.MaxInt64-start {
+		return nil, errors.New("the total size of the tensors overflows 64 bits")
+	}
+	if err := needExactly(data, start+size); err != nil {
+		return nil, err
+	}
+	f := &File{Tensors: make([]Tensor, len(entries)), Metadata: metadata}
+	for i, e := range entries {
+		f.Tensors[i] = Tensor{Name: e.name, DType: e.dtype, Shape: e.shape, Data: data[start+e.begin : start+e.end]}
+	}
+	return f, nil
+}
+
+// sortEntries puts entries in the order of their data, checks that each begins
+// where the one before it ends, and returns where the last one ends.
+func sortEntries(entries []entry) (end int64, err error) {
+	slices.SortFunc(entries, func(a, b entry) int {
+		if a.begin != b.begin {
+			return cmp.Compare(a.begin, b.begin)
+		}
+		return cmp.Or(cmp.Compare(a.end, b.end), cmp.Compare(a.name, b.name))
+	})
+	for i, e := range entries {
+		switch {
+		case e.begin > end:
+			return 0, named(e.name, fmt.Errorf("there is a hole before it, from data offset %d to %d", end, e.begin))
+		case e.begin < end:
+			return 0, named(e.name, fmt.Errorf("it overlaps %.200q from data offset %d", entries[i-1].name, e.begin))
+		}
+		end = e.end
+	}
+	return end, nil
+}
+
+func parseHeader(header []byte) (entries []entry, metadata map[string]string, err error) {
+	c, err := newJSONCursor(header)
+	if err != nil {
+		return nil, nil, err
+	}
+	seen := make(map[string]bool)
+	err = c.object(func(name string) (err error) {
+		if seen[name] {
+			return fmt.Errorf("duplicate name %.200q", name)
+		}
+		seen[name] = true
+		if name == metadataKey {
+			if metadata, err = parseMetadata(c); err != nil {
+				return fmt.Errorf("metadata: %w", err)
+			}
+			return nil
+		}
+		e, err := parseEntry(c, name)
+		if err != nil {
+			return named(name, err)
+		}
+		entries = append(entries, e)
+		return nil
+	})
+	return entries, metadata, err
+}
+
+func parseMetadata(c *jsonCursor) (map[string]string, error) {
+	if c.peek() == 'n' { // null
+		c.skip()
+		return nil, nil
+	}
+	metadata := make(map[string]string)
+	err := c.object(func(key string) (err error) {
+		if _, ok := metadata[key]; ok {
+			return fmt.Errorf("duplicate key %.200q", key)
+		}
+		if metadata[key], err = c.text(); err != nil {
+			return fmt.Errorf("key %.200q: %w", key, err)
+		}
+		return nil
+	})
+	return metadata, err
+}
+
+var entryFields = [...]string{"dtype", "shape", "data_offsets"}
+
+func parseEntry(c *jsonCursor, name string) (entry, error) {
+	e := entry{name: name}
+	var seen [len(entryFields)]bool
+	err := c.object(func(field string) error {
+		i := slices.Index(entryFields[:], field)
+		if i < 0 {
+			c.skip()
+			return nil
+		}
+		if seen[i] {
+			return fmt.Errorf("duplicate field %s", field)
+		}
+		seen[i] = true
+		if err := e.parseField(c, field); err != nil {
+			return fmt.Errorf("%s: %w", field, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return e, err
+	}
+	if i := slices.Index(seen[:], false); i >= 0 {
+		return e, fmt.Errorf("%s is missing", entryFields[i])
+	}
+	size, err := ByteSize(e.dtype, e.shape)
+	if err == nil && e.end-e.begin != size {
+		err = fmt.Errorf("%s%v takes %d bytes, but its data_offsets are [%d, %d]", e.dtype, e.shape, size, e.begin, e.end)
+	}
+	return e, err
+}
+
+func (e *entry) parseField(c *jsonCursor, field string) (err error) {
+	switch field {
+	case "dtype":
+		name, err := c.text()
+		if err != nil {
+			return err
+		}
+		e.dtype, err = ParseDType(name)
+		return err
+	case "shape":
+		e.shape, err = c.naturals(nil, MaxRank)
+		return err
+	default:
+		offsets, err := c.naturals(make([]int64, 0, 2), 2)
+		if err != nil {
+			return err
+		}
+		if len(offsets) != 2 {
+			return errors.New("expected a begin and an end")
+		}
+		e.begin, e.end = offsets[0], offsets[1]
+		return nil
+	}
+}
