@@ -1,0 +1,262 @@
+package arena
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/tensorferry/tensorferry/shm"
+)
+
+const (
+	// minSpillFile keeps small segments from costing a descriptor for every few
+	// spilled requests.
+	minSpillFile = 16 << 20
+	// initialHoles is how many holes a segment records before it allocates.
+	initialHoles = 1024
+)
+
+// A backing is the segment behind a region.
+type backing struct {
+	*Segment
+	emptySince time.Time
+}
+
+// A job asks the keeper for memory segments or for a spill file.
+type job struct {
+	waiter *waiter // nil when the arena only replaces its last segment
+	sizes  []int64
+	spill  bool
+}
+
+// keep is the keeper: the goroutine that does the slow work on segments, off
+// the lock. It retires before it creates, so the capacity holds at all times.
+func (a *Arena) keep() {
+	for range a.wake {
+		a.mu.Lock()
+		if a.refill && a.job == nil {
+			if a.refill = false; len(a.memory) == 0 {
+				a.job = &job{sizes: []int64{a.limits.standard}}
+			}
+		}
+		retired, j, closed := a.retired, a.job, a.closed
+		a.retired = nil
+		a.mu.Unlock()
+
+		for _, s := range retired {
+			// If this fails, the pages still go with their last mapping.
+			_ = a.destroy(s, true)
+		}
+		switch {
+		case closed:
+			a.shutDown()
+			return
+		case j == nil:
+		case j.spill:
+			a.addSpillFile(j.waiter)
+		default:
+			a.grow(j)
+		}
+	}
+}
+
+// grow attaches its segments together, so that the waiter sees them first.
+func (a *Arena) grow(j *job) {
+	var made []*Segment
+	var err error
+	for _, size := range j.sizes {
+		if j.waiter != nil && !a.stillWaits(j.waiter) {
+			break
+		}
+		var s *Segment
+		if s, err = a.create(size, false); err != nil {
+			break
+		}
+		made = append(made, s)
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, s := range made {
+		a.attach(s)
+	}
+	if w := j.waiter; err != nil && w != nil && w.queued {
+		w.growErr = fmt.Errorf("arena: grow from %s for a request of %s: %w",
+			byteCount(a.memory.size()), byteCount(w.span), err)
+		if a.canSpill() {
+			a.queue.markOverdue(w)
+		} else {
+			a.answer(w, w.growErr)
+		}
+	}
+	a.finishJob()
+}
+
+// addSpillFile serves w from a new file, with room for others if the disk has it.
+func (a *Arena) addSpillFile(w *waiter) {
+	size := max(w.span, a.limits.standard, minSpillFile)
+	s, err := a.create(size, true)
+	if err != nil && size > w.span && outOfSpace(err) {
+		s, err = a.create(w.span, true)
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case err == nil && w.queued:
+		space{a.attach(s)}.place(&w.request)
+		a.answer(w, nil)
+	case err == nil:
+		a.retired = append(a.retired, s)
+	case w.queued:
+		err = fmt.Errorf("arena: spill a request of %s: %w", byteCount(w.span), err)
+		a.answer(w, errors.Join(w.growErr, err))
+	}
+	a.finishJob()
+}
+
+func outOfSpace(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, shm.ErrNoMemory)
+}
+
+func (a *Arena) stillWaits(w *waiter) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return w.queued
+}
+
+func (a *Arena) create(size int64, spill bool) (*Segment, error) {
+	if a.lastID == math.MaxUint32 {
+		return nil, errors.New("every segment id has been used")
+	}
+	s := &Segment{ID: a.lastID + 1, Spilled: spill}
+	var err error
+	if spill {
+		s.Segment, err = shm.CreateSpill(a.config.SpillDir, size)
+	} else {
+		s.Segment, err = shm.Create("tensorferry:"+a.config.Name, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	a.lastID = s.ID
+	if a.config.OnAdd != nil {
+		if err := a.config.OnAdd(s); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+	}
+	return s, nil
+}
+
+func (a *Arena) destroy(s *Segment, punch bool) error {
+	if a.config.OnRetire != nil {
+		a.config.OnRetire(s)
+	}
+	var err error
+	if punch {
+		err = s.Punch()
+	}
+	return errors.Join(err, s.Close())
+}
+
+// shutDown needs no lock: once the arena is closed, only the keeper uses
+// a.segments.
+func (a *Arena) shutDown() {
+	for _, id := range slices.Sorted(maps.Keys(a.segments)) {
+		a.closeErr = errors.Join(a.closeErr, a.destroy(a.segments[id].Segment, false))
+	}
+	close(a.stopped)
+}
+
+// The methods below need a.mu.
+
+func (a *Arena) start(j *job) {
+	a.job = j
+	a.wakeKeeper()
+}
+
+func (a *Arena) finishJob() {
+	a.job = nil
+	a.rest.stop()
+	a.review()
+	a.wakeKeeper()
+}
+
+func (a *Arena) wakeKeeper() {
+	select {
+	case a.wake <- struct{}{}:
+	default:
+	}
+}
+
+// attach opens a new segment to reservations.
+func (a *Arena) attach(s *Segment) *region {
+	a.segments[s.ID] = &backing{Segment: s}
+	r := &region{id: s.ID, size: s.Size(), free: newHoles(s.Size(), initialHoles)}
+	switch {
+	case a.closed:
+	case s.Spilled:
+		a.spill = append(a.spill, r)
+	default:
+		a.memory = append(a.memory, r)
+		a.door.attached(r)
+		a.startIdling(r)
+	}
+	return r
+}
+
+// retire takes an empty segment out of use and leaves it to the keeper.
+func (a *Arena) retire(id uint32) {
+	a.memory.remove(id)
+	a.spill.remove(id)
+	a.door.retired(id)
+	a.retired = append(a.retired, a.segments[id].Segment)
+	delete(a.segments, id)
+	a.wakeKeeper()
+}
+
+// kept returns the region that idleness never retires, if there is one.
+func (a *Arena) kept() *region {
+	for _, r := range a.memory {
+		if r.size == a.limits.standard {
+			return r
+		}
+	}
+	return nil
+}
+
+func (a *Arena) startIdling(r *region) {
+	if r == a.kept() {
+		return
+	}
+	a.segments[r.id].emptySince = time.Now()
+	if !a.idle.armed {
+		a.idle.set(a.config.RetireAfter)
+	}
+}
+
+// retireIdle retires what has been empty for long enough, and sets the alarm
+// for the next such segment.
+func (a *Arena) retireIdle() {
+	kept := a.kept()
+	next := time.Duration(math.MaxInt64)
+	for _, r := range slices.Clone(a.memory) {
+		if r == kept || !r.empty() {
+			continue
+		}
+		if left := a.config.RetireAfter - time.Since(a.segments[r.id].emptySince); left > 0 {
+			next = min(next, left)
+		} else {
+			a.retire(r.id)
+			a.refill = len(a.memory) == 0
+		}
+	}
+	if next != math.MaxInt64 {
+		a.idle.set(next)
+	}
+	a.review()
+}

@@ -1,0 +1,177 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// ErrNoMemory means that the host or a memory cgroup has too little left.
+var ErrNoMemory = errors.New("shm: not enough memory")
+
+// margin is what a new segment must leave for the process's other needs.
+const margin = 16 << 20
+
+const (
+	hostFix   = "free some memory or use a smaller arena"
+	cgroupFix = "raise the limit (docker run --memory, a pod's resources.limits.memory, " +
+		"systemd's MemoryMax) or use a smaller arena"
+)
+
+// A limit is one bound on the memory that this process may still commit.
+type limit struct {
+	left      int64
+	name, fix string
+}
+
+// checkHeadroom fails if committing size bytes would exhaust the host or a
+// cgroup, which the kernel answers by killing a process and not with an error.
+// root is the file system's root. A limit that cannot be read is ignored.
+func checkHeadroom(root fs.FS, size int64) error {
+	limits := cgroupLimits(root)
+	if kib, ok := field(readText(root, "/proc/meminfo"), "MemAvailable:"); ok {
+		limits = append(limits, limit{kib << 10, "on the host (MemAvailable)", hostFix})
+	}
+	if len(limits) == 0 {
+		return nil
+	}
+	tightest := limits[0]
+	for _, l := range limits[1:] {
+		if l.left < tightest.left {
+			tightest = l
+		}
+	}
+	overhead := margin + size/512 // a page table entry is 8 bytes for 4 KiB
+	if size <= tightest.left-overhead {
+		return nil
+	}
+	return fmt.Errorf("%w: need %s for a segment and %s to spare, but %s is left %s; %s", ErrNoMemory,
+		byteCount(size), byteCount(overhead), byteCount(tightest.left), tightest.name, tightest.fix)
+}
+
+// A controller names the files of one version of the memory cgroup.
+type controller struct {
+	limit, usage string
+	// cache lists the keys of memory.stat that count reclaimable page cache.
+	// Shared memory is on the anonymous lists, so they leave it out.
+	cache [2]string
+}
+
+var (
+	cgroupV1 = controller{"memory.limit_in_bytes", "memory.usage_in_bytes", [2]string{"total_active_file", "total_inactive_file"}}
+	cgroupV2 = controller{"memory.max", "memory.current", [2]string{"active_file", "inactive_file"}}
+)
+
+// cgroupLimits returns the limits of this process's memory cgroup and of every
+// ancestor that is visible from here.
+func cgroupLimits(root fs.FS) []limit {
+	var limits []limit
+	mounts := readText(root, "/proc/self/mountinfo")
+	for line := range strings.Lines(readText(root, "/proc/self/cgroup")) {
+		parts := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3) // id:controllers:path
+		if len(parts) != 3 {
+			continue
+		}
+		c := cgroupV2
+		if hasOption(parts[1], "memory") {
+			c = cgroupV1
+		} else if parts[1] != "" {
+			continue
+		}
+		for _, dir := range c.directories(mounts, parts[2]) {
+			if l, ok := c.read(root, dir); ok {
+				limits = append(limits, l)
+			}
+		}
+	}
+	return limits
+}
+
+// mountEscapes undoes the escaping of paths in mountinfo.
+var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+
+// directories lists where group and its ancestors are mounted. A container's
+// mount often starts at its own group and not at the top of the hierarchy.
+func (c controller) directories(mountinfo, group string) []string {
+	if slices.Contains(strings.Split(group, "/"), "..") {
+		return nil // the group lies outside this cgroup namespace
+	}
+	var dirs []string
+	for line := range strings.Lines(mountinfo) {
+		before, after, _ := strings.Cut(line, " - ")
+		mount, super := strings.Fields(before), strings.Fields(after)
+		if len(mount) < 5 || len(super) < 2 || !c.mountedAs(super[0], super[len(super)-1]) {
+			continue
+		}
+		top, point := mountEscapes.Replace(mount[3]), mountEscapes.Replace(mount[4])
+		below, ok := strings.CutPrefix(group+"/", strings.TrimSuffix(top, "/")+"/")
+		if !ok {
+			continue
+		}
+		for dir := path.Clean("/" + below); dir != "/"; dir = path.Dir(dir) {
+			dirs = append(dirs, path.Join(point, dir))
+		}
+		dirs = append(dirs, point)
+	}
+	return dirs
+}
+
+func (c controller) mountedAs(fsType, options string) bool {
+	if c == cgroupV2 {
+		return fsType == "cgroup2"
+	}
+	return fsType == "cgroup" && hasOption(options, "memory")
+}
+
+// read returns the limit of the cgroup at dir, if it has one.
+func (c controller) read(root fs.FS, dir string) (limit, bool) {
+	file := path.Join(dir, c.limit)
+	most, ok := number(readText(root, file))
+	if !ok {
+		return limit{}, false
+	}
+	stat := readText(root, path.Join(dir, "memory.stat"))
+	// Version 1 also tells of limits on ancestors that a container cannot see.
+	if inherited, ok := field(stat, "hierarchical_memory_limit"); ok && inherited < most {
+		most, file = inherited, "inherited by "+dir
+	}
+	used, _ := number(readText(root, path.Join(dir, c.usage)))
+	for _, key := range c.cache {
+		cached, _ := field(stat, key)
+		used -= cached
+	}
+	name := fmt.Sprintf("of the cgroup's limit of %s (%s)", byteCount(most), file)
+	return limit{most - max(used, 0), name, cgroupFix}, true
+}
+
+// readText returns the file at an absolute path, or nothing if it is unreadable.
+func readText(root fs.FS, name string) string {
+	b, err := fs.ReadFile(root, strings.TrimPrefix(name, "/"))
+	if err != nil {
+		return ""
+	}
+	return string(b)
+}
+
+// field returns the number that follows key at the start of a line.
+func field(text, key string) (int64, bool) {
+	for line := range strings.Lines(text) {
+		if words := strings.Fields(line); len(words) >= 2 && words[0] == key {
+			return number(words[1])
+		}
+	}
+	return 0, false
+}
+
+func number(text string) (int64, bool) {
+	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	return n, err == nil
+}
+
+func hasOption(list, option string) bool {
+	return slices.Contains(strings.Split(list, ","), option)
+}
