@@ -1,0 +1,177 @@
+// Package gpu implements cuda.Device with the NVIDIA driver, which it loads at
+// run time.
+//
+// A Device works in its GPU's primary context, so it can copy the memory of
+// any CUDA code in the same process. Its streams have no implicit order with
+// that code's: use Record, and wait for the event, before copying what a
+// kernel writes.
+//
+// Invariants:
+//   - A pass has a stream to itself from submission to sync, so it never waits
+//     for another pass's copies in that sync.
+//   - No copy that reaches the driver crosses the edge of a registration or of
+//     a device allocation.
+//   - Host memory need not be registered, and may belong to Go. It must not be
+//     registered or unregistered while a pass uses it.
+//   - Every slower path shows in Info.
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/native"
+)
+
+// laneCount is how many passes can be in flight; more wait their turn. A few
+// keep the link busy both ways, and more would start to share the driver's
+// eight hardware queues with the program's own streams.
+const laneCount = 4
+
+// Device is one GPU.
+type Device struct {
+	ctx    *native.Context
+	info   cuda.Info   // the part that never changes
+	link   linkReader  // nil without NVML
+	lanes  chan *lane  // the idle ones
+	closed atomic.Bool // set by Close
+
+	// loopReason says why copies are made one by one. It is nil while the
+	// batch call is in use.
+	loopReason atomic.Pointer[string]
+
+	host   registry
+	events eventPool
+
+	syncs, copies, bytes atomic.Uint64
+}
+
+var _ cuda.Device = (*Device)(nil)
+
+// Open opens the GPU with the given CUDA ordinal. If there is none, the error
+// says why in words fit for an operator.
+func Open(ordinal int) (*Device, error) { return open(ordinal, systemNVML) }
+
+func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
+	ctx, err := native.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{
+		ctx:    ctx,
+		lanes:  make(chan *lane, laneCount),
+		host:   registry{ctx: ctx, chunkSize: maxChunk},
+		events: eventPool{ctx: ctx},
+	}
+	for range laneCount {
+		stream, err := ctx.NewStream()
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("open GPU %d: %w", ordinal, err), d.Close())
+		}
+		d.lanes <- &lane{stream: stream}
+	}
+
+	id := ctx.UUID
+	d.info = cuda.Info{
+		Kind:        cuda.KindCUDA,
+		Ordinal:     ordinal,
+		Name:        ctx.Name,
+		UUID:        fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
+		MemoryBytes: ctx.MemoryBytes,
+		Driver:      fmt.Sprintf("%d.%d", ctx.DriverVersion/1000, ctx.DriverVersion%1000/10),
+	}
+	if d.link, err = describe(&d.info, loadNVML); err != nil {
+		d.info.Warnings = append(d.info.Warnings, fmt.Sprintf("The PCIe link is unknown: %v.", err))
+	}
+
+	switch {
+	case !ctx.HasBatch:
+		d.useLoop("the driver supports CUDA " + d.info.Driver + ", and cuMemcpyBatchAsync needs 12.8 (driver 570)")
+	case !ctx.HostPointers:
+		d.useLoop("the GPU cannot use the host's address of registered memory, which cuMemcpyBatchAsync needs")
+	}
+	return d, nil
+}
+
+func (d *Device) useLoop(reason string) { d.loopReason.CompareAndSwap(nil, &reason) }
+
+// Info describes the GPU. Its CopyPath is "batch" or "loop". It asks NVML for
+// the current link, so keep it off hot paths.
+func (d *Device) Info() cuda.Info {
+	info := d.info
+	info.Warnings = slices.Clone(info.Warnings)
+	if d.link != nil {
+		info.PCIe = d.link()
+	}
+	info.CopyPath = "batch"
+	if reason := d.loopReason.Load(); reason != nil {
+		info.CopyPath = "loop"
+		info.Warnings = append(info.Warnings, "Copies are submitted one by one, which is slower for small tensors: "+*reason+".")
+	}
+	if err := refusal(d.host.snapshot()); err != nil {
+		info.Warnings = append(info.Warnings, fmt.Sprintf("Some copies are slower: %v.", err))
+	}
+	return info
+}
+
+// Stats returns the device's counters.
+func (d *Device) Stats() cuda.Stats {
+	s := cuda.Stats{Syncs: d.syncs.Load(), Copies: d.copies.Load(), Bytes: d.bytes.Load()}
+	s.PinnedBytes, s.UnpinnedBytes = total(d.host.snapshot())
+	return s
+}
+
+// Alloc returns size bytes of device memory, to be given back with Free.
+func (d *Device) Alloc(size int64) (cuda.Ptr, error) {
+	if size <= 0 {
+		return 0, fmt.Errorf("allocate %d bytes of device memory: the size must be positive", size)
+	}
+	ptr, err := d.ctx.Alloc(size)
+	if err != nil {
+		return 0, fmt.Errorf("allocate %d bytes of device memory: %w", size, classify(err))
+	}
+	return cuda.Ptr(ptr), nil
+}
+
+// Free releases memory that Alloc returned. The driver may first wait for all
+// of the GPU's work.
+func (d *Device) Free(ptr cuda.Ptr) error {
+	if err := d.ctx.Free(uint64(ptr)); err != nil {
+		return fmt.Errorf("free device memory at %#x: %w", uint64(ptr), classify(err))
+	}
+	return nil
+}
+
+// Close unregisters what is still registered and releases the device. Memory
+// from Alloc that was not freed lasts as long as the process has other users of
+// the context. Closing again does nothing.
+func (d *Device) Close() error {
+	if d.closed.Swap(true) {
+		return nil
+	}
+	errs := []error{d.host.close(), d.events.close()}
+	for len(d.lanes) > 0 {
+		errs = append(errs, d.ctx.DestroyStream((<-d.lanes).stream))
+	}
+	close(d.lanes)
+	errs = append(errs, d.ctx.Close())
+
+	// In a lost context every step fails alike, so one error says it all.
+	for _, err := range errs {
+		if err != nil {
+			return fmt.Errorf("close the GPU: %w", classify(err))
+		}
+	}
+	return nil
+}
+
+// classify makes a sticky driver error match cuda.ErrDeviceLost.
+func classify(err error) error {
+	if e, ok := errors.AsType[*native.Error](err); ok && e.Sticky() {
+		return fmt.Errorf("%w: %w", err, cuda.ErrDeviceLost)
+	}
+	return err
+}

@@ -1,0 +1,154 @@
+// Package native binds the CUDA driver, and holds all of the project's C. It
+// exists for package gpu and is not for direct use: its API may change in any
+// release.
+//
+// The driver is loaded with dlopen, so building needs no CUDA toolkit and the
+// program starts on a machine without one. Every call may come from any
+// goroutine, and leaves the thread's current context as it found it.
+package native
+
+/*
+#cgo LDFLAGS: -ldl
+#include "native.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+)
+
+var load = sync.OnceValue(func() error {
+	var problem, missing *C.char
+	switch {
+	case bool(C.tf_load(&problem, &missing)):
+		return nil
+	case missing != nil:
+		return fmt.Errorf("the NVIDIA driver is too old: libcuda.so.1 lacks %s, and CUDA 11.4 (driver 470) or later is needed", C.GoString(missing))
+	default:
+		return fmt.Errorf("no NVIDIA driver could be loaded: %s", C.GoString(problem))
+	}
+})
+
+// Properties is what the driver says about a GPU.
+type Properties struct {
+	Name          string
+	UUID          [16]byte
+	MemoryBytes   int64
+	DriverVersion int  // 13000 for CUDA 13.0
+	HasBatch      bool // the driver has cuMemcpyBatchAsync, in either signature
+	HostPointers  bool // the GPU can use the host's address of registered memory
+}
+
+// Context is a reference to a GPU's primary context, which the whole process
+// shares. Its flags are left as they are.
+type Context struct {
+	Properties
+	device C.int
+	handle C.uintptr_t
+}
+
+// Open starts the driver and retains the primary context of a GPU. Its error
+// says why there is none.
+func Open(ordinal int) (*Context, error) {
+	if err := load(); err != nil {
+		return nil, err
+	}
+	r := C.tf_init()
+	if err := check(r); err != nil {
+		return nil, explain(r.code, err)
+	}
+	if count := int(r.value); ordinal < 0 || ordinal >= count {
+		return nil, fmt.Errorf("there is no GPU %d: the driver sees %d, numbered from 0", ordinal, count)
+	}
+	var p C.tf_properties
+	if err := check(C.tf_describe(C.int(ordinal), &p)); err != nil {
+		return nil, fmt.Errorf("describe GPU %d: %w", ordinal, err)
+	}
+	r = C.tf_retain(p.device)
+	if err := check(r); err != nil {
+		return nil, explain(r.code, err)
+	}
+	return &Context{
+		Properties: Properties{
+			Name:          C.GoString(&p.name[0]),
+			UUID:          *(*[16]byte)(unsafe.Pointer(&p.uuid)),
+			MemoryBytes:   int64(p.memory),
+			DriverVersion: int(p.driver_version),
+			HasBatch:      bool(C.tf_has_batch()),
+			HostPointers:  p.can_use_host_pointer != 0,
+		},
+		device: p.device,
+		handle: C.uintptr_t(r.value),
+	}, nil
+}
+
+// Close drops the reference. The last one in the process destroys the context
+// and everything in it.
+func (c *Context) Close() error { return check(C.tf_release(c.device)) }
+
+// Alloc returns the address of size new bytes of device memory.
+func (c *Context) Alloc(size int64) (uint64, error) {
+	r := C.tf_alloc(c.handle, C.size_t(size))
+	return uint64(r.value), check(r)
+}
+
+// Free undoes Alloc.
+func (c *Context) Free(ptr uint64) error { return check(C.tf_free(c.handle, C.tf_ptr(ptr))) }
+
+// Register page-locks host, which must be writable. The driver keeps its
+// address, so Go memory must stay pinned until Unregister.
+func (c *Context) Register(host []byte) error {
+	return check(C.tf_register(c.handle, unsafe.Pointer(unsafe.SliceData(host)), C.size_t(len(host))))
+}
+
+// Unregister undoes Register.
+func (c *Context) Unregister(host []byte) error {
+	return check(C.tf_unregister(c.handle, unsafe.Pointer(unsafe.SliceData(host))))
+}
+
+// Stream is a CUstream.
+type Stream uintptr
+
+// NewStream returns a stream that has no implicit order with the legacy stream.
+func (c *Context) NewStream() (Stream, error) {
+	r := C.tf_stream_create(c.handle)
+	return Stream(r.value), check(r)
+}
+
+// Sync waits for the work on s.
+func (c *Context) Sync(s Stream) error { return check(C.tf_stream_sync(c.handle, C.uintptr_t(s))) }
+
+// DestroyStream undoes NewStream.
+func (c *Context) DestroyStream(s Stream) error {
+	return check(C.tf_stream_destroy(c.handle, C.uintptr_t(s)))
+}
+
+// Event is a CUevent.
+type Event uintptr
+
+// NewEvent returns an event without timing. It counts as done until recorded.
+func (c *Context) NewEvent() (Event, error) {
+	r := C.tf_event_create(c.handle)
+	return Event(r.value), check(r)
+}
+
+// Record makes e stand for the work queued on s so far.
+func (c *Context) Record(e Event, s Stream) error {
+	return check(C.tf_event_record(c.handle, C.uintptr_t(e), C.uintptr_t(s)))
+}
+
+// Done reports, without waiting, whether the work that e stands for has ended.
+func (c *Context) Done(e Event) (bool, error) {
+	r := C.tf_event_query(c.handle, C.uintptr_t(e))
+	if r.code == C.TF_NOT_READY {
+		return false, nil
+	}
+	return r.code == 0, check(r)
+}
+
+// DestroyEvent undoes NewEvent.
+func (c *Context) DestroyEvent(e Event) error {
+	return check(C.tf_event_destroy(c.handle, C.uintptr_t(e)))
+}

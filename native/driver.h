@@ -1,0 +1,110 @@
+// The part of the CUDA driver's ABI that we use, declared here so that the
+// build needs no toolkit. scripts/check-cuda-headers.sh compares every type,
+// constant and function below with NVIDIA's cuda.h.
+#ifndef TF_DRIVER_H
+#define TF_DRIVER_H
+
+#include <stddef.h>
+
+// The structs carry NVIDIA's tags, and its enums are unsigned, so the function
+// types below are compatible with the real ones.
+struct CUuuid_st;
+struct CUmemcpyAttributes_st;
+typedef struct CUctx_st *tf_context;
+typedef struct CUstream_st *tf_stream;
+typedef struct CUevent_st *tf_event;
+typedef struct CUmod_st *tf_module;
+typedef struct CUfunc_st *tf_function;
+typedef unsigned long long tf_ptr;
+typedef unsigned tf_code;
+
+typedef struct {
+	char bytes[16];
+} tf_uuid;
+
+typedef struct {
+	unsigned type;
+	int id;
+} tf_location;
+
+typedef struct {
+	unsigned src_access_order;
+	tf_location src_hint, dst_hint;
+	unsigned flags;
+} tf_copy_attributes;
+
+// X(our name, NVIDIA's name, value)
+#define TF_CONSTANTS(X) \
+	X(TF_STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY, 34) \
+	X(TF_NEEDS_NEWER_DRIVER, CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER, 36) \
+	X(TF_DEVICE_UNAVAILABLE, CUDA_ERROR_DEVICE_UNAVAILABLE, 46) \
+	X(TF_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100) \
+	X(TF_NOT_READY, CUDA_ERROR_NOT_READY, 600) \
+	X(TF_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801) \
+	X(TF_SYSTEM_NOT_READY, CUDA_ERROR_SYSTEM_NOT_READY, 802) \
+	X(TF_DRIVER_MISMATCH, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803) \
+	X(TF_COMPAT_UNSUPPORTED, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804) \
+	X(TF_CAN_USE_HOST_POINTER, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
+	X(TF_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1) \
+	X(TF_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1) \
+	X(TF_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2) \
+	X(TF_ACCESS_ORDER_STREAM, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)
+
+#define TF_ENUMERATOR(ours, theirs, value) ours = value,
+enum { TF_CONSTANTS(TF_ENUMERATOR) };
+
+// X(exact symbol, parameters). An unsuffixed twin of a _v2 name resolves too,
+// but to an older ABI.
+#define TF_REQUIRED(X) \
+	X(cuInit, (unsigned)) \
+	X(cuDriverGetVersion, (int *)) \
+	X(cuGetErrorName, (tf_code, const char **)) \
+	X(cuDeviceGetCount, (int *)) \
+	X(cuDeviceGet, (int *, int)) \
+	X(cuDeviceGetName, (char *, int, int)) \
+	X(cuDeviceGetUuid_v2, (struct CUuuid_st *, int)) \
+	X(cuDeviceTotalMem_v2, (size_t *, int)) \
+	X(cuDeviceGetAttribute, (int *, unsigned, int)) \
+	X(cuDevicePrimaryCtxRetain, (tf_context *, int)) \
+	X(cuDevicePrimaryCtxRelease_v2, (int)) \
+	X(cuCtxPushCurrent_v2, (tf_context)) \
+	X(cuCtxPopCurrent_v2, (tf_context *)) \
+	X(cuMemAlloc_v2, (tf_ptr *, size_t)) \
+	X(cuMemFree_v2, (tf_ptr)) \
+	X(cuMemGetAddressRange_v2, (tf_ptr *, size_t *, tf_ptr)) \
+	X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+	X(cuMemHostUnregister, (void *)) \
+	X(cuMemcpyDtoHAsync_v2, (void *, tf_ptr, size_t, tf_stream)) \
+	X(cuMemcpyHtoDAsync_v2, (tf_ptr, const void *, size_t, tf_stream)) \
+	X(cuStreamCreate, (tf_stream *, unsigned)) \
+	X(cuStreamSynchronize, (tf_stream)) \
+	X(cuStreamDestroy_v2, (tf_stream)) \
+	X(cuEventCreate, (tf_event *, unsigned)) \
+	X(cuEventRecord, (tf_event, tf_stream)) \
+	X(cuEventQuery, (tf_event)) \
+	X(cuEventDestroy_v2, (tf_event)) \
+	X(cuModuleLoadData, (tf_module *, const void *)) \
+	X(cuModuleGetFunction, (tf_function *, tf_module, const char *)) \
+	X(cuModuleUnload, (tf_module)) \
+	X(cuLaunchKernel, (tf_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+			   unsigned, tf_stream, void **, void **))
+
+// Optional symbols, by the CUDA version that introduced them.
+#define TF_SINCE_12_8(X) \
+	X(cuMemcpyBatchAsync, (tf_ptr *, tf_ptr *, size_t *, size_t, struct CUmemcpyAttributes_st *, \
+			       size_t *, size_t, size_t *, tf_stream))
+#define TF_SINCE_13_0(X) \
+	X(cuMemcpyBatchAsync_v2, (tf_ptr *, tf_ptr *, size_t *, size_t, \
+				  struct CUmemcpyAttributes_st *, size_t *, size_t, tf_stream))
+
+#define TF_FIELD(name, parameters) tf_code(*name) parameters;
+struct tf_driver {
+	TF_REQUIRED(TF_FIELD)
+	TF_SINCE_12_8(TF_FIELD)
+	TF_SINCE_13_0(TF_FIELD)
+};
+
+// tf_cu is written by tf_load and only read after that.
+extern struct tf_driver tf_cu;
+
+#endif

@@ -1,0 +1,61 @@
+package native
+
+// #include "native.h"
+import "C"
+
+import "fmt"
+
+// Error is the failure of a driver call.
+type Error struct {
+	Call string // the symbol, such as "cuMemAlloc_v2"
+	Name string // CUDA's name for Code; empty if the driver has none
+	Code int
+}
+
+func (e *Error) Error() string {
+	if e.Name == "" {
+		return fmt.Sprintf("%s: CUDA error %d", e.Call, e.Code)
+	}
+	return fmt.Sprintf("%s: %s (%d)", e.Call, e.Name, e.Code)
+}
+
+// Sticky reports whether the context is lost: all further work in it fails,
+// and only a new process can use the GPU again.
+func (e *Error) Sticky() bool {
+	switch e.Code {
+	case 214, 220, 226, // uncorrectable or contained hardware errors
+		700, 702, 710, 714, 715, 716, 717, 718, 719, 721, // faults of a kernel or a copy
+		810, // MPS ended this client
+		911, // an external device failed
+		999: // unknown
+		return true
+	}
+	return false
+}
+
+func check(r C.tf_result) error {
+	if r.code == 0 {
+		return nil
+	}
+	return &Error{Call: C.GoString(r.call), Name: C.GoString(C.tf_error_name(r.code)), Code: int(r.code)}
+}
+
+// explain puts a failure to start in an operator's words.
+func explain(code C.tf_code, err error) error {
+	reason := "the NVIDIA driver could not start"
+	switch code {
+	case C.TF_STUB_LIBRARY:
+		reason = "libcuda.so.1 is the CUDA toolkit's stub, not a driver; take its stubs folder off the library path"
+	case C.TF_NO_DEVICE:
+		reason = "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES and, in a container, that it was given one"
+	case C.TF_DRIVER_MISMATCH:
+		reason = "libcuda.so.1 and the NVIDIA kernel module differ in version; after a driver upgrade, reboot"
+	case C.TF_COMPAT_UNSUPPORTED:
+		reason = "libcuda.so.1 is a forward-compatibility library that this GPU does not support"
+	case C.TF_SYSTEM_NOT_READY:
+		reason = "the GPU system is not ready; on an NVSwitch machine, check that the fabric manager runs"
+	case C.TF_DEVICE_UNAVAILABLE:
+		reason = "the GPU is unavailable; its compute mode may be exclusive or prohibited"
+	}
+	return fmt.Errorf("%s (%w)", reason, err)
+}

@@ -1,0 +1,45 @@
+package native
+
+// #include <stdlib.h>
+// #include "native.h"
+import "C"
+
+import (
+	"errors"
+	"unsafe"
+)
+
+// Kernel is a loaded kernel whose parameters are all 64 bits wide.
+type Kernel struct {
+	module, function C.uintptr_t
+}
+
+// KernelArgs holds a launch's arguments. A kernel reads as many as it declares.
+type KernelArgs [C.TF_MAX_KERNEL_ARGS]uint64
+
+// LoadKernel compiles ptx and finds the named entry in it.
+func (c *Context) LoadKernel(ptx, name string) (Kernel, error) {
+	cptx, cname := C.CString(ptx), C.CString(name)
+	defer C.free(unsafe.Pointer(cptx))
+	defer C.free(unsafe.Pointer(cname))
+
+	r := C.tf_module_load(c.handle, cptx)
+	if err := check(r); err != nil {
+		return Kernel{}, err
+	}
+	k := Kernel{module: C.uintptr_t(r.value)}
+	r = C.tf_module_function(c.handle, k.module, cname)
+	if err := check(r); err != nil {
+		return Kernel{}, errors.Join(err, c.UnloadKernel(k))
+	}
+	k.function = C.uintptr_t(r.value)
+	return k, nil
+}
+
+// Launch queues k on s with a one-dimensional grid.
+func (c *Context) Launch(k Kernel, s Stream, blocks, threads int, args KernelArgs) error {
+	return check(C.tf_launch(c.handle, k.function, C.uintptr_t(s), C.uint(blocks), C.uint(threads), (*C.uint64_t)(&args[0])))
+}
+
+// UnloadKernel undoes LoadKernel. No launch of k may be in flight.
+func (c *Context) UnloadKernel(k Kernel) error { return check(C.tf_module_unload(c.handle, k.module)) }
