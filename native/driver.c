@@ -37,6 +37,11 @@ const char *tf_error_name(tf_code code) {
 	return tf_cu.cuGetErrorName(code, &name) ? NULL : name;
 }
 
+bool tf_is_sticky(tf_code code) {
+#define OR_EQUAL(name, value) || code == value
+	return false TF_STICKY_ERRORS(OR_EQUAL);
+}
+
 bool tf_has_batch(void) {
 	return tf_cu.cuMemcpyBatchAsync_v2 || tf_cu.cuMemcpyBatchAsync;
 }

@@ -21,17 +21,7 @@ func (e *Error) Error() string {
 
 // Sticky reports whether the context is lost: all further work in it fails,
 // and only a new process can use the GPU again.
-func (e *Error) Sticky() bool {
-	switch e.Code {
-	case 214, 220, 226, // uncorrectable or contained hardware errors
-		700, 702, 710, 714, 715, 716, 717, 718, 719, 721, // faults of a kernel or a copy
-		810, // MPS ended this client
-		911, // an external device failed
-		999: // unknown
-		return true
-	}
-	return false
-}
+func (e *Error) Sticky() bool { return bool(C.tf_is_sticky(C.tf_code(e.Code))) }
 
 func check(r C.tf_result) error {
 	if r.code == 0 {

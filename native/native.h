@@ -28,6 +28,7 @@ typedef struct {
 // *problem, or with the name of a required symbol in *missing.
 bool tf_load(const char **problem, const char **missing);
 const char *tf_error_name(tf_code code);
+bool tf_is_sticky(tf_code code);
 bool tf_has_batch(void);
 
 // tf_init starts the driver and counts its devices.

@@ -1,0 +1,171 @@
+// The lock, the configuration, call counters and injected errors.
+
+#include "fake.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NAME(name, parameters) #name,
+static const char *const names[] = {FAKE_SYMBOLS(NAME)};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool initialised;
+static __thread enum call running;
+
+int device_count;
+bool host_pointers;
+
+// The counters file is an array of these, which processes may share.
+static struct counter {
+	char name[56];
+	uint64_t calls;
+} *counters;
+
+static uint64_t own_calls[CALL_COUNT];
+
+enum { MAX_INJECTIONS = 16 };
+static struct injection {
+	enum call call;
+	unsigned long nth; // 0 means every call
+	unsigned code;
+} injections[MAX_INJECTIONS];
+static int injection_count;
+
+static _Noreturn void die(const char *what, const char *detail) {
+	fprintf(stderr, "fake CUDA driver: %s: %s\n", what, detail);
+	abort();
+}
+
+void *must(void *allocated) {
+	if (!allocated || allocated == MAP_FAILED) die(names[running], "out of host memory");
+	return allocated;
+}
+
+static const char *setting(const char *name, const char *otherwise) {
+	const char *value = getenv(name);
+	return value && *value ? value : otherwise;
+}
+
+static void open_counters(const char *path) {
+	size_t size = CALL_COUNT * sizeof *counters;
+	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	if (fd < 0 || ftruncate(fd, (off_t)size)) die("cannot write FAKE_CUDA_COUNTERS", path);
+	counters = must(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+	close(fd);
+	// Last to first, so that a reader who sees the first name sees them all.
+	for (int i = CALL_COUNT - 1; i >= 0; i--) strcpy(counters[i].name, names[i]);
+}
+
+static void parse_injections(const char *list) {
+	while (*list) {
+		char name[56];
+		struct injection in = {0};
+		int length;
+		if (injection_count == MAX_INJECTIONS ||
+		    sscanf(list, "%55[^:]:%lu:%u%n", name, &in.nth, &in.code, &length) != 3)
+			die("FAKE_CUDA_FAIL takes up to 16 of SYMBOL:NTH:CODE", list);
+		while (in.call < CALL_COUNT && strcmp(names[in.call], name)) in.call++;
+		if (in.call == CALL_COUNT) die("FAKE_CUDA_FAIL names an unknown symbol", name);
+		injections[injection_count++] = in;
+		list += length + (list[length] == ',');
+	}
+}
+
+__attribute__((constructor)) static void configure(void) {
+	const char *devices = setting("FAKE_CUDA_DEVICES", "1");
+	device_count = atoi(devices);
+	if (device_count < 0 || device_count > MAX_DEVICES)
+		die("FAKE_CUDA_DEVICES must be 0 to 8", devices);
+	host_pointers = atoi(setting("FAKE_CUDA_HOST_POINTERS", "1"));
+	parse_injections(setting("FAKE_CUDA_FAIL", ""));
+	const char *path = setting("FAKE_CUDA_COUNTERS", NULL);
+	if (path) open_counters(path);
+}
+
+CUresult refuse(CUresult code, const char *why) {
+	fprintf(stderr, "fake CUDA driver: %s: %s\n", names[running], why);
+	return code;
+}
+
+static CUresult lose(CUcontext ctx, CUresult code) {
+	ctx->lost = code;
+	drop_work(ctx);
+	return code;
+}
+
+CUresult fault(CUcontext ctx, const char *why) {
+	return lose(ctx, refuse(CUDA_ERROR_ILLEGAL_ADDRESS, why));
+}
+
+static CUresult inject(CUresult code) {
+	CUcontext ctx = current();
+	if (!ctx) return code;
+	if (code == CUDA_ERROR_ILLEGAL_ADDRESS || code == CUDA_ERROR_LAUNCH_FAILED ||
+	    code == CUDA_ERROR_ECC_UNCORRECTABLE || code == CUDA_ERROR_UNKNOWN)
+		return lose(ctx, code);
+	// A real sync fails only once the work has ended, one way or another.
+	if (running == CALL_cuStreamSynchronize) drop_work(ctx);
+	return code;
+}
+
+CUresult enter(enum call call, enum need need) {
+	pthread_mutex_lock(&lock);
+	running = call;
+	uint64_t nth = ++own_calls[call];
+	if (counters) __atomic_fetch_add(&counters[call].calls, 1, __ATOMIC_SEQ_CST);
+
+	if (need >= NEED_INIT && !initialised)
+		return refuse(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
+	if (need == NEED_CONTEXT) {
+		CUcontext ctx = current();
+		if (!ctx) return refuse(CUDA_ERROR_INVALID_CONTEXT, "this thread has no context");
+		if (!ctx->references)
+			return refuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context was released");
+		if (ctx->lost) return ctx->lost;
+	}
+	for (struct injection *in = injections; in < injections + injection_count; in++)
+		if (in->call == call && (!in->nth || in->nth == nth)) return inject(in->code);
+	return CUDA_SUCCESS;
+}
+
+void leave(const CUresult *unused) {
+	(void)unused;
+	pthread_mutex_unlock(&lock);
+}
+
+void sleep_unlocked(uint64_t nanoseconds) {
+	struct timespec span = {(time_t)(nanoseconds / 1000000000), (long)(nanoseconds % 1000000000)};
+	pthread_mutex_unlock(&lock);
+	nanosleep(&span, NULL);
+	pthread_mutex_lock(&lock);
+}
+
+CUresult cuInit(unsigned flags) {
+	ENTER(cuInit, NEED_NOTHING);
+	if (flags) return refuse(CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+	if (!device_count) return CUDA_ERROR_NO_DEVICE;
+	initialised = true;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+	ENTER(cuDriverGetVersion, NEED_NOTHING);
+	*version = FAKE_CUDA_VERSION;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult code, const char **name) {
+	ENTER(cuGetErrorName, NEED_NOTHING);
+#define MATCH(error, value) \
+	if (code == error) { \
+		*name = #error; \
+		return CUDA_SUCCESS; \
+	}
+	FAKE_ERRORS(MATCH)
+	*name = NULL;
+	return CUDA_ERROR_INVALID_VALUE;
+}
