@@ -41,8 +41,13 @@ func Map(f *os.File, size int64, writable bool) (*Mapping, error) {
 		return nil, err
 	}
 	if writable && inMemory(f) {
-		// The owner has committed the pages, so a failure costs only speed.
-		_ = populate(m.bytes)
+		// On shared memory a read fault installs writable entries, several at a
+		// time: three times as fast as populating for writing, and the first
+		// copy is no slower. The owner has committed the pages, so a failure
+		// costs only speed.
+		if errors.Is(populate(m.bytes, unix.MADV_POPULATE_READ), unix.EINVAL) {
+			touch(m.bytes)
+		}
 	}
 	return m, nil
 }
@@ -84,14 +89,11 @@ func inMemory(f *os.File) bool {
 	return unix.Fstatfs(int(f.Fd()), &fs) == nil && fs.Type == unix.TMPFS_MAGIC
 }
 
-// populate faults b in for writing without changing it. Before Linux 5.14 it
-// fails with EINVAL.
-//
-// MADV_POPULATE_READ also yields writable entries on shared memory, and does so
-// sooner, but it leaves them clean and the first copy pays to mark each dirty.
-func populate(b []byte) error {
+// populate faults b in without changing it. Before Linux 5.14 it fails with
+// EINVAL.
+func populate(b []byte, advice int) error {
 	for step := range slices.Chunk(b, populateStep) {
-		err := ignoringEINTR(func() error { return unix.Madvise(step, unix.MADV_POPULATE_WRITE) })
+		err := ignoringEINTR(func() error { return unix.Madvise(step, advice) })
 		if err != nil {
 			return os.NewSyscallError("madvise", err)
 		}
@@ -101,7 +103,7 @@ func populate(b []byte) error {
 
 // commit backs every page of b, the mapping of the new and unshared file f.
 func commit(f *os.File, b []byte) error {
-	if err := populate(b); !errors.Is(err, unix.EINVAL) {
+	if err := populate(b, unix.MADV_POPULATE_WRITE); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
 	return commitByTouch(f, b)
@@ -116,4 +118,15 @@ func commitByTouch(f *os.File, b []byte) error {
 		page[0] = 0
 	}
 	return nil
+}
+
+// touch reads a byte of every page. The result keeps the reads from being
+// optimised away.
+//
+//go:noinline
+func touch(b []byte) (sum byte) {
+	for page := range slices.Chunk(b, os.Getpagesize()) {
+		sum += page[0]
+	}
+	return sum
 }
