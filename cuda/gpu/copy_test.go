@@ -45,8 +45,10 @@ func TestScatteredTensorsTakeOneSync(t *testing.T) {
 	}
 	d := openDevice(t)
 	roundTrip(t, d, 256, 8<<10)
-	roundTrip(t, d, 4096, 8<<10)
 	roundTrip(t, d, 3, 1)
+	if fake.OnRealDriver() {
+		roundTrip(t, d, 4096, 8<<10) // seconds under the race detector
+	}
 }
 
 func TestVeryLongPassTakesOneSync(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/native"
 	"github.com/tensorferry/tensorferry/native/fake"
 )
 
@@ -54,6 +55,26 @@ func TestEventOrdersCopiesAfterTheProducer(t *testing.T) {
 			require.True(t, stale, "without the event a pass should see old bytes, or this test proves nothing")
 		})
 	}
+}
+
+func TestBatchReadsInStreamOrder(t *testing.T) {
+	if !fake.OnDevice(t) {
+		return
+	}
+	const count, size = 256, 256
+	d := openDevice(t)
+	device, host := upload(t, d, make([]byte, 2*count*size)), pinned(t, d, count*size)
+	producer := fake.NewProducer(t)
+	producer.Stall(10 * time.Millisecond)
+	producer.Fill(uint64(device), 2*count*size, 7)
+
+	var pass native.Pass
+	for _, c := range strided(host, size, device, 2*size) {
+		pass.Add(c.Host, uint64(c.Device), true)
+	}
+	_, err := d.ctx.Run(&pass, native.Stream(producer.Stream()), native.ToHost, d.Info().CopyPath == "batch")
+	require.NoError(t, err)
+	sameBytes(t, bytes.Repeat([]byte{7}, len(host)), host)
 }
 
 func TestSlowEventHoldsUpNobody(t *testing.T) {
