@@ -64,9 +64,7 @@ func (rs *records) set(id ID, d *Descriptor) {
 		return
 	}
 	r.rank, r.shape = uint8(len(d.Shape)), 0
-	for i, dim := range d.Shape {
-		r.dims[i] = dim
-	}
+	copy(r.dims[:], d.Shape)
 }
 
 // internShape returns a retained symbol for shape.
