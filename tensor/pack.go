@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// tileLen is the side, in items, of the squares in which a transpose is
-	// copied, so that each cache line of the source is fetched once.
-	tileLen = 64
+	// A transpose is copied in tiles of this many items, so that each cache line
+	// of the source is fetched once. They are narrow because at a power-of-two
+	// stride the columns of a tile compete for one cache set.
+	tileRows, tileCols = 256, 16
 
 	// pieceSize is the most that is packed or written at a time.
 	pieceSize = 4 << 20
@@ -83,14 +84,14 @@ func packAxes(dst, src []byte, axes []axis, width int) {
 		return
 	}
 	cols, rows := axes[0], axes[1]
-	tileCols := tileLen
+	span := tileCols
 	if cols.src <= rows.src {
-		tileCols = cols.n // not a transpose: whole rows already read in order
+		span = cols.n // not a transpose: whole rows already read in order
 	}
-	for top := 0; top < rows.n; top += tileLen {
-		for left := 0; left < cols.n; left += tileCols {
-			length := min(tileCols, cols.n-left) * width
-			for row := top; row < min(top+tileLen, rows.n); row++ {
+	for top := 0; top < rows.n; top += tileRows {
+		for left := 0; left < cols.n; left += span {
+			length := min(span, cols.n-left) * width
+			for row := top; row < min(top+tileRows, rows.n); row++ {
 				at := row*rows.dst + left*width
 				gather(dst[at:at+length], src[row*rows.src+left*cols.src:], cols.src, width)
 			}

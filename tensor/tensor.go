@@ -12,6 +12,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"strings"
 )
 
 // MaxRank is the largest number of dimensions a tensor may have.
@@ -82,8 +83,9 @@ func (t *Tensor) checkStrides(size int64) error {
 }
 
 // named prefixes err with a tensor's name, cut short if a file made it absurd.
+// Errors quote copies, so that a caller's Tensor can stay on its stack.
 func named(name string, err error) error {
-	return fmt.Errorf("tensor %.200q: %w", name, err)
+	return fmt.Errorf("tensor %.200q: %w", strings.Clone(name), err)
 }
 
 // ByteSize returns how many bytes a row-major tensor of this type and shape
