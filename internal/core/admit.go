@@ -1,0 +1,215 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// gate holds back this worker's senders to one channel, here or on a peer.
+type gate struct {
+	noted
+	channel.Gate[*leg]
+	address wire.Address
+}
+
+// advance takes a send as far as it can go now, and tells its client.
+func (c *Core) advance(s *send) {
+	if s.failed() {
+		c.discard(s)
+	} else {
+		if s.state == ordering && s.inOrder() {
+			c.joinGates(s)
+		}
+		if s.state == gating && s.atGates == 0 {
+			c.reserve(s)
+		}
+		if s.state == writing && s.written {
+			c.stage(s)
+		}
+	}
+	c.report(s)
+}
+
+// failed reports whether a send that is not staged has nowhere left to go.
+func (s *send) failed() bool {
+	return s.state < staged && s.undone == 0 && (s.bare == nil || s.failure.Code != "")
+}
+
+// discard frees a failed send's space, unless someone else is using it.
+func (c *Core) discard(s *send) {
+	switch {
+	case s.state == reserving:
+		s.giveUp()
+	case s.state != writing || s.written:
+		if s.placed {
+			c.arena.Free(s.space.extents)
+		}
+		c.recycle(s)
+		s.setState(dropped)
+	}
+}
+
+// inOrder reports whether every earlier send of the client to the same
+// addresses has its space. Were a later one to take space first, it could keep
+// the earlier one out of the arena while waiting for it.
+func (s *send) inOrder() bool {
+	return !slices.ContainsFunc(s.legs, func(l *leg) bool {
+		before := l.inLane.Prev()
+		return before != nil && before.Value.send.state < writing
+	})
+}
+
+func (c *Core) joinGates(s *send) {
+	s.setState(gating)
+	for _, l := range s.legs {
+		if l.to.key || !l.inLane.Listed() {
+			continue
+		}
+		if l.gate = c.gates[l.to.Address]; l.gate == nil {
+			l.gate = &gate{address: l.to.Address}
+			l.gate.Limit = c.config.ChannelLimit
+			c.gates[l.to.Address] = l.gate
+		}
+		l.ticket.Value, l.ticket.Placed = l, s.placed
+		l.gate.Join(&l.ticket)
+		s.atGates++
+		c.agenda.gates.add(l.gate)
+	}
+}
+
+func (c *Core) openGate(g *gate) {
+	for t := g.Next(); t != nil; t = g.Next() {
+		t.Value.send.atGates--
+		c.advance(t.Value.send)
+	}
+	if g.Idle() && c.gates[g.address] == g {
+		delete(c.gates, g.address)
+	}
+}
+
+func (s *send) advanceTickets(to channel.Stage) {
+	for _, l := range s.legs {
+		if l.gate != nil && l.ticket.Passes > 0 {
+			l.gate.Advance(&l.ticket, to)
+		}
+	}
+}
+
+// reserve gets a send its space: at once if it can, else on a goroutine.
+func (c *Core) reserve(s *send) {
+	if s.placed || c.arena.TryReserve(s.space.items, s.space.extents) {
+		c.granted(s)
+		return
+	}
+	c.recallLeases()
+	s.setState(reserving)
+	s.advanceTickets(channel.Reserving)
+	wait := c.arena.Reserve
+	if s.noWait {
+		wait = c.arena.ReserveNow
+	}
+	ctx, cancel := context.WithCancel(c.closing)
+	s.giveUp = cancel
+	space := s.space
+	c.reservers.Go(func() {
+		defer cancel()
+		err := wait(ctx, space.items, space.extents)
+		c.lock()
+		defer c.unlock()
+		if c.closed {
+			return
+		}
+		if err != nil && !s.failed() {
+			c.failUnshipped(s, c.arenaError(s, err))
+		}
+		s.setState(gating)
+		if s.placed = err == nil; !s.failed() {
+			c.granted(s)
+		}
+		c.advance(s)
+	})
+}
+
+func (c *Core) arenaError(s *send, err error) wire.Error {
+	switch {
+	case errors.Is(err, arena.ErrFull):
+		return c.explain(s)
+	case errors.Is(err, arena.ErrTooLarge):
+		return wire.Errorf(wire.TooLarge, "worker %q: %v; raise --arena or set --spill", c.config.Name, err)
+	}
+	return wire.Errorf(wire.NoMemory, "worker %q: %v", c.config.Name, err)
+}
+
+// granted hands a send's space to its client, unless the bytes are in it.
+func (c *Core) granted(s *send) {
+	s.placed = true
+	s.setState(writing)
+	s.advanceTickets(channel.Flowing)
+	for _, l := range s.legs {
+		if next := l.inLane.Next(); next != nil {
+			c.agenda.sends.add(next.Value.send)
+		}
+	}
+	if s.written {
+		return
+	}
+	places := wire.Places(nil).Resize(len(s.space.extents))
+	var last uint32
+	for i, e := range s.space.extents {
+		if places.Set(i, e.Segment, e.Offset); e.Segment != last {
+			last = e.Segment
+			c.share(&s.session.party, segmentKey{id: last}, writable)
+		}
+	}
+	c.tell(&s.session.party, &wire.Reserved{ID: s.id, Places: places})
+}
+
+// stage stamps a send's tensors into the store, each pass under a safety hold.
+func (c *Core) stage(s *send) {
+	extents := s.space.extents
+	for i := range s.passes {
+		p := &s.passes[i]
+		own := extents[:len(p.layout.Tensors)]
+		extents = extents[len(own):]
+		if p.unshipped == 0 {
+			c.arena.Free(own)
+			continue
+		}
+		descriptors := c.describe(p.layout, c.config.Name, c.config.Generation)
+		for j, e := range own {
+			descriptors[j].Location = bookkeeping.Location{Segment: e.Segment, Offset: e.Offset, Span: e.Size}
+		}
+		p.safety = grip{&p.pass, c.store.Put(c.transit, c.now, descriptors)}
+		c.passesStaged++
+		c.bytesStaged += uint64(p.layout.Bytes)
+	}
+	span := arena.Span(s.space.items)
+	c.recycle(s)
+	s.setState(staged)
+	for _, l := range s.legs {
+		c.agenda.legs.add(l)
+	}
+	c.lend(s.session, span)
+}
+
+// describe returns, in scratch memory, descriptors that lack only a location.
+func (c *Core) describe(layout *wire.Layout, owner string, generation uint64) []bookkeeping.Descriptor {
+	c.scratch.descriptors = resize(c.scratch.descriptors, len(layout.Tensors))
+	for i := range layout.Tensors {
+		t, d := &layout.Tensors[i], &c.scratch.descriptors[i]
+		d.DType, d.Shape, d.Size = t.DType, t.Shape, t.Size
+		d.Owner, d.Generation, d.Staged = owner, generation, true
+	}
+	return c.scratch.descriptors
+}
+
+// resize returns s with length n, keeping its elements and reusing its memory.
+func resize[T any](s []T, n int) []T {
+	return slices.Grow(s, max(n-len(s), 0))[:n]
+}

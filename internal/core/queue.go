@@ -1,0 +1,162 @@
+package core
+
+import (
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// queue is a channel of this worker. It exists while it has a pass or a waiter.
+type queue struct {
+	noted
+	channel.Queue[*entry]
+	name    string
+	holder  bookkeeping.Holder
+	waiters fifo.List[*request]
+}
+
+// entry is a pass in a channel. It holds the whole pass until it is done.
+type entry struct {
+	channel.Entry[*entry]
+	grip
+	queue *queue // nil once it is done
+	route *route // nil if a peer shipped it
+	since time.Time
+	timer *time.Timer
+	doom  wire.Error // why it must fail if its consumer gives it back
+}
+
+func (c *Core) queue(name string) *queue {
+	q := c.queues[name]
+	if q == nil {
+		q = &queue{name: name, holder: c.store.NewHolder("channel " + name)}
+		c.queues[name] = q
+	}
+	c.agenda.queues.add(q)
+	return q
+}
+
+func (c *Core) enqueue(name string, from grip, ttl int64) *entry {
+	q := c.queue(name)
+	e := &entry{grip: c.hold(q.holder, from), queue: q, since: c.now}
+	q.Push(&e.Entry, e)
+	if ttl > 0 {
+		e.timer = c.after(wire.Duration(ttl), func() {
+			c.withdraw(e, wire.Errorf(wire.Expired, "no consumer took the pass within its ttl of %v", wire.Duration(ttl)))
+		})
+	}
+	return e
+}
+
+func (c *Core) recv(s *Session, f *wire.Recv) {
+	err := wire.CheckName("channel", f.Channel)
+	if err == nil {
+		err = s.admit()
+	}
+	if err != nil {
+		c.refuse(&s.party, f.ID, err)
+	} else if r := c.newRequest(&s.party, f.ID); r != nil {
+		r.queue, r.max = c.queue(f.Channel), min(max(f.Max, 1), wire.MaxPasses)
+		r.queue.waiters.Push(&r.node, r)
+	}
+}
+
+// serve hands a channel's passes to its waiters, and forgets it if it is unused.
+func (c *Core) serve(q *queue) {
+	for q.Waiting() > 0 && q.waiters.Len() > 0 {
+		c.answerRecv(q.waiters.Front().Value)
+	}
+	if q.Waiting() == 0 && q.Out() == 0 && q.waiters.Len() == 0 && c.queues[q.name] == q {
+		c.store.CloseHolder(q.holder, nil)
+		delete(c.queues, q.name)
+	}
+}
+
+func (c *Core) answerRecv(r *request) {
+	// One more pass of the largest description must still fit the frame.
+	room := (wire.MaxFrame - wire.MaxDescription) / 2
+	for room > 0 && len(c.scratch.deliveries) < r.max && r.queue.Waiting() > 0 {
+		e := r.queue.Take().Value
+		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
+		d.entry, described.Redelivered = e, e.Redelivered()
+		c.scratch.deliveries = append(c.scratch.deliveries, described)
+		room -= e.pass.layout.DescriptionSize(e.pass.metadata)
+	}
+	c.tell(r.party, &wire.Deliver{ID: r.id, Passes: c.scratch.deliveries})
+	c.scratch.resetFrame()
+	c.endRequest(r)
+}
+
+func (c *Core) end(s *Session, f *wire.End) error {
+	if f.Verdict < wire.Finish || f.Verdict > wire.Abandon {
+		return wire.Errorf(wire.Invalid, "unknown verdict %d", f.Verdict)
+	}
+	if d := s.deliveries[f.Delivery]; d != nil {
+		if f.Release {
+			c.release(d.grip, nil)
+		}
+		c.endDelivery(d, f.Verdict, f.Reason)
+	}
+	return nil
+}
+
+func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
+	e := d.entry
+	d.entry = nil
+	c.forgetIfSpent(d)
+	switch {
+	case e == nil:
+	case verdict == wire.Finish:
+		c.finish(e, wire.Error{})
+	case verdict == wire.Fail:
+		reason = strings.ToValidUTF8(reason[:min(len(reason), wire.MaxReason)], "")
+		c.finish(e, wire.Errorf(wire.Rejected, "%s failed the pass: %s", d.party.name, reason))
+	case e.doom.Code != "":
+		c.finish(e, e.doom)
+	case e.queue.PutBack(&e.Entry, verdict == wire.Abandon):
+		c.agenda.queues.add(e.queue)
+	default:
+		c.finish(e, wire.Errorf(wire.Rejected, "the pass was delivered %d times and never finished, last to %s", channel.MaxDeliveries, d.party.name))
+	}
+}
+
+// withdraw fails a pass that waits in its channel. One that a consumer has is
+// left alone, and fails only if it comes back.
+func (c *Core) withdraw(e *entry, why wire.Error) {
+	if e.Waiting() {
+		c.finish(e, why)
+	} else if e.doom.Code == "" {
+		e.doom = why
+	}
+}
+
+// finish takes a pass out of its channel, and tells its sender.
+func (c *Core) finish(e *entry, failure wire.Error) {
+	stop(e.timer)
+	e.queue.Remove(&e.Entry)
+	c.agenda.queues.add(e.queue)
+	e.queue = nil
+	c.release(e.grip, nil)
+	if e.route != nil {
+		c.settle(e.route, failure)
+		return
+	}
+	source := e.pass.source
+	delete(source.entries, e.pass.shipment)
+	c.tell(&source.party, &wire.Shipped{Shipment: e.pass.shipment, Step: wire.Done, Error: failure})
+}
+
+func (c *Core) purge(name string) (count int) {
+	if q := c.queues[name]; q != nil {
+		why := wire.Errorf(wire.Purged, "channel %s/%s was purged", c.config.Name, name)
+		for e := range q.All() {
+			c.finish(e.Value, why)
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,227 @@
+package core
+
+import (
+	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// laneKey is a destination: a channel anywhere, or a key on this worker.
+type laneKey struct {
+	wire.Address
+	key bool
+}
+
+// lane lists, in call order, what one client has yet to ship to one destination.
+type lane = fifo.List[*leg]
+
+// leg is the part of a send that goes to one destination.
+type leg struct {
+	noted
+	send        *send
+	to          laneKey
+	first, last *route
+	inLane      fifo.Node[*leg] // until it is shipped or has failed
+
+	gate   *gate
+	ticket channel.Ticket[*leg]
+
+	peer    *Peer // nil for this worker
+	forPeer fifo.Node[*leg]
+}
+
+// route is one pass going to one destination.
+type route struct {
+	pass *outgoing
+	to   laneKey
+	leg  *leg
+	next *route // of the leg
+
+	shipped  bool
+	accepted bool
+	done     bool
+	failure  wire.Error
+
+	// Where it is, from when it is shipped until it is done.
+	entry    *entry
+	key      *key
+	shipment *delivery
+}
+
+func (c *Core) enterLanes(s *send) {
+	s.unaccepted, s.undone = len(s.routes), len(s.routes)
+	for i := range s.routes {
+		r := &s.routes[i]
+		line := s.session.lanes[r.to]
+		if line == nil {
+			line = new(lane)
+			s.session.lanes[r.to] = line
+		}
+		if back := line.Back(); back != nil && back.Value.send == s {
+			r.leg = back.Value
+			r.leg.last.next = r
+		} else {
+			r.leg = &leg{send: s, to: r.to, first: r}
+			s.legs = append(s.legs, r.leg)
+			line.Push(&r.leg.inLane, r.leg)
+			if r.to.Worker != c.config.Name {
+				r.leg.peer = c.peer(r.to.Worker)
+				r.leg.peer.legs.Push(&r.leg.forPeer, r.leg)
+			}
+		}
+		r.leg.last = r
+		r.leg.ticket.Bytes += r.pass.layout.Bytes
+		r.leg.ticket.Passes++
+	}
+}
+
+func (c *Core) leaveLane(l *leg) {
+	if next := l.inLane.Next(); next != nil {
+		c.agenda.legs.add(next.Value)
+		c.agenda.sends.add(next.Value.send)
+	} else if l.inLane.Prev() == nil {
+		delete(l.send.session.lanes, l.to)
+	}
+	l.inLane.Remove()
+	l.forPeer.Remove()
+}
+
+// ship hands a leg's passes to their destination, if it is their turn.
+func (c *Core) ship(l *leg) {
+	if l.send.state != staged || !l.inLane.Listed() || l.inLane.Prev() != nil || l.peer != nil && !l.peer.up {
+		return
+	}
+	c.leaveLane(l)
+	for r := l.first; r != nil; r = r.next {
+		r.shipped = true
+		switch {
+		case l.peer != nil:
+			c.shipToPeer(r)
+		case l.to.key:
+			c.publish(r)
+			c.accept(r)
+		default:
+			r.entry = c.enqueue(l.to.Name, r.pass.safety, r.pass.ttl)
+			r.entry.route = r
+			c.accept(r)
+		}
+		c.dropSafety(r.pass)
+	}
+}
+
+// dropSafety counts one route as no longer needing the pass's safety hold.
+func (c *Core) dropSafety(p *outgoing) {
+	if p.unshipped--; p.unshipped == 0 && p.safety.pass != nil {
+		c.release(p.safety, nil)
+	}
+}
+
+func (c *Core) accept(r *route) {
+	if !r.accepted {
+		r.accepted = true
+		r.leg.send.unaccepted--
+		c.agenda.sends.add(r.leg.send)
+	}
+}
+
+// settle records a route's final outcome.
+func (c *Core) settle(r *route, failure wire.Error) {
+	l := r.leg
+	r.done, r.failure = true, failure
+	r.entry, r.key, r.shipment = nil, nil, nil
+	c.accept(r)
+	l.send.undone--
+	c.agenda.sends.add(l.send)
+	if l.gate != nil {
+		l.gate.Finish(&l.ticket, r.pass.layout.Bytes)
+		c.agenda.gates.add(l.gate)
+	}
+}
+
+// failLeg fails a leg that has not been shipped.
+func (c *Core) failLeg(l *leg, why wire.Error) {
+	if l.ticket.Waiting() {
+		l.send.atGates--
+	}
+	c.leaveLane(l)
+	for r := l.first; r != nil; r = r.next {
+		c.settle(r, why)
+		c.dropSafety(r.pass)
+	}
+}
+
+func (c *Core) failUnshipped(s *send, why wire.Error) {
+	if s.bare != nil && s.failure.Code == "" {
+		s.failure = why
+	}
+	for _, l := range s.legs {
+		if l.inLane.Listed() {
+			c.failLeg(l, why)
+		}
+	}
+	c.agenda.sends.add(s)
+}
+
+// cancel withdraws a send's passes from wherever they wait, and answers for
+// those whose peer has not.
+func (c *Core) cancel(s *send, unlessAccepted bool) {
+	if unlessAccepted && s.reported >= wire.Accepted {
+		return
+	}
+	if s.bare != nil || s.unaccepted > 0 {
+		c.failUnshipped(s, c.explain(s))
+	}
+	why := wire.Errorf(wire.Cancelled, "the sender cancelled the pass")
+	for i := range s.routes {
+		switch r := &s.routes[i]; {
+		case r.done || r.accepted && unlessAccepted:
+		case r.entry != nil:
+			c.withdraw(r.entry, why)
+		case r.key != nil:
+			c.unpublish(r.key, why)
+		case r.shipment != nil:
+			c.tell(r.shipment.party, &wire.Revoke{Shipment: r.shipment.id})
+		}
+	}
+	if s.unaccepted > 0 && s.reported < wire.Accepted {
+		c.progress(s, wire.Accepted)
+	}
+}
+
+// report tells a client of the steps that its send has newly reached, and
+// forgets the send once nothing more can be asked about it.
+func (c *Core) report(s *send) {
+	last := wire.Accepted
+	if s.wantDone {
+		last = wire.Done
+	}
+	switch {
+	case s.reported >= last || s.bare != nil && s.failure.Code == "":
+	case s.undone == 0:
+		c.progress(s, wire.Done)
+	case s.unaccepted == 0 && s.reported < wire.Accepted:
+		c.progress(s, wire.Accepted)
+	}
+	if s.reported >= last && s.state >= staged && s.session.sends[s.id] == s {
+		delete(s.session.sends, s.id)
+	}
+}
+
+func (c *Core) progress(s *send, step wire.Step) {
+	s.reported = step
+	f := &wire.Progress{ID: s.id, Step: step, Error: s.failure}
+	room := wire.MaxDescription
+	for i := range s.routes {
+		failure := wire.Failure{Route: i, Error: s.routes[i].failure}
+		if r := &s.routes[i]; !r.accepted {
+			failure.Unknown, failure.Error = true, wire.Errorf(wire.Cancelled, "worker %q has not answered", r.to.Worker)
+		}
+		if room -= len(failure.Error.Message); room < 0 {
+			failure.Error.Message = string(failure.Error.Code)
+		}
+		if failure.Error.Code != "" {
+			f.Failures = append(f.Failures, failure)
+		}
+	}
+	c.tell(&s.session.party, f)
+}

@@ -1,0 +1,123 @@
+package core
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Session is a client's connection, from its greeting to its EOF.
+type Session struct {
+	party
+	sends   map[uint64]*send
+	lanes   map[laneKey]*lane
+	blocked int // sends that wait for their turn, a gate or space
+
+	leases     []lease
+	recalled   bool // a Recall is unanswered
+	leaseUsed  bool // since leaseTimer last fired
+	leaseTimer *time.Timer
+}
+
+// Open begins a session. An embedded one is the program that the worker runs
+// in: it writes through the worker's own mappings, and only sends.
+func (c *Core) Open(name string, out Outbox, embedded bool) *Session {
+	c.lock()
+	defer c.unlock()
+	s := &Session{sends: make(map[uint64]*send), lanes: make(map[laneKey]*lane)}
+	c.join(&s.party, name, out)
+	s.embedded = embedded
+	c.sessions[s] = struct{}{}
+	return s
+}
+
+// Handle takes frames from a client, and may keep them. An error means that the
+// client broke the protocol: the caller must Dismiss it.
+func (c *Core) Handle(s *Session, frames ...wire.Frame) error {
+	c.lock()
+	defer c.unlock()
+	for _, f := range frames {
+		if err := c.handle(s, f); err != nil {
+			return err
+		}
+		c.catchUp()
+	}
+	return nil
+}
+
+func (c *Core) handle(s *Session, f wire.Frame) error {
+	switch f := f.(type) {
+	case *wire.Send:
+		return c.handleSend(s, f)
+	case *wire.Reserve:
+		return c.handleReserve(s, f)
+	case *wire.Commit:
+		return c.commit(s.sends[f.ID])
+	case *wire.Abort:
+		c.abort(s.sends[f.ID])
+	case *wire.Return:
+		c.takeBackLeases(s, f.Lease)
+		s.recalled = false
+	case *wire.Recv:
+		c.recv(s, f)
+	case *wire.End:
+		return c.end(s, f)
+	case *wire.Adopt:
+		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(c.adopt(s, f))})
+	case *wire.Leave:
+		c.quiesce(s, wire.Requeue)
+	case *wire.Cancel:
+		if send := s.sends[f.ID]; send != nil {
+			c.cancel(send, f.UnlessAccepted)
+			break
+		}
+		return c.handleShared(&s.party, f)
+	default:
+		return c.handleShared(&s.party, f)
+	}
+	return nil
+}
+
+// Dismiss says goodbye to a client that may still be reading and writing the
+// arena. Its holds and reservations stay until EOF.
+func (c *Core) Dismiss(s *Session, why error) {
+	c.lock()
+	defer c.unlock()
+	c.tell(&s.party, &wire.Bye{Error: wire.AsError(why)})
+	s.silent = true
+	c.quiesce(s, wire.Abandon)
+}
+
+// EOF ends a session whose client has closed its socket, and so reads and
+// writes no more. All that it had is freed.
+func (c *Core) EOF(s *Session) {
+	c.lock()
+	defer c.unlock()
+	s.silent = true
+	c.quiesce(s, wire.Abandon)
+	for _, send := range s.sends {
+		c.abort(send)
+	}
+	c.takeBackLeases(s, c.lastID)
+	c.releaseAll(&s.party)
+	delete(c.sessions, s)
+}
+
+// quiesce ends a session's waits and the sends that are not staged, and returns
+// its unfinished passes to their channels.
+func (c *Core) quiesce(s *Session, verdict wire.Verdict) {
+	s.leaving = true
+	for _, r := range s.requests {
+		c.cancelRequest(r)
+	}
+	for _, send := range s.sends {
+		if send.state < staged {
+			c.cancel(send, false)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.deliveries)) {
+		c.endDelivery(s.deliveries[id], verdict, "")
+	}
+}

@@ -1,0 +1,147 @@
+// Package peer links the workers of one host.
+//
+// A link has three parts. Frames travel over ZeroMQ, from a DEALER for each
+// peer to the peer's one ROUTER, numbered and kept until acknowledged. A Unix
+// socket carries the greeting and the segments' files, and its EOF reports the
+// peer's death. And each side gives the other a pipe, which that side shares
+// with its consumers: only its EOF proves that nobody reads what was lent.
+//
+// Each ZeroMQ socket belongs to one goroutine, and sending never blocks
+// receiving.
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/pebbe/zmq4"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+)
+
+// linger is how long Close waits for peers to acknowledge the last frames.
+const linger = 250 * time.Millisecond
+
+// Mesh is a worker's links to its peers.
+type Mesh struct {
+	name       string
+	generation uint64
+	dir        *rundir.Dir
+	core       *core.Core
+	log        *slog.Logger
+	zmq        *zmq4.Context
+
+	closing  context.Context
+	close    context.CancelFunc
+	running  sync.WaitGroup
+	received chan struct{} // closed when the ROUTER is
+
+	mu     sync.Mutex
+	byName map[string]*link
+	byID   map[uint64]*link
+}
+
+// Listen binds the worker's endpoint. The caller must have claimed its name.
+func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, log *slog.Logger) (*Mesh, error) {
+	m := &Mesh{
+		name: name, generation: generation, dir: dir, core: c, log: log,
+		received: make(chan struct{}),
+		byName:   make(map[string]*link),
+		byID:     make(map[uint64]*link),
+	}
+	var err error
+	if m.zmq, err = zmq4.NewContext(); err != nil {
+		return nil, fmt.Errorf("start ZeroMQ: %w", err)
+	}
+	router, err := m.bind()
+	if err != nil {
+		_ = m.zmq.Term()
+		return nil, fmt.Errorf("bind %s: %w", dir.Endpoint(name), err)
+	}
+	m.closing, m.close = context.WithCancel(context.Background())
+	go m.receive(router)
+	return m, nil
+}
+
+func (m *Mesh) socket(kind zmq4.Type) (*zmq4.Socket, error) {
+	socket, err := m.zmq.NewSocket(kind)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(socket.SetLinger(0), socket.SetMaxmsgsize(wire.MaxFrame+2*messageSize)); err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return socket, nil
+}
+
+func (m *Mesh) bind() (*zmq4.Socket, error) {
+	router, err := m.socket(zmq4.ROUTER)
+	if err != nil {
+		return nil, err
+	}
+	if err = router.SetRouterMandatory(1); err == nil {
+		err = router.Bind(m.dir.Endpoint(m.name))
+	}
+	if err != nil {
+		_ = router.Close()
+		return nil, err
+	}
+	return router, nil
+}
+
+// receive owns the ROUTER. It drops whatever does not name a live link.
+func (m *Mesh) receive(router *zmq4.Socket) {
+	defer close(m.received)
+	defer func() { _ = router.Close() }()
+	var codec wire.Codec
+	for {
+		parts, err := router.RecvMessageBytes(0)
+		if zmq4.AsErrno(err) == zmq4.ETERM {
+			return
+		}
+		if err != nil || len(parts) != 2 {
+			continue
+		}
+		frame, _, _ := codec.Decode(parts[1])
+		if envelope, ok := frame.(*wire.Envelope); ok {
+			m.mu.Lock()
+			l := m.byID[envelope.Link]
+			m.mu.Unlock()
+			if l != nil {
+				l.receive(parts[1])
+			}
+		}
+	}
+}
+
+// Close ends every link. Calls of Accept return; wait for them separately.
+func (m *Mesh) Close() error {
+	for deadline := time.Now().Add(linger); !m.settled() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	m.mu.Lock()
+	m.close()
+	m.mu.Unlock()
+	m.running.Wait()
+	err := m.zmq.Term()
+	<-m.received
+	return err
+}
+
+func (m *Mesh) settled() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, l := range m.byName {
+		if !l.settled() {
+			return false
+		}
+	}
+	return true
+}

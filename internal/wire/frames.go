@@ -1,0 +1,57 @@
+package wire
+
+import "reflect"
+
+// Frame is a message of either protocol.
+type Frame interface {
+	record
+	kind() kind
+}
+
+// kind is the first element of a frame. The numbers never change.
+type kind uint32
+
+// frames makes an empty frame of each kind.
+var frames = byKind(
+	empty[Hello], empty[Welcome], empty[Bye], empty[Leave], empty[Segment], empty[Retire],
+	empty[Source], empty[SourceGone], empty[Cancel], empty[Reply], empty[Inspect], empty[Send],
+	empty[Reserve], empty[Reserved], empty[Commit], empty[Abort], empty[Progress], empty[Lend],
+	empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
+	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
+	empty[Ship], empty[Shipped], empty[Revoke],
+)
+
+func empty[T any, P interface {
+	*T
+	Frame
+}]() Frame {
+	return P(new(T))
+}
+
+func byKind(makers ...func() Frame) []func() Frame {
+	table := make([]func() Frame, len(makers)+1)
+	for _, maker := range makers {
+		table[maker().kind()] = maker
+	}
+	return table
+}
+
+func newFrame(k kind) Frame {
+	if k == 0 || int(k) >= len(frames) {
+		return &Unknown{Kind: uint32(k)}
+	}
+	return frames[k]()
+}
+
+// Unknown stands for a frame of a kind that this build does not know.
+type Unknown struct {
+	Kind uint32
+}
+
+func (f *Unknown) kind() kind  { return kind(f.Kind) }
+func (*Unknown) fields(*Codec) {}
+
+// Name returns the name of a frame's kind, for messages.
+func Name(f Frame) string {
+	return reflect.TypeOf(f).Elem().Name()
+}

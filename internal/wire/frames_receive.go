@@ -1,0 +1,157 @@
+package wire
+
+// Verdict is how a consumer ends a pass.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Finish  Verdict = iota + 1 // the pass is done
+	Fail                       // it failed, and the sender learns why
+	Requeue                    // back to the front, as if never delivered
+	Abandon                    // back to the front, as if the consumer had died
+)
+
+// Recv waits for a pass on a channel of the client's own worker.
+type Recv struct {
+	ID      uint64
+	Channel string
+	Max     int // take up to this many, if they are there
+}
+
+func (*Recv) kind() kind { return 21 }
+
+func (f *Recv) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Channel)
+	unsigned(c, &f.Max)
+}
+
+// Fetch asks for a published pass.
+type Fetch struct {
+	ID      uint64
+	Address string
+	Names   []string // empty for all tensors
+	Wait    bool     // wait until the key is published
+}
+
+func (*Fetch) kind() kind { return 22 }
+
+func (f *Fetch) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Address)
+	list(c, &f.Names, MaxTensors, text[string])
+	flag(c, &f.Wait)
+}
+
+// Deliver answers a Recv or a Fetch.
+type Deliver struct {
+	ID     uint64
+	Passes []Delivery
+}
+
+func (*Deliver) kind() kind { return 23 }
+
+func (f *Deliver) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	list(c, &f.Passes, MaxPasses, nested[Delivery])
+}
+
+// Delivery is a pass together with a hold on each of its tensors.
+type Delivery struct {
+	ID          uint64 // never reused
+	Table       Table
+	Places      Places
+	Metadata    Metadata
+	Redelivered bool
+	Source      uint64 // whose arena the places are in; zero for the worker's own
+	Shipment    uint64 // the source's id for the delivery to this worker
+}
+
+func (f *Delivery) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	blob(c, &f.Table.Names)
+	blob(c, &f.Table.Specs)
+	blob(c, &f.Places)
+	metadata(c, &f.Metadata)
+	flag(c, &f.Redelivered)
+	unsigned(c, &f.Source)
+	unsigned(c, &f.Shipment)
+}
+
+// End ends a delivered pass.
+type End struct {
+	Delivery uint64
+	Verdict  Verdict
+	Release  bool // release all its tensors too
+	Reason   string
+}
+
+func (*End) kind() kind { return 24 }
+
+func (f *End) fields(c *Codec) {
+	unsigned(c, &f.Delivery)
+	unsigned(c, &f.Verdict)
+	flag(c, &f.Release)
+	text(c, &f.Reason)
+}
+
+// Release gives up holds. Repeating it is harmless.
+type Release struct {
+	Delivery  uint64
+	Positions []uint32 // empty for all tensors
+}
+
+func (*Release) kind() kind { return 25 }
+
+func (f *Release) fields(c *Codec) {
+	unsigned(c, &f.Delivery)
+	list(c, &f.Positions, MaxTensors, unsigned[uint32])
+}
+
+// Adopt asks a worker to hold for this client what it holds for a peer that
+// has died. The connection serves only releases afterwards.
+type Adopt struct {
+	ID         uint64
+	Generation uint64 // of the worker asked
+	Source     uint64
+	Shipment   uint64
+	Delivery   uint64   // the id by which the client will release it
+	Released   []uint32 // positions that it does not need
+}
+
+func (*Adopt) kind() kind { return 26 }
+
+func (f *Adopt) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	unsigned(c, &f.Generation)
+	unsigned(c, &f.Source)
+	unsigned(c, &f.Shipment)
+	unsigned(c, &f.Delivery)
+	list(c, &f.Released, MaxTensors, unsigned[uint32])
+}
+
+// Purge fails the passes that wait in a channel.
+type Purge struct {
+	ID      uint64
+	Address string
+}
+
+func (*Purge) kind() kind { return 27 }
+
+func (f *Purge) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Address)
+}
+
+// Drop removes a key.
+type Drop struct {
+	ID      uint64
+	Address string
+}
+
+func (*Drop) kind() kind { return 28 }
+
+func (f *Drop) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Address)
+}

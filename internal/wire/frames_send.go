@@ -1,0 +1,168 @@
+package wire
+
+// Step is how far a send has come.
+type Step uint8
+
+// The steps of a send, in order.
+const (
+	Staged   Step = iota + 1 // the sources may change
+	Accepted                 // queued at the destinations
+	Done                     // ended by the consumers, or failed
+)
+
+// Send offers a batch of passes. The worker answers with Reserved, unless the
+// bytes are already in place: in a lease, or in the Reserve of the same ID.
+type Send struct {
+	ID       uint64
+	Passes   []Pass
+	NoWait   bool   // fail rather than wait for room
+	WantDone bool   // report the step Done too
+	Lease    uint64 // if not zero, the bytes were written into this lease,
+	Offset   int64  // from this offset in its segment
+	End      int64  // to this one, padding included
+}
+
+func (*Send) kind() kind { return 12 }
+
+func (f *Send) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	list(c, &f.Passes, MaxPasses, nested[Pass])
+	flag(c, &f.NoWait)
+	flag(c, &f.WantDone)
+	unsigned(c, &f.Lease)
+	unsigned(c, &f.Offset)
+	unsigned(c, &f.End)
+}
+
+// Pass is one pass of a Send.
+type Pass struct {
+	To       []string // addresses of channels
+	Key      string   // if not empty, publish it under this key too
+	TTL      int64    // microseconds; zero for ever
+	Table    Table
+	Metadata Metadata
+}
+
+func (f *Pass) fields(c *Codec) {
+	list(c, &f.To, MaxPasses, text[string])
+	text(c, &f.Key)
+	unsigned(c, &f.TTL)
+	blob(c, &f.Table.Names)
+	blob(c, &f.Table.Specs)
+	metadata(c, &f.Metadata)
+}
+
+// Reserve asks for space in which to build a pass. A Send or an Abort follows.
+type Reserve struct {
+	ID    uint64
+	Table Table
+}
+
+func (*Reserve) kind() kind { return 13 }
+
+func (f *Reserve) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	blob(c, &f.Table.Names)
+	blob(c, &f.Table.Specs)
+}
+
+// Reserved gives the places to write to, for all tensors of the batch in order.
+type Reserved struct {
+	ID     uint64
+	Places Places
+}
+
+func (*Reserved) kind() kind { return 14 }
+
+func (f *Reserved) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	blob(c, &f.Places)
+}
+
+// Commit says that the reserved space has been written.
+type Commit struct {
+	ID uint64
+}
+
+func (*Commit) kind() kind { return 15 }
+
+func (f *Commit) fields(c *Codec) {
+	unsigned(c, &f.ID)
+}
+
+// Abort gives up a send before its Commit, and promises that nothing is being
+// written, or will be, to the space reserved for it.
+type Abort struct {
+	ID uint64
+}
+
+func (*Abort) kind() kind { return 16 }
+
+func (f *Abort) fields(c *Codec) {
+	unsigned(c, &f.ID)
+}
+
+// Progress reports that a send reached a step, and with it the earlier ones.
+type Progress struct {
+	ID       uint64
+	Step     Step
+	Error    Error     // if set, the send failed as a whole
+	Failures []Failure // destinations that are not listed are ok
+}
+
+func (*Progress) kind() kind { return 17 }
+
+func (f *Progress) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	unsigned(c, &f.Step)
+	failure(c, &f.Error)
+	list(c, &f.Failures, MaxPasses, nested[Failure])
+}
+
+// Failure is the outcome at a destination that is not ok.
+type Failure struct {
+	Route   int  // counts, pass by pass, the addresses and then the key
+	Unknown bool // it may yet succeed
+	Error   Error
+}
+
+func (f *Failure) fields(c *Codec) {
+	unsigned(c, &f.Route)
+	flag(c, &f.Unknown)
+	failure(c, &f.Error)
+}
+
+// Lend gives a client space ahead of need, to be used from its start upward.
+// Using a lease gives back what is left of those lent before it.
+type Lend struct {
+	ID      uint64
+	Segment uint32
+	Offset  int64
+	Size    int64
+}
+
+func (*Lend) kind() kind { return 18 }
+
+func (f *Lend) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	unsigned(c, &f.Segment)
+	unsigned(c, &f.Offset)
+	unsigned(c, &f.Size)
+}
+
+// Recall asks a client to give back its leases.
+type Recall struct{}
+
+func (*Recall) kind() kind    { return 19 }
+func (*Recall) fields(*Codec) {}
+
+// Return gives back what is left of a lease and of those lent before it.
+type Return struct {
+	Lease uint64
+}
+
+func (*Return) kind() kind { return 20 }
+
+func (f *Return) fields(c *Codec) {
+	unsigned(c, &f.Lease)
+}

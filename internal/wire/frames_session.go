@@ -1,0 +1,149 @@
+package wire
+
+// Hello opens a client's connection.
+type Hello struct {
+	Version int
+	Name    string // shown as the holder of what the client holds
+	PID     int
+}
+
+func (*Hello) kind() kind { return 1 }
+
+func (f *Hello) fields(c *Codec) {
+	unsigned(c, &f.Version)
+	text(c, &f.Name)
+	unsigned(c, &f.PID)
+}
+
+// Welcome accepts a Hello.
+type Welcome struct {
+	Version    int
+	Name       string
+	Generation uint64
+	DeviceUUID string // empty in CPU mode
+}
+
+func (*Welcome) kind() kind { return 2 }
+
+func (f *Welcome) fields(c *Codec) {
+	unsigned(c, &f.Version)
+	text(c, &f.Name)
+	unsigned(c, &f.Generation)
+	text(c, &f.DeviceUUID)
+}
+
+// Bye is the last frame to a client or peer that is refused or dropped.
+type Bye struct {
+	Error Error
+}
+
+func (*Bye) kind() kind { return 3 }
+
+func (f *Bye) fields(c *Codec) {
+	failure(c, &f.Error)
+}
+
+// Leave begins a clean close: the worker ends the client's waits and requeues
+// the passes that it has not ended. Only releases may follow.
+type Leave struct{}
+
+func (*Leave) kind() kind    { return 4 }
+func (*Leave) fields(*Codec) {}
+
+// Segment comes with a segment's file, before the first frame that refers to it.
+type Segment struct {
+	Source   uint64 // zero for the worker's own arena
+	ID       uint32
+	Size     int64
+	Writable bool
+}
+
+func (*Segment) kind() kind { return 5 }
+
+func (f *Segment) fields(c *Codec) {
+	unsigned(c, &f.Source)
+	unsigned(c, &f.ID)
+	unsigned(c, &f.Size)
+	flag(c, &f.Writable)
+}
+
+// Retire says that no later frame refers to a segment.
+type Retire struct {
+	Source uint64
+	ID     uint32
+}
+
+func (*Retire) kind() kind { return 6 }
+
+func (f *Retire) fields(c *Codec) {
+	unsigned(c, &f.Source)
+	unsigned(c, &f.ID)
+}
+
+// Source introduces another worker whose arena the client will read. It comes
+// with the pipe that keeps that worker from freeing what this one borrowed.
+type Source struct {
+	ID         uint64 // the id of the link between the two workers
+	Name       string
+	Generation uint64
+}
+
+func (*Source) kind() kind { return 7 }
+
+func (f *Source) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Name)
+	unsigned(c, &f.Generation)
+}
+
+// SourceGone says that no later frame refers to a source or its segments.
+type SourceGone struct {
+	ID uint64
+}
+
+func (*SourceGone) kind() kind { return 8 }
+
+func (f *SourceGone) fields(c *Codec) {
+	unsigned(c, &f.ID)
+}
+
+// Cancel withdraws a request. The request is still answered.
+type Cancel struct {
+	ID             uint64
+	UnlessAccepted bool // leave a send's passes where they are already queued
+}
+
+func (*Cancel) kind() kind { return 9 }
+
+func (f *Cancel) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	flag(c, &f.UnlessAccepted)
+}
+
+// Reply answers a request that has no frame of its own for that, or that failed.
+type Reply struct {
+	ID    uint64
+	Error Error
+	Count int    // passes purged
+	Body  []byte // a Status as JSON
+}
+
+func (*Reply) kind() kind { return 10 }
+
+func (f *Reply) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	failure(c, &f.Error)
+	unsigned(c, &f.Count)
+	blob(c, &f.Body)
+}
+
+// Inspect asks for the worker's Status.
+type Inspect struct {
+	ID uint64
+}
+
+func (*Inspect) kind() kind { return 11 }
+
+func (f *Inspect) fields(c *Codec) {
+	unsigned(c, &f.ID)
+}

@@ -1,0 +1,160 @@
+// Package outbound is the sending side of the protocol, shared by the client
+// and by a program that embeds a worker: it describes a batch of passes, and
+// follows it from its reservation to its outcome. Its users move the bytes.
+package outbound
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// Message is a pass to send: named tensors, metadata and destinations.
+type Message struct {
+	// To lists channels, each as "worker/channel". All get the same bytes.
+	To []string
+	// Key, if not empty, publishes the pass on the sender's worker, in place
+	// of whatever had that key.
+	Key string
+
+	Tensors  []tensor.Tensor
+	Metadata map[string]string
+
+	// TTL, if not zero, fails the pass if it waits that long in a channel, and
+	// drops its key after that long. It never takes bytes from a reader.
+	TTL time.Duration
+
+	// Stream is the CUstream whose work produces the device tensors. They are
+	// read once the work queued on it so far has ended. Zero is the default
+	// stream.
+	Stream uintptr
+}
+
+// Source is where the bytes of one tensor come from.
+type Source struct {
+	Size    int64
+	Joined  bool           // it directly follows the source before it
+	Device  uint64         // its address, if it is in device memory
+	Host    []byte         // its bytes, if they are row-major in host memory
+	Strided *tensor.Tensor // otherwise
+}
+
+// Batch is the description of some messages. It shares only the tensors' bytes
+// with them.
+type Batch struct {
+	Frame    wire.Send
+	Sources  []Source // of all passes, in order
+	Bytes    int64
+	OnDevice bool // some source is in device memory
+
+	table wire.Table // the memory of all passes' tables
+}
+
+var batches = sync.Pool{New: func() any { return new(Batch) }}
+
+// Describe checks messages and describes them. Release the batch after use.
+func Describe(messages []Message) (*Batch, error) {
+	b := batches.Get().(*Batch)
+	if err := b.describe(messages); err != nil {
+		b.Release()
+		return nil, err
+	}
+	return b, nil
+}
+
+// Release gives the batch's memory back for reuse.
+func (b *Batch) Release() {
+	clear(b.Sources)
+	clear(b.Frame.Passes)
+	*b = Batch{
+		Frame:   wire.Send{Passes: b.Frame.Passes[:0]},
+		Sources: b.Sources[:0],
+		table:   wire.Table{Names: b.table.Names[:0], Specs: b.table.Specs[:0]},
+	}
+	batches.Put(b)
+}
+
+func (b *Batch) describe(messages []Message) error {
+	if len(messages) == 0 || len(messages) > wire.MaxPasses {
+		return wire.Errorf(wire.Invalid, "a batch has %d passes; it must have from 1 to %d", len(messages), wire.MaxPasses)
+	}
+	size, routes := 0, 0
+	for i := range messages {
+		pass, err := b.describePass(&messages[i])
+		if err != nil && len(messages) > 1 {
+			return fmt.Errorf("pass %d: %w", i, err)
+		} else if err != nil {
+			return err
+		}
+		b.Frame.Passes = append(b.Frame.Passes, pass)
+		size, routes = size+len(pass.Metadata), routes+len(pass.To)
+	}
+	size += len(b.table.Names) + len(b.table.Specs) + len(b.Sources)*wire.PlaceSize
+	return wire.CheckBatch(len(b.Sources), routes, size)
+}
+
+func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
+	if m.TTL < 0 {
+		return pass, wire.Errorf(wire.Invalid, "the ttl %v is negative", m.TTL)
+	}
+	pass = wire.Pass{To: slices.Clone(m.To), Key: m.Key, TTL: wire.Microseconds(m.TTL)}
+	for _, to := range m.To {
+		if _, err := wire.ParseAddress(to); err != nil {
+			return pass, err
+		}
+	}
+	if m.Key != "" {
+		if err := wire.CheckName("key", m.Key); err != nil {
+			return pass, err
+		}
+	}
+	if pass.Metadata, err = wire.EncodeMetadata(m.Metadata); err != nil {
+		return pass, err
+	}
+	names, specs := len(b.table.Names), len(b.table.Specs)
+	if err := b.describeTensors(m.Tensors); err != nil {
+		return pass, err
+	}
+	pass.Table = wire.Table{Names: b.table.Names[names:], Specs: b.table.Specs[specs:]}
+	return pass, wire.CheckNameCount(pass.Table, len(m.Tensors))
+}
+
+func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
+	first := len(b.Sources)
+	b.Sources = slices.Grow(b.Sources, len(tensors))[:first+len(tensors)]
+	var previous tensor.DType
+	var previousEnd uint64
+	for i := range tensors {
+		t, source := &tensors[i], &b.Sources[first+i]
+		size, err := t.Size()
+		if err != nil {
+			return wire.Errorf(wire.Invalid, "%v", err)
+		}
+		start := t.DevicePtr
+		switch source.Size = size; {
+		case size == 0:
+		case t.DevicePtr != 0:
+			source.Device, b.OnDevice = t.DevicePtr, true
+		case t.Strides == nil:
+			source.Host, start = t.Data, uint64(reflect.ValueOf(&t.Data[0]).Pointer())
+		default:
+			source.Strided = &tensor.Tensor{DType: t.DType, Shape: slices.Clone(t.Shape), Strides: slices.Clone(t.Strides), Data: t.Data}
+		}
+		var flags wire.Flags
+		if size > 0 {
+			if start == previousEnd && t.DType == previous && source.Strided == nil {
+				source.Joined, flags = true, wire.Joined
+			}
+			previous, previousEnd = t.DType, start+uint64(size)
+		}
+		b.table.AddName(t.Name)
+		b.table.AddSpec(t.DType, t.Shape, flags)
+		b.Bytes += size
+	}
+	return nil
+}

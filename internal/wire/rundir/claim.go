@@ -1,0 +1,102 @@
+package rundir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A killed worker keeps its lock until the kernel has torn down its memory,
+// which takes a while for a large arena. One that still answers is not dying.
+const (
+	lockPatience = 5 * time.Second
+	lockPoll     = 20 * time.Millisecond
+)
+
+// Claim is a worker's exclusive right to its name.
+type Claim struct {
+	// Listener accepts connections to the worker.
+	Listener *net.UnixListener
+
+	dir  *Dir
+	name string
+	lock *os.File
+}
+
+// Claim takes a worker's name, clears what an earlier life left, and listens.
+// If a live worker has the name, it fails and touches nothing. Before it
+// refuses, it asks alive whether the holder of the name is more than a corpse.
+func (d *Dir) Claim(name string, alive func() bool) (*Claim, error) {
+	lock, err := d.lock(name, alive)
+	if err != nil {
+		return nil, err
+	}
+	c := &Claim{dir: d, name: name, lock: lock}
+	err = lock.Truncate(0)
+	if err == nil {
+		_, err = fmt.Fprintln(lock, os.Getpid())
+	}
+	if err == nil {
+		err = errors.Join(d.remove(name+socketSuffix), d.remove(name+zmqSuffix))
+	}
+	if err == nil {
+		c.Listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: d.address(name + socketSuffix), Net: "unix"})
+	}
+	if err != nil {
+		c.Release()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (d *Dir) lock(name string, alive func() bool) (*os.File, error) {
+	path := filepath.Join(d.path, name+lockSuffix)
+	for deadline := time.Now().Add(lockPatience); ; {
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil && isAt(file, path) {
+			return file, nil
+		}
+		pid, _ := io.ReadAll(io.LimitReader(file, 20))
+		_ = file.Close()
+		switch {
+		case err == nil || err == unix.EINTR: // its last holder removed the file
+		case err != unix.EWOULDBLOCK:
+			return nil, fmt.Errorf("lock %s: %w", path, err)
+		case time.Now().After(deadline) || alive():
+			return nil, fmt.Errorf("worker %q is already running in %s (pid %s); stop it or choose another name", name, d.path, strings.TrimSpace(string(pid)))
+		default:
+			time.Sleep(lockPoll)
+		}
+	}
+}
+
+func isAt(file *os.File, path string) bool {
+	held, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(path)
+	return err == nil && os.SameFile(held, named)
+}
+
+// Release stops listening, removes the worker's files and frees its name.
+func (c *Claim) Release() {
+	if c.Listener != nil {
+		_ = c.Listener.Close()
+	}
+	for _, suffix := range []string{zmqSuffix, lockSuffix} {
+		_ = c.dir.remove(c.name + suffix)
+	}
+	_ = c.lock.Close()
+}

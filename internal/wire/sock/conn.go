@@ -1,0 +1,95 @@
+// Package sock carries frames and file descriptors over a Unix socket.
+//
+// Each frame follows a header: its length as a little-endian uint32, and one
+// byte for the number of descriptors it takes. The kernel does not keep
+// descriptors with frames, so they are sent with the frame's first byte, queued
+// as they arrive and handed out by that count.
+package sock
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const headerSize = 5
+
+// Conn is a framed connection. One goroutine may read it; any may write.
+type Conn struct {
+	reader
+	writer
+	conn *net.UnixConn
+}
+
+// New takes ownership of conn. It refuses another Unix user's process.
+func New(conn *net.UnixConn) (*Conn, error) {
+	raw, err := conn.SyscallConn()
+	if err == nil {
+		err = checkUser(raw)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	c := &Conn{conn: conn}
+	c.reader.init(raw)
+	c.writer.init(raw, conn.CloseWrite)
+	return c, nil
+}
+
+func checkUser(raw syscall.RawConn) error {
+	var cred *unix.Ucred
+	var err error
+	if err := raw.Control(func(fd uintptr) {
+		cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	}); err != nil {
+		return err
+	}
+	if err != nil {
+		return os.NewSyscallError("getsockopt SO_PEERCRED", err)
+	}
+	if int(cred.Uid) != os.Geteuid() {
+		return fmt.Errorf("the other end runs as user %d, and this process as user %d", cred.Uid, os.Geteuid())
+	}
+	return nil
+}
+
+// Close closes the socket, drops what is unsent and wakes a blocked Read. It
+// may be called twice, and from any goroutine.
+func (c *Conn) Close() {
+	_ = c.conn.Close()
+	c.writer.fail()
+	c.reader.closeFiles()
+}
+
+// CloseFiles closes the files that came with a frame and were not wanted.
+func CloseFiles(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}
+
+// Dup returns a copy of file that the caller owns.
+func Dup(file *os.File) (*os.File, error) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var copied int
+	if err := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); err != nil {
+		return nil, err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("copy a file descriptor (%s): %w", fileLimit(), err)
+	}
+	return os.NewFile(uintptr(copied), file.Name()), nil
+}
+
+func fileLimit() string {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return fmt.Sprintf("the limit on open files, ulimit -n, is %d", limit.Cur)
+}

@@ -1,0 +1,175 @@
+package sock
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const readBuffer = 64 << 10
+
+type reader struct {
+	raw        syscall.RawConn
+	codec      wire.Codec
+	buf        []byte
+	start, end int // buf[start:end] is unread
+
+	// The arguments and results of recvmsg, kept here so that a read makes no closure.
+	recv           func(fd uintptr) bool
+	oob            []byte
+	n, oobn, flags int
+	err            error
+
+	filesMu sync.Mutex
+	files   []*os.File // arrived, and not yet claimed by a frame
+	closed  bool
+}
+
+func (r *reader) init(raw syscall.RawConn) {
+	r.raw, r.buf, r.oob = raw, make([]byte, readBuffer), make([]byte, unix.CmsgSpace(4*wire.MaxFiles))
+	r.recv = func(fd uintptr) bool {
+		for r.err = unix.EINTR; r.err == unix.EINTR; {
+			r.n, r.oobn, r.flags, _, r.err = syscall.Recvmsg(int(fd), r.buf[r.end:], r.oob, unix.MSG_CMSG_CLOEXEC)
+		}
+		return r.err != unix.EAGAIN
+	}
+}
+
+// Read returns the next frame and its files, all of which the caller owns. It
+// returns io.EOF once the other end has closed, even in the middle of a frame.
+// After any other error the stream is of no more use, except to Discard.
+func (r *reader) Read() (wire.Frame, []*os.File, error) {
+	if err := r.need(headerSize); err != nil {
+		return nil, nil, err
+	}
+	size, files := int(binary.LittleEndian.Uint32(r.buf[r.start:])), int(r.buf[r.start+4])
+	if size > wire.MaxFrame || files > wire.MaxFiles {
+		return nil, nil, wire.Errorf(wire.Invalid, "a frame of %d bytes and %d files is above the limits of %d and %d", size, files, wire.MaxFrame, wire.MaxFiles)
+	}
+	if err := r.need(headerSize + size); err != nil {
+		return nil, nil, err
+	}
+	body := bytes.Clone(r.buf[r.start+headerSize:][:size])
+	r.start += headerSize + size
+	frame, rest, err := r.codec.Decode(body)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(rest) > 0 {
+		return nil, nil, wire.Errorf(wire.Invalid, "%d stray bytes follow a %s frame", len(rest), wire.Name(frame))
+	}
+	if files == 0 {
+		return frame, nil, nil
+	}
+	claimed, err := r.claim(files)
+	return frame, claimed, err
+}
+
+// Buffered reports whether Read has a whole frame at hand.
+func (r *reader) Buffered() bool {
+	unread := r.buf[r.start:r.end]
+	return len(unread) >= headerSize && len(unread)-headerSize >= int(binary.LittleEndian.Uint32(unread))
+}
+
+// Discard reads and drops everything until the other end or Close ends it.
+func (r *reader) Discard() {
+	r.closeFiles()
+	for {
+		r.start, r.end = 0, 0
+		if err := r.fill(); err != nil && !errors.Is(err, errTruncated) {
+			return
+		}
+	}
+}
+
+// need reads until n bytes are unread. The buffer grows only as bytes arrive.
+func (r *reader) need(n int) error {
+	for r.end-r.start < n {
+		unread := r.buf[r.start:r.end]
+		switch {
+		case len(unread) == len(r.buf):
+			r.buf = make([]byte, min(2*len(r.buf), n))
+		case len(unread) == 0 && len(r.buf) > keptBuffer:
+			r.buf = make([]byte, readBuffer)
+		}
+		r.start, r.end = 0, copy(r.buf, unread)
+		if err := r.fill(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errTruncated = errors.New("file descriptors were lost on their way in")
+
+func (r *reader) fill() error {
+	if err := r.raw.Read(r.recv); err != nil {
+		return err
+	}
+	if r.err == unix.ECONNRESET || r.err == nil && r.n == 0 {
+		return io.EOF
+	}
+	if r.err != nil {
+		return os.NewSyscallError("recvmsg", r.err)
+	}
+	r.end += r.n
+	if r.oobn > 0 {
+		if err := r.queueFiles(r.oob[:r.oobn]); err != nil {
+			return err
+		}
+	}
+	if r.flags&unix.MSG_CTRUNC != 0 {
+		return fmt.Errorf("%w: %s", errTruncated, fileLimit())
+	}
+	return nil
+}
+
+func (r *reader) queueFiles(oob []byte) error {
+	messages, err := unix.ParseSocketControlMessage(oob)
+	if err != nil {
+		return err
+	}
+	r.filesMu.Lock()
+	defer r.filesMu.Unlock()
+	for i := range messages {
+		fds, _ := unix.ParseUnixRights(&messages[i]) // fails only for other kinds of message
+		for _, fd := range fds {
+			if r.closed {
+				_ = unix.Close(fd)
+			} else {
+				r.files = append(r.files, os.NewFile(uintptr(fd), "received"))
+			}
+		}
+	}
+	if len(r.files) > 2*wire.MaxFiles {
+		return wire.Errorf(wire.Invalid, "%d file descriptors came that no frame takes", len(r.files))
+	}
+	return nil
+}
+
+func (r *reader) claim(n int) ([]*os.File, error) {
+	r.filesMu.Lock()
+	defer r.filesMu.Unlock()
+	if n > len(r.files) {
+		return nil, wire.Errorf(wire.Invalid, "a frame takes %d file descriptors, but %d came", n, len(r.files))
+	}
+	claimed := r.files[:n:n]
+	r.files = r.files[n:]
+	return claimed, nil
+}
+
+func (r *reader) closeFiles() {
+	r.filesMu.Lock()
+	defer r.filesMu.Unlock()
+	CloseFiles(r.files)
+	r.files, r.closed = nil, true
+}

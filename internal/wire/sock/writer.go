@@ -1,0 +1,191 @@
+package sock
+
+import (
+	"encoding/binary"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// keptBuffer is the largest buffer that a connection keeps for reuse.
+const keptBuffer = 4 << 20
+
+// writer never blocks its callers. Whoever calls Flush writes, in the same
+// goroutine; only when the socket is full does a goroutine take over.
+type writer struct {
+	raw      syscall.RawConn
+	shutdown func() error
+
+	mu      sync.Mutex
+	codec   wire.Codec
+	queued  batch
+	writing bool          // someone owns the fields below
+	ending  bool          // take no more frames, and shut down once all is written
+	idle    chan struct{} // closed when writing ends; nil if nobody asked
+
+	current batch
+	sent    int // bytes of current
+	wait    bool
+	err     error
+	send    func(fd uintptr) bool
+}
+
+// batch is a run of encoded frames and the files that go with some of them.
+type batch struct {
+	bytes []byte
+	files []attachment
+}
+
+type attachment struct {
+	at   int // where the frame starts
+	file *os.File
+}
+
+func (b *batch) reset() {
+	for _, a := range b.files {
+		_ = a.file.Close()
+	}
+	b.bytes, b.files = b.bytes[:0], nil
+	if cap(b.bytes) > keptBuffer {
+		b.bytes = nil
+	}
+}
+
+func (w *writer) init(raw syscall.RawConn, shutdown func() error) {
+	w.raw, w.shutdown, w.send = raw, shutdown, w.sendCurrent
+}
+
+// Queue encodes a frame for the next Flush. It copies file, if there is one.
+// If it cannot, it says why in a Bye and ends the stream.
+func (w *writer) Queue(f wire.Frame, file *os.File) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ending {
+		return
+	}
+	start, files := len(w.queued.bytes), byte(0)
+	if file != nil {
+		if copied, err := Dup(file); err != nil {
+			f, w.ending = &wire.Bye{Error: wire.AsError(err)}, true
+		} else {
+			w.queued.files, files = append(w.queued.files, attachment{start, copied}), 1
+		}
+	}
+	buf := w.codec.Append(append(w.queued.bytes, 0, 0, 0, 0, files), f)
+	binary.LittleEndian.PutUint32(buf[start:], uint32(len(buf)-start-headerSize))
+	w.queued.bytes = buf
+}
+
+// Post queues a frame and flushes.
+func (w *writer) Post(f wire.Frame) {
+	w.Queue(f, nil)
+	w.Flush()
+}
+
+// Flush starts writing what is queued. A write that fails shuts the sending
+// side, which the other end answers by closing, and so Read reports it.
+func (w *writer) Flush() {
+	w.mu.Lock()
+	busy := w.writing
+	w.writing = true
+	w.mu.Unlock()
+	if !busy {
+		w.write(false)
+	}
+}
+
+// CloseWrite ends the stream after the frames that are queued.
+func (w *writer) CloseWrite() {
+	w.mu.Lock()
+	w.ending = true
+	w.mu.Unlock()
+	w.Flush()
+}
+
+// Backlog returns a channel that is closed when all has been written, or nil
+// if no more than limit bytes wait for their turn. With a negative limit it
+// returns nil only when nothing at all is being written.
+func (w *writer) Backlog(limit int) <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.writing || len(w.queued.bytes) <= limit {
+		return nil
+	}
+	if w.idle == nil {
+		w.idle = make(chan struct{})
+	}
+	return w.idle
+}
+
+func (w *writer) write(wait bool) {
+	w.wait = wait
+	for w.sent < len(w.current.bytes) || w.advance() {
+		err := w.raw.Write(w.send)
+		switch {
+		case err == nil && w.err == unix.EAGAIN:
+			go w.write(true)
+			return
+		case err != nil || w.err != nil:
+			w.sent = len(w.current.bytes)
+			w.fail()
+		}
+	}
+}
+
+// advance takes the next batch, or gives up the writer's role if there is none.
+func (w *writer) advance() bool {
+	w.current.reset()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.current, w.queued, w.sent = w.queued, w.current, 0
+	if len(w.current.bytes) > 0 {
+		return true
+	}
+	if w.ending {
+		_ = w.shutdown()
+	}
+	if w.idle != nil {
+		close(w.idle)
+	}
+	w.writing, w.idle = false, nil
+	return false
+}
+
+// sendCurrent writes as much of the current batch as the socket takes.
+func (w *writer) sendCurrent(fd uintptr) bool {
+	for b := &w.current; w.sent < len(b.bytes); {
+		var rights []byte
+		end, later := len(b.bytes), b.files
+		if len(later) > 0 && later[0].at == w.sent {
+			rights, later = unix.UnixRights(int(later[0].file.Fd())), later[1:]
+		}
+		if len(later) > 0 {
+			end = later[0].at
+		}
+		var n int
+		switch n, w.err = syscall.SendmsgN(int(fd), b.bytes[w.sent:end], rights, nil, unix.MSG_NOSIGNAL); w.err {
+		case nil:
+			if w.sent += n; rights != nil {
+				_ = b.files[0].file.Close()
+				b.files = later
+			}
+		case unix.EINTR:
+		case unix.EAGAIN:
+			return !w.wait
+		default:
+			return true
+		}
+	}
+	return true
+}
+
+func (w *writer) fail() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ending = true
+	w.queued.reset()
+}

@@ -1,0 +1,81 @@
+package wire
+
+// Status is what a worker says about itself.
+type Status struct {
+	Name       string `json:"name"`
+	PID        int    `json:"pid"`
+	State      string `json:"state"` // "available" once it serves
+	Generation string `json:"generation"`
+
+	Device DeviceStatus `json:"device"`
+	Arena  ArenaStatus  `json:"arena"`
+
+	// Tensors counts live descriptors, those of peers' tensors included.
+	Tensors      int    `json:"tensors"`
+	PassesStaged uint64 `json:"passes_staged"`
+	BytesStaged  uint64 `json:"bytes_staged"`
+	DeviceSyncs  uint64 `json:"device_syncs"`
+	DeviceCopies uint64 `json:"device_copies"`
+	WaitingSends int    `json:"waiting_sends"` // for a channel's limit or for space
+	Clients      int    `json:"clients"`
+
+	Peers    []string        `json:"peers"`
+	Holders  []HolderStatus  `json:"holders"`
+	Channels []ChannelStatus `json:"channels"`
+	Keys     []KeyStatus     `json:"keys"`
+
+	// Warnings names every slow path that the worker is on.
+	Warnings []string `json:"warnings"`
+}
+
+// DeviceStatus describes a worker's device.
+type DeviceStatus struct {
+	Kind          string `json:"kind"` // "cpu" or "cuda"
+	Name          string `json:"name"`
+	UUID          string `json:"uuid,omitempty"`
+	MemoryBytes   int64  `json:"memory_bytes,omitempty"`
+	Driver        string `json:"driver,omitempty"`
+	PCIe          string `json:"pcie,omitempty"`
+	MaxPCIe       string `json:"max_pcie,omitempty"`
+	CopyPath      string `json:"copy_path"`
+	Fallback      string `json:"fallback,omitempty"` // why "auto" chose CPU mode
+	PinnedBytes   int64  `json:"pinned_bytes"`
+	UnpinnedBytes int64  `json:"unpinned_bytes"`
+}
+
+// ArenaStatus describes a worker's shared memory.
+type ArenaStatus struct {
+	LimitBytes       int64 `json:"limit_bytes"`    // what it may grow to
+	CapacityBytes    int64 `json:"capacity_bytes"` // its segments now
+	UsedBytes        int64 `json:"used_bytes"`     // tensors and reservations, with padding
+	LentBytes        int64 `json:"lent_bytes"`     // lent to clients ahead of need
+	LargestFreeBytes int64 `json:"largest_free_bytes"`
+	SpilledBytes     int64 `json:"spilled_bytes"` // in files, beside used_bytes
+	Segments         int   `json:"segments"`
+}
+
+// HolderStatus says how much one holder keeps alive. Holders may share bytes.
+type HolderStatus struct {
+	Name       string  `json:"name"`
+	Tensors    int     `json:"tensors"`
+	Bytes      int64   `json:"bytes"`
+	AgeSeconds float64 `json:"age_seconds"` // of its oldest hold
+}
+
+// ChannelStatus describes a channel.
+type ChannelStatus struct {
+	Name             string  `json:"name"`
+	Depth            int     `json:"depth"`      // passes that wait for a consumer
+	Bytes            int64   `json:"bytes"`      // of those passes
+	Unfinished       int     `json:"unfinished"` // passes that consumers have
+	Consumers        int     `json:"consumers"`  // clients that wait on it or have one of its passes
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+}
+
+// KeyStatus describes a published pass.
+type KeyStatus struct {
+	Name       string  `json:"name"`
+	Tensors    int     `json:"tensors"`
+	Bytes      int64   `json:"bytes"`
+	AgeSeconds float64 `json:"age_seconds"`
+}
