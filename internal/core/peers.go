@@ -123,7 +123,7 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 		c.settleShipment(d, why)
 	}
 	if len(p.entries) > 0 {
-		c.config.Log.Warn("dropping the unfinished passes of a lost worker", "worker", p.worker, "passes", len(p.entries))
+		c.config.Log.Warn("dropping the unfinished passes of a lost worker", "peer", p.worker, "passes", len(p.entries))
 	}
 	for _, e := range p.entries {
 		c.withdraw(e, why)

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -129,7 +128,7 @@ func (c *Core) explain(s *send) wire.Error {
 		case !l.inLane.Listed():
 		case l.ticket.Waiting():
 			return wire.Errorf(wire.Full, "channel %s is at its limit: %d unfinished passes take %s of %s, and this send has %s; %s",
-				l.to.Address, l.gate.Passes(), size(l.gate.Bytes()), size(l.gate.Limit), size(l.ticket.Bytes), c.topHolders())
+				l.to.Address, l.gate.Passes(), units.Size(l.gate.Bytes()), units.Size(l.gate.Limit), units.Size(l.ticket.Bytes), c.topHolders())
 		case s.state == ordering && l.inLane.Prev() != nil && l.inLane.Prev().Value.send.state < writing:
 			return wire.Errorf(wire.Full, "an earlier send to %s is waiting for room; %s", l.to.Address, c.topHolders())
 		case s.state == staged && l.peer != nil && !l.peer.up:
@@ -143,7 +142,7 @@ func (c *Core) explain(s *send) wire.Error {
 	}
 	stats := c.arena.Stats()
 	return wire.Errorf(wire.Full, "the arena of worker %q has no room for %s: %s of %s are in use, and the largest free run is %s; %s",
-		c.config.Name, size(arena.Span(s.space.items)), size(stats.Used), size(stats.Limit), size(stats.LargestFree), c.topHolders())
+		c.config.Name, units.Size(arena.Span(s.space.items)), units.Size(stats.Used), units.Size(stats.Limit), units.Size(stats.LargestFree), c.topHolders())
 }
 
 // topHolders names those who hold most. Listing them walks every hold, so when
@@ -156,7 +155,7 @@ func (c *Core) topHolders() string {
 	holders := c.holders(true)
 	var parts []string
 	for _, h := range holders[:min(len(holders), shown)] {
-		parts = append(parts, fmt.Sprintf("%s has held %s for %.1fs", h.Name, size(h.Bytes), h.AgeSeconds))
+		parts = append(parts, fmt.Sprintf("%s has held %s for %.1fs", h.Name, units.Size(h.Bytes), h.AgeSeconds))
 	}
 	if len(holders) > shown {
 		parts = append(parts, fmt.Sprintf("%d others hold less", len(holders)-shown))
@@ -164,5 +163,3 @@ func (c *Core) topHolders() string {
 	c.scratch.holders, c.scratch.holdersAt = cmp.Or(strings.Join(parts, "; "), "nobody holds anything"), c.now
 	return c.scratch.holders
 }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

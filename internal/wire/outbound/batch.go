@@ -53,6 +53,7 @@ type Batch struct {
 	OnDevice bool // some source is in device memory
 
 	table wire.Table // the memory of all passes' tables
+	moves []move
 }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}
@@ -74,6 +75,7 @@ func (b *Batch) Release() {
 	*b = Batch{
 		Frame:   wire.Send{Passes: b.Frame.Passes[:0]},
 		Sources: b.Sources[:0],
+		moves:   b.moves[:0],
 		table:   wire.Table{Names: b.table.Names[:0], Specs: b.table.Specs[:0]},
 	}
 	batches.Put(b)

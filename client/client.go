@@ -1,0 +1,274 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// Client is a connection to a worker.
+type Client struct {
+	dialer Dialer
+	worker string
+	home   *link
+	sender *outbound.Sender
+	leases leases // locked before mu
+
+	mu      sync.Mutex
+	err     error // why no new call may begin
+	calls   map[uint64]chan answer
+	sources map[uint64]*source
+	passes  fifo.List[*Pass] // not yet both ended and released
+	layouts wire.LayoutCache
+}
+
+// link is a socket to a worker. The worker takes its EOF as proof that this
+// process neither reads nor writes the arena, so it stays open while anything
+// does, even after Close. Its users are counted under Client.mu.
+type link struct {
+	conn  *sock.Conn
+	users int
+}
+
+func (l *link) leave() {
+	if l.users--; l.users > 0 {
+		return
+	}
+	if l.conn.Flush(); l.conn.Backlog(-1) == nil {
+		l.conn.Close()
+		return
+	}
+	go func() {
+		l.drain()
+		l.conn.Close()
+	}()
+}
+
+// drain gives what was flushed a short time to be written.
+func (l *link) drain() {
+	if written := l.conn.Backlog(-1); written != nil {
+		select {
+		case <-written:
+		case <-time.After(outbound.Grace):
+		}
+	}
+}
+
+// answer is what a call gets: an error, passes, or another frame.
+type answer struct {
+	frame  wire.Frame
+	passes []*Pass
+	err    error
+}
+
+// Worker returns the name of the worker that c is connected to.
+func (c *Client) Worker() string { return c.worker }
+
+// Close finishes the passes that the caller was handed and has not ended, and
+// makes every blocked call return. Views stay valid until they are released.
+// It may be called more than once.
+func (c *Client) Close() error {
+	c.shut(wire.Errorf(wire.Closed, "the client of worker %q is closed", c.worker), true)
+	c.home.drain()
+	return nil
+}
+
+func (c *Client) closed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err != nil
+}
+
+// shut ends the client's use of its worker, once.
+func (c *Client) shut(why error, finish bool) {
+	c.mu.Lock()
+	if c.err != nil {
+		c.mu.Unlock()
+		return
+	}
+	c.err = why
+	for p := range c.passes.All() {
+		if finish {
+			p.end(wire.Finish, "", false)
+		}
+	}
+	c.home.conn.Post(&wire.Leave{})
+	for id, call := range c.calls {
+		call <- answer{err: why}
+		delete(c.calls, id)
+	}
+	c.mu.Unlock()
+
+	c.sender.Fail(why)
+	c.returnLeases()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id := range c.sources {
+		c.forgetSource(id)
+	}
+	c.home.leave()
+}
+
+// read handles the worker's frames until the connection ends.
+func (c *Client) read() {
+	var err error
+	for err == nil {
+		var frame wire.Frame
+		var files []*os.File
+		if frame, files, err = c.home.conn.Read(); err == nil {
+			err = c.handle(frame, files)
+		}
+	}
+	if err == io.EOF {
+		err = errors.New("it has stopped")
+	}
+	c.shut(wire.Errorf(wire.Lost, "worker %q was lost: %v", c.worker, err), false)
+	c.rehome()
+	c.home.conn.Discard()
+}
+
+func (c *Client) handle(frame wire.Frame, files []*os.File) error {
+	if c.sender.Handle(frame) {
+		return nil
+	}
+	switch f := frame.(type) {
+	case *wire.Segment:
+		defer sock.CloseFiles(files)
+		return c.addSegment(f, files)
+	case *wire.Source:
+		return c.addSource(f, files)
+	case *wire.Retire:
+		c.retire(f)
+	case *wire.SourceGone:
+		c.mu.Lock()
+		c.forgetSource(f.ID)
+		c.mu.Unlock()
+	case *wire.Lend:
+		c.addLease(f)
+	case *wire.Recall:
+		c.returnLeases()
+	case *wire.Deliver:
+		return c.deliver(f)
+	case *wire.Reply:
+		c.answer(f.ID, answer{frame: f, err: f.Error.Err()})
+	case *wire.Reserved:
+		c.answer(f.ID, answer{frame: f})
+	case *wire.Progress:
+		c.answer(f.ID, answer{frame: f, err: f.Error.Err()})
+	case *wire.Bye:
+		return f.Error
+	}
+	sock.CloseFiles(files)
+	return nil
+}
+
+func (c *Client) answer(id uint64, a answer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if call := c.calls[id]; call != nil {
+		delete(c.calls, id)
+		call <- a
+	}
+}
+
+// call sends a request and waits for its answer. If ctx ends first, it cancels
+// the request but still waits a little: a pass that was on its
+// way is then received in order, and an error says what the worker waited for.
+func (c *Client) call(ctx context.Context, id uint64, request wire.Frame) answer {
+	if err := ctx.Err(); err != nil {
+		return answer{err: err}
+	}
+	call := make(chan answer, 1)
+	c.mu.Lock()
+	err := c.err
+	if err == nil {
+		c.calls[id] = call
+		c.home.conn.Queue(request, nil)
+	}
+	c.mu.Unlock()
+	if err != nil {
+		return answer{err: err}
+	}
+	c.home.conn.Flush()
+	select {
+	case a := <-call:
+		return a
+	case <-ctx.Done():
+	}
+	c.home.conn.Post(&wire.Cancel{ID: id})
+	timer := time.AfterFunc(outbound.Grace, func() {
+		c.answer(id, answer{err: wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)})
+	})
+	defer timer.Stop()
+	a := <-call
+	if a.err != nil {
+		a.err = because(ctx, a.err)
+	}
+	return a
+}
+
+func because(ctx context.Context, detail error) error {
+	return fmt.Errorf("%w: %w", ctx.Err(), detail)
+}
+
+func (c *Client) ask(ctx context.Context, id uint64, request wire.Frame) (*wire.Reply, error) {
+	a := c.call(ctx, id, request)
+	reply, ok := a.frame.(*wire.Reply)
+	if a.err == nil && !ok {
+		return nil, c.unexpected(request)
+	}
+	return reply, a.err
+}
+
+func (c *Client) unexpected(request wire.Frame) error {
+	return wire.Errorf(wire.Invalid, "worker %q gave the wrong kind of answer to a %s", c.worker, wire.Name(request))
+}
+
+// Status asks the worker about itself.
+func (c *Client) Status(ctx context.Context) (*Status, error) {
+	request := &wire.Inspect{ID: c.sender.NextID()}
+	reply, err := c.ask(ctx, request.ID, request)
+	if err != nil {
+		return nil, err
+	}
+	status := new(Status)
+	if err := json.Unmarshal(reply.Body, status); err != nil {
+		return nil, fmt.Errorf("status of worker %q: %w", c.worker, err)
+	}
+	return status, nil
+}
+
+// Purge fails the passes that wait in the channel "worker/channel", and returns
+// how many there were. Those that consumers have are left alone.
+func (c *Client) Purge(ctx context.Context, address string) (int, error) {
+	if _, err := wire.ParseAddress(address); err != nil {
+		return 0, err
+	}
+	request := &wire.Purge{ID: c.sender.NextID(), Address: address}
+	reply, err := c.ask(ctx, request.ID, request)
+	if err != nil {
+		return 0, err
+	}
+	return reply.Count, nil
+}
+
+// Drop removes the key "worker/key". Those who fetched it keep their views.
+func (c *Client) Drop(ctx context.Context, address string) error {
+	if _, err := wire.ParseAddress(address); err != nil {
+		return err
+	}
+	request := &wire.Drop{ID: c.sender.NextID(), Address: address}
+	_, err := c.ask(ctx, request.ID, request)
+	return err
+}

@@ -1,0 +1,97 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// Dialer holds the options for connecting. The zero value is ready.
+type Dialer struct {
+	// Dir is the runtime directory. By default it is $TENSORFERRY_DIR, else
+	// $XDG_RUNTIME_DIR/tensorferry, else a folder in the temporary directory.
+	Dir string
+	// Name is how status and errors name this client. By default it is the
+	// program's name.
+	Name string
+	// Wait is how long to wait for a worker that is not running yet.
+	Wait time.Duration
+}
+
+// Dial connects to the named worker with the default options.
+func Dial(ctx context.Context, worker string) (*Client, error) {
+	return Dialer{}.Dial(ctx, worker)
+}
+
+// Dial connects to the named worker. The context bounds only this call.
+func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
+	if d.Name == "" {
+		d.Name = programName()
+	} else if err := wire.CheckName("client", d.Name); err != nil {
+		return nil, err
+	}
+	conn, err := d.connect(ctx, worker)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		dialer:  d,
+		worker:  worker,
+		home:    &link{conn: conn, users: 1},
+		sender:  outbound.NewSender(worker, conn.Post),
+		calls:   make(map[uint64]chan answer),
+		sources: map[uint64]*source{0: newSource(&wire.Source{}, nil)},
+	}
+	go c.read()
+	return c, nil
+}
+
+// connect greets a worker. It pins d.Dir, so that later dials look in the same
+// place whatever becomes of the environment.
+func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error) {
+	dir, err := rundir.Open(d.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	d.Dir = dir.Path()
+	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid()}
+	for deadline := time.Now().Add(d.Wait); ; {
+		conn, welcome, files, err := rundir.Greet[*wire.Welcome](ctx, dir, worker, hello, nil)
+		sock.CloseFiles(files)
+		if err == nil {
+			if err := wire.CheckVersion("worker "+worker, welcome.Version); err != nil {
+				conn.Close()
+				return nil, err
+			}
+			return conn, nil
+		}
+		if !errors.Is(err, wire.Unreachable) || !time.Now().Before(deadline) {
+			return nil, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, because(ctx, err)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+func programName() string {
+	name := strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return '?'
+		}
+		return r
+	}, filepath.Base(os.Args[0]))
+	return strings.ToValidUTF8(name[:min(len(name), wire.MaxName)], "")
+}

@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+)
+
+// leases is the space that the worker has lent ahead, which saves a small send
+// the round trip for its reservation.
+type leases struct {
+	// unplaced counts sends that took the round trip and have not been written.
+	// A later send must not use a lease meanwhile: waiting behind one of them,
+	// it could hold the very space that the earlier one needs.
+	unplaced atomic.Int32
+
+	// mu is held from taking space to posting its Send, so that space is used
+	// in order and is never returned while it is being written.
+	mu   sync.Mutex
+	open []wire.Lend // Offset and Size are what is left
+	last uint64      // the id of the newest
+
+	items   []arena.Item
+	extents []arena.Extent
+	places  wire.Places
+}
+
+// begin posts a send. If a lease has room, it first writes the bytes there.
+func (c *Client) begin(ctx context.Context, b *outbound.Batch) (_ *Receipt, written bool) {
+	l := &c.leases
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unplaced.Load() > 0 || !l.take(b) {
+		l.unplaced.Add(1)
+		return c.sender.Begin(ctx, b, false), false
+	}
+	// The space is taken, and the copy is short, so ctx may not interrupt it.
+	if err := c.fill(context.Background(), b, l.places, nil); err != nil {
+		return c.sender.Refused(err), true
+	}
+	return c.sender.Begin(ctx, b, true), true
+}
+
+// take lays the batch out in the first lease that has room.
+func (l *leases) take(b *outbound.Batch) bool {
+	if len(l.open) == 0 || b.Bytes > max(l.open[0].Size, l.open[len(l.open)-1].Size) {
+		return false
+	}
+	n := len(b.Sources)
+	l.items, l.extents = slices.Grow(l.items[:0], n)[:n], slices.Grow(l.extents[:0], n)[:n]
+	for i := range b.Sources {
+		l.items[i] = arena.Item{Size: b.Sources[i].Size, Joined: b.Sources[i].Joined}
+	}
+	span := arena.Span(l.items)
+	first := slices.IndexFunc(l.open, func(lease wire.Lend) bool { return lease.Size >= span })
+	if first < 0 {
+		return false
+	}
+	l.open = slices.Delete(l.open, 0, first)
+	lease := &l.open[0]
+	arena.Lay(l.items, lease.Segment, lease.Offset, l.extents)
+	l.places = l.places.Resize(n)
+	for i, e := range l.extents {
+		l.places.Set(i, e.Segment, e.Offset)
+	}
+	b.Frame.Lease, b.Frame.Offset, b.Frame.End = lease.ID, lease.Offset, lease.Offset+span
+	lease.Offset, lease.Size = lease.Offset+span, lease.Size-span
+	return true
+}
+
+func (c *Client) addLease(f *wire.Lend) {
+	c.leases.mu.Lock()
+	c.leases.open, c.leases.last = append(c.leases.open, *f), f.ID
+	c.leases.mu.Unlock()
+	if c.closed() {
+		c.returnLeases()
+	}
+}
+
+func (c *Client) returnLeases() {
+	c.leases.mu.Lock()
+	defer c.leases.mu.Unlock()
+	c.leases.open = c.leases.open[:0]
+	c.home.conn.Post(&wire.Return{Lease: c.leases.last})
+}

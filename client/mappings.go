@@ -1,0 +1,170 @@
+package client
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+	"github.com/tensorferry/tensorferry/shm"
+)
+
+// source is a worker whose arena this client maps: its own worker, with id
+// zero, or a peer of that. All its fields are guarded by Client.mu.
+type source struct {
+	wire.Source
+	pipe     *os.File // while it is open, the peer keeps what it lent our worker
+	segments map[segmentKey]*mapping
+	users    int // the client's table, and each pass that is not released
+}
+
+type segmentKey struct {
+	id       uint32
+	writable bool
+}
+
+// mapping is a mapped segment. It lasts while its source lists it or anything
+// reads or writes it.
+type mapping struct {
+	*shm.Mapping
+	id    uint32
+	users int
+}
+
+func newSource(f *wire.Source, pipe *os.File) *source {
+	return &source{Source: *f, pipe: pipe, segments: make(map[segmentKey]*mapping), users: 1}
+}
+
+func (s *source) leave() {
+	if s.users--; s.users == 0 {
+		s.closePipe()
+	}
+}
+
+func (s *source) closePipe() {
+	if s.pipe != nil {
+		_ = s.pipe.Close()
+		s.pipe = nil
+	}
+}
+
+func (s *source) unlist(key segmentKey) {
+	if m := s.segments[key]; m != nil {
+		delete(s.segments, key)
+		m.leave()
+	}
+}
+
+func (m *mapping) leave() {
+	if m.users--; m.users == 0 {
+		_ = m.Close() // fails only for memory that is not mapped
+	}
+}
+
+// mappings is the few segments that one pass or one write uses.
+type mappings []*mapping
+
+func (ms mappings) memory(id uint32) []byte {
+	for _, m := range ms {
+		if m.id == id {
+			return m.Bytes()
+		}
+	}
+	return nil
+}
+
+func (ms mappings) leave() {
+	for _, m := range ms {
+		m.leave()
+	}
+}
+
+// use adds to ms the source's segments that places mention. The caller checks
+// bounds, and so notices a segment that is missing.
+func (s *source) use(ms mappings, places wire.Places, writable bool) mappings {
+	var last uint32
+	for i := range len(places) / wire.PlaceSize {
+		id, _ := places.At(i)
+		if id == last {
+			continue
+		}
+		last = id
+		if m := s.segments[segmentKey{id, writable}]; m != nil && ms.memory(id) == nil {
+			m.users++
+			ms = append(ms, m)
+		}
+	}
+	return ms
+}
+
+func (c *Client) addSource(f *wire.Source, files []*os.File) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil && len(files) == 1 && c.sources[f.ID] == nil {
+		c.sources[f.ID] = newSource(f, files[0])
+		return nil
+	}
+	sock.CloseFiles(files)
+	if c.err != nil {
+		return nil
+	}
+	return fmt.Errorf("worker %q was introduced twice, or without its pipe", f.Name)
+}
+
+func (c *Client) forgetSource(id uint64) {
+	if s := c.sources[id]; s != nil && (id != 0 || c.err != nil) {
+		delete(c.sources, id)
+		for key := range s.segments {
+			s.unlist(key)
+		}
+		s.leave()
+	}
+}
+
+func (c *Client) addSegment(f *wire.Segment, files []*os.File) error {
+	if len(files) != 1 {
+		return fmt.Errorf("segment %d came without its file", f.ID)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.sources[f.Source]
+	if s == nil || c.err != nil {
+		return nil
+	}
+	mapped, err := shm.Map(files[0], f.Size, f.Writable)
+	if err != nil {
+		return err
+	}
+	key := segmentKey{f.ID, f.Writable}
+	s.unlist(key)
+	s.segments[key] = &mapping{Mapping: mapped, id: f.ID, users: 1}
+	return nil
+}
+
+func (c *Client) retire(f *wire.Retire) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.sources[f.Source]; s != nil {
+		s.unlist(segmentKey{f.ID, false})
+		s.unlist(segmentKey{f.ID, true})
+	}
+}
+
+// beginWrite keeps the socket open and the segments of places mapped, until
+// endWrite.
+func (c *Client) beginWrite(ms mappings, places wire.Places) (mappings, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return nil, c.err
+	}
+	c.home.users++
+	return c.sources[0].use(ms, places, true), nil
+}
+
+func (c *Client) endWrite(ms mappings) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ms.leave()
+	c.home.leave()
+}

@@ -1,0 +1,223 @@
+package client
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// Pass is a received pass. Its tensors are views of shared memory: their Data
+// and Shape are read-only, and Data is valid until the tensor is released.
+type Pass struct {
+	c        *Client
+	layout   *wire.Layout
+	delivery wire.Delivery
+
+	// Guarded by c.mu.
+	node     fifo.Node[*Pass]
+	link     *link // on which the tensors are held; nil once all are released
+	moved    *link // on which they were held first, if they have been rehomed
+	source   *source
+	mappings mappings
+	few      [1]*mapping
+	released []bool // nil until some, but not all, are
+	left     int
+	ended    bool
+}
+
+func (c *Client) newPass(d *wire.Delivery) (*Pass, error) {
+	layout, err := c.layouts.Parse(d.Table)
+	if err != nil {
+		return nil, err
+	}
+	source := c.sources[d.Source]
+	if source == nil {
+		return nil, fmt.Errorf("a pass came from the unknown source %d", d.Source)
+	}
+	p := &Pass{c: c, layout: layout, delivery: *d, link: c.home, source: source, left: len(layout.Tensors)}
+	p.mappings = source.use(p.few[:0], d.Places, false)
+	if err := checkPlaces(layout, d.Places, p.mappings); err != nil {
+		p.mappings.leave()
+		return nil, err
+	}
+	source.users++
+	c.home.users++
+	c.passes.Push(&p.node, p)
+	return p, nil
+}
+
+func checkPlaces(layout *wire.Layout, places wire.Places, ms mappings) error {
+	if len(places) != len(layout.Tensors)*wire.PlaceSize {
+		return fmt.Errorf("%d tensors came with %d bytes of places", len(layout.Tensors), len(places))
+	}
+	var last uint32
+	var limit int64
+	for i := range layout.Tensors {
+		segment, offset := places.At(i)
+		if segment != last {
+			last, limit = segment, int64(len(ms.memory(segment)))
+		}
+		if t := &layout.Tensors[i]; !wire.Within(offset, t.Size, limit) {
+			return fmt.Errorf("tensor %q lies outside segment %d", t.Name, segment)
+		}
+	}
+	return nil
+}
+
+// view returns a tensor whose place has been checked.
+func view(layout *wire.Layout, places wire.Places, ms mappings, i int) tensor.Tensor {
+	spec := &layout.Tensors[i]
+	segment, offset := places.At(i)
+	data := []byte{}
+	if spec.Size > 0 {
+		data = ms.memory(segment)[offset : offset+spec.Size : offset+spec.Size]
+	}
+	return tensor.Tensor{Name: spec.Name, DType: spec.DType, Shape: spec.Shape, Data: data}
+}
+
+// Len returns the number of tensors.
+func (p *Pass) Len() int { return len(p.layout.Tensors) }
+
+// Metadata returns a copy of the pass's metadata.
+func (p *Pass) Metadata() map[string]string { return p.delivery.Metadata.Map() }
+
+// Redelivered reports whether an earlier consumer died with this pass.
+func (p *Pass) Redelivered() bool { return p.delivery.Redelivered }
+
+// At returns the i-th tensor, in the sender's order. Once the tensor has been
+// released, its Data is nil.
+func (p *Pass) At(i int) tensor.Tensor {
+	p.c.mu.Lock()
+	defer p.c.mu.Unlock()
+	return p.at(i)
+}
+
+// Tensor returns the named tensor, as At does.
+func (p *Pass) Tensor(name string) (tensor.Tensor, bool) {
+	i, ok := p.layout.Find(name)
+	if !ok {
+		return tensor.Tensor{}, false
+	}
+	return p.At(i), true
+}
+
+// Tensors returns all the tensors, as At does.
+func (p *Pass) Tensors() []tensor.Tensor {
+	tensors := make([]tensor.Tensor, p.Len())
+	p.c.mu.Lock()
+	defer p.c.mu.Unlock()
+	for i := range tensors {
+		tensors[i] = p.at(i)
+	}
+	return tensors
+}
+
+func (p *Pass) at(i int) tensor.Tensor {
+	if spec := &p.layout.Tensors[i]; p.link == nil || p.released != nil && p.released[i] {
+		return tensor.Tensor{Name: spec.Name, DType: spec.DType, Shape: spec.Shape}
+	}
+	return view(p.layout, p.delivery.Places, p.mappings, i)
+}
+
+// Finish ends the pass as done, and keeps its views. Only the first of Finish,
+// Fail and Requeue has an effect, and none has any on a fetched pass. They fail
+// only if the worker was lost before it could be told.
+func (p *Pass) Finish() error { return conclude([]*Pass{p}, wire.Finish, "", false) }
+
+// Fail ends the pass as failed. The reason reaches the sender.
+func (p *Pass) Fail(reason string) error {
+	return conclude([]*Pass{p}, wire.Fail, reason[:min(len(reason), wire.MaxReason)], false)
+}
+
+// Requeue puts the pass back at the front of its channel, as if it had never
+// been delivered.
+func (p *Pass) Requeue() error { return conclude([]*Pass{p}, wire.Requeue, "", false) }
+
+// Close finishes the pass, unless it has been ended, and releases all of it.
+func (p *Pass) Close() error { return conclude([]*Pass{p}, wire.Finish, "", true) }
+
+// CloseAll closes passes, with one write for those of one client.
+func CloseAll(passes []*Pass) error { return conclude(passes, wire.Finish, "", true) }
+
+func conclude(passes []*Pass, verdict wire.Verdict, reason string, release bool) (err error) {
+	for len(passes) > 0 {
+		c := passes[0].c
+		c.mu.Lock()
+		for ; len(passes) > 0 && passes[0].c == c; passes = passes[1:] {
+			if !passes[0].ended && c.err != nil {
+				err = c.err
+			}
+			passes[0].end(verdict, reason, release)
+		}
+		c.mu.Unlock()
+		c.home.conn.Flush()
+	}
+	return err
+}
+
+// Release gives back the memory of the named tensors, or with no names, of all.
+// It does not end the pass. Releasing a tensor twice is harmless.
+func (p *Pass) Release(names ...string) error {
+	positions := make([]uint32, len(names))
+	for n, name := range names {
+		i, ok := p.layout.Find(name)
+		if !ok {
+			return wire.Errorf(wire.NotFound, "the pass has no tensor %q", name)
+		}
+		positions[n] = uint32(i)
+	}
+	p.c.mu.Lock()
+	defer p.c.mu.Unlock()
+	if p.link == nil {
+		return nil
+	}
+	if len(names) > 0 && p.released == nil {
+		p.released = make([]bool, p.Len())
+	}
+	positions = slices.DeleteFunc(positions, func(i uint32) (again bool) {
+		again, p.released[i] = p.released[i], true
+		return again
+	})
+	if p.left -= len(positions); len(names) == 0 || p.left == 0 {
+		p.link.conn.Post(&wire.Release{Delivery: p.delivery.ID})
+		p.forget()
+	} else if len(positions) > 0 {
+		p.link.conn.Post(&wire.Release{Delivery: p.delivery.ID, Positions: positions})
+	}
+	return nil
+}
+
+// end queues the pass's verdict, if it has none, on the client's own socket.
+// The caller holds c.mu, and must flush that socket.
+func (p *Pass) end(verdict wire.Verdict, reason string, release bool) {
+	release = release && p.link != nil
+	together := release && !p.ended && p.link == p.c.home
+	if !p.ended {
+		p.ended = true
+		p.c.home.conn.Queue(&wire.End{Delivery: p.delivery.ID, Verdict: verdict, Reason: reason, Release: together}, nil)
+	}
+	if release && !together {
+		p.link.conn.Post(&wire.Release{Delivery: p.delivery.ID})
+	}
+	if release {
+		p.forget()
+	} else if p.link == nil {
+		p.node.Remove()
+	}
+}
+
+// forget drops what kept the views valid, once the worker has been told.
+func (p *Pass) forget() {
+	p.mappings.leave()
+	p.source.leave()
+	p.link.leave()
+	if p.moved != nil {
+		p.moved.leave()
+	}
+	if p.link, p.moved, p.source, p.mappings = nil, nil, nil, nil; p.ended {
+		p.node.Remove()
+	}
+}

@@ -1,0 +1,94 @@
+package client
+
+import (
+	"context"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Recv waits for the next pass of a channel on the client's worker. Consumers
+// of one channel share its passes.
+func (c *Client) Recv(ctx context.Context, channel string) (*Pass, error) {
+	return first(c.RecvMany(ctx, channel, 1))
+}
+
+// RecvMany waits for a pass, and returns it with as many of those behind it as
+// are there, up to limit in all.
+func (c *Client) RecvMany(ctx context.Context, channel string, limit int) ([]*Pass, error) {
+	if err := wire.CheckName("channel", channel); err != nil {
+		return nil, err
+	}
+	if limit < 1 {
+		return nil, wire.Errorf(wire.Invalid, "cannot receive up to %d passes", limit)
+	}
+	request := &wire.Recv{ID: c.sender.NextID(), Channel: channel, Max: limit}
+	return c.receive(ctx, request.ID, request)
+}
+
+// Fetch returns the pass published as "worker/key", or only the named tensors
+// of it. If there is none, the error matches ErrNotFound.
+func (c *Client) Fetch(ctx context.Context, address string, names ...string) (*Pass, error) {
+	return c.fetch(ctx, &wire.Fetch{Address: address, Names: names})
+}
+
+// Await is Fetch, but waits for the key to be published.
+func (c *Client) Await(ctx context.Context, address string, names ...string) (*Pass, error) {
+	return c.fetch(ctx, &wire.Fetch{Address: address, Names: names, Wait: true})
+}
+
+func (c *Client) fetch(ctx context.Context, request *wire.Fetch) (*Pass, error) {
+	if _, err := wire.ParseAddress(request.Address); err != nil {
+		return nil, err
+	}
+	size := 0
+	for _, name := range request.Names {
+		size += len(name)
+	}
+	if err := wire.CheckBatch(len(request.Names), 0, size); err != nil {
+		return nil, err
+	}
+	request.ID = c.sender.NextID()
+	return first(c.receive(ctx, request.ID, request))
+}
+
+func first(passes []*Pass, err error) (*Pass, error) {
+	if err != nil {
+		return nil, err
+	}
+	return passes[0], nil
+}
+
+func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame) ([]*Pass, error) {
+	a := c.call(ctx, id, request)
+	if a.err == nil && len(a.passes) == 0 {
+		return nil, c.unexpected(request)
+	}
+	return a.passes, a.err
+}
+
+// deliver hands passes to the call that asked for them, or gives them back.
+func (c *Client) deliver(f *wire.Deliver) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	call := c.calls[f.ID]
+	if call == nil {
+		for _, d := range f.Passes {
+			c.home.conn.Queue(&wire.End{Delivery: d.ID, Verdict: wire.Requeue, Release: true}, nil)
+		}
+		c.home.conn.Flush()
+		return nil
+	}
+	passes := make([]*Pass, len(f.Passes))
+	for i := range f.Passes {
+		var err error
+		if passes[i], err = c.newPass(&f.Passes[i]); err != nil {
+			for _, p := range passes[:i] {
+				p.end(wire.Requeue, "", true)
+			}
+			return err
+		}
+	}
+	delete(c.calls, f.ID)
+	call <- answer{passes: passes}
+	return nil
+}

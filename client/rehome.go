@@ -1,0 +1,88 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// rehomePatience bounds the wait for an owner that does not answer.
+const rehomePatience = 10 * time.Second
+
+// rehome runs when the client's worker has gone. Views of another worker's
+// arena were held through it, and are now safe only because this client has
+// that owner's pipe open, which also keeps all else that the dead worker held.
+// So it asks each owner to hold just these views, and then closes the pipe.
+// If that fails, the pipe simply stays open until the last view is released.
+func (c *Client) rehome() {
+	sources := make(map[*source]bool)
+	c.mu.Lock()
+	for p := range c.passes.All() {
+		if p.source != nil && p.source.pipe != nil {
+			sources[p.source] = true
+		}
+	}
+	c.mu.Unlock()
+	for s := range sources {
+		go c.moveViews(s)
+	}
+}
+
+func (c *Client) moveViews(s *source) {
+	ctx, cancel := context.WithTimeout(context.Background(), rehomePatience)
+	defer cancel()
+	dialer := Dialer{Dir: c.dialer.Dir, Name: c.dialer.Name}
+	conn, err := dialer.connect(ctx, s.Name)
+	if err != nil {
+		return
+	}
+	if adopted(conn, c.requestAdoption(s, conn)) {
+		c.mu.Lock()
+		s.closePipe()
+		c.mu.Unlock()
+	}
+}
+
+// requestAdoption moves the passes of a source to conn, which closes with the
+// last of them, and returns how many there are.
+func (c *Client) requestAdoption(s *source, conn *sock.Conn) (count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	owner := &link{conn: conn, users: 1}
+	defer owner.leave()
+	for p := range c.passes.All() {
+		if p.source != s || p.layout.Bytes == 0 {
+			continue
+		}
+		request := &wire.Adopt{ID: p.delivery.ID, Generation: s.Generation, Source: s.ID, Shipment: p.delivery.Shipment, Delivery: p.delivery.ID}
+		for i, released := range p.released {
+			if released {
+				request.Released = append(request.Released, uint32(i))
+			}
+		}
+		conn.Queue(request, nil)
+		p.moved, p.link = p.link, owner
+		owner.users++
+		count++
+	}
+	conn.Flush()
+	return count
+}
+
+func adopted(conn *sock.Conn, count int) bool {
+	for count > 0 {
+		frame, files, err := conn.Read()
+		if sock.CloseFiles(files); err != nil {
+			return false
+		}
+		if reply, ok := frame.(*wire.Reply); ok {
+			if reply.Error.Code != "" {
+				return false
+			}
+			count--
+		}
+	}
+	return true
+}

@@ -1,0 +1,81 @@
+package client
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/tensorferry/tensorferry/cuda/cpu"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+)
+
+// Send sends the messages as one batch, with one reservation, and returns when
+// every destination has queued its pass or failed. It waits for room for as
+// long as ctx lasts. When it returns, however it does, the sources may change.
+// If a destination is not ok, the error is a *SendError.
+func (c *Client) Send(ctx context.Context, messages ...Message) error {
+	return c.send(ctx, messages, wire.Send{}).Accepted(context.Background())
+}
+
+// TrySend is Send, but fails with ErrFull rather than wait for a channel or the
+// arena to drain.
+func (c *Client) TrySend(ctx context.Context, messages ...Message) error {
+	return c.send(ctx, messages, wire.Send{NoWait: true}).Accepted(context.Background())
+}
+
+// Start is Send without the wait. The messages may be reused at once, but the
+// tensors' bytes must not change until the receipt's Staged returns. The send
+// is given up if ctx ends before it is accepted.
+func (c *Client) Start(ctx context.Context, messages ...Message) *Receipt {
+	return c.send(ctx, messages, wire.Send{WantDone: true})
+}
+
+// send takes the fields NoWait and WantDone from options.
+func (c *Client) send(ctx context.Context, messages []Message, options wire.Send) *Receipt {
+	b, err := describe(ctx, messages)
+	if err != nil {
+		return c.sender.Refused(err)
+	}
+	b.Frame.NoWait, b.Frame.WantDone = options.NoWait, options.WantDone
+	receipt, written := c.begin(ctx, b)
+	switch {
+	case written:
+		b.Release()
+	case options.WantDone:
+		go c.write(ctx, b, receipt)
+	default:
+		c.write(ctx, b, receipt)
+	}
+	return receipt
+}
+
+func describe(ctx context.Context, messages []Message) (*outbound.Batch, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	b, err := outbound.Describe(messages)
+	if err != nil || !b.OnDevice {
+		return b, err
+	}
+	b.Release()
+	return nil, wire.Errorf(wire.Invalid, "a tensor is in device memory, which only an embedded worker can send")
+}
+
+// write fills a send's reservation when it comes.
+func (c *Client) write(ctx context.Context, b *outbound.Batch, receipt *Receipt) {
+	defer b.Release()
+	defer c.leases.unplaced.Add(-1)
+	c.sender.Write(ctx, receipt, func(ctx context.Context, places wire.Places, copied *atomic.Int64) error {
+		return c.fill(ctx, b, places, copied)
+	})
+}
+
+func (c *Client) fill(ctx context.Context, b *outbound.Batch, places wire.Places, copied *atomic.Int64) error {
+	var few [2]*mapping
+	ms, err := c.beginWrite(few[:0], places)
+	if err != nil {
+		return err
+	}
+	defer c.endWrite(ms)
+	return b.Fill(ctx, outbound.Target{Places: places, Segment: ms.memory, CopyHost: cpu.Copy, Copied: copied})
+}

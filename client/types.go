@@ -1,0 +1,57 @@
+package client
+
+import (
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+)
+
+type (
+	// Message is a pass to send. Its fields are To, a list of "worker/channel";
+	// Key, to publish it under; Tensors; Metadata; and TTL.
+	Message = outbound.Message
+	// Receipt follows a send, with the methods Staged, Accepted, Done, Cancel
+	// and Copied.
+	Receipt = outbound.Receipt
+	// SendError lists, in Outcomes, what became of each destination of a send.
+	SendError = outbound.SendError
+	// Outcome is the Result at one destination, To, of one Pass of a batch.
+	Outcome = outbound.Outcome
+	// Result is OK, Failed or Unknown.
+	Result = outbound.Result
+
+	// Status is what `tensorferry status --json` prints.
+	Status = wire.Status
+	// DeviceStatus is part of a Status.
+	DeviceStatus = wire.DeviceStatus
+	// ArenaStatus is part of a Status.
+	ArenaStatus = wire.ArenaStatus
+	// HolderStatus is part of a Status.
+	HolderStatus = wire.HolderStatus
+	// ChannelStatus is part of a Status.
+	ChannelStatus = wire.ChannelStatus
+	// KeyStatus is part of a Status.
+	KeyStatus = wire.KeyStatus
+)
+
+// The results at a destination.
+const (
+	OK      = outbound.OK
+	Failed  = outbound.Failed
+	Unknown = outbound.Unknown // the answer did not come; the pass may have arrived
+)
+
+// The kinds of error, for errors.Is.
+var (
+	ErrInvalid     error = wire.Invalid     // the request can never succeed as it is
+	ErrFull        error = wire.Full        // no room now, in the arena or the channel
+	ErrTooLarge    error = wire.TooLarge    // larger than the arena or a limit
+	ErrNoMemory    error = wire.NoMemory    // the arena could not grow or spill
+	ErrNotFound    error = wire.NotFound    // no such key, or no such tensor under it
+	ErrUnreachable error = wire.Unreachable // no such worker is running
+	ErrLost        error = wire.Lost        // this client's worker, or a peer, went away
+	ErrCancelled   error = wire.Cancelled   // the request was withdrawn
+	ErrExpired     error = wire.Expired     // the pass outlived its ttl
+	ErrPurged      error = wire.Purged      // the pass was purged with its channel
+	ErrRejected    error = wire.Rejected    // a consumer failed the pass, or three died with it
+	ErrClosed      error = wire.Closed      // the client was closed
+)

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// sizeFlag is a positive size in bytes.
+type sizeFlag int64
+
+func (s *sizeFlag) Type() string { return "SIZE" }
+
+func (s *sizeFlag) String() string {
+	if *s == 0 {
+		return ""
+	}
+	return strings.NewReplacer(".0 ", "", " ", "").Replace(units.Size(int64(*s)))
+}
+
+func (s *sizeFlag) Set(text string) error {
+	size, err := units.ParseSize(text)
+	if err == nil && size == 0 {
+		err = errors.New("the size must be more than zero")
+	}
+	*s = sizeFlag(size)
+	return err
+}
+
+// durationFlag is a duration that is not negative.
+type durationFlag time.Duration
+
+func (d *durationFlag) Type() string { return "DURATION" }
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *durationFlag) Set(text string) error {
+	value, err := time.ParseDuration(text)
+	if err != nil || value < 0 {
+		return fmt.Errorf("%q is not a duration such as 30s, 500ms or 2m", text)
+	}
+	*d = durationFlag(value)
+	return nil
+}
+
+// startGrace is how long a command waits for a worker that is not there yet, as
+// when a script has only just started it in the background.
+const startGrace = 2 * time.Second
+
+// connection holds the flags of a command that talks to a worker.
+type connection struct {
+	worker  string
+	timeout time.Duration
+}
+
+func (c *connection) addTimeout(cmd *cobra.Command) {
+	c.timeout = 30 * time.Second
+	cmd.Flags().Var((*durationFlag)(&c.timeout), "timeout", "how long to wait; 0 waits for ever")
+}
+
+func (c *connection) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&c.worker, "worker", "", "the `NAME` of the worker to connect to")
+	_ = cmd.MarkFlagRequired("worker")
+	c.addTimeout(cmd)
+}
+
+// bounded returns the command's context, limited by --timeout.
+func (c *connection) bounded(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	if c.timeout == 0 {
+		return context.WithCancel(cmd.Context())
+	}
+	return context.WithTimeout(cmd.Context(), c.timeout)
+}
+
+func (c *connection) dial(ctx context.Context, cmd *cobra.Command) (*client.Client, error) {
+	if err := wire.CheckWorkerName(c.worker); err != nil {
+		return nil, usage(err)
+	}
+	return client.Dialer{Name: "tensorferry " + cmd.Name(), Wait: startGrace}.Dial(ctx, c.worker)
+}
+
+// with runs work on a connection, within --timeout.
+func (c *connection) with(cmd *cobra.Command, work func(context.Context, *client.Client) error) error {
+	ctx, cancel := c.bounded(cmd)
+	defer cancel()
+	conn, err := c.dial(ctx, cmd)
+	if err == nil {
+		defer func() { _ = conn.Close() }()
+		err = work(ctx, conn)
+	}
+	return c.explain(cmd, err)
+}
+
+// explain words the end of a context for someone at a terminal.
+func (c *connection) explain(cmd *cobra.Command, err error) error {
+	why := fmt.Sprintf("timed out after %v", c.timeout)
+	if cmd.Context().Err() != nil {
+		why = "interrupted"
+	}
+	for _, ended := range []error{context.DeadlineExceeded, context.Canceled} {
+		if errors.Is(err, ended) {
+			return errors.New(strings.ReplaceAll(err.Error(), ended.Error(), why))
+		}
+	}
+	return err
+}
+
+// awaitWorkers gives the workers of some addresses a moment to start. One that
+// does not is reported by the request that needs it.
+func awaitWorkers(ctx context.Context, own string, addresses ...wire.Address) {
+	ctx, cancel := context.WithTimeout(ctx, startGrace)
+	defer cancel()
+	seen := map[string]bool{own: true}
+	for _, address := range addresses {
+		if !seen[address.Worker] {
+			seen[address.Worker] = true
+			if probe, err := (client.Dialer{Name: "probe", Wait: startGrace}).Dial(ctx, address.Worker); err == nil {
+				_ = probe.Close()
+			}
+		}
+	}
+}

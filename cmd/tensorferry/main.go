@@ -1,0 +1,80 @@
+// Command tensorferry runs workers, and moves tensors between files and workers.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit statuses.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	// Cobra checks commands, flags and arguments before it runs anything, so an
+	// error from before that is one of usage.
+	running := false
+	root := rootCommand()
+	for _, cmd := range root.Commands() {
+		work := cmd.RunE
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			running = true
+			return work(cmd, args)
+		}
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "tensorferry:", printable(err.Error()))
+	if !running || errors.As(err, new(usageError)) {
+		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "tensorferry",
+		Short: "Move batches of tensors between processes through shared memory",
+		Long: `Move batches of tensors between processes through shared memory.
+
+Workers and their clients find each other in the runtime directory:
+$TENSORFERRY_DIR, else $XDG_RUNTIME_DIR/tensorferry, else a folder for this
+user in the temporary directory.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(workerCommand(), putCommand(), getCommand(), purgeCommand(), dropCommand(), statusCommand())
+	return root
+}
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+// usage marks an error, if there is one, as a mistake on the command line.
+func usage(err error) error {
+	if err == nil {
+		return nil
+	}
+	return usageError{err}
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+type put struct {
+	connection
+	message  client.Message
+	metadata []string
+	wait     bool
+}
+
+func putCommand() *cobra.Command {
+	var p put
+	cmd := &cobra.Command{
+		Use:   "put FILE --worker NAME (--to WORKER/CHANNEL... | --key KEY)",
+		Short: "Send a safetensors or npy file as one pass",
+		Long: `Send a safetensors or npy file as one pass. FILE may be - for standard input.
+
+It returns once the pass is queued at every destination. Time spent copying
+does not count towards --timeout.`,
+		Example: "  tensorferry put model.safetensors --worker a --to b/inbox",
+		Args:    cobra.ExactArgs(1),
+		RunE:    func(cmd *cobra.Command, args []string) error { return p.explain(cmd, p.run(cmd, args[0])) },
+	}
+	p.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringArrayVar(&p.message.To, "to", nil, "a `WORKER/CHANNEL` to send to; repeat it to fan out")
+	flags.StringVar(&p.message.Key, "key", "", "a `KEY` to publish the pass under")
+	flags.Var((*durationFlag)(&p.message.TTL), "ttl", "how long the pass may wait in a channel, or stay under its key")
+	flags.StringArrayVar(&p.metadata, "metadata", nil, "a `NAME=VALUE` to add to the file's metadata")
+	flags.BoolVar(&p.wait, "wait", false, "also wait until consumers have finished the pass")
+	cmd.MarkFlagsOneRequired("to", "key")
+	cmd.MarkFlagsMutuallyExclusive("to", "key")
+	return cmd
+}
+
+func (p *put) addresses() (addresses []wire.Address, err error) {
+	if len(p.message.To) == 0 {
+		return []wire.Address{{Worker: p.worker, Name: p.message.Key}}, wire.CheckName("key", p.message.Key)
+	}
+	for _, to := range p.message.To {
+		address, err := wire.ParseAddress(to)
+		if err != nil {
+			return nil, err
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
+}
+
+func (p *put) run(cmd *cobra.Command, path string) error {
+	addresses, err := p.addresses()
+	if err != nil {
+		return usage(err)
+	}
+	extra := make(map[string]string)
+	for _, pair := range p.metadata {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return usagef("--metadata %q is not of the form NAME=VALUE", pair)
+		}
+		extra[name] = value
+	}
+	file, err := tensor.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	p.message.Tensors, p.message.Metadata = file.Tensors, make(map[string]string)
+	maps.Copy(p.message.Metadata, file.Metadata)
+	maps.Copy(p.message.Metadata, extra)
+
+	ctx, cancel := p.bounded(cmd)
+	defer cancel()
+	conn, err := p.dial(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	awaitWorkers(ctx, p.worker, addresses...)
+
+	err = p.send(cmd.Context(), conn)
+	var partial *client.SendError
+	for i, address := range addresses {
+		if err == nil || errors.As(err, &partial) && partial.Outcomes[i].Result == client.OK {
+			fmt.Printf("sent %s to %s\n", summary(file.Tensors), printable(address.String()))
+		}
+	}
+	return err
+}
+
+// send returns only once the file is no longer being read.
+func (p *put) send(ctx context.Context, conn *client.Client) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	receipt := conn.Start(ctx, p.message)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { p.watch(ctx, receipt, cancel) })
+	defer watcher.Wait()
+	defer cancel()
+	if err := receipt.Accepted(context.Background()); err != nil || !p.wait {
+		return err
+	}
+	err := receipt.Done(ctx)
+	if err != nil && err == ctx.Err() {
+		return fmt.Errorf("%w: the pass was accepted but has not been finished", err)
+	}
+	return err
+}
+
+// watch shows a send's progress, and gives up once it has made none for --timeout.
+func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func()) {
+	copied, total := receipt.Copied()
+	bar := newProgress("sending", total)
+	defer bar.end()
+	ticker := time.NewTicker(20 * time.Millisecond)
+	defer ticker.Stop()
+	for advanced := time.Now(); p.timeout == 0 || time.Since(advanced) < p.timeout; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if now, _ := receipt.Copied(); now != copied {
+			copied, advanced = now, time.Now()
+		}
+		bar.set(copied)
+	}
+	giveUp()
+}

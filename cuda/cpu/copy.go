@@ -1,0 +1,37 @@
+// Package cpu copies host memory as fast as the machine allows, and builds on
+// that the device of a worker that has no GPU.
+//
+// A large pass is split among threads, and written with non-temporal stores:
+// they skip reading the destination into the cache, where a pass of that size
+// would not stay anyway. BenchmarkMethods measures where each choice pays.
+package cpu
+
+// Move copies Src to the start of Dst, which must be at least as long.
+type Move = struct {
+	Dst, Src []byte
+}
+
+const (
+	streamPass  = 64 << 10  // passes from this size use non-temporal stores,
+	streamPiece = 512       // for their moves from this size
+	threadBytes = 192 << 10 // the least that is worth another thread
+)
+
+// Copy performs the moves, which must not overlap. When it returns, the bytes
+// are visible to whoever is told of them next.
+func Copy(moves []Move) {
+	total := 0
+	for i := range moves {
+		total += len(moves[i].Src)
+	}
+	switch helpers := min(total/threadBytes, maxThreads()) - 1; {
+	case helpers > 0:
+		share(moves, total, helpers)
+	case total >= streamPass:
+		Stream(moves)
+	default:
+		for _, m := range moves {
+			copy(m.Dst, m.Src)
+		}
+	}
+}

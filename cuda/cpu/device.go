@@ -1,0 +1,157 @@
+package cpu
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/tensorferry/tensorferry/cuda"
+)
+
+// Device is a cuda.Device whose memory is the host's. Like a GPU, it copies
+// only to and from what Alloc returned. The zero value is ready.
+type Device struct {
+	mu     sync.RWMutex
+	blocks []block // by address
+
+	syncs, copies, bytes atomic.Uint64
+	moves                sync.Pool // of *[]Move
+}
+
+type block struct {
+	base   cuda.Ptr
+	memory mmap.MMap
+}
+
+var _ cuda.Device = (*Device)(nil)
+
+// Info describes the copy path.
+func (*Device) Info() cuda.Info {
+	path := fmt.Sprintf("%s, up to %d threads", stores(), maxThreads())
+	return cuda.Info{Kind: cuda.KindCPU, Name: "host (" + runtime.GOARCH + ")", CopyPath: path}
+}
+
+// Stats returns the device's counters.
+func (d *Device) Stats() cuda.Stats {
+	return cuda.Stats{Syncs: d.syncs.Load(), Copies: d.copies.Load(), Bytes: d.bytes.Load()}
+}
+
+// Register succeeds: host copies need no pinning.
+func (*Device) Register([]byte) error { return nil }
+
+// Unregister succeeds.
+func (*Device) Unregister([]byte) error { return nil }
+
+// Alloc maps size bytes.
+func (d *Device) Alloc(size int64) (cuda.Ptr, error) {
+	memory, err := mmap.MapRegion(nil, int(size), mmap.COPY, mmap.ANON, 0)
+	if err != nil {
+		return 0, fmt.Errorf("allocate %d bytes: %w", size, err)
+	}
+	b := block{cuda.Ptr(reflect.ValueOf(memory).Pointer()), memory}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.blocks = slices.Insert(d.blocks, d.after(b.base), b)
+	return b.base, nil
+}
+
+// Free unmaps what Alloc returned.
+func (d *Device) Free(ptr cuda.Ptr) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	i := d.after(ptr) - 1
+	if i < 0 || d.blocks[i].base != ptr {
+		return fmt.Errorf("free %#x: Alloc did not return it", ptr)
+	}
+	memory := d.blocks[i].memory
+	d.blocks = slices.Delete(d.blocks, i, i+1)
+	return memory.Unmap()
+}
+
+// after returns the position of the first block that starts after ptr.
+func (d *Device) after(ptr cuda.Ptr) int {
+	i, _ := slices.BinarySearchFunc(d.blocks, ptr, func(b block, ptr cuda.Ptr) int {
+		if b.base > ptr {
+			return 1
+		}
+		return -1
+	})
+	return i
+}
+
+// Record returns an event that has happened: this device has no streams.
+func (*Device) Record(cuda.Stream) (cuda.Event, error) { return past{}, nil }
+
+type past struct{}
+
+func (past) Wait(context.Context) error { return nil }
+func (past) Release()                   {}
+
+// ToHost fills each Host from the device's memory.
+func (d *Device) ToHost(copies []cuda.Copy) error { return d.transfer(copies, true) }
+
+// ToDevice fills the device's memory from each Host.
+func (d *Device) ToDevice(copies []cuda.Copy) error { return d.transfer(copies, false) }
+
+func (d *Device) transfer(copies []cuda.Copy, toHost bool) error {
+	moves, ok := d.moves.Get().(*[]Move)
+	if !ok {
+		moves = new([]Move)
+	}
+	defer func() {
+		clear(*moves)
+		*moves = (*moves)[:0]
+		d.moves.Put(moves)
+	}()
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	var in block
+	total := 0
+	for _, c := range cuda.Merge(copies) {
+		total += len(c.Host)
+		// A merged copy may run on into the next block.
+		for len(c.Host) > 0 {
+			if !in.holds(c.Device) {
+				if i := d.after(c.Device) - 1; i >= 0 {
+					in = d.blocks[i]
+				}
+				if !in.holds(c.Device) {
+					return fmt.Errorf("address %#x is in no allocation of the device", c.Device)
+				}
+			}
+			memory := in.memory[c.Device-in.base:]
+			n := min(len(memory), len(c.Host))
+			if toHost {
+				*moves = append(*moves, Move{c.Host[:n], memory[:n]})
+			} else {
+				*moves = append(*moves, Move{memory[:n], c.Host[:n]})
+			}
+			c.Host, c.Device = c.Host[n:], c.Device+cuda.Ptr(n)
+		}
+	}
+	if total > 0 {
+		Copy(*moves)
+		d.syncs.Add(1)
+		d.copies.Add(uint64(len(*moves)))
+		d.bytes.Add(uint64(total))
+	}
+	return nil
+}
+
+func (b *block) holds(ptr cuda.Ptr) bool { return ptr-b.base < cuda.Ptr(len(b.memory)) }
+
+// Close frees all of the device's memory.
+func (d *Device) Close() error {
+	for len(d.blocks) > 0 {
+		if err := d.Free(d.blocks[0].base); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,34 @@
+// Package units reads and prints sizes in bytes.
+package units
+
+import (
+	"fmt"
+	"math/big"
+	"regexp"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+var sizePattern = regexp.MustCompile(`(?i)^\s*(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])i?)?b?\s*$`)
+
+// ParseSize reads a size such as "64MiB", "1.5G", "512m" or "4096". Every unit
+// is a power of 1024, and letter case does not matter.
+func ParseSize(text string) (int64, error) {
+	match := sizePattern.FindStringSubmatch(text)
+	if match == nil || match[2] == "" && strings.Contains(match[1], ".") {
+		return 0, fmt.Errorf("%q is not a size such as 64MiB, 1.5G, 512m or a number of bytes", text)
+	}
+	number, _ := new(big.Rat).SetString(match[1])
+	size := number.Num()
+	if match[2] != "" {
+		size.Lsh(size, 10*uint(1+strings.Index("kmgt", strings.ToLower(match[2]))))
+	}
+	if size.Quo(size, number.Denom()); !size.IsInt64() {
+		return 0, fmt.Errorf("the size %q is too large", text)
+	}
+	return size.Int64(), nil
+}
+
+// Size prints a size for people, such as "64 MiB".
+func Size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

@@ -1,0 +1,68 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Config configures a worker. Only Name is needed; a zero field takes its
+// default.
+type Config struct {
+	// Name is the worker's name on this host, and the first part of its
+	// channels' and keys' addresses.
+	Name string
+	// Dir is the runtime directory. By default it is $TENSORFERRY_DIR, else
+	// $XDG_RUNTIME_DIR/tensorferry, else a folder in the temporary directory.
+	Dir string
+	// Device is "cpu", "cuda:N", or "auto": the first GPU if there is one, and
+	// otherwise CPU mode.
+	Device string
+
+	// Arena is the size to which shared memory may grow: 4 GiB by default.
+	Arena int64
+	// Segment is the step by which it grows: 256 MiB by default.
+	Segment int64
+	// RetireAfter is how long an empty segment is kept: 30 s by default.
+	RetireAfter time.Duration
+	// Spill is a directory for passes that a full arena has kept waiting for
+	// SpillAfter, 100 ms by default. Without it they wait on.
+	Spill      string
+	SpillAfter time.Duration
+
+	// ChannelLimit bounds the unfinished bytes that this worker's clients may
+	// have in one channel. By default it is 1 GiB, or a quarter of a larger arena.
+	ChannelLimit int64
+
+	// Log takes the worker's log. By default that is slog.Default().
+	Log *slog.Logger
+}
+
+func (c Config) withDefaults() (Config, error) {
+	if err := wire.CheckWorkerName(c.Name); err != nil {
+		return c, err
+	}
+	if c.ChannelLimit < 0 {
+		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
+	}
+	c.Device = cmp.Or(c.Device, "auto")
+	c.Arena = cmp.Or(c.Arena, arena.DefaultCapacity)
+	c.ChannelLimit = cmp.Or(c.ChannelLimit, max(1<<30, c.Arena/4))
+	c.Log = cmp.Or(c.Log, slog.Default()).With("worker", c.Name)
+	return c, nil
+}
+
+func (c Config) arena() arena.Config {
+	return arena.Config{
+		Name:        c.Name,
+		Capacity:    c.Arena,
+		SegmentSize: c.Segment,
+		RetireAfter: c.RetireAfter,
+		SpillDir:    c.Spill,
+		SpillAfter:  c.SpillAfter,
+	}
+}

@@ -1,0 +1,122 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+const (
+	// greetingPatience is how long a new connection may say nothing.
+	greetingPatience = 10 * time.Second
+	// unreadLimit is how many bytes a client may leave unread before the worker
+	// takes no more of its requests.
+	unreadLimit = 4 << 20
+	// burst is how many frames are handled under one lock, and answered by one write.
+	burst = 256
+)
+
+func (w *Worker) accept() {
+	for {
+		conn, err := w.claim.Listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			w.log.Warn("cannot accept a connection", "cause", err)
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		w.running.Go(func() { w.serve(conn) })
+	}
+}
+
+func (w *Worker) serve(raw *net.UnixConn) {
+	conn, err := sock.New(raw)
+	if err != nil {
+		w.log.Warn("refused a connection", "cause", err)
+		return
+	}
+	defer conn.Close()
+	stop := context.AfterFunc(w.closing, conn.Close)
+	defer stop()
+	timer := time.AfterFunc(greetingPatience, conn.Close)
+	frame, files, err := conn.Read()
+	timer.Stop()
+	switch hello := frame.(type) {
+	case nil:
+	case *wire.PeerHello:
+		stop() // the mesh ends its links, after their last frames
+		err = w.mesh.Accept(conn, hello, files)
+	case *wire.Hello:
+		sock.CloseFiles(files)
+		err = w.serveClient(conn, hello)
+	default:
+		sock.CloseFiles(files)
+		err = wire.Errorf(wire.Invalid, "a connection must open with a greeting, not a %s frame", wire.Name(frame))
+	}
+	if err != nil {
+		conn.Post(&wire.Bye{Error: wire.AsError(err)})
+	}
+}
+
+// serveClient serves a client until its EOF. It returns an error only to refuse
+// the greeting.
+func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
+	if err := errors.Join(wire.CheckVersion("the client", hello.Version), wire.CheckName("client", hello.Name)); err != nil {
+		return err
+	}
+	conn.Post(&wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid})
+	name := fmt.Sprintf("client %s (pid %d)", hello.Name, hello.PID)
+	session := w.core.Open(name, conn, false)
+	if err := w.relay(conn, session); err != io.EOF && w.closing.Err() == nil {
+		// It may still be reading and writing the arena, until it closes.
+		w.log.Warn("dropped a client", "client", name, "cause", err)
+		w.core.Dismiss(session, err)
+		conn.CloseWrite()
+		conn.Discard()
+	}
+	// When the worker itself closed the socket, that proves nothing of the client.
+	if w.closing.Err() == nil {
+		w.core.EOF(session)
+	}
+	return nil
+}
+
+// relay hands a client's frames to the core, on this goroutine, which also
+// writes the frames that result.
+func (w *Worker) relay(conn *sock.Conn, session *core.Session) error {
+	var frames []wire.Frame
+	for {
+		frame, files, err := conn.Read()
+		sock.CloseFiles(files)
+		inspect, _ := frame.(*wire.Inspect)
+		if err == nil && inspect == nil {
+			if frames = append(frames, frame); len(frames) < burst && conn.Buffered() {
+				continue
+			}
+		}
+		if refusal := w.core.Handle(session, frames...); refusal != nil {
+			return refusal
+		}
+		if err != nil {
+			return err
+		}
+		clear(frames)
+		frames = frames[:0]
+		if inspect != nil {
+			body, err := json.Marshal(w.Status())
+			conn.Post(&wire.Reply{ID: inspect.ID, Body: body, Error: wire.AsError(err)})
+		}
+		if written := conn.Backlog(unreadLimit); written != nil {
+			<-written
+		}
+	}
+}
