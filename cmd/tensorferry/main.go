@@ -60,7 +60,7 @@ user in the temporary directory.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(workerCommand(), putCommand(), getCommand(), purgeCommand(), dropCommand(), statusCommand())
+	root.AddCommand(workerCommand(), putCommand(), getCommand(), purgeCommand(), dropCommand(), statusCommand(), demoCommand(), benchCommand())
 	return root
 }
 

@@ -1,0 +1,96 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/units"
+)
+
+// Demo sends a few workloads from this process through two workers to a
+// consumer process, which verifies them, and tells the story on out. It uses
+// the options Program and Device.
+func Demo(ctx context.Context, out io.Writer, options Options) error {
+	const span = 64 << 20 // enough to get past most caches, and quick to set up
+	workloads, err := chooseWorkloads(nil, span)
+	if err != nil {
+		return err
+	}
+	return withRig(ctx, options, arenaFor(workloads), func(ctx context.Context, r *rig) error {
+		pool, err := newPool(r, span)
+		if err != nil {
+			return err
+		}
+		p, err := newChannelPath(r, pool, "inbox", "b")
+		if err != nil {
+			return err
+		}
+		source := "host memory, in CPU mode"
+		if status := r.embedded.Status(); r.onGPU() {
+			source = "the memory of " + status.Device.Name
+		} else if status.Device.Fallback != "" {
+			source += " (" + status.Device.Fallback + ")"
+		}
+		_, _ = fmt.Fprintf(out, "The producer (pid %d) sends from %s.\nWorker %q stages, worker \"b\" gets descriptors, and the consumer (pid %d) reads in place.\n\n",
+			os.Getpid(), source, r.a, p.consumer.pid)
+		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+		for _, w := range workloads {
+			speed, err := demonstrate(ctx, p, w)
+			if err != nil {
+				return err
+			}
+			_, _ = fmt.Fprintf(table, "%s\t%d x %s\t%s\t%d checksums verified\n", w.name, w.tensors, units.Size(int64(w.size)), speed, w.passes())
+		}
+		if err := table.Flush(); err != nil {
+			return err
+		}
+		if err := r.awaitEmpty(ctx); err != nil {
+			return err
+		}
+		_, err = fmt.Fprintln(out, "\nBoth workers are back at 0 tensors and 0 used bytes.")
+		return err
+	})
+}
+
+func demonstrate(ctx context.Context, p *channelPath, w workload) (speed string, err error) {
+	if err := p.begin(ctx, w); err != nil {
+		return "", err
+	}
+	var rates series
+	for range 5 {
+		if err := rates.run(ctx, 0, p.rotate); err != nil {
+			return "", err
+		}
+	}
+	rate := quantile(rates, 0.5)
+	if speed = fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes())/1e9); describeMachine(p.device.Info()).Fake {
+		speed = "not timed: the driver is a fake"
+	}
+	return speed, p.end(ctx)
+}
+
+// awaitEmpty waits for the last releases, which follow the last finish.
+func (r *rig) awaitEmpty(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	for _, name := range []string{r.a, "b"} {
+		conn, err := r.dial(ctx, name)
+		if err != nil {
+			return err
+		}
+		for ; ; time.Sleep(time.Millisecond) {
+			status, err := conn.Status(ctx)
+			if err != nil {
+				return fmt.Errorf("wait for worker %q to be empty: %w", name, err)
+			}
+			if status.Tensors == 0 && status.Arena.UsedBytes == 0 {
+				break
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// path is one way through the product, with one pass in flight.
+type path interface {
+	name() string
+	begin(context.Context, workload) error
+	// rotate moves each pass of the workload once.
+	rotate(context.Context) (passes int, err error)
+	// latencies returns, in microseconds, those of the passes since the last call.
+	latencies(context.Context) ([]float64, error)
+	// end checks that the path moves the right bytes, and frees what it kept.
+	end(context.Context) error
+}
+
+// stagePath reserves, copies from the device, stamps and frees, all in this
+// process: it publishes each pass in place of the oldest.
+type stagePath struct {
+	*rig
+	pool     *pool
+	reader   *client.Client
+	messages []client.Message
+	times    []float64
+}
+
+func newStagePath(ctx context.Context, r *rig, p *pool) (*stagePath, error) {
+	reader, err := r.dial(ctx, r.embedded.Name())
+	return &stagePath{rig: r, pool: p, reader: reader}, err
+}
+
+func (*stagePath) name() string { return "stage" }
+
+func (p *stagePath) begin(_ context.Context, w workload) error {
+	p.messages = nil
+	for i, tensors := range w.rotation(p.pool, true) {
+		p.messages = append(p.messages, client.Message{Key: strconv.Itoa(i % max(w.kept(), 1)), Tensors: tensors})
+	}
+	return nil
+}
+
+func (p *stagePath) rotate(context.Context) (int, error) {
+	start := time.Now()
+	for i := range p.messages {
+		if err := p.embedded.Send(context.Background(), p.messages[i:i+1]...); err != nil {
+			return 0, err
+		}
+		end := time.Now()
+		p.times, start = append(p.times, microseconds(end.Sub(start))), end
+	}
+	return len(p.messages), nil
+}
+
+func (p *stagePath) latencies(context.Context) ([]float64, error) {
+	times := p.times
+	p.times = nil
+	return times, nil
+}
+
+func (p *stagePath) end(ctx context.Context) error {
+	last := make(map[string][]tensor.Tensor)
+	for _, m := range p.messages {
+		last[p.embedded.Name()+"/"+m.Key] = m.Tensors
+	}
+	for address, sent := range last {
+		pass, err := p.reader.Fetch(ctx, address)
+		if err != nil {
+			return err
+		}
+		if checksum(pass.Tensors(), nil) != checksum(sent, p.pool) {
+			err = fmt.Errorf("the bytes staged as %s are not those sent", address)
+		}
+		if err := errors.Join(err, pass.Close(), p.reader.Drop(ctx, address)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// channelPath sends through the producer's worker to a consumer in another process, and
+// waits for each pass to be finished.
+type channelPath struct {
+	*rig
+	label    string
+	pool     *pool
+	to       []string
+	consumer *consumer
+	passes   [][]tensor.Tensor
+	sent     []int64 // wall-clock nanoseconds, which another process can compare
+}
+
+func newChannelPath(r *rig, p *pool, label, worker string) (*channelPath, error) {
+	consumer, err := r.startConsumer(worker, label)
+	return &channelPath{rig: r, label: label, pool: p, to: []string{worker + "/" + label}, consumer: consumer}, err
+}
+
+func (p *channelPath) name() string { return p.label }
+
+func (p *channelPath) send(ctx context.Context, tensors []tensor.Tensor, metadata map[string]string) error {
+	// The receipt's wait is cancellable. The send itself is left to end, so that
+	// it costs no more than a caller without a deadline pays.
+	return p.producer.Start(context.Background(), client.Message{To: p.to, Tensors: tensors, Metadata: metadata}).Done(ctx)
+}
+
+func (p *channelPath) begin(ctx context.Context, w workload) error {
+	p.passes = w.rotation(p.pool, p.onGPU())
+	return p.send(ctx, nil, map[string]string{keepKey: strconv.Itoa(w.kept())})
+}
+
+func (p *channelPath) rotate(ctx context.Context) (int, error) {
+	for _, tensors := range p.passes {
+		p.sent = append(p.sent, time.Now().UnixNano())
+		if err := p.send(ctx, tensors, nil); err != nil {
+			return 0, err
+		}
+	}
+	return len(p.passes), nil
+}
+
+func (p *channelPath) latencies(ctx context.Context) ([]float64, error) {
+	if err := p.send(ctx, nil, map[string]string{reportKey: ""}); err != nil {
+		return nil, err
+	}
+	received, err := p.consumer.report()
+	if err == nil && len(received) != len(p.sent) {
+		err = fmt.Errorf("%d passes were sent and %d received", len(p.sent), len(received))
+	}
+	if err != nil {
+		return nil, err
+	}
+	times := make([]float64, len(received))
+	for i := range times {
+		times[i] = microseconds(time.Duration(received[i] - p.sent[i]))
+	}
+	p.sent = p.sent[:0]
+	return times, nil
+}
+
+func (p *channelPath) end(ctx context.Context) error {
+	for _, tensors := range p.passes {
+		if err := p.send(ctx, tensors, map[string]string{checksumKey: checksum(tensors, p.pool)}); err != nil {
+			return err
+		}
+	}
+	return p.send(ctx, nil, map[string]string{keepKey: "0"})
+}

@@ -1,0 +1,50 @@
+package bench
+
+import (
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// pool is the sources: the same random bytes on the host and on the device.
+type pool struct {
+	host   mmap.MMap
+	device cuda.Ptr
+}
+
+func newPool(r *rig, size int) (*pool, error) {
+	host, err := mmap.MapRegion(nil, size, mmap.COPY, mmap.ANON, 0)
+	if err != nil {
+		return nil, err
+	}
+	r.onClose(host.Unmap)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(host)
+	device, err := r.device.Alloc(int64(size))
+	if err != nil {
+		return nil, err
+	}
+	r.onClose(func() error { return r.device.Free(device) })
+	return &pool{host, device}, r.device.ToDevice([]cuda.Copy{{Host: host, Device: device}})
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// checksum covers tensors' names, types, shapes and bytes. The pool is needed
+// only for those in device memory.
+func checksum(tensors []tensor.Tensor, p *pool) string {
+	sum := crc32.New(castagnoli)
+	for _, t := range tensors {
+		if t.DevicePtr != 0 {
+			size, _ := t.Size()
+			t.Data = p.host[t.DevicePtr-uint64(p.device):][:size]
+		}
+		_, _ = fmt.Fprintln(sum, t.Name, t.DType, t.Shape)
+		_, _ = sum.Write(t.Data)
+	}
+	return fmt.Sprintf("%08x", sum.Sum32())
+}

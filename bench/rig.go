@@ -1,0 +1,137 @@
+package bench
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/worker"
+)
+
+const startPatience = 30 * time.Second
+
+// rig is workers in a runtime directory of their own, with this process as the
+// producer. On a GPU it sends device memory through the worker that it embeds.
+// In CPU mode that one serves only path stage, and it is a client of another.
+type rig struct {
+	program  string
+	dir      string
+	embedded *worker.Worker
+	a        string // the name of the producer's worker
+	device   cuda.Device
+	producer interface {
+		Start(context.Context, ...client.Message) *client.Receipt
+	}
+
+	abort   context.CancelCauseFunc // called when a process ends too soon
+	closing atomic.Bool
+	closers []func() error
+}
+
+// withRig runs work on a rig, and then removes every trace of it.
+func withRig(ctx context.Context, options Options, segment int64, work func(context.Context, *rig) error) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	r := &rig{program: options.Program, abort: abort}
+	err := r.open(ctx, options.Device, segment)
+	if err == nil {
+		err = work(ctx, r)
+	}
+	if err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
+	}
+	r.closing.Store(true)
+	for _, closer := range slices.Backward(r.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
+
+func (r *rig) onClose(closer func() error) { r.closers = append(r.closers, closer) }
+
+func (r *rig) open(ctx context.Context, device string, segment int64) (err error) {
+	if r.program == "" {
+		if r.program, err = os.Executable(); err != nil {
+			return err
+		}
+	}
+	if r.dir, err = os.MkdirTemp("", "tensorferry-bench-"); err != nil {
+		return err
+	}
+	r.onClose(func() error { return os.RemoveAll(r.dir) })
+	// Worker b only passes descriptors on.
+	if _, _, err := r.start("worker", "--name", "b", "--device", "cpu", "--segment", "1MiB"); err != nil {
+		return err
+	}
+	config := worker.Config{Name: "producer", Dir: r.dir, Device: device, Segment: segment, Log: slog.New(slog.DiscardHandler)}
+	if r.embedded, err = worker.Start(config); err != nil {
+		return err
+	}
+	r.onClose(r.embedded.Close)
+	r.device, r.producer, r.a = r.embedded.Device(), r.embedded, config.Name
+	if _, err := r.dial(ctx, "b"); err != nil || r.onGPU() {
+		return err
+	}
+	r.a = "a"
+	if _, _, err := r.start("worker", "--name", r.a, "--device", "cpu", "--segment", fmt.Sprint(segment)); err != nil {
+		return err
+	}
+	r.producer, err = r.dial(ctx, r.a)
+	return err
+}
+
+func (r *rig) onGPU() bool { return r.device.Info().Kind == cuda.KindCUDA }
+
+func (r *rig) dial(ctx context.Context, worker string) (*client.Client, error) {
+	conn, err := client.Dialer{Dir: r.dir, Name: "producer", Wait: startPatience}.Dial(ctx, worker)
+	if err == nil {
+		r.onClose(conn.Close)
+	}
+	return conn, err
+}
+
+func (r *rig) startConsumer(worker, channel string) (*consumer, error) {
+	pid, stdout, err := r.start("bench", "consumer", worker, channel)
+	return newConsumer(pid, stdout), err
+}
+
+// start runs the program until the rig closes, or this process dies.
+func (r *rig) start(args ...string) (pid int, stdout io.Reader, err error) {
+	cmd := exec.Command(r.program, args...)
+	cmd.Env = append(os.Environ(), "TENSORFERRY_DIR="+r.dir)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	if stdout, err = cmd.StdoutPipe(); err != nil {
+		return 0, nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return 0, nil, err
+	}
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if err := cmd.Wait(); !r.closing.Load() {
+			r.abort(fmt.Errorf("%q ended too soon (%v): %s", strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes())))
+		}
+	}()
+	r.onClose(func() error {
+		_ = cmd.Process.Kill() // it may have ended
+		<-ended
+		return nil
+	})
+	return cmd.Process.Pid, stdout, nil
+}

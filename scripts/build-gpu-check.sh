@@ -1,0 +1,31 @@
+#!/bin/sh
+# Writes a folder whose run.sh tests and measures tensorferry on a host that has
+# nothing but the NVIDIA driver.
+set -eu
+cd "$(dirname "$0")/.."
+out=${1:?usage: build-gpu-check.sh DIR}
+limit_kib=$((48 * 1024))
+
+mkdir -p "$out"
+rm -rf "$out/bin" "$out/lib"
+mkdir "$out/bin" "$out/lib"
+go build -trimpath -ldflags='-s -w' -o "$out/bin/tensorferry" ./cmd/tensorferry
+go test -c -trimpath -ldflags='-s -w' -o "$out/bin/gpu.test" ./cuda/gpu
+go test -c -trimpath -ldflags='-s -w' -o "$out/bin/worker.test" ./worker
+install -m 755 scripts/gpu-check.sh "$out/run.sh"
+
+# libzmq and what it needs, but for the C and C++ runtimes: those must be the
+# host's, which its driver and its Python were built against.
+ldd "$out/bin/tensorferry" | awk '$3 ~ /^\// { print $1, $3 }' | while read -r name path; do
+	case $name in
+	libc.so* | libm.so* | libdl.so* | libpthread.so* | libresolv.so* | librt.so* | libstdc++.so* | libgcc_s.so*) ;;
+	*) cp -L "$path" "$out/lib/$name" ;;
+	esac
+done
+
+size=$(du -sk --apparent-size "$out" | cut -f1)
+if [ "$size" -ge "$limit_kib" ]; then
+	echo "$out takes $size KiB; the limit is $limit_kib" >&2
+	exit 1
+fi
+echo "$out/run.sh is ready ($((size / 1024)) MiB)"
