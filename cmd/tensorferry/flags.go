@@ -56,6 +56,17 @@ func (d *durationFlag) Set(text string) error {
 	return nil
 }
 
+// workerFlag is the name of a worker.
+type workerFlag string
+
+func (w *workerFlag) Type() string   { return "NAME" }
+func (w *workerFlag) String() string { return string(*w) }
+
+func (w *workerFlag) Set(text string) error {
+	*w = workerFlag(text)
+	return wire.CheckWorkerName(text)
+}
+
 // startGrace is how long a command waits for a worker that is not there yet, as
 // when a script has only just started it in the background.
 const startGrace = 2 * time.Second
@@ -72,7 +83,7 @@ func (c *connection) addTimeout(cmd *cobra.Command) {
 }
 
 func (c *connection) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&c.worker, "worker", "", "the `NAME` of the worker to connect to")
+	cmd.Flags().Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker to connect to")
 	_ = cmd.MarkFlagRequired("worker")
 	c.addTimeout(cmd)
 }
@@ -86,9 +97,6 @@ func (c *connection) bounded(cmd *cobra.Command) (context.Context, context.Cance
 }
 
 func (c *connection) dial(ctx context.Context, cmd *cobra.Command) (*client.Client, error) {
-	if err := wire.CheckWorkerName(c.worker); err != nil {
-		return nil, usage(err)
-	}
 	return client.Dialer{Name: "tensorferry " + cmd.Name(), Wait: startGrace}.Dial(ctx, c.worker)
 }
 
@@ -119,11 +127,15 @@ func (c *connection) explain(cmd *cobra.Command, err error) error {
 }
 
 // awaitWorkers gives the workers of some addresses a moment to start. One that
-// does not is reported by the request that needs it.
-func awaitWorkers(ctx context.Context, own string, addresses ...wire.Address) {
-	ctx, cancel := context.WithTimeout(ctx, startGrace)
+// does not is reported by the request that needs it, for which time is left.
+func (c *connection) awaitWorkers(ctx context.Context, addresses ...wire.Address) {
+	grace := startGrace
+	if deadline, ok := ctx.Deadline(); ok {
+		grace = min(grace, time.Until(deadline)/2)
+	}
+	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
-	seen := map[string]bool{own: true}
+	seen := map[string]bool{c.worker: true}
 	for _, address := range addresses {
 		if !seen[address.Worker] {
 			seen[address.Worker] = true
@@ -131,5 +143,26 @@ func awaitWorkers(ctx context.Context, own string, addresses ...wire.Address) {
 				_ = probe.Close()
 			}
 		}
+	}
+}
+
+// interruptible makes a call that a pipe can block for ever. If ctx ends first,
+// the call is left behind for the process's exit to end.
+func interruptible[T any](ctx context.Context, call func() (T, error)) (zero T, _ error) {
+	if err := ctx.Err(); err != nil {
+		return zero, err
+	}
+	var result T
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = call()
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return result, err
+	case <-ctx.Done():
+		return zero, ctx.Err()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -71,15 +72,16 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 		return usage(err)
 	}
 	signal.Ignore(syscall.SIGPIPE) // a closed pipe is then a failed write, which requeues
-	file := &atomicfile.File{File: os.Stdout}
-	if g.output != "-" {
-		if file, err = atomicfile.Create(g.output); err != nil {
-			return err
+	file, toStdout := &atomicfile.File{File: os.Stdout}, isStdout(g.output)
+	if !toStdout {
+		file, err = interruptible(cmd.Context(), func() (*atomicfile.File, error) { return atomicfile.Create(g.output) })
+		if err != nil {
+			return g.explain(cmd, err)
 		}
 		defer file.Discard()
 	}
 	return g.with(cmd, func(ctx context.Context, conn *client.Client) error {
-		awaitWorkers(ctx, g.worker, address)
+		g.awaitWorkers(ctx, address)
 		pass, err := g.receive(ctx, conn)
 		if err != nil {
 			return err
@@ -91,7 +93,7 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 			}
 			return err
 		}
-		if g.output != "-" {
+		if !toStdout {
 			fmt.Printf("wrote %s to %s\n", summary(pass.Tensors()), printable(g.output))
 		}
 		if err := pass.Finish(); err != nil {
@@ -99,6 +101,13 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 		}
 		return nil
 	})
+}
+
+// isStdout also knows standard output by its other names, such as /dev/stdout.
+func isStdout(path string) bool {
+	named, err := os.Stat(path)
+	stdout, _ := os.Stdout.Stat()
+	return path == "-" || err == nil && os.SameFile(named, stdout)
 }
 
 func (g *get) receive(ctx context.Context, conn *client.Client) (*client.Pass, error) {
@@ -146,12 +155,17 @@ type watchedWriter struct {
 	written int64
 }
 
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	if err := w.ctx.Err(); err != nil {
-		return 0, err
+// writeStep is how much is written between reports; one tensor may be gigabytes.
+const writeStep = 1 << 20
+
+func (w *watchedWriter) Write(p []byte) (total int, _ error) {
+	for step := range slices.Chunk(p, writeStep) {
+		n, err := interruptible(w.ctx, func() (int, error) { return w.to.Write(step) })
+		if total += n; err != nil {
+			return total, err
+		}
+		w.written += int64(n)
+		w.bar.set(w.written)
 	}
-	n, err := w.to.Write(p)
-	w.written += int64(n)
-	w.bar.set(w.written)
-	return n, err
+	return total, nil
 }

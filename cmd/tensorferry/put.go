@@ -75,7 +75,7 @@ func (p *put) run(cmd *cobra.Command, path string) error {
 		}
 		extra[name] = value
 	}
-	file, err := tensor.Open(path)
+	file, err := interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (p *put) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	awaitWorkers(ctx, p.worker, addresses...)
+	p.awaitWorkers(ctx, addresses...)
 
 	err = p.send(cmd.Context(), conn)
 	var partial *client.SendError
