@@ -4,6 +4,7 @@
 package atomicfile
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -33,14 +34,14 @@ func Create(path string) (*File, error) {
 		return nil, err
 	case !info.Mode().IsRegular():
 		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		return &File{File: file}, err
-	default:
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		return &File{File: file}, nil
 	}
-	dir := filepath.Dir(path)
-	f := &File{path: path, temp: filepath.Join(dir, ".tensorferry-"+rand.Text())}
+	path = follow(path)
+	dir := folder(path)
+	f := &File{path: path, temp: dir + ".tensorferry-" + rand.Text()}
 	if f.File, err = os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o666); err != nil {
 		f.File, err = os.OpenFile(f.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		f.named = err == nil
@@ -52,6 +53,30 @@ func Create(path string) (*File, error) {
 		_ = f.Chmod(info.Mode().Perm()) // some file systems have no permissions
 	}
 	return f, nil
+}
+
+// follow returns where a chain of symbolic links ends, whether or not a file is
+// there yet.
+func follow(path string) string {
+	const kernelLimit = 40
+	for range kernelLimit {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			target = folder(path) + target
+		}
+		path = target
+	}
+	return path
+}
+
+// folder returns the directory of path, with its slash. It is not cleaned,
+// since ".." after a symbolic link is not the directory that it seems to be.
+func folder(path string) string {
+	dir, _ := filepath.Split(path)
+	return cmp.Or(dir, "./")
 }
 
 // Commit puts the file in place, once its bytes are on disk.
@@ -75,7 +100,7 @@ func (f *File) Commit() error {
 		return err
 	}
 	f.named = false
-	if dir, err := os.Open(filepath.Dir(f.path)); err == nil {
+	if dir, err := os.Open(folder(f.path)); err == nil {
 		_ = dir.Sync() // the file is in place, whatever comes of this
 		_ = dir.Close()
 	}
