@@ -125,15 +125,16 @@ func (c *Client) addSegment(f *wire.Segment, files []*os.File) error {
 	if len(files) != 1 {
 		return fmt.Errorf("segment %d came without its file", f.ID)
 	}
+	// Populating a writable mapping is slow, so other calls go on meanwhile.
+	mapped, err := shm.Map(files[0], f.Size, f.Writable)
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.sources[f.Source]
 	if s == nil || c.err != nil {
-		return nil
-	}
-	mapped, err := shm.Map(files[0], f.Size, f.Writable)
-	if err != nil {
-		return err
+		return mapped.Close()
 	}
 	key := segmentKey{f.ID, f.Writable}
 	s.unlist(key)

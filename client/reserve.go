@@ -24,6 +24,8 @@ type Reservation struct {
 }
 
 // Reserve waits for space for tensors of the given names, dtypes and shapes.
+// The pass takes its place in the order of sends only when it is sent, so it
+// then waits for any earlier send to the same address that still needs space.
 func (c *Client) Reserve(ctx context.Context, tensors ...tensor.Tensor) (*Reservation, error) {
 	request := &wire.Reserve{ID: c.sender.NextID()}
 	for _, t := range tensors {
