@@ -1,0 +1,8 @@
+// Package e2e tests tensorferry from outside, through real processes and real
+// sockets. It holds only tests.
+//
+// They build the command themselves, with the race detector when they have it,
+// or use the binary that $TENSORFERRY_TEST_BIN names. Clients that get killed or
+// stopped are the test binary run again. Under -short, the 2 GiB round trip is
+// skipped.
+package e2e

@@ -1,0 +1,113 @@
+package e2e
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensorferry/tensorferry/client"
+)
+
+func TestAKeyIsFetchedAnyNumberOfTimesUntilItIsDropped(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, from, to *worker) {
+		reader := to.dial("reader")
+		receipt := submit(t, from.dial("writer"), keyed("kv/7", 1, mib, 0, 2*mib))
+		for range 3 {
+			p := fetch(t, reader, "a/kv/7", 1)
+			assert.Equal(t, 3, p.Len())
+			require.NoError(t, p.Close())
+		}
+		_, err := reader.Fetch(soon(t), "a/kv/7", "t0", "t9")
+		assert.ErrorIs(t, err, client.ErrNotFound)
+		some := fetch(t, reader, "a/kv/7", 1, "t2", "t1")
+		assert.Equal(t, []string{"t2", "t1"}, []string{some.At(0).Name, some.At(1).Name})
+
+		require.NoError(t, reader.Drop(soon(t), "a/kv/7"))
+		require.NoError(t, receipt.Done(soon(t)))
+		assert.ErrorIs(t, reader.Drop(soon(t), "a/kv/7"), client.ErrNotFound)
+		_, err = reader.Fetch(soon(t), "a/kv/7")
+		assert.ErrorIs(t, err, client.ErrNotFound)
+		from.awaitUsed(2 * mib)
+		from.churn()
+		require.NoError(t, verify(some))
+		require.NoError(t, some.Close())
+	})
+}
+
+func TestAwaitWaitsForAKeyToBePublished(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, from, to *worker) {
+		reader, ctx := to.dial("reader"), soon(t)
+		var p *client.Pass
+		awaited := background(t, func() (err error) { p, err = reader.Await(ctx, "a/k", "t1"); return err })
+		_, err := reader.Await(within(t, moment), "a/k")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+
+		send(t, from.dial("writer"), keyed("k", 1, kib, kib))
+		err = awaited()
+		assert.Equal(t, 1, expect(t, 1, p, err).Len())
+		require.NoError(t, p.Close())
+		require.NoError(t, reader.Drop(ctx, "a/k"))
+	})
+}
+
+func TestReplacingAKeyOrItsTTLNeverTouchesAReader(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, from, to *worker) {
+		writer, reader := from.dial("writer"), to.dial("reader")
+		replaced := submit(t, writer, keyed("k", 1, mib))
+		first := fetch(t, reader, "a/k", 1)
+
+		brief := keyed("k", 2, mib)
+		brief.TTL = 2 * time.Second
+		expired := submit(t, writer, brief)
+		second := fetch(t, reader, "a/k", 2)
+		require.NoError(t, replaced.Done(soon(t)))
+		assert.ErrorIs(t, expired.Done(soon(t)), client.ErrExpired)
+		assert.Empty(t, from.status().Keys)
+
+		from.churn()
+		for _, p := range []*client.Pass{first, second} {
+			require.NoError(t, verify(p))
+			require.NoError(t, p.Close())
+		}
+	})
+}
+
+func TestASentAndKeptTensorIsFreedInEitherOrder(t *testing.T) {
+	h := newHost(t)
+	a, b := h.worker("a"), h.worker("b")
+	writer, reader := a.dial("writer"), b.dial("reader")
+	for i := range scaled(2000) {
+		m := message("b/x", i, kib)
+		m.Key = "k"
+		send(t, writer, m)
+		p := receive(t, reader, "x", i)
+		if i%2 == 0 {
+			require.NoError(t, writer.Drop(soon(t), "a/k"))
+			a.awaitHeld("worker b", kib)
+			require.NoError(t, verify(p))
+			require.NoError(t, p.Close())
+		} else {
+			require.NoError(t, p.Close())
+			a.awaitHeld("key k", kib)
+			require.NoError(t, fetch(t, reader, "a/k", i).Close())
+			require.NoError(t, writer.Drop(soon(t), "a/k"))
+			a.awaitUsed(0)
+		}
+	}
+	awaitEmpty(a, b)
+}
+
+func TestAwaitFailsWhenTheOwnerOfTheKeyDies(t *testing.T) {
+	h := newHost(t)
+	a, b := h.worker("a"), h.worker("b")
+	reader, ctx := b.dial("reader"), soon(t)
+	awaited := background(t, func() error { _, err := reader.Await(ctx, "a/k"); return err })
+	b.await("has a peer", func(s *client.Status) bool { return len(s.Peers) == 1 })
+	a.kill()
+	assert.ErrorIs(t, awaited(), client.ErrLost)
+	_, err := reader.Fetch(ctx, "a/k")
+	assert.ErrorIs(t, err, client.ErrUnreachable)
+}

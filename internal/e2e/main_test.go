@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+const moduleRoot = "../.."
+
+var buildDir string
+
+// The command, built as the tests were, and without the race detector.
+var (
+	binary      = sync.OnceValues(func() (string, error) { return build(raceEnabled()) })
+	plainBinary = sync.OnceValues(func() (string, error) {
+		if !raceEnabled() {
+			return binary()
+		}
+		return build(false)
+	})
+)
+
+func TestMain(m *testing.M) {
+	if worker := os.Getenv(puppetVariable); worker != "" {
+		os.Exit(obey(worker))
+	}
+	// The tests mostly wait, so more of them than there are cores may run.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(4, min(runtime.NumCPU(), 8))))
+	var err error
+	if buildDir, err = os.MkdirTemp("", "tensorferry-e2e"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
+		_ = os.RemoveAll(buildDir)
+		os.Exit(status)
+	}))
+}
+
+func raceEnabled() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+func build(race bool) (string, error) {
+	if path := os.Getenv("TENSORFERRY_TEST_BIN"); path != "" {
+		return exec.LookPath(path)
+	}
+	noteSources()
+	path := filepath.Join(buildDir, "race-"+strconv.FormatBool(race), "tensorferry")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-race="+strconv.FormatBool(race), "-o", path, "./cmd/tensorferry")
+	cmd.Dir = moduleRoot
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%v: %w\n%s", cmd, err, output)
+	}
+	return path, nil
+}
+
+// noteSources looks at the module's sources, which makes `go test` drop its
+// cached result when one changes. It cannot see what a child process reads.
+func noteSources() {
+	_ = filepath.WalkDir(moduleRoot, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != moduleRoot && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		if slices.Contains([]string{".go", ".c", ".h", ".s"}, filepath.Ext(path)) {
+			_, _ = os.Stat(path)
+		}
+		return nil
+	})
+}
