@@ -8,6 +8,7 @@ import (
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -107,6 +108,7 @@ func (c *Core) reserve(s *send) {
 		c.granted(s)
 		return
 	}
+	c.reserving++
 	c.recallLeases()
 	s.setState(reserving)
 	s.advanceTickets(channel.Reserving)
@@ -122,7 +124,7 @@ func (c *Core) reserve(s *send) {
 		err := wait(ctx, space.items, space.extents)
 		c.lock()
 		defer c.unlock()
-		if c.closed {
+		if c.reserving--; c.closed {
 			return
 		}
 		if err != nil && !s.failed() {
@@ -137,13 +139,20 @@ func (c *Core) reserve(s *send) {
 }
 
 func (c *Core) arenaError(s *send, err error) wire.Error {
-	switch {
-	case errors.Is(err, arena.ErrFull):
+	if errors.Is(err, arena.ErrFull) {
 		return c.explain(s)
-	case errors.Is(err, arena.ErrTooLarge):
-		return wire.Errorf(wire.TooLarge, "worker %q: %v; raise --arena or set --spill", c.config.Name, err)
 	}
 	return wire.Errorf(wire.NoMemory, "worker %q: %v", c.config.Name, err)
+}
+
+// checkSize refuses what could never fit. The arena would too, but only after
+// the send had waited for its turn and at its gates.
+func (c *Core) checkSize(s *send) error {
+	if span := arena.Span(s.space.items); span > c.arenaLimit && c.config.Arena.SpillDir == "" {
+		return wire.Errorf(wire.TooLarge, "the send needs %s (%d bytes), and the arena of worker %q holds at most %s (%d bytes); raise --arena or set --spill",
+			units.Size(span), span, c.config.Name, units.Size(c.arenaLimit), c.arenaLimit)
+	}
+	return nil
 }
 
 // granted hands a send's space to its client, unless the bytes are in it.

@@ -77,6 +77,8 @@ type Core struct {
 	keys     map[string]*key
 	lastID   uint64 // of deliveries, leases and requests to peers
 
+	arenaLimit   int64
+	reserving    int   // sends whose goroutine waits for the arena, or is about to
 	lendLimit    int64 // to all clients
 	leaseLimit   int64 // the largest lease
 	lent         int64
@@ -123,7 +125,8 @@ func New(config Config) (*Core, error) {
 	if c.arena, err = arena.New(config.Arena); err != nil {
 		return nil, err
 	}
-	c.setLendLimits(c.arena.Stats().Limit)
+	c.arenaLimit = c.arena.Stats().Limit
+	c.setLendLimits(c.arenaLimit)
 	c.closing, c.close = context.WithCancel(context.Background())
 	return c, nil
 }

@@ -42,7 +42,7 @@ func (c *Core) lend(s *Session, span int64) {
 		return
 	}
 	var extent [1]arena.Extent
-	if c.lent+size > c.lendLimit || c.arena.Waiting() || !c.arena.TryReserve([]arena.Item{{Size: size}}, extent[:]) {
+	if c.lent+size > c.lendLimit || c.reserving > 0 || !c.arena.TryReserve([]arena.Item{{Size: size}}, extent[:]) {
 		return
 	}
 	l := lease{id: c.nextID(), segment: extent[0].Segment, next: extent[0].Offset, end: extent[0].Offset + size, since: c.now}

@@ -2,6 +2,7 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"time"
 
@@ -86,6 +87,8 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 	err := c.read(send, f.Passes)
 	if f.Lease != 0 {
 		err = c.placeInLease(send, leased, err)
+	} else if err == nil {
+		err = c.checkSize(send)
 	}
 	if err != nil {
 		c.reject(send, err)
@@ -109,14 +112,14 @@ func (c *Core) handleReserve(s *Session, f *wire.Reserve) error {
 	send := c.newSend(s, f.ID)
 	layout, err := s.layouts.Parse(f.Table)
 	if err == nil {
-		err = s.admit()
+		send.space.add(layout)
+		err = cmp.Or(s.admit(), c.checkSize(send))
 	}
 	if err != nil {
 		c.reject(send, err)
 		return nil
 	}
 	send.bare = layout
-	send.space.add(layout)
 	c.advance(send)
 	return nil
 }

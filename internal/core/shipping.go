@@ -141,7 +141,7 @@ func (c *Core) borrow(p *Peer, d *wire.Delivery) (grip, error) {
 			last, size = segment, p.borrowed[segment].size
 		}
 		t := &layout.Tensors[i]
-		if !wire.Within(offset, t.Size, size) {
+		if !wire.Within(offset, t.Size, size) || t.Size == 0 && segment != 0 {
 			return grip{}, wire.Errorf(wire.Invalid, "tensor %q lies outside segment %d", t.Name, segment)
 		}
 		descriptors[i].Location = bookkeeping.Location{Segment: segment, Offset: offset, Span: t.Size}
