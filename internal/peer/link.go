@@ -157,6 +157,10 @@ func (l *link) receiveFiles() error {
 			sock.CloseFiles(files)
 			continue
 		}
+		if len(files) != 1 {
+			sock.CloseFiles(files)
+			return fmt.Errorf("a segment came with %d files", len(files))
+		}
 		l.inMu.Lock()
 		l.files = append(l.files, files...)
 		l.dispatch()

@@ -31,7 +31,9 @@ func (l *link) transmit() error {
 		case <-l.wake:
 		}
 		for message := l.nextMessage(buf); message != nil; message = l.nextMessage(buf) {
-			if _, err := socket.SendBytes(message, 0); err != nil {
+			// Without a high-water mark, a send could wait only if ZeroMQ has
+			// given up on the endpoint, and then it would wait for ever.
+			if _, err := socket.SendBytes(message, zmq4.DONTWAIT); err != nil {
 				return err
 			}
 			if cap(message) <= 2*messageSize {
