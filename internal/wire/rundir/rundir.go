@@ -28,7 +28,9 @@ type Dir struct {
 // user in the temporary directory.
 //
 // A directory that root owns for everyone's use, such as a mounted volume, is
-// not used itself: each user gets a private folder in it.
+// not used itself: each user gets a private folder in it. The same goes for one
+// that is open to others and not empty, such as /run or a home directory, which
+// making it private would take from them.
 func Open(path string) (*Dir, error) {
 	path, chosen := locate(path)
 	d, err := open(path, chosen)
@@ -70,10 +72,16 @@ func open(path string, chosen bool) (_ *Dir, err error) {
 	if err != nil {
 		return nil, err
 	}
+	// Look inside first: whoever takes an empty directory makes it private and
+	// only then fills it.
+	names, _ := file.Readdirnames(1)
 	info, err := file.Stat()
 	if err == nil {
-		switch owner := int(info.Sys().(*syscall.Stat_t).Uid); {
-		case chosen && owner == 0 && (os.Geteuid() != 0 || info.Mode()&0o022 != 0):
+		owner := int(info.Sys().(*syscall.Stat_t).Uid)
+		volume := owner == 0 && (os.Geteuid() != 0 || info.Mode()&0o022 != 0)
+		inUse := owner == os.Geteuid() && len(names) > 0 && info.Mode()&0o077 != 0
+		switch {
+		case chosen && (volume || inUse):
 			_ = file.Close()
 			return open(filepath.Join(path, userFolder()), false)
 		case owner != os.Geteuid():

@@ -61,8 +61,8 @@ func checkUser(raw syscall.RawConn) error {
 // may be called twice, and from any goroutine.
 func (c *Conn) Close() {
 	_ = c.conn.Close()
-	c.writer.fail()
-	c.reader.closeFiles()
+	c.fail()
+	c.closeFiles()
 }
 
 // CloseFiles closes the files that came with a frame and were not wanted.
