@@ -16,6 +16,10 @@ type Ptr uint64
 // default stream.
 type Stream uintptr
 
+// Handle is a CUipcMemHandle or a CUipcEventHandle: the name under which one
+// process offers an allocation or an event to others on its host.
+type Handle [64]byte
+
 // Copy pairs len(Host) bytes of host memory with as many at Device.
 //
 // Neighbours merge only as far as the capacity of Host reaches, so a slice of
@@ -47,6 +51,17 @@ type Device interface {
 
 	// Record marks the work queued on stream so far.
 	Record(stream Stream) (Event, error)
+
+	// Import maps a whole allocation of another process, and returns its size
+	// as the driver tells it. Importing a handle again gives the same base, and
+	// takes another CloseImport.
+	Import(Handle) (base Ptr, size int64, err error)
+	// CloseImport undoes one Import. No copy may be using the memory.
+	CloseImport(base Ptr) error
+	// ImportEvent opens an event of another process. Wait may be called again
+	// after each new record, also concurrently, and follows the latest record.
+	// Release closes the event.
+	ImportEvent(Handle) (Event, error)
 
 	// ToHost fills each Host from device memory. It may overwrite copies.
 	ToHost(copies []Copy) error
@@ -104,4 +119,5 @@ type Stats struct {
 
 	PinnedBytes   int64 // registered now, and pinned
 	UnpinnedBytes int64 // registered now, but refused by the driver
+	Imports       int   // allocations of other processes that are open now
 }

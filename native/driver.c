@@ -123,9 +123,9 @@ tf_result tf_stream_destroy(uintptr_t ctx, uintptr_t stream) {
 	return IN_CONTEXT(ctx, cuStreamDestroy_v2, (tf_stream)stream);
 }
 
-tf_result tf_event_create(uintptr_t ctx) {
+tf_result tf_event_create(uintptr_t ctx, unsigned flags) {
 	tf_event event = NULL;
-	tf_result r = IN_CONTEXT(ctx, cuEventCreate, &event, TF_EVENT_DISABLE_TIMING);
+	tf_result r = IN_CONTEXT(ctx, cuEventCreate, &event, TF_EVENT_DISABLE_TIMING | flags);
 	return with_value(r, (uintptr_t)event);
 }
 
@@ -139,6 +139,35 @@ tf_result tf_event_query(uintptr_t ctx, uintptr_t event) {
 
 tf_result tf_event_destroy(uintptr_t ctx, uintptr_t event) {
 	return IN_CONTEXT(ctx, cuEventDestroy_v2, (tf_event)event);
+}
+
+tf_result tf_memory_export(uintptr_t ctx, tf_ptr ptr, tf_memory_handle *out) {
+	return IN_CONTEXT(ctx, cuIpcGetMemHandle, out, ptr);
+}
+
+tf_result tf_memory_import(uintptr_t ctx, tf_memory_handle handle, size_t *size) {
+	tf_ptr ptr = 0, base = 0;
+	tf_result r = IN_CONTEXT(ctx, cuIpcOpenMemHandle_v2, &ptr, handle, TF_LAZY_PEER_ACCESS);
+	if (r.code) return r;
+	r = IN_CONTEXT(ctx, cuMemGetAddressRange_v2, &base, size, ptr);
+	if (r.code) tf_memory_close(ctx, ptr);
+	// A small allocation may come as part of a larger block.
+	*size -= ptr - base;
+	return with_value(r, ptr);
+}
+
+tf_result tf_memory_close(uintptr_t ctx, tf_ptr ptr) {
+	return IN_CONTEXT(ctx, cuIpcCloseMemHandle, ptr);
+}
+
+tf_result tf_event_export(uintptr_t ctx, uintptr_t event, tf_event_handle *out) {
+	return IN_CONTEXT(ctx, cuIpcGetEventHandle, out, (tf_event)event);
+}
+
+tf_result tf_event_import(uintptr_t ctx, tf_event_handle handle) {
+	tf_event event = NULL;
+	tf_result r = IN_CONTEXT(ctx, cuIpcOpenEventHandle, &event, handle);
+	return with_value(r, (uintptr_t)event);
 }
 
 tf_result tf_module_load(uintptr_t ctx, const char *ptx) {

@@ -130,7 +130,7 @@ type Event uintptr
 
 // NewEvent returns an event without timing. It counts as done until recorded.
 func (c *Context) NewEvent() (Event, error) {
-	r := C.tf_event_create(c.handle)
+	r := C.tf_event_create(c.handle, 0)
 	return Event(r.value), check(r)
 }
 

@@ -22,6 +22,18 @@ typedef struct {
 	char bytes[16];
 } tf_uuid;
 
+// Handles are passed by value, which takes the whole type.
+#ifndef CUDA_VERSION
+struct CUipcMemHandle_st {
+	char reserved[64];
+};
+struct CUipcEventHandle_st {
+	char reserved[64];
+};
+#endif
+typedef struct CUipcMemHandle_st tf_memory_handle;
+typedef struct CUipcEventHandle_st tf_event_handle;
+
 typedef struct {
 	unsigned type;
 	int id;
@@ -48,6 +60,8 @@ typedef struct {
 	X(TF_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1) \
 	X(TF_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1) \
 	X(TF_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2) \
+	X(TF_EVENT_INTERPROCESS, CU_EVENT_INTERPROCESS, 4) \
+	X(TF_LAZY_PEER_ACCESS, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1) \
 	X(TF_ACCESS_ORDER_STREAM, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)
 
 #define TF_ENUMERATOR(ours, theirs, value) ours = value,
@@ -102,6 +116,11 @@ enum { TF_CONSTANTS(TF_ENUMERATOR) };
 	X(cuEventRecord, (tf_event, tf_stream)) \
 	X(cuEventQuery, (tf_event)) \
 	X(cuEventDestroy_v2, (tf_event)) \
+	X(cuIpcGetMemHandle, (tf_memory_handle *, tf_ptr)) \
+	X(cuIpcOpenMemHandle_v2, (tf_ptr *, tf_memory_handle, unsigned)) \
+	X(cuIpcCloseMemHandle, (tf_ptr)) \
+	X(cuIpcGetEventHandle, (tf_event_handle *, tf_event)) \
+	X(cuIpcOpenEventHandle, (tf_event *, tf_event_handle)) \
 	X(cuModuleLoadData, (tf_module *, const void *)) \
 	X(cuModuleGetFunction, (tf_function *, tf_module, const char *)) \
 	X(cuModuleUnload, (tf_module)) \

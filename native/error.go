@@ -3,7 +3,10 @@ package native
 // #include "native.h"
 import "C"
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Error is the failure of a driver call.
 type Error struct {
@@ -22,6 +25,11 @@ func (e *Error) Error() string {
 // Sticky reports whether the context is lost: all further work in it fails,
 // and only a new process can use the GPU again.
 func (e *Error) Sticky() bool { return bool(C.tf_is_sticky(C.tf_code(e.Code))) }
+
+// Is makes "not supported" match errors.ErrUnsupported.
+func (e *Error) Is(target error) bool {
+	return target == errors.ErrUnsupported && e.Code == C.TF_NOT_SUPPORTED
+}
 
 func check(r C.tf_result) error {
 	if r.code == 0 {

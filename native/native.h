@@ -56,10 +56,16 @@ tf_result tf_stream_create(uintptr_t ctx);
 tf_result tf_stream_sync(uintptr_t ctx, uintptr_t stream);
 tf_result tf_stream_destroy(uintptr_t ctx, uintptr_t stream);
 
-tf_result tf_event_create(uintptr_t ctx);
+tf_result tf_event_create(uintptr_t ctx, unsigned flags);
 tf_result tf_event_record(uintptr_t ctx, uintptr_t event, uintptr_t stream);
 tf_result tf_event_query(uintptr_t ctx, uintptr_t event);
 tf_result tf_event_destroy(uintptr_t ctx, uintptr_t event);
+
+tf_result tf_memory_export(uintptr_t ctx, tf_ptr ptr, tf_memory_handle *out);
+tf_result tf_memory_import(uintptr_t ctx, tf_memory_handle handle, size_t *size);
+tf_result tf_memory_close(uintptr_t ctx, tf_ptr ptr);
+tf_result tf_event_export(uintptr_t ctx, uintptr_t event, tf_event_handle *out);
+tf_result tf_event_import(uintptr_t ctx, tf_event_handle handle);
 
 enum { TF_MAX_KERNEL_ARGS = 8 };
 

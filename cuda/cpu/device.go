@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -92,6 +93,17 @@ type past struct{}
 
 func (past) Wait(context.Context) error { return nil }
 func (past) Release()                   {}
+
+var errNoIPC = fmt.Errorf("CPU mode has no CUDA IPC: %w", errors.ErrUnsupported)
+
+// Import fails with an error that matches errors.ErrUnsupported.
+func (*Device) Import(cuda.Handle) (cuda.Ptr, int64, error) { return 0, 0, errNoIPC }
+
+// CloseImport fails like Import.
+func (*Device) CloseImport(cuda.Ptr) error { return errNoIPC }
+
+// ImportEvent fails like Import.
+func (*Device) ImportEvent(cuda.Handle) (cuda.Event, error) { return nil, errNoIPC }
 
 // ToHost fills each Host from the device's memory.
 func (d *Device) ToHost(copies []cuda.Copy) error { return d.transfer(copies, true) }

@@ -43,8 +43,9 @@ type Device struct {
 	// batch call is in use.
 	loopReason atomic.Pointer[string]
 
-	host   registry
-	events eventPool
+	host    registry
+	events  eventPool
+	imports importTable
 
 	syncs, copies, bytes atomic.Uint64
 }
@@ -61,10 +62,11 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{
-		ctx:    ctx,
-		lanes:  make(chan *lane, laneCount),
-		host:   registry{ctx: ctx, chunkSize: maxChunk},
-		events: eventPool{ctx: ctx},
+		ctx:     ctx,
+		lanes:   make(chan *lane, laneCount),
+		host:    registry{ctx: ctx, chunkSize: maxChunk},
+		events:  eventPool{ctx: ctx},
+		imports: importTable{ctx: ctx},
 	}
 	for range laneCount {
 		stream, err := ctx.NewStream()
@@ -120,6 +122,7 @@ func (d *Device) Info() cuda.Info {
 // Stats returns the device's counters.
 func (d *Device) Stats() cuda.Stats {
 	s := cuda.Stats{Syncs: d.syncs.Load(), Copies: d.copies.Load(), Bytes: d.bytes.Load()}
+	s.Imports = len(d.imports.snapshot())
 	s.PinnedBytes, s.UnpinnedBytes = total(d.host.snapshot())
 	return s
 }
@@ -145,14 +148,14 @@ func (d *Device) Free(ptr cuda.Ptr) error {
 	return nil
 }
 
-// Close unregisters what is still registered and releases the device. Memory
-// from Alloc that was not freed lasts as long as the process has other users of
-// the context. Closing again does nothing.
+// Close undoes the registrations and imports that are left, and releases the
+// device. Memory from Alloc that was not freed lasts as long as the process has
+// other users of the context. Closing again does nothing.
 func (d *Device) Close() error {
 	if d.closed.Swap(true) {
 		return nil
 	}
-	errs := []error{d.host.close(), d.events.close()}
+	errs := []error{d.host.close(), d.events.close(), d.imports.close()}
 	for len(d.lanes) > 0 {
 		errs = append(errs, d.ctx.DestroyStream((<-d.lanes).stream))
 	}

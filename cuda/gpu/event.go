@@ -13,7 +13,7 @@ import (
 	"github.com/tensorferry/tensorferry/native"
 )
 
-// Wait polls without a pause for spinTime. After that it sleeps between polls
+// A wait polls without a pause for spinTime. After that it sleeps between polls
 // for an eighth of the time it has waited, up to maxPause.
 const (
 	spinTime = 50 * time.Microsecond
@@ -87,11 +87,13 @@ func (e *event) Release() {
 	e.pool.idle = append(e.pool.idle, e)
 }
 
-// Wait polls, because the driver's own wait cannot be cancelled.
-func (e *event) Wait(ctx context.Context) error {
+func (e *event) Wait(ctx context.Context) error { return poll(ctx, e.pool.ctx, e.handle) }
+
+// poll waits for an event. The driver's own wait cannot be cancelled.
+func poll(ctx context.Context, gpu *native.Context, e native.Event) error {
 	start := time.Now()
 	for {
-		done, err := e.pool.ctx.Done(e.handle)
+		done, err := gpu.Done(e)
 		if err != nil {
 			return fmt.Errorf("wait for an event: %w", classify(err))
 		}

@@ -34,6 +34,9 @@ TF_SINCE_13_0(SAME_FUNCTION)
 SAME_SIZE(tf_uuid, CUuuid);
 SAME_FIELD(tf_uuid, bytes, CUuuid, bytes);
 
+_Static_assert(sizeof(CUipcMemHandle) == 64 && _Alignof(CUipcMemHandle) == 1, "CUipcMemHandle");
+_Static_assert(sizeof(CUipcEventHandle) == 64 && _Alignof(CUipcEventHandle) == 1, "CUipcEventHandle");
+
 SAME_SIZE(tf_location, CUmemLocation);
 SAME_FIELD(tf_location, type, CUmemLocation, type);
 SAME_FIELD(tf_location, id, CUmemLocation, id);

@@ -1,33 +1,3 @@
-// Package fake builds a strict fake of libcuda.so.1 and runs tests on it, so
-// that a machine without a GPU exercises the real cgo path. It is for this
-// project's tests only, and its API may change in any release.
-//
-// The fake punishes what a GPU would, and says why on standard error:
-//   - Work is done only when a sync or an event reports that it has ended, and
-//     the first poll of an event with work before it says "not ready". An
-//     event that was never recorded counts as done.
-//   - Reading or writing a device address on the host crashes.
-//   - The current context is per thread.
-//   - A copy lies within one device allocation, though allocations are
-//     neighbours, and within one registration or outside all of them.
-//   - Registrations are disjoint, writable unless flagged, and under 2 GiB.
-//   - Freeing or unregistering under a pending copy loses the context, and so
-//     does unregistering what has been unmapped.
-//   - A batch has at most 8,192 copies, runs them out of order, refuses the
-//     legacy stream, and reads its sources at once unless given stream order.
-//
-// Its GPUs have 16 GiB, committed when written, and names that start with
-// "Fake". Its times mean nothing. To build it without Go:
-//
-//	cc -shared -fPIC -O2 -pthread -o DIR/libcuda.so.1 native/fake/src/*.c
-//
-// Add -DFAKE_CUDA_VERSION=12080, say, for an older driver. A process finds it
-// by LD_LIBRARY_PATH=DIR, and it reads these variables when loaded:
-//
-//	FAKE_CUDA_DEVICES        the number of GPUs, 0 to 8; 1 by default
-//	FAKE_CUDA_HOST_POINTERS  0 for a GPU that faults on registered memory in a batch
-//	FAKE_CUDA_FAIL           SYMBOL:NTH:CODE,... fails the nth call, or each if 0
-//	FAKE_CUDA_COUNTERS       a file in which to count calls
 package fake
 
 import (

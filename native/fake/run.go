@@ -25,6 +25,7 @@ type Options struct {
 	// NoHostPointers gives a GPU that cannot use the host's address of
 	// registered memory, as under WSL.
 	NoHostPointers bool
+	NoIPC          bool // the IPC calls answer "not supported"
 	Fail           []Failure
 	Counters       *Counters // where to count calls, if the caller wants to read them
 }
@@ -66,17 +67,15 @@ func Env(t testing.TB, opts Options) []string {
 	for _, f := range opts.Fail {
 		failures = append(failures, fmt.Sprintf("%s:%d:%d", f.Symbol, f.Nth, f.Code))
 	}
-	hostPointers := "1"
-	if opts.NoHostPointers {
-		hostPointers = "0"
-	}
+	digit := map[bool]string{false: "0", true: "1"}
 	if opts.Counters == nil {
 		opts.Counters = NewCounters(t)
 	}
 	return []string{
 		"LD_LIBRARY_PATH=" + path,
 		fmt.Sprint("FAKE_CUDA_DEVICES=", max(cmp.Or(opts.Devices, 1), 0)),
-		"FAKE_CUDA_HOST_POINTERS=" + hostPointers,
+		"FAKE_CUDA_HOST_POINTERS=" + digit[!opts.NoHostPointers],
+		"FAKE_CUDA_NO_IPC=" + digit[opts.NoIPC],
 		"FAKE_CUDA_FAIL=" + strings.Join(failures, ","),
 		countersVariable + "=" + opts.Counters.path,
 	}

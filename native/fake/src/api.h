@@ -22,6 +22,7 @@
 	X(CUDA_ERROR_INVALID_DEVICE, 101) \
 	X(CUDA_ERROR_INVALID_CONTEXT, 201) \
 	X(CUDA_ERROR_ECC_UNCORRECTABLE, 214) \
+	X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217) \
 	X(CUDA_ERROR_INVALID_PTX, 218) \
 	X(CUDA_ERROR_INVALID_HANDLE, 400) \
 	X(CUDA_ERROR_NOT_FOUND, 500) \
@@ -30,6 +31,7 @@
 	X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709) \
 	X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712) \
 	X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713) \
+	X(CUDA_ERROR_MISALIGNED_ADDRESS, 716) \
 	X(CUDA_ERROR_LAUNCH_FAILED, 719) \
 	X(CUDA_ERROR_NOT_SUPPORTED, 801) \
 	X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803) \
@@ -37,12 +39,22 @@
 
 #define FAKE_CONSTANTS(X) \
 	X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
+	X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113) \
+	X(CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED, 125) \
+	X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134) \
+	X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7) \
+	X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) \
+	X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
+	X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1) \
+	X(CU_MEMHOSTALLOC_PORTABLE, 1) \
+	X(CU_MEMHOSTALLOC_DEVICEMAP, 2) \
 	X(CU_MEMHOSTREGISTER_PORTABLE, 1) \
 	X(CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
 	X(CU_MEMHOSTREGISTER_READ_ONLY, 8) \
 	X(CU_STREAM_NON_BLOCKING, 1) \
 	X(CU_EVENT_BLOCKING_SYNC, 1) \
 	X(CU_EVENT_DISABLE_TIMING, 2) \
+	X(CU_EVENT_INTERPROCESS, 4) \
 	X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1) \
 	X(CU_MEMCPY_SRC_ACCESS_ORDER_ANY, 3)
 
@@ -55,7 +67,7 @@ FAKE_CONSTANTS(FAKE_SAME)
 typedef enum { FAKE_ERRORS(FAKE_ENUMERATOR) } CUresult;
 enum { FAKE_CONSTANTS(FAKE_ENUMERATOR) };
 typedef int CUdevice;
-typedef unsigned CUdevice_attribute;
+typedef unsigned CUdevice_attribute, CUpointer_attribute;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
@@ -65,6 +77,12 @@ typedef struct CUfunc_st *CUfunction;
 typedef struct {
 	char bytes[16];
 } CUuuid;
+typedef struct {
+	char reserved[64];
+} CUipcMemHandle;
+typedef struct {
+	char reserved[64];
+} CUipcEventHandle;
 typedef struct {
 	unsigned srcAccessOrder;
 	struct {
@@ -77,6 +95,7 @@ typedef struct {
 #endif
 
 _Static_assert(sizeof(CUuuid) == 16, "CUuuid");
+_Static_assert(sizeof(CUipcMemHandle) == 64 && sizeof(CUipcEventHandle) == 64, "IPC handles");
 _Static_assert(sizeof(CUmemcpyAttributes) == 24, "CUmemcpyAttributes");
 _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrder");
 
@@ -89,6 +108,7 @@ _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrde
 	X(cuDeviceGet, (CUdevice *, int)) \
 	X(cuDeviceGetName, (char *, int, CUdevice)) \
 	X(cuDeviceGetUuid_v2, (CUuuid *, CUdevice)) \
+	X(cuDeviceGetPCIBusId, (char *, int, CUdevice)) \
 	X(cuDeviceTotalMem_v2, (size_t *, CUdevice)) \
 	X(cuDeviceGetAttribute, (int *, CUdevice_attribute, CUdevice)) \
 	X(cuDevicePrimaryCtxRetain, (CUcontext *, CUdevice)) \
@@ -97,25 +117,42 @@ _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrde
 	X(cuCtxGetCurrent, (CUcontext *)) \
 	X(cuCtxPushCurrent_v2, (CUcontext)) \
 	X(cuCtxPopCurrent_v2, (CUcontext *)) \
+	X(cuCtxSynchronize, (void)) \
 	X(cuMemAlloc_v2, (CUdeviceptr *, size_t)) \
 	X(cuMemFree_v2, (CUdeviceptr)) \
+	X(cuMemAllocAsync, (CUdeviceptr *, size_t, CUstream)) \
+	X(cuMemFreeAsync, (CUdeviceptr, CUstream)) \
+	X(cuMemGetInfo_v2, (size_t *, size_t *)) \
 	X(cuMemGetAddressRange_v2, (CUdeviceptr *, size_t *, CUdeviceptr)) \
+	X(cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
+	X(cuMemHostAlloc, (void **, size_t, unsigned)) \
+	X(cuMemFreeHost, (void *)) \
+	X(cuMemHostGetDevicePointer_v2, (CUdeviceptr *, void *, unsigned)) \
 	X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
 	X(cuMemHostUnregister, (void *)) \
 	X(cuMemcpyDtoHAsync_v2, (void *, CUdeviceptr, size_t, CUstream)) \
 	X(cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void *, size_t, CUstream)) \
+	X(cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+	X(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream)) \
 	X(cuMemcpyBatchAsync, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, CUmemcpyAttributes *, \
 			       size_t *, size_t, size_t *, CUstream)) \
 	X(cuMemcpyBatchAsync_v2, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, \
 				  CUmemcpyAttributes *, size_t *, size_t, CUstream)) \
 	X(cuStreamCreate, (CUstream *, unsigned)) \
 	X(cuStreamSynchronize, (CUstream)) \
+	X(cuStreamQuery, (CUstream)) \
 	X(cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
 	X(cuStreamDestroy_v2, (CUstream)) \
 	X(cuEventCreate, (CUevent *, unsigned)) \
 	X(cuEventRecord, (CUevent, CUstream)) \
 	X(cuEventQuery, (CUevent)) \
+	X(cuEventSynchronize, (CUevent)) \
 	X(cuEventDestroy_v2, (CUevent)) \
+	X(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr)) \
+	X(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned)) \
+	X(cuIpcCloseMemHandle, (CUdeviceptr)) \
+	X(cuIpcGetEventHandle, (CUipcEventHandle *, CUevent)) \
+	X(cuIpcOpenEventHandle, (CUevent *, CUipcEventHandle)) \
 	X(cuModuleLoadData, (CUmodule *, const void *)) \
 	X(cuModuleGetFunction, (CUfunction *, CUmodule, const char *)) \
 	X(cuModuleUnload, (CUmodule)) \

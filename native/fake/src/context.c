@@ -53,9 +53,28 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
 	ENTER_DEVICE(cuDeviceGetAttribute, device);
-	if (attribute != CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
-		return refuse(CUDA_ERROR_INVALID_VALUE, "the fake does not know this attribute");
-	*value = host_pointers;
+	switch ((int)attribute) {
+	case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+		*value = host_pointers;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
+		*value = 1;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:
+		*value = has_ipc;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
+		if (FAKE_CUDA_VERSION < 12020) return CUDA_ERROR_INVALID_VALUE;
+		*value = numa_node;
+		return CUDA_SUCCESS;
+	}
+	return refuse(CUDA_ERROR_INVALID_VALUE, "the fake does not know this attribute");
+}
+
+// No machine has this PCI domain, so sysfs knows nothing of the fake's GPUs.
+CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
+	ENTER_DEVICE(cuDeviceGetPCIBusId, device);
+	snprintf(id, (size_t)size, "FACE:%02X:00.0", device);
 	return CUDA_SUCCESS;
 }
 
@@ -76,7 +95,9 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
 	if (!ctx->references) return refuse(CUDA_ERROR_INVALID_CONTEXT, "it is not retained");
 	if (!--ctx->references) {
 		drop_streams(ctx);
+		drop_events(ctx);
 		drop_memory(ctx);
+		drop_host_memory(ctx);
 	}
 	return CUDA_SUCCESS;
 }

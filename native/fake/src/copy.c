@@ -1,44 +1,71 @@
-// Copies between the host and the device.
+// Copies and fills.
 
 #include "fake.h"
 
-// prepare checks a copy and turns it into an op.
-static CUresult prepare(struct op *op, bool to_host, uintptr_t host, CUdeviceptr device, size_t size) {
-	char *bytes = device_bytes(device, size);
-	if (!bytes)
-		return refuse(CUDA_ERROR_INVALID_VALUE, "the device range is not within one allocation");
-	if (!host || is_device_address(host))
+enum side { HOST, DEVICE };
+
+// locate checks one side of a copy, and finds its bytes.
+static CUresult locate(struct op *op, enum side side, uintptr_t address, char **bytes) {
+	if (side == DEVICE) {
+		const struct range *r = allocation(address, op->size);
+		if (!r) return refuse(CUDA_ERROR_INVALID_VALUE, "the device range is not within one allocation");
+		if (r->kind == IMPORTED) op->export = r->export;
+		*bytes = r->bytes + (address - r->start);
+		return CUDA_SUCCESS;
+	}
+	if (!address || is_device_address(address))
 		return refuse(CUDA_ERROR_INVALID_VALUE, "the host address is not the host's");
-	const struct range *r = registration(host, size);
-	if (r && (host < r->start || size > r->end - host))
+	const struct range *r = registration(address, op->size);
+	if (r && (address < r->start || op->size > r->end - address))
 		return refuse(CUDA_ERROR_INVALID_VALUE, "the host range crosses a registration's edge");
-	if (r && to_host && r->flags & CU_MEMHOSTREGISTER_READ_ONLY)
-		return refuse(CUDA_ERROR_INVALID_VALUE, "the destination is registered read-only");
-	*op = (struct op){
-		.kind = OP_COPY,
-		.dst = to_host ? (char *)host : bytes,
-		.src = to_host ? bytes : (char *)host,
-		.size = size,
-	};
+	*bytes = (char *)address;
 	return CUDA_SUCCESS;
 }
 
-static CUresult copy(bool to_host, uintptr_t host, CUdeviceptr device, size_t size, CUstream s) {
+// prepare checks a copy and turns it into an op.
+static CUresult prepare(struct op *op, enum side to, uintptr_t dst, enum side from, uintptr_t src,
+			size_t size) {
+	*op = (struct op){.kind = OP_COPY, .size = size};
+	char *source = NULL;
+	CUresult r;
+	if ((r = locate(op, to, dst, &op->dst)) || (r = locate(op, from, src, &source))) return r;
+	op->src = source;
+	const struct range *pinned = registration(dst, size);
+	if (pinned && pinned->flags & CU_MEMHOSTREGISTER_READ_ONLY)
+		*op = (struct op){.kind = OP_FAULT, .why = "a copy wrote to memory registered read-only"};
+	return CUDA_SUCCESS;
+}
+
+static CUresult copy(enum side to, uintptr_t dst, enum side from, uintptr_t src, size_t size, CUstream s) {
 	struct op op;
 	CUresult r = resolve(&s);
 	if (r || !size) return r;
-	if (!(r = prepare(&op, to_host, host, device, size))) enqueue(s, op);
+	if (!(r = prepare(&op, to, dst, from, src, size))) enqueue(s, op);
 	return r;
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *dst, CUdeviceptr src, size_t size, CUstream s) {
 	ENTER(cuMemcpyDtoHAsync_v2, NEED_CONTEXT);
-	return copy(true, (uintptr_t)dst, src, size, s);
+	return copy(HOST, (uintptr_t)dst, DEVICE, src, size, s);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dst, const void *src, size_t size, CUstream s) {
 	ENTER(cuMemcpyHtoDAsync_v2, NEED_CONTEXT);
-	return copy(false, (uintptr_t)src, dst, size, s);
+	return copy(DEVICE, dst, HOST, (uintptr_t)src, size, s);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s) {
+	ENTER(cuMemcpyDtoDAsync_v2, NEED_CONTEXT);
+	return copy(DEVICE, dst, DEVICE, src, size, s);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUstream s) {
+	ENTER(cuMemsetD8Async, NEED_CONTEXT);
+	struct op op = {.kind = OP_FILL, .size = size, .value = value};
+	CUresult r = resolve(&s);
+	if (r || !size) return r;
+	if (!(r = locate(&op, DEVICE, dst, &op.dst))) enqueue(s, op);
+	return r;
 }
 
 #if FAKE_CUDA_VERSION >= 12080
@@ -58,6 +85,11 @@ static bool valid_attributes(const CUmemcpyAttributes *attrs, const size_t *firs
 	return true;
 }
 
+static bool is_registered(uintptr_t address) {
+	const struct range *r = registration(address, 1);
+	return r && r->kind == REGISTERED;
+}
+
 // batch queues its copies last to first, as they have no order. What it queued
 // before a bad one stays queued.
 static CUresult batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs, const size_t *sizes,
@@ -73,18 +105,18 @@ static CUresult batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs, const si
 
 	for (size_t i = count, a = attr_count - 1; i-- > 0;) {
 		if (i < firsts[a]) a--;
-		bool to_host = is_device_address(srcs[i]);
-		uintptr_t host = to_host ? dsts[i] : srcs[i];
+		enum side to = is_device_address(dsts[i]) ? DEVICE : HOST;
+		enum side from = to == HOST || is_device_address(srcs[i]) ? DEVICE : HOST;
 		struct op op = {0};
-		r = sizes[i] ? prepare(&op, to_host, host, to_host ? srcs[i] : dsts[i], sizes[i])
+		r = sizes[i] ? prepare(&op, to, dsts[i], from, srcs[i], sizes[i])
 			     : refuse(CUDA_ERROR_INVALID_VALUE, "a copy is empty");
 		if (r) {
 			*failed = i;
 			return r;
 		}
-		if (!host_pointers && registration(host, op.size))
+		if (!host_pointers && (is_registered(dsts[i]) || is_registered(srcs[i])))
 			op = (struct op){.kind = OP_FAULT, .why = "this GPU cannot use host addresses in a batch"};
-		else if (attrs[a].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
+		else if (op.kind == OP_COPY && attrs[a].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM)
 			op.early = memcpy(must(malloc(op.size)), op.src, op.size);
 		enqueue(s, op);
 	}

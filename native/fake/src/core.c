@@ -1,11 +1,14 @@
-// The lock, the configuration, call counters and injected errors.
+// The lock, the background thread, the configuration, call counters and
+// injected errors.
 
 #include "fake.h"
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,11 +16,13 @@
 static const char *const names[] = {FAKE_SYMBOLS(NAME)};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool initialised;
+static bool initialised, forked;
 static __thread enum call running;
 
-int device_count;
-bool host_pointers;
+int device_count, numa_node;
+bool host_pointers, has_ipc;
+uint64_t signal_delay;
+const char *counters_path;
 
 // The counters file is an array of these, which processes may share.
 static struct counter {
@@ -43,6 +48,12 @@ static _Noreturn void die(const char *what, const char *detail) {
 void *must(void *allocated) {
 	if (!allocated || allocated == MAP_FAILED) die(names[running], "out of host memory");
 	return allocated;
+}
+
+uint64_t random_number(void) {
+	uint64_t n;
+	while (getrandom(&n, sizeof n, 0) != sizeof n) continue;
+	return n;
 }
 
 static const char *setting(const char *name, const char *otherwise) {
@@ -75,15 +86,32 @@ static void parse_injections(const char *list) {
 	}
 }
 
+static void before_fork(void) {
+	pthread_mutex_lock(&lock);
+}
+
+static void after_fork(void) {
+	pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void) {
+	forked = initialised;
+	after_fork();
+}
+
 __attribute__((constructor)) static void configure(void) {
 	const char *devices = setting("FAKE_CUDA_DEVICES", "1");
 	device_count = atoi(devices);
 	if (device_count < 0 || device_count > MAX_DEVICES)
 		die("FAKE_CUDA_DEVICES must be 0 to 8", devices);
 	host_pointers = atoi(setting("FAKE_CUDA_HOST_POINTERS", "1"));
+	has_ipc = !atoi(setting("FAKE_CUDA_NO_IPC", "0"));
+	numa_node = atoi(setting("FAKE_CUDA_NUMA_NODE", "-1"));
+	signal_delay = 1000 * strtoull(setting("FAKE_CUDA_EVENT_DELAY_US", "5000"), NULL, 10);
 	parse_injections(setting("FAKE_CUDA_FAIL", ""));
 	const char *path = setting("FAKE_CUDA_COUNTERS", NULL);
-	if (path) open_counters(path);
+	if (path) open_counters(counters_path = must(strdup(path)));
+	pthread_atfork(before_fork, after_fork, in_child);
 }
 
 CUresult refuse(CUresult code, const char *why) {
@@ -118,6 +146,8 @@ CUresult enter(enum call call, enum need need) {
 	uint64_t nth = ++own_calls[call];
 	if (counters) __atomic_fetch_add(&counters[call].calls, 1, __ATOMIC_SEQ_CST);
 
+	if (forked && (need >= NEED_INIT || call == CALL_cuInit))
+		return refuse(CUDA_ERROR_NOT_INITIALIZED, "the process was forked after cuInit");
 	if (need >= NEED_INIT && !initialised)
 		return refuse(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
 	if (need == NEED_CONTEXT) {
@@ -142,6 +172,34 @@ void sleep_unlocked(uint64_t nanoseconds) {
 	pthread_mutex_unlock(&lock);
 	nanosleep(&span, NULL);
 	pthread_mutex_lock(&lock);
+}
+
+static pthread_cond_t woken = PTHREAD_COND_INITIALIZER;
+static bool (*background_step)(void);
+
+static void *background(void *unused) {
+	pthread_mutex_lock(&lock);
+	running = CALL_cuEventRecord;
+	for (;;) {
+		while (background_step()) sleep_unlocked(POLL_NANOSECONDS);
+		pthread_cond_wait(&woken, &lock);
+	}
+	return unused;
+}
+
+void wake_background(bool (*step)(void)) {
+	if (!background_step) {
+		background_step = step;
+		// The thread inherits this mask, so it takes no signal from the program.
+		sigset_t all, old;
+		sigfillset(&all);
+		pthread_sigmask(SIG_SETMASK, &all, &old);
+		pthread_t thread;
+		if (pthread_create(&thread, NULL, background, NULL)) must(NULL);
+		pthread_detach(thread);
+		pthread_sigmask(SIG_SETMASK, &old, NULL);
+	}
+	pthread_cond_signal(&woken);
 }
 
 CUresult cuInit(unsigned flags) {

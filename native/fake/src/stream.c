@@ -1,33 +1,15 @@
-// Streams and events.
+// Streams.
 //
 // Work is done as late as the API allows: when a caller is told that it has
-// ended, and only as much as that answer implies. Handles are never freed, so
-// the use of a destroyed one is always caught.
+// ended, and only as much as that answer implies. The exception is work that
+// another process may be waiting for, which the background thread does. Handles
+// are never freed, so the use of a destroyed one is always caught.
 
 #include "fake.h"
 
 #include <time.h>
 
-struct CUstream_st {
-	CUcontext ctx;
-	bool live;
-	bool blocking; // ordered with the legacy stream
-	struct op *first, *last;
-	uint64_t queued, done;
-	CUstream next;
-};
-
-struct CUevent_st {
-	CUcontext ctx;
-	bool live;
-	bool polled;     // since the last record
-	CUstream stream; // NULL until recorded
-	uint64_t position;
-	CUevent next;
-};
-
 static CUstream streams;
-static CUevent events;
 
 static uint64_t now(void) {
 	struct timespec t;
@@ -57,10 +39,10 @@ static void append(CUstream s, struct op op) {
 	*(s->first ? &s->last->next : &s->first) = added;
 	s->last = added;
 	s->queued++;
+	s->polled = false;
 }
 
-// order_with_legacy makes s's next work wait as the legacy stream's rules say.
-static void order_with_legacy(CUstream s) {
+void order_with_legacy(CUstream s) {
 	CUstream legacy = s->ctx->legacy;
 	for (CUstream other = streams; other; other = other->next) {
 		bool ordered = s == legacy ? other->blocking : s->blocking && other == legacy;
@@ -69,15 +51,11 @@ static void order_with_legacy(CUstream s) {
 	}
 }
 
-void enqueue(CUstream s, struct op op) {
-	order_with_legacy(s);
-	append(s, op);
-}
-
 static void pop(CUstream s) {
 	struct op *op = s->first;
 	s->first = op->next;
 	s->done++;
+	s->signals -= op->kind == OP_SIGNAL;
 	free(op->early);
 	free(op);
 }
@@ -91,13 +69,25 @@ static uint64_t advance(CUstream s, uint64_t position) {
 		if (op->ends_at > time) return op->ends_at - time;
 		switch (op->kind) {
 		case OP_COPY:
-			memcpy(op->dst, op->early ? op->early : op->src, op->size);
+			if (op->export && op->export->gone)
+				fault(s->ctx, "a copy used imported memory that its exporter had freed");
+			else
+				memmove(op->dst, op->early ? op->early : op->src, op->size);
 			break;
 		case OP_FILL:
 			if (op->size) memset(op->dst, op->value, op->size);
 			break;
 		case OP_WAIT:
 			if ((time = advance(op->other, op->position))) return time;
+			break;
+		case OP_CALL:
+			op->call(s->ctx, op);
+			break;
+		case OP_SIGNAL:
+			if (op->export->fired < op->position) op->export->fired = op->position;
+			break;
+		case OP_AWAIT:
+			if (op->export->fired < op->position) return POLL_NANOSECONDS;
 			break;
 		case OP_FAULT:
 			fault(s->ctx, op->why);
@@ -109,8 +99,40 @@ static uint64_t advance(CUstream s, uint64_t position) {
 	return 0;
 }
 
-static void finish(CUstream s) {
-	uint64_t position = s->queued;
+// send_signals does the work before each signal that is due, and reports
+// whether others remain.
+static bool send_signals(void) {
+	bool more = false;
+	for (CUstream s = streams; s; s = s->next) {
+		uint64_t position = s->done, due = s->done, time = now();
+		for (struct op *op = s->signals ? s->first : NULL; op; op = op->next) {
+			position++;
+			if (op->kind == OP_SIGNAL && op->ends_at + signal_delay <= time) due = position;
+		}
+		advance(s, due);
+		more |= s->signals > 0;
+	}
+	return more;
+}
+
+void enqueue(CUstream s, struct op op) {
+	order_with_legacy(s);
+	append(s, op);
+	if (op.kind == OP_SIGNAL) {
+		s->signals++;
+		wake_background(send_signals);
+	}
+}
+
+CUresult poll_stream(CUstream s, uint64_t position, bool *polled) {
+	if (s->done >= position) return s->ctx->lost;
+	// However quick the work, one poll is never enough.
+	bool first = !*polled;
+	*polled = true;
+	return first || advance(s, position) ? CUDA_ERROR_NOT_READY : s->ctx->lost;
+}
+
+void finish(CUstream s, uint64_t position) {
 	for (uint64_t left; (left = advance(s, position));) sleep_unlocked(left);
 }
 
@@ -118,23 +140,27 @@ static bool touches(const char *a, size_t a_size, const char *b, size_t b_size) 
 	return a && (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
-static bool uses(CUstream s, unsigned kind, const char *bytes, size_t size) {
-	for (struct op *op = s->first; op; op = op->next)
-		if (op->kind == kind &&
-		    (touches(op->dst, op->size, bytes, size) || touches(op->src, op->size, bytes, size)))
-			return true;
-	return false;
+static bool uses(const struct op *op, unsigned kind, const char *bytes, size_t size) {
+	return op->kind == kind &&
+	       (touches(op->dst, op->size, bytes, size) || touches(op->src, op->size, bytes, size));
 }
 
 bool has_pending_copy(const char *bytes, size_t size) {
 	for (CUstream s = streams; s; s = s->next)
-		if (uses(s, OP_COPY, bytes, size)) return true;
+		for (struct op *op = s->first; op; op = op->next)
+			if (uses(op, OP_COPY, bytes, size)) return true;
 	return false;
 }
 
 void finish_kernels(const char *bytes, size_t size) {
-	for (CUstream s = streams; s; s = s->next)
-		if (uses(s, OP_FILL, bytes, size)) finish(s);
+	for (CUstream s = streams; s; s = s->next) {
+		uint64_t position = s->done, last = 0;
+		for (struct op *op = s->first; op; op = op->next) {
+			position++;
+			if (op->is_kernel || uses(op, OP_FILL, bytes, size)) last = position;
+		}
+		finish(s, last);
+	}
 }
 
 void drop_work(CUcontext ctx) {
@@ -146,8 +172,6 @@ void drop_streams(CUcontext ctx) {
 	drop_work(ctx);
 	for (CUstream s = streams; s; s = s->next)
 		if (s->ctx == ctx) s->live = false;
-	for (CUevent e = events; e; e = e->next)
-		if (e->ctx == ctx) e->live = false;
 }
 
 CUresult cuStreamCreate(CUstream *out, unsigned flags) {
@@ -161,8 +185,21 @@ CUresult cuStreamSynchronize(CUstream s) {
 	ENTER(cuStreamSynchronize, NEED_CONTEXT);
 	CUresult r = resolve(&s);
 	if (r) return r;
-	finish(s);
+	finish(s, s->queued);
 	return s->ctx->lost;
+}
+
+CUresult cuStreamQuery(CUstream s) {
+	ENTER(cuStreamQuery, NEED_CONTEXT);
+	CUresult r = resolve(&s);
+	return r ? r : poll_stream(s, s->queued, &s->polled);
+}
+
+CUresult cuCtxSynchronize(void) {
+	ENTER(cuCtxSynchronize, NEED_CONTEXT);
+	for (CUstream s = streams; s; s = s->next)
+		if (s->ctx == current()) finish(s, s->queued);
+	return current()->lost;
 }
 
 // Destroying a stream does not wait: its work stays pending.
@@ -173,59 +210,4 @@ CUresult cuStreamDestroy_v2(CUstream s) {
 	if (s == s->ctx->legacy) return refuse(CUDA_ERROR_INVALID_HANDLE, "it is the legacy stream");
 	s->live = false;
 	return CUDA_SUCCESS;
-}
-
-static CUresult check_event(CUevent event) {
-	for (CUevent e = events; e; e = e->next)
-		if (e == event && e->live) return CUDA_SUCCESS;
-	return refuse(CUDA_ERROR_INVALID_HANDLE, "not an event");
-}
-
-CUresult cuEventCreate(CUevent *out, unsigned flags) {
-	ENTER(cuEventCreate, NEED_CONTEXT);
-	if (flags > (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING))
-		return refuse(CUDA_ERROR_INVALID_VALUE, "bad flags");
-	CUevent e = must(malloc(sizeof *e));
-	*e = (struct CUevent_st){.ctx = current(), .live = true, .next = events};
-	*out = events = e;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent e, CUstream s) {
-	ENTER(cuEventRecord, NEED_CONTEXT);
-	CUresult r;
-	if ((r = check_event(e)) || (r = resolve(&s))) return r;
-	if (e->ctx != s->ctx) return refuse(CUDA_ERROR_INVALID_HANDLE, "another context's event");
-	order_with_legacy(s);
-	e->stream = s;
-	e->position = s->queued;
-	e->polled = false;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventQuery(CUevent e) {
-	ENTER(cuEventQuery, NEED_CONTEXT);
-	CUresult r = check_event(e);
-	if (r || !e->stream || e->stream->done >= e->position) return r;
-	// However quick the work, one poll is never enough.
-	bool first = !e->polled;
-	e->polled = true;
-	return first || advance(e->stream, e->position) ? CUDA_ERROR_NOT_READY : e->ctx->lost;
-}
-
-CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned flags) {
-	ENTER(cuStreamWaitEvent, NEED_CONTEXT);
-	CUresult r;
-	if ((r = check_event(e)) || (r = resolve(&s))) return r;
-	if (flags) return refuse(CUDA_ERROR_INVALID_VALUE, "bad flags");
-	if (e->stream)
-		enqueue(s, (struct op){.kind = OP_WAIT, .other = e->stream, .position = e->position});
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventDestroy_v2(CUevent e) {
-	ENTER(cuEventDestroy_v2, NEED_CONTEXT);
-	CUresult r = check_event(e);
-	if (!r) e->live = false;
-	return r;
 }

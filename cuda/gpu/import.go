@@ -1,0 +1,139 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/native"
+)
+
+var errNotImported = errors.New("no import starts there")
+
+// Import maps an allocation of another process, until CloseImport. Importing a
+// handle again gives the same address, and takes another CloseImport.
+//
+// Where two GPUs can reach each other's memory, the driver imports from either,
+// so compare the exporter's UUID with Info's first.
+func (d *Device) Import(h cuda.Handle) (base cuda.Ptr, size int64, err error) {
+	base, size, err = d.imports.add(h)
+	if err != nil {
+		return 0, 0, fmt.Errorf("import another process's device memory: %w", classify(err))
+	}
+	return base, size, nil
+}
+
+// CloseImport undoes one Import. No copy may be using the memory. The driver
+// may first wait for all of this process's work on the GPU.
+func (d *Device) CloseImport(base cuda.Ptr) error {
+	if err := d.imports.remove(base); err != nil {
+		return fmt.Errorf("close the import at %#x: %w", uint64(base), classify(err))
+	}
+	return nil
+}
+
+// ImportEvent opens an interprocess event of another process. If that process
+// dies with work before the event, Wait may end only with its context.
+func (d *Device) ImportEvent(h cuda.Handle) (cuda.Event, error) {
+	handle, err := d.ctx.ImportEvent(h)
+	if err != nil {
+		return nil, fmt.Errorf("import another process's event: %w", classify(err))
+	}
+	e := &importedEvent{&d.imports, handle}
+	d.imports.events.Store(e, nil)
+	return e, nil
+}
+
+// importTable tracks what is open of other processes. Opening and closing are
+// slow, so passes take no lock: they read a list that is replaced, never changed.
+type importTable struct {
+	ctx    *native.Context
+	events sync.Map // the set of open *importedEvent
+
+	mu     sync.Mutex                 // serialises the writers of memory
+	memory atomic.Pointer[[]imported] // disjoint, by address
+}
+
+type imported struct {
+	start, end cuda.Ptr
+	opens      int
+}
+
+func (t *importTable) snapshot() []imported {
+	if list := t.memory.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// seek returns the index of the first import that starts at or after ptr, and
+// whether it starts there.
+func seek(list []imported, ptr cuda.Ptr) (int, bool) {
+	i := sort.Search(len(list), func(i int) bool { return list[i].start >= ptr })
+	return i, i < len(list) && list[i].start == ptr
+}
+
+func (t *importTable) add(h cuda.Handle) (cuda.Ptr, int64, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ptr, size, err := t.ctx.Import(h)
+	if err != nil {
+		return 0, 0, err
+	}
+	base, list := cuda.Ptr(ptr), slices.Clone(t.snapshot())
+	i, found := seek(list, base)
+	if !found {
+		list = slices.Insert(list, i, imported{start: base, end: base + cuda.Ptr(size)})
+	}
+	list[i].opens++
+	t.memory.Store(&list)
+	return base, size, nil
+}
+
+func (t *importTable) remove(base cuda.Ptr) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	list := slices.Clone(t.snapshot())
+	i, found := seek(list, base)
+	if !found {
+		return errNotImported
+	}
+	if list[i].opens--; list[i].opens == 0 {
+		list = slices.Delete(list, i, i+1)
+	}
+	t.memory.Store(&list)
+	return t.ctx.CloseImport(uint64(base))
+}
+
+func (t *importTable) close() error {
+	var first error
+	for _, m := range t.snapshot() {
+		for range m.opens {
+			first = cmp.Or(first, t.remove(m.start))
+		}
+	}
+	for e := range t.events.Range {
+		e.(*importedEvent).Release()
+	}
+	return first
+}
+
+type importedEvent struct {
+	table  *importTable
+	handle native.Event
+}
+
+func (e *importedEvent) Wait(ctx context.Context) error { return poll(ctx, e.table.ctx, e.handle) }
+
+func (e *importedEvent) Release() {
+	if _, open := e.table.events.LoadAndDelete(e); open {
+		// This fails only in a lost context, which the next pass reports.
+		_ = e.table.ctx.DestroyEvent(e.handle)
+	}
+}
