@@ -43,7 +43,7 @@ func Example() {
 	}
 	defer func() { _ = pass.Close() }()
 	ids, _ := pass.Tensor("ids") // a view of a's arena, until the pass is closed
-	fmt.Println(pass.Metadata()["request"], ids.Data)
+	fmt.Printf("request %s has the ids %d\n", pass.Metadata()["request"], ids.Data)
 }
 
 func dial(worker string) *client.Client {

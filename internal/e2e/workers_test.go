@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -156,4 +158,13 @@ func TestCallsToAStoppedWorkerEndWithTheirContext(t *testing.T) {
 	a.resume()
 	assert.False(t, receive(t, c, "x", 1).Redelivered())
 	a.awaitUsed(kib)
+}
+
+func TestADialThatRunsOutOfTimeSaysThatNoWorkerRuns(t *testing.T) {
+	dialer := client.Dialer{Dir: newHost(t).dir, Wait: patience}
+	for _, limit := range []time.Duration{0, moment} {
+		_, err := dialer.Dial(within(t, limit), "nobody")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorIs(t, err, client.ErrUnreachable)
+	}
 }
