@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+
+	"github.com/tensorferry/tensorferry/native/kernel"
 )
 
 //go:embed src
@@ -53,7 +56,10 @@ func build(dir string, flavour Flavour) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(work) }()
-	if err := os.CopyFS(work, sources); err != nil {
+	// The sources keep their places relative to each other.
+	fakeDir, kernelDir := filepath.Join(work, "fake"), filepath.Join(work, "kernel")
+	if err := errors.Join(os.CopyFS(fakeDir, sources), os.Mkdir(kernelDir, 0o700),
+		os.WriteFile(filepath.Join(kernelDir, "move.h"), []byte(kernel.Indexing), 0o600)); err != nil {
 		return err
 	}
 	files, err := fs.Glob(sources, "src/*.c")
@@ -63,11 +69,11 @@ func build(dir string, flavour Flavour) error {
 	args := append(strings.Fields(cmp.Or(os.Getenv("CC"), "cc")), "-shared", "-fPIC", "-O2", "-pthread",
 		fmt.Sprintf("-DFAKE_CUDA_VERSION=%d", cmp.Or(flavour, CUDA13)), "-o", libraryName)
 	cmd := exec.Command(args[0], append(args[1:], files...)...)
-	cmd.Dir = work
+	cmd.Dir = fakeDir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", args[0], err, out)
 	}
-	return os.Rename(filepath.Join(work, libraryName), filepath.Join(dir, libraryName))
+	return os.Rename(filepath.Join(fakeDir, libraryName), filepath.Join(dir, libraryName))
 }
 
 var cacheMu sync.Mutex // keeps parallel tests from building the same flavour
@@ -84,6 +90,7 @@ func cached(flavour Flavour) (string, error) {
 		return "", err
 	}
 	hash := sha256.New()
+	hash.Write([]byte(kernel.Indexing))
 	for _, name := range files {
 		data, err := sources.ReadFile(name)
 		if err != nil {

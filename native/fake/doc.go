@@ -17,6 +17,9 @@
 //     and so does unregistering what has been unmapped.
 //   - A batch has at most 8,192 copies, runs them out of order, refuses the
 //     legacy stream, and reads its sources at once unless given stream order.
+//   - The gather and scatter kernels run their real indexing code, and read
+//     their table when they run. An access that is misaligned, or outside device
+//     memory and host memory pinned with DEVICEMAP, loses the context.
 //
 // # Across processes
 //

@@ -119,7 +119,7 @@ CUresult refuse(CUresult code, const char *why) {
 	return code;
 }
 
-static CUresult lose(CUcontext ctx, CUresult code) {
+CUresult lose(CUcontext ctx, CUresult code) {
 	ctx->lost = code;
 	drop_work(ctx);
 	return code;

@@ -55,6 +55,8 @@ void wake_background(bool (*step)(void));
 CUresult refuse(CUresult code, const char *why);
 // fault is refuse for what would corrupt memory on a GPU: ctx is lost.
 CUresult fault(CUcontext ctx, const char *why);
+// lose makes code the answer to all further calls in ctx.
+CUresult lose(CUcontext ctx, CUresult code);
 // must returns the result of an allocation, or aborts.
 void *must(void *allocated);
 uint64_t random_number(void);
@@ -122,6 +124,9 @@ void drop_memory(CUcontext ctx);
 
 // registration returns the first pinned range that overlaps a range, or NULL.
 const struct range *registration(uintptr_t address, size_t size);
+// mapped_host returns the pinned range that a kernel finds at address, with the
+// kernel's addresses, or an empty one.
+struct range mapped_host(CUdeviceptr address);
 void drop_host_memory(CUcontext ctx);
 
 // ipc.c
@@ -201,6 +206,12 @@ void finish_kernels(const char *bytes, size_t size);
 bool has_pending_copy(const char *bytes, size_t size);
 void drop_work(CUcontext ctx);
 void drop_streams(CUcontext ctx);
+
+// gather.c
+
+// run_jobs is a launch of tf_gather or tf_scatter, as an OP_CALL. Its arguments
+// are the table, the number of jobs and whether to gather.
+void run_jobs(CUcontext ctx, const struct op *op);
 
 // event.c
 

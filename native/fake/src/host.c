@@ -23,6 +23,15 @@ static uintptr_t alias_of(const struct range *r) {
 	return r->kind == REGISTERED && !host_pointers ? ALIAS : 0;
 }
 
+struct range mapped_host(CUdeviceptr address) {
+	const struct range *r = registration(address & ~ALIAS, 1);
+	if (!r || !(r->flags & CU_MEMHOSTREGISTER_DEVICEMAP) || (address & ALIAS) != alias_of(r))
+		return (struct range){0};
+	struct range mapped = *r;
+	mapped.start += alias_of(r), mapped.end += alias_of(r);
+	return mapped;
+}
+
 static void pin(void *host, size_t size, unsigned kind, unsigned flags) {
 	uintptr_t start = (uintptr_t)host;
 	insert(&registrations,

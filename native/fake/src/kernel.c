@@ -9,10 +9,15 @@ struct CUmod_st {
 	char *ptx;
 };
 
-// A twin turns a launch's parameters into an op.
+struct launch {
+	unsigned grid[3], block[3];
+	void **params;
+};
+
+// A twin turns a launch into an op.
 struct CUfunc_st {
 	const char *name;
-	struct op (*twin)(void **params);
+	struct op (*twin)(const struct launch *);
 };
 
 static uint64_t parameter(void **params, int i) {
@@ -20,7 +25,8 @@ static uint64_t parameter(void **params, int i) {
 }
 
 // The twin of delayed_fill.ptx.
-static struct op delayed_fill(void **params) {
+static struct op delayed_fill(const struct launch *l) {
+	void **params = l->params;
 	size_t size = parameter(params, 1);
 	char *bytes = size ? device_bytes(parameter(params, 0), size) : NULL;
 	if (size && !bytes) return (struct op){.kind = OP_FAULT, .why = "a kernel wrote out of bounds"};
@@ -33,7 +39,30 @@ static struct op delayed_fill(void **params) {
 	};
 }
 
-static struct CUfunc_st kernels[] = {{"delayed_fill", delayed_fill}};
+static struct op move(const struct launch *l, bool gather) {
+	if (l->block[0] != 256 || l->block[1] != 1 || l->block[2] != 1 || l->grid[2] != 1)
+		return (struct op){.kind = OP_FAULT, .why = "the kernel needs a flat grid and blocks of 256"};
+	return (struct op){
+		.kind = OP_CALL,
+		.call = run_jobs,
+		.arguments = {parameter(l->params, 0), l->grid[0], gather},
+		.is_kernel = true,
+	};
+}
+
+static struct op gather(const struct launch *l) {
+	return move(l, true);
+}
+
+static struct op scatter(const struct launch *l) {
+	return move(l, false);
+}
+
+static struct CUfunc_st kernels[] = {
+	{"delayed_fill", delayed_fill},
+	{"tf_gather", gather},
+	{"tf_scatter", scatter},
+};
 
 CUresult cuModuleLoadData(CUmodule *out, const void *image) {
 	ENTER(cuModuleLoadData, NEED_CONTEXT);
@@ -72,8 +101,9 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, uns
 	if (r) return r;
 	uint64_t threads = (uint64_t)block_x * block_y * block_z;
 	if (!grid_x || !grid_y || !grid_z || !threads || threads > 1024 || shared > 48 << 10 ||
-	    !params || extra)
+	    grid_x > INT32_MAX || grid_y > 65535 || grid_z > 65535 || !params || extra)
 		return refuse(CUDA_ERROR_INVALID_VALUE, "bad launch configuration");
-	enqueue(s, kernel->twin(params));
+	struct launch launch = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, params};
+	enqueue(s, kernel->twin(&launch));
 	return CUDA_SUCCESS;
 }

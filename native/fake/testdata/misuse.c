@@ -2,6 +2,7 @@
 // does. With no argument it lists the cases; with one it runs that case.
 
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../src/api.h"
@@ -225,6 +227,9 @@ static void relying_on_the_legacy_stream(void) {
 	CHECK(first_byte(blocking) == 7);
 }
 
+#include "kernels.h"
+#include "sharing.h"
+
 #define CASE(name) {#name, name}
 static const struct {
 	const char *name;
@@ -252,6 +257,20 @@ static const struct {
 	CASE(trusting_an_event_too_far),
 	CASE(giving_up_on_a_slow_kernel),
 	CASE(relying_on_the_legacy_stream),
+	CASE(changing_a_table_before_the_launch_runs),
+	CASE(gathering_out_of_bounds),
+	CASE(gathering_into_unmapped_memory),
+	CASE(misaligning_a_table),
+	CASE(gathering_without_host_pointers),
+	CASE(writing_to_read_only_memory),
+	CASE(exporting_pooled_memory),
+	CASE(copying_after_a_stream_ordered_free),
+	CASE(trusting_an_address_to_name_a_buffer),
+	CASE(calling_in_a_forked_child),
+	CASE(forgetting_to_close_an_import),
+	CASE(closing_under_a_copy),
+	CASE(copying_what_the_exporter_freed),
+	CASE(skipping_the_wait_for_another_process),
 };
 
 static void set_up(void) {
@@ -270,6 +289,7 @@ static void set_up(void) {
 }
 
 int main(int argc, char **argv) {
+	if (argc == 2 && !strcmp(argv[1], "exporter")) set_up(), serve();
 	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
 		if (argc == 1) {
 			puts(cases[i].name);
