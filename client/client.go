@@ -207,15 +207,25 @@ func (c *Client) call(ctx context.Context, id uint64, request wire.Frame) answer
 	case <-ctx.Done():
 	}
 	c.home.conn.Post(&wire.Cancel{ID: id})
-	timer := time.AfterFunc(outbound.Grace, func() {
-		c.answer(id, answer{err: wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)})
-	})
+	timer := time.AfterFunc(outbound.Grace, func() { c.abandon(id) })
 	defer timer.Stop()
 	a := <-call
 	if a.err != nil {
 		a.err = because(ctx, a.err)
 	}
 	return a
+}
+
+// abandon ends a call that the worker has not answered. The worker will take
+// back what it delivers for it before it reads a later request.
+func (c *Client) abandon(id uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if call := c.calls[id]; call != nil {
+		delete(c.calls, id)
+		c.home.conn.Post(&wire.Cancel{ID: id, Undo: true})
+		call <- answer{err: wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)}
+	}
 }
 
 func because(ctx context.Context, detail error) error {

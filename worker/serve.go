@@ -76,7 +76,9 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	conn.Post(&wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid})
 	name := fmt.Sprintf("client %s (pid %d)", hello.Name, hello.PID)
 	session := w.core.Open(name, conn, false)
-	if err := w.relay(conn, session); err != io.EOF && w.closing.Err() == nil {
+	imports := &importer{w: w, conn: conn, session: session}
+	defer imports.close()
+	if err := w.relay(conn, session, imports); err != io.EOF && w.closing.Err() == nil {
 		// It may still be reading and writing the arena, until it closes.
 		w.log.Warn("dropped a client", "client", name, "cause", err)
 		w.core.Dismiss(session, err)
@@ -92,13 +94,13 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 
 // relay hands a client's frames to the core, on this goroutine, which also
 // writes the frames that result.
-func (w *Worker) relay(conn *sock.Conn, session *core.Session) error {
+func (w *Worker) relay(conn *sock.Conn, session *core.Session, imports *importer) error {
 	var frames []wire.Frame
 	for {
 		frame, files, err := conn.Read()
 		sock.CloseFiles(files)
-		inspect, _ := frame.(*wire.Inspect)
-		if err == nil && inspect == nil {
+		own := needsDevice(frame)
+		if err == nil && !own {
 			if frames = append(frames, frame); len(frames) < burst && conn.Buffered() {
 				continue
 			}
@@ -111,12 +113,28 @@ func (w *Worker) relay(conn *sock.Conn, session *core.Session) error {
 		}
 		clear(frames)
 		frames = frames[:0]
-		if inspect != nil {
+		switch f := frame.(type) {
+		case *wire.Inspect:
 			body, err := json.Marshal(w.Status())
-			conn.Post(&wire.Reply{ID: inspect.ID, Body: body, Error: wire.AsError(err)})
+			conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
+		case *wire.Import:
+			imports.reply(f.ID, imports.add(f))
+		case *wire.Unimport:
+			imports.remove(f)
+		case *wire.Pull:
+			imports.pull(f)
 		}
 		if written := conn.Backlog(unreadLimit); written != nil {
 			<-written
 		}
 	}
+}
+
+// needsDevice reports whether a frame is one that the core cannot answer.
+func needsDevice(f wire.Frame) bool {
+	switch f.(type) {
+	case *wire.Inspect, *wire.Import, *wire.Unimport, *wire.Pull:
+		return true
+	}
+	return false
 }

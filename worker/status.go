@@ -34,8 +34,9 @@ func (w *Worker) Status() *Status {
 		Fallback:      w.fallback,
 		PinnedBytes:   stats.PinnedBytes,
 		UnpinnedBytes: stats.UnpinnedBytes,
+		Imports:       stats.Imports,
 	}
-	status.Warnings = append([]string{}, info.Warnings...)
+	status.Warnings = append(append([]string{}, info.Warnings...), status.Warnings...)
 	if w.fallback != "" {
 		status.Warnings = append(status.Warnings, "running in CPU mode: "+w.fallback)
 	}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"time"
@@ -22,6 +24,7 @@ func workerCommand() *cobra.Command {
 		RetireAfter: 30 * time.Second,
 		Log:         slog.New(slog.NewTextHandler(os.Stderr, nil)),
 	}
+	var untilEOF bool
 	cmd := &cobra.Command{
 		Use:     "worker --name NAME",
 		Short:   "Run a worker until it is interrupted",
@@ -42,20 +45,29 @@ func workerCommand() *cobra.Command {
 			status := w.Status()
 			config.Log.Info("available", "worker", w.Name(), "device", status.Device.Name, "copy_path", status.Device.CopyPath,
 				"arena", units.Size(status.Arena.CapacityBytes), "arena_limit", units.Size(status.Arena.LimitBytes))
-			<-cmd.Context().Done()
+			ctx, stop := context.WithCancel(cmd.Context())
+			defer stop()
+			if untilEOF {
+				go func() {
+					_, _ = io.Copy(io.Discard, os.Stdin)
+					stop()
+				}()
+			}
+			<-ctx.Done()
 			config.Log.Info("stopping", "worker", w.Name())
 			return w.Close()
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&config.Name, "name", "", "the worker's `NAME` on this host")
-	flags.StringVar(&config.Device, "device", "auto", "the `DEVICE`: cpu, cuda:N, or auto for the first GPU if there is one")
+	flags.StringVar(&config.Device, "device", "auto", deviceHelp)
 	flags.Var((*sizeFlag)(&config.Arena), "arena", "the size to which shared memory may grow")
 	flags.Var((*sizeFlag)(&config.Segment), "segment", "the step by which it grows")
 	flags.Var((*durationFlag)(&config.RetireAfter), "retire-after", "how long to keep an empty segment")
 	flags.StringVar(&config.Spill, "spill", "", "a `DIR` for passes that do not fit a full arena")
 	flags.Var((*durationFlag)(&config.SpillAfter), "spill-after", "how long a pass waits for the arena before it spills")
 	flags.Var((*sizeFlag)(&config.ChannelLimit), "channel-limit", "unfinished bytes per channel before its senders wait (default 1GiB, or a quarter of a larger arena)")
+	flags.BoolVar(&untilEOF, "until-eof", false, "also stop when standard input ends, as it does when a parent that holds it dies")
 	_ = cmd.MarkFlagRequired("name")
 	return cmd
 }

@@ -44,11 +44,14 @@ func (s *send) failed() bool {
 
 // discard frees a failed send's space, unless someone else is using it.
 func (c *Core) discard(s *send) {
+	if s.pulls.count > 0 {
+		s.pulls.cancel()
+	}
 	switch {
 	case s.state == reserving:
 		s.giveUp()
-	case s.state != writing || s.written:
-		if s.placed {
+	case s.pulls.count == 0 && (s.state != writing || s.written):
+		if s.placed && !s.kept {
 			c.arena.Free(s.space.extents)
 		}
 		c.recycle(s)
@@ -165,7 +168,10 @@ func (c *Core) granted(s *send) {
 			c.agenda.sends.add(next.Value.send)
 		}
 	}
-	if s.written {
+	if s.pulls.count > 0 {
+		close(s.pulls.granted)
+	}
+	if s.written || s.pulled {
 		return
 	}
 	places := wire.Places(nil).Resize(len(s.space.extents))
@@ -176,7 +182,7 @@ func (c *Core) granted(s *send) {
 			c.share(&s.session.party, segmentKey{id: last}, writable)
 		}
 	}
-	c.tell(&s.session.party, &wire.Reserved{ID: s.id, Places: places})
+	c.tell(&s.session.party, &wire.Reserved{ID: s.id, Places: places, Delivery: s.keptAs})
 }
 
 // stage stamps a send's tensors into the store, each pass under a safety hold.
@@ -190,11 +196,9 @@ func (c *Core) stage(s *send) {
 			c.arena.Free(own)
 			continue
 		}
-		descriptors := c.describe(p.layout, c.config.Name, c.config.Generation)
-		for j, e := range own {
-			descriptors[j].Location = bookkeeping.Location{Segment: e.Segment, Offset: e.Offset, Span: e.Size}
+		if !s.kept {
+			p.safety = grip{&p.pass, c.stamp(c.transit, p.layout, own)}
 		}
-		p.safety = grip{&p.pass, c.store.Put(c.transit, c.now, descriptors)}
 		c.passesStaged++
 		c.bytesStaged += uint64(p.layout.Bytes)
 	}
@@ -204,7 +208,18 @@ func (c *Core) stage(s *send) {
 	for _, l := range s.legs {
 		c.agenda.legs.add(l)
 	}
-	c.lend(s.session, span)
+	if !s.pulled && s.keptAs == 0 {
+		c.lend(s.session, span)
+	}
+}
+
+// stamp puts tensors that lie in this worker's arena into the store.
+func (c *Core) stamp(holder bookkeeping.Holder, layout *wire.Layout, at []arena.Extent) bookkeeping.Hold {
+	descriptors := c.describe(layout, c.config.Name, c.config.Generation)
+	for i, e := range at {
+		descriptors[i].Location = bookkeeping.Location{Segment: e.Segment, Offset: e.Offset, Span: e.Size}
+	}
+	return c.store.Put(holder, c.now, descriptors)
 }
 
 // describe returns, in scratch memory, descriptors that lack only a location.

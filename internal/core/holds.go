@@ -98,11 +98,12 @@ func (c *Core) free(freed []bookkeeping.Freed) {
 // and all its tensors released, in either order.
 type delivery struct {
 	grip
-	id    uint64
-	party *party
-	entry *entry   // until a client ends a pass from a channel
-	route *route   // until a peer reports a shipment done
-	kept  []uint32 // if adopted, the positions in the pass that the grip covers
+	id      uint64
+	party   *party
+	request uint64   // the one that it answered
+	entry   *entry   // until a client ends a pass from a channel
+	route   *route   // until a peer reports a shipment done
+	kept    []uint32 // if adopted, the positions in the pass that the grip covers
 }
 
 // deliver gives a party a hold on a pass and the segments it lies in, and
@@ -146,7 +147,8 @@ func (s *scratch) resetFrame() {
 
 // answerWith answers a request with one pass that is in no channel.
 func (c *Core) answerWith(to *party, id uint64, g grip) {
-	_, described := c.deliver(to, g)
+	d, described := c.deliver(to, g)
+	d.request = id
 	c.tell(to, &wire.Deliver{ID: id, Passes: []wire.Delivery{described}})
 	c.scratch.resetFrame()
 }

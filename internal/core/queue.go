@@ -82,7 +82,7 @@ func (c *Core) answerRecv(r *request) {
 	for room > 0 && len(c.scratch.deliveries) < r.max && r.queue.Waiting() > 0 {
 		e := r.queue.Take().Value
 		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
-		d.entry, described.Redelivered = e, e.Redelivered()
+		d.entry, d.request, described.Redelivered = e, r.id, e.Redelivered()
 		c.scratch.deliveries = append(c.scratch.deliveries, described)
 		room -= e.pass.layout.DescriptionSize(e.pass.metadata)
 	}
@@ -113,8 +113,7 @@ func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
 	case verdict == wire.Finish:
 		c.finish(e, wire.Error{})
 	case verdict == wire.Fail:
-		reason = strings.ToValidUTF8(reason[:min(len(reason), wire.MaxReason)], "")
-		c.finish(e, wire.Errorf(wire.Rejected, "%s failed the pass: %s", d.party.name, reason))
+		c.finish(e, wire.Errorf(wire.Rejected, "%s failed the pass: %s", d.party.name, clip(reason)))
 	case e.doom.Code != "":
 		c.finish(e, e.doom)
 	case e.queue.PutBack(&e.Entry, verdict == wire.Abandon):
@@ -122,6 +121,11 @@ func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
 	default:
 		c.finish(e, wire.Errorf(wire.Rejected, "the pass was delivered %d times and never finished, last to %s", channel.MaxDeliveries, d.party.name))
 	}
+}
+
+// clip bounds text that a client chose.
+func clip(text string) string {
+	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), wire.MaxReason)], ""))
 }
 
 // withdraw fails a pass that waits in its channel. One that a consumer has is

@@ -32,15 +32,19 @@ type send struct {
 	state    state
 	noWait   bool
 	wantDone bool
+	pulled   bool // the client needs no places
 
 	passes []outgoing
 	routes []route
 	legs   []*leg
 
-	space   *space // nil once staged or dropped
-	placed  bool   // space.extents are reserved, and it is this send's to free them
-	written bool   // and the client has filled them
-	bare    *wire.Layout
+	space   *space       // nil once staged or dropped
+	placed  bool         // space.extents are reserved, and it is this send's to free them
+	written bool         // and the client has filled them
+	bare    *wire.Layout // of a reservation whose Send has not come
+	keptAs  uint64       // the delivery under which a reservation's client may keep its tensors
+	kept    bool         // it does, so the store owns the space
+	pulls   pulling
 	giveUp  context.CancelFunc // ends the wait for the arena
 
 	atGates    int // legs that wait in line
@@ -81,8 +85,11 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 	} else {
 		send.written = true
 		send.setState(ordering)
+		if f.Keep {
+			c.keep(send)
+		}
 	}
-	send.noWait, send.wantDone = f.NoWait, f.WantDone
+	send.noWait, send.wantDone, send.pulled = f.NoWait, f.WantDone, f.Pulled
 
 	err := c.read(send, f.Passes)
 	if f.Lease != 0 {
@@ -93,6 +100,9 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 	if err != nil {
 		c.reject(send, err)
 		return nil
+	}
+	if p := &send.passes[0]; send.kept {
+		p.safety = c.hold(c.transit, grip{&p.pass, s.deliveries[send.keptAs].hold})
 	}
 	send.bare = nil
 	c.enterLanes(send)
@@ -119,9 +129,17 @@ func (c *Core) handleReserve(s *Session, f *wire.Reserve) error {
 		c.reject(send, err)
 		return nil
 	}
-	send.bare = layout
+	send.bare, send.keptAs = layout, c.nextID()
 	c.advance(send)
 	return nil
+}
+
+// keep gives a reservation's client a hold on its tensors. Views that it made to
+// write them then stay valid, whatever becomes of the send.
+func (c *Core) keep(s *send) {
+	to := &s.session.party
+	g := grip{&pass{layout: s.bare}, c.stamp(to.holder, s.bare, s.space.extents)}
+	to.deliveries[s.keptAs], s.kept = &delivery{grip: g, id: s.keptAs, party: to}, true
 }
 
 func (c *Core) newSend(s *Session, id uint64) *send {
@@ -226,6 +244,9 @@ func (c *Core) commit(s *send) error {
 	}
 	if s.state != writing || s.bare != nil {
 		return wire.Errorf(wire.Invalid, "send %d has no reservation to commit", s.id)
+	}
+	if s.pulls.count > 0 {
+		return wire.Errorf(wire.Invalid, "send %d was committed before its pulls were answered", s.id)
 	}
 	s.written = true
 	c.advance(s)

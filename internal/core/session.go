@@ -8,12 +8,15 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
+const maxNotes = 16
+
 // Session is a client's connection, from its greeting to its EOF.
 type Session struct {
 	party
 	sends   map[uint64]*send
 	lanes   map[laneKey]*lane
-	blocked int // sends that wait for their turn, a gate or space
+	blocked int      // sends that wait for their turn, a gate or space
+	notes   []string // its slow paths
 
 	leases     []lease
 	recalled   bool // a Recall is unanswered
@@ -68,7 +71,14 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(c.adopt(s, f))})
 	case *wire.Leave:
 		c.quiesce(s, wire.Requeue)
+	case *wire.Note:
+		if len(s.notes) < maxNotes {
+			s.notes = append(s.notes, clip(f.Text))
+		}
 	case *wire.Cancel:
+		if f.Undo {
+			c.undo(s, f.ID)
+		}
 		if send := s.sends[f.ID]; send != nil {
 			c.cancel(send, f.UnlessAccepted)
 			break
@@ -119,5 +129,22 @@ func (c *Core) quiesce(s *Session, verdict wire.Verdict) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.deliveries)) {
 		c.endDelivery(s.deliveries[id], verdict, "")
+	}
+}
+
+// undo takes back the passes that answered a request which its client has
+// abandoned, before the client's next request can overtake them.
+func (c *Core) undo(s *Session, request uint64) {
+	var ids []uint64
+	for id, d := range s.deliveries {
+		if d.request == request && request != 0 {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	for _, id := range ids {
+		d := s.deliveries[id]
+		c.release(d.grip, nil)
+		c.endDelivery(d, wire.Requeue, "")
 	}
 }

@@ -42,7 +42,11 @@ func (c *Core) Status() wire.Status {
 		if status.WaitingSends += s.blocked; !s.embedded {
 			status.Clients++
 		}
+		for _, note := range s.notes {
+			status.Warnings = append(status.Warnings, s.name+": "+note)
+		}
 	}
+	slices.Sort(status.Warnings)
 	for _, name := range slices.Sorted(maps.Keys(c.peers)) {
 		if c.peers[name].up {
 			status.Peers = append(status.Peers, name)
@@ -68,7 +72,7 @@ func (c *Core) holders(withLeases bool) []wire.HolderStatus {
 	for s := range c.sessions {
 		reserved := wire.HolderStatus{Name: s.name + ", reserved"}
 		for _, send := range s.sends {
-			if send.placed {
+			if send.placed && !send.kept {
 				reserved.Tensors += len(send.space.items)
 				reserved.Bytes += arena.Span(send.space.items)
 				reserved.AgeSeconds = max(reserved.AgeSeconds, c.age(send.since))

@@ -25,6 +25,7 @@ const (
 	Rejected    Code = "rejected"    // a consumer failed the pass, or three died with it
 	Stale       Code = "stale"       // it belongs to an earlier life of the worker
 	Closed      Code = "closed"      // the client or the worker was closed
+	Device      Code = "device"      // the driver failed
 	Busy        Code = "busy"        // two workers dialled each other at once; try again
 	Internal    Code = "internal"    // anything else
 )

@@ -18,7 +18,8 @@ var frames = byKind(
 	empty[Reserve], empty[Reserved], empty[Commit], empty[Abort], empty[Progress], empty[Lend],
 	empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
 	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
-	empty[Ship], empty[Shipped], empty[Revoke],
+	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
+	empty[Note],
 )
 
 func empty[T any, P interface {

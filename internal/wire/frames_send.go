@@ -5,8 +5,7 @@ type Step uint8
 
 // The steps of a send, in order.
 const (
-	Staged   Step = iota + 1 // the sources may change
-	Accepted                 // queued at the destinations
+	Accepted Step = iota + 1 // queued at the destinations
 	Done                     // ended by the consumers, or failed
 )
 
@@ -20,6 +19,8 @@ type Send struct {
 	Lease    uint64 // if not zero, the bytes were written into this lease,
 	Offset   int64  // from this offset in its segment
 	End      int64  // to this one, padding included
+	Pulled   bool   // every byte comes by Pull, so Reserved is not wanted
+	Keep     bool   // of a Reserve: hold its tensors for the client, as Reserved.Delivery
 }
 
 func (*Send) kind() kind { return 12 }
@@ -32,6 +33,8 @@ func (f *Send) fields(c *Codec) {
 	unsigned(c, &f.Lease)
 	unsigned(c, &f.Offset)
 	unsigned(c, &f.End)
+	flag(c, &f.Pulled)
+	flag(c, &f.Keep)
 }
 
 // Pass is one pass of a Send.
@@ -68,8 +71,9 @@ func (f *Reserve) fields(c *Codec) {
 
 // Reserved gives the places to write to, for all tensors of the batch in order.
 type Reserved struct {
-	ID     uint64
-	Places Places
+	ID       uint64
+	Places   Places
+	Delivery uint64 // after a Reserve: the id of the hold that Send.Keep asks for
 }
 
 func (*Reserved) kind() kind { return 14 }
@@ -77,6 +81,7 @@ func (*Reserved) kind() kind { return 14 }
 func (f *Reserved) fields(c *Codec) {
 	unsigned(c, &f.ID)
 	blob(c, &f.Places)
+	unsigned(c, &f.Delivery)
 }
 
 // Commit says that the reserved space has been written.

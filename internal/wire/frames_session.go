@@ -111,6 +111,7 @@ func (f *SourceGone) fields(c *Codec) {
 type Cancel struct {
 	ID             uint64
 	UnlessAccepted bool // leave a send's passes where they are already queued
+	Undo           bool // if passes have been delivered for it, requeue and release them
 }
 
 func (*Cancel) kind() kind { return 9 }
@@ -118,6 +119,7 @@ func (*Cancel) kind() kind { return 9 }
 func (f *Cancel) fields(c *Codec) {
 	unsigned(c, &f.ID)
 	flag(c, &f.UnlessAccepted)
+	flag(c, &f.Undo)
 }
 
 // Reply answers a request that has no frame of its own for that, or that failed.

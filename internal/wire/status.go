@@ -41,6 +41,7 @@ type DeviceStatus struct {
 	Fallback      string `json:"fallback,omitempty"` // why "auto" chose CPU mode
 	PinnedBytes   int64  `json:"pinned_bytes"`
 	UnpinnedBytes int64  `json:"unpinned_bytes"`
+	Imports       int    `json:"imports"` // clients' device allocations that are open
 }
 
 // ArenaStatus describes a worker's shared memory.

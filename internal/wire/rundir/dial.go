@@ -23,13 +23,16 @@ func (d *Dir) Dial(ctx context.Context, worker string) (*sock.Conn, error) {
 		return nil, err
 	}
 	for {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", d.address(worker+socketSuffix))
+		conn, err := net.Dial("unix", d.address(worker+socketSuffix))
 		switch {
 		case err == nil:
 			return sock.New(conn.(*net.UnixConn))
 		case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
 			return nil, wire.Errorf(wire.Unreachable, "no worker %q is running in %s%s", worker, d.path, d.others(worker))
 		case errors.Is(err, unix.EAGAIN): // its backlog is full
+			if ctx.Err() != nil {
+				return nil, fmt.Errorf("worker %q does not answer: %w", worker, ctx.Err())
+			}
 			time.Sleep(time.Millisecond)
 		default:
 			return nil, fmt.Errorf("connect to worker %q: %w", worker, err)

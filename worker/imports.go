@@ -1,0 +1,145 @@
+package worker
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// What one client may have at a time. An open import keeps its allocation from
+// being freed, even after its owner's death.
+const (
+	maxAllocations = 256
+	maxEvents      = 1024
+	maxPulls       = 4096
+)
+
+// importer is the device memory and events that one client has shared with the
+// worker, and the copies from them. The connection's goroutine calls it.
+type importer struct {
+	w       *Worker
+	conn    *sock.Conn
+	session *core.Session
+	running sync.WaitGroup
+
+	mu                  sync.Mutex
+	open                map[uint64]*imported
+	allocations, events int
+	pulls               int
+}
+
+// imported is an allocation or an event. It is closed by its last user.
+type imported struct {
+	base  cuda.Ptr
+	size  int64
+	event cuda.Event
+
+	users   int    // the importer's table, and each pull
+	replyTo uint64 // the Unimport that waits for it to close, if any
+}
+
+func (im *importer) reply(id uint64, err error) {
+	im.conn.Post(&wire.Reply{ID: id, Error: wire.AsError(err)})
+}
+
+func (im *importer) add(f *wire.Import) error {
+	const uuidDigits = 36 // under MIG the prefix differs
+	switch own := im.w.uuid; {
+	case own == "":
+		return wire.Errorf(wire.Device, "worker %q runs in CPU mode", im.w.name)
+	case len(f.DeviceUUID) < uuidDigits || !strings.HasSuffix(own, f.DeviceUUID[len(f.DeviceUUID)-uuidDigits:]):
+		return wire.Errorf(wire.Invalid, "the memory is on %.80s, but worker %q runs on %s", f.DeviceUUID, im.w.name, own)
+	case len(f.Handle) != len(cuda.Handle{}):
+		return wire.Errorf(wire.Invalid, "an IPC handle has %d bytes, not %d", len(cuda.Handle{}), len(f.Handle))
+	}
+	im.mu.Lock()
+	count, limit, what := &im.allocations, maxAllocations, "allocations"
+	if f.Event {
+		count, limit, what = &im.events, maxEvents, "events"
+	}
+	taken, full := im.open[f.ID] != nil, *count >= limit
+	im.mu.Unlock()
+	if taken {
+		return wire.Errorf(wire.Invalid, "import id %d is in use", f.ID)
+	} else if full {
+		return wire.Errorf(wire.TooLarge, "the client has imported %d %s, which is the limit", limit, what)
+	}
+
+	x := &imported{users: 1}
+	var err error
+	if f.Event {
+		x.event, err = im.w.device.ImportEvent(cuda.Handle(f.Handle))
+	} else {
+		x.base, x.size, err = im.w.device.Import(cuda.Handle(f.Handle))
+	}
+	if err != nil {
+		return deviceError(err)
+	}
+	im.mu.Lock()
+	defer im.mu.Unlock()
+	if im.open == nil {
+		im.open = make(map[uint64]*imported)
+	}
+	im.open[f.ID] = x
+	*count++
+	return nil
+}
+
+func (im *importer) remove(f *wire.Unimport) {
+	im.mu.Lock()
+	x := im.open[f.Import]
+	if delete(im.open, f.Import); x != nil {
+		x.replyTo = f.ID
+	}
+	im.mu.Unlock()
+	if x == nil {
+		im.reply(f.ID, nil)
+		return
+	}
+	im.running.Go(func() { im.leave(x) }) // the driver may wait for other clients' copies
+}
+
+func (im *importer) leave(x *imported) {
+	im.mu.Lock()
+	x.users--
+	last := x.users == 0
+	im.mu.Unlock()
+	if !last {
+		return
+	}
+	count := &im.allocations
+	var err error
+	if x.event != nil {
+		count = &im.events
+		x.event.Release()
+	} else if err = im.w.device.CloseImport(x.base); err != nil {
+		im.w.log.Warn("cannot close a client's device memory", "cause", err)
+	}
+	im.mu.Lock()
+	*count--
+	im.mu.Unlock()
+	if x.replyTo != 0 {
+		im.reply(x.replyTo, deviceError(err))
+	}
+}
+
+// close waits for the client's copies, whose sends must have been cancelled, and
+// closes its imports.
+func (im *importer) close() {
+	im.running.Wait()
+	for _, x := range im.open {
+		im.leave(x)
+	}
+	im.open = nil
+}
+
+func deviceError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return wire.Errorf(wire.Device, "%v", err)
+}
