@@ -24,7 +24,12 @@ type Segment struct {
 // Create makes a zeroed memory segment and commits all its pages. The name is
 // only a label, shown in /proc/PID/maps. If the host or the memory cgroup has
 // too little left, the error wraps [ErrNoMemory].
-func Create(name string, size int64) (*Segment, error) {
+func Create(name string, size int64) (*Segment, error) { return CreateOn(name, size, -1) }
+
+// CreateOn is Create with a preference for the memory of a NUMA node, or with
+// none if node is negative. A preference that cannot be met is no error:
+// [Segment.Node] tells where the pages went.
+func CreateOn(name string, size int64, node int) (*Segment, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
@@ -39,6 +44,7 @@ func Create(name string, size int64) (*Segment, error) {
 	if err != nil {
 		return nil, err
 	}
+	prefer(s.Bytes(), node)
 	if err := commit(f, s.Bytes()); err != nil {
 		return nil, errors.Join(commitError(size, err), s.Close())
 	}
