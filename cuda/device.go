@@ -27,6 +27,10 @@ type Handle [64]byte
 type Copy struct {
 	Host   []byte
 	Device Ptr
+
+	// Pattern, unless nil, says where the device's bytes lie. Host then has all
+	// of them, in row-major order, and they must lie within one allocation.
+	Pattern *Pattern
 }
 
 // Device moves bytes between its own memory and the host's. All methods but
@@ -87,8 +91,8 @@ const (
 	KindCUDA = "cuda"
 )
 
-// Info describes a device. Fields that do not apply, or that the driver
-// cannot tell, are zero.
+// Info describes a device. Except for NUMANode, fields that do not apply, or
+// that the driver cannot tell, are zero.
 type Info struct {
 	Kind        string // KindCPU or KindCUDA
 	Ordinal     int    // CUDA's index of the GPU
@@ -99,7 +103,11 @@ type Info struct {
 	PCIe        Link   // the link as it is now
 	MaxPCIe     Link   // the best link that the GPU and its slot allow
 
-	// CopyPath names how copies are made, such as "batch" or "loop".
+	// NUMANode is the host's node that is nearest to the GPU, or -1 if unknown.
+	NUMANode int
+
+	// CopyPath names how copies are made. On a GPU it is a Path, or several
+	// joined by "+" if the choice depends on the pass.
 	CopyPath string
 	// Warnings says, a sentence each, why the device is slower or less well
 	// described than it could be.
@@ -114,8 +122,12 @@ type Link struct {
 // Stats counts a device's work since it was opened.
 type Stats struct {
 	Syncs  uint64 // synchronisations: one for each ToHost or ToDevice that moved bytes
-	Copies uint64 // copies issued, after merging and splitting
+	Copies uint64 // copies issued, after merging and splitting; a kernel launch is one
 	Bytes  uint64 // bytes copied
+
+	// Passes counts a GPU's passes by Path. One that launched a kernel for any
+	// of its tensors counts under that kernel's path.
+	Passes [len(pathNames)]uint64
 
 	PinnedBytes   int64 // registered now, and pinned
 	UnpinnedBytes int64 // registered now, but refused by the driver

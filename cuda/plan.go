@@ -1,7 +1,7 @@
 package cuda
 
 // Merge joins each copy with the next where both their host and their device
-// ranges touch, and drops empty ones. It works in place.
+// ranges touch and neither has a pattern, and drops empty ones. It works in place.
 func Merge(copies []Copy) []Copy {
 	merged := copies[:0]
 	for _, c := range copies {
@@ -10,7 +10,8 @@ func Merge(copies []Copy) []Copy {
 		}
 		if n := len(merged); n > 0 {
 			last := &merged[n-1]
-			if last.Device+Ptr(len(last.Host)) == c.Device && Adjacent(last.Host, c.Host) {
+			if last.Pattern == nil && c.Pattern == nil &&
+				last.Device+Ptr(len(last.Host)) == c.Device && Adjacent(last.Host, c.Host) {
 				last.Host = last.Host[:len(last.Host)+len(c.Host)]
 				continue
 			}

@@ -67,6 +67,11 @@ tf_result tf_describe(int ordinal, tf_properties *out) {
 	if (!r.code) r = TF_CALL(cuDeviceTotalMem_v2, &out->memory, device);
 	if (!r.code)
 		r = TF_CALL(cuDeviceGetAttribute, &out->can_use_host_pointer, TF_CAN_USE_HOST_POINTER, device);
+	if (r.code) return r;
+
+	// These two are optional. The attribute came with CUDA 12.2.
+	if (tf_cu.cuDeviceGetAttribute(&out->numa_node, TF_HOST_NUMA_ID, device)) out->numa_node = -1;
+	if (tf_cu.cuDeviceGetPCIBusId(out->pci_bus_id, sizeof out->pci_bus_id - 1, device)) *out->pci_bus_id = 0;
 	return r;
 }
 
@@ -101,8 +106,22 @@ tf_result tf_free(uintptr_t ctx, tf_ptr ptr) {
 	return IN_CONTEXT(ctx, cuMemFree_v2, ptr);
 }
 
+tf_result tf_host_alloc(uintptr_t ctx, size_t size, void **host) {
+	return IN_CONTEXT(ctx, cuMemHostAlloc, host, size, TF_HOST_ALLOC_PORTABLE | TF_HOST_ALLOC_MAPPED);
+}
+
+tf_result tf_host_free(uintptr_t ctx, void *host) {
+	return IN_CONTEXT(ctx, cuMemFreeHost, host);
+}
+
+tf_result tf_host_address(uintptr_t ctx, void *host) {
+	tf_ptr ptr = 0;
+	tf_result r = IN_CONTEXT(ctx, cuMemHostGetDevicePointer_v2, &ptr, host, 0);
+	return with_value(r, ptr);
+}
+
 tf_result tf_register(uintptr_t ctx, void *host, size_t size) {
-	return IN_CONTEXT(ctx, cuMemHostRegister_v2, host, size, TF_REGISTER_PORTABLE);
+	return IN_CONTEXT(ctx, cuMemHostRegister_v2, host, size, TF_REGISTER_PORTABLE | TF_REGISTER_MAPPED);
 }
 
 tf_result tf_unregister(uintptr_t ctx, void *host) {

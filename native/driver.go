@@ -36,17 +36,19 @@ type Properties struct {
 	Name          string
 	UUID          [16]byte
 	MemoryBytes   int64
-	DriverVersion int  // 13000 for CUDA 13.0
-	HasBatch      bool // the driver has cuMemcpyBatchAsync, in either signature
-	HostPointers  bool // the GPU can use the host's address of registered memory
+	DriverVersion int    // 13000 for CUDA 13.0
+	NUMANode      int    // the host's node that is nearest, or -1
+	PCIBusID      string // such as "0000:3B:00.0", or empty
+	HasBatch      bool   // the driver has cuMemcpyBatchAsync, in either signature
+	HostPointers  bool   // the GPU can use the host's address of registered memory
 }
 
 // Context is a reference to a GPU's primary context, which the whole process
 // shares. Its flags are left as they are.
 type Context struct {
 	Properties
-	device C.int
-	handle C.uintptr_t
+	ordinal, device C.int
+	handle          C.uintptr_t
 }
 
 // Open starts the driver and retains the primary context of a GPU. Its error
@@ -76,11 +78,14 @@ func Open(ordinal int) (*Context, error) {
 			UUID:          *(*[16]byte)(unsafe.Pointer(&p.uuid)),
 			MemoryBytes:   int64(p.memory),
 			DriverVersion: int(p.driver_version),
+			NUMANode:      int(p.numa_node),
+			PCIBusID:      C.GoString(&p.pci_bus_id[0]),
 			HasBatch:      bool(C.tf_has_batch()),
 			HostPointers:  p.can_use_host_pointer != 0,
 		},
-		device: p.device,
-		handle: C.uintptr_t(r.value),
+		ordinal: C.int(ordinal),
+		device:  p.device,
+		handle:  C.uintptr_t(r.value),
 	}, nil
 }
 
@@ -106,6 +111,26 @@ func (c *Context) Register(host []byte) error {
 // Unregister undoes Register.
 func (c *Context) Unregister(host []byte) error {
 	return check(C.tf_unregister(c.handle, unsafe.Pointer(unsafe.SliceData(host))))
+}
+
+// MappedAddress returns where a kernel finds registered memory.
+func (c *Context) MappedAddress(host []byte) (uint64, error) {
+	r := C.tf_host_address(c.handle, unsafe.Pointer(unsafe.SliceData(host)))
+	return uint64(r.value), check(r)
+}
+
+// AllocHost returns pinned host memory, which a kernel finds at its own address.
+func (c *Context) AllocHost(size int) ([]byte, error) {
+	var host unsafe.Pointer
+	if err := check(C.tf_host_alloc(c.handle, C.size_t(size), &host)); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(host), size), nil
+}
+
+// FreeHost undoes AllocHost. The driver may first wait for all of the GPU's work.
+func (c *Context) FreeHost(host []byte) error {
+	return check(C.tf_host_free(c.handle, unsafe.Pointer(unsafe.SliceData(host))))
 }
 
 // Stream is a CUstream.

@@ -57,7 +57,13 @@ typedef struct {
 	X(TF_DRIVER_MISMATCH, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803) \
 	X(TF_COMPAT_UNSUPPORTED, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804) \
 	X(TF_CAN_USE_HOST_POINTER, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
+	X(TF_HOST_NUMA_ID, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134) \
+	X(TF_POINTER_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) \
+	X(TF_POINTER_HAS_HANDLE, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
 	X(TF_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1) \
+	X(TF_REGISTER_MAPPED, CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
+	X(TF_HOST_ALLOC_PORTABLE, CU_MEMHOSTALLOC_PORTABLE, 1) \
+	X(TF_HOST_ALLOC_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2) \
 	X(TF_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1) \
 	X(TF_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2) \
 	X(TF_EVENT_INTERPROCESS, CU_EVENT_INTERPROCESS, 4) \
@@ -96,6 +102,7 @@ enum { TF_CONSTANTS(TF_ENUMERATOR) };
 	X(cuDeviceGet, (int *, int)) \
 	X(cuDeviceGetName, (char *, int, int)) \
 	X(cuDeviceGetUuid_v2, (struct CUuuid_st *, int)) \
+	X(cuDeviceGetPCIBusId, (char *, int, int)) \
 	X(cuDeviceTotalMem_v2, (size_t *, int)) \
 	X(cuDeviceGetAttribute, (int *, unsigned, int)) \
 	X(cuDevicePrimaryCtxRetain, (tf_context *, int)) \
@@ -105,6 +112,10 @@ enum { TF_CONSTANTS(TF_ENUMERATOR) };
 	X(cuMemAlloc_v2, (tf_ptr *, size_t)) \
 	X(cuMemFree_v2, (tf_ptr)) \
 	X(cuMemGetAddressRange_v2, (tf_ptr *, size_t *, tf_ptr)) \
+	X(cuPointerGetAttribute, (void *, unsigned, tf_ptr)) \
+	X(cuMemHostAlloc, (void **, size_t, unsigned)) \
+	X(cuMemFreeHost, (void *)) \
+	X(cuMemHostGetDevicePointer_v2, (tf_ptr *, void *, unsigned)) \
 	X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
 	X(cuMemHostUnregister, (void *)) \
 	X(cuMemcpyDtoHAsync_v2, (void *, tf_ptr, size_t, tf_stream)) \

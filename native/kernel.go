@@ -7,6 +7,8 @@ import "C"
 import (
 	"errors"
 	"unsafe"
+
+	"github.com/tensorferry/tensorferry/native/kernel"
 )
 
 // Kernel is a loaded kernel whose parameters are all 64 bits wide.
@@ -34,6 +36,34 @@ func (c *Context) LoadKernel(ptx, name string) (Kernel, error) {
 	}
 	k.function = C.uintptr_t(r.value)
 	return k, nil
+}
+
+// Mover is the gather kernel and its scatter twin, loaded.
+type Mover struct {
+	gather, scatter Kernel
+}
+
+// LoadMover compiles the two kernels for this GPU.
+func (c *Context) LoadMover() (Mover, error) {
+	gather, err := c.LoadKernel(kernel.PTX, "tf_gather")
+	if err != nil {
+		return Mover{}, err
+	}
+	name := C.CString("tf_scatter")
+	defer C.free(unsafe.Pointer(name))
+	r := C.tf_module_function(c.handle, gather.module, name)
+	if err := check(r); err != nil {
+		return Mover{}, errors.Join(err, c.UnloadKernel(gather))
+	}
+	return Mover{gather, Kernel{gather.module, C.uintptr_t(r.value)}}, nil
+}
+
+// UnloadMover undoes LoadMover. It does nothing with the zero Mover.
+func (c *Context) UnloadMover(m Mover) error {
+	if m == (Mover{}) {
+		return nil
+	}
+	return c.UnloadKernel(m.gather)
 }
 
 // Launch queues k on s with a one-dimensional grid.

@@ -38,9 +38,10 @@ typedef struct {
 	int device;
 	int driver_version;
 	int can_use_host_pointer;
+	int numa_node;
 	size_t memory;
 	tf_uuid uuid;
-	char name[256];
+	char name[256], pci_bus_id[32];
 } tf_properties;
 
 tf_result tf_describe(int ordinal, tf_properties *out);
@@ -49,6 +50,9 @@ tf_result tf_release(int device);
 
 tf_result tf_alloc(uintptr_t ctx, size_t size);
 tf_result tf_free(uintptr_t ctx, tf_ptr ptr);
+tf_result tf_host_alloc(uintptr_t ctx, size_t size, void **host);
+tf_result tf_host_free(uintptr_t ctx, void *host);
+tf_result tf_host_address(uintptr_t ctx, void *host);
 tf_result tf_register(uintptr_t ctx, void *host, size_t size);
 tf_result tf_unregister(uintptr_t ctx, void *host);
 
@@ -81,15 +85,37 @@ typedef struct {
 	size_t size;
 } tf_copy;
 
+// A span is device memory that a pass must find allocated before it starts.
+typedef struct {
+	tf_ptr start;
+	size_t size;
+	bool one_tensor; // and so in one allocation
+} tf_span;
+
+// A round is one launch and the copies that go with it: the next so many jobs
+// and copies of its pass.
+typedef struct {
+	size_t jobs, copies;
+	unsigned slices;
+} tf_round;
+
+typedef struct {
+	uintptr_t ctx, stream, kernel;
+	int ordinal;
+	tf_ptr table; // the jobs, in mapped host memory
+	size_t span_count, round_count;
+	bool to_host, batch;
+} tf_pass;
+
 typedef struct {
 	tf_result result;
 	uint64_t copies, syncs;
 	bool batch_refused;
+	size_t good_spans; // if it is not all of them, nothing was submitted
 } tf_report;
 
 // tf_run submits a pass and synchronises its stream once.
-tf_report tf_run(uintptr_t ctx, uintptr_t stream, const tf_copy *copies, size_t count,
-		 bool to_host, bool batch);
+tf_report tf_run(tf_pass pass, const tf_span *spans, const tf_round *rounds, const tf_copy *copies);
 
 static inline tf_result tf_enter(uintptr_t ctx) {
 	return TF_CALL(cuCtxPushCurrent_v2, (tf_context)ctx);

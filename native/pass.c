@@ -2,6 +2,9 @@
 
 #include "native.h"
 
+// The sizes of a tf_job and of a block, as kernel/move.h has them.
+enum { JOB_SIZE = 128, BLOCK = 256 };
+
 // Drivers have crashed on batches of tens of thousands of entries. At this
 // length the cost of a call is already lost among its copies.
 enum { MAX_BATCH = 1024 };
@@ -95,20 +98,70 @@ static tf_result submit(struct pass *p, const tf_copy *copies, size_t count) {
 	return flush(p);
 }
 
-tf_report tf_run(uintptr_t ctx, uintptr_t stream, const tf_copy *copies, size_t count,
-		 bool to_host, bool batch) {
+// is_allocated reports whether a kernel can use all of a span. Where a copy call
+// returns an error, a kernel would lose the context.
+static bool is_allocated(struct pass *p, int ordinal, tf_span span) {
+	for (;;) {
+		if (span.start - p->base >= p->extent) {
+			int owner;
+			if (tf_cu.cuMemGetAddressRange_v2(&p->base, &p->extent, span.start) ||
+			    span.start - p->base >= p->extent ||
+			    tf_cu.cuPointerGetAttribute(&owner, TF_POINTER_ORDINAL, span.start) || owner != ordinal)
+				return false;
+		}
+		size_t left = p->extent - (span.start - p->base);
+		if (span.size <= left) return true;
+
+		// Memory that has no handle, like PyTorch's expandable segments, is
+		// mapped in pieces, and one tensor may lie in several.
+		uint64_t has_handle = 0;
+		if (span.one_tensor &&
+		    (tf_cu.cuPointerGetAttribute(&has_handle, TF_POINTER_HAS_HANDLE, span.start) || has_handle))
+			return false;
+		span.start += left, span.size -= left;
+	}
+}
+
+static tf_result launch(struct pass *p, uintptr_t kernel, tf_ptr table, tf_round round) {
+	if (!round.jobs) return (tf_result){0};
+	void *params[] = {&table};
+	tf_result r = TF_CALL(cuLaunchKernel, (tf_function)kernel, (unsigned)round.jobs, round.slices, 1,
+			      BLOCK, 1, 1, 0, p->stream, params, NULL);
+	p->report.copies += !r.code;
+	return r;
+}
+
+// The stream orders the rounds, so each may reuse the device memory of the last.
+static tf_result submit_rounds(struct pass *p, tf_pass pass, const tf_round *rounds, const tf_copy *copies) {
+	tf_result r = {0};
+	for (size_t i = 0; i < pass.round_count && !r.code; i++) {
+		if (pass.to_host) r = launch(p, pass.kernel, pass.table, rounds[i]);
+		if (!r.code) r = submit(p, copies, rounds[i].copies);
+		if (!r.code && !pass.to_host) r = launch(p, pass.kernel, pass.table, rounds[i]);
+		pass.table += rounds[i].jobs * JOB_SIZE;
+		copies += rounds[i].copies;
+	}
+	return r;
+}
+
+tf_report tf_run(tf_pass pass, const tf_span *spans, const tf_round *rounds, const tf_copy *copies) {
 	// Set field by field: an initialiser would clear the arrays on every pass.
 	struct pass p;
-	p.stream = (tf_stream)stream;
-	p.to_host = to_host;
-	p.batch = batch && tf_has_batch();
+	p.stream = (tf_stream)pass.stream;
+	p.to_host = pass.to_host;
+	p.batch = pass.batch && tf_has_batch();
 	p.base = p.extent = p.count = 0;
-	p.report = (tf_report){.result = tf_enter(ctx)};
+	p.report = (tf_report){.result = tf_enter(pass.ctx)};
 	if (p.report.result.code) return p.report;
 
-	tf_result submitted = submit(&p, copies, count);
+	size_t good = 0;
+	while (good < pass.span_count && is_allocated(&p, pass.ordinal, spans[good])) good++;
+	p.report.good_spans = good;
+	tf_result submitted = {0};
+	if (good == pass.span_count) submitted = submit_rounds(&p, pass, rounds, copies);
+
 	// Even after a failure: earlier copies are in flight, and the caller is
-	// about to reuse their memory.
+	// about to reuse their memory. And in a lost context no span is found.
 	tf_result synced = TF_CALL(cuStreamSynchronize, p.stream);
 	p.report.syncs++;
 	tf_leave();

@@ -7,7 +7,6 @@
 package tensor
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"math/bits"
@@ -25,8 +24,8 @@ type Tensor struct {
 	Shape []int64
 
 	// Strides gives the distance in elements between neighbours along each
-	// dimension. Nil means row-major without gaps. Only host tensors may have
-	// strides, and every tensor is row-major when it is received.
+	// dimension. Nil means row-major without gaps. Every tensor is row-major
+	// when it is received.
 	Strides []int64
 
 	// Data holds the elements of a tensor in host memory.
@@ -39,8 +38,8 @@ type Tensor struct {
 
 // Size validates the tensor and returns its row-major size in bytes. A host
 // tensor without strides must have exactly that much Data. Strides must be
-// non-negative and stay inside Data, and need a host tensor of a type at least
-// a byte wide.
+// non-negative, need a type at least a byte wide, and must stay inside Data; for
+// a device tensor, the device checks that they stay inside its allocation.
 func (t *Tensor) Size() (int64, error) {
 	size, err := ByteSize(t.DType, t.Shape)
 	switch {
@@ -58,8 +57,6 @@ func (t *Tensor) Size() (int64, error) {
 
 func (t *Tensor) checkStrides(size int64) error {
 	switch {
-	case t.DevicePtr != 0:
-		return errors.New("a device tensor cannot have strides")
 	case t.DType.Bits()%8 != 0:
 		return fmt.Errorf("%s is narrower than a byte and cannot have strides", t.DType)
 	case len(t.Strides) != len(t.Shape):
@@ -75,7 +72,15 @@ func (t *Tensor) checkStrides(size int64) error {
 		sum, carry := bits.Add64(last, reach, 0)
 		last, overflow = sum, overflow|high|carry
 	}
-	if overflow != 0 || last >= uint64(len(t.Data)/(t.DType.Bits()/8)) {
+	element := uint64(t.DType.Bits() / 8)
+	if t.DevicePtr != 0 {
+		if overflow != 0 || last >= min(math.MaxInt64, -t.DevicePtr)/element {
+			return fmt.Errorf("%s%v with strides %v reaches past the last address",
+				t.DType, slices.Clone(t.Shape), slices.Clone(t.Strides))
+		}
+		return nil
+	}
+	if overflow != 0 || last >= uint64(len(t.Data))/element {
 		return fmt.Errorf("%s%v with strides %v reaches past its %d bytes of data",
 			t.DType, slices.Clone(t.Shape), slices.Clone(t.Strides), len(t.Data))
 	}

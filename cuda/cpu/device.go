@@ -35,7 +35,7 @@ var _ cuda.Device = (*Device)(nil)
 // Info describes the copy path.
 func (*Device) Info() cuda.Info {
 	path := fmt.Sprintf("%s, up to %d threads", stores(), maxThreads())
-	return cuda.Info{Kind: cuda.KindCPU, Name: "host (" + runtime.GOARCH + ")", CopyPath: path}
+	return cuda.Info{Kind: cuda.KindCPU, Name: "host (" + runtime.GOARCH + ")", NUMANode: -1, CopyPath: path}
 }
 
 // Stats returns the device's counters.
@@ -124,9 +124,16 @@ func (d *Device) transfer(copies []cuda.Copy, toHost bool) error {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	var in block
-	total := 0
+	total, strided := 0, 0
 	for _, c := range cuda.Merge(copies) {
 		total += len(c.Host)
+		if c.Pattern != nil {
+			if err := d.copyStrided(c, toHost); err != nil {
+				return err
+			}
+			strided++
+			continue
+		}
 		// A merged copy may run on into the next block.
 		for len(c.Host) > 0 {
 			if !in.holds(c.Device) {
@@ -150,8 +157,32 @@ func (d *Device) transfer(copies []cuda.Copy, toHost bool) error {
 	if total > 0 {
 		Copy(*moves)
 		d.syncs.Add(1)
-		d.copies.Add(uint64(len(*moves)))
+		d.copies.Add(uint64(len(*moves) + strided))
 		d.bytes.Add(uint64(total))
+	}
+	return nil
+}
+
+// copyStrided makes a copy that has a pattern, at once.
+func (d *Device) copyStrided(c cuda.Copy, toHost bool) error {
+	p, i := c.Pattern, d.after(c.Device)-1
+	if int64(len(c.Host)) != p.Size() {
+		return fmt.Errorf("the strided tensor at %#x has %d bytes, not %d", c.Device, p.Size(), len(c.Host))
+	}
+	if i < 0 || !d.blocks[i].holds(c.Device) || !d.blocks[i].holds(c.Device+cuda.Ptr(p.Extent()-1)) {
+		return fmt.Errorf("the %d bytes that the strided tensor at %#x spans are not within one allocation of the device", p.Extent(), c.Device)
+	}
+	memory, run, inner := d.blocks[i].memory[c.Device-d.blocks[i].base:], p.Run(), p.Axes()[0]
+	for host, r := c.Host, int64(0); len(host) > 0; r += inner.Count {
+		at := p.Offset(r)
+		for range inner.Count {
+			if toHost {
+				copy(host[:run], memory[at:])
+			} else {
+				copy(memory[at:], host[:run])
+			}
+			host, at = host[run:], at+inner.Stride
+		}
 	}
 	return nil
 }

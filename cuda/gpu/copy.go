@@ -14,6 +14,7 @@ var errClosed = errors.New("the GPU is closed")
 type lane struct {
 	stream native.Stream
 	pass   native.Pass
+	index  int // which part of the scratch memory is the lane's
 }
 
 // ToHost fills each Host from device memory, with one sync. It may overwrite
@@ -34,37 +35,141 @@ func (d *Device) ToDevice(copies []cuda.Copy) error {
 	return nil
 }
 
+// A route is the paths that one pass takes.
+type route struct {
+	dense cuda.Path // of the copies that have no pattern
+	batch bool      // whether the copy engine's share goes by the batch call
+	// The kernel paths that are open to copies with a pattern.
+	direct, packed bool
+}
+
 func (d *Device) run(copies []cuda.Copy, dir native.Direction) error {
 	copies = cuda.Merge(copies)
 	if len(copies) == 0 {
 		return nil
 	}
-	l, ok := <-d.lanes
-	if !ok {
-		return errClosed
-	}
-	defer func() { d.lanes <- l }()
-
 	chunks := d.host.snapshot()
-	var bytes uint64
+	r, bytes, err := d.plan(copies, chunks, dir, true)
+	if err != nil {
+		return err
+	}
+	path, report, err := d.submit(copies, chunks, r, dir)
+	if bad, ok := errors.AsType[*native.SpanError](err); ok && !bad.OneTensor {
+		// The copy engine reaches further than a kernel, to other GPUs for
+		// one, so it has the last word.
+		d.syncs.Add(report.Syncs)
+		r, _, _ = d.plan(copies, chunks, dir, false)
+		path, report, err = d.submit(copies, chunks, r, dir)
+	}
+	d.syncs.Add(report.Syncs)
+	d.copies.Add(report.Copies)
+	if err != nil {
+		return err
+	}
+	d.passes[path].Add(1)
+	d.bytes.Add(uint64(bytes))
+	return nil
+}
+
+// plan picks the route of a pass, and adds up its bytes.
+func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, kernels bool) (r route, bytes int64, err error) {
+	var dense int
+	var denseBytes int64
 	for _, c := range copies {
-		bytes += uint64(len(c.Host))
-		for host, device := c.Host, uint64(c.Device); len(host) > 0; {
-			n, registered := untilEdge(chunks, native.Address(host), len(host))
-			l.pass.Add(host[:n], device, registered)
-			host, device = host[n:], device+uint64(n)
+		size := int64(len(c.Host))
+		bytes += size
+		switch {
+		case c.Pattern == nil:
+			dense, denseBytes = dense+1, denseBytes+size
+		case c.Pattern.Size() != size:
+			return r, 0, fmt.Errorf("the strided tensor at %#x has %d bytes, not %d", uint64(c.Device), c.Pattern.Size(), size)
+		case isImported(d.imports.snapshot(), c.Device, c.Pattern.Extent()):
+		case isMapped(chunks, c.Host) && d.prove(cuda.PathKernel):
+			r.direct = true
+		default:
+			r.packed = d.prove(cuda.PathPacked)
 		}
 	}
 
-	report, err := d.ctx.Run(&l.pass, l.stream, dir, d.loopReason.Load() == nil)
-	d.syncs.Add(report.Syncs)
-	d.copies.Add(report.Copies)
+	t := d.tuning.Load()
+	usable := func(p cuda.Path) bool {
+		switch {
+		case d.isOff(p):
+			return false
+		case p == cuda.PathPacked && !t.forced && hostRanges(copies) > dense/4:
+			return false // it would take nearly as many copies as without a kernel
+		case isKernel(p):
+			return kernels && d.suitKernel(copies, chunks)
+		}
+		return true
+	}
+	planner := t.toDevice
+	if dir == native.ToHost {
+		planner = t.toHost
+	}
+	if t.forced {
+		dense = max(dense, 2) // the planner would take one copy for merged
+	}
+	r.dense = planner.Pick(dense, denseBytes, usable)
+	r.batch = r.dense != cuda.PathLoop && !d.isOff(cuda.PathBatch)
+	return r, bytes, nil
+}
+
+// suitKernel reports whether a kernel may make all the copies that have no
+// pattern. On another process's memory it would time-slice against that process.
+func (d *Device) suitKernel(copies []cuda.Copy, chunks []chunk) bool {
+	imports := d.imports.snapshot()
+	for _, c := range copies {
+		if c.Pattern == nil && (!isMapped(chunks, c.Host) || isImported(imports, c.Device, int64(len(c.Host)))) {
+			return false
+		}
+	}
+	return true
+}
+
+// hostRanges counts the copies that are left if only their host sides must touch.
+func hostRanges(copies []cuda.Copy) int {
+	n := 1
+	for i := 1; i < len(copies); i++ {
+		if !cuda.Adjacent(copies[i-1].Host, copies[i].Host) {
+			n++
+		}
+	}
+	return n
+}
+
+// submit runs a pass on a free lane, and returns the path that it counts under.
+func (d *Device) submit(copies []cuda.Copy, chunks []chunk, r route, dir native.Direction) (cuda.Path, native.Report, error) {
+	l, ok := <-d.lanes
+	if !ok {
+		return 0, native.Report{}, errClosed
+	}
+	defer func() { d.lanes <- l }()
+
+	b := builder{pass: &l.pass, chunks: chunks, imports: d.imports.snapshot(), route: r}
+	if r.direct || r.packed || isKernel(r.dense) {
+		l.pass.Mover = d.kernels.mover
+	}
+	if r.packed || r.dense == cuda.PathPacked {
+		b.scratch = d.kernels.scratch + uint64(l.index)*scratchSize
+	}
+	if err := b.build(copies); err != nil {
+		l.pass.Reset()
+		return 0, native.Report{}, err
+	}
+	report, err := d.ctx.Run(&l.pass, l.stream, dir, r.batch)
 	if report.BatchRefused {
-		d.useLoop("the driver answered that cuMemcpyBatchAsync is not supported")
+		d.switchOff(cuda.PathBatch, errors.New("the driver answered that cuMemcpyBatchAsync is not supported"))
 	}
-	if err != nil {
-		return classify(err)
+
+	path := cuda.PathLoop
+	switch {
+	case isKernel(b.launched):
+		path = b.launched
+	case report.Copies == 1:
+		path = cuda.PathMerged
+	case r.batch && !report.BatchRefused:
+		path = cuda.PathBatch
 	}
-	d.bytes.Add(bytes)
-	return nil
+	return path, report, classify(err)
 }

@@ -62,7 +62,7 @@ func TestLoopMovesTheSameBytes(t *testing.T) {
 		return
 	}
 	d := openDevice(t)
-	d.useLoop("the test asks for it")
+	require.NoError(t, d.Tune("loop"))
 	roundTrip(t, d, 4096, 1000)
 }
 

@@ -13,13 +13,18 @@
 //     a device allocation.
 //   - Host memory need not be registered, and may belong to Go. It must not be
 //     registered or unregistered while a pass uses it.
+//   - A kernel touches only memory that was found allocated just before, never
+//     another process's, and no host memory that is not pinned. It is used only
+//     after it has moved the right bytes on this GPU.
 //   - Every slower path shows in Info.
 package gpu
 
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/cuda"
@@ -39,15 +44,17 @@ type Device struct {
 	lanes  chan *lane  // the idle ones
 	closed atomic.Bool // set by Close
 
-	// loopReason says why copies are made one by one. It is nil while the
-	// batch call is in use.
-	loopReason atomic.Pointer[string]
+	tuning  atomic.Pointer[tuning]
+	proofs  [pathCount]sync.Once
+	off     [pathCount]atomic.Pointer[error] // why a path is not used
+	kernels kernels
 
 	host    registry
 	events  eventPool
 	imports importTable
 
 	syncs, copies, bytes atomic.Uint64
+	passes               [pathCount]atomic.Uint64
 }
 
 var _ cuda.Device = (*Device)(nil)
@@ -68,12 +75,13 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 		events:  eventPool{ctx: ctx},
 		imports: importTable{ctx: ctx},
 	}
-	for range laneCount {
+	d.tuning.Store(inOrder(enginePaths, false))
+	for i := range laneCount {
 		stream, err := ctx.NewStream()
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("open GPU %d: %w", ordinal, err), d.Close())
 		}
-		d.lanes <- &lane{stream: stream}
+		d.lanes <- &lane{stream: stream, index: i}
 	}
 
 	id := ctx.UUID
@@ -83,6 +91,7 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 		Name:        ctx.Name,
 		UUID:        fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 		MemoryBytes: ctx.MemoryBytes,
+		NUMANode:    numaNode(os.DirFS("/"), ctx.NUMANode, ctx.PCIBusID),
 		Driver:      fmt.Sprintf("%d.%d", ctx.DriverVersion/1000, ctx.DriverVersion%1000/10),
 	}
 	if d.link, err = describe(&d.info, loadNVML); err != nil {
@@ -91,28 +100,22 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 
 	switch {
 	case !ctx.HasBatch:
-		d.useLoop("the driver supports CUDA " + d.info.Driver + ", and cuMemcpyBatchAsync needs 12.8 (driver 570)")
+		d.switchOff(cuda.PathBatch, fmt.Errorf("the driver supports CUDA %s, and cuMemcpyBatchAsync needs 12.8 (driver 570)", d.info.Driver))
 	case !ctx.HostPointers:
-		d.useLoop("the GPU cannot use the host's address of registered memory, which cuMemcpyBatchAsync needs")
+		d.switchOff(cuda.PathBatch, errors.New("the GPU cannot use the host's address of registered memory, which cuMemcpyBatchAsync needs"))
 	}
 	return d, nil
 }
 
-func (d *Device) useLoop(reason string) { d.loopReason.CompareAndSwap(nil, &reason) }
-
-// Info describes the GPU. Its CopyPath is "batch" or "loop". It asks NVML for
-// the current link, so keep it off hot paths.
+// Info describes the GPU. It asks NVML for the current link, so keep it off hot
+// paths.
 func (d *Device) Info() cuda.Info {
 	info := d.info
-	info.Warnings = slices.Clone(info.Warnings)
 	if d.link != nil {
 		info.PCIe = d.link()
 	}
-	info.CopyPath = "batch"
-	if reason := d.loopReason.Load(); reason != nil {
-		info.CopyPath = "loop"
-		info.Warnings = append(info.Warnings, "Copies are submitted one by one, which is slower for small tensors: "+*reason+".")
-	}
+	names, warnings := d.describePaths()
+	info.CopyPath, info.Warnings = names, slices.Concat(info.Warnings, warnings)
 	if err := refusal(d.host.snapshot()); err != nil {
 		info.Warnings = append(info.Warnings, fmt.Sprintf("Some copies are slower: %v.", err))
 	}
@@ -122,6 +125,9 @@ func (d *Device) Info() cuda.Info {
 // Stats returns the device's counters.
 func (d *Device) Stats() cuda.Stats {
 	s := cuda.Stats{Syncs: d.syncs.Load(), Copies: d.copies.Load(), Bytes: d.bytes.Load()}
+	for p := range s.Passes {
+		s.Passes[p] = d.passes[p].Load()
+	}
 	s.Imports = len(d.imports.snapshot())
 	s.PinnedBytes, s.UnpinnedBytes = total(d.host.snapshot())
 	return s
@@ -155,9 +161,10 @@ func (d *Device) Close() error {
 	if d.closed.Swap(true) {
 		return nil
 	}
-	errs := []error{d.host.close(), d.events.close(), d.imports.close()}
+	errs := []error{d.host.close(), d.events.close(), d.imports.close(), d.kernels.close(d.ctx)}
 	for len(d.lanes) > 0 {
-		errs = append(errs, d.ctx.DestroyStream((<-d.lanes).stream))
+		l := <-d.lanes
+		errs = append(errs, d.ctx.DestroyStream(l.stream), d.ctx.FreePass(&l.pass))
 	}
 	close(d.lanes)
 	errs = append(errs, d.ctx.Close())

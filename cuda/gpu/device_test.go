@@ -136,12 +136,16 @@ func TestCloseGivesEverythingBack(t *testing.T) {
 	}
 	d := openDevice(t)
 	require.NoError(t, d.Register(mapped(t, 4096)))
+	require.NoError(t, d.Tune("all"))
 	_, err := d.Record(0)
 	require.NoError(t, err)
 	require.NoError(t, d.Close())
 	for take, give := range map[string]string{
 		"cuDevicePrimaryCtxRetain": "cuDevicePrimaryCtxRelease_v2",
 		"cuCtxPushCurrent_v2":      "cuCtxPopCurrent_v2",
+		"cuMemAlloc_v2":            "cuMemFree_v2",
+		"cuMemHostAlloc":           "cuMemFreeHost",
+		"cuModuleLoadData":         "cuModuleUnload",
 		"cuStreamCreate":           "cuStreamDestroy_v2",
 		"cuEventCreate":            "cuEventDestroy_v2",
 		"cuMemHostRegister_v2":     "cuMemHostUnregister",

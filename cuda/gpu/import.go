@@ -79,6 +79,12 @@ func seek(list []imported, ptr cuda.Ptr) (int, bool) {
 	return i, i < len(list) && list[i].start == ptr
 }
 
+// isImported reports whether any of the size bytes at ptr is in an import.
+func isImported(list []imported, ptr cuda.Ptr, size int64) bool {
+	i, _ := seek(list, ptr+cuda.Ptr(size))
+	return i > 0 && list[i-1].end > ptr
+}
+
 func (t *importTable) add(h cuda.Handle) (cuda.Ptr, int64, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

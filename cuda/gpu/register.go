@@ -39,7 +39,8 @@ type chunk struct {
 	region     *region
 	mem        []byte
 	start, end uintptr
-	refused    error // nil if it is pinned
+	mapped     uint64 // where a kernel finds it, or 0
+	refused    error  // nil if it is pinned
 }
 
 // A registry tracks registered host memory. Pinning a chunk can take a second,
@@ -75,7 +76,13 @@ func (r *registry) add(host []byte) error {
 	var added []chunk
 	for mem := range slices.Chunk(host, r.chunkSize) {
 		at := native.Address(mem)
-		added = append(added, chunk{region: reg, mem: mem, start: at, end: at + uintptr(len(mem)), refused: r.ctx.Register(mem)})
+		c := chunk{region: reg, mem: mem, start: at, end: at + uintptr(len(mem)), refused: r.ctx.Register(mem)}
+		if c.refused == nil {
+			if mapped, err := r.ctx.MappedAddress(mem); err == nil {
+				c.mapped = mapped
+			}
+		}
+		added = append(added, c)
 	}
 	i := search(old, start)
 	r.chunks.Store(new(slices.Concat(old[:i], added, old[i:])))
@@ -142,6 +149,29 @@ func untilEdge(chunks []chunk, addr uintptr, size int) (n int, inside bool) {
 	default:
 		return min(size, int(chunks[i].end-addr)), true
 	}
+}
+
+// mappedAt returns where a kernel finds the start of host, or 0 if it cannot,
+// and for how many bytes that holds.
+func mappedAt(chunks []chunk, host []byte) (address uint64, n int) {
+	at := native.Address(host)
+	i := search(chunks, at)
+	if i == len(chunks) || at < chunks[i].start || chunks[i].mapped == 0 {
+		return 0, len(host)
+	}
+	return chunks[i].mapped + uint64(at-chunks[i].start), min(len(host), int(chunks[i].end-at))
+}
+
+// isMapped reports whether a kernel can reach all of host.
+func isMapped(chunks []chunk, host []byte) bool {
+	for len(host) > 0 {
+		address, n := mappedAt(chunks, host)
+		if address == 0 {
+			return false
+		}
+		host = host[n:]
+	}
+	return true
 }
 
 func total(chunks []chunk) (pinned, unpinned int64) {

@@ -26,6 +26,7 @@ type Options struct {
 	// registered memory, as under WSL.
 	NoHostPointers bool
 	NoIPC          bool // the IPC calls answer "not supported"
+	NUMANode       *int // device attribute 134; nil for -1
 	Fail           []Failure
 	Counters       *Counters // where to count calls, if the caller wants to read them
 }
@@ -34,7 +35,7 @@ type Options struct {
 const NoDevices = -1
 
 // Failure makes a call return an error and do nothing. Codes 214, 700, 719 and
-// 999 also lose the context.
+// 999 also lose the context. Code 0 claims success, as a broken driver might.
 type Failure struct {
 	Symbol string // the exact name, such as "cuMemHostRegister_v2"
 	Nth    int    // which of a process's calls, from 1; 0 means all
@@ -68,6 +69,9 @@ func Env(t testing.TB, opts Options) []string {
 		failures = append(failures, fmt.Sprintf("%s:%d:%d", f.Symbol, f.Nth, f.Code))
 	}
 	digit := map[bool]string{false: "0", true: "1"}
+	if opts.NUMANode == nil {
+		opts.NUMANode = new(-1)
+	}
 	if opts.Counters == nil {
 		opts.Counters = NewCounters(t)
 	}
@@ -76,6 +80,7 @@ func Env(t testing.TB, opts Options) []string {
 		fmt.Sprint("FAKE_CUDA_DEVICES=", max(cmp.Or(opts.Devices, 1), 0)),
 		"FAKE_CUDA_HOST_POINTERS=" + digit[!opts.NoHostPointers],
 		"FAKE_CUDA_NO_IPC=" + digit[opts.NoIPC],
+		fmt.Sprint("FAKE_CUDA_NUMA_NODE=", *opts.NUMANode),
 		"FAKE_CUDA_FAIL=" + strings.Join(failures, ","),
 		countersVariable + "=" + opts.Counters.path,
 	}

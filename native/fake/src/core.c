@@ -130,6 +130,7 @@ CUresult fault(CUcontext ctx, const char *why) {
 }
 
 static CUresult inject(CUresult code) {
+	if (!code) return IGNORED;
 	CUcontext ctx = current();
 	if (!ctx) return code;
 	if (code == CUDA_ERROR_ILLEGAL_ADDRESS || code == CUDA_ERROR_LAUNCH_FAILED ||

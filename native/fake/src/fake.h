@@ -47,9 +47,12 @@ void sleep_unlocked(uint64_t nanoseconds);
 // returns false.
 void wake_background(bool (*step)(void));
 
+// IGNORED, from enter, has the call claim success and do nothing.
+#define IGNORED ((CUresult)1000)
+
 #define ENTER(name, need) \
 	__attribute__((cleanup(leave))) CUresult entered = enter(CALL_##name, need); \
-	if (entered) return entered
+	if (entered) return entered == IGNORED ? CUDA_SUCCESS : entered
 
 // refuse explains an error on standard error and returns it.
 CUresult refuse(CUresult code, const char *why);
