@@ -1,0 +1,67 @@
+"""Move batches of tensors between processes, through a tensorferry worker.
+
+    with tensorferry.connect("a") as a:
+        a.send("b/inbox", {"hidden": h, "ids": ids}, metadata={"request": "7"})
+
+    with tensorferry.connect("b") as b, b.recv("inbox") as p:
+        ids = p["ids"]                  # a read-only NumPy view of the arena
+        tensors = p.to_torch("cuda:0")  # the caller's own tensors
+
+The bytes under a view never change while it, or a slice of it, is alive. A
+client may be shared among threads.
+"""
+
+from ._client import Client, Passes, connect
+from ._errors import (
+    CancelledError,
+    ClosedError,
+    DeviceError,
+    Error,
+    ExpiredError,
+    FullError,
+    InvalidError,
+    NoMemoryError,
+    NotFoundError,
+    Outcome,
+    PurgedError,
+    RejectedError,
+    Timeout,
+    TooLargeError,
+    UnreachableError,
+    WorkerLostError,
+)
+from ._pass import Pass, TensorInfo
+from ._reservation import Reservation
+from ._transfer import Step, Transfer
+from ._values import Blocks, Message, Raw, Rows
+
+__all__ = [
+    "Blocks",
+    "CancelledError",
+    "Client",
+    "ClosedError",
+    "DeviceError",
+    "Error",
+    "ExpiredError",
+    "FullError",
+    "InvalidError",
+    "Message",
+    "NoMemoryError",
+    "NotFoundError",
+    "Outcome",
+    "Pass",
+    "Passes",
+    "PurgedError",
+    "Raw",
+    "RejectedError",
+    "Reservation",
+    "Rows",
+    "Step",
+    "TensorInfo",
+    "Timeout",
+    "TooLargeError",
+    "Transfer",
+    "UnreachableError",
+    "WorkerLostError",
+    "connect",
+]

@@ -1,0 +1,400 @@
+"""The client, and connecting."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import json
+import math
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, final
+
+from . import _calls, _fork, _greeting, _reservation, _rundir, _send, _torch, _wire
+from ._batch import Batch
+from ._calls import Call
+from ._connection import GRACE, Connection
+from ._errors import ClosedError, InvalidError
+from ._memory import HOST
+from ._pass import Pass, verdict_after
+from ._reservation import Reservation
+from ._send import Send
+from ._transfer import Transfer
+from ._values import Message
+
+# How long closing waits for sends that have not been accepted.
+_LINGER = 30.0
+
+
+def connect(
+    worker: str | None = None,
+    *,
+    device: Any = None,
+    wait: float | None = 2.0,
+    name: str | None = None,
+    dir: str | os.PathLike[str] | None = None,
+) -> Client:
+    """Connects to the named worker, or to the one that runs on a GPU.
+
+    device is "cuda:N", a torch.device, an ordinal or a GPU's UUID. wait is how long
+    to wait for a worker that is not running yet, now and after a restart. name is
+    how status and errors name this client. dir is the runtime directory.
+    """
+    if (worker is None) == (device is None):
+        raise InvalidError("give either a worker's name or a device")
+    gpu = None
+    if worker is None:
+        from ._driver import uuid_of
+
+        gpu = uuid_of(device)
+    else:
+        _rundir.check_name(worker)
+    if name is None:
+        program = os.path.basename(sys.argv[0] if sys.argv else "")
+        name = program[:60] if program.isprintable() and program[:1] not in ("", "-") else "python"
+    seconds = _wire.seconds("wait", wait)
+    return Client(
+        _rundir.locate(dir), worker, gpu, _wire.text("name", name), math.inf if seconds is None else seconds
+    )
+
+
+@final
+class Client:
+    """A connection to a worker, made by connect. Threads may share it.
+
+    When the worker restarts, calls in flight raise WorkerLostError, and the next
+    one connects again. So does the first call in a forked child. Every timeout is
+    in seconds, and None waits for ever.
+    """
+
+    def __init__(self, directory: str, worker: str | None, gpu: str | None, name: str, wait: float) -> None:
+        self._directory, self._wanted, self._name, self._wait = directory, (worker, gpu), name, wait
+        self._closed = False
+        self._reconnecting = threading.Lock()
+        self._current = self._dial(None)
+        _fork.watch(self)
+        _clients.add(self)
+
+    @property
+    def worker(self) -> str:
+        """The name of the worker."""
+        return self._current.worker
+
+    def __repr__(self) -> str:
+        return f"<tensorferry.Client of worker {self.worker!r}{', closed' * self._closed}>"
+
+    def _dial(self, timeout: float | None) -> Connection:
+        wait, patience = self._wait, _greeting.PATIENCE
+        if timeout is not None:
+            wait, patience = min(wait, timeout), max(timeout, GRACE)
+        greeted = _greeting.find(self._directory, *self._wanted, self._name, wait, patience)
+        return Connection(greeted, self._directory, self._name)
+
+    def _connection(self, timeout: float | None = None) -> Connection:
+        if self._current.error is not None and not self._closed:
+            connection = self._dial(timeout)
+            with self._reconnecting:
+                if self._current.error is None or self._closed:
+                    connection.close(_wire.FINISH)
+                else:
+                    self._current = connection
+        if self._closed:
+            raise ClosedError(f"the client of worker {self.worker!r} is closed")
+        return self._current
+
+    async def _connection_async(self, timeout: float | None) -> Connection:
+        import asyncio
+
+        if self._current.error is None:
+            return self._connection()
+        return await asyncio.to_thread(self._connection, timeout)
+
+    def disown(self) -> None:
+        self._reconnecting = threading.Lock()
+
+    def send(
+        self,
+        to: str | Sequence[str],
+        tensors: Mapping[str, Any],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        block: bool = True,
+        stream: Any = None,
+    ) -> Transfer:
+        """Sends one pass to "worker/channel", or the same bytes to several.
+
+        If block, it returns once the pass is accepted, and the sources may change as
+        soon as it returns or raises. Otherwise it returns at once, and they must not
+        change until the transfer is staged.
+
+        timeout bounds the time until it is accepted; with 0 it fails rather than wait
+        for room. ttl fails the pass if it waits that long in its channel. Tensors on a
+        GPU are read after the work queued so far on stream, by default the current one.
+        """
+        return self.send_batch(
+            [Message(to, tensors, metadata, ttl)], timeout=timeout, block=block, stream=stream
+        )
+
+    def publish(
+        self,
+        key: str,
+        tensors: Mapping[str, Any],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        block: bool = True,
+        stream: Any = None,
+    ) -> Transfer:
+        """Publishes a pass as "worker/key", in place of any other, until it is dropped
+        or its ttl ends. Otherwise it is like send."""
+        return self.send_batch(
+            [Message((), tensors, metadata, ttl, key)], timeout=timeout, block=block, stream=stream
+        )
+
+    def send_batch(
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        block: bool = True,
+        stream: Any = None,
+    ) -> Transfer:
+        """Sends several passes with one reservation and one device sync. See send."""
+        timeout = _wire.seconds("the timeout", timeout)
+        return self._begin(self._connection(timeout), messages, timeout, block, stream).transfer
+
+    def _begin(
+        self,
+        connection: Connection,
+        messages: Iterable[Message],
+        timeout: float | None,
+        block: bool,
+        stream: Any,
+    ) -> Send:
+        batch = Batch(list(messages), connection.worker, _torch.stream_handle(stream))
+        device = None
+        if batch.gpu != HOST:
+            from ._export import prepare
+
+            device = prepare(connection, batch, timeout)
+        send = Send(connection, connection.next_id(), batch.routes, self)
+        _send.run(send, lambda: send.begin(batch, device, timeout, block), block)
+        return send
+
+    async def asend(
+        self,
+        to: str | Sequence[str],
+        tensors: Mapping[str, Any],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        stream: Any = None,
+    ) -> Transfer:
+        """send, for asyncio. Cancelling it gives the send up."""
+        return await self.asend_batch([Message(to, tensors, metadata, ttl)], timeout=timeout, stream=stream)
+
+    async def asend_batch(
+        self, messages: Iterable[Message], *, timeout: float | None = None, stream: Any = None
+    ) -> Transfer:
+        """send_batch, for asyncio."""
+        timeout = _wire.seconds("the timeout", timeout)
+        send = self._begin(await self._connection_async(timeout), messages, timeout, False, stream)
+        try:
+            await send.transfer.accepted
+        except BaseException:
+            send.interrupt()
+            raise
+        return send.transfer
+
+    def reserve(
+        self, tensors: Mapping[str, tuple[Sequence[int] | int, Any]], *, timeout: float | None = None
+    ) -> Reservation:
+        """Waits for space in which to build a pass. tensors maps names to (shape, dtype)."""
+        timeout, table = _wire.seconds("the timeout", timeout), _reservation.describe(tensors)
+        call = Call(
+            self._connection(timeout), lambda connection, frame: Reservation(connection, frame, table, self)
+        )
+        try:
+            return call.run(timeout, _wire.RESERVE, *table)
+        except BaseException:
+            call.connection.link.post(_wire.encode(_wire.ABORT, call.id))
+            raise
+
+    def _receive(self, connection: Connection, ends: bool) -> Call[list[Pass]]:
+        return Call(connection, lambda on, frame: [Pass(on, delivery, self, ends) for delivery in frame[2]])
+
+    def recv(self, channel: str, *, timeout: float | None = None) -> Pass:
+        """Waits for the next pass of a channel of this worker. Its consumers share its passes."""
+        return self.recv_many(channel, 1, timeout=timeout)[0]
+
+    def recv_many(self, channel: str, limit: int = 64, *, timeout: float | None = None) -> list[Pass]:
+        """Waits for a pass, and returns it with those behind it, up to limit in all."""
+        timeout = _wire.seconds("the timeout", timeout)
+        return self._receive(self._connection(timeout), True).run(timeout, *_recv(channel, limit))
+
+    async def arecv(self, channel: str, *, timeout: float | None = None) -> Pass:
+        """recv, for asyncio. Cancelling it loses no pass."""
+        return (await self.arecv_many(channel, 1, timeout=timeout))[0]
+
+    async def arecv_many(self, channel: str, limit: int = 64, *, timeout: float | None = None) -> list[Pass]:
+        """recv_many, for asyncio."""
+        timeout = _wire.seconds("the timeout", timeout)
+        call = self._receive(await self._connection_async(timeout), True)
+        return await call.run_async(timeout, *_recv(channel, limit))
+
+    def passes(self, channel: str, *, timeout: float | None = None) -> Passes:
+        """Iterates over a channel, with for or async for. timeout bounds each wait."""
+        return Passes(self, channel, timeout)
+
+    def fetch(
+        self,
+        address: str,
+        names: Iterable[str] | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> Pass:
+        """Returns the pass published as "worker/key", or only the named tensors of it.
+
+        If there is none, it raises NotFoundError, or with wait, waits for it.
+        """
+        timeout = _wire.seconds("the timeout", timeout)
+        return self._receive(self._connection(timeout), False).run(timeout, *_fetch(address, names, wait))[0]
+
+    async def afetch(
+        self,
+        address: str,
+        names: Iterable[str] | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> Pass:
+        """fetch, for asyncio."""
+        timeout = _wire.seconds("the timeout", timeout)
+        call = self._receive(await self._connection_async(timeout), False)
+        return (await call.run_async(timeout, *_fetch(address, names, wait)))[0]
+
+    def _ask(self, timeout: float | None, kind: int, *fields: object) -> _wire.Frame:
+        timeout = _wire.seconds("the timeout", timeout)
+        return _calls.ask(self._connection(timeout)).run(timeout, kind, *fields)
+
+    def drop(self, address: str, *, timeout: float | None = None) -> None:
+        """Removes the key "worker/key". Those who fetched it keep their views."""
+        self._ask(timeout, _wire.DROP, _wire.text("an address", address))
+
+    def purge(self, address: str, *, timeout: float | None = None) -> int:
+        """Fails the passes that wait in "worker/channel", and returns how many there were."""
+        return int(self._ask(timeout, _wire.PURGE, _wire.text("an address", address))[3])
+
+    def status(self, *, timeout: float | None = None) -> dict[str, Any]:
+        """Returns what `tensorferry status --json` prints."""
+        return dict(json.loads(self._ask(timeout, _wire.INSPECT)[4]))
+
+    def release_device_memory(self, *, timeout: float | None = None) -> None:
+        """Makes the worker unmap the GPU memory that no send is using, as it does by itself
+        after a few idle seconds. Call it before torch.cuda.empty_cache()."""
+        if self._current.imports is not None and self._current.error is None:
+            self._current.imports.release_idle(_wire.seconds("the timeout", timeout))
+
+    def close(self, *, timeout: float | None = _LINGER) -> None:
+        """Waits up to timeout for sends to be accepted, finishes the passes that have no
+        verdict, and makes blocked calls raise ClosedError. Views stay valid."""
+        self._close(_wire.FINISH, _wire.seconds("the timeout", timeout))
+
+    def _close(self, verdict: int, linger: float | None) -> None:
+        self._closed = True
+        connection = self._current
+        if connection.loop.is_current():
+            connection.close(verdict)
+            return
+        try:
+            sends = [
+                one for one in list(connection.pending.values()) if isinstance(one, Send) and one.lingers
+            ]
+            concurrent.futures.wait([send.transfer.accepted for send in sends], linger)
+        finally:
+            connection.close(verdict)
+        connection.quiet.wait(GRACE)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        verdict = verdict_after(error)
+        self._close(verdict, _LINGER if verdict == _wire.FINISH else 0)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_current") and not self._closed:
+            self._current.close(_wire.FINISH)
+
+
+def _recv(channel: str, limit: int) -> tuple[int, str, int]:
+    if not isinstance(limit, int) or limit < 1:
+        raise InvalidError(f"cannot receive up to {limit!r} passes")
+    return _wire.RECV, _wire.text("a channel", channel), min(limit, _wire.MAX_PASSES)
+
+
+def _fetch(address: str, names: Iterable[str] | None, wait: bool) -> tuple[int, str, list[str], bool]:
+    listed = (
+        [names] if isinstance(names, str) else [_wire.text("a tensor's name", name) for name in names or ()]
+    )
+    if (names is not None and not listed) or len(listed) > _wire.MAX_TENSORS:
+        raise InvalidError(f"cannot fetch {len(listed)} tensors; pass None for all")
+    return _wire.FETCH, _wire.text("an address", address), listed, bool(wait)
+
+
+class Passes:
+    """The passes of a channel. Asking for the next closes the one before. It ends when
+    the client is closed."""
+
+    def __init__(self, client: Client, channel: str, timeout: float | None) -> None:
+        self._client, self._channel, self._timeout = client, channel, timeout
+        self._last: Pass | None = None
+
+    def _close_last(self) -> None:
+        if self._last is not None:
+            self._last.close()
+            self._last = None
+
+    def __iter__(self) -> Passes:
+        return self
+
+    def __next__(self) -> Pass:
+        self._close_last()
+        try:
+            self._last = self._client.recv(self._channel, timeout=self._timeout)
+        except ClosedError:
+            raise StopIteration from None
+        return self._last
+
+    def __aiter__(self) -> Passes:
+        return self
+
+    async def __anext__(self) -> Pass:
+        self._close_last()
+        try:
+            self._last = await self._client.arecv(self._channel, timeout=self._timeout)
+        except ClosedError:
+            raise StopAsyncIteration from None
+        return self._last
+
+
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_clients() -> None:
+    """Closes as a with block around the whole program would have."""
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for client in list(_clients):
+        client.__exit__(None, error, None)

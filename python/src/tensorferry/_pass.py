@@ -1,0 +1,204 @@
+"""A received pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, final
+
+import numpy as np
+
+from . import _hostcopy, _pieces, _table, _torch, _wire
+from ._connection import Connection
+from ._errors import InvalidError
+from ._holds import ALL, Hold
+from ._memory import HOST
+from ._pieces import Pieces
+from ._values import Blocks
+from ._views import Views
+
+if TYPE_CHECKING:
+    import torch  # type: ignore[import-not-found,unused-ignore]
+
+
+class TensorInfo(NamedTuple):
+    dtype: str  # its name in safetensors
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+class _Reading:
+    """Stands for a copy out of the arena: the pass's bytes stay while it lives."""
+
+    def __init__(self) -> None:
+        self.keep: list[object] = []
+
+
+@final
+class Pass(Views):
+    """Named tensors and metadata. p[name] is a read-only view of shared memory.
+
+    Leaving a with block finishes the pass; raising out of one puts it back in its
+    channel, to fail at the third time. Either way, a view or a slice of one keeps
+    its own tensor's bytes for as long as it lives.
+    """
+
+    def __init__(self, connection: Connection, delivery: _wire.Frame, client: object, ends: bool) -> None:
+        ident, names, specs, places, metadata, redelivered, source_id, shipment = delivery[:8]
+        table, source = _table.decode(names, specs), connection.sources[source_id]
+        super().__init__(
+            Hold(connection, ident, len(table), source, shipment), table, places, source.readable
+        )
+        self.metadata: dict[str, str] = metadata or {}
+        #: Whether an earlier consumer died with this pass, or raised.
+        self.redelivered: bool = redelivered
+        self._client = client
+        if ends:
+            connection.unended.add(ident)
+
+    def __repr__(self) -> str:
+        size = sum(spec.size for spec in self._table.values())
+        return f"<tensorferry.Pass of {len(self)} tensors, {size} bytes, metadata {self.metadata!r}>"
+
+    def info(self, name: str) -> TensorInfo:
+        spec = self._spec(name)
+        return TensorInfo(spec.dtype.name, spec.shape, spec.size)
+
+    def to_torch(self, device: Any = "cpu", names: Iterable[str] | None = None) -> dict[str, torch.Tensor]:
+        """Copies all tensors, or the named ones, into new ones that are the caller's own.
+
+        To a GPU, that is one batched upload on the current stream, and one wait for it.
+        """
+        library = _torch.load()
+        device = library.device(device)
+        tensors = {}
+        for name in self._table if names is None else names:
+            spec = self._spec(name)
+            try:
+                dtype, shape = _torch.describe(spec.dtype, spec.shape)
+            except InvalidError as error:
+                raise _pieces.named(name, error) from None
+            tensors[name] = library.empty(shape, dtype=dtype, device=device)
+        self._copy_out(tensors, None, wait=True)
+        return tensors
+
+    def copy_into(self, targets: Mapping[str, Any], *, stream: Any = None) -> None:
+        """Copies the named tensors into existing ones, or into Blocks, of the same dtype and shape.
+
+        Targets on a GPU are filled on stream, by default the current one, and the
+        host does not wait. The pass may be closed at once: its bytes stay until the
+        copy has landed.
+        """
+        self._copy_out(targets, _torch.stream_handle(stream), wait=False)
+
+    def torch_view(self, name: str) -> torch.Tensor:
+        """Returns a CPU tensor over the arena itself, without copying.
+
+        torch cannot mark it read-only, but its memory is: writing to it kills the
+        process with a segmentation fault.
+        """
+        view: torch.Tensor = self._torch_view(name)
+        return view
+
+    def _copy_out(self, targets: Mapping[str, Any], stream: int | None, wait: bool) -> None:
+        reading, segments = _Reading(), self._segments
+        offered = self._hold.track(reading, ALL)
+        by_device: dict[int, Pieces] = {}
+        specs, position = [], 0
+        for name, value in targets.items():
+            spec = self._spec(name)
+            if not offered or spec.position in self._hold.withdrawn:
+                raise self._released(name)
+            try:
+                target = _target(value, spec, stream)
+            except InvalidError as error:
+                raise _pieces.named(name, error) from None
+            if spec.size:
+                pieces = by_device.get(target.memory.device) or by_device.setdefault(
+                    target.memory.device, Pieces()
+                )
+                pieces.add(position, target.addresses, target.size, target.pattern)
+            reading.keep.append(target.memory.owner)
+            specs.append(spec)
+            position += spec.size
+        places = np.frombuffer(self._places, np.int64).reshape(-1, 2)[[spec.position for spec in specs]]
+        runs, used = _pieces.locate(places, [spec.size for spec in specs], segments)
+        reading.keep.append(used)
+        for device, pieces in by_device.items():
+            if device == HOST:
+                _hostcopy.run(_hostcopy.plan(runs, pieces, to_arena=False), reading)
+            else:
+                from ._upload import upload
+
+                upload(self._hold.connection, device, runs, used, pieces, stream, wait, reading)
+
+    def finish(self) -> None:
+        """Ends the pass as done, and keeps its tensors. Only the first verdict counts."""
+        self._conclude(_wire.FINISH)
+
+    def fail(self, reason: str) -> None:
+        """Ends the pass as failed. The reason reaches the sender."""
+        self._conclude(_wire.FAIL, str(reason)[: _wire.MAX_REASON].encode(errors="replace").decode())
+
+    def requeue(self) -> None:
+        """Puts the pass back at the front of its channel, as if it had never been delivered."""
+        self._conclude(_wire.REQUEUE)
+
+    def release(self, *names: str) -> None:
+        """Gives up the named tensors, or all, once their views have gone. It does not end the pass."""
+        self._hold.withdraw([self._spec(name).position for name in names] if names else None)
+
+    def close(self) -> None:
+        """Finishes the pass, unless it has been ended, and releases it."""
+        self._close(_wire.FINISH)
+
+    def _verdict(self, verdict: int, reason: str = "") -> bytes:
+        delivery, unended = self._hold.delivery, self._hold.connection.unended
+        if delivery not in unended:
+            return b""
+        unended.discard(delivery)
+        return _wire.encode(_wire.END, delivery, verdict, False, reason)
+
+    def _conclude(self, verdict: int, reason: str = "") -> None:
+        if frame := self._verdict(verdict, reason):
+            self._hold.connection.link.post(frame)
+
+    def _close(self, verdict: int) -> None:
+        self._hold.withdraw(None, self._verdict(verdict))
+        self._segments, self._client = {}, None
+
+    def __enter__(self) -> Pass:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._close(verdict_after(error))
+
+    def __del__(self) -> None:
+        if getattr(self, "_client", None) is not None:
+            self._close(_wire.FINISH)
+
+
+def verdict_after(error: BaseException | None) -> int:
+    """Returns the verdict on passes that were open when a with block, or the program, ended."""
+    clean = (
+        error is None
+        or isinstance(error, GeneratorExit)
+        or (isinstance(error, SystemExit) and not error.code)
+    )
+    return _wire.FINISH if clean else _wire.ABANDON
+
+
+def _target(value: Any, spec: _table.Spec, stream: int | None) -> _pieces.Tensor:
+    target = _pieces.inspect(value, stream)
+    if (target.dtype, target.shape) != (spec.dtype, spec.shape):
+        raise InvalidError(
+            f"it is {spec.dtype.name}{list(spec.shape)}, and its target is {target.dtype.name}{list(target.shape)}"
+        )
+    if not target.memory.writable:
+        raise InvalidError("its target is not a writable tensor")
+    repeats = isinstance(value, Blocks) and len(set(target.addresses)) < len(target.addresses)
+    if repeats or (spec.size and target.pattern is not None and 0 in target.pattern.strides):
+        raise InvalidError("its target has the same memory more than once")
+    return target

@@ -1,0 +1,84 @@
+"""Frames, as docs/protocol.md describes them: msgpack arrays behind a short header."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+import msgpack  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
+from ._errors import InvalidError
+
+VERSION = 1
+MIN_VERSION = 1
+
+HELLO, WELCOME, BYE, LEAVE, SEGMENT, RETIRE, SOURCE, SOURCE_GONE, CANCEL, REPLY, INSPECT = range(1, 12)
+SEND, RESERVE, RESERVED, COMMIT, ABORT, PROGRESS, LEND, RECALL, RETURN = range(12, 21)
+RECV, FETCH, DELIVER, END, RELEASE, ADOPT, PURGE, DROP = range(21, 29)
+IMPORT, UNIMPORT, PULL, NOTE = range(34, 38)
+
+ACCEPTED, DONE = 1, 2  # the steps of a send
+FINISH, FAIL, REQUEUE, ABANDON = range(1, 5)  # the verdicts on a pass
+
+ALIGN = 64
+JOINED = 1 << 16  # in the first word of a spec
+NAME_END = b"\xff"
+
+MAX_FRAME = 64 << 20
+MAX_FILES = 64
+MAX_DESCRIPTION = 32 << 20
+MAX_TENSORS = 1 << 18
+MAX_PASSES = 1 << 16
+MAX_RANK = 64
+MAX_REASON = 4096
+
+HEADER = struct.Struct("<IB")  # the length, and how many file descriptors the frame takes
+
+Frame = tuple[Any, ...]
+
+_packers: list[Any] = []  # idle ones; a packer is costly to make, and cannot be shared
+
+
+def encode(*fields: object) -> bytes:
+    """Encodes a frame. It is safe in a finalizer."""
+    try:
+        packer = _packers.pop()
+    except IndexError:
+        packer = msgpack.Packer()
+    try:
+        body: bytes = packer.pack(fields)
+    except UnicodeEncodeError as error:
+        raise InvalidError(f"{error.object[:80]!r} is not valid Unicode text") from None
+    if len(body) < 1 << 20:  # else it would keep that much memory
+        _packers.append(packer)
+    elif len(body) > MAX_FRAME:
+        raise InvalidError(f"a request of {len(body)} bytes is above the limit of {MAX_FRAME}")
+    return HEADER.pack(len(body), 0) + body
+
+
+def decode(body: bytes | bytearray) -> Frame:
+    frame: Frame = msgpack.unpackb(body, use_list=False)
+    return frame
+
+
+def align(size: int) -> int:
+    return (size + ALIGN - 1) & -ALIGN
+
+
+def seconds(what: str, value: float | None) -> float | None:
+    """Checks a time-out or a ttl. None and infinity mean for ever."""
+    try:
+        if value is None or value == math.inf:
+            return None
+        if value >= 0:
+            return min(float(value), 1e9)
+    except TypeError:
+        pass
+    raise InvalidError(f"{what} must be None or a number of seconds that is not negative, not {value!r}")
+
+
+def text(what: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidError(f"{what} must be a str, not {type(value).__name__}")
+    return value

@@ -1,0 +1,108 @@
+"""CPU workers for tests.
+
+    with tensorferry.testing.workers("a", "b") as pool:
+        with pool.connect("a") as a:
+            a.send("b/inbox", {"x": x})
+
+It needs the tensorferry program: $TENSORFERRY_BIN, or else on the PATH.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from ._client import Client, connect
+from ._errors import Error, UnreachableError
+
+__all__ = ["Workers", "workers"]
+
+_START_PATIENCE = 60.0
+
+
+class Workers:
+    """Worker processes in a runtime directory of their own."""
+
+    def __init__(self, directory: str, program: str, flags: Sequence[str], env: Mapping[str, str]) -> None:
+        #: The runtime directory.
+        self.dir = directory
+        self._program, self._flags, self._env = program, flags, {**env, "TENSORFERRY_DIR": directory}
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, *flags: str) -> None:
+        """Starts a worker, or starts it again, with more flags, and waits until it serves."""
+        if name in self._processes:
+            raise Error(f"worker {name!r} is running already")
+        command = [self._program, "worker", "--name", name, "--until-eof", *self._flags, *flags]
+        with open(self._log_path(name), "ab") as log:
+            # Its standard input closes when this process ends, however that happens.
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **self._env},
+                start_new_session=True,
+            )
+        self._processes[name] = process
+        deadline = time.monotonic() + _START_PATIENCE
+        while process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(UnreachableError):
+                connect(name, dir=self.dir, wait=0.05).close()
+                return
+        self.kill(name)
+        raise Error(f"worker {name!r} did not start: {self.log(name)}")
+
+    def connect(self, name: str) -> Client:
+        return connect(name, dir=self.dir)
+
+    def pid(self, name: str) -> int:
+        return self._processes[name].pid
+
+    def log(self, name: str) -> str:
+        """Returns what a worker has printed."""
+        with open(self._log_path(name), errors="replace") as log:
+            return log.read()
+
+    def kill(self, name: str, how: signal.Signals = signal.SIGKILL) -> None:
+        """Ends a worker, by default as a crash would, and waits for that."""
+        with self._processes.pop(name) as process:
+            process.send_signal(how)
+
+    def _log_path(self, name: str) -> str:
+        return os.path.join(self.dir, f"{name}.log")
+
+
+@contextlib.contextmanager
+def workers(
+    *names: str, arena: str | int = "256MiB", flags: Sequence[str] = (), env: Mapping[str, str] | None = None
+) -> Iterator[Workers]:
+    """Runs the named workers in CPU mode, with more flags and environment variables if given.
+
+    Meanwhile TENSORFERRY_DIR points at them, for this process and its children.
+    """
+    program = os.environ.get("TENSORFERRY_BIN") or shutil.which("tensorferry")
+    if not program or not os.access(program, os.X_OK):
+        raise Error("the tensorferry program is not on the PATH, and TENSORFERRY_BIN does not name it")
+    flags = ["--device", "cpu", "--arena", str(arena), "--segment", "32MiB", *flags]
+    before = os.environ.get("TENSORFERRY_DIR")
+    with tempfile.TemporaryDirectory(prefix="tensorferry-") as directory:
+        pool = Workers(directory, program, flags, env or {})
+        os.environ["TENSORFERRY_DIR"] = directory
+        try:
+            for name in names:
+                pool.start(name)
+            yield pool
+        finally:
+            for name in list(pool._processes):
+                pool.kill(name)
+            if before is None:
+                os.environ.pop("TENSORFERRY_DIR", None)
+            else:
+                os.environ["TENSORFERRY_DIR"] = before
