@@ -24,7 +24,8 @@ type importer struct {
 	w       *Worker
 	conn    *sock.Conn
 	session *core.Session
-	running sync.WaitGroup
+	pulling sync.WaitGroup
+	closing sync.WaitGroup
 
 	mu                  sync.Mutex
 	open                map[uint64]*imported
@@ -51,11 +52,14 @@ func (im *importer) add(f *wire.Import) error {
 	switch own := im.w.uuid; {
 	case own == "":
 		return wire.Errorf(wire.Device, "worker %q runs in CPU mode", im.w.name)
-	case len(f.DeviceUUID) < uuidDigits || !strings.HasSuffix(own, f.DeviceUUID[len(f.DeviceUUID)-uuidDigits:]):
+	case len(f.DeviceUUID) < uuidDigits || !strings.EqualFold(own[len(own)-uuidDigits:], f.DeviceUUID[len(f.DeviceUUID)-uuidDigits:]):
 		return wire.Errorf(wire.Invalid, "the memory is on %.80s, but worker %q runs on %s", f.DeviceUUID, im.w.name, own)
 	case len(f.Handle) != len(cuda.Handle{}):
 		return wire.Errorf(wire.Invalid, "an IPC handle has %d bytes, not %d", len(cuda.Handle{}), len(f.Handle))
 	}
+	// The driver refuses memory at an address that the client has used before,
+	// until what was there has been closed.
+	im.closing.Wait()
 	im.mu.Lock()
 	count, limit, what := &im.allocations, maxAllocations, "allocations"
 	if f.Event {
@@ -100,7 +104,7 @@ func (im *importer) remove(f *wire.Unimport) {
 		im.reply(f.ID, nil)
 		return
 	}
-	im.running.Go(func() { im.leave(x) }) // the driver may wait for other clients' copies
+	im.closing.Go(func() { im.leave(x) }) // the driver may wait for other clients' copies
 }
 
 func (im *importer) leave(x *imported) {
@@ -130,7 +134,8 @@ func (im *importer) leave(x *imported) {
 // close waits for the client's copies, whose sends must have been cancelled, and
 // closes its imports.
 func (im *importer) close() {
-	im.running.Wait()
+	im.pulling.Wait()
+	im.closing.Wait()
 	for _, x := range im.open {
 		im.leave(x)
 	}

@@ -33,15 +33,15 @@ func (im *importer) pull(f *wire.Pull) {
 		end(err)
 		return
 	}
-	im.running.Go(func() {
+	im.pulling.Go(func() {
 		err := im.w.copyIn(p, used[0].event, sources)
 		im.mu.Lock()
 		im.pulls--
 		im.mu.Unlock()
-		end(err)
 		for _, x := range used {
 			im.leave(x)
 		}
+		end(err)
 	})
 }
 

@@ -27,8 +27,9 @@
 //   - A handle exposes a whole allocation, at another address. It cannot be
 //     opened by its exporter (201), on another GPU (217), or once its memory is
 //     freed or its exporter dead (400). Opens are counted.
-//   - An address that is reused has a new handle and a new buffer id. Memory
-//     from cuMemAllocAsync has no handle (1).
+//   - An address that is reused has a new handle and a new buffer id, and cannot
+//     be opened until the importer has closed what was there (208). Memory from
+//     cuMemAllocAsync has no handle (1).
 //   - An import outlives its exporter, but a copy of one that the exporter has
 //     freed loses the importer's context.
 //   - The work before an interprocess event is done by a background thread, no

@@ -21,6 +21,7 @@
 	X(CUDA_ERROR_NO_DEVICE, 100) \
 	X(CUDA_ERROR_INVALID_DEVICE, 101) \
 	X(CUDA_ERROR_INVALID_CONTEXT, 201) \
+	X(CUDA_ERROR_ALREADY_MAPPED, 208) \
 	X(CUDA_ERROR_ECC_UNCORRECTABLE, 214) \
 	X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217) \
 	X(CUDA_ERROR_INVALID_PTX, 218) \
@@ -52,6 +53,8 @@
 	X(CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
 	X(CU_MEMHOSTREGISTER_READ_ONLY, 8) \
 	X(CU_STREAM_NON_BLOCKING, 1) \
+	X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
+	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
 	X(CU_EVENT_BLOCKING_SYNC, 1) \
 	X(CU_EVENT_DISABLE_TIMING, 2) \
 	X(CU_EVENT_INTERPROCESS, 4) \
@@ -67,7 +70,7 @@ FAKE_CONSTANTS(FAKE_SAME)
 typedef enum { FAKE_ERRORS(FAKE_ENUMERATOR) } CUresult;
 enum { FAKE_CONSTANTS(FAKE_ENUMERATOR) };
 typedef int CUdevice;
-typedef unsigned CUdevice_attribute, CUpointer_attribute;
+typedef unsigned CUdevice_attribute, CUpointer_attribute, CUstreamCaptureStatus, CUstreamCaptureMode;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
@@ -143,6 +146,8 @@ _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrde
 	X(cuStreamQuery, (CUstream)) \
 	X(cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
 	X(cuStreamDestroy_v2, (CUstream)) \
+	X(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *)) \
+	X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
 	X(cuEventCreate, (CUevent *, unsigned)) \
 	X(cuEventRecord, (CUevent, CUstream)) \
 	X(cuEventQuery, (CUevent)) \

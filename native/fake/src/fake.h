@@ -81,6 +81,7 @@ struct range {
 	uint64_t account;      // device memory: its place in the ledger
 	struct export *export; // if it is exported or imported
 	unsigned opens;        // IMPORTED
+	int exporter;          // IMPORTED: its pid
 };
 
 // A set holds disjoint ranges, by address. A change moves them all.

@@ -111,15 +111,29 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address) {
 	return CUDA_SUCCESS;
 }
 
+// is_mapped reports whether an import has any of the addresses that an export
+// has in its exporter.
+static bool is_mapped(int exporter, const struct export *e) {
+	for (size_t i = 0; i < allocations.count; i++) {
+		const struct range *r = &allocations.at[i];
+		if (r->kind == IMPORTED && r->exporter == exporter && r->export->offset < e->offset + e->size &&
+		    e->offset < r->export->offset + r->export->size)
+			return true;
+	}
+	return false;
+}
+
 static CUresult import(CUdeviceptr *out, const struct handle *h, struct export *e) {
 	if (e->device != current()->device)
 		return refuse(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "the memory is on another GPU");
+	if (is_mapped(h->pid, e))
+		return refuse(CUDA_ERROR_ALREADY_MAPPED, "what the exporter had there before is still open");
 	uintptr_t start = import_address(e->size);
 	if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
 	char *bytes = map_remote(h->pid, h->memory_fd, e->offset, e->size);
 	if (!bytes) return refuse(CUDA_ERROR_INVALID_HANDLE, "the exporter has ended");
 	struct range r = {start, start + e->size, current(), IMPORTED, .bytes = bytes,
-			  .account = e->account, .export = e, .opens = 1};
+			  .account = e->account, .export = e, .opens = 1, .exporter = h->pid};
 	charge(&r);
 	insert(&allocations, r);
 	*out = start;

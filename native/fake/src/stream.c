@@ -211,3 +211,20 @@ CUresult cuStreamDestroy_v2(CUstream s) {
 	s->live = false;
 	return CUDA_SUCCESS;
 }
+
+// The fake has no graphs, so nothing is ever being captured.
+CUresult cuStreamIsCapturing(CUstream s, CUstreamCaptureStatus *status) {
+	ENTER(cuStreamIsCapturing, NEED_CONTEXT);
+	*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	return resolve(&s);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+	static __thread CUstreamCaptureMode own;
+	ENTER(cuThreadExchangeStreamCaptureMode, NEED_INIT);
+	if (*mode > CU_STREAM_CAPTURE_MODE_RELAXED) return refuse(CUDA_ERROR_INVALID_VALUE, "bad mode");
+	CUstreamCaptureMode old = own;
+	own = *mode;
+	*mode = old;
+	return CUDA_SUCCESS;
+}
