@@ -44,6 +44,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemcpyBatchAsync_v2": (_P, _P, _P, _Z, _P, _P, _Z, _P),
     "cuStreamCreate": (_P, _U),
     "cuStreamSynchronize": (_P,),
+    "cuStreamIsCapturing": (_P, _P),
+    "cuThreadExchangeStreamCaptureMode": (_P,),
     "cuEventCreate": (_P, _U),
     "cuEventRecord": (_P, _P),
     "cuEventQuery": (_P,),
@@ -95,9 +97,8 @@ class Driver:
         return DeviceError(f"{name}: {(text.value or b'an unknown error').decode()} ({code})")
 
     def uuid(self, ordinal: int) -> str:
-        return (
-            f"GPU-{uuid.UUID(bytes=self.read('cuDeviceGetUuid_v2', 16, self.make('cuDeviceGet', ordinal)))}"
-        )
+        raw = self.read("cuDeviceGetUuid_v2", 16, self.make("cuDeviceGet", ordinal))
+        return f"GPU-{uuid.UUID(bytes=raw)}"
 
 
 @functools.cache

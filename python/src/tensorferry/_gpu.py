@@ -9,14 +9,16 @@ import functools
 import itertools
 import math
 import os
+import queue
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import final
 
-from . import _driver
-from ._errors import DeviceError
+from . import _driver, _torch
+from ._errors import DeviceError, InvalidError, TooLargeError
 from ._memory import Pattern
 from ._segments import Segment
 
@@ -27,8 +29,12 @@ _PORTABLE, _DEVICE_MAP, _READ_ONLY = 1, 2, 8
 _NO_TIMING, _INTERPROCESS = 2, 4
 _HOST_POINTERS = 91  # the attribute that batches of registered memory need
 _KERNEL_DIMENSIONS = 5
+_RELAXED = 2  # the capture mode of a thread that has nothing to do with any CUDA graph
+_MAX_SHARED = 1024  # events; a worker imports no more from one client
+_FIRST_POLL, _LAST_POLL = 0.001, 0.01
 
 TO_HOST, TO_DEVICE, ON_DEVICE = "cuMemcpyDtoHAsync_v2", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoDAsync_v2"
+LOOPED = "its driver or GPU cannot batch copies, so it makes them one by one"
 
 
 class Marker:
@@ -37,7 +43,7 @@ class Marker:
 
     def __init__(self, event: int, handle: bytes) -> None:
         self.event = event
-        self.handle = handle  # by which another process opens it; empty if none can
+        self.handle = handle  # by which another process opens it; empty if it is not shared
         self.tables: list[tuple[int, int, int]] = []  # of kernels: (size, host address, device address)
         self.keep: object = None
 
@@ -70,6 +76,9 @@ class Jobs:
         self.largest = max(self.largest, size)
 
 
+_Chore = tuple[Marker | None, Callable[[], object]]  # what to wait for, and what to do then
+
+
 @final
 class Gpu:
     """Use it inside `with gpu:`, which makes its primary context current on this thread.
@@ -87,11 +96,15 @@ class Gpu:
         self._batch = next(
             (name for name in ("cuMemcpyBatchAsync_v2", "cuMemcpyBatchAsync") if name in driver.raw), ""
         )
-        self._markers: list[Marker] = []
+        self._markers: dict[bool, list[Marker]] = {False: [], True: []}  # by whether they are shared
+        self._shared = 0
+        self._sharing = threading.Lock()
+        self._chores: queue.SimpleQueue[_Chore] = queue.SimpleQueue()
         self._tables: dict[int, list[tuple[int, int, int]]] = {}
         with self:
             # Batches refuse the legacy default stream. A blocking stream is ordered with it both ways.
             self._beside_legacy = driver.make("cuStreamCreate", 0)
+        threading.Thread(target=self._do_chores, name=f"tensorferry-cuda:{ordinal}", daemon=True).start()
 
     def __enter__(self) -> Gpu:
         self.driver.call("cuCtxPushCurrent_v2", self._context)
@@ -100,15 +113,37 @@ class Gpu:
     def __exit__(self, *_: object) -> None:
         self.driver.raw["cuCtxPopCurrent_v2"](ctypes.byref(ctypes.c_void_p()))
 
-    def marker(self) -> Marker:
-        try:
-            return self._markers.pop()
-        except IndexError:
-            pass
-        with contextlib.suppress(DeviceError):
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Enters on a thread of our own. Its calls would otherwise fail, and ruin the
+        capture, whenever the program is capturing a CUDA graph."""
+        with self:
+            self.driver.call("cuThreadExchangeStreamCaptureMode", ctypes.byref(ctypes.c_int(_RELAXED)))
+            yield
+
+    def stream(self, given: int | None) -> int:
+        """Returns the stream that a call works on."""
+        stream = _torch.current_stream(self.ordinal) if given is None else given
+        capturing = ctypes.c_int()
+        self.driver.call("cuStreamIsCapturing", stream, ctypes.byref(capturing))
+        if capturing.value:
+            raise InvalidError("the stream is being captured, and a CUDA graph cannot replay a transfer")
+        return stream
+
+    def marker(self, shared: bool = False) -> Marker:
+        with contextlib.suppress(IndexError):
+            return self._markers[shared].pop()
+        if not shared:
+            return Marker(self.driver.make("cuEventCreate", _NO_TIMING), b"")
+        with self._sharing:
+            if self._shared == _MAX_SHARED:
+                raise TooLargeError(
+                    f"{_MAX_SHARED} sends from cuda:{self.ordinal} are not staged yet, which is the limit"
+                )
             event = self.driver.make("cuEventCreate", _NO_TIMING | _INTERPROCESS)
-            return Marker(event, self.driver.read("cuIpcGetEventHandle", 64, event))
-        return Marker(self.driver.make("cuEventCreate", _NO_TIMING), b"")
+            marker = Marker(event, self.driver.read("cuIpcGetEventHandle", 64, event))
+            self._shared += 1
+            return marker
 
     def record(self, marker: Marker, stream: int) -> None:
         self.driver.call("cuEventRecord", marker.event, stream)
@@ -126,7 +161,30 @@ class Gpu:
             table = marker.tables.pop()
             self._tables[table[0]].append(table)
         marker.keep = None
-        self._markers.append(marker)
+        self._markers[bool(marker.handle)].append(marker)
+
+    def when_fired(self, marker: Marker, then: Callable[[Marker], None]) -> None:
+        """Has another thread call then once the marker has fired. A finalizer may call it."""
+        self._chores.put((marker, functools.partial(then, marker)))
+
+    def _do_chores(self) -> None:
+        with self.aside():
+            while True:
+                waiting, pause = [self._chores.get()], _FIRST_POLL
+                while waiting:
+                    time.sleep(pause)
+                    fresh = self._chores.qsize()
+                    waiting = self._do_those_due(waiting + [self._chores.get() for _ in range(fresh)])
+                    pause = _FIRST_POLL if fresh else min(2 * pause, _LAST_POLL)
+
+    def _do_those_due(self, chores: list[_Chore]) -> list[_Chore]:
+        waiting: list[_Chore] = []
+        for marker, work in chores:
+            if marker is None or self.has_fired(marker):
+                work()
+            else:
+                waiting.append((marker, work))
+        return waiting
 
     def copy(
         self,
@@ -191,23 +249,23 @@ class Gpu:
         )
 
     def pin(self, segment: Segment) -> str:
-        """Registers a segment, once for all GPUs. If the driver refuses, returns why."""
+        """Registers a segment to be read, once for all GPUs. If the driver refuses, returns why."""
         with _pinning:
             if segment.refusal is None:
                 segment.refusal = ""
-                flags = _PORTABLE | (0 if segment.writable else _READ_ONLY)
                 try:
                     for start in range(0, segment.size, _REGISTRATION):
-                        size = min(segment.size - start, _REGISTRATION)
-                        self.driver.call("cuMemHostRegister_v2", segment.address + start, size, flags)
-                        segment.pins.append(functools.partial(self._unpin, segment.address + start))
+                        address, size = segment.address + start, min(segment.size - start, _REGISTRATION)
+                        self.driver.call("cuMemHostRegister_v2", address, size, _PORTABLE | _READ_ONLY)
+                        # Undoing it waits for all of the GPU's work, which no caller should.
+                        unpin = functools.partial(self._unpin, address, segment.memory)
+                        segment.pins.append(functools.partial(self._chores.put, (None, unpin)))
                 except DeviceError as error:
                     segment.refusal = str(error)
             return segment.refusal
 
-    def _unpin(self, address: int) -> None:
-        with contextlib.suppress(DeviceError), self:  # the context may be lost, or the driver gone
-            self.driver.call("cuMemHostUnregister", address)
+    def _unpin(self, address: int, _mapping: object) -> None:
+        self.driver.raw["cuMemHostUnregister"](address)  # it fails only if the context is lost
 
 
 def within_registrations(
@@ -235,10 +293,16 @@ def scratch(gpu: Gpu, size: int, stream: int) -> Iterator[int]:
             gpu.driver.call("cuMemFreeAsync", address, stream)
 
 
-_pinning = threading.Lock()
+_pinning, _making = threading.Lock(), threading.Lock()
 _gpus: dict[int, Gpu] = {}
-os.register_at_fork(after_in_child=_gpus.clear)
 
 
 def get(ordinal: int) -> Gpu:
-    return _gpus.get(ordinal) or _gpus.setdefault(ordinal, Gpu(ordinal))
+    if ordinal not in _gpus:
+        _driver.load().make("cuDeviceGet", ordinal)  # a forked child fails here, before any lock
+        with _making:
+            _gpus[ordinal] = _gpus.get(ordinal) or Gpu(ordinal)
+    return _gpus[ordinal]
+
+
+os.register_at_fork(after_in_child=_gpus.clear)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from . import _gpu, _wire
-from ._errors import InvalidError
+from ._errors import DeviceError, InvalidError
 from ._gpu import Gpu, Jobs, Marker
 from ._memory import Pattern
 
@@ -16,6 +16,8 @@ from ._memory import Pattern
 #: pass through the second half, a quarter of the buffer at a time.
 SIZE = 64 << 20
 REFILL = SIZE // 4
+
+_NON_BLOCKING = 1
 
 
 class Part(NamedTuple):
@@ -58,19 +60,25 @@ class ExportBuffer:
         if how not in ("copy", "kernel"):
             raise InvalidError(f"TENSORFERRY_PACK is {how!r}, not copy or kernel")
         self._always_kernel = how == "kernel"
-        self.address = gpu.driver.make("cuMemAlloc_v2", SIZE)
+        try:
+            self.address = gpu.driver.make("cuMemAlloc_v2", SIZE)
+        except DeviceError as error:
+            raise DeviceError(
+                f"sending from cuda:{gpu.ordinal} needs an export buffer of {SIZE >> 20} MiB there: {error}"
+            ) from None
+        #: For work that begins after a send's event has fired. On the producer's stream it
+        #: would wait for all that was queued since, which may itself be waiting for the send.
+        self.stream = gpu.driver.make("cuStreamCreate", _NON_BLOCKING)
         #: Held by the one send that is using the second half.
         self.refilling = threading.Lock()
         self._lock = threading.Lock()
         self._taken: dict[Marker, tuple[int, int]] = {}
-        self._abandoned: list[Marker] = []  # of sends that ended before their event fired
 
     def take(self, marker: Marker, size: int) -> int | None:
         """Returns the offset of size bytes in the first half, for as long as the marker is in use."""
+        if not size:
+            return 0
         with self._lock:
-            for old in [old for old in self._abandoned if self.gpu.has_fired(old)]:
-                self._abandoned.remove(old)
-                self.give_back(old, fired=True)
             start = 0
             for begin, end in sorted(self._taken.copy().values()):
                 if begin - start >= size:
@@ -78,19 +86,16 @@ class ExportBuffer:
                 start = end
             if start + size > SIZE // 2:
                 return None
-            if size:
-                self._taken[marker] = start, start + size
+            self._taken[marker] = start, start + size
             return start
 
-    def give_back(self, marker: Marker, fired: bool) -> None:
-        if fired:
-            self._taken.pop(marker, None)
-            self.gpu.recycle(marker)
-        else:
-            self._abandoned.append(marker)
+    def give_back(self, marker: Marker) -> None:
+        """Takes back a marker that has fired, and its bytes."""
+        self._taken.pop(marker, None)
+        self.gpu.recycle(marker)
 
     def pack(
-        self, parts: Iterable[Part], offset: int, stream: int, marker: Marker
+        self, parts: Iterable[Part], offset: int, stream: int, marker: Marker, note: Callable[[str], None]
     ) -> list[tuple[int, int, int]]:
         """Queues the packing on stream. Returns each part's position, offset in the buffer and size."""
         jobs, ranges = Jobs(), []
@@ -104,7 +109,8 @@ class ExportBuffer:
                 sizes.append(size)
             ranges.append((position, offset, size))
             offset += _wire.align(size)
-        self.gpu.copy(_gpu.ON_DEVICE, targets, sources, sizes, stream)
+        if self.gpu.copy(_gpu.ON_DEVICE, targets, sources, sizes, stream):
+            note(_gpu.LOOPED)
         self.gpu.launch("tf_gather", jobs, stream, marker)
         return ranges
 

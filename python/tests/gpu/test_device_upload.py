@@ -1,0 +1,102 @@
+"""From the arena into tensors on a GPU."""
+
+import numpy as np
+import pytest
+from gpu_rig import KIB, MIB, PATIENCE, await_empty, eventually, noise, warnings
+
+import tensorferry
+from tensorferry import Blocks, _gpu
+
+VIEWS = [
+    lambda x: x,
+    lambda x: x[2],
+    lambda x: x[:0],
+    lambda x: x.T,
+    lambda x: x[::-2, 1:, ::3],
+    lambda x: x.transpose(3, 0, 5, 1, 6, 2, 4),
+]
+
+
+def deliver(client, arrays):
+    client.send(f"{client.worker}/in", arrays, timeout=PATIENCE)
+    return client.recv("in", timeout=PATIENCE)
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        "",
+        pytest.param("one by one", marks=pytest.mark.fake(version=12040), id="12.4"),
+        pytest.param("one by one", marks=pytest.mark.fake(host_pointers=0), id="no host pointers"),
+        pytest.param("could not pin", marks=pytest.mark.fake(fail="cuMemHostRegister_v2:0:801")),
+    ],
+)
+def test_copy_into_writes_its_targets_and_nothing_else(rig, monkeypatch, warning):
+    monkeypatch.setattr(_gpu, "_REGISTRATION", 256 * KIB)
+    a, cuda, ids = rig.start("a", "--device", "cpu"), rig.cuda, [7, 0, 1, 4]
+    for stream in None, cuda.stream():
+        targets = {
+            str(i): cuda.tensor(noise(5, 3, 7, 2, 3, 2, 5, dtype="i2")).view(v) for i, v in enumerate(VIEWS)
+        }
+        targets["large"] = cuda.tensor(noise(MIB + 9))[3:]
+        caches = {
+            "blocks": cuda.tensor(noise(2, 9, 6, 40)),
+            "strided": cuda.tensor(noise(2, 9, 6, 40))[..., 1:],
+        }
+        sent = {name: noise(*one.host.shape, dtype=one.host.dtype) for name, one in targets.items()}
+        sent |= {name: noise(*one.host[:, ids].shape) for name, one in caches.items()}
+        on_host = np.zeros(77, "u1")
+        with deliver(a, {"host": np.full(77, 5, "u1"), "unwanted": noise(3), **sent}) as got:
+            blocks = {name: Blocks(cache, ids, 1) for name, cache in caches.items()}
+            got.copy_into({**blocks, "host": on_host, **targets}, stream=stream)
+        cuda.sync(stream or 0)
+        assert (on_host == 5).all()
+        for name, tensor in (targets | caches).items():
+            tensor.host[(slice(None), ids) if name in caches else ...] = sent[name]
+            assert np.array_equal(tensor.read_whole(), tensor.whole), name
+    await_empty(a)
+    assert warning in warnings(a)
+
+
+def test_copy_into_does_not_wait_and_holds_the_bytes_until_they_land(rig):
+    a, cuda, stream = rig.start("a", "--device", "cpu", "--arena", "16MiB"), rig.cuda, rig.cuda.stream()
+    x, sent, watcher = cuda.tensor(noise(9 * MIB)), noise(9 * MIB), rig.pool.connect("a")
+    with deliver(a, {"x": noise(9 * MIB)}) as got:
+        got.copy_into({"x": x}, stream=stream)
+    await_empty(a)
+
+    got, calls = deliver(a, {"x": sent}), rig.spy()
+    cuda.stall(stream, 1.5)
+    got.copy_into({"x": x}, stream=stream)
+    got.close()
+    a.close()
+    with pytest.raises(tensorferry.FullError):
+        watcher.send("a/in", {"x": x.host}, timeout=0.05)
+    assert cuda.is_busy(stream)
+    await_empty(watcher)
+    assert np.array_equal(x.read_whole(), sent)
+    assert not [
+        name for name in calls if "Synchronize" in name or "Ipc" in name or name.endswith("Register_v2")
+    ]
+    eventually(lambda: calls["cuMemHostUnregister"] == 1)
+
+
+def test_a_segment_is_registered_once_and_until_it_is_retired(rig):
+    a, calls = rig.start("a", "--device", "cpu", "--segment", "1MiB", "--retire-after", "50ms"), rig.spy()
+    x, sent = rig.cuda.tensor(noise(3 * MIB)), noise(3 * MIB)
+    with deliver(a, {"x": sent}) as got:
+        for _ in range(3):
+            got.copy_into({"x": x})
+        assert (calls["cuMemHostRegister_v2"], calls["cuMemHostUnregister"]) == (1, 0)
+    eventually(lambda: calls["cuMemHostUnregister"] == 1)
+    assert np.array_equal(x.read_whole(), sent)
+
+
+def test_a_refused_copy_holds_nothing(rig):
+    a, x = rig.start("a", "--device", "cpu"), rig.cuda.tensor(noise(4, 8))
+    with deliver(a, {"x": noise(2, 8)}) as got:
+        for target, why in [(x, "its target is U8"), (Blocks(x, [1, 1]), "more than once")]:
+            with pytest.raises(tensorferry.InvalidError, match=f"'x'.*{why}"):
+                got.copy_into({"x": target})
+    await_empty(a)
+    assert np.array_equal(x.read_whole(), x.whole)
