@@ -1,18 +1,22 @@
 #!/bin/sh
 # Writes a folder whose run.sh tests and measures tensorferry on a host that has
-# nothing but the NVIDIA driver.
+# nothing but the NVIDIA driver. Python and torch are used if it has them.
 set -eu
 cd "$(dirname "$0")/.."
 out=${1:?usage: build-gpu-check.sh DIR}
 limit_kib=$((48 * 1024))
 
 mkdir -p "$out"
-rm -rf "$out/bin" "$out/lib"
-mkdir "$out/bin" "$out/lib"
+for folder in bin lib python bench native; do
+	rm -rf "${out:?}/$folder"
+	mkdir "$out/$folder"
+done
 go build -trimpath -ldflags='-s -w' -o "$out/bin/tensorferry" ./cmd/tensorferry
 go test -c -trimpath -ldflags='-s -w' -o "$out/bin/gpu.test" ./cuda/gpu
 go test -c -trimpath -ldflags='-s -w' -o "$out/bin/worker.test" ./worker
 install -m 755 scripts/gpu-check.sh "$out/run.sh"
+tar -c --exclude=__pycache__ python/pyproject.toml python/src/tensorferry python/tests/conftest.py \
+	python/tests/gpu bench/gpu_torch.py native/fake/delayed_fill.ptx | tar -x -C "$out"
 
 # libzmq and what it needs, but for the C and C++ runtimes: those must be the
 # host's, which its driver and its Python were built against.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests and measures tensorferry on this host's first GPU, within 8 minutes. It
 # goes on after a failure and prints a table last. Logs go to $OUT, or else to a
-# new temporary folder.
+# new temporary folder. $PYTHON names the interpreter, by default python3.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 out=${OUT:-$(mktemp -d)}
@@ -10,10 +10,15 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export TENSORFERRY_TEST_GPU=1 TENSORFERRY_DIR=$work/run PATH=$here/bin:$PATH
+export TENSORFERRY_BIN=$here/bin/tensorferry PYTHONDONTWRITEBYTECODE=1
+export PYTHONPATH=$here/python/src${PYTHONPATH:+:$PYTHONPATH}
+python=${PYTHON:-python3}
 
 budget=460
 table=
 failed=0
+
+row() { table+=$(printf '%-14s %4ds  %s' "$@")$'\n'; }
 
 # step NAME SECONDS COMMAND... runs a command for that long, or for what is left.
 step() {
@@ -23,6 +28,7 @@ step() {
 	echo "== $name" | tee -a "$out/gpu-check.log"
 	if ((limit <= 0)); then
 		result="FAILED (no time left)"
+		: >"$work/$name"
 	else
 		timeout -k 2 "$limit" "$@" >"$work/$name" 2>&1 || result="FAILED (exit $?)"
 		cat "$work/$name" >>"$out/gpu-check.log"
@@ -32,17 +38,40 @@ step() {
 		grep -vE '^ *(=== |--- (PASS|SKIP))' "$work/$name" | tail -n 25
 	fi
 	local passed
-	passed=$(grep -c '^--- PASS' "$work/$name") && result="$result, $passed passed"
-	table+=$(printf '%-14s %4ds  %s' "$name" $((SECONDS - start)) "$result")$'\n'
+	if passed=$(grep -c '^--- PASS' "$work/$name"); then
+		result="$result, $passed passed"
+	elif passed=$(tail -n 1 "$work/$name" | grep -oE '[0-9]+ passed'); then
+		result="$result, $passed"
+	fi
+	row "$name" $((SECONDS - start)) "$result"
 }
 
+# unless REASON NAME SECONDS COMMAND... is step, if there is no reason to skip it.
+unless() {
+	if [ -n "$1" ]; then row "$2" 0 "skipped: $1"; else step "${@:2}"; fi
+}
+
+python_can() { timeout -k 2 30 "$python" -c "$1" >>"$out/gpu-check.log" 2>&1; }
+
 command -v nvidia-smi >/dev/null && timeout 10 nvidia-smi >>"$out/gpu-check.log" 2>&1
+no_python= no_torch=
+python_can 'import sys, msgpack, numpy, pytest; sys.exit(sys.version_info < (3, 10))' ||
+	no_python="$python is not Python 3.10 or later with NumPy, msgpack and pytest"
+python_can 'import sys, torch; sys.exit(not torch.cuda.is_available())' ||
+	no_torch="$python has no torch that sees a GPU"
+tests=$here/python/tests/gpu
+pytest=("$python" -m pytest -q -p no:cacheprovider)
+
 step device-tests 90 gpu.test -test.v
 step worker-tests 90 worker.test -test.v
 step demo 40 tensorferry demo --device cuda:0
+unless "${no_python:-$no_torch}" torch-tests 90 "${pytest[@]}" "$tests/test_torch_cuda.py"
 step bench 150 tensorferry bench --device cuda:0
+unless "${no_python:-$no_torch}" torch-bench 100 "$python" "$here/bench/gpu_torch.py"
+unless "$no_python" python-tests 200 "${pytest[@]}" "$tests"/test_device_*.py
 
-echo
-cat "$work/bench"
+for name in bench torch-bench; do
+	[ ! -f "$work/$name" ] || { echo && cat "$work/$name"; }
+done
 printf '\n%s\nThe full log is %s\n' "$table" "$out/gpu-check.log"
 exit $failed

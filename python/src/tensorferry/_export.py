@@ -193,7 +193,7 @@ class Export:
 
         try:
             threading.Thread(target=run, name="tensorferry-export", daemon=True).start()
-        except RuntimeError:  # Python starts no thread while it exits
+        except RuntimeError:  # some versions of Python start no thread while they exit
             run()
 
     def _refill(self, send: Send, pull: Puller) -> None:

@@ -41,13 +41,10 @@ def rig(request, program, build_fake, tmp_path):
             yield Rig(pool)
         return
     env = {**os.environ, CHILD: "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env["FAKE_CUDA_COUNTERS"] = str(tmp_path / "counters")  # also if the loader happens to find the fake
     mark = request.node.get_closest_marker("fake")
     if not ON_REAL_DRIVER:
-        settings = {
-            "event_delay_us": 1000,
-            "counters": tmp_path / "counters",
-            **(mark.kwargs if mark else {}),
-        }
+        settings = {"event_delay_us": 1000, **(mark.kwargs if mark else {})}
         env["LD_LIBRARY_PATH"] = str(build_fake(settings.pop("version", 13000)))
         env.update({f"FAKE_CUDA_{name.upper()}": str(value) for name, value in settings.items()})
     elif mark:
