@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from . import _errors, _wire
 from ._connection import GRACE, Connection
@@ -32,6 +32,8 @@ class Call(Generic[T]):
         self.connection.link.post(frame)
         if timeout is not None:
             self.connection.loop.set_alarm(self.id, timeout, lambda: self._expire(timeout))
+            if self._result:  # the answer came first, and the alarm would keep it alive
+                self.connection.loop.clear_alarm(self.id)
         return self
 
     def then(self, callback: Callable[[], object]) -> Call[T]:
@@ -40,15 +42,12 @@ class Call(Generic[T]):
         return self
 
     def run(self, timeout: float | None, kind: int, *fields: object) -> T:
-        if self.connection.loop.is_current():
-            raise Error("a callback runs on the client's background thread, and cannot wait for the worker")
+        self.connection.check_may_wait()
         try:
-            self.send(timeout, kind, *fields)
-            self._answered.acquire()
+            return self.send(timeout, kind, *fields).wait()
         except BaseException:
             self.abandon()
             raise
-        return self.take()
 
     async def run_async(self, timeout: float | None, kind: int, *fields: object) -> T:
         import asyncio
@@ -65,13 +64,13 @@ class Call(Generic[T]):
         try:
             self.then(notify).send(timeout, kind, *fields)
             await answered.wait()
+            return self.take()
         except BaseException:
             self.abandon()
             raise
-        return self.take()
 
     def wait(self) -> T:
-        """Waits for the answer to send, on a thread that no signal interrupts."""
+        """Waits for the answer to send. If that is interrupted, the caller must abandon it."""
         self._answered.acquire()
         return self.take()
 
@@ -79,16 +78,17 @@ class Call(Generic[T]):
         return self._result[0] if isinstance(self._result[0], Error) else None
 
     def take(self) -> T:
-        """Returns the answer, and keeps no reference to it."""
-        if isinstance(self._result[0], Error):
-            raise cast(Error, self._result.pop())
-        return cast(T, self._result.pop())
+        """Returns the answer. It lives as long as the call, so abandon can still take it back."""
+        if isinstance(result := self._result[0], Error):
+            raise _errors.fresh(result)
+        return result
 
     def abandon(self) -> None:
         """Withdraws the request. The worker takes back whatever it has answered with,
         before it reads a later request, so no pass is lost or overtaken."""
         self.connection.forget(self.id)
-        self.connection.link.post(_wire.encode(_wire.CANCEL, self.id, False, True))
+        if not any(isinstance(result, Error) for result in self._result):
+            self.connection.link.post(_wire.encode(_wire.CANCEL, self.id, False, True))
         self._result.clear()
 
     def answer(self, frame: _wire.Frame) -> None:
@@ -101,7 +101,8 @@ class Call(Generic[T]):
     def _end(self, result: T | Error) -> None:
         self.connection.forget(self.id)
         self._result.append(result)
-        self._notify()
+        notify, self._notify = self._notify, lambda: None  # it may refer to this call
+        notify()
 
     def _expire(self, timeout: float) -> None:
         """Cancels, but waits a little: an answer may be on its way, or say what was lacking."""

@@ -16,12 +16,11 @@ from typing import Any, final
 
 from . import _calls, _fork, _greeting, _reservation, _rundir, _send, _torch, _wire
 from ._batch import Batch
-from ._calls import Call
 from ._connection import GRACE, Connection
 from ._errors import ClosedError, InvalidError
 from ._memory import HOST
-from ._pass import Pass, verdict_after
-from ._reservation import Reservation
+from ._pass import Pass, Receive, verdict_after
+from ._reservation import Reservation, Reserve
 from ._send import Send
 from ._transfer import Transfer
 from ._values import Message
@@ -91,20 +90,23 @@ class Client:
         wait, patience = self._wait, _greeting.PATIENCE
         if timeout is not None:
             wait, patience = min(wait, timeout), max(timeout, GRACE)
-        greeted = _greeting.find(self._directory, *self._wanted, self._name, wait, patience)
+        greeted = _greeting.find(self._directory, *self._wanted, self._name, wait, patience, self._check)
         return Connection(greeted, self._directory, self._name)
 
     def _connection(self, timeout: float | None = None) -> Connection:
         if self._current.error is not None and not self._closed:
             connection = self._dial(timeout)
             with self._reconnecting:
-                if self._current.error is None or self._closed:
-                    connection.close(_wire.FINISH)
-                else:
+                if self._current.error is not None:
                     self._current = connection
+                if self._current is not connection or self._closed:
+                    connection.close(_wire.FINISH)
+        self._check()
+        return self._current
+
+    def _check(self) -> None:
         if self._closed:
             raise ClosedError(f"the client of worker {self.worker!r} is closed")
-        return self._current
 
     async def _connection_async(self, timeout: float | None) -> Connection:
         import asyncio
@@ -178,6 +180,10 @@ class Client:
         block: bool,
         stream: Any,
     ) -> Send:
+        if block:
+            connection.check_may_wait()
+        if not isinstance(messages, Iterable):
+            raise InvalidError(f"a batch is a list of Message, not a {type(messages).__name__}")
         batch = Batch(list(messages), connection.worker, _torch.stream_handle(stream))
         device = None
         if batch.gpu != HOST:
@@ -219,17 +225,7 @@ class Client:
     ) -> Reservation:
         """Waits for space in which to build a pass. tensors maps names to (shape, dtype)."""
         timeout, table = _wire.seconds("the timeout", timeout), _reservation.describe(tensors)
-        call = Call(
-            self._connection(timeout), lambda connection, frame: Reservation(connection, frame, table, self)
-        )
-        try:
-            return call.run(timeout, _wire.RESERVE, *table)
-        except BaseException:
-            call.connection.link.post(_wire.encode(_wire.ABORT, call.id))
-            raise
-
-    def _receive(self, connection: Connection, ends: bool) -> Call[list[Pass]]:
-        return Call(connection, lambda on, frame: [Pass(on, delivery, self, ends) for delivery in frame[2]])
+        return Reserve(self._connection(timeout), table, self).run(timeout, _wire.RESERVE, *table)
 
     def recv(self, channel: str, *, timeout: float | None = None) -> Pass:
         """Waits for the next pass of a channel of this worker. Its consumers share its passes."""
@@ -238,7 +234,7 @@ class Client:
     def recv_many(self, channel: str, limit: int = 64, *, timeout: float | None = None) -> list[Pass]:
         """Waits for a pass, and returns it with those behind it, up to limit in all."""
         timeout = _wire.seconds("the timeout", timeout)
-        return self._receive(self._connection(timeout), True).run(timeout, *_recv(channel, limit))
+        return Receive(self._connection(timeout), self, True).run(timeout, *_recv(channel, limit))
 
     async def arecv(self, channel: str, *, timeout: float | None = None) -> Pass:
         """recv, for asyncio. Cancelling it loses no pass."""
@@ -247,7 +243,7 @@ class Client:
     async def arecv_many(self, channel: str, limit: int = 64, *, timeout: float | None = None) -> list[Pass]:
         """recv_many, for asyncio."""
         timeout = _wire.seconds("the timeout", timeout)
-        call = self._receive(await self._connection_async(timeout), True)
+        call = Receive(await self._connection_async(timeout), self, True)
         return await call.run_async(timeout, *_recv(channel, limit))
 
     def passes(self, channel: str, *, timeout: float | None = None) -> Passes:
@@ -267,7 +263,7 @@ class Client:
         If there is none, it raises NotFoundError, or with wait, waits for it.
         """
         timeout = _wire.seconds("the timeout", timeout)
-        return self._receive(self._connection(timeout), False).run(timeout, *_fetch(address, names, wait))[0]
+        return Receive(self._connection(timeout), self, False).run(timeout, *_fetch(address, names, wait))[0]
 
     async def afetch(
         self,
@@ -279,7 +275,7 @@ class Client:
     ) -> Pass:
         """fetch, for asyncio."""
         timeout = _wire.seconds("the timeout", timeout)
-        call = self._receive(await self._connection_async(timeout), False)
+        call = Receive(await self._connection_async(timeout), self, False)
         return (await call.run_async(timeout, *_fetch(address, names, wait)))[0]
 
     def _ask(self, timeout: float | None, kind: int, *fields: object) -> _wire.Frame:
@@ -312,12 +308,12 @@ class Client:
     def _close(self, verdict: int, linger: float | None) -> None:
         self._closed = True
         connection = self._current
-        if connection.loop.is_current():
+        if connection.in_callback():
             connection.close(verdict)
             return
         try:
             sends = [
-                one for one in list(connection.pending.values()) if isinstance(one, Send) and one.lingers
+                one for one in connection.pending.copy().values() if isinstance(one, Send) and one.lingers
             ]
             concurrent.futures.wait([send.transfer.accepted for send in sends], linger)
         finally:
@@ -355,7 +351,7 @@ def _fetch(address: str, names: Iterable[str] | None, wait: bool) -> tuple[int, 
 
 class Passes:
     """The passes of a channel. Asking for the next closes the one before. It ends when
-    the client is closed."""
+    the client is closed. Put the loop's body in `with p:` for an exception to put p back."""
 
     def __init__(self, client: Client, channel: str, timeout: float | None) -> None:
         self._client, self._channel, self._timeout = client, channel, timeout
@@ -394,7 +390,8 @@ _clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
 @atexit.register
 def _close_clients() -> None:
-    """Closes as a with block around the whole program would have."""
+    """Closes as a with block around the whole program would have, except that any
+    sys.exit is a clean end: Python does not tell its status."""
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for client in list(_clients):
         client.__exit__(None, error, None)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
-from . import _errors, _fork, _greeting, _wire
+from . import _errors, _fork, _greeting, _hostcopy, _wire
 from ._errors import ClosedError, Error, WorkerLostError
 from ._holds import Hold
 from ._leases import Leases
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 GRACE = 0.5
 
 _REHOME_PATIENCE = 10.0
+_MEND_EVERY = 1.0
+_MEND, _RETRY = -1, -2  # alarms that belong to no request
 _ANSWERS = frozenset([_wire.REPLY, _wire.RESERVED, _wire.PROGRESS, _wire.DELIVER])
 
 
@@ -46,7 +48,7 @@ class Connection:
         self.error: Error | None = None  # why nothing new may begin
         self.pending: dict[int, Pending] = {}
         self.holds: dict[int, Hold] = {}
-        self.unended: set[int] = set()  # deliveries that await a verdict
+        self.unended: set[int] = set()  # deliveries that a caller has, and that await a verdict
         self.own = Source()
         self.sources = {0: self.own}
         self.leases = Leases(self.link)
@@ -63,6 +65,16 @@ class Connection:
     def check(self) -> None:
         if self.error is not None:
             raise _errors.fresh(self.error)
+
+    def in_callback(self) -> bool:
+        """Reports whether the worker's answers would have to wait for this thread."""
+        return self.loop.is_current() or _hostcopy.is_copying_thread()
+
+    def check_may_wait(self) -> None:
+        if self.in_callback():
+            raise Error(
+                "a callback runs on a background thread of the client, and cannot wait for the worker"
+            )
 
     def expect(self, ident: int, request: Pending) -> None:
         """Routes the answers with this id to request, until it is forgotten."""
@@ -95,10 +107,18 @@ class Connection:
     def _run(self) -> None:
         link, fd, watched = self.link, self.link.socket.fileno(), 0
         try:
+            self._mend()
             while True:
-                self.loop.run_due()
+                try:
+                    self.loop.run_due()
+                except Exception as error:  # noqa: BLE001 - without this thread every call would hang
+                    self._shut(
+                        WorkerLostError(f"the connection to worker {self.worker!r} failed: {error!r}"), 0
+                    )
+                    continue
                 flushed = link.flush()
                 if self.error is not None:
+                    flushed = link.drained  # closing cannot be left to race another thread's write
                     self._tend_rehomed()
                     if flushed and not link.users and not self._rehomed:
                         return
@@ -112,7 +132,13 @@ class Connection:
         finally:
             if not link.users:
                 link.close()
+            self.loop.stop()
             self.quiet.set()
+
+    def _mend(self) -> None:
+        self.loop.set_alarm(_MEND, _MEND_EVERY, self._mend)
+        for hold in self.holds.copy().values():
+            hold.mend()
 
     def _read(self) -> None:
         try:
@@ -176,9 +202,11 @@ class Connection:
         held. If moving fails, the pipe stays open until the last view goes.
         """
         by_source: dict[Source, list[Hold]] = {}
-        for hold in list(self.holds.values()):
-            if (source := hold.source) is not None and source.pipe is not None and hold.count:
-                by_source.setdefault(source, []).append(hold)
+        for hold in self.holds.copy().values():
+            if (source := hold.source) is not None and source.pipe is not None:
+                holds = by_source.setdefault(source, [])
+                if len(hold.released) < hold.count:  # else the owner has forgotten it
+                    holds.append(hold)
         for source, holds in by_source.items():
             try:
                 link = _greeting.greet(self._directory, source.name, self._name, _REHOME_PATIENCE).link
@@ -201,4 +229,4 @@ class Connection:
                 link.close()
                 self._rehomed.remove(link)
             elif not link.flush():
-                self.loop.set_alarm(0, 0.01, lambda: None)
+                self.loop.set_alarm(_RETRY, 0.01, lambda: None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from typing import Any, NamedTuple
@@ -83,10 +84,10 @@ def parse(dtype: Any) -> DType:
         return found
     if type(dtype).__module__ == "torch":
         return from_torch(dtype)
-    try:
-        return from_numpy(np.dtype(dtype))
-    except TypeError:
-        raise InvalidError(f"{dtype!r} is not a dtype") from None
+    if dtype is not None:  # which NumPy takes for float64
+        with contextlib.suppress(TypeError):
+            return from_numpy(np.dtype(dtype))
+    raise InvalidError(f"{dtype!r} is not a dtype")
 
 
 @functools.cache

@@ -113,5 +113,7 @@ def timed_out(seconds: float) -> Timeout:
 
 
 def fresh(error: Error) -> Error:
-    """Copies an error that is raised many times, so that it gathers no tracebacks."""
-    return type(error)(*error.args)
+    """Copies a stored error, to raise. A traceback on it would keep the caller's tensors alive."""
+    copy = type(error)(*error.args)
+    copy.outcomes = error.outcomes
+    return copy

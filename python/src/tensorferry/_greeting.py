@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from . import _errors, _rundir, _wire
@@ -61,9 +62,18 @@ def next_frames(link: Link, worker: str, deadline: float) -> list[_wire.Frame]:
 
 
 def find(
-    directory: str, worker: str | None, gpu: str | None, name: str, wait: float, patience: float
+    directory: str,
+    worker: str | None,
+    gpu: str | None,
+    name: str,
+    wait: float,
+    patience: float,
+    check: Callable[[], None],
 ) -> Greeted:
-    """Connects to the named worker, or to one on the given GPU, waiting for it to start."""
+    """Connects to the named worker, or to one on the given GPU, waiting for it to start.
+
+    check raises if the wait should end.
+    """
     deadline = time.monotonic() + wait
     while True:
         try:
@@ -74,6 +84,7 @@ def find(
             if time.monotonic() >= deadline:
                 raise
         time.sleep(0.02)
+        check()
 
 
 def _greet_on(directory: str, gpu: str, name: str) -> Greeted:

@@ -22,7 +22,8 @@ class Hold:
 
     A tensor is given back once its pass no longer offers it and no object that
     was tracked for it is alive. Objects die in any thread and in the middle of
-    anything, so nothing here takes a lock; every message is safe to repeat.
+    anything, so nothing here takes a lock; every message is safe to repeat, and
+    so is a flush that KeyboardInterrupt cut short.
     """
 
     def __init__(
@@ -48,12 +49,18 @@ class Hold:
         return self.offered and position not in self.withdrawn
 
     def _collected(self, ref: weakref.ref[object]) -> None:
-        del self._alive[id(ref)]
+        self._alive.pop(id(ref), None)
         if not self.offered and not self._alive:
             self.flush()
         elif (self.withdrawn or not self.offered) and not self._flush_is_due:
             self._flush_is_due = True  # views tend to die together, so let others join
             self.connection.loop.soon(self.flush)
+
+    def mend(self) -> None:
+        """Gives back what an interrupted finalizer did not."""
+        if not self.offered and all(ref() is None for ref, _ in self._alive.copy().values()):
+            self._alive.clear()
+            self.flush()
 
     def withdraw(self, positions: Iterable[int] | None, first: bytes = b"") -> None:
         """Stops offering some tensors, or all. The frames in first go ahead of the release."""
@@ -71,7 +78,8 @@ class Hold:
         alive = self._alive.copy()
         spent = unwanted is None and not alive
         if spent:
-            if self.connection.holds.pop(self.delivery, None) is not None:
+            self.source = None
+            if self.delivery in self.connection.holds:
                 frame = self.last_word or _wire.encode(_wire.RELEASE, self.delivery)
         elif self.last_word is None:
             used = {position for _, position in alive.values()}
@@ -87,9 +95,9 @@ class Hold:
         if frame:
             link.post(frame)
         if spent:
-            self.source = None
             home.leave(self)
             link.leave(self)
+            self.connection.holds.pop(self.delivery, None)
 
     def move(self, link: Link, source: Source) -> None:
         """Asks the owner of the bytes to hold them on link. It answers with a Reply."""
@@ -99,7 +107,7 @@ class Hold:
         link.post(_wire.encode(_wire.ADOPT, *request))
         self.link = link
         # Whatever was released meanwhile went to the old link.
-        if self.delivery not in self.connection.holds:
+        if self.source is None:
             link.post(_wire.encode(_wire.RELEASE, self.delivery))
             link.leave(self)
         elif self.released != released:

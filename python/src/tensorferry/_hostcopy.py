@@ -113,16 +113,19 @@ class Job:
         self._tasks.clear()
 
     def _work(self) -> None:
-        while True:
-            try:
-                task = self._tasks.popleft()
-            except IndexError:
-                break
+        try:
+            task = self._tasks.popleft()
+        except IndexError:
+            pass
+        else:
             try:
                 task()
             except Exception as error:  # noqa: BLE001 - done takes it to the caller
                 self._error = error
                 self.stop()
+        if self._tasks:
+            _crew.run(self._work, 1)  # jobs take turns, so a small one does not wait for a large one
+            return
         with self._lock:
             self._workers -= 1
             if self._workers:
@@ -147,6 +150,14 @@ def run(tasks: list[Task], keep: object) -> None:
         raise error
 
 
+class _Copier(threading.Thread):
+    pass
+
+
+def is_copying_thread() -> bool:
+    return isinstance(threading.current_thread(), _Copier)
+
+
 class _Crew:
     """Daemon threads, made at first need. Unlike an executor's, they still work during exit."""
 
@@ -157,13 +168,16 @@ class _Crew:
     def disown(self) -> None:
         self._work: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._threads = 0
+        self._starting = threading.RLock()
 
     def start(self) -> None:
         while self._threads < _THREADS:
-            self._threads += 1
-            threading.Thread(
-                target=self._serve, args=[self._work], name="tensorferry-copy", daemon=True
-            ).start()
+            with self._starting:
+                if self._threads < _THREADS:
+                    _Copier(
+                        target=self._serve, args=[self._work], name="tensorferry-copy", daemon=True
+                    ).start()
+                    self._threads += 1
 
     def run(self, work: Task, times: int) -> None:
         self.start()

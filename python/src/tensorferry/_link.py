@@ -43,9 +43,17 @@ class Link:
         _fork.watch(self)
 
     def post(self, frames: bytes) -> None:
-        self._unsent.append((frames, []))
-        if not self.flush():
-            self.wake()
+        flushed = False
+        try:
+            self._unsent.append((frames, []))
+            flushed = self.flush()
+        finally:
+            if not flushed:
+                self.wake()
+
+    @property
+    def drained(self) -> bool:
+        return not self._unsent
 
     def flush(self) -> bool:
         """Writes what it can, and reports whether that was all, or another thread will."""
@@ -67,9 +75,6 @@ class Link:
                 return False
             except OSError:
                 self._unsent.clear()  # the reader will find out why
-            except BaseException:
-                self.wake()
-                raise
             finally:
                 if taken == [True]:
                     self._writing.release()
@@ -113,7 +118,8 @@ class Link:
         self._unread += data
 
     def close(self) -> None:
-        self.socket.close()
+        with _fork.lock:  # or a child could get a descriptor that the socket no longer knows
+            self.socket.close()
         self._files.clear()
 
     def disown(self) -> None:

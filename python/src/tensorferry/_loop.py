@@ -23,9 +23,10 @@ class Loop:
 
     def __init__(self) -> None:
         with _fork.lock:
-            self._bell = _fork.File(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+            bell = _fork.File(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+        self._bell: _fork.File | None = bell
         self._poll = select.poll()
-        self._poll.register(self._bell.fd, select.POLLIN)
+        self._poll.register(bell.fd, select.POLLIN)
         self._soon: deque[Callable[[], object]] = deque()
         self._alarms: dict[int, tuple[float, Callable[[], object]]] = {}
         self._new_alarms: deque[tuple[float, int]] = deque()
@@ -37,18 +38,24 @@ class Loop:
         self._thread = threading.Thread(target=run, name=name, daemon=True)
         self._thread.start()
 
+    def stop(self) -> None:
+        """Runs last on the thread. The bell closes once no other thread is ringing it."""
+        self._bell = None
+        self._soon.clear()
+        self._alarms.clear()
+
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
     def wake(self) -> None:
-        try:
-            os.eventfd_write(self._bell.fd, 1)
-        except (OSError, ValueError):
-            pass  # this is a forked child
+        bell = self._bell
+        if bell is not None and bell.fd >= 0:  # a forked child has closed it
+            os.eventfd_write(bell.fd, 1)
 
     def soon(self, work: Callable[[], object]) -> None:
-        self._soon.append(work)
-        self.wake()
+        if self._bell is not None:
+            self._soon.append(work)
+            self.wake()
 
     def set_alarm(self, key: int, delay: float, work: Callable[[], object]) -> None:
         """Runs work after delay, in place of what was set for key."""
@@ -90,7 +97,7 @@ class Loop:
         timeout = 0.0 if self._new_alarms else min(max(due - time.monotonic(), 0.0), 3600.0)
         found = 0
         for fd, events in self._poll.poll(timeout * 1000):
-            if fd == self._bell.fd:
+            if self._bell is not None and fd == self._bell.fd:
                 os.eventfd_read(fd)
             else:
                 found = events

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, final
 import numpy as np
 
 from . import _hostcopy, _pieces, _table, _torch, _wire
+from ._calls import Call
 from ._connection import Connection
 from ._errors import InvalidError
 from ._holds import ALL, Hold
@@ -40,10 +41,11 @@ class Pass(Views):
 
     Leaving a with block finishes the pass; raising out of one puts it back in its
     channel, to fail at the third time. Either way, a view or a slice of one keeps
-    its own tensor's bytes for as long as it lives.
+    its own tensor's bytes for as long as it lives. A pass that is merely dropped
+    is finished.
     """
 
-    def __init__(self, connection: Connection, delivery: _wire.Frame, client: object, ends: bool) -> None:
+    def __init__(self, connection: Connection, delivery: _wire.Frame, client: object) -> None:
         ident, names, specs, places, metadata, redelivered, source_id, shipment = delivery[:8]
         table, source = _table.decode(names, specs), connection.sources[source_id]
         super().__init__(
@@ -53,8 +55,6 @@ class Pass(Views):
         #: Whether an earlier consumer died with this pass, or raised.
         self.redelivered: bool = redelivered
         self._client = client
-        if ends:
-            connection.unended.add(ident)
 
     def __repr__(self) -> str:
         size = sum(spec.size for spec in self._table.values())
@@ -72,7 +72,7 @@ class Pass(Views):
         library = _torch.load()
         device = library.device(device)
         tensors = {}
-        for name in self._table if names is None else names:
+        for name in self._table if names is None else [names] if isinstance(names, str) else names:
             spec = self._spec(name)
             try:
                 dtype, shape = _torch.describe(spec.dtype, spec.shape)
@@ -152,19 +152,21 @@ class Pass(Views):
         """Finishes the pass, unless it has been ended, and releases it."""
         self._close(_wire.FINISH)
 
-    def _verdict(self, verdict: int, reason: str = "") -> bytes:
-        delivery, unended = self._hold.delivery, self._hold.connection.unended
-        if delivery not in unended:
-            return b""
-        unended.discard(delivery)
-        return _wire.encode(_wire.END, delivery, verdict, False, reason)
-
-    def _conclude(self, verdict: int, reason: str = "") -> None:
-        if frame := self._verdict(verdict, reason):
-            self._hold.connection.link.post(frame)
+    def _conclude(self, verdict: int, reason: str = "", release: bool = False) -> None:
+        delivery, connection = self._hold.delivery, self._hold.connection
+        frame = (
+            _wire.encode(_wire.END, delivery, verdict, False, reason)
+            if delivery in connection.unended
+            else b""
+        )
+        if release:
+            self._hold.withdraw(None, frame)
+        elif frame:
+            connection.link.post(frame)
+        connection.unended.discard(delivery)  # last, so that it is said again after an interrupt
 
     def _close(self, verdict: int) -> None:
-        self._hold.withdraw(None, self._verdict(verdict))
+        self._conclude(verdict, release=True)
         self._segments, self._client = {}, None
 
     def __enter__(self) -> Pass:
@@ -178,6 +180,22 @@ class Pass(Views):
     def __del__(self) -> None:
         if getattr(self, "_client", None) is not None:
             self._close(_wire.FINISH)
+
+
+class Receive(Call[list[Pass]]):
+    """A call for passes. None can be finished until its caller has it: one that is dropped
+    before, or whose client closes, goes back to its channel."""
+
+    def __init__(self, connection: Connection, client: object, from_channel: bool) -> None:
+        super().__init__(connection, lambda on, frame: [Pass(on, one, client) for one in frame[2]])
+        self._from_channel = from_channel
+
+    def take(self) -> list[Pass]:
+        passes = super().take()
+        if self._from_channel:
+            self.connection.check()
+            self.connection.unended.update([one._hold.delivery for one in passes])
+        return passes
 
 
 def verdict_after(error: BaseException | None) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -111,7 +112,10 @@ def inspect(value: Any, stream: int | None) -> Tensor:
     size = math.prod(memory.shape) * memory.item
     dtype, shape = memory.dtype, _elements(memory.dtype, memory.shape)
     if isinstance(value, Raw):
-        dtype, shape = _dtypes.parse(value.dtype), tuple(map(int, value.shape))
+        try:
+            dtype, shape = _dtypes.parse(value.dtype), tuple(map(operator.index, value.shape))
+        except TypeError:
+            raise InvalidError(f"{value.shape!r} is not a shape") from None
         if (needed := _memory.byte_size(dtype, shape)) != size:
             raise InvalidError(f"{dtype.name}{list(shape)} takes {needed} bytes, and its data has {size}")
     pattern = memory.strides and _memory.collapse(memory.shape, memory.strides, memory.item)
@@ -150,11 +154,14 @@ def _read(value: Any, stream: int | None) -> Memory:
 
 def _blocks(blocks: Blocks, cache: Memory) -> Tensor:
     rank = len(cache.shape)
-    if not -rank <= blocks.dim < rank:
+    if blocks.dim not in range(-rank, rank):
         raise InvalidError(f"a cache of shape {list(cache.shape)} has no dimension {blocks.dim}")
     dim, strides = blocks.dim % rank, cache.byte_strides()
-    ids = np.asarray(blocks.ids.tolist() if hasattr(blocks.ids, "tolist") else blocks.ids)
-    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+    try:
+        ids = np.asarray(blocks.ids.tolist() if hasattr(blocks.ids, "tolist") else blocks.ids)
+    except ValueError:  # it is ragged
+        ids = None
+    if ids is None or ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
         raise InvalidError("its block ids must be a list of integers")
     if (wrong := ids[(ids < 0) | (ids >= cache.shape[dim])]).size:
         raise InvalidError(f"block {wrong[0]} is not among the {cache.shape[dim]} of its cache")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, final
 
 from . import _batch, _dtypes, _memory, _pieces, _table, _wire
+from ._calls import Call
 from ._connection import Connection
 from ._errors import ClosedError, InvalidError
 from ._holds import Hold
@@ -21,13 +23,20 @@ if TYPE_CHECKING:
     import torch  # type: ignore[import-not-found,unused-ignore]
 
 
+# Cancelling spoils even a reservation that was granted, so the worker gets this long to answer.
+_LEAST_TIMEOUT = 0.1
+
+
 def describe(tensors: Mapping[str, tuple[Sequence[int] | int, Any]]) -> tuple[bytes, bytes]:
+    if not isinstance(tensors, Mapping):
+        raise InvalidError(f"the tensors must be a mapping from names, not a {type(tensors).__name__}")
     specs = []
     for name, wanted in tensors.items():
         try:
             try:
+                shape: Any
                 shape, dtype = wanted
-                shape = [shape] if isinstance(shape, int) else list(map(int, shape))
+                shape = list(map(operator.index, shape if hasattr(shape, "__len__") else [shape]))
             except (TypeError, ValueError):
                 raise InvalidError(f"{wanted!r} is not a pair of a shape and a dtype") from None
             _memory.byte_size(known := _dtypes.parse(dtype), shape)
@@ -84,6 +93,8 @@ class Reservation(Views):
         passes = [(*fields[:3], *self._encoded, fields[3])]
         frame = _wire.encode(_wire.SEND, self._id, passes, timeout == 0, True, 0, 0, 0, False, True)
         connection.check()
+        if block:
+            connection.check_may_wait()
         try:
             client = self._client.pop()
         except IndexError:
@@ -118,5 +129,23 @@ class Reservation(Views):
         self.abort()
 
     def __del__(self) -> None:
-        if getattr(self, "_client", None):
+        if hasattr(self, "_client"):
             self.abort()
+
+
+class Reserve(Call[Reservation]):
+    """A call for a reservation."""
+
+    def __init__(self, connection: Connection, table: tuple[bytes, bytes], client: object) -> None:
+        super().__init__(connection, lambda on, frame: Reservation(on, frame, table, client))
+
+    def send(self, timeout: float | None, kind: int, *fields: object) -> Call[Reservation]:
+        return super().send(None if timeout is None else max(timeout, _LEAST_TIMEOUT), kind, *fields)
+
+    def answer(self, frame: _wire.Frame) -> None:
+        if frame[0] != _wire.RESERVED or self._cause is None:  # else the failure follows
+            super().answer(frame)
+
+    def abandon(self) -> None:
+        super().abandon()
+        self.connection.link.post(_wire.encode(_wire.ABORT, self.id))

@@ -8,7 +8,7 @@ import stat
 import struct
 import unicodedata
 
-from . import _fork
+from . import _fork, _wire
 from ._errors import Error, InvalidError, Timeout, UnreachableError
 from ._link import Link
 
@@ -70,11 +70,11 @@ def check_name(worker: object) -> str:
         isinstance(worker, str)
         and worker[:1].isalnum()
         and all(c.isalnum() or c in "._-" or unicodedata.category(c)[0] == "M" for c in worker)
-        and len(worker.encode()) <= 64
+        and len(worker.encode()) <= _wire.MAX_WORKER_NAME
     ):
         raise InvalidError(
             f"worker name {worker!r} must start with a letter or digit, "
-            "hold only those, '.', '_' and '-', and take at most 64 bytes"
+            f"hold only those, '.', '_' and '-', and take at most {_wire.MAX_WORKER_NAME} bytes"
         )
     return worker
 

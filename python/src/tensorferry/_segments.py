@@ -18,6 +18,14 @@ _madvise = ctypes.CDLL(None).madvise  # unlike mmap.madvise, it lets other threa
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
+class _Unforked(mmap.mmap):
+    """A mapping that a forked child does not get. Views may keep it longer than its Segment."""
+
+    def disown(self) -> None:
+        # The child must never unmap what takes its address.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
 class Segment:
     """One mapped segment. Its memory is unmapped with the last array that uses it."""
 
@@ -29,9 +37,13 @@ class Segment:
         self.size = size
         self.writable = writable
         with _fork.lock:
-            self.memory = mmap.mmap(file.fd, size, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
+            self.memory: mmap.mmap
             if writable:
+                self.memory = _Unforked(file.fd, size)
                 self.memory.madvise(mmap.MADV_DONTFORK)
+                _fork.watch(self.memory)
+            else:
+                self.memory = mmap.mmap(file.fd, size, access=mmap.ACCESS_READ)
             _fork.watch(self)
         self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
         if writable:
@@ -45,9 +57,6 @@ class Segment:
 
     def disown(self) -> None:
         self.pins.clear()
-        if self.writable:
-            # The child has no such mapping, and must never unmap what takes its address.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.memory))
 
 
 class Source:

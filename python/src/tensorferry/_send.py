@@ -112,6 +112,8 @@ class Send:
         self.connection.link.post(frame)
         if timeout:
             self.connection.loop.set_alarm(self.id, timeout, lambda: self.give_up(_errors.timed_out(timeout)))
+            if self.transfer.accepted.done():
+                self.connection.loop.clear_alarm(self.id)
 
     def interrupt(self) -> None:
         """Gives up from the caller's thread."""
@@ -260,8 +262,6 @@ class Send:
 
 def run(send: Send, begin: Callable[[], None], block: bool) -> Transfer:
     """Begins a send on the caller's thread and, if block, waits until it is accepted."""
-    if block and send.connection.loop.is_current():
-        raise Error("a callback runs on the client's background thread, and cannot wait for the worker")
     send.lingers = not block
     try:
         begin()

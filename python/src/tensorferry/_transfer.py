@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+import _thread
 import concurrent.futures
+import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
 from . import _errors
+
+
+class _Guard(_thread.RLock):  # type: ignore[misc]
+    """Stands in for a future's Condition, which KeyboardInterrupt can leave locked: the
+    connection's thread would then wait for it for ever. This is entered and left in one step."""
+
+    def __init__(self) -> None:
+        self.sleepers: set[threading.Lock] = set()
+
+    def notify_all(self) -> None:
+        for sleeper in self.sleepers.copy():
+            sleeper.release()
 
 
 class Step(concurrent.futures.Future[None]):
@@ -17,17 +31,24 @@ class Step(concurrent.futures.Future[None]):
 
     def __init__(self) -> None:
         super().__init__()
+        self._guard = self._condition = _Guard()  # type: ignore[assignment]
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> None:
-        self.exception(timeout)
-        super().result()
+        if isinstance(error := self.exception(timeout), _errors.Error):
+            raise _errors.fresh(error)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        seconds = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+        sleeper = threading.Lock()
+        sleeper.acquire()
         try:
-            return super().exception(timeout)
-        except concurrent.futures.TimeoutError:
-            raise _errors.timed_out(timeout or 0) from None
+            self._guard.sleepers.add(sleeper)
+            if not self.done() and not sleeper.acquire(timeout=seconds):
+                raise _errors.timed_out(seconds)
+        finally:
+            self._guard.sleepers.discard(sleeper)
+        return super().exception()
 
     def __await__(self) -> Generator[Any, None, None]:
         import asyncio

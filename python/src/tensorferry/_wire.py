@@ -32,6 +32,7 @@ MAX_TENSORS = 1 << 18
 MAX_PASSES = 1 << 16
 MAX_RANK = 64
 MAX_REASON = 4096
+MAX_WORKER_NAME = 64
 
 HEADER = struct.Struct("<IB")  # the length, and how many file descriptors the frame takes
 

@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from . import _fork
 from ._client import Client, connect
 from ._errors import Error, UnreachableError
 
@@ -34,6 +35,9 @@ class Workers:
         self.dir = directory
         self._program, self._flags, self._env = program, flags, {**env, "TENSORFERRY_DIR": directory}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        # Their standard input, which ends with this process, however that ends and whatever it forked.
+        with _fork.lock:
+            self._input, self._lifeline = map(_fork.File, os.pipe())
 
     def start(self, name: str, *flags: str) -> None:
         """Starts a worker, or starts it again, with more flags, and waits until it serves."""
@@ -41,10 +45,9 @@ class Workers:
             raise Error(f"worker {name!r} is running already")
         command = [self._program, "worker", "--name", name, "--until-eof", *self._flags, *flags]
         with open(self._log_path(name), "ab") as log:
-            # Its standard input closes when this process ends, however that happens.
             process = subprocess.Popen(
                 command,
-                stdin=subprocess.PIPE,
+                stdin=self._input.fd,
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **self._env},
@@ -75,6 +78,13 @@ class Workers:
         with self._processes.pop(name) as process:
             process.send_signal(how)
 
+    def _close(self) -> None:
+        for name in list(self._processes):
+            self.kill(name)
+        self._input.close()
+        self._lifeline.close()
+        shutil.rmtree(self.dir, ignore_errors=True)
+
     def _log_path(self, name: str) -> str:
         return os.path.join(self.dir, f"{name}.log")
 
@@ -92,17 +102,16 @@ def workers(
         raise Error("the tensorferry program is not on the PATH, and TENSORFERRY_BIN does not name it")
     flags = ["--device", "cpu", "--arena", str(arena), "--segment", "32MiB", *flags]
     before = os.environ.get("TENSORFERRY_DIR")
-    with tempfile.TemporaryDirectory(prefix="tensorferry-") as directory:
-        pool = Workers(directory, program, flags, env or {})
-        os.environ["TENSORFERRY_DIR"] = directory
-        try:
-            for name in names:
-                pool.start(name)
-            yield pool
-        finally:
-            for name in list(pool._processes):
-                pool.kill(name)
-            if before is None:
-                os.environ.pop("TENSORFERRY_DIR", None)
-            else:
-                os.environ["TENSORFERRY_DIR"] = before
+    pool, owner = Workers(tempfile.mkdtemp(prefix="tensorferry-"), program, flags, env or {}), os.getpid()
+    try:
+        os.environ["TENSORFERRY_DIR"] = pool.dir
+        for name in names:
+            pool.start(name)
+        yield pool
+    finally:
+        if os.getpid() == owner:  # a forked child that exits leaves them to its parent
+            pool._close()
+        if before is None:
+            os.environ.pop("TENSORFERRY_DIR", None)
+        else:
+            os.environ["TENSORFERRY_DIR"] = before
