@@ -1,12 +1,16 @@
 #!/bin/sh
-# Installs the Debian packages that the build lacks or, without the right to,
-# prints the line that does.
+# Installs the named Debian packages, or with none named, those that the build
+# lacks. Without the right to, it prints the line that does.
 set -eu
 
 missing=
-command -v cc >/dev/null && echo '#include <stdio.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"
-command -v pkg-config >/dev/null || missing="$missing pkg-config"
-pkg-config --exists libzmq 2>/dev/null || missing="$missing libzmq3-dev"
+if [ $# -gt 0 ]; then
+	missing=" $*"
+else
+	command -v cc >/dev/null && echo '#include <stdio.h>' | cc -E - >/dev/null 2>&1 || missing="$missing gcc libc6-dev"
+	command -v pkg-config >/dev/null || missing="$missing pkg-config"
+	pkg-config --exists libzmq 2>/dev/null || missing="$missing libzmq3-dev"
+fi
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

@@ -1,0 +1,220 @@
+"""The client against the frames and constants that internal/wire/golden_test.go writes."""
+
+import json
+import os
+import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import PATIENCE
+
+import tensorferry
+from tensorferry import _dtypes, _errors, _wire
+
+GOLDEN = Path(__file__).resolve().parents[2] / "internal/wire/testdata/golden.jsonl"
+LINES = [
+    json.loads(line, object_hook=lambda o: bytes.fromhex(o["bin"]) if "bin" in o else o)
+    for line in GOLDEN.read_text(encoding="utf-8").splitlines()
+]
+FRAMES = {line["frame"]: line for line in LINES if "frame" in line}
+
+
+def plain(value):
+    """Tells flags from numbers, and drops a record's last fields while they are zero, as a writer may."""
+    if not isinstance(value, (list, tuple)):
+        return type(value), value
+    value = list(value)
+    while len(value) > 1 and not value[-1]:
+        value.pop()
+    return [plain(field) for field in value]
+
+
+def test_constants():
+    golden = {name: value for line in LINES for name, value in line.get("constants", {}).items()}
+    for line in FRAMES.values():
+        golden[re.sub("(?<=.)(?=[A-Z])", "_", line["kind"]).upper()] = line["values"][0]
+    assert {name: value for name, value in vars(_wire).items() if type(value) is int} == golden
+
+
+def test_dtypes():
+    assert [list(dtype[:3]) for dtype in _dtypes.ALL] == [line["dtype"] for line in LINES if "dtype" in line]
+
+
+def test_error_codes():
+    (codes,) = [line["codes"] for line in LINES if "codes" in line]
+    assert set(_errors._KINDS) == set(codes) - {"stale", "busy", "internal"}  # which are plain Errors
+
+
+def test_codec():
+    for label, line in FRAMES.items():
+        body = bytes.fromhex(line["hex"])
+        assert plain(_wire.decode(body)) == plain(line["values"]), label
+        assert _wire.encode(*line["values"]) == _wire.HEADER.pack(len(body), 0) + body, label
+
+
+class Worker:
+    """Says golden frames to one client, and hears its own."""
+
+    def __init__(self, path, played):
+        self._played = played
+        self._listener = self._socket = socket.socket(socket.AF_UNIX)
+        self._listener.settimeout(PATIENCE)
+        self._listener.bind(path)
+        self._listener.listen()
+
+    def greet(self):
+        with self._listener:
+            self._socket, _ = self._listener.accept()
+        self._socket.settimeout(PATIENCE)
+        self.hear("hello")
+        self.say("welcome")
+
+    def say(self, *labels, files=()):
+        for label in labels:
+            body = bytes.fromhex(FRAMES[label]["hex"])
+            socket.send_fds(self._socket, [_wire.HEADER.pack(len(body), len(files)) + body], files)
+        self._played.update(labels)
+
+    def hear(self, *labels):
+        for label in labels:
+            size, _ = _wire.HEADER.unpack(self._socket.recv(_wire.HEADER.size))
+            assert plain(_wire.decode(self._socket.recv(size))) == plain(FRAMES[label]["values"]), label
+        self._played.update(labels)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._socket.close()
+
+
+def test_conversation(pool, monkeypatch):
+    played, memory, pipe = set(), os.open(f"{pool.dir}/segment", os.O_RDWR | os.O_CREAT), os.pipe()
+    os.ftruncate(memory, 8192)
+    try:
+        with (
+            monkeypatch.context() as patch,
+            ThreadPoolExecutor(1) as thread,
+            Worker(f"{pool.dir}/a.sock", played) as a,
+            Worker(f"{pool.dir}/b.sock", played) as b,
+        ):
+            patch.setattr(os, "getpid", lambda: 4242)
+            call = thread.submit(tensorferry.connect, "b", name="golden")
+            b.greet()
+            client = call.result()
+            assert client._current.gpu == "GPU-1"
+            asking(client, b, thread)
+            sending(client, b, memory)
+            reserving(client, b, thread, memory)
+            receiving(client, b, a, thread, memory, pipe[1])
+    finally:
+        for fd in memory, *pipe:
+            os.close(fd)
+    assert set(FRAMES) - played == {"import", "pull", "unimport"}  # which only a GPU's tensors cause
+
+
+def asking(client, b, thread):
+    call = thread.submit(client.status)
+    b.hear("inspect")
+    b.say("status")
+    assert call.result() == {"name": "b"}
+    call = thread.submit(client.purge, "b/inbox")
+    b.hear("purge")
+    b.say("purged")
+    assert call.result() == 3
+    call = thread.submit(client.drop, "b/kv")
+    b.hear("drop")
+    b.say("no key")
+    with pytest.raises(tensorferry.NotFoundError, match="^no such key$"):
+        call.result()
+
+
+def sending(client, b, memory):
+    values = np.arange(9, dtype=np.int16).reshape(3, 1, 3)
+    tensors = {"x": values[0], "é": tensorferry.Rows(values[1:])}
+    message = tensorferry.Message(["b/inbox", "c/inbox"], tensors, {"request": "7"}, ttl=1.5, key="kv")
+    transfer = client.send_batch([message], timeout=0, block=False)
+    b.hear("send")
+    b.say("writable segment", files=[memory])
+    b.say("reserved")
+    b.hear("commit")
+    assert os.pread(memory, 6, 64) + os.pread(memory, 12, 256) == values.tobytes()
+    b.say("lend", "accepted")
+    transfer.accepted.result(PATIENCE)
+    transfer.cancel()
+    b.hear("cancel")
+    b.say("done")
+    assert [(o.to, o.result, type(o.error)) for o in transfer.done.exception(PATIENCE).outcomes] == [
+        ("b/inbox", "ok", type(None)),
+        ("c/inbox", "unknown", tensorferry.WorkerLostError),
+        ("b/kv", "failed", tensorferry.ExpiredError),
+    ]
+
+    transfer = client.send("b/inbox", {"x": np.float32([1, 2])}, block=False)
+    b.hear("send in lease")
+    assert os.pread(memory, 8, 4096) == np.float32([1, 2]).tobytes()
+    b.say("refused", "recall")
+    b.hear("return")
+    with pytest.raises(tensorferry.InvalidError, match="not so"):
+        transfer.accepted.result(PATIENCE)
+
+
+def reserving(client, b, thread, memory):
+    call = thread.submit(client.reserve, {"x": (2, "F32")})
+    b.hear("reserve")
+    b.say("reservation")
+    view = call.result()["x"]
+    view[:] = 3, 4
+    assert os.pread(memory, 8, 512) == view.tobytes()
+    transfer = call.result().send("b/inbox", timeout=0.001, block=False)
+    b.hear("send reservation", "give up")
+    b.say("full")
+    assert isinstance(transfer.done.exception(PATIENCE), tensorferry.FullError)
+    del view
+    b.hear("release reservation")
+
+    call = thread.submit(client.reserve, {"x": (2, "F32")})
+    b.hear("reserve again")
+    b.say("second reservation")
+    call.result().abort()
+    b.hear("abort", "release aborted")
+
+
+def receiving(client, b, a, thread, memory, pipe):
+    os.pwrite(memory, b"\x05\x06", 2048)
+    call = thread.submit(client.recv_many, "inbox", 2)
+    b.hear("recv")
+    b.say("source", files=[pipe])
+    b.say("peer's segment", files=[memory])
+    b.say("deliver")
+    first, second = call.result()
+    assert (list(first), first.metadata, first.redelivered) == (["x", "y"], {"request": "7"}, True)
+    assert (list(second), second.metadata, second.redelivered) == ([], {}, False)
+    assert first["y"].tolist() == [[5], [6]]
+    second.fail("why")
+    second.close()
+    first.release("x")
+    first.requeue()
+    b.hear("fail", "release all", "release one", "requeue")
+
+    b.say("other source", files=[pipe])
+    b.say("retire", "source gone", "unwanted")
+    b.hear("undo")
+    sources = client._current.sources
+    assert list(sources) == [0, 5] and not sources[5].readable
+    client._current.note("slow")
+    call = thread.submit(client.fetch, "a/kv", ["x"], wait=True)
+    b.hear("note", "fetch")
+
+    b.say("bye")
+    b.hear("leave")
+    with pytest.raises(tensorferry.WorkerLostError, match="it is stopping"):
+        call.result()
+    a.greet()
+    a.hear("adopt")
+    a.say("adopted")
+    first.close()
+    a.hear("release adopted")
