@@ -44,6 +44,8 @@ type Arena struct {
 	job      *job  // what the keeper creates, now or next
 	retired  []*Segment
 	refill   bool // idleness has taken the last memory segment
+
+	noGrowthUntil time.Time // after a failure, the arena grows only for a waiter
 }
 
 // Stats is a snapshot of an arena. Sizes are in bytes.
@@ -91,7 +93,11 @@ func (a *Arena) TryReserve(items []Item, out []Extent) bool {
 	r := newRequest(items, out)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return !a.closed && a.overtake(&r)
+	if a.closed || !a.overtake(&r) {
+		return false
+	}
+	a.lookAhead(r.span)
+	return true
 }
 
 // Reserve is like TryReserve, but if the items do not fit it grows the arena,
@@ -192,9 +198,6 @@ func poison(b []byte) {
 	}
 }
 
-// Waiting reports whether any request waits for space. It takes no lock.
-func (a *Arena) Waiting() bool { return a.queue.length.Load() > 0 }
-
 // Stats returns the arena's present state.
 func (a *Arena) Stats() Stats {
 	a.mu.Lock()
@@ -206,7 +209,7 @@ func (a *Arena) Stats() Stats {
 		LargestFree: a.memory.largest(),
 		Spilled:     a.spill.size() - a.spill.freeBytes(),
 		Segments:    len(a.memory),
-		Waiters:     int(a.queue.length.Load()),
+		Waiters:     a.queue.length,
 	}
 }
 

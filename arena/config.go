@@ -33,6 +33,11 @@ type Config struct {
 	// RetireAfter is how long a memory segment stays empty before it is given
 	// back, 30 s by default. One segment of the standard size is always kept.
 	RetireAfter time.Duration
+	// GrowAhead adds a segment before it is needed: when less is free than a
+	// quarter of one, or than the last reservation took.
+	GrowAhead bool
+	// Node, unless nil, is the NUMA node whose memory the segments prefer.
+	Node *int
 
 	// OnAdd is called for each new segment before any of it is handed out. If
 	// it fails, the segment is closed without a call of OnRetire.

@@ -27,7 +27,7 @@
 //
 // One mutex guards all state, and no system call or hook runs under it.
 // Segments are created and retired by a single background goroutine, which also
-// calls the hooks. TryReserve, Free, Waiting and Stats never wait for that
+// calls the hooks. TryReserve, Free and Stats never wait for that
 // goroutine, so they may be called while holding a lock that the hooks take.
 // New, Reserve, ReserveNow and Close may not.
 package arena

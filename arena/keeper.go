@@ -28,7 +28,7 @@ type backing struct {
 
 // A job asks the keeper for memory segments or for a spill file.
 type job struct {
-	waiter *waiter // nil when the arena only replaces its last segment
+	waiter *waiter // nil when nobody waits for it
 	sizes  []int64
 	spill  bool
 }
@@ -84,6 +84,9 @@ func (a *Arena) grow(j *job) {
 	for _, s := range made {
 		a.attach(s)
 	}
+	if err != nil {
+		a.noGrowthUntil = time.Now().Add(a.config.RetireAfter)
+	}
 	if w := j.waiter; err != nil && w != nil && w.queued {
 		w.growErr = fmt.Errorf("arena: grow from %s for a request of %s: %w",
 			byteCount(a.memory.size()), byteCount(w.span), err)
@@ -135,10 +138,13 @@ func (a *Arena) create(size int64, spill bool) (*Segment, error) {
 	}
 	s := &Segment{ID: a.lastID + 1, Spilled: spill}
 	var err error
-	if spill {
+	switch name := "tensorferry:" + a.config.Name; {
+	case spill:
 		s.Segment, err = shm.CreateSpill(a.config.SpillDir, size)
-	} else {
-		s.Segment, err = shm.Create("tensorferry:"+a.config.Name, size)
+	case a.config.Node != nil:
+		s.Segment, err = shm.CreateOn(name, size, *a.config.Node)
+	default:
+		s.Segment, err = shm.Create(name, size)
 	}
 	if err != nil {
 		return nil, err
@@ -250,6 +256,8 @@ func (a *Arena) retireIdle() {
 		}
 		if left := a.config.RetireAfter - time.Since(a.segments[r.id].emptySince); left > 0 {
 			next = min(next, left)
+		} else if a.isSpare(r) {
+			next = min(next, max(a.config.RetireAfter, time.Second))
 		} else {
 			a.retire(r.id)
 			a.refill = len(a.memory) == 0

@@ -1,7 +1,5 @@
 package arena
 
-import "sync/atomic"
-
 // A waiter is a request that did not fit at once. While it is queued, its items
 // and extents belong to whoever holds the arena's lock.
 type waiter struct {
@@ -17,9 +15,9 @@ type waiter struct {
 // A queue lists the waiters, oldest first.
 type queue struct {
 	head, tail *waiter
-	length     atomic.Int32 // may be read without the lock
-	overdue    int          // how many waiters are
-	least      bulk         // no waiter is smaller in either measure
+	length     int
+	overdue    int  // how many waiters are
+	least      bulk // no waiter is smaller in either measure
 }
 
 func (q *queue) push(w *waiter) {
@@ -29,7 +27,7 @@ func (q *queue) push(w *waiter) {
 		q.tail.next, q.least = w, lesser(q.least, w.bulk)
 	}
 	w.prev, w.queued, q.tail = q.tail, true, w
-	q.length.Add(1)
+	q.length++
 }
 
 func (q *queue) remove(w *waiter) {
@@ -47,7 +45,7 @@ func (q *queue) remove(w *waiter) {
 		q.overdue--
 	}
 	w.prev, w.next, w.queued = nil, nil, false
-	q.length.Add(-1)
+	q.length--
 }
 
 func (q *queue) markOverdue(w *waiter) {

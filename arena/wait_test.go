@@ -17,11 +17,10 @@ func TestFullArena(t *testing.T) {
 		_, err := f.now(kib)
 		require.ErrorIs(t, err, ErrFull)
 		assert.ErrorContains(t, err, "need 1.0 KiB, but 4.0 KiB of 4.0 KiB is in use")
-		assert.False(t, f.Waiting())
+		assert.Zero(t, f.Stats().Waiters)
 
 		first, second := f.start(kib), f.start(kib)
 		sleep(time.Hour)
-		assert.True(t, f.Waiting())
 		assert.Equal(t, 2, f.Stats().Waiters)
 
 		f.Free(held[1:2])
@@ -30,7 +29,7 @@ func TestFullArena(t *testing.T) {
 		assert.True(t, second.waits())
 		f.Free(held[:1])
 		require.NoError(t, second.ended(t))
-		assert.False(t, f.Waiting())
+		assert.Zero(t, f.Stats().Waiters)
 	})
 }
 

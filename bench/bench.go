@@ -9,169 +9,198 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // Options selects what to measure. The zero value measures everything.
 type Options struct {
 	// Program is the path of the tensorferry binary: by default, this process's.
 	Program string
-	// Device is as for a worker.
-	Device string
-	// Workloads lists names: decode, rows, kv, large and token.
+	// Device and CopyPath are as for a worker.
+	Device, CopyPath string
+	// Workloads lists what to send, in place of the standard workloads: their
+	// names, "COUNTxSIZE", "COUNTxDTYPE[SHAPE]", either of those after "rows:",
+	// or paths of safetensors files.
 	Workloads []string
-	// Quick takes fewer and shorter rounds.
+	// Control measures the control path too, as an empty Workloads does.
+	Control bool
+	// Quick takes fewer rounds.
 	Quick bool
 	// Progress, if not nil, is told what is being done.
 	Progress func(doing string)
 }
 
-// Report is what `tensorferry bench --json` prints.
-type Report struct {
-	Machine Machine  `json:"machine"`
-	Results []Result `json:"results"`
-}
-
-// Result is one workload on one path. Rates are medians over the rounds.
-type Result struct {
-	Workload    string  `json:"workload"`
-	Path        string  `json:"path"`
-	GBps        float64 `json:"gbps"` // 10^9 bytes a second
-	PassesPerS  float64 `json:"passes_per_s"`
-	P50us       float64 `json:"p50_us"`
-	P99us       float64 `json:"p99_us"`
-	CeilingGBps float64 `json:"ceiling_gbps"`
-	Ceiling     string  `json:"ceiling"` // the method that was fastest
-	Ratio       float64 `json:"ratio"`
-}
+// quickTime is what a quick run aims to end within, on however slow a machine.
+const quickTime = 20 * time.Second
 
 // Run measures the workloads, and checks the bytes that each path moves.
 func Run(ctx context.Context, options Options) (*Report, error) {
-	workloads, err := chooseWorkloads(options.Workloads, rotation)
-	if err != nil {
-		return nil, err
+	if len(options.Workloads) == 0 {
+		options.Workloads, options.Control = standardNames(), true
 	}
-	if options.Progress == nil {
-		options.Progress = func(string) {}
-	}
-	options.Progress("starting workers")
-	report, start := new(Report), time.Now()
-	err = withRig(ctx, options, arenaFor(workloads), func(ctx context.Context, r *rig) error {
-		report.Machine = describeMachine(r.device.Info())
-		b, err := newBench(ctx, r, options)
+	b := &bench{options: options, start: time.Now(), report: &Report{Checks: []Check{}}}
+	defer b.closeFiles()
+	var workloads []*workload
+	for _, name := range options.Workloads {
+		w, err := parseWorkload(name, rotation, b.open)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		for i, w := range workloads {
-			if options.Quick {
-				b.patience = (quickTime - time.Since(start)) / time.Duration((len(workloads)-i)*len(b.paths))
-			}
-			results, err := b.measure(ctx, w)
-			if err != nil {
-				return fmt.Errorf("workload %s: %w", w.name, err)
-			}
-			report.Results = append(report.Results, results...)
-		}
-		return nil
+		workloads = append(workloads, w)
+	}
+	b.progress("starting workers")
+	err := withRig(ctx, options, needsOf(workloads), func(ctx context.Context, r *rig) error {
+		b.rig, b.report.Machine = r, describeMachine(r.device.Info())
+		return b.run(ctx, workloads)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if report.Machine.Fake {
-		for i, result := range report.Results {
-			report.Results[i] = Result{Workload: result.Workload, Path: result.Path}
-		}
+	if b.report.Machine.Fake {
+		b.report.withoutTimes()
 	}
-	return report, nil
+	return b.report, nil
 }
-
-// quickTime is what a quick run aims to end within, on however slow a machine.
-const quickTime = 20 * time.Second
 
 type bench struct {
 	*rig
-	progress func(string)
-	rounds   int
-	round    time.Duration // the least that one lasts
-	patience time.Duration // after this long, a path gets no more rounds
-	pool     *pool
-	ceiling  *ceiling
-	paths    []path
+	options      Options
+	files        []*tensor.File
+	start        time.Time
+	step, steps  int
+	report       *Report
+	stage        *stagePath
+	e2e, viaPeer *channelPath
 }
 
-func newBench(ctx context.Context, r *rig, options Options) (b *bench, err error) {
-	b = &bench{rig: r, progress: options.Progress, rounds: 21, round: 60 * time.Millisecond, patience: time.Minute}
-	if options.Quick {
-		b.rounds, b.round = 9, 20*time.Millisecond
+func (b *bench) open(path string) (*tensor.File, error) {
+	file, err := tensor.Open(path)
+	if err == nil {
+		b.files = append(b.files, file)
 	}
-	if describeMachine(r.device.Info()).Fake {
-		b.rounds, b.round = 1, 0
-	}
-	if b.pool, err = newPool(r, rotation); err != nil {
-		return nil, err
-	}
-	if b.ceiling, err = newCeiling(r, b.pool); err != nil {
-		return nil, err
-	}
-	stage, err := newStagePath(ctx, r, b.pool)
-	if err != nil {
-		return nil, err
-	}
-	e2e, err := newChannelPath(r, b.pool, "e2e", r.a)
-	if err != nil {
-		return nil, err
-	}
-	peer, err := newChannelPath(r, b.pool, "peer", "b")
-	b.paths = []path{stage, e2e, peer}
-	return b, err
+	return file, err
 }
 
-// measure takes turns between the ceiling's methods and one path, so that what
-// disturbs the machine disturbs both.
-func (b *bench) measure(ctx context.Context, w workload) (results []Result, err error) {
-	methods := b.ceiling.methods(w)
-	for _, p := range b.paths {
-		b.progress(w.name + " " + p.name())
-		if err := p.begin(ctx, w); err != nil {
-			return nil, err
+func (b *bench) closeFiles() {
+	for _, file := range b.files {
+		_ = file.Close() // it was only read
+	}
+}
+
+func (b *bench) progress(doing string) {
+	if b.options.Progress != nil {
+		b.options.Progress(doing)
+	}
+}
+
+// next begins a step, and returns its pace.
+func (b *bench) next(doing string) pace {
+	b.step++
+	b.progress(fmt.Sprintf("%d/%d %s", b.step, b.steps, doing))
+	p := pace{rounds: 41, round: 10 * time.Millisecond, patience: 6 * time.Second}
+	if b.options.Quick {
+		p.rounds, p.patience = 11, (quickTime-time.Since(b.start))/time.Duration(b.steps-b.step+1)
+	}
+	if b.report.Machine.Fake {
+		p.rounds, p.round = 1, 0
+	}
+	return p
+}
+
+func (b *bench) run(ctx context.Context, workloads []*workload) error {
+	ceiling, err := newCeiling(b.rig)
+	if err != nil {
+		return err
+	}
+	if b.stage, err = newStagePath(ctx, b.rig); err != nil {
+		return err
+	}
+	if b.e2e, err = newChannelPath(b.rig, "e2e", b.a); err != nil {
+		return err
+	}
+	if b.viaPeer, err = newChannelPath(b.rig, "peer", "b"); err != nil {
+		return err
+	}
+	paths := []path{b.stage, b.e2e, b.viaPeer}
+	if b.onGPU() {
+		paths = append(paths, &stagePath{rig: b.rig, reader: b.stage.reader, overlap: true})
+	}
+	var controls []control
+	if b.options.Control && !b.onGPU() {
+		controls = b.controls()
+	}
+	b.steps = len(workloads)*len(paths) + len(controls)
+	for _, w := range workloads {
+		if err := b.pool.load(w); err != nil {
+			return err
 		}
-		ours, ceilings := series{}, make([]series, len(methods))
-		for round, start := 0, time.Now(); round <= b.rounds && (round < 3 || time.Since(start) < b.patience); round++ {
-			for i, m := range methods {
-				if err := ceilings[i].run(ctx, b.round/2, m.rotate); err != nil {
-					return nil, err
-				}
+		methods := ceiling.methods(w)
+		for _, p := range paths {
+			result, err := measure(ctx, b.next(w.name+" "+p.name()), w, p, methods)
+			if err != nil {
+				return fmt.Errorf("workload %s, path %s: %w", w.name, p.name(), err)
 			}
-			if err := ours.run(ctx, b.round, p.rotate); err != nil {
-				return nil, err
-			}
-			if round == 0 { // it filled the arena and made the mappings
-				ours, ceilings = series{}, make([]series, len(methods))
-				if _, err := p.latencies(ctx); err != nil {
-					return nil, err
-				}
-			}
+			b.report.Results = append(b.report.Results, result)
 		}
-		latencies, err := p.latencies(ctx)
-		if err == nil {
-			err = p.end(ctx)
-		}
+	}
+	b.report.checkResults()
+	for _, c := range controls {
+		checks, err := c.measure(ctx, b.next(c.name))
 		if err != nil {
-			return nil, err
+			return fmt.Errorf("%s: %w", c.name, err)
 		}
-		results = append(results, summarise(w, p.name(), ours, latencies, methods, ceilings))
+		b.report.Checks = append(b.report.Checks, checks...)
 	}
-	return results, nil
+	return nil
 }
 
-func summarise(w workload, path string, ours series, latencies []float64, methods []method, ceilings []series) Result {
-	gigabytes := float64(w.bytes()) / 1e9
-	r := Result{Workload: w.name, Path: path, PassesPerS: quantile(ours, 0.5), P50us: quantile(latencies, 0.5), P99us: quantile(latencies, 0.99)}
-	r.GBps = r.PassesPerS * gigabytes
-	for i, m := range methods {
-		if rate := quantile(ceilings[i], 0.5) * gigabytes; rate > r.CeilingGBps {
-			r.CeilingGBps, r.Ceiling = rate, m.name
+func measure(ctx context.Context, pace pace, w *workload, p path, methods []method) (Result, error) {
+	r := Result{Workload: w.name, Path: p.name(), Tensors: len(w.tensors), Bytes: w.bytes}
+	trials := []trial{p.rotate}
+	var raced []method
+	for _, m := range methods {
+		if m.ceiling || r.Path == "stage" {
+			trials, raced = append(trials, m.rotate), append(raced, m)
+		}
+	}
+	rates, latencies, err := follow(ctx, pace, w, p, trials...)
+	if err != nil {
+		return r, err
+	}
+	gigabytes := float64(w.bytes) / 1e9
+	r.PassesPerS, r.Spread = rates[0].median(), rates[0].spread()
+	r.GBps, r.P50us, r.P99us = r.PassesPerS*gigabytes, quantile(latencies, 0.5), quantile(latencies, 0.99)
+	if r.Path == "stage" {
+		r.Baselines = make(map[string]float64)
+	}
+	for i, m := range raced {
+		rate := rates[i+1].median() * gigabytes
+		if m.ceiling && rate > r.CeilingGBps {
+			r.CeilingGBps, r.CeilingSpread, r.Ceiling = rate, rates[i+1].spread(), m.name
+		}
+		if m.baseline && r.Baselines != nil {
+			r.Baselines[m.name] = rate
 		}
 	}
 	r.Ratio = r.GBps / r.CeilingGBps
-	return r
+	return r, nil
+}
+
+// follow races trials while a path carries a workload, and verifies the path.
+func follow(ctx context.Context, pace pace, w *workload, p path, trials ...trial) (rates []series, latencies []float64, err error) {
+	take := func() (err error) {
+		latencies, err = p.latencies(ctx)
+		return err
+	}
+	if err = p.begin(ctx, w); err == nil {
+		rates, err = pace.race(ctx, take, trials...)
+	}
+	if err == nil {
+		err = take()
+	}
+	if err == nil {
+		err = p.end(ctx)
+	}
+	return rates, latencies, err
 }

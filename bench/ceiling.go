@@ -4,90 +4,129 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/cuda/cpu"
+	"github.com/tensorferry/tensorferry/cuda/gpu"
 	"github.com/tensorferry/tensorferry/shm"
 )
 
+const asyncLoop = "async loop, one sync"
+
 // ceiling copies a workload's bytes into shared memory, and does nothing else.
 type ceiling struct {
-	device cuda.Device
+	gpu    *gpu.Device // nil in CPU mode; it makes a driver call for each copy
 	pool   *pool
 	target []byte
 }
 
 // method is one way to copy a rotation.
 type method struct {
-	name   string
-	rotate func(context.Context) (passes int, err error)
+	name     string
+	ceiling  bool // the fastest of these is the ceiling
+	baseline bool // it is reported in its own right
+	rotate   trial
 }
 
-func newCeiling(r *rig, p *pool) (*ceiling, error) {
-	segment, err := shm.Create("tensorferry:ceiling", rotation)
+func newCeiling(r *rig) (*ceiling, error) {
+	info := r.device.Info()
+	segment, err := shm.CreateOn("tensorferry:ceiling", int64(len(r.pool.host)), info.NUMANode)
 	if err != nil {
 		return nil, err
 	}
 	r.onClose(segment.Close)
-	r.onClose(func() error { return r.device.Unregister(segment.Bytes()) })
-	return &ceiling{r.device, p, segment.Bytes()}, r.device.Register(segment.Bytes())
+	c := &ceiling{pool: r.pool, target: segment.Bytes()}
+	if !r.onGPU() {
+		return c, nil
+	}
+	if c.gpu, err = gpu.Open(info.Ordinal); err != nil {
+		return nil, err
+	}
+	r.onClose(c.gpu.Close)
+	if err := c.gpu.Tune("loop"); err != nil {
+		return nil, err
+	}
+	return c, c.gpu.Register(c.target)
 }
 
-func (c *ceiling) methods(w workload) []method {
-	if c.device.Info().Kind == cuda.KindCUDA {
-		return []method{c.pinnedCopy(w)}
+func (c *ceiling) methods(w *workload) []method {
+	if c.gpu != nil {
+		return c.gpuMethods(w)
 	}
 	var methods []method
 	for threads := 1; ; threads = min(2*threads, runtime.GOMAXPROCS(0)) {
-		shares := c.split(w, threads)
+		shares, label := c.split(w, threads), fmt.Sprintf(", %d threads", threads)
+		if threads == 1 {
+			label = ", 1 thread"
+		}
 		methods = append(methods,
-			hostMethod(w, fmt.Sprintf("plain copy, %d threads", threads), shares, plainCopy),
-			hostMethod(w, fmt.Sprintf("non-temporal stores, %d threads", threads), shares, cpu.Stream))
+			method{"plain copy" + label, true, threads == 1, onThreads(w, shares, plainCopy)},
+			method{"non-temporal stores" + label, true, false, onThreads(w, shares, cpu.Stream)})
 		if threads == runtime.GOMAXPROCS(0) || threads == 32 {
 			return methods
 		}
 	}
 }
 
-// pinnedCopy moves each pass as one contiguous copy, with one sync.
-func (c *ceiling) pinnedCopy(w workload) method {
-	return method{"one pinned copy", func(context.Context) (int, error) {
-		for pass := range w.passes() {
-			at := pass * w.bytes()
-			if err := c.device.ToHost([]cuda.Copy{{Host: c.target[at:][:w.bytes()], Device: c.pool.device + cuda.Ptr(at)}}); err != nil {
-				return 0, err
-			}
+func (c *ceiling) gpuMethods(w *workload) []method {
+	whole, each := make([][]cuda.Copy, w.passes()), make([][]cuda.Copy, w.passes())
+	for pass := range w.passes() {
+		at := pass * w.padded
+		whole[pass] = []cuda.Copy{{Host: c.target[at:][:w.bytes], Device: c.pool.device + cuda.Ptr(at)}}
+		for i, from := range w.offsets(pass) {
+			// With no capacity to spare, neighbours are not merged.
+			each[pass] = append(each[pass], cuda.Copy{Host: slices.Clip(c.target[at:][:w.sizes[i]]), Device: c.pool.device + cuda.Ptr(from)})
+			at += aligned(w.sizes[i])
 		}
-		return w.passes(), nil
-	}}
+	}
+	inGroups := func(passes [][]cuda.Copy, group int) trial {
+		scratch := make([]cuda.Copy, group)
+		return func(context.Context) (int, error) {
+			for _, pass := range passes {
+				for copies := range slices.Chunk(pass, group) {
+					if err := c.gpu.ToHost(scratch[:copy(scratch, copies)]); err != nil {
+						return 0, err
+					}
+				}
+			}
+			return len(passes), nil
+		}
+	}
+	return []method{
+		{"one pinned copy", true, false, inGroups(whole, 1)},
+		{"a sync after each tensor", false, true, inGroups(each, 1)},
+		{asyncLoop, false, true, inGroups(each, len(w.sizes))},
+	}
 }
 
-// split gives each thread an equal part of a rotation's moves, neighbours merged.
-func (c *ceiling) split(w workload, threads int) [][]cpu.Move {
+// split gives each thread an equal part of a rotation's moves, rows merged.
+func (c *ceiling) split(w *workload, threads int) [][]cpu.Move {
 	shares := make([][]cpu.Move, threads)
-	total := w.passes() * w.bytes()
-	part := (total/threads + 63) &^ 63
-	pieces, size := w.tensors, w.size
-	if w.rows {
-		pieces, size = 1, w.bytes()
-	}
-	at := 0
+	part, done := aligned(w.passes()*w.bytes/threads+1), 0
 	for pass := range w.passes() {
-		for i := range pieces {
-			for src := c.pool.host[w.offset(pass, i):][:size]; len(src) > 0; {
-				n, thread := min(len(src), part-at%part), min(at/part, threads-1)
-				shares[thread] = append(shares[thread], cpu.Move{Dst: c.target[at:][:n], Src: src[:n]})
-				src, at = src[n:], at+n
+		offsets, sizes := w.offsets(pass), w.sizes
+		if w.lie == rows {
+			offsets, sizes = offsets[:1], []int{w.bytes}
+		}
+		dst := c.target[pass*w.padded:]
+		for i, from := range offsets {
+			src := c.pool.host[from:][:sizes[i]]
+			for at := 0; at < len(src); {
+				n, thread := min(len(src)-at, part-done%part), done/part
+				shares[thread] = append(shares[thread], cpu.Move{Dst: dst[at:][:n], Src: src[at:][:n]})
+				at, done = at+n, done+n
 			}
+			dst = dst[aligned(len(src)):]
 		}
 	}
 	return shares
 }
 
-// hostMethod runs its threads freely: they meet once a rotation, not once a pass.
-func hostMethod(w workload, name string, shares [][]cpu.Move, move func([]cpu.Move)) method {
-	return method{name, func(context.Context) (int, error) {
+// onThreads lets its threads run freely: they meet once a rotation, not once a pass.
+func onThreads(w *workload, shares [][]cpu.Move, move func([]cpu.Move)) trial {
+	return func(context.Context) (int, error) {
 		var threads sync.WaitGroup
 		for _, share := range shares[1:] {
 			threads.Go(func() { move(share) })
@@ -95,7 +134,7 @@ func hostMethod(w workload, name string, shares [][]cpu.Move, move func([]cpu.Mo
 		move(shares[0])
 		threads.Wait()
 		return w.passes(), nil
-	}}
+	}
 }
 
 func plainCopy(moves []cpu.Move) {

@@ -17,54 +17,69 @@ import (
 const (
 	checksumKey = "checksum" // fail the pass unless it has this checksum
 	keepKey     = "keep"     // from now on, keep the views of this many passes
+	manyKey     = "many"     // from now on, receive up to this many at a time
 	reportKey   = "report"   // print when each pass since the last report came
 )
 
-// Consume is the consumer process of Run and Demo, which start it as
-// `tensorferry bench consumer WORKER CHANNEL`. It ends with ctx or its worker.
-func Consume(ctx context.Context, worker, channel string) error {
+// Serve is the other processes of Run and Demo, which start them as
+// `tensorferry bench role ARGS...`, and kill them.
+func Serve(ctx context.Context, args []string) error {
+	switch {
+	case len(args) == 3 && args[0] == "consumer":
+		return consume(ctx, args[1], args[2])
+	case len(args) == 2 && args[0] == "echo-unix":
+		return echoUnix(args[1])
+	case len(args) == 2 && args[0] == "echo-zmq":
+		return echoZeroMQ(args[1])
+	}
+	return fmt.Errorf("there is no role %q", args)
+}
+
+func consume(ctx context.Context, worker, channel string) error {
 	conn, err := client.Dialer{Name: "consumer", Wait: startPatience}.Dial(ctx, worker)
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	var state consumption
+	state := consumption{many: 1}
 	for err == nil {
-		var pass *client.Pass
-		if pass, err = conn.Recv(context.Background(), channel); err == nil {
-			err = state.take(pass)
+		var passes []*client.Pass
+		if passes, err = conn.RecvMany(context.Background(), channel, state.many); err == nil {
+			err = state.take(passes)
 		}
-	}
-	if errors.Is(err, client.ErrClosed) {
-		return nil
 	}
 	return err
 }
 
 type consumption struct {
-	keep     int
-	kept     []*client.Pass
-	received []int64
-	sum      byte // of the bytes touched, so that reading them is not optimised away
+	keep, many int
+	kept       []*client.Pass
+	received   []int64
+	sum        byte // of the bytes touched, so that reading them is not optimised away
 }
 
-func (c *consumption) take(pass *client.Pass) error {
-	if metadata := pass.Metadata(); metadata != nil {
-		return errors.Join(c.obey(pass, metadata), pass.Close())
+func (c *consumption) take(passes []*client.Pass) error {
+	if metadata := passes[0].Metadata(); metadata != nil {
+		return errors.Join(c.obey(passes[0], metadata), passes[0].Close())
 	}
+	for _, pass := range passes {
+		c.touch(pass)
+	}
+	if c.many == 1 {
+		c.received = append(c.received, time.Now().UnixNano())
+	}
+	if c.keep == 0 {
+		return client.CloseAll(passes)
+	}
+	c.kept = append(c.kept, passes[0])
+	return errors.Join(passes[0].Finish(), c.trim())
+}
+
+// touch reads a byte of each page.
+func (c *consumption) touch(pass *client.Pass) {
 	page, sum := os.Getpagesize(), c.sum
-	for i := range pass.Len() {
-		data := pass.At(i).Data
-		for at := 0; at < len(data); at += page {
-			sum += data[at]
+	for _, t := range pass.Tensors() {
+		for at := 0; at < len(t.Data); at += page {
+			sum += t.Data[at]
 		}
 	}
-	c.sum, c.received = sum, append(c.received, time.Now().UnixNano())
-	if c.keep == 0 {
-		return pass.Close()
-	}
-	c.kept = append(c.kept, pass)
-	return errors.Join(pass.Finish(), c.trim())
+	c.sum = sum
 }
 
 func (c *consumption) trim() (err error) {
@@ -83,6 +98,9 @@ func (c *consumption) obey(pass *client.Pass, metadata map[string]string) (err e
 	if keep, ok := metadata[keepKey]; ok {
 		c.keep, err = strconv.Atoi(keep)
 		return errors.Join(err, c.trim())
+	}
+	if many, ok := metadata[manyKey]; ok {
+		c.many, err = strconv.Atoi(many)
 	}
 	if _, ok := metadata[reportKey]; ok {
 		// Finish first: the producer reads the report only then.

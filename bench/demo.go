@@ -7,25 +7,23 @@ import (
 	"os"
 	"text/tabwriter"
 	"time"
-
-	"github.com/tensorferry/tensorferry/internal/units"
 )
 
-// Demo sends a few workloads from this process through two workers to a
+// Demo sends a few *workloads from this process through two workers to a
 // consumer process, which verifies them, and tells the story on out. It uses
 // the options Program and Device.
 func Demo(ctx context.Context, out io.Writer, options Options) error {
 	const span = 64 << 20 // enough to get past most caches, and quick to set up
-	workloads, err := chooseWorkloads(nil, span)
-	if err != nil {
-		return err
-	}
-	return withRig(ctx, options, arenaFor(workloads), func(ctx context.Context, r *rig) error {
-		pool, err := newPool(r, span)
+	var workloads []*workload
+	for _, name := range standardNames() {
+		w, err := parseWorkload(name, span, nil)
 		if err != nil {
 			return err
 		}
-		p, err := newChannelPath(r, pool, "inbox", "b")
+		workloads = append(workloads, w)
+	}
+	return withRig(ctx, options, needsOf(workloads), func(ctx context.Context, r *rig) error {
+		p, err := newChannelPath(r, "inbox", "b")
 		if err != nil {
 			return err
 		}
@@ -43,7 +41,7 @@ func Demo(ctx context.Context, out io.Writer, options Options) error {
 			if err != nil {
 				return err
 			}
-			_, _ = fmt.Fprintf(table, "%s\t%d x %s\t%s\t%d checksums verified\n", w.name, w.tensors, units.Size(int64(w.size)), speed, w.passes())
+			_, _ = fmt.Fprintf(table, "%s\t%d x %s\t%s\t%d checksums verified\n", w.name, len(w.sizes), shortSize(w.sizes[0]), speed, w.passes())
 		}
 		if err := table.Flush(); err != nil {
 			return err
@@ -56,7 +54,7 @@ func Demo(ctx context.Context, out io.Writer, options Options) error {
 	})
 }
 
-func demonstrate(ctx context.Context, p *channelPath, w workload) (speed string, err error) {
+func demonstrate(ctx context.Context, p *channelPath, w *workload) (speed string, err error) {
 	if err := p.begin(ctx, w); err != nil {
 		return "", err
 	}
@@ -66,8 +64,8 @@ func demonstrate(ctx context.Context, p *channelPath, w workload) (speed string,
 			return "", err
 		}
 	}
-	rate := quantile(rates, 0.5)
-	if speed = fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes())/1e9); describeMachine(p.device.Info()).Fake {
+	rate := rates.median()
+	if speed = fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9); describeMachine(p.device.Info()).Fake {
 		speed = "not timed: the driver is a fake"
 	}
 	return speed, p.end(ctx)

@@ -14,7 +14,7 @@ import (
 // path is one way through the product, with one pass in flight.
 type path interface {
 	name() string
-	begin(context.Context, workload) error
+	begin(context.Context, *workload) error
 	// rotate moves each pass of the workload once.
 	rotate(context.Context) (passes int, err error)
 	// latencies returns, in microseconds, those of the passes since the last call.
@@ -27,20 +27,25 @@ type path interface {
 // process: it publishes each pass in place of the oldest.
 type stagePath struct {
 	*rig
-	pool     *pool
 	reader   *client.Client
+	overlap  bool // the next pass is begun before this one is staged
 	messages []client.Message
 	times    []float64
 }
 
-func newStagePath(ctx context.Context, r *rig, p *pool) (*stagePath, error) {
+func newStagePath(ctx context.Context, r *rig) (*stagePath, error) {
 	reader, err := r.dial(ctx, r.embedded.Name())
-	return &stagePath{rig: r, pool: p, reader: reader}, err
+	return &stagePath{rig: r, reader: reader}, err
 }
 
-func (*stagePath) name() string { return "stage" }
+func (p *stagePath) name() string {
+	if p.overlap {
+		return "overlap"
+	}
+	return "stage"
+}
 
-func (p *stagePath) begin(_ context.Context, w workload) error {
+func (p *stagePath) begin(_ context.Context, w *workload) error {
 	p.messages = nil
 	for i, tensors := range w.rotation(p.pool, true) {
 		p.messages = append(p.messages, client.Message{Key: strconv.Itoa(i % max(w.kept(), 1)), Tensors: tensors})
@@ -49,6 +54,9 @@ func (p *stagePath) begin(_ context.Context, w workload) error {
 }
 
 func (p *stagePath) rotate(context.Context) (int, error) {
+	if p.overlap {
+		return p.rotateInPairs()
+	}
 	start := time.Now()
 	for i := range p.messages {
 		if err := p.embedded.Send(context.Background(), p.messages[i:i+1]...); err != nil {
@@ -56,6 +64,26 @@ func (p *stagePath) rotate(context.Context) (int, error) {
 		}
 		end := time.Now()
 		p.times, start = append(p.times, microseconds(end.Sub(start))), end
+	}
+	return len(p.messages), nil
+}
+
+func (p *stagePath) rotateInPairs() (int, error) {
+	var last *client.Receipt
+	var lastStart time.Time
+	for i := range len(p.messages) + 1 {
+		var next *client.Receipt
+		start := time.Now()
+		if i < len(p.messages) {
+			next = p.embedded.Start(context.Background(), p.messages[i:i+1]...)
+		}
+		if last != nil {
+			if err := last.Accepted(context.Background()); err != nil {
+				return 0, err
+			}
+			p.times = append(p.times, microseconds(time.Since(lastStart)))
+		}
+		last, lastStart = next, start
 	}
 	return len(p.messages), nil
 }
@@ -91,16 +119,15 @@ func (p *stagePath) end(ctx context.Context) error {
 type channelPath struct {
 	*rig
 	label    string
-	pool     *pool
 	to       []string
 	consumer *consumer
 	passes   [][]tensor.Tensor
 	sent     []int64 // wall-clock nanoseconds, which another process can compare
 }
 
-func newChannelPath(r *rig, p *pool, label, worker string) (*channelPath, error) {
+func newChannelPath(r *rig, label, worker string) (*channelPath, error) {
 	consumer, err := r.startConsumer(worker, label)
-	return &channelPath{rig: r, label: label, pool: p, to: []string{worker + "/" + label}, consumer: consumer}, err
+	return &channelPath{rig: r, label: label, to: []string{worker + "/" + label}, consumer: consumer}, err
 }
 
 func (p *channelPath) name() string { return p.label }
@@ -111,7 +138,7 @@ func (p *channelPath) send(ctx context.Context, tensors []tensor.Tensor, metadat
 	return p.producer.Start(context.Background(), client.Message{To: p.to, Tensors: tensors, Metadata: metadata}).Done(ctx)
 }
 
-func (p *channelPath) begin(ctx context.Context, w workload) error {
+func (p *channelPath) begin(ctx context.Context, w *workload) error {
 	p.passes = w.rotation(p.pool, p.onGPU())
 	return p.send(ctx, nil, map[string]string{keepKey: strconv.Itoa(w.kept())})
 }

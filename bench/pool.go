@@ -15,6 +15,7 @@ import (
 type pool struct {
 	host   mmap.MMap
 	device cuda.Ptr
+	owner  cuda.Device
 }
 
 func newPool(r *rig, size int) (*pool, error) {
@@ -29,7 +30,23 @@ func newPool(r *rig, size int) (*pool, error) {
 		return nil, err
 	}
 	r.onClose(func() error { return r.device.Free(device) })
-	return &pool{host, device}, r.device.ToDevice([]cuda.Copy{{Host: host, Device: device}})
+	p := &pool{host, device, r.device}
+	return p, p.upload()
+}
+
+func (p *pool) upload() error { return p.owner.ToDevice([]cuda.Copy{{Host: p.host, Device: p.device}}) }
+
+// load puts the bytes of a workload that comes from a file into the pool.
+func (p *pool) load(w *workload) error {
+	if w.lie != inOrder {
+		return nil
+	}
+	for pass := range w.passes() {
+		for i, at := range w.offsets(pass) {
+			w.tensors[i].Pack(p.host[at:][:w.sizes[i]])
+		}
+	}
+	return p.upload()
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -32,21 +32,25 @@ type rig struct {
 	embedded *worker.Worker
 	a        string // the name of the producer's worker
 	device   cuda.Device
-	producer interface {
-		Start(context.Context, ...client.Message) *client.Receipt
-	}
+	pidOfA   int // in CPU mode
+	pool     *pool
+	producer producer
 
 	abort   context.CancelCauseFunc // called when a process ends too soon
 	closing atomic.Bool
 	closers []func() error
 }
 
+type producer interface {
+	Start(context.Context, ...client.Message) *client.Receipt
+}
+
 // withRig runs work on a rig, and then removes every trace of it.
-func withRig(ctx context.Context, options Options, segment int64, work func(context.Context, *rig) error) error {
+func withRig(ctx context.Context, options Options, n needs, work func(context.Context, *rig) error) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	r := &rig{program: options.Program, abort: abort}
-	err := r.open(ctx, options.Device, segment)
+	err := r.open(ctx, options, n)
 	if err == nil {
 		err = work(ctx, r)
 	}
@@ -62,7 +66,7 @@ func withRig(ctx context.Context, options Options, segment int64, work func(cont
 
 func (r *rig) onClose(closer func() error) { r.closers = append(r.closers, closer) }
 
-func (r *rig) open(ctx context.Context, device string, segment int64) (err error) {
+func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
 	if r.program == "" {
 		if r.program, err = os.Executable(); err != nil {
 			return err
@@ -76,21 +80,38 @@ func (r *rig) open(ctx context.Context, device string, segment int64) (err error
 	if _, _, err := r.start("worker", "--name", "b", "--device", "cpu", "--segment", "1MiB"); err != nil {
 		return err
 	}
-	config := worker.Config{Name: "producer", Dir: r.dir, Device: device, Segment: segment, Log: slog.New(slog.DiscardHandler)}
-	if r.embedded, err = worker.Start(config); err != nil {
+	config := worker.Config{Name: "producer", Device: options.Device, CopyPath: options.CopyPath, Segment: n.arena}
+	if r.embedded, err = r.embed(config); err != nil {
 		return err
 	}
-	r.onClose(r.embedded.Close)
 	r.device, r.producer, r.a = r.embedded.Device(), r.embedded, config.Name
-	if _, err := r.dial(ctx, "b"); err != nil || r.onGPU() {
+	if !r.onGPU() {
+		r.a = "a"
+		if r.pidOfA, _, err = r.start("worker", "--name", r.a, "--device", "cpu", "--arena", fmt.Sprint(capFor(n.arena)), "--segment", fmt.Sprint(n.arena)); err != nil {
+			return err
+		}
+	}
+	if r.pool, err = newPool(r, n.sources); err != nil {
 		return err
 	}
-	r.a = "a"
-	if _, _, err := r.start("worker", "--name", r.a, "--device", "cpu", "--segment", fmt.Sprint(segment)); err != nil {
-		return err
+	if _, err = r.dial(ctx, "b"); err == nil && !r.onGPU() {
+		r.producer, err = r.dial(ctx, r.a)
 	}
-	r.producer, err = r.dial(ctx, r.a)
 	return err
+}
+
+// capFor lets an arena grow if it must, as when it is fragmented, but leaves no
+// room to add a segment ahead of need, which would disturb the measurement.
+func capFor(segment int64) int64 { return 2*segment - 4096 }
+
+// embed starts a worker in this process.
+func (r *rig) embed(config worker.Config) (*worker.Worker, error) {
+	config.Dir, config.Arena, config.Log = r.dir, capFor(config.Segment), slog.New(slog.DiscardHandler)
+	w, err := worker.Start(config)
+	if err == nil {
+		r.onClose(w.Close)
+	}
+	return w, err
 }
 
 func (r *rig) onGPU() bool { return r.device.Info().Kind == cuda.KindCUDA }
@@ -104,7 +125,7 @@ func (r *rig) dial(ctx context.Context, worker string) (*client.Client, error) {
 }
 
 func (r *rig) startConsumer(worker, channel string) (*consumer, error) {
-	pid, stdout, err := r.start("bench", "consumer", worker, channel)
+	pid, stdout, err := r.start("bench", "role", "consumer", worker, channel)
 	return newConsumer(pid, stdout), err
 }
 

@@ -1,10 +1,16 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 )
@@ -13,98 +19,175 @@ const (
 	// rotation is how much memory sources and destinations go through before
 	// they repeat, so that no cache holds them.
 	rotation = 256 << 20
-	// maxPasses bounds a rotation of passes too small to fill it.
-	maxPasses = 1024
+	// tinyPasses is the rotation of passes that would need more than maxPasses.
+	maxPasses  = 4096
+	tinyPasses = 256
 )
 
-// workload is a pass of equal tensors.
+// arrangement is how the tensors of a pass lie in the producer's memory.
+type arrangement uint8
+
+const (
+	scattered arrangement = iota // each anywhere; they are of one size
+	rows                         // each directly after the last
+	inOrder                      // each aligned after the last
+)
+
+// workload is a pass, and enough copies of it to rotate through span bytes.
 type workload struct {
 	name    string
-	tensors int
-	size    int  // of each, in bytes
-	rows    bool // they are neighbours, not scattered
-	span    int  // the bytes that it rotates through
+	tensors []tensor.Tensor // with Data only if they come from a file
+	sizes   []int
+	lie     arrangement
+	bytes   int // of a pass
+	padded  int // with each tensor aligned
+	span    int
 }
 
-var standardWorkloads = []workload{
-	{name: "decode", tensors: 256, size: 8 << 10},
-	{name: "rows", tensors: 256, size: 8 << 10, rows: true},
-	{name: "kv", tensors: 32, size: 1 << 20},
-	{name: "large", tensors: 1, size: 64 << 20},
-	{name: "token", tensors: 1, size: 8},
+var standard = [][2]string{{"decode", "256x8KiB"}, {"rows", "rows:256x8KiB"}, {"kv", "32x1MiB"}, {"large", "1x64MiB"}, {"token", "1x8"}}
+
+func standardNames() (names []string) {
+	for _, w := range standard {
+		names = append(names, w[0])
+	}
+	return names
 }
 
-// chooseWorkloads returns the named workloads, or with no names, all.
-func chooseWorkloads(names []string, span int) (chosen []workload, err error) {
-	var known []string
-	for _, w := range standardWorkloads {
-		known = append(known, w.name)
+var customPattern = regexp.MustCompile(`^(rows:)?(\d+)x(?:(\w+)\[([\d, ]*)\]|([\d.]+\w*))$`)
+
+// parseWorkload reads a standard name, COUNTxSIZE, COUNTxDTYPE[SHAPE], either
+// of those after "rows:", or the path of a file. It opens files through open.
+func parseWorkload(name string, span int, open func(string) (*tensor.File, error)) (*workload, error) {
+	spec := name
+	if i := slices.Index(standardNames(), name); i >= 0 {
+		spec = standard[i][1]
 	}
-	if len(names) == 0 {
-		names = known
+	w := &workload{name: name, span: span}
+	var err error
+	if match := customPattern.FindStringSubmatch(spec); match != nil {
+		err = w.repeat(match[1] != "", match[2], match[3], match[4], match[5])
+	} else if _, missing := os.Stat(name); missing != nil {
+		err = fmt.Errorf("it is neither a file, nor like 128x16KiB or 32xBF16[4096,64], nor one of %s", strings.Join(standardNames(), ", "))
+	} else if file, err := open(name); err != nil {
+		return nil, err
+	} else {
+		w.tensors, w.lie = file.Tensors, inOrder
 	}
-	for _, name := range names {
-		i := slices.Index(known, name)
-		if i < 0 {
-			return nil, wire.Errorf(wire.Invalid, "there is no workload %q; there are %s", name, strings.Join(known, ", "))
+	for _, t := range w.tensors {
+		size, _ := tensor.ByteSize(t.DType, t.Shape)
+		w.sizes, w.bytes, w.padded = append(w.sizes, int(size)), w.bytes+int(size), w.padded+aligned(int(size))
+	}
+	if err == nil && w.bytes == 0 {
+		err = errors.New("it has no bytes")
+	}
+	if err != nil {
+		return nil, wire.Errorf(wire.Invalid, "workload %q: %v", name, err)
+	}
+	return w, nil
+}
+
+func (w *workload) repeat(asRows bool, count, dtype, shape, size string) (err error) {
+	n, err := strconv.Atoi(count)
+	if err != nil || n > wire.MaxTensors {
+		return fmt.Errorf("a pass has at most %d tensors", wire.MaxTensors)
+	}
+	t := tensor.Tensor{DType: tensor.U8, Shape: []int64{0}}
+	if size != "" {
+		t.Shape[0], err = units.ParseSize(size)
+	} else if t.DType, err = tensor.ParseDType(strings.ToUpper(dtype)); err == nil {
+		t.Shape = nil
+		for _, dim := range strings.FieldsFunc(shape, func(r rune) bool { return r == ',' || r == ' ' }) {
+			value, _ := strconv.ParseInt(dim, 10, 64) // out of range, it saturates and is refused below
+			t.Shape = append(t.Shape, value)
 		}
-		w := standardWorkloads[i]
-		w.span = span
-		chosen = append(chosen, w)
 	}
-	return chosen, nil
+	if err != nil {
+		return err
+	}
+	if bytes, err := tensor.ByteSize(t.DType, t.Shape); err != nil {
+		return err
+	} else if bytes > 1<<40/int64(max(n, 1)) {
+		return fmt.Errorf("it is larger than %s", units.Size(1<<40))
+	}
+	for i := range n {
+		t.Name = fmt.Sprintf("request.%d", i)
+		w.tensors = append(w.tensors, t)
+	}
+	if asRows {
+		w.lie = rows
+	}
+	return nil
 }
 
-func (w workload) bytes() int { return w.tensors * w.size }
-
-// passes returns how many passes make a rotation.
-func (w workload) passes() int { return min((w.span+w.bytes()-1)/w.bytes(), maxPasses) }
+func aligned(size int) int { return (size + arena.Align - 1) &^ (arena.Align - 1) }
 
 // kept returns how many passes a path holds on to, so that the arena cannot
 // give the next one the same memory. For tiny passes that would measure nothing.
-func (w workload) kept() int {
-	if w.passes()*w.bytes() < w.span {
-		return 0
+func (w *workload) kept() int {
+	if n := (w.span + w.bytes - 1) / w.bytes; n <= maxPasses {
+		return n
 	}
-	return w.passes()
+	return 0
 }
 
-// arenaFor returns a size of segment that holds the passes that are kept, the
-// one in flight and the space lent ahead, so that the arena need not grow.
-func arenaFor(workloads []workload) (size int64) {
-	for _, w := range workloads {
-		size = max(size, int64((w.kept()+1)*w.bytes()+16<<20))
+// passes returns how many passes make a rotation.
+func (w *workload) passes() int {
+	if w.kept() == 0 {
+		return tinyPasses
 	}
-	return size
+	return w.kept()
 }
 
-// offset returns where in the pool tensor i of a pass lies.
-func (w workload) offset(pass, i int) int {
-	const prime = 7919
-	if w.rows {
-		return pass*w.bytes() + i*w.size
+// extent returns how much memory the sources of a rotation lie in.
+func (w *workload) extent() int { return max(w.span, w.passes()*w.padded) }
+
+// offsets returns where in the pool the tensors of a pass lie.
+func (w *workload) offsets(pass int) []int {
+	const prime = 1_000_003
+	offsets, slots := make([]int, len(w.sizes)), w.passes()*len(w.sizes)
+	at := pass * w.padded
+	for i, size := range w.sizes {
+		switch offsets[i] = at; w.lie {
+		case scattered:
+			offsets[i] = (pass*len(w.sizes) + i) * prime % slots * (w.extent() / slots &^ (arena.Align - 1))
+		case rows:
+			at += size
+		case inOrder:
+			at += aligned(size)
+		}
 	}
-	slots := w.passes() * w.tensors
-	return (pass*w.tensors + i) * prime % slots * (w.span / slots)
+	return offsets
 }
 
 // rotation returns the tensors of each pass, in device memory or the host's.
-func (w workload) rotation(p *pool, onDevice bool) [][]tensor.Tensor {
-	names, shape := make([]string, w.tensors), []int64{int64(w.size / 2)}
-	for i := range names {
-		names[i] = fmt.Sprintf("request.%d", i)
-	}
+func (w *workload) rotation(p *pool, onDevice bool) [][]tensor.Tensor {
 	passes := make([][]tensor.Tensor, w.passes())
 	for pass := range passes {
-		for i, name := range names {
-			t, at := tensor.Tensor{Name: name, DType: tensor.BF16, Shape: shape}, w.offset(pass, i)
-			if onDevice {
+		passes[pass] = slices.Clone(w.tensors)
+		for i, at := range w.offsets(pass) {
+			t := &passes[pass][i]
+			if t.Strides, t.Data = nil, nil; onDevice {
 				t.DevicePtr = uint64(p.device) + uint64(at)
 			} else {
-				t.Data = p.host[at:][:w.size]
+				t.Data = p.host[at:][:w.sizes[i]]
 			}
-			passes[pass] = append(passes[pass], t)
 		}
 	}
 	return passes
+}
+
+// needs is the memory that some workloads take.
+type needs struct {
+	sources int
+	// arena holds the passes that are kept, those in flight and the space lent ahead.
+	arena int64
+}
+
+func needsOf(workloads []*workload) (n needs) {
+	for _, w := range workloads {
+		n.sources = max(n.sources, w.extent())
+		used := (w.kept()+2)*w.padded + 16<<20
+		n.arena = max(n.arena, int64(used))
+	}
+	return n
 }

@@ -64,7 +64,9 @@ func (rs *records) set(id ID, d *Descriptor) {
 		return
 	}
 	r.rank, r.shape = uint8(len(d.Shape)), 0
-	copy(r.dims[:], d.Shape)
+	for i, dim := range d.Shape { //nolint:staticcheck // for so few, a loop is cheaper than a call of copy
+		r.dims[i] = dim
+	}
 }
 
 // internShape returns a retained symbol for shape.

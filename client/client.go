@@ -21,6 +21,7 @@ type Client struct {
 	dialer Dialer
 	worker string
 	home   *link
+	pump   *sock.Pump
 	sender *outbound.Sender
 	leases leases // locked before mu
 
@@ -122,14 +123,7 @@ func (c *Client) shut(why error, finish bool) {
 
 // read handles the worker's frames until the connection ends.
 func (c *Client) read() {
-	var err error
-	for err == nil {
-		var frame wire.Frame
-		var files []*os.File
-		if frame, files, err = c.home.conn.Read(); err == nil {
-			err = c.handle(frame, files)
-		}
-	}
+	err := c.pump.Run()
 	if err == io.EOF {
 		err = errors.New("it has stopped")
 	}
@@ -201,15 +195,24 @@ func (c *Client) call(ctx context.Context, id uint64, request wire.Frame) answer
 		return answer{err: err}
 	}
 	c.home.conn.Flush()
-	select {
-	case a := <-call:
+	var a answer
+	answered := false
+	c.pump.Await(func() bool { return len(call) > 0 }, func() {
+		select {
+		case a = <-call:
+			answered = true
+		case <-ctx.Done():
+		}
+	})
+	if answered {
 		return a
-	case <-ctx.Done():
+	} else if len(call) > 0 {
+		return <-call
 	}
 	c.home.conn.Post(&wire.Cancel{ID: id})
 	timer := time.AfterFunc(outbound.Grace, func() { c.abandon(id) })
 	defer timer.Stop()
-	a := <-call
+	a = <-call
 	if a.err != nil {
 		a.err = because(ctx, a.err)
 	}

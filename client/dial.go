@@ -51,6 +51,11 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 		calls:   make(map[uint64]chan answer),
 		sources: map[uint64]*source{0: newSource(&wire.Source{}, nil)},
 	}
+	if c.pump, err = sock.NewPump(conn, c.handle); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	c.sender.Await = c.pump.Await
 	go c.read()
 	return c, nil
 }

@@ -3,22 +3,25 @@ package cuda
 // Merge joins each copy with the next where both their host and their device
 // ranges touch and neither has a pattern, and drops empty ones. It works in place.
 func Merge(copies []Copy) []Copy {
-	merged := copies[:0]
-	for _, c := range copies {
+	n := 0
+	for i := range copies {
+		c := &copies[i]
 		if len(c.Host) == 0 {
 			continue
 		}
-		if n := len(merged); n > 0 {
-			last := &merged[n-1]
-			if last.Pattern == nil && c.Pattern == nil &&
-				last.Device+Ptr(len(last.Host)) == c.Device && Adjacent(last.Host, c.Host) {
+		if n > 0 {
+			last := &copies[n-1]
+			if last.Device+Ptr(len(last.Host)) == c.Device && last.Pattern == nil && c.Pattern == nil && Adjacent(last.Host, c.Host) {
 				last.Host = last.Host[:len(last.Host)+len(c.Host)]
 				continue
 			}
 		}
-		merged = append(merged, c)
+		if n != i {
+			copies[n] = *c
+		}
+		n++
 	}
-	return merged
+	return copies[:n]
 }
 
 // Adjacent reports whether b is not empty, starts where a ends and lies within

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
@@ -22,6 +24,10 @@ type Config struct {
 	// Device is "cpu", "cuda:N", or "auto": the first GPU if there is one, and
 	// otherwise CPU mode.
 	Device string
+	// CopyPath says how a GPU copies. "auto" measures the batch call against the
+	// loop, "all" lets the kernels compete too, and "batch", "loop", "kernel" and
+	// "packed" force one.
+	CopyPath string
 
 	// Arena is the size to which shared memory may grow: 4 GiB by default.
 	Arena int64
@@ -49,6 +55,10 @@ func (c Config) withDefaults() (Config, error) {
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
 	}
+	c.CopyPath = cmp.Or(c.CopyPath, "auto")
+	if paths := []string{"auto", "all", "batch", "loop", "kernel", "packed"}; !slices.Contains(paths, c.CopyPath) {
+		return c, wire.Errorf(wire.Invalid, "copy path %q is not one of %s", c.CopyPath, strings.Join(paths, ", "))
+	}
 	c.Device = cmp.Or(c.Device, "auto")
 	c.Arena = cmp.Or(c.Arena, arena.DefaultCapacity)
 	c.ChannelLimit = cmp.Or(c.ChannelLimit, max(1<<30, c.Arena/4))
@@ -56,8 +66,10 @@ func (c Config) withDefaults() (Config, error) {
 	return c, nil
 }
 
-func (c Config) arena() arena.Config {
+func (c Config) arena(node int) arena.Config {
 	return arena.Config{
+		Node:        &node,
+		GrowAhead:   true,
 		Name:        c.Name,
 		Capacity:    c.Arena,
 		SegmentSize: c.Segment,

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -35,19 +36,41 @@ func openDevice(spec string) (device cuda.Device, fallback string, err error) {
 	return device, "", nil
 }
 
+func (w *Worker) tune(path string) error {
+	if device, ok := w.device.(*gpu.Device); ok {
+		return device.Tune(path)
+	}
+	if path != "auto" {
+		return fmt.Errorf("copy path %q needs a GPU, and there is none: %s", path, cmp.Or(w.fallback, "the device is cpu"))
+	}
+	return nil
+}
+
+// mapped is a segment, as this process sees it.
+type mapped struct {
+	bytes  []byte
+	remote int64 // its size, if it is not on the device's NUMA node
+}
+
 // pin registers a new segment with the device. A refusal makes copies slower,
 // not wrong, so it is reported and the segment is used all the same.
 func (w *Worker) pin(segment *arena.Segment) {
+	m := mapped{bytes: segment.Bytes()}
 	if !segment.Spilled {
+		if node := segment.Node(); w.node >= 0 && node >= 0 && node != w.node {
+			m.remote = segment.Size()
+		}
 		if err := w.device.Register(segment.Bytes()); err != nil {
 			w.log.Warn("part of the arena is not pinned, so copies to it are slower", "segment", segment.ID, "cause", err)
 		}
 	}
-	w.segments.Store(segment.ID, segment.Bytes())
+	w.remote.Add(m.remote)
+	w.segments.Store(segment.ID, m)
 }
 
 func (w *Worker) unpin(segment *arena.Segment) {
-	w.segments.Delete(segment.ID)
+	m, _ := w.segments.LoadAndDelete(segment.ID)
+	w.remote.Add(-m.(mapped).remote)
 	if !segment.Spilled {
 		if err := w.device.Unregister(segment.Bytes()); err != nil {
 			w.log.Warn("cannot unpin a segment", "segment", segment.ID, "cause", err)
@@ -57,7 +80,7 @@ func (w *Worker) unpin(segment *arena.Segment) {
 
 // memory returns the bytes of a segment in which the caller has a reservation.
 func (w *Worker) memory(id uint32) []byte {
-	memory, _ := w.segments.Load(id)
-	bytes, _ := memory.([]byte)
-	return bytes
+	found, _ := w.segments.Load(id)
+	m, _ := found.(mapped)
+	return m.bytes
 }

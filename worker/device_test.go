@@ -167,12 +167,19 @@ func TestCloseEndsAWaitForAnEvent(t *testing.T) {
 func TestDriverErrorFailsTheSendAndFreesItsSpace(t *testing.T) {
 	for _, symbol := range []string{"cuEventRecord", "cuEventQuery", "cuMemcpyBatchAsync_v2"} {
 		t.Run(symbol, func(t *testing.T) {
-			if !fake.Rerun(t, fake.Options{Fail: []fake.Failure{{Symbol: symbol, Nth: 1, Code: invalidValue}}}) {
+			const nth = 40 // after those of the calibration
+			if !fake.Rerun(t, fake.Options{Fail: []fake.Failure{{Symbol: symbol, Nth: nth, Code: invalidValue}}}) {
 				return
 			}
 			a := startOnGPU(t)
 			device, host := a.onDevice(8, 512, 1024)
-			require.ErrorContains(t, a.Send(a.ctx, to("a/in", device[:4]...)), symbol)
+			reader := a.dial()
+			err := a.Send(a.ctx, to("a/in", device[:4]...))
+			for sends := 0; err == nil && sends < nth; sends++ {
+				a.expect(reader, "in", host[:4]...)
+				err = a.Send(a.ctx, to("a/in", device[:4]...))
+			}
+			require.ErrorContains(t, err, symbol)
 			a.awaitUse(0, 0)
 			a.sendWithOneSync(to("a/in", device[4:]...))
 			a.expect(a.dial(), "in", host[4:]...)
@@ -186,9 +193,10 @@ func TestDriverWithoutBatchesGivesTheSameBytesAndSaysSo(t *testing.T) {
 	}
 	a := startOnGPU(t)
 	device, host := a.onDevice(256, 512, 1024)
+	before := fake.Calls(t, "cuMemcpyDtoHAsync_v2")
 	a.sendWithOneSync(to("a/in", device...))
 	a.expect(a.dial(), "in", host...)
-	require.Equal(t, 256, fake.Calls(t, "cuMemcpyDtoHAsync_v2"))
+	require.Equal(t, 256, fake.Calls(t, "cuMemcpyDtoHAsync_v2")-before)
 	status := a.Status()
 	require.Equal(t, "loop", status.Device.CopyPath)
 	require.Contains(t, strings.Join(status.Warnings, "\n"), "cuMemcpyBatchAsync")

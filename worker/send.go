@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -87,6 +88,7 @@ type staging struct {
 	streams []uintptr
 	events  []cuda.Event
 	copies  []cuda.Copy
+	err     error // from listing them
 }
 
 var stagings = sync.Pool{New: func() any { return new(staging) }}
@@ -115,8 +117,8 @@ func (s *staging) run(ctx context.Context, receipt *Receipt) {
 
 func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.Int64) error {
 	target := outbound.Target{Places: places, Segment: s.w.memory, CopyHost: cpu.Copy, AddDevice: s.add, Copied: copied}
-	if err := s.batch.Fill(ctx, target); err != nil {
-		return err
+	if err := s.batch.Fill(ctx, target); err != nil || s.err != nil {
+		return cmp.Or(err, s.err)
 	}
 	for _, event := range s.events {
 		if err := event.Wait(ctx); err != nil {
@@ -130,8 +132,13 @@ func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.I
 	return nil
 }
 
-func (s *staging) add(dst []byte, src uint64) {
-	s.copies = append(s.copies, cuda.Copy{Host: dst, Device: cuda.Ptr(src)})
+func (s *staging) add(dst []byte, src *outbound.Source) {
+	s.copies = append(s.copies, cuda.Copy{})
+	c := &s.copies[len(s.copies)-1]
+	c.Host, c.Device = dst, cuda.Ptr(src.Device)
+	if t := src.Strided; t != nil && s.err == nil {
+		c.Pattern, s.err = cuda.NewPattern(t.DType.Bits()/8, t.Shape, t.Strides)
+	}
 }
 
 func (s *staging) end() {

@@ -2,27 +2,18 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
-const (
-	// greetingPatience is how long a new connection may say nothing.
-	greetingPatience = 10 * time.Second
-	// unreadLimit is how many bytes a client may leave unread before the worker
-	// takes no more of its requests.
-	unreadLimit = 4 << 20
-	// burst is how many frames are handled under one lock, and answered by one write.
-	burst = 256
-)
+// greetingPatience is how long a new connection may say nothing.
+const greetingPatience = 10 * time.Second
 
 func (w *Worker) accept() {
 	for {
@@ -73,12 +64,16 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	if err := errors.Join(wire.CheckVersion("the client", hello.Version), wire.CheckName("client", hello.Name)); err != nil {
 		return err
 	}
+	if err := w.poller.Adopt(conn); err != nil {
+		return err
+	}
 	conn.Post(&wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid})
 	name := fmt.Sprintf("client %s (pid %d)", hello.Name, hello.PID)
 	session := w.core.Open(name, conn, false)
 	imports := &importer{w: w, conn: conn, session: session}
 	defer imports.close()
-	if err := w.relay(conn, session, imports); err != io.EOF && w.closing.Err() == nil {
+	frames := &relay{w: w, conn: conn, session: session, imports: imports}
+	if err := frames.run(); err != io.EOF && w.closing.Err() == nil {
 		// It may still be reading and writing the arena, until it closes.
 		w.log.Warn("dropped a client", "client", name, "cause", err)
 		w.core.Dismiss(session, err)
@@ -90,51 +85,4 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 		w.core.EOF(session)
 	}
 	return nil
-}
-
-// relay hands a client's frames to the core, on this goroutine, which also
-// writes the frames that result.
-func (w *Worker) relay(conn *sock.Conn, session *core.Session, imports *importer) error {
-	var frames []wire.Frame
-	for {
-		frame, files, err := conn.Read()
-		sock.CloseFiles(files)
-		own := needsDevice(frame)
-		if err == nil && !own {
-			if frames = append(frames, frame); len(frames) < burst && conn.Buffered() {
-				continue
-			}
-		}
-		if refusal := w.core.Handle(session, frames...); refusal != nil {
-			return refusal
-		}
-		if err != nil {
-			return err
-		}
-		clear(frames)
-		frames = frames[:0]
-		switch f := frame.(type) {
-		case *wire.Inspect:
-			body, err := json.Marshal(w.Status())
-			conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
-		case *wire.Import:
-			imports.reply(f.ID, imports.add(f))
-		case *wire.Unimport:
-			imports.remove(f)
-		case *wire.Pull:
-			imports.pull(f)
-		}
-		if written := conn.Backlog(unreadLimit); written != nil {
-			<-written
-		}
-	}
-}
-
-// needsDevice reports whether a frame is one that the core cannot answer.
-func needsDevice(f wire.Frame) bool {
-	switch f.(type) {
-	case *wire.Inspect, *wire.Import, *wire.Unimport, *wire.Pull:
-		return true
-	}
-	return false
 }

@@ -35,10 +35,22 @@ func (w *Worker) Status() *Status {
 		PinnedBytes:   stats.PinnedBytes,
 		UnpinnedBytes: stats.UnpinnedBytes,
 		Imports:       stats.Imports,
+		PassesByPath:  make(map[string]uint64),
 	}
 	status.Warnings = append(append([]string{}, info.Warnings...), status.Warnings...)
 	if w.fallback != "" {
 		status.Warnings = append(status.Warnings, "running in CPU mode: "+w.fallback)
+	}
+	if w.node >= 0 {
+		status.Device.NUMANode = new(w.node)
+	}
+	if remote := w.remote.Load(); remote > 0 {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("%s of the arena is not on the GPU's NUMA node, %d, so copies cross between sockets", units.Size(remote), w.node))
+	}
+	for path, passes := range stats.Passes {
+		if passes > 0 {
+			status.Device.PassesByPath[cuda.Path(path).String()] = passes
+		}
 	}
 	if spilled := status.Arena.SpilledBytes; spilled > 0 {
 		status.Warnings = append(status.Warnings, units.Size(spilled)+" did not fit the arena and lie in spill files")

@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/cuda"
@@ -22,6 +23,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // Worker is a running worker. Its methods may be called from any goroutine.
@@ -34,10 +36,13 @@ type Worker struct {
 	claim    *rundir.Claim
 	device   cuda.Device
 	uuid     string
+	node     int // the device's NUMA node, or -1
 	fallback string
 	core     *core.Core
 	mesh     *peer.Mesh
-	segments sync.Map // of uint32 to []byte
+	poller   *sock.Poller
+	segments sync.Map     // of uint32 to mapped
+	remote   atomic.Int64 // bytes of segments on another node than that
 
 	session *core.Session // the embedding program's
 	sender  *outbound.Sender
@@ -80,13 +85,17 @@ func (w *Worker) open(config Config) (err error) {
 	if w.device, w.fallback, err = openDevice(config.Device); err != nil {
 		return err
 	}
-	if w.uuid = w.device.Info().UUID; w.fallback != "" {
+	if err := w.tune(config.CopyPath); err != nil {
+		return err
+	}
+	info := w.device.Info()
+	if w.uuid, w.node = info.UUID, info.NUMANode; w.fallback != "" {
 		w.log.Warn("no GPU, so running in CPU mode", "cause", w.fallback)
 	}
 	w.core, err = core.New(core.Config{
 		Name:         w.name,
 		Generation:   w.generation,
-		Arena:        config.arena(),
+		Arena:        config.arena(w.node),
 		ChannelLimit: config.ChannelLimit,
 		Log:          w.log,
 		Connect:      func(worker string) { w.mesh.Connect(worker) },
@@ -94,6 +103,9 @@ func (w *Worker) open(config Config) (err error) {
 		Unpin:        w.unpin,
 	})
 	if err != nil {
+		return err
+	}
+	if w.poller, err = sock.NewPoller(); err != nil {
 		return err
 	}
 	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, w.core, w.log); err != nil {
@@ -153,6 +165,9 @@ func (w *Worker) shutDown() (err error) {
 		err = w.mesh.Close()
 	}
 	w.running.Wait()
+	if w.poller != nil {
+		w.poller.Close()
+	}
 	if w.core != nil {
 		err = errors.Join(err, w.core.Close())
 	}

@@ -3,16 +3,17 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/tensorferry/tensorferry/bench"
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/atomicfile"
 )
-
-const deviceHelp = "the `DEVICE`: cpu, cuda:N, or auto for the first GPU if there is one"
 
 func demoCommand() *cobra.Command {
 	var options bench.Options
@@ -30,42 +31,67 @@ func demoCommand() *cobra.Command {
 
 func benchCommand() *cobra.Command {
 	var options bench.Options
-	var asJSON bool
+	var asJSON, sweep bool
+	var svg string
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Measure each path against the fastest plain copy",
 		Long: `Measure each path against the fastest plain copy of the same bytes.
 
-Paths:      stage   reserve, copy, stamp and free, in one process
-            e2e     producer to consumer, on one worker, one pass in flight
-            peer    the same through two workers
-Workloads:  decode  256 x 8 KiB, scattered      kv     32 x 1 MiB
-            rows    256 rows of 8 KiB           large  1 x 64 MiB
-            token   1 x 8 bytes`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+Paths:      stage    reserve, copy, stamp and free, in one process
+            e2e      producer to consumer, on one worker, one pass in flight
+            peer     the same through two workers
+            overlap  on a GPU: stage, with two passes in flight
+Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
+            rows     256 rows of 8 KiB           large  1 x 64 MiB
+            token    1 x 8 bytes
+            or your own: 128x16KiB, 32xBF16[4096,64], rows:64x4KiB, or a file`,
+		Example: "  tensorferry bench --workload model.safetensors\n  tensorferry bench --sweep --svg throughput.svg",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			var plot *atomicfile.File
+			if svg != "" {
+				if plot, err = atomicfile.Create(svg); err != nil {
+					return err
+				}
+				defer plot.Discard()
+			}
+			if sweep {
+				options.Workloads = append(options.Workloads, bench.SweepWorkloads()...)
+			}
 			options.Progress = showDoing
 			report, err := bench.Run(cmd.Context(), options)
 			showDoing("")
-			if err != nil {
+			switch {
+			case err != nil:
 				return benchError(cmd, err)
+			case asJSON:
+				err = printJSON(report)
+			default:
+				err = printReport(report)
 			}
-			if asJSON {
-				return printJSON(report)
+			if err != nil || plot == nil {
+				return err
 			}
-			return printReport(report)
+			if err := report.WriteSVG(plot); err != nil {
+				return err
+			}
+			return plot.Commit()
 		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
-	flags.BoolVar(&options.Quick, "quick", false, "take fewer and shorter rounds")
-	flags.StringArrayVar(&options.Workloads, "workload", nil, "the `NAME` of a workload to run, in place of all; may be repeated")
+	flags.BoolVar(&options.Quick, "quick", false, "take fewer rounds")
+	flags.StringArrayVar(&options.Workloads, "workload", nil, "a `WORKLOAD` to run, in place of the standard ones; may be repeated")
+	flags.BoolVar(&sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
+	flags.BoolVar(&options.Control, "control", false, "with --workload or --sweep: measure the control path too (CPU mode only)")
+	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
 	flags.StringVar(&options.Device, "device", "auto", deviceHelp)
+	flags.StringVar(&options.CopyPath, "copy-path", "auto", copyPathHelp)
 	cmd.AddCommand(&cobra.Command{
-		Use:    "consumer WORKER CHANNEL",
+		Use:    "role ARGS...",
 		Hidden: true,
-		Args:   cobra.ExactArgs(2),
-		RunE:   func(cmd *cobra.Command, args []string) error { return bench.Consume(cmd.Context(), args[0], args[1]) },
+		RunE:   func(cmd *cobra.Command, args []string) error { return bench.Serve(cmd.Context(), args) },
 	})
 	return cmd
 }
@@ -98,9 +124,29 @@ func printReport(report *bench.Report) error {
 		t.row("The driver is a fake, so nothing is timed. The bytes of %d runs were verified.", len(report.Results))
 		return t.Flush()
 	}
-	t.row("WORKLOAD\tPATH\tGB/S\tPASSES/S\tP50 US\tP99 US\tRATIO\tCEILING GB/S")
+	t.row("WORKLOAD\tPATH\tGB/S\tSPREAD\tPASSES/S\tP50 US\tP99 US\tRATIO\tCEILING\tSPREAD\tBY")
 	for _, r := range report.Results {
-		t.row("%s\t%s\t%.2f\t%.0f\t%.1f\t%.1f\t%.2f\t%.2f, %s", r.Workload, r.Path, r.GBps, r.PassesPerS, r.P50us, r.P99us, r.Ratio, r.CeilingGBps, r.Ceiling)
+		t.row("%s\t%s\t%.2f\t%.0f%%\t%.0f\t%.1f\t%.1f\t%.2f\t%.2f\t%.0f%%\t%s", r.Workload, r.Path, r.GBps, 100*r.Spread,
+			r.PassesPerS, r.P50us, r.P99us, r.Ratio, r.CeilingGBps, 100*r.CeilingSpread, r.Ceiling)
+	}
+	t.row("\nWORKLOAD\tBASELINE\tGB/S\tSTAGE IS")
+	for _, r := range report.Results {
+		for _, name := range slices.Sorted(maps.Keys(r.Baselines)) {
+			t.row("%s\t%s\t%.2f\t%.2fx", r.Workload, name, r.Baselines[name], r.GBps/r.Baselines[name])
+		}
+	}
+	if len(report.Checks) > 0 {
+		t.row("\nMEASURE\tVALUE\tTARGET\tRESULT\tFROM")
+	}
+	for _, c := range report.Checks {
+		bound, result := ">=", "missed"
+		if c.AtMost {
+			bound = "<="
+		}
+		if c.Met {
+			result = "met"
+		}
+		t.row("%s\t%.2f\t%s %g\t%s\t%s", c.Name, c.Value, bound, c.Target, result, c.Detail)
 	}
 	return t.Flush()
 }

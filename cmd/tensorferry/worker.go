@@ -13,7 +13,13 @@ import (
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/shm"
 	"github.com/tensorferry/tensorferry/worker"
+)
+
+const (
+	deviceHelp   = "the `DEVICE`: cpu, cuda:N, or auto for the first GPU if there is one"
+	copyPathHelp = "a GPU's copy `PATH`: auto measures batch against loop, all adds the kernels; batch, loop, kernel or packed forces one"
 )
 
 func workerCommand() *cobra.Command {
@@ -42,6 +48,9 @@ func workerCommand() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
+			if err := shm.ConfineTo(w.Device().Info().NUMANode); err != nil {
+				config.Log.Warn("the worker's threads are not on its GPU's NUMA node", "cause", err)
+			}
 			status := w.Status()
 			config.Log.Info("available", "worker", w.Name(), "device", status.Device.Name, "copy_path", status.Device.CopyPath,
 				"arena", units.Size(status.Arena.CapacityBytes), "arena_limit", units.Size(status.Arena.LimitBytes))
@@ -61,6 +70,7 @@ func workerCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&config.Name, "name", "", "the worker's `NAME` on this host")
 	flags.StringVar(&config.Device, "device", "auto", deviceHelp)
+	flags.StringVar(&config.CopyPath, "copy-path", "auto", copyPathHelp)
 	flags.Var((*sizeFlag)(&config.Arena), "arena", "the size to which shared memory may grow")
 	flags.Var((*sizeFlag)(&config.Segment), "segment", "the step by which it grows")
 	flags.Var((*durationFlag)(&config.RetireAfter), "retire-after", "how long to keep an empty segment")

@@ -17,6 +17,27 @@ const (
 	threadBytes = 192 << 10 // the least that is worth another thread
 )
 
+// Stream performs the moves on the calling thread, with non-temporal stores
+// where the processor has AVX2.
+func Stream(moves []Move) {
+	if len(moves) > 0 {
+		stream(moves, 0, len(moves[len(moves)-1].Src))
+	}
+}
+
+// trim returns the i-th move, less what lies before from in the first and after
+// to in the last.
+func trim(moves []Move, i, from, to int) (dst, src []byte) {
+	dst, src = moves[i].Dst, moves[i].Src
+	if i == len(moves)-1 {
+		src = src[:to]
+	}
+	if i == 0 {
+		dst, src = dst[from:], src[from:]
+	}
+	return dst[:len(src)], src
+}
+
 // Copy performs the moves, which must not overlap. When it returns, the bytes
 // are visible to whoever is told of them next.
 func Copy(moves []Move) {

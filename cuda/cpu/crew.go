@@ -27,24 +27,22 @@ var maxThreads = sync.OnceValue(func() int { return min(runtime.GOMAXPROCS(0), t
 // works too, so it never waits for a helper that has yet to start.
 type job struct {
 	moves   []Move
-	ends    []int // of each chunk, in moves
+	cuts    []cut // where each chunk starts, and then where the last ends
 	claimed atomic.Int32
 	done    atomic.Int32
 }
+
+// cut is a point in a list of moves.
+type cut struct{ move, offset int }
 
 // crew is the helper goroutines, shared by all callers. There are none at rest.
 var crew struct {
 	job     atomic.Pointer[job]
 	helpers atomic.Int32
-	spare   sync.Pool // of *job, for their slices
 }
 
 func share(moves []Move, total, helpers int) {
-	j := new(job)
-	if old, ok := crew.spare.Get().(*job); ok {
-		j.moves, j.ends = old.moves[:0], old.ends[:0]
-	}
-	j.cut(moves, total, helpers+1)
+	j := &job{moves: moves, cuts: cutUp(moves, total, helpers+1)}
 	crew.job.Store(j)
 	for n := crew.helpers.Load(); int(n) < helpers; n = crew.helpers.Load() {
 		if crew.helpers.CompareAndSwap(n, n+1) {
@@ -53,46 +51,37 @@ func share(moves []Move, total, helpers int) {
 	}
 	j.work()
 	crew.job.CompareAndSwap(j, nil)
-	for spins := 0; int(j.done.Load()) < len(j.ends); spins++ {
+	for spins := 0; int(j.done.Load()) < len(j.cuts)-1; spins++ {
 		if spins > 1<<14 {
 			yield()
 		}
 	}
-	clear(j.moves)
-	crew.spare.Put(j)
 }
 
-func (j *job) cut(moves []Move, left, threads int) {
-	room := 0
-	for _, m := range moves {
-		for len(m.Src) > 0 {
-			if room == 0 {
-				room = min(max(left/(2*threads), minChunk)&^(minChunk-1), maxChunk)
-			}
-			n := min(len(m.Src), room)
-			j.moves = append(j.moves, Move{m.Dst[:n], m.Src[:n]})
-			m, left, room = Move{m.Dst[n:], m.Src[n:]}, left-n, room-n
-			if room == 0 || left == 0 {
-				j.ends = append(j.ends, len(j.moves))
-			}
+func cutUp(moves []Move, left, threads int) []cut {
+	cuts := make([]cut, 1, left/maxChunk+12*threads)
+	at := cut{}
+	for left > 0 {
+		size := min(max(left/(2*threads), minChunk)&^(minChunk-1), maxChunk, left)
+		left, at.offset = left-size, at.offset+size
+		for at.offset > len(moves[at.move].Src) {
+			at = cut{at.move + 1, at.offset - len(moves[at.move].Src)}
 		}
+		cuts = append(cuts, at)
 	}
+	return cuts
 }
 
 // work copies chunks until none is left, and reports whether there was one.
 func (j *job) work() (worked bool) {
-	for int(j.claimed.Load()) < len(j.ends) {
-		i := int(j.claimed.Add(1)) - 1
-		if i >= len(j.ends) {
+	for chunks := len(j.cuts) - 1; int(j.claimed.Load()) < chunks; worked = true {
+		i := int(j.claimed.Add(1))
+		if i > chunks {
 			break
 		}
-		start := 0
-		if i > 0 {
-			start = j.ends[i-1]
-		}
-		Stream(j.moves[start:j.ends[i]])
+		from, to := j.cuts[i-1], j.cuts[i]
+		stream(j.moves[from.move:to.move+1], from.offset, to.offset)
 		j.done.Add(1)
-		worked = true
 	}
 	return worked
 }

@@ -112,52 +112,50 @@ func (d *Device) ToHost(copies []cuda.Copy) error { return d.transfer(copies, tr
 func (d *Device) ToDevice(copies []cuda.Copy) error { return d.transfer(copies, false) }
 
 func (d *Device) transfer(copies []cuda.Copy, toHost bool) error {
-	moves, ok := d.moves.Get().(*[]Move)
+	pooled, ok := d.moves.Get().(*[]Move)
 	if !ok {
-		moves = new([]Move)
+		pooled = new([]Move)
 	}
-	defer func() {
-		clear(*moves)
-		*moves = (*moves)[:0]
-		d.moves.Put(moves)
-	}()
+	defer d.moves.Put(pooled)
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	var in block
-	total, strided := 0, 0
-	for _, c := range cuda.Merge(copies) {
-		total += len(c.Host)
-		if c.Pattern != nil {
-			if err := d.copyStrided(c, toHost); err != nil {
+	moves, total, strided := (*pooled)[:0], 0, 0
+	copies = cuda.Merge(copies)
+	for i := range copies {
+		host, device := copies[i].Host, copies[i].Device
+		if total += len(host); copies[i].Pattern != nil {
+			if err := d.copyStrided(copies[i], toHost); err != nil {
 				return err
 			}
 			strided++
 			continue
 		}
 		// A merged copy may run on into the next block.
-		for len(c.Host) > 0 {
-			if !in.holds(c.Device) {
-				if i := d.after(c.Device) - 1; i >= 0 {
+		for len(host) > 0 {
+			if !in.holds(device) {
+				if i := d.after(device) - 1; i >= 0 {
 					in = d.blocks[i]
 				}
-				if !in.holds(c.Device) {
-					return fmt.Errorf("address %#x is in no allocation of the device", c.Device)
+				if !in.holds(device) {
+					return fmt.Errorf("address %#x is in no allocation of the device", device)
 				}
 			}
-			memory := in.memory[c.Device-in.base:]
-			n := min(len(memory), len(c.Host))
-			if toHost {
-				*moves = append(*moves, Move{c.Host[:n], memory[:n]})
-			} else {
-				*moves = append(*moves, Move{memory[:n], c.Host[:n]})
+			dst, src := host, []byte(in.memory[device-in.base:])
+			n := min(len(dst), len(src))
+			if !toHost {
+				dst, src = src, dst
 			}
-			c.Host, c.Device = c.Host[n:], c.Device+cuda.Ptr(n)
+			moves = append(moves, Move{})
+			m := &moves[len(moves)-1]
+			m.Dst, m.Src = dst, src[:n]
+			host, device = host[n:], device+cuda.Ptr(n)
 		}
 	}
-	if total > 0 {
-		Copy(*moves)
+	if *pooled = moves; total > 0 {
+		Copy(moves)
 		d.syncs.Add(1)
-		d.copies.Add(uint64(len(*moves) + strided))
+		d.copies.Add(uint64(len(moves) + strided))
 		d.bytes.Add(uint64(total))
 	}
 	return nil

@@ -9,19 +9,17 @@ const (
 	lookAhead = 8192
 )
 
-// Stream performs the moves on the calling thread, with non-temporal stores
-// where the processor has AVX2.
-func Stream(moves []Move) {
-	for i, m := range moves {
-		if len(m.Src) < streamPiece || !cpu.X86.HasAVX2 {
-			copy(m.Dst, m.Src)
+func stream(moves []Move, from, to int) {
+	for i := range moves {
+		dst, src := trim(moves, i, from, to)
+		if len(src) < streamPiece || !cpu.X86.HasAVX2 {
+			copy(dst, src)
 			continue
 		}
-		next := m.Src
+		next := src
 		if i+1 < len(moves) && len(moves[i+1].Src) > 0 {
 			next = moves[i+1].Src
 		}
-		dst, src := m.Dst[:len(m.Src)], m.Src
 		if head := toAlignment(&dst[0]); head > 0 {
 			copy(dst[:head], src)
 			dst, src = dst[head:], src[head:]

@@ -2,11 +2,9 @@
 
 package cpu
 
-// Stream performs the moves on the calling thread, with non-temporal stores
-// where the processor has AVX2.
-func Stream(moves []Move) {
-	for _, m := range moves {
-		copy(m.Dst, m.Src)
+func stream(moves []Move, from, to int) {
+	for i := range moves {
+		copy(trim(moves, i, from, to))
 	}
 }
 

@@ -151,6 +151,9 @@ func (c *Core) arenaError(s *send, err error) wire.Error {
 // checkSize refuses what could never fit. The arena would too, but only after
 // the send had waited for its turn and at its gates.
 func (c *Core) checkSize(s *send) error {
+	if s.space.bytes+int64(len(s.space.items))*arena.Align <= c.arenaLimit {
+		return nil
+	}
 	if span := arena.Span(s.space.items); span > c.arenaLimit && c.config.Arena.SpillDir == "" {
 		return wire.Errorf(wire.TooLarge, "the send needs %s (%d bytes), and the arena of worker %q holds at most %s (%d bytes); raise --arena or set --spill",
 			units.Size(span), span, c.config.Name, units.Size(c.arenaLimit), c.arenaLimit)
@@ -174,7 +177,8 @@ func (c *Core) granted(s *send) {
 	if s.written || s.pulled {
 		return
 	}
-	places := wire.Places(nil).Resize(len(s.space.extents))
+	places := c.scratch.places.Resize(len(s.space.extents))
+	c.scratch.places = places[:0]
 	var last uint32
 	for i, e := range s.space.extents {
 		if places.Set(i, e.Segment, e.Offset); e.Segment != last {
@@ -202,14 +206,13 @@ func (c *Core) stage(s *send) {
 		c.passesStaged++
 		c.bytesStaged += uint64(p.layout.Bytes)
 	}
-	span := arena.Span(s.space.items)
+	if !s.pulled && !s.session.embedded && s.keptAs == 0 {
+		defer c.lend(s.session, arena.Span(s.space.items))
+	}
 	c.recycle(s)
 	s.setState(staged)
 	for _, l := range s.legs {
 		c.agenda.legs.add(l)
-	}
-	if !s.pulled && s.keptAs == 0 {
-		c.lend(s.session, span)
 	}
 }
 
@@ -224,6 +227,10 @@ func (c *Core) stamp(holder bookkeeping.Holder, layout *wire.Layout, at []arena.
 
 // describe returns, in scratch memory, descriptors that lack only a location.
 func (c *Core) describe(layout *wire.Layout, owner string, generation uint64) []bookkeeping.Descriptor {
+	if c.scratch.layout == layout && c.scratch.generation == generation {
+		return c.scratch.descriptors
+	}
+	c.scratch.layout, c.scratch.generation = layout, generation
 	c.scratch.descriptors = resize(c.scratch.descriptors, len(layout.Tensors))
 	for i := range layout.Tensors {
 		t, d := &layout.Tensors[i], &c.scratch.descriptors[i]

@@ -34,7 +34,7 @@ import (
 // Queue may not call into the Core.
 type Outbox interface {
 	// Queue adds a frame, and the file that goes with it if there is one. Only
-	// Reserved and Progress frames may be kept after it returns.
+	// a Progress frame may be kept after it returns.
 	Queue(f wire.Frame, file *os.File)
 	// Flush sends what was queued.
 	Flush()
@@ -93,6 +93,8 @@ type Core struct {
 // scratch is memory that handlers reuse, so that no tensor costs an allocation.
 type scratch struct {
 	descriptors []bookkeeping.Descriptor
+	layout      *wire.Layout // that descriptors describe,
+	generation  uint64       // and their owner's
 	described   bookkeeping.Descriptors
 	freed       []bookkeeping.Freed
 	extents     []arena.Extent

@@ -31,6 +31,17 @@ func (c *Core) hold(holder bookkeeping.Holder, from grip) grip {
 	return grip{from.pass, c.store.Hold(holder, c.now, c.store.IDs(from.hold))}
 }
 
+// inherit is hold for a safety hold, whose last heir takes it over.
+func (c *Core) inherit(holder bookkeeping.Holder, safety *grip, last bool) grip {
+	if !last {
+		return c.hold(holder, *safety)
+	}
+	g := *safety
+	c.store.Transfer(g.hold, holder)
+	*safety = grip{}
+	return g
+}
+
 // release lets go of some positions of a grip, or with none, of all. It frees
 // the tensors that nobody else holds, or returns them to their source.
 func (c *Core) release(g grip, positions []uint32) {

@@ -41,7 +41,7 @@ func (c *Core) publish(r *route) {
 	if k.route != nil {
 		c.vacate(k, wire.Error{})
 	}
-	k.route, k.grip, k.since, r.key = r, c.hold(k.holder, r.pass.safety), c.now, k
+	k.route, k.grip, k.since, r.key = r, c.holdFor(r, k.holder), c.now, k
 	if ttl := wire.Duration(r.pass.ttl); ttl > 0 {
 		k.timer = c.after(ttl, func() {
 			if k.route == r {

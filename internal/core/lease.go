@@ -35,7 +35,7 @@ func (c *Core) setLendLimits(arenaLimit int64) {
 // pile up past their channel's limit, or take what the waiter needs.
 func (c *Core) lend(s *Session, span int64) {
 	size := min(max(8*span, minLease), c.leaseLimit)
-	if s.embedded || s.leaving || s.recalled || s.blocked > 0 || span == 0 || 2*span > size || len(s.leases) > 1 {
+	if s.leaving || s.recalled || s.blocked > 0 || span == 0 || 2*span > size || len(s.leases) > 1 {
 		return
 	}
 	if len(s.leases) == 1 && s.leases[0].end-s.leases[0].next >= size/2 {

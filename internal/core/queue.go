@@ -40,9 +40,8 @@ func (c *Core) queue(name string) *queue {
 	return q
 }
 
-func (c *Core) enqueue(name string, from grip, ttl int64) *entry {
-	q := c.queue(name)
-	e := &entry{grip: c.hold(q.holder, from), queue: q, since: c.now}
+func (c *Core) enqueue(q *queue, g grip, ttl int64) *entry {
+	e := &entry{grip: g, queue: q, since: c.now}
 	q.Push(&e.Entry, e)
 	if ttl > 0 {
 		e.timer = c.after(wire.Duration(ttl), func() {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/channel"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -101,12 +102,18 @@ func (c *Core) ship(l *leg) {
 			c.publish(r)
 			c.accept(r)
 		default:
-			r.entry = c.enqueue(l.to.Name, r.pass.safety, r.pass.ttl)
+			q := c.queue(l.to.Name)
+			r.entry = c.enqueue(q, c.holdFor(r, q.holder), r.pass.ttl)
 			r.entry.route = r
 			c.accept(r)
 		}
 		c.dropSafety(r.pass)
 	}
+}
+
+// holdFor holds a route's pass at its destination.
+func (c *Core) holdFor(r *route, holder bookkeeping.Holder) grip {
+	return c.inherit(holder, &r.pass.safety, r.pass.unshipped == 1)
 }
 
 // dropSafety counts one route as no longer needing the pass's safety hold.

@@ -66,6 +66,8 @@ type outgoing struct {
 type space struct {
 	items   []arena.Item
 	extents []arena.Extent
+	bytes   int64        // without padding
+	first   *wire.Layout // whose items lie at the start, even after recycling
 }
 
 func (c *Core) handleSend(s *Session, f *wire.Send) error {
@@ -276,7 +278,7 @@ func (c *Core) newSpace() *space {
 func (c *Core) recycle(s *send) {
 	const kept = 16
 	if len(c.scratch.spaces) < kept {
-		s.space.items, s.space.extents = s.space.items[:0], s.space.extents[:0]
+		s.space.items, s.space.extents, s.space.bytes = s.space.items[:0], s.space.extents[:0], 0
 		c.scratch.spaces = append(c.scratch.spaces, s.space)
 	}
 	s.space, s.placed = nil, false
@@ -285,6 +287,12 @@ func (c *Core) recycle(s *send) {
 func (sp *space) add(layout *wire.Layout) {
 	first := len(sp.items)
 	sp.items, sp.extents = resize(sp.items, first+len(layout.Tensors)), resize(sp.extents, first+len(layout.Tensors))
+	if sp.bytes += layout.Bytes; first == 0 {
+		if sp.first == layout {
+			return
+		}
+		sp.first = layout
+	}
 	items := sp.items[first:]
 	for i := range layout.Tensors {
 		t := &layout.Tensors[i]

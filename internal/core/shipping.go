@@ -72,7 +72,7 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 
 func (c *Core) shipToPeer(r *route) {
 	to := &r.leg.peer.party
-	d, described := c.deliver(to, c.hold(to.holder, r.pass.safety))
+	d, described := c.deliver(to, c.holdFor(r, to.holder))
 	d.route, r.shipment = r, d
 	c.tell(to, &wire.Ship{Channel: r.to.Name, TTL: r.pass.ttl, Pass: described})
 	c.scratch.resetFrame()
@@ -97,8 +97,8 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 	if err != nil {
 		return err
 	}
-	p.entries[f.Pass.ID] = c.enqueue(f.Channel, safety, f.TTL)
-	c.release(safety, nil)
+	q := c.queue(f.Channel)
+	p.entries[f.Pass.ID] = c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)
 	c.catchUp() // a waiting consumer comes before the answer
 	c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Accepted})
 	return nil

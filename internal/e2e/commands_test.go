@@ -182,7 +182,7 @@ func TestStatusShowsWhatTheWorkerHas(t *testing.T) {
 	c := a.dial("writer")
 	send(t, c, message("a/inbox", 1, mib, mib), keyed("cache", 2, mib))
 	require.NoError(t, c.Close())
-	a.await("has one client", func(s *client.Status) bool { return s.Clients == 1 })
+	a.await("has one client, and has grown ahead", func(s *client.Status) bool { return s.Clients == 1 && s.Arena.Segments == 2 })
 
 	var status any
 	require.NoError(t, json.Unmarshal([]byte(h.run("status --worker a --json")), &status))
@@ -191,8 +191,8 @@ func TestStatusShowsWhatTheWorkerHas(t *testing.T) {
 		"tensors": 3, "passes_staged": 2, "device_syncs": nil,
 		"holders.name": "channel inbox", "holders.bytes": 2 * mib, "holders.age_seconds": nil,
 		"channels.depth": 1, "channels.bytes": 2 * mib, "channels.consumers": 0, "channels.oldest_age_seconds": nil,
-		"arena.limit_bytes": 16 * mib, "arena.capacity_bytes": 4 * mib, "arena.used_bytes": 3 * mib,
-		"arena.lent_bytes": 0, "arena.largest_free_bytes": mib, "arena.spilled_bytes": 0,
+		"arena.limit_bytes": 16 * mib, "arena.capacity_bytes": 8 * mib, "arena.used_bytes": 3 * mib,
+		"arena.lent_bytes": 0, "arena.largest_free_bytes": 4 * mib, "arena.spilled_bytes": 0,
 	} {
 		value := status
 		for name := range strings.SplitSeq(path, ".") {

@@ -41,7 +41,11 @@ type DeviceStatus struct {
 	Fallback      string `json:"fallback,omitempty"` // why "auto" chose CPU mode
 	PinnedBytes   int64  `json:"pinned_bytes"`
 	UnpinnedBytes int64  `json:"unpinned_bytes"`
-	Imports       int    `json:"imports"` // clients' device allocations that are open
+	Imports       int    `json:"imports"`             // clients' device allocations that are open
+	NUMANode      *int   `json:"numa_node,omitempty"` // the GPU's, if it is known
+
+	// PassesByPath counts a GPU's passes by how they were copied.
+	PassesByPath map[string]uint64 `json:"passes_by_path,omitempty"`
 }
 
 // ArenaStatus describes a worker's shared memory.

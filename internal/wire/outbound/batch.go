@@ -41,7 +41,7 @@ type Source struct {
 	Joined  bool           // it directly follows the source before it
 	Device  uint64         // its address, if it is in device memory
 	Host    []byte         // its bytes, if they are row-major in host memory
-	Strided *tensor.Tensor // otherwise
+	Strided *tensor.Tensor // if it has strides, in either memory
 }
 
 // Batch is the description of some messages. It shares only the tensors' bytes
@@ -52,8 +52,10 @@ type Batch struct {
 	Bytes    int64
 	OnDevice bool // some source is in device memory
 
-	table wire.Table // the memory of all passes' tables
-	moves []move
+	table  wire.Table // the memory of all passes' tables
+	moves  []move
+	places wire.Places
+	to     []string
 }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}
@@ -76,6 +78,8 @@ func (b *Batch) Release() {
 		Frame:   wire.Send{Passes: b.Frame.Passes[:0]},
 		Sources: b.Sources[:0],
 		moves:   b.moves[:0],
+		places:  b.places,
+		to:      b.to[:0],
 		table:   wire.Table{Names: b.table.Names[:0], Specs: b.table.Specs[:0]},
 	}
 	batches.Put(b)
@@ -104,7 +108,8 @@ func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
 	if m.TTL < 0 {
 		return pass, wire.Errorf(wire.Invalid, "the ttl %v is negative", m.TTL)
 	}
-	pass = wire.Pass{To: slices.Clone(m.To), Key: m.Key, TTL: wire.Microseconds(m.TTL)}
+	b.to = append(b.to, m.To...)
+	pass = wire.Pass{To: b.to[len(b.to)-len(m.To):], Key: m.Key, TTL: wire.Microseconds(m.TTL)}
 	for _, to := range m.To {
 		if _, err := wire.ParseAddress(to); err != nil {
 			return pass, err
@@ -129,10 +134,11 @@ func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
 func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 	first := len(b.Sources)
 	b.Sources = slices.Grow(b.Sources, len(tensors))[:first+len(tensors)]
+	table, sources, total := b.table, b.Sources[first:], b.Bytes
 	var previous tensor.DType
 	var previousEnd uint64
 	for i := range tensors {
-		t, source := &tensors[i], &b.Sources[first+i]
+		t, source := &tensors[i], &sources[i]
 		size, err := t.Size()
 		if err != nil {
 			return wire.Errorf(wire.Invalid, "%v", err)
@@ -140,12 +146,13 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 		start := t.DevicePtr
 		switch source.Size = size; {
 		case size == 0:
+		case len(t.Strides) > 0:
+			source.Strided = &tensor.Tensor{DType: t.DType, Shape: slices.Clone(t.Shape), Strides: slices.Clone(t.Strides), Data: t.Data}
+			source.Device, b.OnDevice = t.DevicePtr, b.OnDevice || t.DevicePtr != 0
 		case t.DevicePtr != 0:
 			source.Device, b.OnDevice = t.DevicePtr, true
-		case t.Strides == nil:
-			source.Host, start = t.Data, uint64(reflect.ValueOf(&t.Data[0]).Pointer())
 		default:
-			source.Strided = &tensor.Tensor{DType: t.DType, Shape: slices.Clone(t.Shape), Strides: slices.Clone(t.Strides), Data: t.Data}
+			source.Host, start = t.Data, uint64(reflect.ValueOf(&t.Data[0]).Pointer())
 		}
 		var flags wire.Flags
 		if size > 0 {
@@ -154,9 +161,10 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 			}
 			previous, previousEnd = t.DType, start+uint64(size)
 		}
-		b.table.AddName(t.Name)
-		b.table.AddSpec(t.DType, t.Shape, flags)
-		b.Bytes += size
+		table.AddName(t.Name)
+		table.AddSpec(t.DType, t.Shape, flags)
+		total += size
 	}
+	b.table, b.Bytes = table, total
 	return nil
 }

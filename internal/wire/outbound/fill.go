@@ -22,7 +22,7 @@ type Target struct {
 	CopyHost func([]move)
 	// AddDevice is told of each device source, which Fill leaves to the caller.
 	// The capacity of dst reaches to the end of its segment.
-	AddDevice func(dst []byte, src uint64)
+	AddDevice func(dst []byte, src *Source)
 	// Copied, if not nil, counts the host bytes as they are copied.
 	Copied *atomic.Int64
 }
@@ -58,14 +58,16 @@ func (b *Batch) Fill(ctx context.Context, t Target) error {
 		}
 		dst := memory[offset : offset+source.Size]
 		if source.Device != 0 {
-			t.AddDevice(dst, source.Device)
+			t.AddDevice(dst, source)
 		} else if source.Strided != nil {
 			source.Strided.Pack(dst)
 			pending += len(dst)
 		}
 		for src := source.Host; len(src) > 0 || pending >= slice; {
 			n := min(len(src), slice)
-			b.moves = append(b.moves, move{dst[:n], src[:n]})
+			b.moves = append(b.moves, move{})
+			m := &b.moves[len(b.moves)-1]
+			m.Dst, m.Src = dst, src[:n]
 			if dst, src, pending = dst[n:], src[n:], pending+n; pending >= slice {
 				if err := flush(); err != nil {
 					return err

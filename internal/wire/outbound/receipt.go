@@ -17,13 +17,14 @@ type Receipt struct {
 	id       uint64
 	wantDone bool
 	routes   []route
+	few      [1]route
 	total    int64
 	copied   atomic.Int64
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed at the next change; nil while nobody waits
 	phase    phase
-	places   wire.Places
+	places   *wire.Places // in the batch
 	reserved bool
 	cause    error // why this side gave up, if it did
 	stop     func() bool
@@ -35,6 +36,7 @@ type Receipt struct {
 type route struct {
 	pass int
 	to   string
+	key  bool
 }
 
 // phase is what this side has done with the reserved space.
@@ -97,6 +99,26 @@ func (r *Receipt) result(ctx context.Context, answer **wire.Progress) error {
 // await waits for a condition, and returns with r.mu held unless it fails.
 func (r *Receipt) await(ctx context.Context, ready func() bool) error {
 	r.mu.Lock()
+	if ready() {
+		return nil
+	}
+	r.mu.Unlock()
+	if r.sender.Await != nil {
+		r.sender.Await(func() bool {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return ready()
+		}, func() {
+			if r.sleep(ctx, ready) == nil {
+				r.mu.Unlock()
+			}
+		})
+	}
+	return r.sleep(ctx, ready) // every condition, once true, stays so
+}
+
+func (r *Receipt) sleep(ctx context.Context, ready func() bool) error {
+	r.mu.Lock()
 	for !ready() {
 		if r.changed == nil {
 			r.changed = make(chan struct{})
@@ -133,6 +155,9 @@ func (r *Receipt) report(p *wire.Progress) error {
 	outcomes := make([]Outcome, len(r.routes))
 	for i, route := range r.routes {
 		outcomes[i] = Outcome{Pass: route.pass, To: route.to, Result: OK}
+		if route.key {
+			outcomes[i].To = r.sender.worker + "/" + route.to
+		}
 		if whole != nil {
 			outcomes[i].Result, outcomes[i].Err = Failed, whole
 		}

@@ -16,6 +16,9 @@ const Grace = 500 * time.Millisecond
 
 // Sender keeps the open sends of one connection.
 type Sender struct {
+	// Await, if set before use, is how to wait for the worker: see sock.Pump.
+	Await func(done func() bool, sleep func())
+
 	worker string
 	post   func(wire.Frame)
 	lastID atomic.Uint64
@@ -51,13 +54,15 @@ func (s *Sender) Begin(ctx context.Context, b *Batch, written bool) *Receipt {
 	if b.Frame.ID == 0 {
 		b.Frame.ID = s.NextID()
 	}
-	r := &Receipt{sender: s, id: b.Frame.ID, wantDone: b.Frame.WantDone, total: b.Bytes}
-	for i, pass := range b.Frame.Passes {
+	r := &Receipt{sender: s, id: b.Frame.ID, wantDone: b.Frame.WantDone, total: b.Bytes, places: &b.places}
+	r.routes = slices.Grow(r.few[:0], len(b.Frame.Passes))
+	for i := range b.Frame.Passes {
+		pass := &b.Frame.Passes[i]
 		for _, to := range pass.To {
-			r.routes = append(r.routes, route{i, to})
+			r.routes = append(r.routes, route{i, to, false})
 		}
 		if pass.Key != "" {
-			r.routes = append(r.routes, route{i, s.worker + "/" + pass.Key})
+			r.routes = append(r.routes, route{i, pass.Key, true})
 		}
 	}
 	if written {
@@ -100,7 +105,7 @@ func (s *Sender) Write(ctx context.Context, r *Receipt, fill Copier) {
 	r.phase, r.cancel = writing, cancel
 	r.mu.Unlock()
 
-	err := fill(ctx, r.places, &r.copied)
+	err := fill(ctx, *r.places, &r.copied)
 
 	// The frame goes first: once Staged returns, the caller may close the client.
 	r.mu.Lock()
@@ -115,7 +120,7 @@ func (s *Sender) Write(ctx context.Context, r *Receipt, fill Copier) {
 		s.post(&wire.Abort{ID: r.id})
 	}
 	r.mu.Lock()
-	r.phase, r.places, r.cancel = aborted, nil, nil
+	r.phase, r.cancel = aborted, nil
 	if ok {
 		r.phase = committed
 	}
@@ -176,14 +181,16 @@ func (r *Receipt) unanswered(e wire.Error) *wire.Progress {
 }
 
 // Handle takes a frame from the worker, and reports whether it was for an open
-// send. It keeps the frame.
+// send. It keeps a Progress frame.
 func (s *Sender) Handle(f wire.Frame) bool {
 	switch f := f.(type) {
 	case *wire.Reserved:
 		r := s.find(f.ID, 0)
 		if r != nil {
 			r.mu.Lock()
-			r.places, r.reserved = f.Places, true
+			if r.phase == unwritten && !r.reserved { // else the batch's memory is not ours
+				*r.places, r.reserved = append((*r.places)[:0], f.Places...), true
+			}
 			r.unlock()
 		}
 		return r != nil

@@ -8,8 +8,10 @@ package sock
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +23,10 @@ const headerSize = 5
 type Conn struct {
 	reader
 	writer
-	conn *net.UnixConn
+	socket io.Closer // a *net.UnixConn, or once detached, an *os.File
+	closed chan struct{}
+
+	closeMu sync.Mutex
 }
 
 // New takes ownership of conn. It refuses another Unix user's process.
@@ -34,9 +39,9 @@ func New(conn *net.UnixConn) (*Conn, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	c := &Conn{conn: conn}
+	c := &Conn{socket: conn, closed: make(chan struct{})}
 	c.reader.init(raw)
-	c.writer.init(raw, conn.CloseWrite)
+	c.writer.init(raw)
 	return c, nil
 }
 
@@ -60,9 +65,22 @@ func checkUser(raw syscall.RawConn) error {
 // Close closes the socket, drops what is unsent and wakes a blocked Read. It
 // may be called twice, and from any goroutine.
 func (c *Conn) Close() {
-	_ = c.conn.Close()
+	c.closeMu.Lock()
+	defer c.closeMu.Unlock()
+	select {
+	case <-c.closed:
+		return
+	default:
+	}
+	close(c.closed)
+	shutdown(c.reader.raw, unix.SHUT_RDWR) // it wakes those who wait outside the runtime's poller
+	_ = c.socket.Close()
 	c.fail()
 	c.closeFiles()
+}
+
+func shutdown(raw syscall.RawConn, how int) {
+	_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), how) })
 }
 
 // CloseFiles closes the files that came with a frame and were not wanted.

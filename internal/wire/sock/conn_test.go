@@ -75,7 +75,7 @@ func writeRaw(t *testing.T, c *Conn, data []byte, files ...*os.File) {
 		fds = append(fds, int(file.Fd()))
 		rights = unix.UnixRights(fds...)
 	}
-	_, _, err := c.conn.WriteMsgUnix(data, rights, nil)
+	_, _, err := c.socket.(*net.UnixConn).WriteMsgUnix(data, rights, nil)
 	require.NoError(t, err)
 }
 

@@ -24,6 +24,7 @@ type reader struct {
 	start, end int // buf[start:end] is unread
 
 	// The arguments and results of recvmsg, kept here so that a read makes no closure.
+	wait           bool
 	recv           func(fd uintptr) bool
 	oob            []byte
 	n, oobn, flags int
@@ -40,7 +41,7 @@ func (r *reader) init(raw syscall.RawConn) {
 		for r.err = unix.EINTR; r.err == unix.EINTR; {
 			r.n, r.oobn, r.flags, _, r.err = syscall.Recvmsg(int(fd), r.buf[r.end:], r.oob, unix.MSG_CMSG_CLOEXEC)
 		}
-		return r.err != unix.EAGAIN
+		return r.err != unix.EAGAIN || !r.wait
 	}
 }
 
@@ -48,6 +49,23 @@ func (r *reader) init(raw syscall.RawConn) {
 // returns io.EOF once the other end has closed, even in the middle of a frame.
 // After any other error the stream is of no more use, except to Discard.
 func (r *reader) Read() (wire.Frame, []*os.File, error) {
+	r.wait = true
+	return r.read()
+}
+
+// TryRead is Read, but returns no frame rather than wait for one.
+func (r *reader) TryRead() (wire.Frame, []*os.File, error) {
+	r.wait = false
+	frame, files, err := r.read()
+	if err == errNotYet {
+		err = nil
+	}
+	return frame, files, err
+}
+
+var errNotYet = errors.New("no bytes have come")
+
+func (r *reader) read() (wire.Frame, []*os.File, error) {
 	if err := r.need(headerSize); err != nil {
 		return nil, nil, err
 	}
@@ -83,7 +101,7 @@ func (r *reader) Buffered() bool {
 // Discard reads and drops everything until the other end or Close ends it.
 func (r *reader) Discard() {
 	r.closeFiles()
-	for {
+	for r.wait = true; ; {
 		r.start, r.end = 0, 0
 		if err := r.fill(); err != nil && !errors.Is(err, errTruncated) {
 			return
@@ -101,7 +119,9 @@ func (r *reader) need(n int) error {
 		case len(unread) == 0 && len(r.buf) > keptBuffer:
 			r.buf = make([]byte, readBuffer)
 		}
-		r.start, r.end = 0, copy(r.buf, unread)
+		if r.start > 0 || len(unread) == 0 || &r.buf[0] != &unread[0] {
+			r.start, r.end = 0, copy(r.buf, unread)
+		}
 		if err := r.fill(); err != nil {
 			return err
 		}
@@ -114,6 +134,9 @@ var errTruncated = errors.New("file descriptors were lost on their way in")
 func (r *reader) fill() error {
 	if err := r.raw.Read(r.recv); err != nil {
 		return err
+	}
+	if r.err == unix.EAGAIN {
+		return errNotYet
 	}
 	if r.err == unix.ECONNRESET || r.err == nil && r.n == 0 {
 		return io.EOF

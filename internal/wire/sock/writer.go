@@ -17,8 +17,7 @@ const keptBuffer = 4 << 20
 // writer never blocks its callers. Whoever calls Flush writes, in the same
 // goroutine; only when the socket is full does a goroutine take over.
 type writer struct {
-	raw      syscall.RawConn
-	shutdown func() error
+	raw syscall.RawConn
 
 	mu      sync.Mutex
 	codec   wire.Codec
@@ -55,8 +54,8 @@ func (b *batch) reset() {
 	}
 }
 
-func (w *writer) init(raw syscall.RawConn, shutdown func() error) {
-	w.raw, w.shutdown, w.send = raw, shutdown, w.sendCurrent
+func (w *writer) init(raw syscall.RawConn) {
+	w.raw, w.send = raw, w.sendCurrent
 }
 
 // Queue encodes a frame for the next Flush. It copies file, if there is one.
@@ -146,7 +145,7 @@ func (w *writer) advance() bool {
 		return true
 	}
 	if w.ending {
-		_ = w.shutdown()
+		shutdown(w.raw, unix.SHUT_WR)
 	}
 	if w.idle != nil {
 		close(w.idle)

@@ -1,0 +1,218 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/tensor"
+	"github.com/tensorferry/tensorferry/worker"
+)
+
+// control is a measure of what a pass costs beside its bytes.
+type control struct {
+	name    string
+	measure func(context.Context, pace) ([]Check, error)
+}
+
+func (b *bench) controls() []control {
+	return []control{
+		{"latency", b.latency},
+		{"passes in flight", b.inFlight},
+		{"holds", holds},
+		{"cost per tensor", b.scaling},
+		{"idle worker", b.idle},
+	}
+}
+
+func (b *bench) small(name string) (*workload, error) {
+	return parseWorkload(name, len(b.pool.host), nil)
+}
+
+func (b *bench) latency(ctx context.Context, pace pace) ([]Check, error) {
+	token, err := b.small("token")
+	if err != nil {
+		return nil, err
+	}
+	socket, err := b.pingUnix()
+	if err != nil {
+		return nil, err
+	}
+	zmq, err := b.pingZeroMQ()
+	if err != nil {
+		return nil, err
+	}
+	pace.patience /= 2
+	_, times, err := follow(ctx, pace, token, b.e2e, b.e2e.rotate, socket.trial)
+	if err != nil {
+		return nil, err
+	}
+	ours, bare := quantile(times, 0.5), quantile(socket.times, 0.5)
+	local := atMost("e2e token p50 / Unix round trip", ours/bare, 1.5, fmt.Sprintf("%.1f us, %.1f us", ours, bare))
+
+	socket.times = nil
+	_, times, err = follow(ctx, pace, token, b.viaPeer, b.viaPeer.rotate, socket.trial, zmq.trial)
+	ours, bare, queued := quantile(times, 0.5), quantile(socket.times, 0.5), quantile(zmq.times, 0.5)
+	detail := fmt.Sprintf("%.1f us, %.1f + %.1f us", ours, bare, queued)
+	return []Check{local, atMost("peer token p50 / Unix and ZeroMQ round trips", ours/(bare+queued), 1.1, detail)}, err
+}
+
+func (b *bench) inFlight(ctx context.Context, pace pace) ([]Check, error) {
+	const depth = 64
+	token, err := b.small("token")
+	if err != nil {
+		return nil, err
+	}
+	bulk, err := newChannelPath(b.rig, "bulk", b.a)
+	if err == nil {
+		err = bulk.send(ctx, nil, map[string]string{manyKey: strconv.Itoa(depth)})
+	}
+	if err != nil {
+		return nil, err
+	}
+	var messages []client.Message
+	for _, tensors := range token.rotation(b.pool, false) {
+		messages = append(messages, client.Message{To: bulk.to, Tensors: tensors})
+	}
+	inBatches := func(size int) trial {
+		return func(ctx context.Context) (int, error) {
+			return pipeline(ctx, b.producer, slices.Collect(slices.Chunk(messages, size)), depth/size, 8)
+		}
+	}
+	rates, _, err := follow(ctx, pace, token, b.e2e, b.e2e.rotate, inBatches(1), inBatches(depth/2))
+	if err != nil {
+		return nil, err
+	}
+	check := func(name string, rate series) Check {
+		return atLeast(name, rate.median()/rates[0].median(), 15, fmt.Sprintf("%.0f and %.0f passes/s", rate.median(), rates[0].median()))
+	}
+	return []Check{check("token, 64 in flight / 1", rates[1]), check("token, 2 batches of 32 in flight / 1", rates[2])}, nil
+}
+
+// pipeline sends the batches a number of times, with depth of them unfinished.
+func pipeline(ctx context.Context, producer producer, batches [][]client.Message, depth, times int) (passes int, err error) {
+	receipts := make([]*client.Receipt, depth)
+	total := times * len(batches)
+	for i := range total + depth {
+		if oldest := receipts[i%depth]; oldest != nil {
+			if err := oldest.Done(ctx); err != nil {
+				return 0, err
+			}
+		}
+		if receipts[i%depth] = nil; i < total {
+			batch := batches[i%len(batches)]
+			receipts[i%depth], passes = producer.Start(context.Background(), batch...), passes+len(batch)
+		}
+	}
+	return passes, nil
+}
+
+// holds takes and releases a hold on each of 256 tensors, under one lock.
+func holds(ctx context.Context, pace pace) ([]Check, error) {
+	const tensors, repeats = 256, 256
+	var mu sync.Mutex
+	store, now := bookkeeping.New(), time.Now()
+	holder := store.NewHolder("reader")
+	ids := slices.Clone(store.IDs(store.Put(holder, now, make([]bookkeeping.Descriptor, tensors))))
+	counts := make(map[bookkeeping.ID]int)
+	for _, id := range ids {
+		counts[id] = 1
+	}
+	ours := func(context.Context) (int, error) {
+		for range repeats {
+			mu.Lock()
+			hold := store.Hold(holder, now, ids)
+			mu.Unlock()
+			mu.Lock()
+			store.Release(hold, nil)
+			mu.Unlock()
+		}
+		return repeats, nil
+	}
+	plain := func(context.Context) (int, error) {
+		for i := range 2 * repeats {
+			mu.Lock()
+			for _, id := range ids {
+				counts[id] += 1 - i%2*2
+			}
+			mu.Unlock()
+		}
+		return repeats, nil
+	}
+	rates, err := pace.race(ctx, nil, ours, plain)
+	if err != nil {
+		return nil, err
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, _ = ours(ctx)
+	runtime.ReadMemStats(&after)
+	detail := fmt.Sprintf("%.0f ns, %.0f ns; %d allocations a batch", 1e9/rates[0].median(), 1e9/rates[1].median(), (after.Mallocs-before.Mallocs)/repeats)
+	return []Check{atLeast("256 holds / a locked Go map", rates[0].median()/rates[1].median(), 5, detail)}, nil
+}
+
+// scaling stages tensors so small that their number is the whole cost.
+func (b *bench) scaling(ctx context.Context, pace pace) ([]Check, error) {
+	const few, many, others, size = 256, 25_600, 1_000_000, 64
+	var workers [2]*worker.Worker
+	for i := range workers {
+		config := worker.Config{Name: fmt.Sprint("scaling", i), Device: "cpu", Segment: int64(8<<20 + i*others*size)}
+		var err error
+		if workers[i], err = b.embed(config); err != nil {
+			return nil, err
+		}
+	}
+	tensors := make([]tensor.Tensor, many)
+	for i := range tensors {
+		tensors[i] = tensor.Tensor{Name: fmt.Sprintf("request.%d", i), DType: tensor.U8, Shape: []int64{size}, Data: b.pool.host[2*size*i:][:size]}
+	}
+	for live := 0; live < others; live += many {
+		if err := workers[1].Send(ctx, client.Message{Key: strconv.Itoa(live), Tensors: tensors[:min(many, others-live)]}); err != nil {
+			return nil, err
+		}
+	}
+	stage := func(w *worker.Worker, count int) trial {
+		return func(context.Context) (int, error) {
+			return count, w.Send(context.Background(), client.Message{Key: "pass", Tensors: tensors[:count]})
+		}
+	}
+	rates, err := pace.race(ctx, nil, stage(workers[0], few), stage(workers[0], many), stage(workers[1], few))
+	if err != nil {
+		return nil, err
+	}
+	check := func(name string, rate series) Check {
+		return atMost(name, rates[0].median()/rate.median(), 1.5, fmt.Sprintf("%.0f ns, %.0f ns", 1e9/rate.median(), 1e9/rates[0].median()))
+	}
+	return []Check{check("cost per tensor, 25,600 a pass / 256", rates[1]), check("cost per tensor, 1,000,000 others live / none", rates[2])}, nil
+}
+
+func (b *bench) idle(ctx context.Context, pace pace) ([]Check, error) {
+	const clients = 16
+	for range clients {
+		if _, err := b.dial(ctx, b.a); err != nil {
+			return nil, err
+		}
+	}
+	used := func() time.Duration {
+		var t unix.Timespec
+		_ = unix.ClockGettime(int32(^b.pidOfA<<3|2), &t) // the process's CPU-time clock
+		return time.Duration(t.Nano())
+	}
+	time.Sleep(50 * time.Millisecond)
+	before, start := used(), time.Now()
+	select {
+	case <-time.After(min(max(pace.patience, 300*time.Millisecond), 3*time.Second)):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	share := float64(used()-before) / float64(time.Since(start))
+	return []Check{atMost("idle worker, % of a core", 100*share, 1, fmt.Sprintf("with %d idle clients and a peer", clients))}, nil
+}

@@ -1,0 +1,82 @@
+package bench
+
+// Report is what `tensorferry bench --json` prints.
+type Report struct {
+	Machine Machine  `json:"machine"`
+	Results []Result `json:"results"`
+	// Checks compares figures of this run with the project's targets.
+	Checks []Check `json:"checks"`
+}
+
+// Result is one workload on one path. Rates are medians over the rounds, and a
+// spread is the distance between their quartiles as a share of the median.
+type Result struct {
+	Workload string `json:"workload"`
+	Path     string `json:"path"`
+	Tensors  int    `json:"tensors"` // in a pass
+	Bytes    int    `json:"bytes"`   // in a pass
+
+	GBps       float64 `json:"gbps"` // 10^9 bytes a second
+	Spread     float64 `json:"spread"`
+	PassesPerS float64 `json:"passes_per_s"`
+	P50us      float64 `json:"p50_us"`
+	P99us      float64 `json:"p99_us"`
+
+	CeilingGBps   float64 `json:"ceiling_gbps"`
+	CeilingSpread float64 `json:"ceiling_spread"`
+	Ceiling       string  `json:"ceiling"` // the method that was fastest
+	Ratio         float64 `json:"ratio"`
+
+	// Baselines gives, for path stage, the GB/s of simpler ways to copy.
+	Baselines map[string]float64 `json:"baselines,omitempty"`
+}
+
+// Check is a ratio and its target.
+type Check struct {
+	Name   string  `json:"name"`
+	Value  float64 `json:"value"`
+	Target float64 `json:"target"`
+	AtMost bool    `json:"at_most"` // else at least
+	Met    bool    `json:"met"`
+	Detail string  `json:"detail,omitempty"` // the figures behind it
+}
+
+func atLeast(name string, value, target float64, detail string) Check {
+	return Check{name, value, target, false, value >= target, detail}
+}
+
+func atMost(name string, value, target float64, detail string) Check {
+	return Check{name, value, target, true, value <= target, detail}
+}
+
+// The shares of the ceiling to reach, by path and workload.
+var (
+	cpuTargets = map[[2]string]float64{
+		{"stage", "decode"}: 0.85, {"stage", "rows"}: 0.85, {"stage", "kv"}: 0.95, {"stage", "large"}: 0.95,
+		{"e2e", "decode"}: 0.5, {"e2e", "kv"}: 0.85, {"e2e", "large"}: 0.85,
+	}
+	gpuTargets = map[[2]string]float64{{"stage", "kv"}: 0.95, {"stage", "large"}: 0.95, {"overlap", "rows"}: 0.8}
+)
+
+func (r *Report) checkResults() {
+	targets := cpuTargets
+	if r.Machine.GPU != "" {
+		targets = gpuTargets
+	}
+	for _, result := range r.Results {
+		if target, ok := targets[[2]string{result.Path, result.Workload}]; ok {
+			r.Checks = append(r.Checks, atLeast(result.Path+" "+result.Workload+" / ceiling", result.Ratio, target, ""))
+		}
+		if loop, ok := result.Baselines[asyncLoop]; ok && result.Workload == "decode" {
+			r.Checks = append(r.Checks, atLeast("stage decode / async loop", result.GBps/loop, 5, ""))
+		}
+	}
+}
+
+// withoutTimes drops every figure, for a driver whose times mean nothing.
+func (r *Report) withoutTimes() {
+	for i, result := range r.Results {
+		r.Results[i] = Result{Workload: result.Workload, Path: result.Path, Tensors: result.Tensors, Bytes: result.Bytes}
+	}
+	r.Checks = []Check{}
+}

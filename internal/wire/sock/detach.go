@@ -1,0 +1,60 @@
+package sock
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// detach takes the socket out of the runtime's poller, where each frame that
+// arrives would wake a thread even while another is polling for it. Nothing may
+// be reading or writing. From then on, a Read that has to wait blocks a thread.
+func (c *Conn) detach() (fd int, err error) {
+	c.closeMu.Lock()
+	defer c.closeMu.Unlock()
+	if err := c.reader.raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) }); err != nil {
+		return 0, err
+	}
+	if err != nil {
+		return 0, fmt.Errorf("copy a socket (%s): %w", fileLimit(), err)
+	}
+	// NewFile leaves a descriptor out of the poller if it blocks at that moment.
+	_ = unix.SetNonblock(fd, false)
+	file := os.NewFile(uintptr(fd), "socket")
+	_ = unix.SetNonblock(fd, true)
+	raw, _ := file.SyscallConn() // fails only for a nil file
+	_ = c.socket.Close()
+	c.socket, c.reader.raw, c.writer.raw = file, newDetached(raw), newDetached(raw)
+	return fd, nil
+}
+
+// detached waits for a socket in poll(2). It serves one call at a time, and keeps
+// that call's arguments so as to make no closure.
+type detached struct {
+	syscall.RawConn
+	try    func(uintptr) bool
+	events int16
+	loop   func(uintptr)
+}
+
+func newDetached(raw syscall.RawConn) *detached {
+	d := &detached{RawConn: raw}
+	d.loop = func(fd uintptr) {
+		for !d.try(fd) {
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: d.events}}, -1)
+		}
+	}
+	return d
+}
+
+func (d *detached) Read(try func(uintptr) bool) error {
+	d.try, d.events = try, unix.POLLIN
+	return d.Control(d.loop)
+}
+
+func (d *detached) Write(try func(uintptr) bool) error {
+	d.try, d.events = try, unix.POLLOUT
+	return d.Control(d.loop)
+}

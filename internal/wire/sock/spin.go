@@ -1,0 +1,55 @@
+package sock
+
+import (
+	"os"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Waking a sleeping thread costs more than all else in a small pass, above all
+// in a virtual machine. So whoever expects a frame polls for it briefly first.
+const (
+	defaultSpin = 200 * time.Microsecond
+	// A yield that lasts this long went to a thread that is computing. Polling
+	// then only delays frames, which would have preempted it had we slept.
+	crowded = 2 * time.Millisecond
+	// After that, polling pauses for this many times as long.
+	crowdedPause = 10
+)
+
+// spinTime is how long to poll. With one processor, it would keep this process's
+// other goroutines from running.
+var spinTime = sync.OnceValue(func() time.Duration {
+	if d, err := time.ParseDuration(os.Getenv("TENSORFERRY_SPIN")); err == nil {
+		return d
+	}
+	if runtime.GOMAXPROCS(0) == 1 {
+		return 0
+	}
+	return defaultSpin
+})
+
+// spinner polls, and offers its core to other threads between polls.
+type spinner struct {
+	notBefore time.Time
+}
+
+// spin calls poll until it reports true, or it is time to sleep instead.
+func (s *spinner) spin(poll func() bool) bool {
+	start := time.Now()
+	for last, limit := start, spinTime(); !poll(); {
+		if last.Sub(start) >= limit || last.Before(s.notBefore) {
+			return false
+		}
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		now := time.Now()
+		if took := now.Sub(last); took > crowded {
+			s.notBefore = now.Add(min(crowdedPause*took, time.Second))
+		}
+		last = now
+	}
+	return true
+}

@@ -1,0 +1,98 @@
+package worker
+
+import (
+	"encoding/json"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+const (
+	// unreadLimit is how many bytes a client may leave unread before the worker
+	// takes no more of its requests.
+	unreadLimit = 4 << 20
+	// burst is how many frames are handled under one lock, and answered by one write.
+	burst = 256
+)
+
+// relay hands a client's frames to the core. That happens on the poller's
+// goroutine, which also writes the frames that result. Whatever could wait
+// happens on the connection's own, while the poller leaves the connection alone.
+type relay struct {
+	w       *Worker
+	conn    *sock.Conn
+	session *core.Session
+	imports *importer
+
+	frames []wire.Frame
+	slow   wire.Frame
+	err    error
+}
+
+// run returns the error that ends the connection, which may be io.EOF.
+func (r *relay) run() error {
+	for {
+		if !r.conn.Buffered() || r.take() {
+			if err := r.w.poller.Serve(r.conn, r.take); err != nil {
+				return err
+			}
+		}
+		if r.err != nil {
+			return r.err
+		}
+		switch f := r.slow.(type) {
+		case *wire.Inspect:
+			body, err := json.Marshal(r.w.Status())
+			r.conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
+		case *wire.Import:
+			r.imports.reply(f.ID, r.imports.add(f))
+		}
+		r.slow = nil
+		if written := r.conn.Backlog(unreadLimit); written != nil {
+			<-written
+		}
+	}
+}
+
+// take handles the frames that have come, and reports whether the poller may go on.
+func (r *relay) take() bool {
+	for more := true; more; more = r.conn.Buffered() {
+		frame, files, err := r.conn.TryRead()
+		sock.CloseFiles(files)
+		switch f := frame.(type) {
+		case nil:
+		case *wire.Inspect, *wire.Import:
+			r.slow = f
+		case *wire.Unimport:
+			if r.flush() {
+				r.imports.remove(f)
+			}
+		case *wire.Pull:
+			if r.flush() {
+				r.imports.pull(f)
+			}
+		default:
+			r.frames = append(r.frames, f)
+		}
+		if err != nil || r.slow != nil || r.err != nil {
+			if r.flush() {
+				r.err = err
+			}
+			return false
+		}
+		if len(r.frames) == burst && !r.flush() {
+			return false
+		}
+	}
+	return r.flush() && r.conn.Backlog(unreadLimit) == nil
+}
+
+func (r *relay) flush() bool {
+	if len(r.frames) > 0 {
+		r.err = r.w.core.Handle(r.session, r.frames...)
+		clear(r.frames)
+		r.frames = r.frames[:0]
+	}
+	return r.err == nil
+}
