@@ -108,7 +108,7 @@ func (w *Worker) open(config Config) (err error) {
 	if w.poller, err = sock.NewPoller(); err != nil {
 		return err
 	}
-	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, w.core, w.log); err != nil {
+	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, w.core, w.poller, w.log); err != nil {
 		return err
 	}
 	w.sender = outbound.NewSender(w.name, w.post)

@@ -136,7 +136,7 @@ func (m *Mesh) register(worker string, id uint64, accepted bool) *link {
 	if other := m.byName[worker]; m.byID[id] != nil || other != nil && (other.linked || !accepted || m.name < worker) {
 		return nil
 	}
-	l := &link{mesh: m, worker: worker, id: id, linked: accepted, wake: make(chan struct{}, 1), down: make(chan struct{})}
+	l := &link{mesh: m, worker: worker, id: id, linked: accepted, down: make(chan struct{})}
 	m.byName[worker], m.byID[id] = l, l
 	return l
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pebbe/zmq4"
+
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/sock"
@@ -33,8 +35,11 @@ type link struct {
 	linked bool // guarded by mesh.mu: the greetings have been exchanged
 
 	conn *sock.Conn
-	wake chan struct{}
 	down chan struct{}
+
+	sendMu sync.Mutex // taken before outMu
+	dealer *zmq4.Socket
+	buf    []byte
 
 	outMu      sync.Mutex
 	window     window
@@ -66,14 +71,6 @@ func (l *link) Queue(f wire.Frame, file *os.File) {
 	}
 }
 
-// Flush wakes the goroutine that owns the link's socket.
-func (l *link) Flush() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
-
 // run serves a link whose greetings have been exchanged, until it ends. It owns
 // conn, the peer's pipe and the read end of its own.
 func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File) {
@@ -83,6 +80,10 @@ func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File
 	l.window = window{link: l.id, self: m.generation, other: hello.Generation}
 	l.outMu.Unlock()
 	defer context.AfterFunc(m.closing, func() { l.fail(errors.New("this worker is stopping")) })()
+	defer l.disconnect()
+	if err := l.connect(); err != nil {
+		l.fail(fmt.Errorf("ZeroMQ: %w", err))
+	}
 
 	l.inMu.Lock()
 	peer := m.core.PeerUp(hello, l, theirs)
@@ -94,11 +95,6 @@ func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File
 	l.inMu.Unlock()
 	m.log.Info("linked", "peer", l.worker)
 
-	m.running.Go(func() {
-		if err := l.transmit(); err != nil {
-			l.fail(fmt.Errorf("ZeroMQ: %w", err))
-		}
-	})
 	m.running.Go(func() { l.watchPipe(ours, peer) })
 	l.fail(l.receiveFiles())
 

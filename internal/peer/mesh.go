@@ -6,8 +6,9 @@
 // peer's death. And each side gives the other a pipe, which that side shares
 // with its consumers: only its EOF proves that nobody reads what was lent.
 //
-// Each ZeroMQ socket belongs to one goroutine, and sending never blocks
-// receiving.
+// The ROUTER belongs to the worker's poller. A DEALER is used, under a lock, by
+// whichever goroutine has frames for it: handing them to another goroutine would
+// add a thread's wake-up to every pass. Sending never blocks.
 package peer
 
 import (
@@ -23,6 +24,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // linger is how long Close waits for peers to acknowledge the last frames.
@@ -48,7 +50,7 @@ type Mesh struct {
 }
 
 // Listen binds the worker's endpoint. The caller must have claimed its name.
-func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, log *slog.Logger) (*Mesh, error) {
+func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, poller *sock.Poller, log *slog.Logger) (*Mesh, error) {
 	m := &Mesh{
 		name: name, generation: generation, dir: dir, core: c, log: log,
 		received: make(chan struct{}),
@@ -65,7 +67,7 @@ func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, log *
 		return nil, fmt.Errorf("bind %s: %w", dir.Endpoint(name), err)
 	}
 	m.closing, m.close = context.WithCancel(context.Background())
-	go m.receive(router)
+	go m.receive(poller, router)
 	return m, nil
 }
 
@@ -96,27 +98,42 @@ func (m *Mesh) bind() (*zmq4.Socket, error) {
 	return router, nil
 }
 
-// receive owns the ROUTER. It drops whatever does not name a live link.
-func (m *Mesh) receive(router *zmq4.Socket) {
+// receive lends the ROUTER to the poller until the mesh closes.
+func (m *Mesh) receive(poller *sock.Poller, router *zmq4.Socket) {
 	defer close(m.received)
 	defer func() { _ = router.Close() }()
 	var codec wire.Codec
-	for {
-		parts, err := router.RecvMessageBytes(0)
-		if zmq4.AsErrno(err) == zmq4.ETERM {
-			return
-		}
-		if err != nil || len(parts) != 2 {
-			continue
-		}
-		frame, _, _ := codec.Decode(parts[1])
-		if envelope, ok := frame.(*wire.Envelope); ok {
-			m.mu.Lock()
-			l := m.byID[envelope.Link]
-			m.mu.Unlock()
-			if l != nil {
-				l.receive(parts[1])
+	// The descriptor tells only of news, so each time the socket is emptied.
+	drain := func() {
+		for {
+			parts, err := router.RecvMessageBytes(zmq4.DONTWAIT)
+			if err != nil {
+				return
 			}
+			if len(parts) == 2 {
+				m.route(&codec, parts[1])
+			}
+		}
+	}
+	drain()
+	fd, err := router.GetFd()
+	if err == nil {
+		err = poller.Watch(fd, m.closing.Done(), drain)
+	}
+	if err != nil {
+		m.log.Error("cannot receive from peers", "cause", err)
+	}
+}
+
+// route drops whatever does not name a live link.
+func (m *Mesh) route(codec *wire.Codec, message []byte) {
+	frame, _, _ := codec.Decode(message)
+	if envelope, ok := frame.(*wire.Envelope); ok {
+		m.mu.Lock()
+		l := m.byID[envelope.Link]
+		m.mu.Unlock()
+		if l != nil {
+			l.receive(message)
 		}
 	}
 }

@@ -60,7 +60,10 @@ func start(t *testing.T, dir *rundir.Dir, name string, generation uint64) *host 
 		Connect: func(worker string) { h.Connect(worker) }, Pin: func(*arena.Segment) {}, Unpin: func(*arena.Segment) {},
 	})
 	require.NoError(t, err)
-	h.Mesh, err = Listen(name, generation, dir, c, log)
+	poller, err := sock.NewPoller()
+	require.NoError(t, err)
+	t.Cleanup(poller.Close)
+	h.Mesh, err = Listen(name, generation, dir, c, poller, log)
 	require.NoError(t, err)
 	h.session = c.Open("client", h, false)
 

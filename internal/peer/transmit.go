@@ -1,6 +1,8 @@
 package peer
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/pebbe/zmq4"
@@ -8,37 +10,44 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// transmit owns the link's DEALER socket, and sends until the link is down.
-// Closing the socket with the link keeps its messages from the peer's next life.
-func (l *link) transmit() error {
-	socket, err := l.mesh.socket(zmq4.DEALER)
-	if err != nil {
+// connect opens the link's DEALER.
+func (l *link) connect() (err error) {
+	l.sendMu.Lock()
+	defer l.sendMu.Unlock()
+	if l.dealer, err = l.mesh.socket(zmq4.DEALER); err != nil {
 		return err
 	}
-	defer func() { _ = socket.Close() }()
 	// The window keeps every message anyway, so a high-water mark would save nothing.
-	if err := socket.SetSndhwm(0); err != nil {
-		return err
+	return errors.Join(l.dealer.SetSndhwm(0), l.dealer.Connect(l.mesh.dir.Endpoint(l.worker)))
+}
+
+// disconnect closes it, which keeps its messages from the peer's next life.
+func (l *link) disconnect() {
+	l.sendMu.Lock()
+	defer l.sendMu.Unlock()
+	if l.dealer != nil {
+		_ = l.dealer.Close()
+		l.dealer = nil
 	}
-	if err := socket.Connect(l.mesh.dir.Endpoint(l.worker)); err != nil {
-		return err
-	}
-	var buf []byte
-	for {
-		select {
-		case <-l.down:
-			return nil
-		case <-l.wake:
+}
+
+// Flush sends the messages that are due.
+func (l *link) Flush() {
+	l.sendMu.Lock()
+	defer l.sendMu.Unlock()
+	for l.dealer != nil {
+		message := l.nextMessage(l.buf)
+		if message == nil {
+			return
 		}
-		for message := l.nextMessage(buf); message != nil; message = l.nextMessage(buf) {
-			// Without a high-water mark, a send could wait only if ZeroMQ has
-			// given up on the endpoint, and then it would wait for ever.
-			if _, err := socket.SendBytes(message, zmq4.DONTWAIT); err != nil {
-				return err
-			}
-			if cap(message) <= 2*messageSize {
-				buf = message[:0]
-			}
+		if cap(message) <= 2*messageSize {
+			l.buf = message[:0]
+		}
+		// Without a high-water mark, a send could wait only if ZeroMQ has
+		// given up on the endpoint, and then it would wait for ever.
+		if _, err := l.dealer.SendBytes(message, zmq4.DONTWAIT); err != nil {
+			go l.fail(fmt.Errorf("ZeroMQ: %w", err)) // the caller may hold inMu
+			return
 		}
 	}
 }

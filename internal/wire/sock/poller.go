@@ -21,7 +21,7 @@ type Poller struct {
 }
 
 type watch struct {
-	conn  *Conn
+	use   func(func(fd uintptr)) error
 	id    int32
 	ready func() bool
 	ended chan struct{}
@@ -59,7 +59,21 @@ func (*Poller) Adopt(conn *Conn) error {
 // or has ended, until ready reports false or conn is closed. ready must not
 // wait, and must leave no whole frame buffered when it reports true.
 func (p *Poller) Serve(conn *Conn, ready func() bool) error {
-	w := &watch{conn: conn, ready: ready, ended: make(chan struct{})}
+	return p.serve(&watch{use: conn.reader.raw.Control, ready: ready}, conn.closed)
+}
+
+// Watch is Serve for a descriptor, until stop is closed.
+func (p *Poller) Watch(fd int, stop <-chan struct{}, ready func()) error {
+	use := func(f func(uintptr)) error { f(uintptr(fd)); return nil }
+	err := p.serve(&watch{use: use, ready: func() bool { ready(); return true }}, stop)
+	if err == net.ErrClosed {
+		return nil
+	}
+	return err
+}
+
+func (p *Poller) serve(w *watch, stop <-chan struct{}) error {
+	w.ended = make(chan struct{})
 	p.mu.Lock()
 	for w.id = p.lastID + 1; p.watches[w.id] != nil; {
 		w.id++
@@ -75,7 +89,7 @@ func (p *Poller) Serve(conn *Conn, ready func() bool) error {
 	select {
 	case <-w.ended:
 		return nil
-	case <-conn.closed:
+	case <-stop:
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.forget(w)
@@ -84,7 +98,7 @@ func (p *Poller) Serve(conn *Conn, ready func() bool) error {
 }
 
 func (p *Poller) control(w *watch, op int) (err error) {
-	if err := w.conn.reader.raw.Control(func(fd uintptr) {
+	if err := w.use(func(fd uintptr) {
 		err = unix.EpollCtl(p.epoll, op, int(fd), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: w.id})
 	}); err != nil {
 		return err
