@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
@@ -28,9 +30,9 @@ type path interface {
 type stagePath struct {
 	*rig
 	reader   *client.Client
-	overlap  bool // the next pass is begun before this one is staged
+	overlap  bool // two goroutines take turns, so two passes are in flight
 	messages []client.Message
-	times    []float64
+	times    [2][]float64
 }
 
 func newStagePath(ctx context.Context, r *rig) (*stagePath, error) {
@@ -48,49 +50,43 @@ func (p *stagePath) name() string {
 func (p *stagePath) begin(_ context.Context, w *workload) error {
 	p.messages = nil
 	for i, tensors := range w.rotation(p.pool, true) {
-		p.messages = append(p.messages, client.Message{Key: strconv.Itoa(i % max(w.kept(), 1)), Tensors: tensors})
+		p.messages = append(p.messages, client.Message{Key: strconv.Itoa(i % max(w.kept(), 2)), Tensors: tensors})
 	}
 	return nil
 }
 
 func (p *stagePath) rotate(context.Context) (int, error) {
-	if p.overlap {
-		return p.rotateInPairs()
+	if !p.overlap {
+		return len(p.messages), p.send(0, 1)
 	}
-	start := time.Now()
-	for i := range p.messages {
-		if err := p.embedded.Send(context.Background(), p.messages[i:i+1]...); err != nil {
-			return 0, err
-		}
-		end := time.Now()
-		p.times, start = append(p.times, microseconds(end.Sub(start))), end
+	other := make(chan error)
+	var running atomic.Bool
+	go func() {
+		running.Store(true)
+		other <- p.send(1, 2)
+	}()
+	// Blocking here would let it take this processor, and leave this goroutine behind it.
+	for !running.Load() && runtime.GOMAXPROCS(0) > 1 {
 	}
-	return len(p.messages), nil
+	return len(p.messages), errors.Join(p.send(0, 2), <-other)
 }
 
-func (p *stagePath) rotateInPairs() (int, error) {
-	var last *client.Receipt
-	var lastStart time.Time
-	for i := range len(p.messages) + 1 {
-		var next *client.Receipt
-		start := time.Now()
-		if i < len(p.messages) {
-			next = p.embedded.Start(context.Background(), p.messages[i:i+1]...)
+// send sends the first pass and every step-th after it.
+func (p *stagePath) send(first, step int) error {
+	start := time.Now()
+	for i := first; i < len(p.messages); i += step {
+		if err := p.embedded.Send(context.Background(), p.messages[i:i+1]...); err != nil {
+			return err
 		}
-		if last != nil {
-			if err := last.Accepted(context.Background()); err != nil {
-				return 0, err
-			}
-			p.times = append(p.times, microseconds(time.Since(lastStart)))
-		}
-		last, lastStart = next, start
+		end := time.Now()
+		p.times[first], start = append(p.times[first], microseconds(end.Sub(start))), end
 	}
-	return len(p.messages), nil
+	return nil
 }
 
 func (p *stagePath) latencies(context.Context) ([]float64, error) {
-	times := p.times
-	p.times = nil
+	times := append(p.times[0], p.times[1]...)
+	p.times = [2][]float64{}
 	return times, nil
 }
 

@@ -18,7 +18,7 @@ const (
 	maxChunk = 1 << 20
 	// poll is how long a helper looks for more work before it ends. Waking a
 	// thread takes a good part of the time that a pass of a few megabytes does.
-	poll = 50 * time.Microsecond
+	poll = 500 * time.Microsecond
 )
 
 var maxThreads = sync.OnceValue(func() int { return min(runtime.GOMAXPROCS(0), threadLimit) })
@@ -39,10 +39,13 @@ type cut struct{ move, offset int }
 var crew struct {
 	job     atomic.Pointer[job]
 	helpers atomic.Int32
+	callers atomic.Int32
 }
 
 func share(moves []Move, total, helpers int) {
 	j := &job{moves: moves, cuts: cutUp(moves, total, helpers+1)}
+	helpers = min(helpers, maxThreads()-int(crew.callers.Add(1)))
+	defer crew.callers.Add(-1)
 	crew.job.Store(j)
 	for n := crew.helpers.Load(); int(n) < helpers; n = crew.helpers.Load() {
 		if crew.helpers.CompareAndSwap(n, n+1) {
@@ -62,7 +65,7 @@ func cutUp(moves []Move, left, threads int) []cut {
 	cuts := make([]cut, 1, left/maxChunk+12*threads)
 	at := cut{}
 	for left > 0 {
-		size := min(max(left/(2*threads), minChunk)&^(minChunk-1), maxChunk, left)
+		size := min(max(2*left/(2*threads+1), minChunk)&^(minChunk-1), maxChunk, left)
 		left, at.offset = left-size, at.offset+size
 		for at.offset > len(moves[at.move].Src) {
 			at = cut{at.move + 1, at.offset - len(moves[at.move].Src)}
@@ -93,6 +96,9 @@ func help() {
 			idle = time.Now()
 		} else {
 			yield()
+		}
+		if int(crew.callers.Load()+crew.helpers.Load()) > maxThreads() {
+			return // the callers need the processors
 		}
 	}
 }

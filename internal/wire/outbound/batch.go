@@ -137,11 +137,15 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 	table, sources, total := b.table, b.Sources[first:], b.Bytes
 	var previous tensor.DType
 	var previousEnd uint64
+	var size int64
 	for i := range tensors {
 		t, source := &tensors[i], &sources[i]
-		size, err := t.Size()
-		if err != nil {
-			return wire.Errorf(wire.Invalid, "%v", err)
+		// Neighbours are mostly alike, and then need no more checking than this.
+		if i == 0 || !alike(t, &tensors[i-1], size) {
+			var err error
+			if size, err = t.Size(); err != nil {
+				return wire.Errorf(wire.Invalid, "%v", err)
+			}
 		}
 		start := t.DevicePtr
 		switch source.Size = size; {
@@ -167,4 +171,11 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 	}
 	b.table, b.Bytes = table, total
 	return nil
+}
+
+// alike reports whether t is a valid row-major tensor of the same type, shape
+// and size as before, which is valid.
+func alike(t, before *tensor.Tensor, size int64) bool {
+	return t.DType == before.DType && len(t.Strides) == 0 && slices.Equal(t.Shape, before.Shape) &&
+		(t.DevicePtr != 0 || int64(len(t.Data)) == size)
 }

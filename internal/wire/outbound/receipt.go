@@ -53,6 +53,7 @@ const (
 // were copied, it says why. If it returns ctx's own error unwrapped, they may
 // still be in use.
 func (r *Receipt) Staged(ctx context.Context) error {
+	r.awaitWriter(ctx)
 	if err := r.await(ctx, func() bool { return r.phase == committed || r.phase == aborted && r.accepted != nil }); err != nil {
 		return err
 	}
@@ -89,11 +90,31 @@ func (r *Receipt) Copied() (done, total int64) {
 }
 
 func (r *Receipt) result(ctx context.Context, answer **wire.Progress) error {
+	r.awaitWriter(ctx)
 	if err := r.await(ctx, func() bool { return *answer != nil && r.phase >= committed }); err != nil {
 		return err
 	}
 	defer r.mu.Unlock()
 	return r.report(*answer)
+}
+
+// awaitWriter waits, without polling, while another goroutine has the send's
+// bytes to write: that one needs the processor.
+func (r *Receipt) awaitWriter(ctx context.Context) {
+	written := func() bool { return r.phase >= committed }
+	r.mu.Lock()
+	wait := r.sender.Await != nil && !written()
+	r.mu.Unlock()
+	if wait {
+		r.sender.Await(nil, func() { r.doze(ctx, written) })
+	}
+}
+
+// doze is sleep for a caller who will look again.
+func (r *Receipt) doze(ctx context.Context, ready func() bool) {
+	if r.sleep(ctx, ready) == nil {
+		r.mu.Unlock()
+	}
 }
 
 // await waits for a condition, and returns with r.mu held unless it fails.
@@ -108,11 +129,7 @@ func (r *Receipt) await(ctx context.Context, ready func() bool) error {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			return ready()
-		}, func() {
-			if r.sleep(ctx, ready) == nil {
-				r.mu.Unlock()
-			}
-		})
+		}, func() { r.doze(ctx, ready) })
 	}
 	return r.sleep(ctx, ready) // every condition, once true, stays so
 }

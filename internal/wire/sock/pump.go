@@ -100,9 +100,10 @@ func (p *Pump) arm(on bool) {
 }
 
 // Await returns once done reports true, which some frame must bring about, or
-// once sleep returns, which it calls if polling does not get that far.
+// once sleep returns, which it calls if polling does not get that far. With
+// no done, it only sleeps.
 func (p *Pump) Await(done func() bool, sleep func()) {
-	if p.help(done) {
+	if done != nil && p.help(done) {
 		return
 	}
 	p.mu.Lock()
