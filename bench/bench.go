@@ -122,7 +122,10 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 	if b.viaPeer, err = newChannelPath(b.rig, "peer", "b"); err != nil {
 		return err
 	}
-	paths := []path{b.stage, &stagePath{rig: b.rig, reader: b.stage.reader, overlap: true}, b.e2e, b.viaPeer}
+	paths := []path{b.stage, b.e2e, b.viaPeer}
+	if b.onGPU() {
+		paths = append(paths, &stagePath{rig: b.rig, reader: b.stage.reader, overlap: true})
+	}
 	var controls []control
 	if b.options.Control && !b.onGPU() {
 		controls = b.controls()

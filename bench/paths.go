@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
@@ -60,14 +58,7 @@ func (p *stagePath) rotate(context.Context) (int, error) {
 		return len(p.messages), p.send(0, 1)
 	}
 	other := make(chan error)
-	var running atomic.Bool
-	go func() {
-		running.Store(true)
-		other <- p.send(1, 2)
-	}()
-	// Blocking here would let it take this processor, and leave this goroutine behind it.
-	for !running.Load() && runtime.GOMAXPROCS(0) > 1 {
-	}
+	go func() { other <- p.send(1, 2) }()
 	return len(p.messages), errors.Join(p.send(0, 2), <-other)
 }
 

@@ -41,7 +41,7 @@ func benchCommand() *cobra.Command {
 Paths:      stage    reserve, copy, stamp and free, in one process
             e2e      producer to consumer, on one worker, one pass in flight
             peer     the same through two workers
-            overlap  stage, with two passes in flight
+            overlap  on a GPU: stage, with two passes in flight
 Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
             rows     256 rows of 8 KiB           large  1 x 64 MiB
             token    1 x 8 bytes
