@@ -96,7 +96,7 @@ def ferry_consumer(link: Link) -> Receive:
 
     def receive(use: Callable[[Tensors], object]) -> None:
         with client.recv("inbox") as p:
-            use({name: p[name] for name in p})
+            use(dict(p.items()))
 
     return receive
 

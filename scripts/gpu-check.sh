@@ -68,9 +68,12 @@ step demo 40 tensorferry demo --device cuda:0
 unless "${no_python:-$no_torch}" torch-tests 90 "${pytest[@]}" "$tests/test_torch_cuda.py"
 step bench 150 tensorferry bench --device cuda:0
 unless "${no_python:-$no_torch}" torch-bench 100 "$python" "$here/bench/gpu_torch.py"
+for path in kernel packed; do
+	step "bench-$path" 30 tensorferry bench --device cuda:0 --copy-path "$path" --quick --workload decode
+done
 unless "$no_python" python-tests 200 "${pytest[@]}" "$tests"/test_device_*.py
 
-for name in bench torch-bench; do
+for name in bench bench-kernel bench-packed torch-bench; do
 	[ ! -f "$work/$name" ] || { echo && cat "$work/$name"; }
 done
 printf '\n%s\nThe full log is %s\n' "$table" "$out/gpu-check.log"

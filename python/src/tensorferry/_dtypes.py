@@ -57,7 +57,11 @@ BY_DLPACK = {(d.dlpack, d.bits): d for d in ALL}
 _BY_NUMPY = {d.numpy: d for d in ALL}
 _BY_TORCH = {f"torch.{d.torch}": d for d in ALL}
 
-U8, F4 = BY_NAME["U8"], BY_NAME["F4"]
+F4 = BY_NAME["F4"]
+#: NumPy's own dtypes, by code.
+BUILT_IN: dict[int, np.dtype[Any]] = {
+    d.code: np.dtype(d.numpy) for d in ALL if d.numpy and not d.numpy.startswith(("bfloat", "float8"))
+}
 
 
 @functools.cache
@@ -94,8 +98,8 @@ def parse(dtype: Any) -> DType:
 def to_numpy(dtype: DType) -> np.dtype[Any]:
     if dtype.numpy is None:
         raise InvalidError(f"NumPy has no packed {dtype.name}; raw() gives its bytes")
-    if dtype.numpy != "bfloat16" and not dtype.numpy.startswith("float8"):
-        return np.dtype(dtype.numpy)
+    if dtype.code in BUILT_IN:
+        return BUILT_IN[dtype.code]
     try:
         found: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), dtype.numpy))
     except (ImportError, AttributeError):

@@ -24,7 +24,6 @@ from ._gpu import Gpu, Marker
 from ._imports import Allocation, Imports
 from ._packing import Part
 from ._pieces import Runs
-from ._segments import Segment
 
 if TYPE_CHECKING:
     from ._send import Send
@@ -156,7 +155,7 @@ class Export:
         event = self._imports.event(self._gpu, marker, self._timeout)
         return _calls.ask(self._connection).send(None, _wire.PULL, send.id, event, _encode(ranges)).wait
 
-    def start_local(self, send: Send, runs: Runs, _segments: list[Segment]) -> None:
+    def start_local(self, send: Send, runs: Runs) -> None:
         """Copies into the reservation from this process.
 
         The arena is not pinned for that, so it is this thread that writes it. A GPU

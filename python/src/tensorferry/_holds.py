@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -47,6 +48,12 @@ class Hold:
         ref = weakref.ref(user, self._collected)
         self._alive[id(ref)] = ref, position
         return self.offered and position not in self.withdrawn
+
+    def track_each(self, users: Iterable[object]) -> bool:
+        """track for every tensor in order. Reports whether all are still offered."""
+        refs = list(map(weakref.ref, users, itertools.repeat(self._collected)))
+        self._alive.update(zip(map(id, refs), zip(refs, itertools.count()), strict=False))
+        return self.offered and not self.withdrawn
 
     def _collected(self, ref: weakref.ref[object]) -> None:
         self._alive.pop(id(ref), None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+import operator
+from collections.abc import Callable, ItemsView, Iterable, Mapping, ValuesView
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
@@ -13,13 +15,16 @@ from ._calls import Call
 from ._connection import Connection
 from ._errors import InvalidError
 from ._holds import ALL, Hold
-from ._memory import HOST
+from ._memory import HOST, Array
 from ._pieces import Pieces
 from ._values import Blocks
 from ._views import Views
 
 if TYPE_CHECKING:
     import torch  # type: ignore[import-not-found,unused-ignore]
+
+_make_view: Callable[..., Array] = np.ndarray
+_memory_of = operator.attrgetter("memory")
 
 
 class TensorInfo(NamedTuple):
@@ -59,6 +64,24 @@ class Pass(Views):
     def __repr__(self) -> str:
         size = sum(spec.size for spec in self._table.values())
         return f"<tensorferry.Pass of {len(self)} tensors, {size} bytes, metadata {self.metadata!r}>"
+
+    def items(self) -> ItemsView[str, Array]:
+        """Makes every view at once, which is quicker than one by one."""
+        return self._all().items()
+
+    def values(self) -> ValuesView[Array]:
+        return self._all().values()
+
+    def _all(self) -> dict[str, Array]:
+        segments = list(map(self._segments.get, self._places[::2]))
+        if self._table and None not in segments:
+            _, _, shapes, _, dtypes = zip(*self._table.values(), strict=True)
+            if all(map(operator.is_not, dtypes, itertools.repeat(None))):
+                views = list(map(_make_view, shapes, dtypes, map(_memory_of, segments), self._places[1::2]))
+                if self._hold.track_each(views):
+                    return dict(zip(self._table, views, strict=True))
+                del views
+        return {name: self[name] for name in self._table}
 
     def info(self, name: str) -> TensorInfo:
         spec = self._spec(name)

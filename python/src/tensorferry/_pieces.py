@@ -131,7 +131,7 @@ def _elements(dtype: DType, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _read(value: Any, stream: int | None) -> Memory:
     torch, writable = _torch.loaded(), isinstance(value, np.ndarray)
     if torch is not None and isinstance(value, torch.Tensor):
-        return _torch.read(value)
+        return _torch.read(value, stream)
     if not writable and hasattr(value, "__dlpack__"):
         if stream is None:
             stream = _torch.current_stream(value.__dlpack_device__()[1])

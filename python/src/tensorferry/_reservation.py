@@ -14,7 +14,6 @@ from ._errors import ClosedError, InvalidError
 from ._holds import Hold
 from ._memory import Array
 from ._send import Send, run
-from ._table import Spec
 from ._transfer import Transfer
 from ._values import Message
 from ._views import Views
@@ -67,8 +66,8 @@ class Reservation(Views):
         self._handed: list[weakref.ref[Array]] = []
         self._client = [client]  # until it is sent or aborted
 
-    def _view(self, name: str, spec: Spec, shape: tuple[int, ...], dtype: Any) -> Array:
-        view = super()._view(name, spec, shape, dtype)
+    def _view(self, name: str, position: int, size: int, shape: tuple[int, ...], dtype: Any) -> Array:
+        view = super()._view(name, position, size, shape, dtype)
         self._handed.append(weakref.ref(view))
         return view
 

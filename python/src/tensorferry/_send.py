@@ -171,7 +171,7 @@ class Send:
             self._job = _hostcopy.Job(_hostcopy.plan(runs, batch.host, to_arena=True), self.wrote)
             self._job.start()
             if local:
-                local.start_local(self, runs, segments)
+                local.start_local(self, runs)
 
     def wrote(self, error: Exception | None) -> None:
         """Says that one of this process's writers has ended."""

@@ -6,7 +6,9 @@ import array
 import functools
 import struct
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import _dtypes, _memory, _wire
 from ._dtypes import DType
@@ -44,6 +46,7 @@ class Spec(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
     size: int
+    numpy: np.dtype[Any] | None  # unless that takes ml_dtypes, or there is none
 
 
 def decode(names: bytes, specs: bytes) -> dict[str, Spec]:
@@ -59,7 +62,9 @@ def _decode(names: bytes, specs: bytes) -> dict[str, Spec]:
         if code not in _dtypes.BY_CODE:
             raise Error(f"tensor {name.decode()!r} has dtype {code}, which this client does not know")
         dtype, shape = _dtypes.BY_CODE[code], tuple(words[at + 1 : at + 1 + rank])
-        table[name.decode()] = Spec(position, dtype, shape, _memory.byte_size(dtype, shape))
+        table[name.decode()] = Spec(
+            position, dtype, shape, _memory.byte_size(dtype, shape), _dtypes.BUILT_IN.get(code)
+        )
         at += 1 + rank
     return table
 

@@ -24,7 +24,7 @@ def load() -> Any:
         raise Error(f"this call needs torch: {error}") from error
 
 
-def read(tensor: Any) -> Memory:
+def read(tensor: Any, stream: int | None) -> Memory:
     torch = loaded()
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else str(tensor.layout)
@@ -34,6 +34,8 @@ def read(tensor: Any) -> Memory:
     dtype = _dtypes.from_torch(tensor.dtype)
     lazy = tensor.is_conj() or tensor.is_neg()  # its bytes are not yet its values
     if lazy:
+        if tensor.is_cuda and stream not in (None, current_stream(tensor.get_device())):
+            raise InvalidError("it is a lazy conjugate or negative view; resolve it on that stream first")
         tensor = tensor.detach().resolve_conj().resolve_neg()
     try:
         address = tensor.data_ptr()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ class Views(Mapping[str, Array]):
         self, hold: Hold, table: dict[str, Spec], places: bytes, segments: dict[int, Segment]
     ) -> None:
         self._hold, self._table, self._segments = hold, table, segments
-        self._places = memoryview(places).cast("q")
+        self._places = array.array("q", places)
 
     # Comparing arrays gives no single answer, so these are compared by identity.
     __eq__ = object.__eq__
@@ -39,17 +40,18 @@ class Views(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         """Returns a view of the named tensor. Nothing is copied."""
-        spec = self._spec(name)
-        try:
-            dtype = _dtypes.to_numpy(spec.dtype)
-        except InvalidError as error:
-            raise _pieces.named(name, error) from None
-        return self._view(name, spec, spec.shape, dtype)
+        position, kind, shape, size, dtype = self._table.get(name) or self._spec(name)
+        if dtype is None:
+            try:
+                dtype = _dtypes.to_numpy(kind)
+            except InvalidError as error:
+                raise _pieces.named(name, error) from None
+        return self._view(name, position, size, shape, dtype)
 
     def raw(self, name: str) -> Array:
         """Returns a view of the named tensor's bytes, whatever its dtype."""
         spec = self._spec(name)
-        return self._view(name, spec, (spec.size,), np.uint8)
+        return self._view(name, spec.position, spec.size, (spec.size,), np.uint8)
 
     def _spec(self, name: str) -> Spec:
         try:
@@ -58,16 +60,16 @@ class Views(Mapping[str, Array]):
             names = ", ".join(map(repr, list(self._table)[:8])) + (", ..." if len(self._table) > 8 else "")
             raise NotFoundError(f"there is no tensor {name!r}; there are {names or 'none'}") from None
 
-    def _view(self, name: str, spec: Spec, shape: tuple[int, ...], dtype: Any) -> Array:
-        at = 2 * spec.position
+    def _view(self, name: str, position: int, size: int, shape: tuple[int, ...], dtype: Any) -> Array:
+        at = 2 * position
         segment = self._segments.get(self._places[at])
         # NumPy makes each slice of this array refer to it, since its own base is no array.
         view: Array
         if segment is not None:
             view = np.ndarray(shape, dtype, segment.memory, self._places[at + 1])
         else:
-            view = np.ndarray(shape if not spec.size else 0, dtype, b"")
-        if not self._hold.track(view, spec.position) or (segment is None and spec.size):
+            view = np.ndarray(shape if not size else 0, dtype, b"")
+        if not self._hold.track(view, position) or (segment is None and size):
             del view
             raise self._released(name)
         return view
