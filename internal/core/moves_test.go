@@ -48,8 +48,12 @@ func (p *player) act(d dice) {
 		p.post(&wire.Cancel{ID: send, UnlessAccepted: d.oneIn(2)})
 	case n < 61:
 		p.post(&wire.Cancel{ID: pick(d, sorted(p.waits))})
+	case n < 63:
+		p.undo(pick(d, sorted(p.waits)))
 	case n < 73:
-		p.recv(pick(d, channels), 1+d.IntN(3))
+		if p.recv(pick(d, channels), 1+d.IntN(3)); d.oneIn(8) {
+			p.undo(p.lastID)
+		}
 	case n < 84 && held != 0:
 		p.end(held, pick(d, []wire.Verdict{wire.Finish, wire.Finish, wire.Fail, wire.Requeue, wire.Abandon}), d.oneIn(2))
 	case n < 91 && held != 0:
@@ -150,7 +154,34 @@ func (p *player) commit(d dice, id uint64) {
 			s.tensors[i].serial = len(p.passes)
 			p.write(s.tensors[i])
 		}
-		p.address(d, s)
+		if p.address(d, s); d.oneIn(2) {
+			p.keep(s)
+		}
 		p.conclude(id, s.frame)
+	}
+}
+
+// keep goes on reading a reservation's tensors, whatever becomes of its send.
+func (p *player) keep(s *sent) {
+	v := &view{count: len(s.tensors), tensors: map[uint32]region{}, ended: true}
+	for i, r := range s.tensors {
+		r.writable = false
+		v.tensors[uint32(i)] = r
+	}
+	require.Nil(p.t, p.views[s.keptAs], "a delivery id was reused")
+	s.frame.Keep, p.views[s.keptAs] = true, v
+}
+
+// undo abandons a request. Whatever has answered it must be taken back at once.
+func (p *player) undo(id uint64) {
+	p.undone[id] = true
+	p.post(&wire.Cancel{ID: id, Undo: true})
+	if id == 0 || p.state >= dismissed {
+		return
+	}
+	p.node.lock()
+	defer p.node.unlock()
+	for _, d := range p.session.deliveries {
+		require.NotEqual(p.t, id, d.request, "delivery %d outlived its request", d.id)
 	}
 }

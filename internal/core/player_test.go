@@ -22,6 +22,7 @@ type player struct {
 
 	sends     map[uint64]*sent
 	waits     map[uint64]string // open requests, and the channel of a Recv
+	undone    map[uint64]bool   // those of them that it has abandoned
 	views     map[uint64]*view
 	leases    []wire.Lend
 	lastLease uint64
@@ -42,6 +43,7 @@ type sent struct {
 	routes   []routeID
 	tensors  []region
 	bare     bool // only its Reserve has been sent
+	keptAs   uint64
 	writing  bool
 	written  bool
 	reported wire.Step
@@ -72,6 +74,7 @@ func (r region) value() byte { return byte(r.serial*7) + r.name }
 
 func (w *world) open(side int) *player {
 	p := &player{world: w, side: side, node: w.nodes[side], sends: map[uint64]*sent{}, waits: map[uint64]string{}, views: map[uint64]*view{}}
+	p.undone = map[uint64]bool{}
 	p.session = p.node.Open("client "+strconv.Itoa(len(w.players)), &p.box, false)
 	w.players = append(w.players, p)
 	return p
@@ -123,7 +126,7 @@ func (p *player) read() {
 		switch f := f.(type) {
 		case *wire.Reserved:
 			if s := p.sends[f.ID]; !s.written {
-				s.writing = true
+				s.writing, s.keptAs = true, f.Delivery
 				for i := range s.tensors {
 					_, s.tensors[i].offset = f.Places.At(i)
 					p.write(s.tensors[i])
@@ -140,7 +143,9 @@ func (p *player) read() {
 		case *wire.Deliver:
 			channel := p.answer(f.ID)
 			for _, d := range f.Passes {
-				p.receive(channel, d)
+				if p.receive(channel, d); p.undone[f.ID] {
+					p.end(d.ID, wire.Requeue, true)
+				}
 			}
 		case *wire.Reply:
 			p.answer(f.ID)
