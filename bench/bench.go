@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -23,7 +24,8 @@ type Options struct {
 	// names, "COUNTxSIZE", "COUNTxDTYPE[SHAPE]", either of those after "rows:",
 	// or paths of safetensors files.
 	Workloads []string
-	// Control measures the control path too, as an empty Workloads does.
+	// Control measures the control path too, as an empty Workloads does in CPU
+	// mode. On a GPU it is an error.
 	Control bool
 	// Quick takes fewer rounds.
 	Quick bool
@@ -36,8 +38,9 @@ const quickTime = 20 * time.Second
 
 // Run measures the workloads, and checks the bytes that each path moves.
 func Run(ctx context.Context, options Options) (*Report, error) {
-	if len(options.Workloads) == 0 {
-		options.Workloads, options.Control = standardNames(), true
+	everything := len(options.Workloads) == 0
+	if everything {
+		options.Workloads = standardNames()
 	}
 	b := &bench{options: options, start: time.Now(), report: &Report{Checks: []Check{}}}
 	defer b.closeFiles()
@@ -51,6 +54,10 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	}
 	b.progress("starting workers")
 	err := withRig(ctx, options, needsOf(workloads), func(ctx context.Context, r *rig) error {
+		if options.Control && r.onGPU() {
+			return wire.Errorf(wire.Invalid, "the control path is measured only in CPU mode: add --device cpu, or leave out --control")
+		}
+		b.options.Control = options.Control || everything && !r.onGPU()
 		b.rig, b.report.Machine = r, describeMachine(r.device.Info())
 		return b.run(ctx, workloads)
 	})
@@ -127,7 +134,7 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 		paths = append(paths, &stagePath{rig: b.rig, reader: b.stage.reader, overlap: true})
 	}
 	var controls []control
-	if b.options.Control && !b.onGPU() {
+	if b.options.Control {
 		controls = b.controls()
 	}
 	b.steps = len(workloads)*len(paths) + len(controls)

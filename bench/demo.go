@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Demo sends a few *workloads from this process through two workers to a
+// Demo sends a few workloads from this process through two workers to a
 // consumer process, which verifies them, and tells the story on out. It uses
 // the options Program and Device.
 func Demo(ctx context.Context, out io.Writer, options Options) error {

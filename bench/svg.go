@@ -64,6 +64,9 @@ func (r *Report) WriteSVG(w io.Writer) error {
 	if r.Machine.Fake {
 		return errors.New("the driver is a fake, so there are no times to plot")
 	}
+	if len(r.Results) == 0 {
+		return errors.New("there are no results to plot")
+	}
 	const width, height, left, right, top, bottom = 760.0, 400.0, 56.0, 570.0, 48.0, 344.0
 	curves := r.curves()
 	low, high, fastest := math.Inf(1), math.Inf(-1), 0.0
