@@ -16,7 +16,8 @@ from . import _fork, _memory
 from ._memory import Array, Pattern
 from ._pieces import Pieces, Runs
 
-Task = Callable[[], object]
+#: Copies, and returns how many bytes.
+Task = Callable[[], int]
 
 # Below this, handing the interpreter lock to another thread costs more than the copy.
 _SMALL = 128 << 10
@@ -29,9 +30,15 @@ _copy_unlocked = ctypes.CFUNCTYPE(None, *_signature)(("memcpy", ctypes.CDLL(None
 _copy_locked = ctypes.PYFUNCTYPE(None, *_signature)(("memcpy", ctypes.PyDLL(None)))
 
 
-def _copy_all(targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
-    copy = _copy_unlocked if sum(sizes) >= len(sizes) * _SMALL else _copy_locked
-    deque(map(copy, targets, sources, sizes), 0)
+def _copy_all(targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> int:
+    total = sum(sizes)
+    deque(map(_copy_unlocked if total >= len(sizes) * _SMALL else _copy_locked, targets, sources, sizes), 0)
+    return total
+
+
+def _copy_array(target: Array, source: Array) -> int:
+    np.copyto(target, source)
+    return target.nbytes
 
 
 def plan(runs: Runs, pieces: Pieces, to_arena: bool) -> list[Task]:
@@ -80,12 +87,12 @@ def _strided(spread: Array, parts: list[tuple[int, int, int]], to_arena: bool) -
     target, source = (dense, spread) if to_arena else (spread, dense)
     rows = max(_TASK * len(spread) // spread.nbytes, 1)
     return [
-        functools.partial(np.copyto, target[i : i + rows], source[i : i + rows])
+        functools.partial(_copy_array, target[i : i + rows], source[i : i + rows])
         for i in range(0, len(spread), rows)
     ]
 
 
-def _strided_apart(spread: Array, parts: list[tuple[int, int, int]], to_arena: bool) -> None:
+def _strided_apart(spread: Array, parts: list[tuple[int, int, int]], to_arena: bool) -> int:
     """Copies strided rows that the arena could not keep together, by way of a dense copy."""
     dense = np.array(spread, order="C")
     for offset, address, size in parts:
@@ -93,6 +100,7 @@ def _strided_apart(spread: Array, parts: list[tuple[int, int, int]], to_arena: b
         _copy_unlocked(*((address, own) if to_arena else (own, address)), size)
     if not to_arena:
         np.copyto(spread, dense)
+    return dense.nbytes
 
 
 class Job:
@@ -100,6 +108,7 @@ class Job:
 
     def __init__(self, tasks: list[Task], done: Callable[[Exception | None], object]) -> None:
         self._tasks = deque(tasks)
+        self.copied: list[int] = []  # by each task that has ended
         self._done = done
         self._error: Exception | None = None
         self._workers = max(min(len(tasks), _THREADS), 1)
@@ -119,7 +128,7 @@ class Job:
             pass
         else:
             try:
-                task()
+                self.copied.append(task())
             except Exception as error:  # noqa: BLE001 - done takes it to the caller
                 self._error = error
                 self.stop()
@@ -166,7 +175,7 @@ class _Crew:
         _fork.watch(self)
 
     def disown(self) -> None:
-        self._work: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._threads = 0
         self._starting = threading.RLock()
 
@@ -179,13 +188,13 @@ class _Crew:
                     ).start()
                     self._threads += 1
 
-    def run(self, work: Task, times: int) -> None:
+    def run(self, work: Callable[[], None], times: int) -> None:
         self.start()
         for _ in range(times):
             self._work.put(work)
 
     @staticmethod
-    def _serve(work: queue.SimpleQueue[Task]) -> None:
+    def _serve(work: queue.SimpleQueue[Callable[[], None]]) -> None:
         while True:
             work.get()()
 

@@ -103,6 +103,8 @@ class Reservation(Views):
                 view.flags.writeable = False
         send = Send(connection, self._id, [(0, route) for route in routes], client)
 
+        send.transfer._size = sum(spec.size for spec in self._table.values())
+
         def begin() -> None:
             try:
                 send.post_written(frame, timeout)

@@ -60,6 +60,7 @@ class Send:
     def begin(self, batch: Batch, device: Export | None, timeout: float | None, block: bool) -> None:
         """Posts the send. device is its part in GPU memory, if it has one."""
         leases = self.connection.leases
+        self.transfer._size = batch.size
         _hostcopy.prepare()
         with leases.lock:
             if device is None and (block or batch.size <= _INLINE) and self._begin_in_lease(batch, timeout):
@@ -169,6 +170,7 @@ class Send:
             self._copies += 2 if local else 1
             self.connection.link.users.add(self)
             self._job = _hostcopy.Job(_hostcopy.plan(runs, batch.host, to_arena=True), self.wrote)
+            self.transfer._copied = self._job.copied
             self._job.start()
             if local:
                 local.start_local(self, runs)

@@ -68,6 +68,14 @@ class Transfer:
         #: Consumers have finished every pass. A published pass is done when its key goes.
         self.done = Step()
         self._cancel = cancel
+        self._size = 0
+        self._copied: list[int] = []
+
+    def copied(self) -> tuple[int, int]:
+        """Returns how many of the send's bytes are known to be in the arena, and how many it has."""
+        if self.staged.done() and self.staged.exception() is None:
+            return self._size, self._size
+        return sum(self._copied), self._size
 
     def cancel(self) -> None:
         """Withdraws the passes that no consumer has, and drops the keys that the send
