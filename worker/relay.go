@@ -60,16 +60,17 @@ func (r *relay) take() bool {
 	for more := true; more; more = r.conn.Buffered() {
 		frame, files, err := r.conn.TryRead()
 		sock.CloseFiles(files)
+		answered := false
 		switch f := frame.(type) {
 		case nil:
 		case *wire.Inspect, *wire.Import:
 			r.slow = f
 		case *wire.Unimport:
-			if r.flush() {
+			if answered = r.flush(); answered {
 				r.imports.remove(f)
 			}
 		case *wire.Pull:
-			if r.flush() {
+			if answered = r.flush(); answered {
 				r.imports.pull(f)
 			}
 		default:
@@ -81,10 +82,15 @@ func (r *relay) take() bool {
 			}
 			return false
 		}
-		if len(r.frames) == burst && !r.flush() {
+		if (answered || len(r.frames) == burst) && !r.endBurst() {
 			return false
 		}
 	}
+	return r.endBurst()
+}
+
+// endBurst flushes, and reports whether the client may be served further.
+func (r *relay) endBurst() bool {
 	return r.flush() && r.conn.Backlog(unreadLimit) == nil
 }
 
