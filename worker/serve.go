@@ -40,7 +40,11 @@ func (w *Worker) serve(raw *net.UnixConn) {
 	defer stop()
 	timer := time.AfterFunc(greetingPatience, conn.Close)
 	frame, files, err := conn.Read()
-	timer.Stop()
+	if !timer.Stop() {
+		// The timer is closing the connection. A session would take that for the client's EOF.
+		sock.CloseFiles(files)
+		return
+	}
 	switch hello := frame.(type) {
 	case nil:
 	case *wire.PeerHello:
