@@ -49,7 +49,7 @@ func echo(t *testing.T, p *Poller) *echoed {
 	}()
 	t.Cleanup(func() {
 		e.near.Close()
-		next(t, e.ended)
+		_ = next(t, e.ended)
 	})
 	return e
 }
