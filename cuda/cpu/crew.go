@@ -19,6 +19,9 @@ const (
 	// poll is how long a helper looks for more work before it ends. Waking a
 	// thread takes a good part of the time that a pass of a few megabytes does.
 	poll = 500 * time.Microsecond
+	// Yielding without a pause would slow the core's other hardware thread, which
+	// may be the caller's. This many spins take a few microseconds.
+	spinsPerYield = 256
 )
 
 var maxThreads = sync.OnceValue(func() int { return min(runtime.GOMAXPROCS(0), threadLimit) })
@@ -55,7 +58,7 @@ func share(moves []Move, total, helpers int) {
 	j.work()
 	crew.job.CompareAndSwap(j, nil)
 	for spins := 0; int(j.done.Load()) < len(j.cuts)-1; spins++ {
-		if spins > 1<<14 {
+		if relax(); spins > spinsPerYield {
 			yield()
 		}
 	}
@@ -94,13 +97,23 @@ func help() {
 	for idle := time.Now(); time.Since(idle) < poll; {
 		if j := crew.job.Load(); j != nil && j.work() {
 			idle = time.Now()
-		} else {
+		} else if !awaitJobAfter(j) {
 			yield()
 		}
 		if int(crew.callers.Load()+crew.helpers.Load()) > maxThreads() {
 			return // the callers need the processors
 		}
 	}
+}
+
+// awaitJobAfter spins a little, and reports whether the crew's job has changed.
+func awaitJobAfter(j *job) bool {
+	for range spinsPerYield {
+		if relax(); crew.job.Load() != j {
+			return true
+		}
+	}
+	return false
 }
 
 // yield offers the core to any thread that wants it, in this process or another.

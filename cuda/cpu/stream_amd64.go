@@ -55,3 +55,6 @@ func stores() string {
 	}
 	return "plain stores"
 }
+
+// relax leaves the core's resources to its other hardware thread for a moment.
+func relax()

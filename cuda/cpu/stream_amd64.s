@@ -33,3 +33,8 @@ line:
 TEXT ·fence(SB), NOSPLIT, $0-0
 	SFENCE
 	RET
+
+// func relax()
+TEXT ·relax(SB), NOSPLIT, $0-0
+	PAUSE
+	RET

@@ -9,3 +9,5 @@ func stream(moves []Move, from, to int) {
 }
 
 func stores() string { return "plain stores" }
+
+func relax() {}

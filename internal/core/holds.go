@@ -97,11 +97,16 @@ func (c *Core) free(freed []bookkeeping.Freed) {
 	if len(freed) == 0 {
 		return
 	}
-	c.scratch.extents = resize(c.scratch.extents, len(freed))
+	extents := c.scratch.extents[:0]
+	var run arena.Extent
 	for i := range freed {
-		at := &freed[i].Location
-		c.scratch.extents[i] = arena.Extent{Segment: at.Segment, Offset: at.Offset, Size: at.Span}
+		if at := &freed[i].Location; at.Segment == run.Segment && at.Offset == run.Offset+run.Size {
+			run.Size += at.Span
+		} else {
+			extents, run = append(extents, run), arena.Extent{Segment: at.Segment, Offset: at.Offset, Size: at.Span}
+		}
 	}
+	c.scratch.extents = append(extents, run)
 	c.arena.Free(c.scratch.extents)
 }
 

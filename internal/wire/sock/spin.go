@@ -13,8 +13,8 @@ import (
 // in a virtual machine. So whoever expects a frame polls for it briefly first.
 const (
 	defaultSpin = 200 * time.Microsecond
-	// A yield that lasts this long went to a thread that is computing. Polling
-	// then only delays frames, which would have preempted it had we slept.
+	// A yield that lasts this long went to a thread that is computing. A frame
+	// that came meanwhile was delayed: had we slept, it would have preempted that.
 	crowded = 2 * time.Millisecond
 	// After that, polling pauses for this many times as long.
 	crowdedPause = 10
@@ -40,16 +40,17 @@ type spinner struct {
 // spin calls poll until it reports true, or it is time to sleep instead.
 func (s *spinner) spin(poll func() bool) bool {
 	start := time.Now()
-	for last, limit := start, spinTime(); !poll(); {
+	last, took := start, time.Duration(0)
+	for limit := spinTime(); !poll(); {
 		if last.Sub(start) >= limit || last.Before(s.notBefore) {
 			return false
 		}
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		now := time.Now()
-		if took := now.Sub(last); took > crowded {
-			s.notBefore = now.Add(min(crowdedPause*took, time.Second))
-		}
-		last = now
+		last, took = now, now.Sub(last)
+	}
+	if took > crowded {
+		s.notBefore = last.Add(min(crowdedPause*took, time.Second))
 	}
 	return true
 }
