@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -103,7 +104,10 @@ func (r *reader) Discard() {
 	r.closeFiles()
 	for r.wait = true; ; {
 		r.start, r.end = 0, 0
-		if err := r.fill(); err != nil && !errors.Is(err, errTruncated) {
+		err := r.fill()
+		if _, failed := errors.AsType[*os.SyscallError](err); failed {
+			time.Sleep(100 * time.Millisecond) // callers take a return as proof of the end
+		} else if err != nil && !errors.Is(err, errTruncated) {
 			return
 		}
 	}
