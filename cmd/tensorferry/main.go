@@ -48,6 +48,8 @@ func run() int {
 	return exitFailure
 }
 
+var commands []func() *cobra.Command
+
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tensorferry",
@@ -61,6 +63,9 @@ user in the temporary directory.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(workerCommand(), putCommand(), getCommand(), purgeCommand(), dropCommand(), statusCommand(), demoCommand(), benchCommand())
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
 	return root
 }
 

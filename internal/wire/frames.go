@@ -19,7 +19,7 @@ var frames = byKind(
 	empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
 	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
 	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
-	empty[Note],
+	empty[Note], empty[Control], empty[Leaving],
 )
 
 func empty[T any, P interface {

@@ -5,6 +5,7 @@ type Hello struct {
 	Version int
 	Name    string // shown as the holder of what the client holds
 	PID     int
+	Worker  string // the worker that is meant; empty for whichever answers
 }
 
 func (*Hello) kind() kind { return 1 }
@@ -13,6 +14,7 @@ func (f *Hello) fields(c *Codec) {
 	unsigned(c, &f.Version)
 	text(c, &f.Name)
 	unsigned(c, &f.PID)
+	text(c, &f.Worker)
 }
 
 // Welcome accepts a Hello.

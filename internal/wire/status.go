@@ -1,11 +1,26 @@
 package wire
 
-// Status is what a worker says about itself.
+// The states of a worker.
+const (
+	StateBooting   = "booting"
+	StateAvailable = "available"
+	StateDraining  = "draining"
+	StateFaulted   = "faulted"
+	StateStopped   = "stopped"
+)
+
+// Status is what a worker says about itself. Until it has been available, it
+// says nothing of its device and arena.
 type Status struct {
 	Name       string `json:"name"`
 	PID        int    `json:"pid"`
 	State      string `json:"state"` // "available" once it serves
 	Generation string `json:"generation"`
+
+	Missing       []string `json:"missing,omitempty"` // while it boots, the readiness facts still to come
+	Fault         string   `json:"fault,omitempty"`   // why it is faulted
+	UptimeSeconds float64  `json:"uptime_seconds"`
+	HTTP          string   `json:"http,omitempty"` // the address of its metrics and probes
 
 	Device DeviceStatus `json:"device"`
 	Arena  ArenaStatus  `json:"arena"`
@@ -18,6 +33,14 @@ type Status struct {
 	DeviceCopies uint64 `json:"device_copies"`
 	WaitingSends int    `json:"waiting_sends"` // for a channel's limit or for space
 	Clients      int    `json:"clients"`
+
+	// These count at this worker's channels and keys, whoever sent the pass.
+	PassesDelivered uint64 `json:"passes_delivered"`
+	BytesDelivered  uint64 `json:"bytes_delivered"`
+	Redeliveries    uint64 `json:"redeliveries"`
+
+	// Latencies go to the metrics, and do not travel.
+	Latencies Latencies `json:"-"`
 
 	Peers    []string        `json:"peers"`
 	Holders  []HolderStatus  `json:"holders"`

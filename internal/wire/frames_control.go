@@ -1,0 +1,43 @@
+package wire
+
+// Verb is what a Control frame asks for.
+type Verb string
+
+// The verbs, and what each answers with.
+const (
+	VerbStatus Verb = "status" // a Status
+	VerbDrain  Verb = "drain"  // a DrainReport, after which the worker stops
+	VerbReload Verb = "reload" // a ReloadReport
+)
+
+// Control opens a connection that carries one operator's request, in place of a
+// Hello. The worker answers with a Reply, whose Body is JSON, or with a Bye.
+type Control struct {
+	Version int
+	Worker  string // the worker that is meant
+	Verb    Verb
+	Timeout int64 // microseconds that a drain may take; zero for the worker's own setting
+	Drain   bool  // let the passes in flight end before a reload
+}
+
+func (*Control) kind() kind { return 38 }
+
+func (f *Control) fields(c *Codec) {
+	unsigned(c, &f.Version)
+	text(c, &f.Worker)
+	text(c, &f.Verb)
+	unsigned(c, &f.Timeout)
+	flag(c, &f.Drain)
+}
+
+// Leaving tells a peer to ship no more passes. The peer answers with a Leaving
+// that has Heard set, which follows its last Ship.
+type Leaving struct {
+	Heard bool
+}
+
+func (*Leaving) kind() kind { return 39 }
+
+func (f *Leaving) fields(c *Codec) {
+	flag(c, &f.Heard)
+}
