@@ -1,0 +1,157 @@
+package httpd
+
+import (
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const maxScrapes = 8 // at once
+
+func metrics(cfg Config) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		&collector{status: cfg.Status, labels: channelLabels{named: make(map[string]bool)}},
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		collectors.NewGoCollector(),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog:            slog.NewLogLogger(cfg.Log.Handler(), slog.LevelWarn),
+		ErrorHandling:       promhttp.ContinueOnError,
+		MaxRequestsInFlight: maxScrapes,
+	})
+}
+
+// collector turns one Status into all the metrics of a scrape, so that they
+// agree with each other and cost nothing between scrapes.
+type collector struct {
+	status func() *wire.Status
+	labels channelLabels
+}
+
+// Describe is empty, which tells the registry to check only what is collected.
+func (*collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	s, out := c.status(), sink(metrics)
+	out.worker(s)
+	out.traffic(s)
+	out.memory(s)
+	for label, row := range c.labels.fold(s.Channels) {
+		out.channel(label, row)
+	}
+}
+
+func (out sink) worker(s *wire.Status) {
+	out.gauge("worker_info", "Always 1; the labels describe the worker.", 1,
+		"worker", s.Name, "device", s.Device.Kind, "uuid", s.Device.UUID, "copy_path", s.Device.CopyPath)
+	for _, state := range []string{wire.StateBooting, wire.StateAvailable, wire.StateDraining, wire.StateFaulted, wire.StateStopped} {
+		value := 0.0
+		if state == s.State {
+			value = 1
+		}
+		out.gauge("worker_state", "1 for the worker's state, 0 for the others.", value, "state", state)
+	}
+	out.gauge("uptime_seconds", "Time since the worker started.", s.UptimeSeconds)
+	out.gauge("warnings", "Slow paths that status names.", float64(len(s.Warnings)))
+	out.gauge("clients", "Connected clients.", float64(s.Clients))
+	out.gauge("peers", "Linked workers.", float64(len(s.Peers)))
+}
+
+func (out sink) traffic(s *wire.Status) {
+	out.counter("staged_passes_total", "Passes put in the arena.", s.PassesStaged)
+	out.counter("staged_bytes_total", "Bytes put in the arena.", s.BytesStaged)
+	out.counter("delivered_passes_total", "Passes handed to consumers.", s.PassesDelivered)
+	out.counter("delivered_bytes_total", "Bytes handed to consumers.", s.BytesDelivered)
+	out.counter("redeliveries_total", "Deliveries of a pass whose consumer died with it.", s.Redeliveries)
+	out.counter("device_syncs_total", "Waits for the copy stream.", s.DeviceSyncs)
+	out.counter("device_copies_total", "Copies given to the device, after merging.", s.DeviceCopies)
+	for path, passes := range s.Device.PassesByPath {
+		out.counter("device_passes_total", "A GPU's passes, by how they were copied.", passes, "path", path)
+	}
+	out.gauge("waiting_sends", "Sends that wait for a channel's limit or for space.", float64(s.WaitingSends))
+	out.histogram("stage_seconds", "From a send's arrival until its bytes are in the arena.", &s.Latencies.Stage)
+	out.histogram("queue_seconds", "From entering a channel until a consumer takes the pass.", &s.Latencies.Queue)
+	out.histogram("done_seconds", "From a send's arrival until its end at a channel.", &s.Latencies.Done)
+}
+
+func (out sink) memory(s *wire.Status) {
+	out.gauge("arena_limit_bytes", "What the arena may grow to.", float64(s.Arena.LimitBytes))
+	out.gauge("arena_capacity_bytes", "The size of the arena's segments.", float64(s.Arena.CapacityBytes))
+	out.gauge("arena_used_bytes", "Tensors and reservations, with padding.", float64(s.Arena.UsedBytes))
+	out.gauge("arena_lent_bytes", "Space lent to clients ahead of need.", float64(s.Arena.LentBytes))
+	out.gauge("arena_largest_free_bytes", "The largest free run.", float64(s.Arena.LargestFreeBytes))
+	out.gauge("arena_spilled_bytes", "Tensors in spill files.", float64(s.Arena.SpilledBytes))
+	out.gauge("arena_segments", "Segments of the arena.", float64(s.Arena.Segments))
+	out.gauge("arena_pinned_bytes", "Memory registered with the GPU.", float64(s.Device.PinnedBytes))
+	out.gauge("arena_unpinned_bytes", "Memory that could not be registered with the GPU.", float64(s.Device.UnpinnedBytes))
+	out.gauge("device_imports", "Clients' device allocations that are open.", float64(s.Device.Imports))
+	out.gauge("tensors", "Live descriptors.", float64(s.Tensors))
+	var published int64
+	for _, key := range s.Keys {
+		published += key.Bytes
+	}
+	out.gauge("keys", "Published passes.", float64(len(s.Keys)))
+	out.gauge("key_bytes", "Bytes of the published passes.", float64(published))
+	var oldest float64
+	for _, holder := range s.Holders {
+		oldest = max(oldest, holder.AgeSeconds)
+	}
+	out.gauge("oldest_hold_age_seconds", "Age of the oldest hold.", oldest)
+}
+
+func (out sink) channel(label string, c wire.ChannelStatus) {
+	out.gauge("channel_depth", "Passes that wait for a consumer.", float64(c.Depth), "channel", label)
+	out.gauge("channel_bytes", "Bytes of the passes that wait for a consumer.", float64(c.Bytes), "channel", label)
+	out.gauge("channel_unfinished", "Passes that consumers have and have not ended.", float64(c.Unfinished), "channel", label)
+	out.gauge("channel_consumers", "Clients that wait on the channel or have one of its passes.", float64(c.Consumers), "channel", label)
+	out.gauge("channel_oldest_age_seconds", "Age of the oldest pass that waits.", c.OldestAgeSeconds, "channel", label)
+}
+
+// sink takes a scrape's metrics. Labels are given as name, value, name, value.
+type sink chan<- prometheus.Metric
+
+func (out sink) gauge(name, help string, value float64, labels ...string) {
+	desc := describe(name, help, labels)
+	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value)
+	out.send(desc, metric, err)
+}
+
+func (out sink) counter(name, help string, value uint64, labels ...string) {
+	desc := describe(name, help, labels)
+	metric, err := prometheus.NewConstMetric(desc, prometheus.CounterValue, float64(value))
+	out.send(desc, metric, err)
+}
+
+func (out sink) histogram(name, help string, h *wire.Histogram) {
+	buckets, count := make(map[float64]uint64), uint64(0)
+	for i, n := range h.Counts {
+		count += n
+		if i < len(h.Counts)-1 {
+			buckets[float64(h.Bound(i).Microseconds())/1e6] = count
+		}
+	}
+	desc := describe(name, help, nil)
+	metric, err := prometheus.NewConstHistogram(desc, count, h.Sum.Seconds(), buckets)
+	out.send(desc, metric, err)
+}
+
+func (out sink) send(desc *prometheus.Desc, metric prometheus.Metric, err error) {
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	out <- metric
+}
+
+func describe(name, help string, pairs []string) *prometheus.Desc {
+	labels := make(prometheus.Labels, len(pairs)/2)
+	for i := 0; i < len(pairs); i += 2 {
+		labels[pairs[i]] = pairs[i+1]
+	}
+	return prometheus.NewDesc("tensorferry_"+name, help, nil, labels)
+}
