@@ -23,7 +23,7 @@ type Dialer struct {
 	// Name is how status and errors name this client. By default it is the
 	// program's name.
 	Name string
-	// Wait is how long to wait for a worker that is not running yet.
+	// Wait is how long to wait for a worker that is not running, or not available.
 	Wait time.Duration
 }
 
@@ -69,7 +69,7 @@ func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error)
 	}
 	defer dir.Close()
 	d.Dir = dir.Path()
-	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid()}
+	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker}
 	for deadline := time.Now().Add(d.Wait); ; {
 		conn, welcome, files, err := rundir.Greet[*wire.Welcome](ctx, dir, worker, hello, nil)
 		sock.CloseFiles(files)
@@ -80,7 +80,8 @@ func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error)
 			}
 			return conn, nil
 		}
-		if !errors.Is(err, wire.Unreachable) || !time.Now().Before(deadline) {
+		mayCome := errors.Is(err, wire.Unreachable) || errors.Is(err, wire.Unavailable)
+		if !mayCome || !time.Now().Before(deadline) {
 			return nil, err
 		}
 		select {

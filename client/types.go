@@ -48,6 +48,7 @@ var (
 	ErrNoMemory    error = wire.NoMemory    // the arena could not grow or spill
 	ErrNotFound    error = wire.NotFound    // no such key, or no such tensor under it
 	ErrUnreachable error = wire.Unreachable // no such worker is running
+	ErrUnavailable error = wire.Unavailable // the worker is booting, draining or faulted
 	ErrLost        error = wire.Lost        // this client's worker, or a peer, went away
 	ErrCancelled   error = wire.Cancelled   // the request was withdrawn
 	ErrExpired     error = wire.Expired     // the pass outlived its ttl

@@ -54,7 +54,7 @@ func goldenFrames() []goldenFrame {
 	inbox := []Pass{{To: []string{"b/inbox"}, Table: one}}
 
 	return []goldenFrame{
-		{"hello", &Hello{Version: Version, Name: "golden", PID: 4242}},
+		{"hello", &Hello{Version: Version, Name: "golden", PID: 4242, Worker: "b"}},
 		{"welcome", &Welcome{Version: Version, Name: "b", Generation: 1<<63 + 7, DeviceUUID: "GPU-1"}},
 		{"inspect", &Inspect{ID: 1}},
 		{"status", &Reply{ID: 1, Body: []byte(`{"name":"b"}`)}},
@@ -112,6 +112,7 @@ func goldenFrames() []goldenFrame {
 		{"fetch", &Fetch{ID: 9, Address: "a/kv", Names: []string{"x"}, Wait: true}},
 		{"bye", &Bye{Error: Error{Closed, "it is stopping"}}},
 		{"leave", &Leave{}},
+		{"hello to the owner", &Hello{Version: Version, Name: "golden", PID: 4242, Worker: "a"}},
 		{"adopt", &Adopt{ID: 13, Generation: 88, Source: 5, Shipment: 21, Delivery: 13, Released: []uint32{0}}},
 		{"adopted", &Reply{ID: 13}},
 		{"release adopted", &Release{Delivery: 13}},
@@ -140,7 +141,7 @@ func goldenLines(t *testing.T) (lines []any) {
 	}
 	lines = append(lines, object{"codes": []Code{
 		Invalid, Full, TooLarge, NoMemory, NotFound, Unreachable, Lost, Cancelled,
-		Expired, Purged, Rejected, Stale, Closed, Device, Busy, Internal,
+		Expired, Purged, Rejected, Stale, Closed, Device, Busy, WrongWorker, Unavailable, Internal,
 	}})
 	for _, g := range goldenFrames() {
 		encoded := Append(nil, g.frame)
@@ -184,7 +185,13 @@ func TestGoldenFile(t *testing.T) {
 }
 
 func TestGoldenFramesDecodeAndCoverTheClientProtocol(t *testing.T) {
-	seen := map[string]bool{"PeerHello": true, "Envelope": true, "Ship": true, "Shipped": true, "Revoke": true}
+	seen := make(map[string]bool)
+	for _, name := range []string{ // between workers, and from operators
+		"PeerHello", "Envelope", "Ship", "Shipped", "Revoke", "Leaving",
+		"Control",
+	} {
+		seen[name] = true
+	}
 	for _, g := range goldenFrames() {
 		// Printing makes nil and empty slices equal, as they are on the wire.
 		require.Equal(t, fmt.Sprintf("%+v", g.frame), fmt.Sprintf("%+v", decode(t, Append(nil, g.frame))), g.label)

@@ -45,7 +45,7 @@ def test_dtypes():
 
 def test_error_codes():
     (codes,) = [line["codes"] for line in LINES if "codes" in line]
-    assert set(_errors._KINDS) == set(codes) - {"stale", "busy", "internal"}  # which are plain Errors
+    assert set(_errors._KINDS) == set(codes) - {"stale", "busy", "wrong_worker", "internal"}  # plain Errors
 
 
 def test_codec():
@@ -65,11 +65,11 @@ class Worker:
         self._listener.bind(path)
         self._listener.listen()
 
-    def greet(self):
+    def greet(self, hello="hello"):
         with self._listener:
             self._socket, _ = self._listener.accept()
         self._socket.settimeout(PATIENCE)
-        self.hear("hello")
+        self.hear(hello)
         self.say("welcome")
 
     def say(self, *labels, files=()):
@@ -213,7 +213,7 @@ def receiving(client, b, a, thread, memory, pipe):
     b.hear("leave")
     with pytest.raises(tensorferry.WorkerLostError, match="it is stopping"):
         call.result()
-    a.greet()
+    a.greet("hello to the owner")
     a.hear("adopt")
     a.say("adopted")
     first.close()

@@ -27,6 +27,7 @@ from ._errors import (
     RejectedError,
     Timeout,
     TooLargeError,
+    UnavailableError,
     UnreachableError,
     WorkerLostError,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "Timeout",
     "TooLargeError",
     "Transfer",
+    "UnavailableError",
     "UnreachableError",
     "WorkerLostError",
     "connect",

@@ -40,8 +40,8 @@ def connect(
     """Connects to the named worker, or to the one that runs on a GPU.
 
     device is "cuda:N", a torch.device, an ordinal or a GPU's UUID. wait is how long
-    to wait for a worker that is not running yet, now and after a restart. name is
-    how status and errors name this client. dir is the runtime directory.
+    to wait for a worker that is not running or not available, now and after a restart.
+    name is how status and errors name this client. dir is the runtime directory.
     """
     if (worker is None) == (device is None):
         raise InvalidError("give either a worker's name or a device")

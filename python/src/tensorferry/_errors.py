@@ -52,6 +52,10 @@ class UnreachableError(Error, ConnectionError):
     """No such worker is running."""
 
 
+class UnavailableError(Error, ConnectionError):
+    """The worker is booting, draining or faulted."""
+
+
 class WorkerLostError(Error, ConnectionError):
     """A worker went away. The client's next call connects again."""
 
@@ -87,6 +91,7 @@ _KINDS: dict[str, type[Error]] = {
     "no_memory": NoMemoryError,
     "not_found": NotFoundError,
     "unreachable": UnreachableError,
+    "unavailable": UnavailableError,
     "lost": WorkerLostError,
     "cancelled": CancelledError,
     "expired": ExpiredError,

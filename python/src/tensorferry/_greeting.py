@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from . import _errors, _rundir, _wire
-from ._errors import Error, Timeout, UnreachableError
+from ._errors import Error, Timeout, UnavailableError, UnreachableError
 from ._link import Link
 
 #: How long a worker that listens may take to answer: it may still be making its arena.
@@ -29,7 +29,7 @@ def same_gpu(a: str, b: str) -> bool:
 def greet(directory: str, worker: str, name: str, patience: float) -> Greeted:
     link = _rundir.dial(directory, worker)
     try:
-        link.post(_wire.encode(_wire.HELLO, _wire.VERSION, name, os.getpid()))
+        link.post(_wire.encode(_wire.HELLO, _wire.VERSION, name, os.getpid(), worker))
         frame = next_frames(link, worker, time.monotonic() + patience)[0]
         if frame[0] == _wire.BYE:
             raise _errors.decode((frame[1][0], f"worker {worker!r} refused the connection: {frame[1][1]}"))
@@ -70,7 +70,7 @@ def find(
     patience: float,
     check: Callable[[], None],
 ) -> Greeted:
-    """Connects to the named worker, or to one on the given GPU, waiting for it to start.
+    """Connects to the named worker, or to one on the given GPU, waiting until it is available.
 
     check raises if the wait should end.
     """
@@ -80,7 +80,7 @@ def find(
             if worker is not None:
                 return greet(directory, worker, name, max(deadline - time.monotonic(), patience))
             return _greet_on(directory, gpu or "", name)
-        except UnreachableError:
+        except (UnreachableError, UnavailableError):
             if time.monotonic() >= deadline:
                 raise
         time.sleep(0.02)
@@ -92,6 +92,9 @@ def _greet_on(directory: str, gpu: str, name: str) -> Greeted:
     for worker in _rundir.workers(directory):
         try:
             greeted = greet(directory, worker, name, 1.0)
+        except UnavailableError as error:
+            seen.append(str(error))
+            continue
         except Error:
             continue
         if same_gpu(greeted.gpu, gpu):

@@ -20,7 +20,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from . import _fork
 from ._client import Client, connect
-from ._errors import Error, UnreachableError
+from ._errors import Error, UnavailableError, UnreachableError
 
 __all__ = ["Workers", "workers"]
 
@@ -56,7 +56,7 @@ class Workers:
         self._processes[name] = process
         deadline = time.monotonic() + _START_PATIENCE
         while process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(UnreachableError):
+            with contextlib.suppress(UnreachableError, UnavailableError):
                 connect(name, dir=self.dir, wait=0.05).close()
                 return
         self.kill(name)
