@@ -38,6 +38,14 @@ func check(r C.tf_result) error {
 	return &Error{Call: C.GoString(r.call), Name: C.GoString(C.tf_error_name(r.code)), Code: int(r.code)}
 }
 
+func (c *Context) check(r C.tf_result) error {
+	err := check(r)
+	if err != nil && c.OnSticky != nil && bool(C.tf_is_sticky(r.code)) {
+		c.OnSticky(err)
+	}
+	return err
+}
+
 // explain puts a failure to start in an operator's words.
 func explain(code C.tf_code, err error) error {
 	reason := "the NVIDIA driver could not start"

@@ -26,12 +26,12 @@ func (c *Context) LoadKernel(ptx, name string) (Kernel, error) {
 	defer C.free(unsafe.Pointer(cname))
 
 	r := C.tf_module_load(c.handle, cptx)
-	if err := check(r); err != nil {
+	if err := c.check(r); err != nil {
 		return Kernel{}, err
 	}
 	k := Kernel{module: C.uintptr_t(r.value)}
 	r = C.tf_module_function(c.handle, k.module, cname)
-	if err := check(r); err != nil {
+	if err := c.check(r); err != nil {
 		return Kernel{}, errors.Join(err, c.UnloadKernel(k))
 	}
 	k.function = C.uintptr_t(r.value)
@@ -52,7 +52,7 @@ func (c *Context) LoadMover() (Mover, error) {
 	name := C.CString("tf_scatter")
 	defer C.free(unsafe.Pointer(name))
 	r := C.tf_module_function(c.handle, gather.module, name)
-	if err := check(r); err != nil {
+	if err := c.check(r); err != nil {
 		return Mover{}, errors.Join(err, c.UnloadKernel(gather))
 	}
 	return Mover{gather, Kernel{gather.module, C.uintptr_t(r.value)}}, nil
@@ -68,8 +68,10 @@ func (c *Context) UnloadMover(m Mover) error {
 
 // Launch queues k on s with a one-dimensional grid.
 func (c *Context) Launch(k Kernel, s Stream, blocks, threads int, args KernelArgs) error {
-	return check(C.tf_launch(c.handle, k.function, C.uintptr_t(s), C.uint(blocks), C.uint(threads), (*C.uint64_t)(&args[0])))
+	return c.check(C.tf_launch(c.handle, k.function, C.uintptr_t(s), C.uint(blocks), C.uint(threads), (*C.uint64_t)(&args[0])))
 }
 
 // UnloadKernel undoes LoadKernel. No launch of k may be in flight.
-func (c *Context) UnloadKernel(k Kernel) error { return check(C.tf_module_unload(c.handle, k.module)) }
+func (c *Context) UnloadKernel(k Kernel) error {
+	return c.check(C.tf_module_unload(c.handle, k.module))
+}

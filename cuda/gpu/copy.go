@@ -140,9 +140,9 @@ func hostRanges(copies []cuda.Copy) int {
 
 // submit runs a pass on a free lane, and returns the path that it counts under.
 func (d *Device) submit(copies []cuda.Copy, chunks []chunk, r route, dir native.Direction) (cuda.Path, native.Report, error) {
-	l, ok := <-d.lanes
-	if !ok {
-		return 0, native.Report{}, errClosed
+	l, err := d.takeLane()
+	if err != nil {
+		return 0, native.Report{}, err
 	}
 	defer func() { d.lanes <- l }()
 
@@ -171,5 +171,25 @@ func (d *Device) submit(copies []cuda.Copy, chunks []chunk, r route, dir native.
 	case r.batch && !report.BatchRefused:
 		path = cuda.PathBatch
 	}
-	return path, report, classify(err)
+	if err != nil {
+		return path, report, classify(err)
+	}
+	// Bytes that were copied across a fatal Xid are not to be trusted.
+	return path, report, d.loss.err()
+}
+
+// takeLane waits for an idle lane. On a GPU that hangs none may come back.
+func (d *Device) takeLane() (*lane, error) {
+	if err := d.loss.err(); err != nil {
+		return nil, err
+	}
+	select {
+	case l, ok := <-d.lanes:
+		if !ok {
+			return nil, errClosed
+		}
+		return l, nil
+	case <-d.loss.done:
+		return nil, d.loss.err()
+	}
 }

@@ -16,13 +16,13 @@
 //   - A kernel touches only memory that was found allocated just before, never
 //     another process's, and no host memory that is not pinned. It is used only
 //     after it has moved the right bytes on this GPU.
+//   - A device that is lost stays lost, and submits no further pass.
 //   - Every slower path shows in Info.
 package gpu
 
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -43,6 +43,8 @@ type Device struct {
 	link   linkReader  // nil without NVML
 	lanes  chan *lane  // the idle ones
 	closed atomic.Bool // set by Close
+	loss   *loss
+	xids   *xidWatch // nil without NVML's events
 
 	tuning  atomic.Pointer[tuning]
 	proofs  [pathCount]sync.Once
@@ -68,12 +70,15 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	loss := newLoss()
+	ctx.OnSticky = loss.report
 	d := &Device{
+		loss:    loss,
 		ctx:     ctx,
 		lanes:   make(chan *lane, laneCount),
 		host:    registry{ctx: ctx, chunkSize: maxChunk},
-		events:  eventPool{ctx: ctx},
-		imports: importTable{ctx: ctx},
+		events:  eventPool{ctx: ctx, loss: loss},
+		imports: importTable{ctx: ctx, loss: loss},
 	}
 	d.tuning.Store(inOrder(enginePaths, false))
 	for i := range laneCount {
@@ -84,18 +89,13 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 		d.lanes <- &lane{stream: stream, index: i}
 	}
 
-	id := ctx.UUID
-	d.info = cuda.Info{
-		Kind:        cuda.KindCUDA,
-		Ordinal:     ordinal,
-		Name:        ctx.Name,
-		UUID:        fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
-		MemoryBytes: ctx.MemoryBytes,
-		NUMANode:    numaNode(os.DirFS("/"), ctx.NUMANode, ctx.PCIBusID),
-		Driver:      fmt.Sprintf("%d.%d", ctx.DriverVersion/1000, ctx.DriverVersion%1000/10),
-	}
-	if d.link, err = describe(&d.info, loadNVML); err != nil {
-		d.info.Warnings = append(d.info.Warnings, fmt.Sprintf("The PCIe link is unknown: %v.", err))
+	var card *card
+	d.info, card = describe(ordinal, ctx.Properties, loadNVML)
+	if card != nil {
+		d.link = card.link
+		if d.xids, err = card.watch(d.loss.report); err != nil {
+			d.info.Warnings = append(d.info.Warnings, fmt.Sprintf("Xid errors are not watched, so only a failing call shows that the GPU is lost: %v.", err))
+		}
 	}
 
 	switch {
@@ -160,6 +160,10 @@ func (d *Device) Free(ptr cuda.Ptr) error {
 func (d *Device) Close() error {
 	if d.closed.Swap(true) {
 		return nil
+	}
+	if d.xids != nil {
+		d.xids.stop.Store(true)
+		defer d.xids.running.Wait()
 	}
 	errs := []error{d.host.close(), d.events.close(), d.imports.close(), d.kernels.close(d.ctx)}
 	for len(d.lanes) > 0 {

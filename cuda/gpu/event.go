@@ -37,7 +37,8 @@ func (d *Device) Record(stream cuda.Stream) (cuda.Event, error) {
 // An eventPool lends each event to one user at a time, since a poll sees only
 // the latest record.
 type eventPool struct {
-	ctx *native.Context
+	ctx  *native.Context
+	loss *loss
 
 	mu   sync.Mutex
 	all  []native.Event
@@ -87,12 +88,15 @@ func (e *event) Release() {
 	e.pool.idle = append(e.pool.idle, e)
 }
 
-func (e *event) Wait(ctx context.Context) error { return poll(ctx, e.pool.ctx, e.handle) }
+func (e *event) Wait(ctx context.Context) error { return poll(ctx, e.pool.ctx, e.pool.loss, e.handle) }
 
 // poll waits for an event. The driver's own wait cannot be cancelled.
-func poll(ctx context.Context, gpu *native.Context, e native.Event) error {
+func poll(ctx context.Context, gpu *native.Context, loss *loss, e native.Event) error {
 	start := time.Now()
 	for {
+		if err := loss.err(); err != nil {
+			return fmt.Errorf("wait for an event: %w", err)
+		}
 		done, err := gpu.Done(e)
 		if err != nil {
 			return fmt.Errorf("wait for an event: %w", classify(err))

@@ -54,6 +54,7 @@ func (d *Device) ImportEvent(h cuda.Handle) (cuda.Event, error) {
 // slow, so passes take no lock: they read a list that is replaced, never changed.
 type importTable struct {
 	ctx    *native.Context
+	loss   *loss
 	events sync.Map // the set of open *importedEvent
 
 	mu     sync.Mutex                 // serialises the writers of memory
@@ -135,11 +136,13 @@ type importedEvent struct {
 	handle native.Event
 }
 
-func (e *importedEvent) Wait(ctx context.Context) error { return poll(ctx, e.table.ctx, e.handle) }
+func (e *importedEvent) Wait(ctx context.Context) error {
+	return poll(ctx, e.table.ctx, e.table.loss, e.handle)
+}
 
 func (e *importedEvent) Release() {
 	if _, open := e.table.events.LoadAndDelete(e); open {
-		// This fails only in a lost context, which the next pass reports.
+		// This fails only in a lost context, which Lost reports.
 		_ = e.table.ctx.DestroyEvent(e.handle)
 	}
 }

@@ -28,41 +28,58 @@ func initNVML(lib nvml.Interface) (nvml.Interface, error) {
 // A linkReader returns the PCIe link as it is now; an idle GPU slows it down.
 type linkReader func() cuda.Link
 
-// describe refines info, which holds the driver's answers, with NVML's. It
-// matches by UUID, since NVML numbers GPUs in another order than CUDA.
-func describe(info *cuda.Info, load nvmlLoader) (linkReader, error) {
+// A card is a GPU as NVML knows it.
+type card struct {
+	lib      nvml.Interface
+	device   nvml.Device
+	board    nvml.Device // the parent of a MIG instance, or else device
+	instance bool        // whether device is a MIG instance
+	link     linkReader  // nil if NVML cannot tell
+}
+
+// findCard matches by UUID, since NVML numbers GPUs in another order than CUDA,
+// and ignores CUDA_VISIBLE_DEVICES. It corrects the UUID of a MIG instance.
+func findCard(info *cuda.Info, load nvmlLoader) (*card, error) {
 	lib, err := load()
 	if err != nil {
 		return nil, err
 	}
 	dev, ret := lib.DeviceGetHandleByUUID(info.UUID)
-	board := dev
-	if ret != nvml.SUCCESS {
-		// A MIG instance goes by another prefix, and its link is its parent's.
-		uuid := "MIG-" + strings.TrimPrefix(info.UUID, "GPU-")
-		var migRet nvml.Return
-		if dev, migRet = lib.DeviceGetHandleByUUID(uuid); migRet != nvml.SUCCESS {
-			return nil, fmt.Errorf("NVML does not know %s: %w", info.UUID, ret)
-		}
-		info.UUID = uuid
-		if board, ret = dev.GetDeviceHandleFromMigDeviceHandle(); ret != nvml.SUCCESS {
-			return nil, fmt.Errorf("NVML does not know the parent of %s: %w", uuid, ret)
-		}
+	if ret == nvml.SUCCESS {
+		return &card{lib: lib, device: dev, board: dev}, nil
 	}
+	// A MIG instance goes by another prefix.
+	uuid := "MIG-" + strings.TrimPrefix(info.UUID, "GPU-")
+	dev, migRet := lib.DeviceGetHandleByUUID(uuid)
+	if migRet != nvml.SUCCESS {
+		return nil, fmt.Errorf("NVML does not know %s: %w", info.UUID, ret)
+	}
+	info.UUID = uuid
+	board, ret := dev.GetDeviceHandleFromMigDeviceHandle()
+	if ret != nvml.SUCCESS {
+		return nil, fmt.Errorf("NVML does not know the parent of %s: %w", uuid, ret)
+	}
+	return &card{lib: lib, device: dev, board: board, instance: true}, nil
+}
 
-	if name, ret := dev.GetName(); ret == nvml.SUCCESS {
+// refine adds NVML's answers to info, which holds the driver's. Its error says
+// why the link is unknown.
+func (c *card) refine(info *cuda.Info) error {
+	if name, ret := c.device.GetName(); ret == nvml.SUCCESS {
 		info.Name = name
 	}
-	if memory, ret := dev.GetMemoryInfo(); ret == nvml.SUCCESS {
+	if memory, ret := c.device.GetMemoryInfo(); ret == nvml.SUCCESS {
 		info.MemoryBytes = int64(memory.Total)
 	}
-	if info.MaxPCIe, ret = readLink(board.GetMaxPcieLinkGeneration, board.GetMaxPcieLinkWidth); ret != nvml.SUCCESS {
-		return nil, fmt.Errorf("NVML cannot read it: %w", ret)
+	var ret nvml.Return
+	if info.MaxPCIe, ret = readLink(c.board.GetMaxPcieLinkGeneration, c.board.GetMaxPcieLinkWidth); ret != nvml.SUCCESS {
+		return fmt.Errorf("NVML cannot read it: %w", ret)
 	}
-	return func() cuda.Link {
-		link, _ := readLink(board.GetCurrPcieLinkGeneration, board.GetCurrPcieLinkWidth)
+	c.link = func() cuda.Link {
+		link, _ := readLink(c.board.GetCurrPcieLinkGeneration, c.board.GetCurrPcieLinkWidth)
 		return link
-	}, nil
+	}
+	return nil
 }
 
 // readLink returns the zero Link unless NVML knows both numbers.

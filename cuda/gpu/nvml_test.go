@@ -21,6 +21,7 @@ func TestNVML(t *testing.T) {
 	}
 	newBoard := func() *mock.Device {
 		return &mock.Device{
+			RegisterEventsFunc:            func(uint64, nvml.EventSet) nvml.Return { return nvml.SUCCESS },
 			GetNameFunc:                   func() (string, nvml.Return) { return "H100", nvml.SUCCESS },
 			GetMemoryInfoFunc:             func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 80 << 30}, nvml.SUCCESS },
 			GetMaxPcieLinkGenerationFunc:  answer(5, nvml.SUCCESS),
@@ -31,7 +32,8 @@ func TestNVML(t *testing.T) {
 	}
 	knowing := func(uuid string, dev nvml.Device) *mock.Interface {
 		return &mock.Interface{
-			InitFunc: func() nvml.Return { return nvml.SUCCESS },
+			InitFunc:           func() nvml.Return { return nvml.SUCCESS },
+			EventSetCreateFunc: func() (nvml.EventSet, nvml.Return) { return newEventSet(), nvml.SUCCESS },
 			DeviceGetHandleByUUIDFunc: func(asked string) (nvml.Device, nvml.Return) {
 				if asked != uuid {
 					return nil, nvml.ERROR_NOT_FOUND
@@ -63,6 +65,7 @@ func TestNVML(t *testing.T) {
 			GetNameFunc:       func() (string, nvml.Return) { return "H100 MIG 1g.10gb", nvml.SUCCESS },
 			GetMemoryInfoFunc: func() (nvml.Memory, nvml.Return) { return nvml.Memory{}, nvml.ERROR_NO_PERMISSION },
 
+			GetGpuInstanceIdFunc:                   answer(3, nvml.SUCCESS),
 			GetDeviceHandleFromMigDeviceHandleFunc: func() (nvml.Device, nvml.Return) { return newBoard(), nvml.SUCCESS },
 		}
 		info := openWith(t, knowing("MIG-"+id, instance)).Info()

@@ -51,6 +51,7 @@
 // by LD_LIBRARY_PATH=DIR, and it reads these variables when loaded:
 //
 //	FAKE_CUDA_DEVICES         the number of GPUs, 0 to 8; 1 by default
+//	CUDA_VISIBLE_DEVICES      which of them the process sees, and in what order: indices or UUIDs
 //	FAKE_CUDA_HOST_POINTERS   0 for a GPU that cannot use the host's address of registered memory
 //	FAKE_CUDA_NO_IPC          1 makes the cuIpc calls answer 801
 //	FAKE_CUDA_EVENT_DELAY_US  the background thread's delay; 5000 by default

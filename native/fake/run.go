@@ -22,6 +22,9 @@ const (
 type Options struct {
 	Flavour Flavour
 	Devices int // how many GPUs; 0 means one, and NoDevices none
+	// Visible is CUDA_VISIBLE_DEVICES. If nil, all GPUs are visible, whatever
+	// the test's own environment says.
+	Visible *string
 	// NoHostPointers gives a GPU that cannot use the host's address of
 	// registered memory, as under WSL.
 	NoHostPointers bool
@@ -33,6 +36,9 @@ type Options struct {
 
 // NoDevices, as Options.Devices, gives a driver that sees no GPU.
 const NoDevices = -1
+
+// UUID returns the UUID of a fake GPU, by its index when all are visible.
+func UUID(index int) string { return fmt.Sprintf("GPU-face0203-0405-0607-0809-0a0b0c0d0e%02x", index) }
 
 // Failure makes a call return an error and do nothing. Codes 214, 700, 719 and
 // 999 also lose the context. Code 0 claims success, as a broken driver might.
@@ -72,12 +78,16 @@ func Env(t testing.TB, opts Options) []string {
 	if opts.NUMANode == nil {
 		opts.NUMANode = new(-1)
 	}
+	if opts.Visible == nil {
+		opts.Visible = new("0,1,2,3,4,5,6,7")
+	}
 	if opts.Counters == nil {
 		opts.Counters = NewCounters(t)
 	}
 	return []string{
 		"LD_LIBRARY_PATH=" + path,
 		fmt.Sprint("FAKE_CUDA_DEVICES=", max(cmp.Or(opts.Devices, 1), 0)),
+		"CUDA_VISIBLE_DEVICES=" + *opts.Visible,
 		"FAKE_CUDA_HOST_POINTERS=" + digit[!opts.NoHostPointers],
 		"FAKE_CUDA_NO_IPC=" + digit[opts.NoIPC],
 		fmt.Sprint("FAKE_CUDA_NUMA_NODE=", *opts.NUMANode),

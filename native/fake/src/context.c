@@ -32,7 +32,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 	ENTER_DEVICE(cuDeviceGetName, device);
-	snprintf(name, (size_t)size, "Fake GPU %d", device);
+	snprintf(name, (size_t)size, "Fake GPU %d", physical[device]);
 	return CUDA_SUCCESS;
 }
 
@@ -40,7 +40,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
 	ENTER_DEVICE(cuDeviceGetUuid_v2, device);
 	memcpy(uuid->bytes, "\xfa\xce\x02\x03\x04\x05\x06\x07\x08\x09\x0a\x0b\x0c\x0d\x0e", 15);
-	uuid->bytes[15] = (char)device;
+	uuid->bytes[15] = (char)physical[device];
 	return CUDA_SUCCESS;
 }
 #endif
@@ -74,7 +74,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 // No machine has this PCI domain, so sysfs knows nothing of the fake's GPUs.
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
 	ENTER_DEVICE(cuDeviceGetPCIBusId, device);
-	snprintf(id, (size_t)size, "FACE:%02X:00.0", device);
+	snprintf(id, (size_t)size, "FACE:%02X:00.0", physical[device]);
 	return CUDA_SUCCESS;
 }
 

@@ -19,7 +19,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool initialised, forked;
 static __thread enum call running;
 
-int device_count, numa_node;
+int device_count, numa_node, physical[MAX_DEVICES];
 bool host_pointers, has_ipc;
 uint64_t signal_delay;
 const char *counters_path;
@@ -86,6 +86,42 @@ static void parse_injections(const char *list) {
 	}
 }
 
+// identify returns the GPU that has an index, or a UUID that starts so, or -1.
+static int identify(const char *word, size_t length) {
+	int found = -1;
+	for (int i = 0; i < device_count; i++) {
+		char uuid[48];
+		snprintf(uuid, sizeof uuid, "GPU-face0203-0405-0607-0809-0a0b0c0d0e%02x", i & 0xff);
+		if (length == 1 && *word == '0' + i) return i;
+		if (length <= strlen("GPU-") || strncmp(word, uuid, length)) continue;
+		if (found >= 0) return -1;
+		found = i;
+	}
+	return found;
+}
+
+// As in the driver, the list ends at the first word that names no one GPU, and
+// a GPU that is named twice hides them all.
+static void choose_visible(const char *list) {
+	for (int i = 0; i < device_count; i++) physical[i] = i;
+	if (!list) return;
+	int count = 0;
+	for (unsigned seen = 0;; list++) {
+		size_t length = strcspn(list, ",");
+		int gpu = identify(list, length);
+		if (gpu < 0) break;
+		if (seen & 1u << gpu) {
+			count = 0;
+			break;
+		}
+		seen |= 1u << gpu;
+		physical[count++] = gpu;
+		list += length;
+		if (!*list) break;
+	}
+	device_count = count;
+}
+
 static void before_fork(void) {
 	pthread_mutex_lock(&lock);
 }
@@ -104,6 +140,7 @@ __attribute__((constructor)) static void configure(void) {
 	device_count = atoi(devices);
 	if (device_count < 0 || device_count > MAX_DEVICES)
 		die("FAKE_CUDA_DEVICES must be 0 to 8", devices);
+	choose_visible(getenv("CUDA_VISIBLE_DEVICES"));
 	host_pointers = atoi(setting("FAKE_CUDA_HOST_POINTERS", "1"));
 	has_ipc = !atoi(setting("FAKE_CUDA_NO_IPC", "0"));
 	numa_node = atoi(setting("FAKE_CUDA_NUMA_NODE", "-1"));

@@ -31,7 +31,8 @@ struct CUctx_st {
 
 enum need { NEED_NOTHING, NEED_INIT, NEED_CONTEXT };
 
-extern int device_count;
+extern int device_count; // the visible ones
+extern int physical[MAX_DEVICES]; // by ordinal: the number by which all processes know a GPU
 extern bool host_pointers; // device attribute 91
 extern bool has_ipc;
 extern int numa_node;

@@ -105,7 +105,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address) {
 		r->export->offset = file_offset(r);
 		r->export->size = r->end - r->start;
 		r->export->account = r->account;
-		r->export->device = r->ctx->device;
+		r->export->device = physical[r->ctx->device];
 	}
 	write_handle(out->reserved, r->export);
 	return CUDA_SUCCESS;
@@ -124,7 +124,7 @@ static bool is_mapped(int exporter, const struct export *e) {
 }
 
 static CUresult import(CUdeviceptr *out, const struct handle *h, struct export *e) {
-	if (e->device != current()->device)
+	if (e->device != physical[current()->device])
 		return refuse(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "the memory is on another GPU");
 	if (is_mapped(h->pid, e))
 		return refuse(CUDA_ERROR_ALREADY_MAPPED, "what the exporter had there before is still open");

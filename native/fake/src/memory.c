@@ -74,7 +74,7 @@ static CUresult allocate(CUdeviceptr *out, size_t size, unsigned kind) {
 	uintptr_t start = first_fit(0, size);
 	if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
 	struct range r = {start, start + size, current(), kind, .bytes = backing + (start - window),
-			  .account = new_account(current()->device)};
+			  .account = new_account(physical[current()->device])};
 	charge(&r);
 	insert(&allocations, r);
 	*out = start;
@@ -144,7 +144,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream s) {
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
 	ENTER(cuMemGetInfo_v2, NEED_CONTEXT);
-	size_t used = bytes_in_use(current()->device);
+	size_t used = bytes_in_use(physical[current()->device]);
 	*available = used < DEVICE_MEMORY ? DEVICE_MEMORY - used : 0;
 	*total = DEVICE_MEMORY;
 	return CUDA_SUCCESS;
