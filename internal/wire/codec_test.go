@@ -97,7 +97,7 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 	require.Equal(t, " Hello Welcome Bye Leave Segment Retire Source SourceGone Cancel Reply Inspect"+
 		" Send Reserve Reserved Commit Abort Progress Lend Recall Return"+
 		" Recv Fetch Deliver End Release Adopt Purge Drop PeerHello Envelope Ship Shipped Revoke"+
-		" Import Unimport Pull Note Control Leaving", names)
+		" Import Unimport Pull Note Control Leaving Subscribe Events Begin Emit Conclude", names)
 }
 
 func TestOlderAndNewerFramesDecode(t *testing.T) {

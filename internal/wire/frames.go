@@ -19,7 +19,8 @@ var frames = byKind(
 	empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
 	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
 	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
-	empty[Note], empty[Control], empty[Leaving],
+	empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
+	empty[Emit], empty[Conclude],
 )
 
 func empty[T any, P interface {

@@ -24,6 +24,7 @@ type Status struct {
 
 	Device DeviceStatus `json:"device"`
 	Arena  ArenaStatus  `json:"arena"`
+	Events EventsStatus `json:"events"`
 
 	// Tensors counts live descriptors, those of peers' tensors included.
 	Tensors      int    `json:"tensors"`
