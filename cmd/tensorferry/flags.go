@@ -19,12 +19,7 @@ type sizeFlag int64
 
 func (s *sizeFlag) Type() string { return "SIZE" }
 
-func (s *sizeFlag) String() string {
-	if *s == 0 {
-		return ""
-	}
-	return strings.NewReplacer(".0 ", "", " ", "").Replace(units.Size(int64(*s)))
-}
+func (s *sizeFlag) String() string { return units.FlagSize(int64(*s)) }
 
 func (s *sizeFlag) Set(text string) error {
 	size, err := units.ParseSize(text)
@@ -48,12 +43,9 @@ func (d *durationFlag) String() string {
 }
 
 func (d *durationFlag) Set(text string) error {
-	value, err := time.ParseDuration(text)
-	if err != nil || value < 0 {
-		return fmt.Errorf("%q is not a duration such as 30s, 500ms or 2m", text)
-	}
+	value, err := units.ParseDuration(text)
 	*d = durationFlag(value)
-	return nil
+	return err
 }
 
 // workerFlag is the name of a worker.

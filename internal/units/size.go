@@ -1,4 +1,4 @@
-// Package units reads and prints sizes in bytes.
+// Package units reads and prints sizes in bytes, and reads durations.
 package units
 
 import (
@@ -10,12 +10,12 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-var sizePattern = regexp.MustCompile(`(?i)^\s*(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])i?)?b?\s*$`)
+var sizePattern = regexp.MustCompile(`(?i)^(\d+(?:\.\d+)?|\.\d+) ?(?:([kmgt]) ?i? ?)?b?$`)
 
 // ParseSize reads a size such as "64MiB", "1.5G", "512m" or "4096". Every unit
-// is a power of 1024, and letter case does not matter.
+// is a power of 1024, and neither letter case nor spacing matters.
 func ParseSize(text string) (int64, error) {
-	match := sizePattern.FindStringSubmatch(text)
+	match := sizePattern.FindStringSubmatch(strings.Join(strings.Fields(text), " "))
 	if match == nil || match[2] == "" && strings.Contains(match[1], ".") {
 		return 0, fmt.Errorf("%q is not a size such as 64MiB, 1.5G, 512m or a number of bytes", text)
 	}
@@ -32,3 +32,11 @@ func ParseSize(text string) (int64, error) {
 
 // Size prints a size for people, such as "64 MiB".
 func Size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+// FlagSize prints a size as a flag's default, such as "64MiB", and zero as nothing.
+func FlagSize(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return strings.NewReplacer(".0 ", "", " ", "").Replace(Size(bytes))
+}

@@ -1,0 +1,110 @@
+// Package config resolves a worker's settings from a YAML file, TENSORFERRY_*
+// variables and flags, the later winning. All three derive from one table.
+package config
+
+import (
+	"log/slog"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/arena"
+)
+
+// Config holds a value for every setting.
+type Config struct {
+	Name, Device, CopyPath string
+
+	Arena, Segment int64
+	RetireAfter    time.Duration
+	Spill          string
+	SpillAfter     time.Duration
+	ChannelLimit   int64 // zero leaves it to the worker
+
+	HTTP         string
+	Pprof        bool
+	DrainTimeout time.Duration
+	LogLevel     slog.Level
+	LogFormat    string // "text" or "json"
+}
+
+// Default returns the configuration in which nothing is set.
+func Default() Config {
+	return Config{
+		Device:       "auto",
+		CopyPath:     "auto",
+		Arena:        arena.DefaultCapacity,
+		Segment:      arena.DefaultSegmentSize,
+		RetireAfter:  30 * time.Second,
+		SpillAfter:   arena.DefaultSpillAfter,
+		DrainTimeout: 30 * time.Second,
+		LogLevel:     slog.LevelInfo,
+		LogFormat:    "text",
+	}
+}
+
+// The help of the flags that other commands have too.
+const (
+	DeviceHelp   = "the `DEVICE`: cpu, cuda:N, or auto for the first GPU if there is one"
+	CopyPathHelp = "a GPU's copy `PATH`: auto measures batch against loop, all adds the kernels; batch, loop, kernel or packed forces one"
+)
+
+// setting is a key of the file, a flag of that name, and a variable.
+type setting struct {
+	key   string
+	value value
+	live  bool   // a reload applies it
+	needs string // a setting without which it does nothing
+	help  string
+}
+
+// settings is the table. Its values point into c.
+func (c *Config) settings() []setting {
+	return []setting{
+		{key: "name", value: text(&c.Name), help: "the worker's `NAME` on this host"},
+		{key: "device", value: device(&c.Device), help: DeviceHelp},
+		{key: "copy-path", value: choice(&c.CopyPath, "auto", "all", "batch", "loop", "kernel", "packed"), help: CopyPathHelp},
+		{key: "arena", value: size(&c.Arena), help: "the `SIZE` to which shared memory may grow"},
+		{key: "segment", value: size(&c.Segment), help: "the `SIZE` of the step by which it grows"},
+		{key: "retire-after", value: duration(&c.RetireAfter), help: "keep an empty segment for this `DURATION`"},
+		{key: "spill", value: text(&c.Spill), help: "a `DIR` for passes that do not fit a full arena"},
+		{key: "spill-after", value: duration(&c.SpillAfter), needs: "spill", help: "a pass waits for the arena for this `DURATION` before it spills"},
+		{key: "channel-limit", value: size(&c.ChannelLimit), live: true,
+			help: "the `SIZE` of a channel's unfinished passes at which its senders wait (default 1GiB, or a quarter of a larger arena)"},
+		{key: "http", value: address(&c.HTTP), help: "serve metrics, probes and events at `ADDR`: HOST:PORT, or a port on loopback"},
+		{key: "pprof", value: boolean(&c.Pprof), needs: "http", help: "also serve Go's profiles under /debug/pprof/"},
+		{key: "drain-timeout", value: duration(&c.DrainTimeout), live: true, help: "a drain gives up after this `DURATION`"},
+		{key: "log-level", value: level(&c.LogLevel), live: true, help: "the lowest `LEVEL` to log: debug, info, warn or error"},
+		{key: "log-format", value: choice(&c.LogFormat, "text", "json"), live: true, help: "the log's `FORMAT`: text or json"},
+	}
+}
+
+const prefix = "TENSORFERRY_"
+
+func variable(key string) string {
+	return prefix + strings.ToUpper(strings.ReplaceAll(key, "-", "_"))
+}
+
+// Change is what a reload would do to a running worker.
+type Change struct {
+	Next    Config   // the running configuration, with the live settings of the new one
+	Changed []string // the keys of live settings that differ
+	Restart []string // the keys of the others that differ
+}
+
+// Diff compares the configuration in force with one that was loaded.
+func Diff(running, loaded Config) Change {
+	change := Change{Next: running}
+	wanted := loaded.settings()
+	for i, s := range change.Next.settings() {
+		switch have, want := s.value.field(), wanted[i].value.field(); {
+		case reflect.DeepEqual(have.Interface(), want.Interface()):
+		case s.live:
+			have.Set(want)
+			change.Changed = append(change.Changed, s.key)
+		default:
+			change.Restart = append(change.Restart, s.key)
+		}
+	}
+	return change
+}

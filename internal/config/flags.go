@@ -1,0 +1,71 @@
+package config
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/spf13/pflag"
+)
+
+// Flags remembers which settings a command line gave.
+type Flags struct {
+	file  string
+	given map[string][]string // by key
+}
+
+// Register adds --config to a command's flags, and a flag for every setting but
+// those excepted. A malformed value is an error of the command line's parsing.
+func Register(set *pflag.FlagSet, except ...string) *Flags {
+	f := &Flags{given: map[string][]string{}}
+	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings, which "+prefix+"* variables and flags override")
+	scratch := Default()
+	f.register(set, scratch.settings(), except)
+	return f
+}
+
+func (f *Flags) register(set *pflag.FlagSet, settings []setting, except []string) {
+	for _, s := range settings {
+		if slices.Contains(except, s.key) {
+			continue
+		}
+		added := set.VarPF(flag{f, s}, s.key, "", s.help)
+		if s.value.field().Kind() == reflect.Bool {
+			added.NoOptDefVal = "true"
+		}
+	}
+}
+
+// Args returns the arguments that give `tensorferry worker` the same settings,
+// but for those excepted, if it inherits the environment and the working
+// directory. It then reads the file itself, so that it can reload it.
+func (f *Flags) Args(except ...string) (args []string) {
+	if f.file != "" {
+		args = append(args, "--config="+f.file)
+	}
+	for _, key := range slices.Sorted(maps.Keys(f.given)) {
+		if !slices.Contains(except, key) {
+			for _, text := range f.given[key] {
+				args = append(args, "--"+key+"="+text)
+			}
+		}
+	}
+	return args
+}
+
+type flag struct {
+	flags *Flags
+	setting
+}
+
+func (f flag) Type() string   { return f.value.field().Kind().String() }
+func (f flag) String() string { return f.value.show() }
+
+func (f flag) Set(text string) error {
+	texts := []string{text}
+	if f.value.isList() {
+		texts = append(f.flags.given[f.key], text)
+	}
+	f.flags.given[f.key] = texts
+	return f.value.set(texts)
+}

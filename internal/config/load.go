@@ -1,0 +1,149 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
+)
+
+// UsageError is a mistake among the flags that only the whole configuration shows.
+type UsageError struct{ error }
+
+// otherVariables are not settings, and are read elsewhere. So is TENSORFERRY_TEST_*.
+var otherVariables = []string{prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN"}
+
+// maxMistakes bounds what is said about a file that is not a configuration.
+const maxMistakes = 10
+
+// Load resolves the configuration from the file as it is now, an environment such
+// as os.Environ() and the flags. The error has a line for each mistake, even in a
+// value that a later source overrides. The name is the worker's to check.
+func (f *Flags) Load(environ []string) (_ Config, warnings []string, _ error) {
+	c := Default()
+	warnings, err := f.load(c.settings(), environ)
+	return c, warnings, err
+}
+
+func (f *Flags) load(settings []setting, environ []string) (warnings []string, _ error) {
+	l := loading{settings: map[string]value{}}
+	for _, s := range settings {
+		l.settings[s.key] = s.value
+	}
+	variables := map[string]string{}
+	for _, entry := range environ {
+		if name, text, _ := strings.Cut(entry, "="); strings.HasPrefix(name, prefix) && strings.TrimSpace(text) != "" {
+			variables[name] = text
+		}
+	}
+	if path := cmp.Or(f.file, strings.TrimSpace(variables[prefix+"CONFIG"])); path != "" {
+		l.note(l.fromFile(path))
+	}
+	l.fromVariables(variables)
+	for key, texts := range f.given {
+		l.note(l.settings[key].set(texts))
+	}
+	if len(l.mistakes) > 0 {
+		return l.warnings, errors.Join(l.mistakes...)
+	}
+	defaults := Default()
+	for _, unset := range defaults.settings() {
+		needed, own := l.settings[unset.needs], l.settings[unset.key]
+		if needed.target == nil || !needed.field().IsZero() {
+			continue
+		}
+		if f.given[unset.key] != nil && own.show() != "false" {
+			return l.warnings, UsageError{fmt.Errorf("--%s needs --%s", unset.key, unset.needs)}
+		} else if own.show() != unset.value.show() {
+			l.warnings = append(l.warnings, fmt.Sprintf("%s does nothing without %s", unset.key, unset.needs))
+		}
+	}
+	return l.warnings, nil
+}
+
+type loading struct {
+	settings map[string]value // by key
+	mistakes []error
+	warnings []string
+}
+
+func (l *loading) note(err error) {
+	if err != nil && len(l.mistakes) < maxMistakes {
+		l.mistakes = append(l.mistakes, err)
+	}
+}
+
+func (l *loading) keys() []string { return slices.Sorted(maps.Keys(l.settings)) }
+
+func (l *loading) fromFile(path string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s: the configuration must be a regular file, which a reload can read again", path)
+	}
+	file, err := yamlfile.Read(path)
+	if err != nil {
+		return err
+	}
+	if file.Root.Kind != yaml.MappingNode {
+		return file.Errorf(file.Root, `expected lines such as "arena: 8GiB", with a space after the colon`)
+	}
+	for key, node := range yamlfile.Pairs(file.Root) {
+		if v, known := l.settings[key.Value]; !known {
+			l.note(file.UnknownKey(key, l.keys()))
+		} else if err := v.setNode(node); err != nil {
+			l.note(file.Errorf(key, "%s: %v", key.Value, err))
+		}
+	}
+	return nil
+}
+
+func (v value) setNode(node *yaml.Node) error {
+	items := []*yaml.Node{node}
+	if v.isList() && node.Kind == yaml.SequenceNode {
+		items = node.Content
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		if item.Kind != yaml.ScalarNode {
+			return errors.New("expected a plain value, not a list or a mapping")
+		}
+		if !yamlfile.IsNull(item) {
+			texts[i] = item.Value
+		}
+	}
+	return v.set(texts)
+}
+
+func (l *loading) fromVariables(variables map[string]string) {
+	for _, key := range l.keys() {
+		name, v := variable(key), l.settings[key]
+		text, given := variables[name]
+		if !given {
+			continue
+		}
+		delete(variables, name)
+		texts := []string{text}
+		if v.isList() {
+			texts = strings.Split(text, ",")
+		}
+		if err := v.set(texts); err != nil {
+			l.note(fmt.Errorf("%s: %w", name, err))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		if slices.Contains(otherVariables, name) || strings.HasPrefix(name, prefix+"TEST_") {
+			continue
+		}
+		warning := "the variable " + name + " is unknown, and is ignored"
+		if key, near := yamlfile.Nearest(strings.TrimPrefix(name, prefix), append(l.keys(), "config", "dir")); near {
+			warning += "; did you mean " + variable(key) + "?"
+		}
+		l.warnings = append(l.warnings, warning)
+	}
+}

@@ -1,0 +1,136 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/units"
+)
+
+// value is a field of a Config, and how it is written as text.
+type value struct {
+	target any
+	set    func(texts []string) error // one text, unless it is a list
+	show   func() string
+}
+
+func (v value) field() reflect.Value { return reflect.ValueOf(v.target).Elem() }
+func (v value) isList() bool         { return v.field().Kind() == reflect.Slice }
+
+func scalar[T any](target *T, parse func(string) (T, error), show func(T) string) value {
+	return value{
+		target: target,
+		set: func(texts []string) (err error) {
+			*target, err = parse(strings.TrimSpace(texts[0]))
+			return err
+		},
+		show: func() string { return show(*target) },
+	}
+}
+
+// list is a repeated flag, a variable with commas, or a sequence in the file. A
+// later source replaces the whole of an earlier one's.
+func list(target *[]string) value {
+	return value{
+		target: target,
+		set: func(texts []string) error {
+			*target = nil
+			for _, text := range texts {
+				if text = strings.TrimSpace(text); text != "" {
+					*target = append(*target, text)
+				}
+			}
+			return nil
+		},
+		show: func() string { return strings.Join(*target, ",") },
+	}
+}
+
+func checked(target *string, parse func(string) (string, error)) value {
+	return scalar(target, parse, func(text string) string { return text })
+}
+
+func text(target *string) value {
+	return checked(target, func(text string) (string, error) { return text, nil })
+}
+
+func oneOf(text string, choices ...string) (string, error) {
+	if lower := strings.ToLower(text); slices.Contains(choices, lower) {
+		return lower, nil
+	}
+	return "", fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
+}
+
+func choice(target *string, choices ...string) value {
+	return checked(target, func(text string) (string, error) { return oneOf(text, choices...) })
+}
+
+var devicePattern = regexp.MustCompile(`^(auto|cpu|cuda:\d{1,4})$`)
+
+func device(target *string) value {
+	return checked(target, func(text string) (string, error) {
+		if lower := strings.ToLower(text); devicePattern.MatchString(lower) {
+			return lower, nil
+		}
+		return "", fmt.Errorf("%q is not auto, cpu or cuda:N", text)
+	})
+}
+
+func address(target *string) value {
+	return checked(target, func(text string) (string, error) {
+		_, port, err := net.SplitHostPort(text)
+		if err != nil {
+			port = text
+		}
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
+			return "", fmt.Errorf("%q is not an address such as 9400, 127.0.0.1:9400 or :9400", text)
+		}
+		return text, nil
+	})
+}
+
+func size(target *int64) value {
+	return scalar(target, func(text string) (int64, error) {
+		size, err := units.ParseSize(text)
+		if err == nil && size == 0 {
+			err = errors.New("the size must be more than zero")
+		}
+		return size, err
+	}, units.FlagSize)
+}
+
+func duration(target *time.Duration) value {
+	return scalar(target, units.ParseDuration, time.Duration.String)
+}
+
+func boolean(target *bool) value {
+	return scalar(target, func(text string) (bool, error) {
+		switch strings.ToLower(text) {
+		case "true", "yes", "on", "1":
+			return true, nil
+		case "false", "no", "off", "0":
+			return false, nil
+		}
+		return false, fmt.Errorf("%q is not true or false", text)
+	}, strconv.FormatBool)
+}
+
+func level(target *slog.Level) value {
+	return scalar(target, func(text string) (level slog.Level, err error) {
+		if strings.EqualFold(text, "warning") {
+			return slog.LevelWarn, nil
+		}
+		if text, err = oneOf(text, "debug", "info", "warn", "error"); err == nil {
+			err = level.UnmarshalText([]byte(text))
+		}
+		return level, err
+	}, func(level slog.Level) string { return strings.ToLower(level.String()) })
+}
