@@ -44,13 +44,28 @@ type Config struct {
 	// have in one channel. By default it is 1 GiB, or a quarter of a larger arena.
 	ChannelLimit int64
 
+	// HTTP, unless empty, is the address at which to serve metrics, probes and
+	// events. A bare port binds to loopback. Pprof adds Go's profiles.
+	HTTP  string
+	Pprof bool
+
+	// DrainTimeout bounds a drain: 30 s by default.
+	DrainTimeout time.Duration
+	// Reload, unless nil, answers `tensorferry reload`. It should read the
+	// configuration again and hand it to apply, which takes over ChannelLimit
+	// and DrainTimeout, or fails and changes nothing.
+	Reload func(apply func(Config) error) ReloadReport
+
 	// Log takes the worker's log. By default that is slog.Default().
 	Log *slog.Logger
 }
 
 func (c Config) withDefaults() (Config, error) {
-	if err := wire.CheckWorkerName(c.Name); err != nil {
-		return c, err
+	if c.DrainTimeout < 0 {
+		return c, fmt.Errorf("the drain timeout, %v, is negative", c.DrainTimeout)
+	}
+	if c.Pprof && c.HTTP == "" {
+		return c, wire.Errorf(wire.Invalid, "pprof needs an HTTP address")
 	}
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
@@ -59,7 +74,12 @@ func (c Config) withDefaults() (Config, error) {
 	if paths := []string{"auto", "all", "batch", "loop", "kernel", "packed"}; !slices.Contains(paths, c.CopyPath) {
 		return c, wire.Errorf(wire.Invalid, "copy path %q is not one of %s", c.CopyPath, strings.Join(paths, ", "))
 	}
-	c.Device = cmp.Or(c.Device, "auto")
+	if c.Device = cmp.Or(c.Device, "auto"); c.Device != "auto" && c.Device != "cpu" {
+		if _, err := parseGPU(c.Device); err != nil {
+			return c, err
+		}
+	}
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
 	c.Arena = cmp.Or(c.Arena, arena.DefaultCapacity)
 	c.ChannelLimit = cmp.Or(c.ChannelLimit, max(1<<30, c.Arena/4))
 	c.Log = cmp.Or(c.Log, slog.Default()).With("worker", c.Name)

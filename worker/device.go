@@ -25,15 +25,23 @@ func openDevice(spec string) (device cuda.Device, fallback string, err error) {
 		}
 		return device, "", nil
 	}
-	index, ok := strings.CutPrefix(spec, "cuda:")
-	ordinal, err := strconv.ParseUint(index, 10, 16)
-	if !ok || err != nil {
-		return nil, "", wire.Errorf(wire.Invalid, "device %q is not auto, cpu or cuda:N", spec)
+	ordinal, err := parseGPU(spec)
+	if err != nil {
+		return nil, "", err
 	}
-	if device, err = gpu.Open(int(ordinal)); err != nil {
+	if device, err = gpu.Open(ordinal); err != nil {
 		return nil, "", fmt.Errorf("device %s: %w", spec, err)
 	}
 	return device, "", nil
+}
+
+func parseGPU(spec string) (ordinal int, err error) {
+	index, ok := strings.CutPrefix(spec, "cuda:")
+	n, err := strconv.ParseUint(index, 10, 16)
+	if !ok || err != nil {
+		return 0, wire.Errorf(wire.Invalid, "device %q is not auto, cpu or cuda:N", spec)
+	}
+	return int(n), nil
 }
 
 func (w *Worker) tune(path string) error {

@@ -12,8 +12,13 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
-// greetingPatience is how long a new connection may say nothing.
-const greetingPatience = 10 * time.Second
+const (
+	// greetingPatience is how long a new connection may say nothing.
+	greetingPatience = 10 * time.Second
+	// partingPatience is how long a worker that stops waits for a client to take
+	// its last answers.
+	partingPatience = 250 * time.Millisecond
+)
 
 func (w *Worker) accept() {
 	for {
@@ -36,7 +41,7 @@ func (w *Worker) serve(raw *net.UnixConn) {
 		return
 	}
 	defer conn.Close()
-	stop := context.AfterFunc(w.closing, conn.Close)
+	stop := context.AfterFunc(w.closing, func() { hangUp(conn, partingPatience) })
 	defer stop()
 	timer := time.AfterFunc(greetingPatience, conn.Close)
 	frame, files, err := conn.Read()
@@ -48,11 +53,18 @@ func (w *Worker) serve(raw *net.UnixConn) {
 	switch hello := frame.(type) {
 	case nil:
 	case *wire.PeerHello:
+		if err = w.admit(""); err != nil {
+			sock.CloseFiles(files)
+			break
+		}
 		stop() // the mesh ends its links, after their last frames
 		err = w.mesh.Accept(conn, hello, files)
 	case *wire.Hello:
 		sock.CloseFiles(files)
 		err = w.serveClient(conn, hello)
+	case *wire.Control:
+		sock.CloseFiles(files)
+		err = w.serveControl(conn, hello)
 	default:
 		sock.CloseFiles(files)
 		err = wire.Errorf(wire.Invalid, "a connection must open with a greeting, not a %s frame", wire.Name(frame))
@@ -66,6 +78,9 @@ func (w *Worker) serve(raw *net.UnixConn) {
 // the greeting.
 func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	if err := errors.Join(wire.CheckVersion("the client", hello.Version), wire.CheckName("client", hello.Name)); err != nil {
+		return err
+	}
+	if err := w.admit(hello.Worker); err != nil {
 		return err
 	}
 	if err := w.poller.Adopt(conn); err != nil {

@@ -3,8 +3,10 @@ package worker
 import (
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -12,15 +14,46 @@ import (
 // Status is what `tensorferry status --json` prints.
 type Status = wire.Status
 
-// Status describes the worker. After Close, it gives only the name and the
-// state "stopped".
+// Status describes the worker. After Close, it gives little more than the name
+// and the state "stopped".
 func (w *Worker) Status() *Status {
-	if !w.enter() {
-		return &Status{Name: w.name, PID: os.Getpid(), State: "stopped"}
+	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Warnings: []string{}}
+	w.mu.Lock()
+	outcome, fault := w.boot.Outcome()
+	missing, draining, lost := w.boot.Missing(), w.draining, w.lost
+	w.mu.Unlock()
+	open := w.enter()
+	if open {
+		defer w.running.Done()
 	}
-	defer w.running.Done()
-	status, info, stats := w.core.Status(), w.device.Info(), w.device.Stats()
-	status.PID, status.State = os.Getpid(), "available"
+	if open && outcome == boot.Available {
+		status = w.core.Status()
+		w.describeDevice(&status)
+	}
+	switch {
+	case !open:
+		status.State = wire.StateStopped
+	case fault != nil:
+		status.State, status.Fault = wire.StateFaulted, fault.Error()
+	case lost != nil:
+		status.State, status.Fault = wire.StateFaulted, lost.Error()
+	case outcome != boot.Available:
+		status.State, status.Missing = wire.StateBooting, missing
+	case draining:
+		status.State = wire.StateDraining
+	default:
+		status.State = wire.StateAvailable
+	}
+	status.Name, status.Generation = w.name, fmt.Sprintf("%016x", w.generation)
+	status.PID, status.UptimeSeconds = os.Getpid(), time.Since(w.since).Seconds()
+	if server := w.http.Load(); server != nil {
+		status.HTTP = server.Addr()
+	}
+	return &status
+}
+
+func (w *Worker) describeDevice(status *Status) {
+	info, stats := w.device.Info(), w.device.Stats()
 	status.DeviceSyncs, status.DeviceCopies = stats.Syncs, stats.Copies
 	status.Device = wire.DeviceStatus{
 		Kind:          info.Kind,
@@ -55,7 +88,6 @@ func (w *Worker) Status() *Status {
 	if spilled := status.Arena.SpilledBytes; spilled > 0 {
 		status.Warnings = append(status.Warnings, units.Size(spilled)+" did not fit the arena and lie in spill files")
 	}
-	return &status
 }
 
 func describeLink(link cuda.Link) string {

@@ -11,6 +11,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -18,7 +19,9 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/httpd"
 	"github.com/tensorferry/tensorferry/internal/peer"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
@@ -31,7 +34,23 @@ type Worker struct {
 	name       string
 	generation uint64
 	log        *slog.Logger
+	since      time.Time
 
+	mu           sync.Mutex
+	boot         *boot.Machine
+	draining     bool
+	drainTimeout time.Duration
+	lost         error // why the GPU is
+	ended        error // why done is closed
+
+	booted    chan struct{} // closed when the boot has its outcome
+	done      chan struct{}
+	endOnce   sync.Once
+	reloading sync.Mutex
+	load      func(apply func(Config) error) ReloadReport
+	http      atomic.Pointer[httpd.Server]
+
+	// Boot sets these. Other goroutines use them once the worker is available.
 	dir      *rundir.Dir
 	claim    *rundir.Claim
 	device   cuda.Device
@@ -56,75 +75,25 @@ type Worker struct {
 	close   func() error
 }
 
-// Start starts a worker, and returns once it serves. If a worker of that name
-// is running, it fails and leaves that one alone.
+// Start starts a worker, and returns once it serves. If a step of its boot fails,
+// the error is a *Fault. If a worker of that name is running, Start fails and
+// leaves that one alone.
 func Start(config Config) (*Worker, error) {
 	config, err := config.withDefaults()
 	if err != nil {
 		return nil, err
 	}
-	w := &Worker{name: config.Name, generation: rand.Uint64() | 1, log: config.Log}
+	w := &Worker{
+		name: config.Name, generation: rand.Uint64() | 1, log: config.Log, since: time.Now(),
+		boot: boot.New(config.Name), booted: make(chan struct{}), done: make(chan struct{}),
+		drainTimeout: config.DrainTimeout, load: config.Reload,
+	}
 	w.closing, w.stop = context.WithCancel(context.Background())
-	w.close = sync.OnceValue(w.shutDown)
-	if err := w.open(config); err != nil {
-		return nil, errors.Join(err, w.close())
+	w.close = sync.OnceValue(w.shutDownInTime)
+	if fault := w.start(config); fault != nil {
+		return nil, errors.Join(fault, w.close())
 	}
-	w.running.Go(w.accept)
 	return w, nil
-}
-
-// open claims the name first, so that clients who come early wait for the arena
-// rather than find nobody.
-func (w *Worker) open(config Config) (err error) {
-	if w.dir, err = rundir.Open(config.Dir); err != nil {
-		return err
-	}
-	if w.claim, err = w.dir.Claim(w.name, w.namesakeAnswers); err != nil {
-		return err
-	}
-	if w.device, w.fallback, err = openDevice(config.Device); err != nil {
-		return err
-	}
-	if err := w.tune(config.CopyPath); err != nil {
-		return err
-	}
-	info := w.device.Info()
-	if w.uuid, w.node = info.UUID, info.NUMANode; w.fallback != "" {
-		w.log.Warn("no GPU, so running in CPU mode", "cause", w.fallback)
-	}
-	w.core, err = core.New(core.Config{
-		Name:         w.name,
-		Generation:   w.generation,
-		Arena:        config.arena(w.node),
-		ChannelLimit: config.ChannelLimit,
-		Log:          w.log,
-		Connect:      func(worker string) { w.mesh.Connect(worker) },
-		Pin:          w.pin,
-		Unpin:        w.unpin,
-	})
-	if err != nil {
-		return err
-	}
-	if w.poller, err = sock.NewPoller(); err != nil {
-		return err
-	}
-	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, w.core, w.poller, w.log); err != nil {
-		return err
-	}
-	w.sender = outbound.NewSender(w.name, w.post)
-	w.session = w.core.Open("the embedding program", embedded{w.sender}, true)
-	return nil
-}
-
-// namesakeAnswers reports whether the worker that has this name is serving.
-func (w *Worker) namesakeAnswers() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
-	defer cancel()
-	conn, _, _, err := rundir.Greet[*wire.Welcome](ctx, w.dir, w.name, &wire.Hello{Version: wire.Version, Name: "probe"}, nil)
-	if err == nil {
-		conn.Close()
-	}
-	return err == nil
 }
 
 // Name returns the worker's name.
@@ -150,8 +119,31 @@ func (w *Worker) enter() bool {
 // It may be called more than once.
 func (w *Worker) Close() error { return w.close() }
 
-// shutDown undoes as much of open as was done.
+// lostPatience is how long Close waits for calls into a GPU that is lost.
+const lostPatience = 5 * time.Second
+
+// shutDownInTime is shutDown, but does not wait for ever on a lost GPU, whose
+// driver may never return. What that call uses then stays until the process ends.
+func (w *Worker) shutDownInTime() error {
+	w.mu.Lock()
+	lost := w.lost
+	w.mu.Unlock()
+	if lost == nil {
+		return w.shutDown()
+	}
+	closed := make(chan error, 1)
+	go func() { closed <- w.shutDown() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(lostPatience):
+		return fmt.Errorf("the driver does not return: %w", lost)
+	}
+}
+
+// shutDown undoes as much of the boot as was done.
 func (w *Worker) shutDown() (err error) {
+	w.end(nil)
 	w.gate.Lock()
 	w.stop()
 	w.gate.Unlock()
@@ -165,6 +157,9 @@ func (w *Worker) shutDown() (err error) {
 		err = w.mesh.Close()
 	}
 	w.running.Wait()
+	if server := w.http.Load(); server != nil {
+		err = errors.Join(err, server.Close())
+	}
 	if w.poller != nil {
 		w.poller.Close()
 	}

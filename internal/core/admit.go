@@ -24,7 +24,7 @@ func (c *Core) advance(s *send) {
 	if s.failed() {
 		c.discard(s)
 	} else {
-		if s.state == ordering && s.inOrder() {
+		if s.state == ordering && !s.held && s.inOrder() {
 			c.joinGates(s)
 		}
 		if s.state == gating && s.atGates == 0 {
@@ -204,6 +204,7 @@ func (c *Core) stage(s *send) {
 			p.safety = grip{&p.pass, c.stamp(c.transit, p.layout, own)}
 		}
 		c.passesStaged++
+		c.latencies.Stage.Observe(c.now.Sub(s.since), 1)
 		c.bytesStaged += uint64(p.layout.Bytes)
 	}
 	if !s.pulled && !s.session.embedded && s.keptAs == 0 {

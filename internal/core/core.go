@@ -84,6 +84,13 @@ type Core struct {
 	lent         int64
 	passesStaged uint64
 	bytesStaged  uint64
+	delivered    struct{ passes, bytes, again uint64 }
+	latencies    wire.Latencies
+
+	refusal    wire.Error // of new passes, once the worker drains
+	paused     bool
+	held       []*send // that came while it was
+	unfinished int     // routes that are neither done nor published
 
 	agenda  agenda
 	dirty   []*party

@@ -116,6 +116,8 @@ func (n *node) clearOut(t require.TestingT) {
 }
 
 func (n *node) requireEmpty(t require.TestingT) {
+	own, shipped := n.Unfinished()
+	require.Equal(t, [2]int{}, [2]int{own, shipped}, "unfinished passes")
 	n.rest(t)
 	status := n.Status()
 	require.Empty(t, status.Holders)

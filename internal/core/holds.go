@@ -164,9 +164,16 @@ func (s *scratch) resetFrame() {
 // answerWith answers a request with one pass that is in no channel.
 func (c *Core) answerWith(to *party, id uint64, g grip) {
 	d, described := c.deliver(to, g)
-	d.request = id
+	if d.request = id; !to.isPeer {
+		c.countDelivery(g.pass)
+	}
 	c.tell(to, &wire.Deliver{ID: id, Passes: []wire.Delivery{described}})
 	c.scratch.resetFrame()
+}
+
+func (c *Core) countDelivery(p *pass) {
+	c.delivered.passes++
+	c.delivered.bytes += uint64(p.layout.Bytes)
 }
 
 func (c *Core) releaseDelivery(d *delivery, positions []uint32) {

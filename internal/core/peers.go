@@ -15,6 +15,7 @@ type Peer struct {
 	generation uint64
 	link       uint64
 	up         bool
+	departing  bool // it is draining
 
 	legs  fifo.List[*leg]     // not yet shipped to it
 	asked map[uint64]*request // forwarded to it, by the id that it sees
@@ -69,6 +70,9 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out Outbox, pipe *os.File) *Peer {
 	p.generation, p.link, p.pipe = hello.Generation, hello.Link, pipe
 	p.isPeer, p.up = true, true
 	c.links[p.link] = p
+	if c.refusal.Code != "" {
+		c.tell(&p.party, &wire.Leaving{})
+	}
 	for l := range p.legs.All() {
 		c.agenda.legs.add(l)
 	}

@@ -83,6 +83,10 @@ func (c *Core) answerRecv(r *request) {
 		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
 		d.entry, d.request, described.Redelivered = e, r.id, e.Redelivered()
 		c.scratch.deliveries = append(c.scratch.deliveries, described)
+		c.countDelivery(e.pass)
+		if c.latencies.Queue.Observe(c.now.Sub(e.since), 1); described.Redelivered {
+			c.delivered.again++
+		}
 		room -= e.pass.layout.DescriptionSize(e.pass.metadata)
 	}
 	c.tell(r.party, &wire.Deliver{ID: r.id, Passes: c.scratch.deliveries})

@@ -51,6 +51,7 @@ type route struct {
 
 func (c *Core) enterLanes(s *send) {
 	s.unaccepted, s.undone = len(s.routes), len(s.routes)
+	c.unfinished += len(s.routes)
 	for i := range s.routes {
 		r := &s.routes[i]
 		line := s.session.lanes[r.to]
@@ -125,7 +126,9 @@ func (c *Core) dropSafety(p *outgoing) {
 
 func (c *Core) accept(r *route) {
 	if !r.accepted {
-		r.accepted = true
+		if r.accepted = true; r.to.key {
+			c.unfinished--
+		}
 		r.leg.send.unaccepted--
 		c.agenda.sends.add(r.leg.send)
 	}
@@ -137,7 +140,10 @@ func (c *Core) settle(r *route, failure wire.Error) {
 	r.done, r.failure = true, failure
 	r.entry, r.key, r.shipment = nil, nil, nil
 	c.accept(r)
-	l.send.undone--
+	if l.send.undone--; !r.to.key {
+		c.unfinished--
+		c.latencies.Done.Observe(c.now.Sub(l.send.since), 1)
+	}
 	c.agenda.sends.add(l.send)
 	if l.gate != nil {
 		l.gate.Finish(&l.ticket, r.pass.layout.Bytes)

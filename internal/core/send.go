@@ -33,6 +33,7 @@ type send struct {
 	noWait   bool
 	wantDone bool
 	pulled   bool // the client needs no places
+	held     bool // it waits for the core to resume
 
 	passes []outgoing
 	routes []route
@@ -108,6 +109,8 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 	}
 	send.bare = nil
 	c.enterLanes(send)
+	c.failDeparting(send)
+	c.holdBack(send)
 	c.advance(send)
 	if send.noWait {
 		if c.catchUp(); send.state < reserving {
@@ -125,7 +128,7 @@ func (c *Core) handleReserve(s *Session, f *wire.Reserve) error {
 	layout, err := s.layouts.Parse(f.Table)
 	if err == nil {
 		send.space.add(layout)
-		err = cmp.Or(s.admit(), c.checkSize(send))
+		err = cmp.Or(s.admit(), c.refusal.Err(), c.checkSize(send))
 	}
 	if err != nil {
 		c.reject(send, err)
@@ -172,7 +175,7 @@ func (s *send) setState(to state) {
 
 // read checks the passes of a Send frame, and builds the send's routes.
 func (c *Core) read(s *send, passes []wire.Pass) error {
-	if err := s.session.admit(); err != nil {
+	if err := cmp.Or(s.session.admit(), c.refusal.Err()); err != nil {
 		return err
 	}
 	if s.failure.Code != "" {

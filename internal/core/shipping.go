@@ -46,6 +46,8 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 		}
 	case *wire.Ship:
 		return c.receiveShipment(p, f)
+	case *wire.Leaving:
+		c.peerLeaving(p)
 	case *wire.Shipped:
 		if d := p.deliveries[f.Shipment]; d != nil && f.Step == wire.Done {
 			c.settleShipment(d, f.Error)
@@ -96,6 +98,11 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 	safety, err := c.borrow(p, &f.Pass)
 	if err != nil {
 		return err
+	}
+	if c.refusal.Code != "" {
+		c.release(safety, nil)
+		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
+		return nil
 	}
 	q := c.queue(f.Channel)
 	p.entries[f.Pass.ID] = c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)

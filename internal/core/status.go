@@ -13,14 +13,12 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// Status describes all but the process and the device.
+// Status describes what the core keeps: all but the process and the device.
 func (c *Core) Status() wire.Status {
 	c.lock()
 	defer c.unlock()
 	stats := c.arena.Stats()
 	status := wire.Status{
-		Name:       c.config.Name,
-		Generation: fmt.Sprintf("%016x", c.config.Generation),
 		Arena: wire.ArenaStatus{
 			LimitBytes:       stats.Limit,
 			CapacityBytes:    stats.Capacity,
@@ -30,13 +28,17 @@ func (c *Core) Status() wire.Status {
 			SpilledBytes:     stats.Spilled,
 			Segments:         stats.Segments,
 		},
-		Tensors:      c.store.Len(),
-		PassesStaged: c.passesStaged,
-		BytesStaged:  c.bytesStaged,
-		Peers:        []string{},
-		Holders:      c.holders(false),
-		Channels:     c.channels(),
-		Keys:         []wire.KeyStatus{},
+		Tensors:         c.store.Len(),
+		PassesStaged:    c.passesStaged,
+		BytesStaged:     c.bytesStaged,
+		PassesDelivered: c.delivered.passes,
+		BytesDelivered:  c.delivered.bytes,
+		Redeliveries:    c.delivered.again,
+		Latencies:       c.latencies,
+		Peers:           []string{},
+		Holders:         c.holders(false),
+		Channels:        c.channels(),
+		Keys:            []wire.KeyStatus{},
 	}
 	for s := range c.sessions {
 		if status.WaitingSends += s.blocked; !s.embedded {
@@ -126,6 +128,9 @@ func (c *Core) channels() []wire.ChannelStatus {
 func (c *Core) explain(s *send) wire.Error {
 	if s.session.silent || s.session.leaving {
 		return wire.Errorf(wire.Closed, "the client closed before the pass was accepted")
+	}
+	if s.held {
+		return wire.Errorf(wire.Full, "worker %q holds new passes back while it drains for a reload", c.config.Name)
 	}
 	for _, l := range s.legs {
 		switch {

@@ -33,7 +33,7 @@ func (m *Mesh) Connect(worker string) {
 			if err == nil {
 				return
 			}
-			if !errors.Is(err, wire.Busy) || time.Now().After(deadline) {
+			if !errors.Is(err, wire.Busy) && !errors.Is(err, wire.Unavailable) || time.Now().After(deadline) {
 				m.core.Unreachable(worker, wire.Errorf(wire.Unreachable, "%v", err))
 				return
 			}

@@ -30,14 +30,8 @@ func (f *Control) fields(c *Codec) {
 	flag(c, &f.Drain)
 }
 
-// Leaving tells a peer to ship no more passes. The peer answers with a Leaving
-// that has Heard set, which follows its last Ship.
-type Leaving struct {
-	Heard bool
-}
+// Leaving tells a peer that this worker is draining, and will refuse its passes.
+type Leaving struct{}
 
-func (*Leaving) kind() kind { return 39 }
-
-func (f *Leaving) fields(c *Codec) {
-	flag(c, &f.Heard)
-}
+func (*Leaving) kind() kind    { return 39 }
+func (*Leaving) fields(*Codec) {}

@@ -1,5 +1,11 @@
 package wire
 
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
 // DrainReport says how a drain ended.
 type DrainReport struct {
 	// Clean says that nothing was left. Otherwise the deadline came first.
@@ -14,6 +20,27 @@ type DrainReport struct {
 
 	// Keys are lost with the worker. A drain does not wait for them.
 	Keys []KeyStatus `json:"keys"`
+}
+
+// Err says what a drain that was not clean left, and is nil otherwise.
+func (r DrainReport) Err() error {
+	if r.Clean {
+		return nil
+	}
+	var left []string
+	for _, c := range r.Channels[:min(len(r.Channels), 8)] {
+		left = append(left, fmt.Sprintf("%d in channel %q", c.Depth+c.Unfinished, c.Name))
+	}
+	if more := len(r.Channels) - len(left); more > 0 {
+		left = append(left, fmt.Sprintf("some in %d other channels", more))
+	}
+	if r.Outgoing > 0 {
+		left = append(left, fmt.Sprintf("%d on their way or at peers", r.Outgoing))
+	}
+	if len(left) == 0 {
+		return errors.New("the worker stopped before the drain had ended")
+	}
+	return fmt.Errorf("the drain ended after %.1fs with passes left: %s", r.Seconds, strings.Join(left, ", "))
 }
 
 // ReloadReport says what a reload did.

@@ -35,7 +35,7 @@ type Status struct {
 	WaitingSends int    `json:"waiting_sends"` // for a channel's limit or for space
 	Clients      int    `json:"clients"`
 
-	// These count at this worker's channels and keys, whoever sent the pass.
+	// These count what this worker's clients received or fetched, whoever sent it.
 	PassesDelivered uint64 `json:"passes_delivered"`
 	BytesDelivered  uint64 `json:"bytes_delivered"`
 	Redeliveries    uint64 `json:"redeliveries"`

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // A killed worker keeps its lock until the kernel has torn down its memory,
@@ -31,8 +33,8 @@ type Claim struct {
 }
 
 // Claim takes a worker's name, clears what an earlier life left, and listens.
-// If a live worker has the name, it fails and touches nothing. Before it
-// refuses, it asks alive whether the holder of the name is more than a corpse.
+// If a live worker has the name, it fails as wire.Busy and touches nothing.
+// Before it refuses, it asks alive whether the holder of the name is more than a corpse.
 func (d *Dir) Claim(name string, alive func() bool) (*Claim, error) {
 	lock, err := d.lock(name, alive)
 	if err != nil {
@@ -74,7 +76,7 @@ func (d *Dir) lock(name string, alive func() bool) (*os.File, error) {
 		case err != unix.EWOULDBLOCK:
 			return nil, fmt.Errorf("lock %s: %w", path, err)
 		case time.Now().After(deadline) || alive():
-			return nil, fmt.Errorf("worker %q is already running in %s (pid %s); stop it or choose another name", name, d.path, strings.TrimSpace(string(pid)))
+			return nil, wire.Errorf(wire.Busy, "worker %q is already running in %s (pid %s)", name, d.path, strings.TrimSpace(string(pid)))
 		default:
 			time.Sleep(lockPoll)
 		}

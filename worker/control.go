@@ -1,0 +1,52 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// serveControl answers an operator's request, or returns an error to refuse it.
+func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
+	check := w.admit
+	if f.Verb == wire.VerbStatus {
+		check = w.addressed
+	}
+	if err := wire.CheckVersion("the command", f.Version); err != nil {
+		return err
+	} else if err := check(f.Worker); err != nil {
+		return err
+	}
+	var answer any
+	switch timeout := wire.Duration(f.Timeout); f.Verb {
+	case wire.VerbStatus:
+		answer = w.Status()
+	case wire.VerbDrain:
+		report := w.drain(context.Background(), timeout)
+		defer w.end(report.Err())
+		answer = report
+	case wire.VerbReload:
+		answer = w.reload(context.Background(), f.Drain, timeout)
+	default:
+		return wire.Errorf(wire.Invalid, "worker %q does not know the request %.80q", w.name, f.Verb)
+	}
+	body, err := json.Marshal(answer)
+	conn.Queue(&wire.Reply{Body: body, Error: wire.AsError(err)}, nil)
+	hangUp(conn, greetingPatience)
+	return nil
+}
+
+// hangUp closes a connection once what was queued is written, or patience is out.
+func hangUp(conn *sock.Conn, patience time.Duration) {
+	conn.Flush()
+	if written := conn.Backlog(-1); written != nil {
+		select {
+		case <-written:
+		case <-time.After(patience):
+		}
+	}
+	conn.Close()
+}

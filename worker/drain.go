@@ -1,0 +1,120 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// DrainReport is what `tensorferry drain --json` prints.
+type DrainReport = wire.DrainReport
+
+// drainPoll is how often a drain looks whether it is over.
+const drainPoll = 2 * time.Millisecond
+
+// Drain refuses new passes for good, tells the peers so, and waits until every
+// pass that had entered has ended: those in the worker's channels, and its
+// clients' passes in peers' channels, whose bytes lie here. Consumers may still
+// connect. It gives up when ctx ends or after Config.DrainTimeout, and reports
+// what was left. Call Close next.
+func (w *Worker) Drain(ctx context.Context) DrainReport { return w.drain(ctx, 0) }
+
+func (w *Worker) drain(ctx context.Context, timeout time.Duration) DrainReport {
+	if !w.enter() {
+		return DrainReport{}
+	}
+	defer w.running.Done()
+	began := time.Now()
+	w.mu.Lock()
+	first := !w.draining
+	w.draining = true
+	w.mu.Unlock()
+	if first {
+		w.log.Info("draining")
+		w.core.Drain()
+	}
+	clean := w.await(ctx, timeout, func() bool {
+		own, shipped := w.core.Unfinished()
+		return own+shipped == 0
+	})
+	status := w.core.Status()
+	report := DrainReport{
+		Clean: clean && w.Err() == nil, Seconds: time.Since(began).Seconds(),
+		Channels: []wire.ChannelStatus{}, Holders: []wire.HolderStatus{}, Keys: status.Keys,
+	}
+	if !clean {
+		own, shipped := w.core.Unfinished()
+		report.Outgoing, report.Holders = own+shipped, status.Holders
+		for _, c := range status.Channels {
+			if left := c.Depth + c.Unfinished; left > 0 {
+				report.Channels, report.Outgoing = append(report.Channels, c), max(report.Outgoing-left, 0)
+			}
+		}
+	}
+	return report
+}
+
+// await reports whether done came true in time. A zero timeout is the worker's own.
+func (w *Worker) await(ctx context.Context, timeout time.Duration, done func() bool) bool {
+	w.mu.Lock()
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, w.drainTimeout))
+	w.mu.Unlock()
+	defer cancel()
+	for !done() {
+		select {
+		case <-time.After(drainPoll):
+		case <-ctx.Done():
+			return done()
+		case <-w.done:
+			return done()
+		}
+	}
+	return true
+}
+
+// Done is closed when the worker has been drained by `tensorferry drain`, has
+// lost its GPU, or is closed. The program should then call Close, and after a
+// lost GPU end, since only a new process can use that GPU again.
+func (w *Worker) Done() <-chan struct{} { return w.done }
+
+// Err says why Done was closed. It is nil until then, and after a clean drain or
+// a Close.
+func (w *Worker) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return cmp.Or(w.lost, w.ended)
+}
+
+func (w *Worker) end(why error) {
+	w.endOnce.Do(func() {
+		w.mu.Lock()
+		w.ended = why
+		w.mu.Unlock()
+		close(w.done)
+	})
+}
+
+// watchDevice ends the worker if its GPU is lost.
+func (w *Worker) watchDevice() {
+	device, ok := w.device.(interface {
+		Lost() <-chan struct{}
+		Err() error
+	})
+	if !ok {
+		return
+	}
+	select {
+	case <-w.closing.Done():
+	case <-device.Lost():
+		err := fmt.Errorf("worker %q lost its GPU: %w", w.name, device.Err())
+		w.mu.Lock()
+		w.lost = err
+		w.mu.Unlock()
+		w.core.Fail(wire.Errorf(wire.Device, "%v", err))
+		w.log.Error("lost the GPU", "cause", device.Err())
+		w.end(err)
+	}
+}

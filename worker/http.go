@@ -1,0 +1,19 @@
+package worker
+
+import (
+	"github.com/tensorferry/tensorferry/internal/boot"
+	"github.com/tensorferry/tensorferry/internal/httpd"
+)
+
+// serveHTTP starts early in boot, so that probes can tell booting from dead.
+func (w *Worker) serveHTTP(config Config) *Fault {
+	if config.HTTP == "" {
+		return nil
+	}
+	server, err := httpd.Listen(httpd.Config{Addr: config.HTTP, Pprof: config.Pprof, Status: w.Status, Log: w.log})
+	if err != nil {
+		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "give --http a free port on an address of this host"}
+	}
+	w.http.Store(server)
+	return nil
+}

@@ -1,0 +1,51 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// ReloadReport is what `tensorferry reload --json` prints.
+type ReloadReport = wire.ReloadReport
+
+// Reload calls Config.Reload, after any other reload has ended. With drain, the
+// new configuration takes effect only once the passes of the worker's clients
+// have ended, and their new sends wait meanwhile. If that takes longer than ctx
+// or Config.DrainTimeout allows, the old configuration stays.
+func (w *Worker) Reload(ctx context.Context, drain bool) ReloadReport {
+	return w.reload(ctx, drain, 0)
+}
+
+func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) ReloadReport {
+	w.reloading.Lock()
+	defer w.reloading.Unlock()
+	if w.load == nil {
+		return ReloadReport{Version: 1, Errors: []string{fmt.Sprintf("worker %q is embedded in a program that does not reload it", w.name)}}
+	}
+	return w.load(func(config Config) error {
+		config, err := config.withDefaults()
+		if err != nil {
+			return err
+		}
+		if !w.enter() {
+			return w.errClosed()
+		}
+		defer w.running.Done()
+		if drain {
+			w.core.Pause()
+			defer w.core.Resume()
+			var own int
+			if !w.await(ctx, timeout, func() bool { own, _ = w.core.Unfinished(); return own == 0 }) {
+				return fmt.Errorf("the drain before the reload timed out with %d passes unfinished", own)
+			}
+		}
+		w.core.SetChannelLimit(config.ChannelLimit)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.drainTimeout = config.DrainTimeout
+		return nil
+	})
+}
