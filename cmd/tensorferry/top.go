@@ -1,0 +1,53 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/internal/termtext"
+	"github.com/tensorferry/tensorferry/internal/top"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+)
+
+func init() { commands = append(commands, topCommand) }
+
+// shortestInterval bounds what watching costs the workers: each answer walks
+// their holds.
+const shortestInterval = 100 * time.Millisecond
+
+func topCommand() *cobra.Command {
+	interval, once := time.Second, false
+	cmd := &cobra.Command{
+		Use:   "top",
+		Short: "Watch the throughput, arenas, channels and oldest holders of all local workers",
+		Long: `Watch the throughput, arenas, channels and oldest holders of all local workers.
+
+IN is what a worker stages, and OUT what it delivers to consumers. IN/s and
+OUT/s count the passes. Type q or Ctrl-C to leave.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if interval < shortestInterval {
+				return usagef("--interval must be at least %v", shortestInterval)
+			}
+			dir, err := rundir.Open("")
+			if err != nil {
+				return err
+			}
+			defer dir.Close()
+			ctx := cmd.Context()
+			if !once && termtext.IsCapable(os.Stdout) {
+				return top.Live(ctx, dir, interval, os.Stdin, os.Stdout)
+			}
+			if err = top.Once(ctx, dir, interval, os.Stdout, termtext.ScreenOf(os.Stdout).Width); ctx.Err() != nil {
+				return errors.New("interrupted")
+			}
+			return err
+		},
+	}
+	cmd.Flags().Var((*durationFlag)(&interval), "interval", "the time between frames, over which rates are taken")
+	cmd.Flags().BoolVar(&once, "once", false, "print one plain frame, as is done without a terminal")
+	return cmd
+}
