@@ -60,33 +60,37 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 	return c, nil
 }
 
-// connect greets a worker. It pins d.Dir, so that later dials look in the same
-// place whatever becomes of the environment.
 func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error) {
-	dir, err := rundir.Open(d.Dir)
+	conn, welcome, err := greet[*wire.Welcome](ctx, d, worker, &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker})
 	if err != nil {
 		return nil, err
 	}
+	if err := wire.CheckVersion("worker "+worker, welcome.Version); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// greet opens a connection. It pins d.Dir, so that later dials look in the same
+// place whatever becomes of the environment.
+func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, greeting wire.Frame) (_ *sock.Conn, none A, _ error) {
+	dir, err := rundir.Open(d.Dir)
+	if err != nil {
+		return nil, none, err
+	}
 	defer dir.Close()
 	d.Dir = dir.Path()
-	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker}
 	for deadline := time.Now().Add(d.Wait); ; {
-		conn, welcome, files, err := rundir.Greet[*wire.Welcome](ctx, dir, worker, hello, nil)
+		conn, answer, files, err := rundir.Greet[A](ctx, dir, worker, greeting, nil)
 		sock.CloseFiles(files)
-		if err == nil {
-			if err := wire.CheckVersion("worker "+worker, welcome.Version); err != nil {
-				conn.Close()
-				return nil, err
-			}
-			return conn, nil
-		}
 		mayCome := errors.Is(err, wire.Unreachable) || errors.Is(err, wire.Unavailable)
 		if !mayCome || !time.Now().Before(deadline) {
-			return nil, err
+			return conn, answer, err
 		}
 		select {
 		case <-ctx.Done():
-			return nil, because(ctx, err)
+			return nil, none, because(ctx, err)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/admin"
 	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/peer"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
@@ -27,6 +28,7 @@ const bootGrace = time.Second
 // start takes the start-up steps, and feeds the boot machine. The socket comes
 // first, so that the slow steps can be watched.
 func (w *Worker) start(config Config) *Fault {
+	w.events.Note(wire.KindNodeStarting, events.Say("", "worker", w.name))
 	w.learn(boot.ProcessAlive)
 	for _, step := range []func(Config) *Fault{w.register, w.confirm, w.serveHTTP, w.startDevice, w.mapArena, w.bind, w.openInbox} {
 		if fault := step(config); fault != nil {
@@ -49,9 +51,22 @@ func (w *Worker) learn(fact boot.Fact) {
 func (w *Worker) feed(input func() boot.Outcome) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if input() != 0 {
-		close(w.booted)
+	switch input() {
+	case 0:
+		return
+	case boot.Available:
+		w.events.Note(wire.KindNodeAccepting, nil)
+	case boot.Faulted:
+		_, fault := w.boot.Outcome()
+		detail := events.Say(fault.Error())
+		if detail.Reason = fault.Kind; fault.Kind == boot.WorkerStartup {
+			w.events.Note(wire.KindResourceBackendInitFailed, detail)
+		} else if fault.Kind == boot.ArenaConstruction {
+			w.events.Note(wire.KindResourceAllocationFailed, detail)
+		}
+		w.events.Note(wire.KindNodeUnavailable, detail)
 	}
+	close(w.booted)
 }
 
 // addressed refuses a greeting that is meant for another worker.
@@ -122,6 +137,7 @@ func (w *Worker) confirm(Config) *Fault {
 }
 
 func (w *Worker) startDevice(config Config) *Fault {
+	w.events.Note(wire.KindResourceBackendInitStarted, events.Say("", "device", config.Device))
 	var err error
 	if w.device, w.fallback, err = openDevice(config.Device); err != nil {
 		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "run `tensorferry doctor` to check the driver and the GPUs, or use --device cpu"}
@@ -130,7 +146,13 @@ func (w *Worker) startDevice(config Config) *Fault {
 		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "use --copy-path auto, and run `tensorferry doctor` if that fails too"}
 	}
 	info := w.device.Info()
+	w.noteAll(events.Say(info.Name, "kind", info.Kind, "copy_path", info.CopyPath),
+		wire.KindResourceDeviceSelected, wire.KindResourceBackendInitCompleted, wire.KindResourceDeviceReady)
+	for _, warning := range info.Warnings {
+		w.events.Note(wire.KindDiagnosticWarningRaised, events.Say(warning))
+	}
 	if w.uuid, w.node = info.UUID, info.NUMANode; w.fallback != "" {
+		w.events.Note(wire.KindResourceCPUFallback, events.Say(w.fallback))
 		w.log.Warn("no GPU, so running in CPU mode", "cause", w.fallback)
 	}
 	w.learn(boot.DeviceReady)
@@ -145,6 +167,7 @@ func (w *Worker) mapArena(config Config) *Fault {
 		Arena:        config.arena(w.node),
 		ChannelLimit: config.ChannelLimit,
 		Log:          w.log,
+		Events:       w.events,
 		Connect:      func(worker string) { w.mesh.Connect(worker) },
 		Pin:          w.pin,
 		Unpin:        w.unpin,

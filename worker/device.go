@@ -70,6 +70,7 @@ func (w *Worker) pin(segment *arena.Segment) {
 		}
 		if err := w.device.Register(segment.Bytes()); err != nil {
 			w.log.Warn("part of the arena is not pinned, so copies to it are slower", "segment", segment.ID, "cause", err)
+			w.noteUnpinned(err)
 		}
 	}
 	w.remote.Add(m.remote)
@@ -83,6 +84,7 @@ func (w *Worker) unpin(segment *arena.Segment) {
 		if err := w.device.Unregister(segment.Bytes()); err != nil {
 			w.log.Warn("cannot unpin a segment", "segment", segment.ID, "cause", err)
 		}
+		w.noteUnpinned(nil)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -34,6 +35,7 @@ func (w *Worker) drain(ctx context.Context, timeout time.Duration) DrainReport {
 	w.mu.Unlock()
 	if first {
 		w.log.Info("draining")
+		w.events.Note(wire.KindNodeDraining, nil)
 		w.core.Drain()
 	}
 	clean := w.await(ctx, timeout, func() bool {
@@ -113,7 +115,9 @@ func (w *Worker) watchDevice() {
 		w.mu.Lock()
 		w.lost = err
 		w.mu.Unlock()
-		w.core.Fail(wire.Errorf(wire.Device, "%v", err))
+		why := wire.Errorf(wire.Device, "%v", err)
+		w.noteAll(events.Because(why), wire.KindDiagnosticFatalNativeFailure, wire.KindResourceDeviceLost, wire.KindResourceDeviceUnavailable, wire.KindNodeUnavailable)
+		w.core.Fail(why)
 		w.log.Error("lost the GPU", "cause", device.Err())
 		w.end(err)
 	}

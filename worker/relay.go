@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
@@ -24,6 +25,7 @@ type relay struct {
 	conn    *sock.Conn
 	session *core.Session
 	imports *importer
+	emitter *events.Emitter
 
 	frames []wire.Frame
 	slow   wire.Frame
@@ -73,6 +75,13 @@ func (r *relay) take() bool {
 			if answered = r.flush(); answered {
 				r.imports.pull(f)
 			}
+		case *wire.Begin, *wire.Emit, *wire.Conclude:
+			if answered = r.flush(); answered {
+				emit(r.emitter, r.conn, f)
+			}
+		case *wire.Leave:
+			r.emitter.Close()
+			r.frames = append(r.frames, f)
 		default:
 			r.frames = append(r.frames, f)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/cuda/cpu"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
@@ -126,6 +127,7 @@ func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.I
 		}
 	}
 	if err := s.w.device.ToHost(s.copies); err != nil {
+		s.w.events.Note(wire.KindResourceComputeFailure, events.Say(err.Error()))
 		return err
 	}
 	copied.Store(s.batch.Bytes)

@@ -40,7 +40,12 @@ func (w *Worker) serve(raw *net.UnixConn) {
 		w.log.Warn("refused a connection", "cause", err)
 		return
 	}
-	defer conn.Close()
+	subscriber := false
+	defer func() {
+		if !subscriber {
+			conn.Close()
+		}
+	}()
 	stop := context.AfterFunc(w.closing, func() { hangUp(conn, partingPatience) })
 	defer stop()
 	timer := time.AfterFunc(greetingPatience, conn.Close)
@@ -65,6 +70,11 @@ func (w *Worker) serve(raw *net.UnixConn) {
 	case *wire.Control:
 		sock.CloseFiles(files)
 		err = w.serveControl(conn, hello)
+	case *wire.Subscribe:
+		sock.CloseFiles(files)
+		if subscriber = stop(); subscriber {
+			w.subscribers.Go(func() { w.serveSubscriber(conn, hello) })
+		}
 	default:
 		sock.CloseFiles(files)
 		err = wire.Errorf(wire.Invalid, "a connection must open with a greeting, not a %s frame", wire.Name(frame))
@@ -91,7 +101,9 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	session := w.core.Open(name, conn, false)
 	imports := &importer{w: w, conn: conn, session: session}
 	defer imports.close()
-	frames := &relay{w: w, conn: conn, session: session, imports: imports}
+	emitter := w.events.Emitter(name)
+	defer emitter.Close()
+	frames := &relay{w: w, conn: conn, session: session, imports: imports, emitter: emitter}
 	if err := frames.run(); err != io.EOF && w.closing.Err() == nil {
 		// It may still be reading and writing the arena, until it closes.
 		w.log.Warn("dropped a client", "client", name, "cause", err)

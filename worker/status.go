@@ -45,6 +45,7 @@ func (w *Worker) Status() *Status {
 		status.State = wire.StateAvailable
 	}
 	status.Name, status.Generation = w.name, fmt.Sprintf("%016x", w.generation)
+	status.Events = w.events.Status()
 	status.PID, status.UptimeSeconds = os.Getpid(), time.Since(w.since).Seconds()
 	if server := w.http.Load(); server != nil {
 		status.HTTP = server.Addr()

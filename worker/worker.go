@@ -21,6 +21,7 @@ import (
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/httpd"
 	"github.com/tensorferry/tensorferry/internal/peer"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -35,6 +36,7 @@ type Worker struct {
 	generation uint64
 	log        *slog.Logger
 	since      time.Time
+	events     *events.Hub
 
 	mu           sync.Mutex
 	boot         *boot.Machine
@@ -62,6 +64,7 @@ type Worker struct {
 	poller   *sock.Poller
 	segments sync.Map     // of uint32 to mapped
 	remote   atomic.Int64 // bytes of segments on another node than that
+	unpinned atomic.Bool  // some of the arena is
 
 	session *core.Session // the embedding program's
 	sender  *outbound.Sender
@@ -73,6 +76,11 @@ type Worker struct {
 	closing context.Context
 	stop    context.CancelFunc
 	close   func() error
+
+	// Subscribers outlast all that, so that they see the last event.
+	subscribers   sync.WaitGroup
+	streaming     context.Context
+	stopStreaming context.CancelFunc
 }
 
 // Start starts a worker, and returns once it serves. If a step of its boot fails,
@@ -89,6 +97,8 @@ func Start(config Config) (*Worker, error) {
 		drainTimeout: config.DrainTimeout, load: config.Reload,
 	}
 	w.closing, w.stop = context.WithCancel(context.Background())
+	w.streaming, w.stopStreaming = context.WithCancel(context.Background())
+	w.events = events.New(w.generation)
 	w.close = sync.OnceValue(w.shutDownInTime)
 	if fault := w.start(config); fault != nil {
 		return nil, errors.Join(fault, w.close())
@@ -157,6 +167,7 @@ func (w *Worker) shutDown() (err error) {
 		err = w.mesh.Close()
 	}
 	w.running.Wait()
+	w.endEvents()
 	if server := w.http.Load(); server != nil {
 		err = errors.Join(err, server.Close())
 	}

@@ -113,6 +113,7 @@ func (c *Core) reserve(s *send) {
 	}
 	c.reserving++
 	c.recallLeases()
+	c.notePressure()
 	s.setState(reserving)
 	s.advanceTickets(channel.Reserving)
 	wait := c.arena.Reserve
@@ -130,8 +131,10 @@ func (c *Core) reserve(s *send) {
 		if c.reserving--; c.closed {
 			return
 		}
-		if err != nil && !s.failed() {
-			c.failUnshipped(s, c.arenaError(s, err))
+		if c.notePressure(); err != nil && !s.failed() {
+			why := c.arenaError(s, err)
+			c.allocationFailed(s, why)
+			c.failUnshipped(s, why)
 		}
 		s.setState(gating)
 		if s.placed = err == nil; !s.failed() {
@@ -166,6 +169,7 @@ func (c *Core) granted(s *send) {
 	s.placed = true
 	s.setState(writing)
 	s.advanceTickets(channel.Flowing)
+	c.reached(s, wire.KindRequestAdmitted)
 	for _, l := range s.legs {
 		if next := l.inLane.Next(); next != nil {
 			c.agenda.sends.add(next.Value.send)
@@ -212,6 +216,7 @@ func (c *Core) stage(s *send) {
 	}
 	c.recycle(s)
 	s.setState(staged)
+	c.reached(s, wire.KindRequestExecutionStarted)
 	for _, l := range s.legs {
 		c.agenda.legs.add(l)
 	}

@@ -15,7 +15,7 @@
 // One mutex guards everything, and each entry point takes it once however many
 // tensors are involved. Handlers change state and note what that may have
 // unblocked; unlock then does that work, and flushes the outboxes after it has
-// let go. Lock order: Core.mu, then the arena's lock or an outbox's.
+// let go. Lock order: Core.mu, then the arena's lock, an outbox's or the event hub's.
 package core
 
 import (
@@ -27,6 +27,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -47,6 +48,7 @@ type Config struct {
 	Arena        arena.Config // without hooks
 	ChannelLimit int64
 	Log          *slog.Logger
+	Events       *events.Hub
 
 	// Connect asks for a link to a worker. It must not block, and must lead to
 	// a call of PeerUp or Unreachable.
@@ -79,6 +81,7 @@ type Core struct {
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to
+	pressed      bool  // they wait for an arena that cannot grow
 	lendLimit    int64 // to all clients
 	leaseLimit   int64 // the largest lease
 	lent         int64

@@ -3,6 +3,8 @@ package core
 import (
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -119,7 +121,11 @@ func (c *Core) Unfinished() (own, shipped int) {
 func (c *Core) SetChannelLimit(limit int64) {
 	c.lock()
 	defer c.unlock()
+	if limit == c.config.ChannelLimit {
+		return
+	}
 	c.config.ChannelLimit = limit
+	c.config.Events.Note(wire.KindNodeLaneCapacityChanged, events.Say("a channel's limit is now "+units.Size(limit)))
 	for _, g := range c.gates {
 		g.Limit = limit
 		c.agenda.gates.add(g)

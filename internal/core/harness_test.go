@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 )
@@ -63,6 +64,7 @@ func newNode(t require.TestingT, name string, channelLimit int64) *node {
 	n := &node{name: name}
 	var err error
 	n.Core, err = New(Config{
+		Events:       events.New(1),
 		Name:         name,
 		Generation:   uint64(name[0]),
 		Arena:        arena.Config{Name: name, Capacity: arenaSize, SegmentSize: arenaSize},

@@ -1,9 +1,11 @@
 package core
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -149,6 +151,7 @@ func (c *Core) handleShared(p *party, f wire.Frame) error {
 		}
 	case *wire.Unknown:
 		c.config.Log.Debug("skipping a frame of an unknown kind", "from", p.name, "kind", f.Kind)
+		c.config.Events.Note(wire.KindEventsUnknownNativeEvent, events.Say(fmt.Sprint("skipped a frame of kind ", f.Kind), "from", p.name))
 	default:
 		return wire.Errorf(wire.Invalid, "%s may not send a %s frame", p.name, wire.Name(f))
 	}

@@ -3,6 +3,7 @@ package core
 import (
 	"os"
 
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -117,7 +118,9 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 	c.lock()
 	defer c.unlock()
 	why := wire.Errorf(wire.Lost, "worker %q was lost: %v", p.worker, cause)
-	p.up, p.silent = false, true
+	if p.up, p.silent = false, true; !p.departing {
+		c.config.Events.Note(wire.KindDiagnosticWarningRaised, events.Because(why, "peer", p.worker))
+	}
 	c.store.Rename(p.holder, "orphans of "+p.worker)
 	c.forsake(p, why)
 	for _, r := range p.requests {

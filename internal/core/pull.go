@@ -2,8 +2,10 @@ package core
 
 import (
 	"context"
+	"errors"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -64,6 +66,9 @@ func (c *Core) EndPull(p *Pull, err error) {
 	defer c.unlock()
 	s := p.send
 	if err != nil && !s.failed() {
+		if errors.Is(err, wire.Device) {
+			c.config.Events.Note(wire.KindResourceComputeFailure, events.Because(err, "client", s.session.name))
+		}
 		c.failUnshipped(s, wire.AsError(err))
 	}
 	if s.pulls.count--; s.pulls.count == 0 {

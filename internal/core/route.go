@@ -145,6 +145,7 @@ func (c *Core) settle(r *route, failure wire.Error) {
 		c.latencies.Done.Observe(c.now.Sub(l.send.since), 1)
 	}
 	c.agenda.sends.add(l.send)
+	c.routeEnded(r)
 	if l.gate != nil {
 		l.gate.Finish(&l.ticket, r.pass.layout.Bytes)
 		c.agenda.gates.add(l.gate)
@@ -182,7 +183,11 @@ func (c *Core) cancel(s *send, unlessAccepted bool) {
 		return
 	}
 	if s.bare != nil || s.unaccepted > 0 {
-		c.failUnshipped(s, c.explain(s))
+		why := c.explain(s)
+		if s.state == reserving && why.Code == wire.Full && !s.failed() {
+			c.allocationFailed(s, why)
+		}
+		c.failUnshipped(s, why)
 	}
 	why := wire.Errorf(wire.Cancelled, "the sender cancelled the pass")
 	for i := range s.routes {

@@ -1,9 +1,12 @@
 package core
 
 import (
+	"fmt"
 	"iter"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -22,6 +25,11 @@ const (
 
 func (c *Core) addSegment(segment *arena.Segment) error {
 	c.config.Pin(segment)
+	kind, summary := wire.KindResourceAllocationCompleted, "the arena grew by "+units.Size(segment.Size())
+	if segment.Spilled {
+		kind, summary = wire.KindDiagnosticFallbackApplied, "the arena is full, so a spill file takes up to "+units.Size(segment.Size())
+	}
+	c.config.Events.Note(kind, events.Say(summary, "segment", fmt.Sprint(segment.ID)))
 	c.lock()
 	defer c.unlock()
 	c.segments[segment.ID] = segment

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -61,6 +62,10 @@ type outgoing struct {
 	ttl       int64
 	safety    grip // keeps the tensors until every route has its own hold
 	unshipped int
+
+	operation      events.Operation
+	routes, undone int
+	failure        *wire.Error // of the first route that failed
 }
 
 // space is what a send asks of the arena, and what it was given.
@@ -101,6 +106,7 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 		err = c.checkSize(send)
 	}
 	if err != nil {
+		c.rejected(s, len(f.Passes), wire.AsError(err))
 		c.reject(send, err)
 		return nil
 	}
@@ -109,13 +115,14 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 	}
 	send.bare = nil
 	c.enterLanes(send)
+	c.received(send)
 	c.failDeparting(send)
 	c.holdBack(send)
 	c.advance(send)
-	if send.noWait {
-		if c.catchUp(); send.state < reserving {
-			c.cancel(send, false)
-		}
+	if c.catchUp(); send.noWait && send.state < reserving {
+		c.cancel(send, false)
+	} else if send.state < writing {
+		c.reached(send, wire.KindRequestQueued)
 	}
 	return nil
 }

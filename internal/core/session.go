@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -74,6 +75,7 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 	case *wire.Note:
 		if len(s.notes) < maxNotes {
 			s.notes = append(s.notes, clip(f.Text))
+			c.config.Events.Note(wire.KindDiagnosticFallbackApplied, events.Say(f.Text, "client", s.name))
 		}
 	case *wire.Cancel:
 		if f.Undo {
@@ -95,6 +97,7 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 func (c *Core) Dismiss(s *Session, why error) {
 	c.lock()
 	defer c.unlock()
+	c.config.Events.Note(wire.KindDiagnosticInvariantViolation, events.Because(why, "client", s.name))
 	c.tell(&s.party, &wire.Bye{Error: wire.AsError(why)})
 	s.silent = true
 	c.quiesce(s, wire.Abandon)

@@ -42,6 +42,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.worker(s)
 	out.traffic(s)
 	out.memory(s)
+	out.events(&s.Events)
 	for label, row := range c.labels.fold(s.Channels) {
 		out.channel(label, row)
 	}
@@ -103,6 +104,21 @@ func (out sink) memory(s *wire.Status) {
 		oldest = max(oldest, holder.AgeSeconds)
 	}
 	out.gauge("oldest_hold_age_seconds", "Age of the oldest hold.", oldest)
+}
+
+func (out sink) events(e *wire.EventsStatus) {
+	for class, published := range e.Published {
+		out.counter("events_published_total", "Events published.", published, "class", string(class))
+		out.counter("events_coalesced_total", "Events replaced by a newer one.", e.Coalesced[class], "class", string(class))
+		out.counter("events_lost_total", "Events dropped or rejected.", e.Lost[class], "class", string(class))
+	}
+	for kind := range wire.NumEventKinds {
+		if info := kind.Info(); info.Family() == "request" && info.Class == wire.ClassTerminal {
+			out.counter("ended_passes_total", "Passes sent to this worker that have ended.", e.Terminals[info.Name], "outcome", string(info.Outcome))
+		}
+	}
+	out.gauge("event_subscribers", "Subscribers to the events.", float64(e.Subscribers))
+	out.counter("event_subscribers_cut_total", "Subscribers cut off for falling behind.", e.SubscribersCut)
 }
 
 func (out sink) channel(label string, c wire.ChannelStatus) {

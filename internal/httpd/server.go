@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -30,6 +31,7 @@ type Config struct {
 	Pprof bool
 	// Status is called for each probe and scrape, from any goroutine.
 	Status func() *wire.Status
+	Events *events.Hub
 	Log    *slog.Logger
 }
 
@@ -98,7 +100,8 @@ func (s *Server) Addr() string { return s.addr }
 // Close gives the requests in progress a second to end, then cuts them off.
 // It may be called twice.
 func (s *Server) Close() error {
-	s.cancel()
+	defer time.AfterFunc(closeTimeout/4, s.cancel).Stop() // streams may take their last events
+	defer s.cancel()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	err := s.http.Shutdown(ctx)
@@ -114,6 +117,7 @@ func routes(cfg Config) http.Handler {
 	mux.Handle("GET /healthz", probe(cfg.Status, func(state string) bool { return state != wire.StateFaulted }))
 	mux.Handle("GET /readyz", probe(cfg.Status, func(state string) bool { return state == wire.StateAvailable }))
 	mux.Handle("GET /metrics", metrics(cfg))
+	mux.Handle("GET /events", streamEvents(cfg))
 	if cfg.Pprof {
 		mux.HandleFunc("GET /debug/pprof/{$}", listProfiles)
 		mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire/sock"
@@ -56,7 +57,8 @@ func start(t *testing.T, dir *rundir.Dir, name string, generation uint64) *host 
 	claim, err := dir.Claim(name, func() bool { return true })
 	require.NoError(t, err)
 	c, err := core.New(core.Config{
-		Name: name, Generation: generation, Arena: arena.Config{Capacity: 64 << 10}, ChannelLimit: 1 << 20, Log: log,
+		Events: events.New(1),
+		Name:   name, Generation: generation, Arena: arena.Config{Capacity: 64 << 10}, ChannelLimit: 1 << 20, Log: log,
 		Connect: func(worker string) { h.Connect(worker) }, Pin: func(*arena.Segment) {}, Unpin: func(*arena.Segment) {},
 	})
 	require.NoError(t, err)

@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -45,6 +47,18 @@ type Event struct {
 	Gap      *Gap          `json:"gap,omitempty"`      // of stream.gap
 	Snapshot *Snapshot     `json:"snapshot,omitempty"` // of stream.snapshot
 	Health   *EventsStatus `json:"health,omitempty"`   // of stream.health
+}
+
+// WriteEvents writes events as JSON, one a line.
+func WriteEvents(w io.Writer, events []Event) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	for i := range events {
+		if err := encoder.Encode(&events[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // EventProgress is how far an operation has come. Done never falls.

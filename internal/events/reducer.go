@@ -1,0 +1,122 @@
+package events
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	replayEvents = 4096
+	replayAge    = 300 * time.Second
+	maxSnapshot  = 1024 // operations
+)
+
+// reducer numbers events, remembers the latest of them, and keeps the state
+// that they add up to.
+type reducer struct {
+	replay       [replayEvents]record // by seq
+	oldest, last uint64               // the first is one past the second if none is remembered
+
+	open       fifo.List[*Operation]
+	conditions [wire.NumEventKinds]record
+
+	published [classes]uint64
+	rejected  [classes]uint64
+	terminals [wire.NumEventKinds]uint64
+}
+
+// reduce publishes an event, unless it is a duplicate, falling progress, or
+// comes after its operation's end.
+func (r *reducer) reduce(op *Operation, o occurrence) {
+	c := classOf[o.kind]
+	duplicate := c != diagnostic && op.seq != 0 && op.latest.kind == o.kind && op.latest.detail.equal(o.detail)
+	if op.over || duplicate || c == progress && o.detail.Progress.Done < op.done {
+		r.rejected[c]++
+		return
+	}
+	r.published[c]++
+	r.last++
+	if r.last-r.oldest >= replayEvents {
+		r.oldest++
+	}
+	op.latest, op.seq = o, r.last
+	*r.at(r.last) = op.record()
+	switch {
+	case c == terminal:
+		r.terminals[o.kind]++
+		r.forget(op)
+	case c == progress:
+		op.done = o.detail.Progress.Done
+	case c == state && op.id == 0:
+		r.conditions[o.kind] = *r.at(r.last)
+	}
+}
+
+func (op *Operation) record() record {
+	return record{occurrence: op.latest, seq: op.seq, operation: op.id, parent: op.parent, pass: op.pass}
+}
+
+// forget frees the slot of an operation that has ended.
+func (r *reducer) forget(op *Operation) {
+	op.over = true
+	op.open.Remove()
+	if op.pool != nil {
+		op.pool.used--
+	}
+}
+
+func (r *reducer) at(seq uint64) *record { return &r.replay[seq%replayEvents] }
+
+// expire forgets the events that are too old.
+func (r *reducer) expire(now time.Time) {
+	for limit := now.Add(-replayAge).UnixNano(); r.oldest <= r.last && r.at(r.oldest).time < limit; r.oldest++ {
+		*r.at(r.oldest) = record{}
+	}
+}
+
+// since appends the events from next on, which must be remembered.
+func (r *reducer) since(next uint64, records []record) []record {
+	for ; next <= r.last; next++ {
+		records = append(records, *r.at(next))
+	}
+	return records
+}
+
+// snapshot is a wire.Snapshot that has yet to be put into words.
+type snapshot struct {
+	conditions, operations []record
+	omitted                int
+}
+
+func (r *reducer) snapshot() (s snapshot) {
+	for _, condition := range r.conditions {
+		if condition.seq != 0 {
+			s.conditions = append(s.conditions, condition)
+		}
+	}
+	slices.SortFunc(s.conditions, func(a, b record) int { return cmp.Compare(a.seq, b.seq) })
+	s.omitted = r.open.Len()
+	for n, seen := r.open.Front(), 0; n != nil && seen < maxSnapshot; n, seen = n.Next(), seen+1 {
+		if n.Value.seq != 0 {
+			s.operations = append(s.operations, n.Value.record())
+		}
+	}
+	s.omitted -= len(s.operations)
+	return s
+}
+
+func (s snapshot) render(instance uint64) *wire.Snapshot {
+	return &wire.Snapshot{Conditions: render(s.conditions, instance), Operations: render(s.operations, instance), Omitted: s.omitted}
+}
+
+func render(records []record, instance uint64) []wire.Event {
+	events := make([]wire.Event, len(records))
+	for i := range records {
+		events[i] = records[i].render(instance)
+	}
+	return events
+}

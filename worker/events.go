@@ -1,0 +1,90 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// serveSubscriber streams events, and closes the connection.
+func (w *Worker) serveSubscriber(conn *sock.Conn, request *wire.Subscribe) {
+	err := wire.CheckVersion("the subscriber", request.Version)
+	if err == nil {
+		err = w.addressed(request.Worker)
+	}
+	if err == nil {
+		ctx, cancel := context.WithCancel(w.streaming)
+		defer cancel()
+		go func() {
+			conn.Discard()
+			cancel()
+		}()
+		err = w.events.Stream(ctx, "a client", request, func(ctx context.Context, batch []wire.Event) error {
+			return writeEvents(ctx, conn, batch)
+		})
+	}
+	conn.Queue(&wire.Bye{Error: wire.AsError(err)}, nil)
+	hangUp(conn, partingPatience)
+}
+
+func writeEvents(ctx context.Context, conn *sock.Conn, batch []wire.Event) error {
+	var lines bytes.Buffer
+	if err := wire.WriteEvents(&lines, batch); err != nil {
+		return err
+	}
+	conn.Post(&wire.Events{Lines: lines.Bytes()})
+	if written := conn.Backlog(-1); written != nil {
+		select {
+		case <-written:
+		case <-ctx.Done():
+			return io.ErrClosedPipe
+		}
+	}
+	return nil
+}
+
+// emit hands the hub an application's frame, and answers it if it asks.
+func emit(emitter *events.Emitter, conn *sock.Conn, f wire.Frame) {
+	if id, result, err := emitter.Handle(f); id != 0 {
+		body, _ := json.Marshal(result)
+		conn.Post(&wire.Reply{ID: id, Body: body, Error: wire.AsError(err)})
+	}
+}
+
+// noteUnpinned follows whether any of the arena is left unpinned. A cause says that some now is.
+func (w *Worker) noteUnpinned(cause error) {
+	if cause != nil {
+		detail := events.Because(cause)
+		w.events.Note(wire.KindDiagnosticRecoverableNativeFailure, detail)
+		w.events.Note(wire.KindResourceBackendFallback, events.Say("copies to part of the arena go through pageable memory"))
+		if !w.unpinned.Swap(true) {
+			w.noteAll(detail, wire.KindResourceDeviceDegraded, wire.KindNodeDegraded, wire.KindDiagnosticDegradedEntered)
+		}
+	} else if w.unpinned.Load() && w.device.Stats().UnpinnedBytes == 0 && w.unpinned.Swap(false) {
+		w.noteAll(events.Say("all of the arena is pinned again"), wire.KindResourceDeviceRecovered, wire.KindDiagnosticDegradedExited)
+	}
+}
+
+func (w *Worker) noteAll(detail *events.Detail, kinds ...wire.EventKind) {
+	for _, kind := range kinds {
+		w.events.Note(kind, detail)
+	}
+}
+
+// endEvents publishes the last event, and gives the subscribers a moment to take it.
+func (w *Worker) endEvents() {
+	var detail *events.Detail
+	if err := w.Err(); err != nil {
+		detail = events.Because(err)
+	}
+	w.events.Close(detail)
+	defer time.AfterFunc(partingPatience, w.stopStreaming).Stop()
+	w.subscribers.Wait()
+	w.stopStreaming()
+}
