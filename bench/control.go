@@ -29,6 +29,7 @@ func (b *bench) controls() []control {
 		{"passes in flight", b.inFlight},
 		{"holds", holds},
 		{"cost per tensor", b.scaling},
+		{"events", b.eventCost},
 		{"idle worker", b.idle},
 	}
 }

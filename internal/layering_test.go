@@ -19,7 +19,7 @@ const module = "github.com/tensorferry/tensorferry/"
 // longest folder that contains it, and imports only its own layer and lower ones.
 var layers = [][]string{
 	{"cmd", "examples"},
-	{"bench"},
+	{"bench", "internal/doctor"},
 	{"internal/coordinator"},
 	{"worker"},
 	{"internal"},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -28,6 +29,10 @@ type limit struct {
 	name, fix string
 }
 
+// CheckHeadroom returns ErrNoMemory, with the sizes, if this process could not
+// commit size more bytes now.
+func CheckHeadroom(size int64) error { return checkHeadroom(os.DirFS("/"), size) }
+
 // checkHeadroom fails if committing size bytes would exhaust the host or a
 // cgroup, which the kernel answers by killing a process and not with an error.
 // root is the file system's root. A limit that cannot be read is ignored.
@@ -49,7 +54,7 @@ func checkHeadroom(root fs.FS, size int64) error {
 	if size <= tightest.left-overhead {
 		return nil
 	}
-	return fmt.Errorf("%w: need %s for a segment and %s to spare, but %s is left %s; %s", ErrNoMemory,
+	return fmt.Errorf("%w: need %s for shared memory and %s to spare, but %s is left %s; %s", ErrNoMemory,
 		byteCount(size), byteCount(overhead), byteCount(tightest.left), tightest.name, tightest.fix)
 }
 

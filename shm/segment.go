@@ -33,7 +33,7 @@ func CreateOn(name string, size int64, node int) (*Segment, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	if err := checkHeadroom(os.DirFS("/"), size); err != nil {
+	if err := CheckHeadroom(size); err != nil {
 		return nil, err
 	}
 	f, err := sealedMemfd(name[:min(len(name), maxName)], size)

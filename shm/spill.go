@@ -63,7 +63,7 @@ func claimDisk(f *os.File, size int64) error {
 		return full(unix.ENOSPC)
 	}
 	if fs.Type == unix.TMPFS_MAGIC {
-		if err := checkHeadroom(os.DirFS("/"), size); err != nil {
+		if err := CheckHeadroom(size); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/tensorferry/tensorferry/bench"
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/config"
 )
 
 func demoCommand() *cobra.Command {
@@ -25,7 +26,7 @@ func demoCommand() *cobra.Command {
 			return benchError(cmd, bench.Demo(cmd.Context(), os.Stdout, options))
 		},
 	}
-	cmd.Flags().StringVar(&options.Device, "device", "auto", deviceHelp)
+	cmd.Flags().StringVar(&options.Device, "device", "auto", config.DeviceHelp)
 	return cmd
 }
 
@@ -86,8 +87,8 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.BoolVar(&sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
 	flags.BoolVar(&options.Control, "control", false, "with --workload or --sweep: measure the control path too (CPU mode only)")
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
-	flags.StringVar(&options.Device, "device", "auto", deviceHelp)
-	flags.StringVar(&options.CopyPath, "copy-path", "auto", copyPathHelp)
+	flags.StringVar(&options.Device, "device", "auto", config.DeviceHelp)
+	flags.StringVar(&options.CopyPath, "copy-path", "auto", config.CopyPathHelp)
 	cmd.AddCommand(&cobra.Command{
 		Use:    "role ARGS...",
 		Hidden: true,

@@ -14,22 +14,6 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// sizeFlag is a positive size in bytes.
-type sizeFlag int64
-
-func (s *sizeFlag) Type() string { return "SIZE" }
-
-func (s *sizeFlag) String() string { return units.FlagSize(int64(*s)) }
-
-func (s *sizeFlag) Set(text string) error {
-	size, err := units.ParseSize(text)
-	if err == nil && size == 0 {
-		err = errors.New("the size must be more than zero")
-	}
-	*s = sizeFlag(size)
-	return err
-}
-
 // durationFlag is a duration that is not negative.
 type durationFlag time.Duration
 
@@ -89,7 +73,17 @@ func (c *connection) bounded(cmd *cobra.Command) (context.Context, context.Cance
 }
 
 func (c *connection) dial(ctx context.Context, cmd *cobra.Command) (*client.Client, error) {
-	return client.Dialer{Name: "tensorferry " + cmd.Name(), Wait: startGrace}.Dial(ctx, c.worker)
+	return dialWhenBooted(ctx, "tensorferry "+cmd.Name(), c.worker)
+}
+
+// dialWhenBooted waits a moment for a worker to appear, and then for as long as it boots.
+func dialWhenBooted(ctx context.Context, name, worker string) (*client.Client, error) {
+	for {
+		conn, err := client.Dialer{Name: name, Wait: startGrace}.Dial(ctx, worker)
+		if ctx.Err() != nil || !errors.Is(err, client.ErrUnavailable) {
+			return conn, err
+		}
+	}
 }
 
 // with runs work on a connection, within --timeout.

@@ -21,9 +21,15 @@ const (
 func main() { os.Exit(run()) }
 
 func run() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		first := <-signals
+		signal.Stop(signals) // a second signal ends the process at once
+		cancel(signalled(first.(syscall.Signal)))
+	}()
 
 	// Cobra checks commands, flags and arguments before it runs anything, so an
 	// error from before that is one of usage.
@@ -37,8 +43,8 @@ func run() int {
 		}
 	}
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
+	if status, said := errors.AsType[exitStatus](err); said || err == nil {
+		return int(status)
 	}
 	fmt.Fprintln(os.Stderr, "tensorferry:", printable(err.Error()))
 	if !running || errors.As(err, new(usageError)) {
@@ -48,7 +54,15 @@ func run() int {
 	return exitFailure
 }
 
-var commands []func() *cobra.Command
+// signalled is why a command's context has ended.
+type signalled syscall.Signal
+
+func (s signalled) Error() string { return syscall.Signal(s).String() }
+
+// exitStatus ends a command that has nothing more to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -62,10 +76,11 @@ user in the temporary directory.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(workerCommand(), putCommand(), getCommand(), purgeCommand(), dropCommand(), statusCommand(), demoCommand(), benchCommand())
-	for _, command := range commands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(
+		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
+		putCommand(), getCommand(), purgeCommand(), dropCommand(),
+		statusCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
+	)
 	return root
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
+	"github.com/tensorferry/tensorferry/internal/termtext"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/tensor"
 )
@@ -37,13 +38,6 @@ func printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return strconv.Itoa(n) + " " + many
-}
-
 func totalSize(tensors []tensor.Tensor) (total int64) {
 	for _, t := range tensors {
 		size, _ := tensor.ByteSize(t.DType, t.Shape)
@@ -53,7 +47,7 @@ func totalSize(tensors []tensor.Tensor) (total int64) {
 }
 
 func summary(tensors []tensor.Tensor) string {
-	return fmt.Sprintf("%s (%s)", count(len(tensors), "tensor", "tensors"), units.Size(totalSize(tensors)))
+	return fmt.Sprintf("%s (%s)", termtext.Count(len(tensors), "tensor", "tensors"), units.Size(totalSize(tensors)))
 }
 
 // progress shows a bar on a terminal, once the work has lasted long enough to

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/termtext"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -14,7 +15,7 @@ func purgeCommand() *cobra.Command {
 	return addressCommand("purge WORKER/CHANNEL", "Fail the passes that wait in a channel",
 		func(ctx context.Context, conn *client.Client, address string) (string, error) {
 			purged, err := conn.Purge(ctx, address)
-			return fmt.Sprintf("purged %s from %s", count(purged, "pass", "passes"), address), err
+			return fmt.Sprintf("purged %s from %s", termtext.Count(purged, "pass", "passes"), address), err
 		})
 }
 

@@ -10,32 +10,73 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/survey"
+	"github.com/tensorferry/tensorferry/internal/termtext"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 func statusCommand() *cobra.Command {
 	var c connection
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "status --worker NAME",
-		Short: "Show a worker's device, arena, channels, keys and holders",
+		Use:   "status [--worker NAME]",
+		Short: "List the workers, or show one's device, arena, channels, keys and holders",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return c.with(cmd, func(ctx context.Context, conn *client.Client) error {
-				status, err := conn.Status(ctx)
-				if err != nil {
-					return err
-				}
-				if asJSON {
-					return printJSON(status)
-				}
-				return printStatus(status)
-			})
+			dir, err := rundir.Open("")
+			if err != nil {
+				return err
+			}
+			defer dir.Close()
+			ctx, cancel := c.bounded(cmd)
+			defer cancel()
+			if c.worker == "" {
+				return listWorkers(ctx, dir, asJSON)
+			}
+			status, err := survey.One(ctx, dir, c.worker, startGrace)
+			if err != nil {
+				return c.explain(cmd, err)
+			} else if asJSON {
+				return printJSON(status)
+			}
+			return printStatus(status)
 		},
 	}
-	c.addFlags(cmd)
+	cmd.Flags().Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker to show")
+	c.addTimeout(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
+	workers := survey.All(ctx, dir, survey.Patience)
+	if asJSON {
+		return printJSON(workers)
+	} else if len(workers) == 0 {
+		fmt.Println(printable("no worker is running in " + dir.Path() + "; `tensorferry up` starts them"))
+		return nil
+	}
+	t := termtext.Table{Columns: []termtext.Column{
+		{Title: "WORKER", Least: 12}, {Title: "STATE"}, {Title: "PID", Right: true, Spare: 3}, {Title: "UP", Right: true, Spare: 4},
+		{Title: "DEVICE", Least: 10, Spare: 2}, {Title: "ARENA"}, {Title: "QUEUED", Right: true}, {Title: "CLIENTS", Right: true, Spare: 1}, {Title: "WARNINGS", Right: true, Spare: 5},
+	}}
+	for _, w := range workers {
+		if !w.Serving() {
+			t.Add(termtext.Text(w.Name), w.StateSpan(), termtext.Text(w.Trouble()))
+			continue
+		}
+		queued := 0
+		for _, c := range w.Channels {
+			queued += c.Depth
+		}
+		t.Add(termtext.Text(w.Name), w.StateSpan(), termtext.Textf("%d", w.PID), termtext.Text(termtext.Age(w.UptimeSeconds)), termtext.Text(w.DeviceName()),
+			termtext.Textf("%s of %s", units.Size(w.Arena.UsedBytes), units.Size(w.Arena.LimitBytes)),
+			termtext.Textf("%d", queued), termtext.Textf("%d", w.Clients), termtext.Textf("%d", len(w.Warnings)))
+	}
+	screen := termtext.ScreenOf(os.Stdout)
+	_, err := fmt.Print(termtext.Join(t.Lines(screen.Width), screen))
+	return err
 }
 
 // table prints aligned columns to standard output.
@@ -50,6 +91,18 @@ func (t table) row(format string, args ...any) {
 func printStatus(s *client.Status) error {
 	t, size := newTable(), units.Size
 	t.row("worker\t%s, pid %d, %s", s.Name, s.PID, s.State)
+	if len(s.Missing) > 0 {
+		t.row("missing\t%s", strings.Join(s.Missing, ", "))
+	}
+	if s.Fault != "" {
+		t.row("fault\t%s", s.Fault)
+	}
+	if s.HTTP != "" {
+		t.row("http\t%s", s.HTTP)
+	}
+	if s.Device.Kind == "" {
+		return t.Flush()
+	}
 	t.row("device\t%s: %s", s.Device.Kind, s.Device.Name)
 	if d := s.Device; d.UUID != "" {
 		t.row("\t%s, %s, CUDA %s", d.UUID, size(d.MemoryBytes), d.Driver)
@@ -63,6 +116,7 @@ func printStatus(s *client.Status) error {
 	t.row("arena\t%s used, %s lent, %s spilled; %s mapped of %s; largest free run %s",
 		size(a.UsedBytes), size(a.LentBytes), size(a.SpilledBytes), size(a.CapacityBytes), size(a.LimitBytes), size(a.LargestFreeBytes))
 	t.row("staged\t%d passes, %s, %d device syncs", s.PassesStaged, size(int64(s.BytesStaged)), s.DeviceSyncs)
+	t.row("delivered\t%d passes, %s, %d redeliveries", s.PassesDelivered, size(int64(s.BytesDelivered)), s.Redeliveries)
 	t.row("now\t%d tensors, %d clients, %d waiting sends", s.Tensors, s.Clients, s.WaitingSends)
 	if len(s.Peers) > 0 {
 		t.row("peers\t%s", strings.Join(s.Peers, ", "))

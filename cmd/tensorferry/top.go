@@ -12,8 +12,6 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
-func init() { commands = append(commands, topCommand) }
-
 // shortestInterval bounds what watching costs the workers: each answer walks
 // their holds.
 const shortestInterval = 100 * time.Millisecond

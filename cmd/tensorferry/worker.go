@@ -1,83 +1,99 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"os"
-	"time"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/arena"
-	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/config"
+	"github.com/tensorferry/tensorferry/internal/notify"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/shm"
 	"github.com/tensorferry/tensorferry/worker"
 )
 
-const (
-	deviceHelp   = "the `DEVICE`: cpu, cuda:N, or auto for the first GPU if there is one"
-	copyPathHelp = "a GPU's copy `PATH`: auto measures batch against loop, all adds the kernels; batch, loop, kernel or packed forces one"
-)
-
 func workerCommand() *cobra.Command {
-	config := worker.Config{
-		Arena:       arena.DefaultCapacity,
-		Segment:     arena.DefaultSegmentSize,
-		SpillAfter:  arena.DefaultSpillAfter,
-		RetireAfter: 30 * time.Second,
-		Log:         slog.New(slog.NewTextHandler(os.Stderr, nil)),
-	}
 	var untilEOF bool
 	cmd := &cobra.Command{
-		Use:     "worker --name NAME",
-		Short:   "Run a worker until it is interrupted",
+		Use:   "worker --name NAME",
+		Short: "Run one worker",
+		Long: `Run one worker.
+
+SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration.`,
 		Example: "  tensorferry worker --name a --device cuda:0 --arena 8GiB",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("spill-after") && config.Spill == "" {
-				return usagef("--spill-after needs --spill")
-			}
-			// To a Config, zero means the default.
-			config.SpillAfter, config.RetireAfter = max(config.SpillAfter, 1), max(config.RetireAfter, 1)
-			w, err := worker.Start(config)
-			if errors.Is(err, client.ErrInvalid) {
-				return usage(err)
-			} else if err != nil {
-				return err
-			}
-			if err := shm.ConfineTo(w.Device().Info().NUMANode); err != nil {
-				config.Log.Warn("the worker's threads are not on its GPU's NUMA node", "cause", err)
-			}
-			status := w.Status()
-			config.Log.Info("available", "worker", w.Name(), "device", status.Device.Name, "copy_path", status.Device.CopyPath,
-				"arena", units.Size(status.Arena.CapacityBytes), "arena_limit", units.Size(status.Arena.LimitBytes))
-			ctx, stop := context.WithCancel(cmd.Context())
-			defer stop()
-			if untilEOF {
-				go func() {
-					_, _ = io.Copy(io.Discard, os.Stdin)
-					stop()
-				}()
-			}
-			<-ctx.Done()
-			config.Log.Info("stopping", "worker", w.Name())
-			return w.Close()
-		},
 	}
-	flags := cmd.Flags()
-	flags.StringVar(&config.Name, "name", "", "the worker's `NAME` on this host")
-	flags.StringVar(&config.Device, "device", "auto", deviceHelp)
-	flags.StringVar(&config.CopyPath, "copy-path", "auto", copyPathHelp)
-	flags.Var((*sizeFlag)(&config.Arena), "arena", "the size to which shared memory may grow")
-	flags.Var((*sizeFlag)(&config.Segment), "segment", "the step by which it grows")
-	flags.Var((*durationFlag)(&config.RetireAfter), "retire-after", "how long to keep an empty segment")
-	flags.StringVar(&config.Spill, "spill", "", "a `DIR` for passes that do not fit a full arena")
-	flags.Var((*durationFlag)(&config.SpillAfter), "spill-after", "how long a pass waits for the arena before it spills")
-	flags.Var((*sizeFlag)(&config.ChannelLimit), "channel-limit", "unfinished bytes per channel before its senders wait (default 1GiB, or a quarter of a larger arena)")
-	flags.BoolVar(&untilEOF, "until-eof", false, "also stop when standard input ends, as it does when a parent that holds it dies")
-	_ = cmd.MarkFlagRequired("name")
+	flags := config.Register(cmd.Flags())
+	cmd.Flags().BoolVar(&untilEOF, "until-eof", false, "also stop when standard input ends, as it does when a parent that holds it dies")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s, err := loadSettings(flags)
+		if err != nil {
+			return err
+		}
+		if s.Name == "" && !cmd.Flags().Changed("name") {
+			return usagef(`a worker needs a name: give --name, TENSORFERRY_NAME, or "name" in the configuration file`)
+		}
+		return s.failed(runWorker(cmd.Context(), s, untilEOF))
+	}
 	return cmd
+}
+
+// runWorker stops when ctx ends, after a drain if SIGTERM ended it.
+func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	w, err := worker.Start(s.forWorker(s.Config))
+	if err != nil {
+		return err
+	}
+	log := s.log.With("worker", w.Name())
+	if err := shm.ConfineTo(w.Device().Info().NUMANode); err != nil {
+		log.Warn("the worker's threads are not on its GPU's NUMA node", "cause", err)
+	}
+
+	// A supervisor may well repeat SIGTERM, which must not cut a drain short.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
+	interrupted, interrupt := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer interrupt()
+	if untilEOF {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			interrupt()
+		}()
+	}
+	announce(log, w.Status())
+	s.notify(notify.Ready)
+	go func() {
+		for range hangups {
+			w.Reload(ctx, false)
+		}
+	}()
+
+	select {
+	case <-w.Done():
+	case <-interrupted.Done():
+	case <-ctx.Done():
+	}
+	s.notify(notify.Stopping)
+	if errors.Is(context.Cause(ctx), signalled(syscall.SIGTERM)) && w.Err() == nil {
+		err = w.Drain(interrupted).Err()
+	}
+	interrupt()
+	log.Info("stopping")
+	return errors.Join(cmp.Or(w.Err(), err), w.Close())
+}
+
+func announce(log *slog.Logger, s *worker.Status) {
+	if s.HTTP != "" {
+		log = log.With("http", s.HTTP)
+	}
+	log.Info("available", "device", s.Device.Name, "copy_path", s.Device.CopyPath,
+		"arena", units.Size(s.Arena.CapacityBytes), "arena_limit", units.Size(s.Arena.LimitBytes))
 }

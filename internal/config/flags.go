@@ -11,22 +11,25 @@ import (
 // Flags remembers which settings a command line gave.
 type Flags struct {
 	file  string
-	given map[string][]string // by key
+	given map[string]string // by key
 }
 
 // Register adds --config to a command's flags, and a flag for every setting but
 // those excepted. A malformed value is an error of the command line's parsing.
 func Register(set *pflag.FlagSet, except ...string) *Flags {
-	f := &Flags{given: map[string][]string{}}
-	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings, which "+prefix+"* variables and flags override")
-	scratch := Default()
-	f.register(set, scratch.settings(), except)
-	return f
+	return register(set, func(key string) bool { return !slices.Contains(except, key) })
 }
 
-func (f *Flags) register(set *pflag.FlagSet, settings []setting, except []string) {
-	for _, s := range settings {
-		if slices.Contains(except, s.key) {
+// RegisterOnly is Register for a command that heeds only some settings.
+func RegisterOnly(set *pflag.FlagSet, keys ...string) *Flags {
+	return register(set, func(key string) bool { return slices.Contains(keys, key) })
+}
+
+func register(set *pflag.FlagSet, wanted func(key string) bool) *Flags {
+	f := &Flags{given: map[string]string{}}
+	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings, which "+prefix+"* variables and flags override")
+	for _, s := range new(Default()).settings() {
+		if !wanted(s.key) {
 			continue
 		}
 		added := set.VarPF(flag{f, s}, s.key, "", s.help)
@@ -34,6 +37,7 @@ func (f *Flags) register(set *pflag.FlagSet, settings []setting, except []string
 			added.NoOptDefVal = "true"
 		}
 	}
+	return f
 }
 
 // Args returns the arguments that give `tensorferry worker` the same settings,
@@ -45,9 +49,7 @@ func (f *Flags) Args(except ...string) (args []string) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(f.given)) {
 		if !slices.Contains(except, key) {
-			for _, text := range f.given[key] {
-				args = append(args, "--"+key+"="+text)
-			}
+			args = append(args, "--"+key+"="+f.given[key])
 		}
 	}
 	return args
@@ -62,10 +64,6 @@ func (f flag) Type() string   { return f.value.field().Kind().String() }
 func (f flag) String() string { return f.value.show() }
 
 func (f flag) Set(text string) error {
-	texts := []string{text}
-	if f.value.isList() {
-		texts = append(f.flags.given[f.key], text)
-	}
-	f.flags.given[f.key] = texts
-	return f.value.set(texts)
+	f.flags.given[f.key] = text
+	return f.value.set(text)
 }

@@ -47,8 +47,8 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 		l.note(l.fromFile(path))
 	}
 	l.fromVariables(variables)
-	for key, texts := range f.given {
-		l.note(l.settings[key].set(texts))
+	for key, text := range f.given {
+		l.note(l.settings[key].set(text))
 	}
 	if len(l.mistakes) > 0 {
 		return l.warnings, errors.Join(l.mistakes...)
@@ -59,7 +59,7 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 		if needed.target == nil || !needed.field().IsZero() {
 			continue
 		}
-		if f.given[unset.key] != nil && own.show() != "false" {
+		if f.given[unset.key] != "" && own.show() != "false" {
 			return l.warnings, UsageError{fmt.Errorf("--%s needs --%s", unset.key, unset.needs)}
 		} else if own.show() != unset.value.show() {
 			l.warnings = append(l.warnings, fmt.Sprintf("%s does nothing without %s", unset.key, unset.needs))
@@ -104,20 +104,12 @@ func (l *loading) fromFile(path string) error {
 }
 
 func (v value) setNode(node *yaml.Node) error {
-	items := []*yaml.Node{node}
-	if v.isList() && node.Kind == yaml.SequenceNode {
-		items = node.Content
+	if node.Kind != yaml.ScalarNode {
+		return errors.New("expected a plain value, not a list or a mapping")
+	} else if yamlfile.IsNull(node) {
+		return v.set("")
 	}
-	texts := make([]string, len(items))
-	for i, item := range items {
-		if item.Kind != yaml.ScalarNode {
-			return errors.New("expected a plain value, not a list or a mapping")
-		}
-		if !yamlfile.IsNull(item) {
-			texts[i] = item.Value
-		}
-	}
-	return v.set(texts)
+	return v.set(node.Value)
 }
 
 func (l *loading) fromVariables(variables map[string]string) {
@@ -128,11 +120,7 @@ func (l *loading) fromVariables(variables map[string]string) {
 			continue
 		}
 		delete(variables, name)
-		texts := []string{text}
-		if v.isList() {
-			texts = strings.Split(text, ",")
-		}
-		if err := v.set(texts); err != nil {
+		if err := v.set(text); err != nil {
 			l.note(fmt.Errorf("%s: %w", name, err))
 		}
 	}

@@ -18,39 +18,20 @@ import (
 // value is a field of a Config, and how it is written as text.
 type value struct {
 	target any
-	set    func(texts []string) error // one text, unless it is a list
+	set    func(text string) error
 	show   func() string
 }
 
 func (v value) field() reflect.Value { return reflect.ValueOf(v.target).Elem() }
-func (v value) isList() bool         { return v.field().Kind() == reflect.Slice }
 
 func scalar[T any](target *T, parse func(string) (T, error), show func(T) string) value {
 	return value{
 		target: target,
-		set: func(texts []string) (err error) {
-			*target, err = parse(strings.TrimSpace(texts[0]))
+		set: func(text string) (err error) {
+			*target, err = parse(strings.TrimSpace(text))
 			return err
 		},
 		show: func() string { return show(*target) },
-	}
-}
-
-// list is a repeated flag, a variable with commas, or a sequence in the file. A
-// later source replaces the whole of an earlier one's.
-func list(target *[]string) value {
-	return value{
-		target: target,
-		set: func(texts []string) error {
-			*target = nil
-			for _, text := range texts {
-				if text = strings.TrimSpace(text); text != "" {
-					*target = append(*target, text)
-				}
-			}
-			return nil
-		},
-		show: func() string { return strings.Join(*target, ",") },
 	}
 }
 

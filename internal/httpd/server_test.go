@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"os"
 	"regexp"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -154,7 +156,7 @@ func TestChannelNamesMakeABoundedNumberOfSeriesEver(t *testing.T) {
 
 func TestTheManualListsExactlyTheMetrics(t *testing.T) {
 	s := serve(t, Config{})
-	s.status.Store(&wire.Status{Device: wire.DeviceStatus{PassesByPath: map[string]uint64{"batch": 1}}})
+	s.status.Store(&wire.Status{Events: events.New(1).Status(), Device: wire.DeviceStatus{PassesByPath: map[string]uint64{"batch": 1}}})
 	_, body := s.get("/metrics")
 	assert.Contains(t, body, "\nprocess_resident_memory_bytes ")
 	assert.Contains(t, body, "\ngo_goroutines ")
@@ -172,4 +174,15 @@ func TestTheManualListsExactlyTheMetrics(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, served, listed)
+}
+
+func TestOtherHostsMaySubscribeOnlySoOften(t *testing.T) {
+	var connects throttle
+	now, other := time.Now(), netip.MustParseAddr("192.0.2.1")
+	for i := range maxConnects + 1 {
+		require.Equal(t, i < maxConnects, connects.allow(other, now))
+		require.True(t, connects.allow(netip.IPv6Loopback(), now))
+	}
+	require.True(t, connects.allow(other.Next(), now))
+	require.True(t, connects.allow(other, now.Add(time.Minute)))
 }

@@ -25,6 +25,8 @@ type Event struct {
 	Exit  Exit  // zero in the Ended of a service that was stopped between processes
 	Err   error // why the process did not start
 	Delay time.Duration
+	// Stopped says that Stop came before the end.
+	Stopped bool
 }
 
 // Probe reports whether a process is ready. It must return when ctx ends.
@@ -44,25 +46,41 @@ type Service struct {
 	probe  Probe
 	events chan<- Event
 
-	stopping, killing context.Context
-	stop, kill        context.CancelFunc
-	hangups           chan struct{}
+	stopping context.Context
+	stop     context.CancelFunc
+	hangups  chan struct{}
+
+	mu      sync.Mutex
+	process *Process       // the latest
+	signal  syscall.Signal // of the latest Stop
 }
 
 // Run starts a service. The caller must receive its events up to Ended.
 func Run(name string, spec Spec, probe Probe, events chan<- Event) *Service {
 	s := &Service{name: name, spec: spec, probe: probe, events: events, hangups: make(chan struct{}, 1)}
-	s.killing, s.kill = context.WithCancel(context.Background())
-	s.stopping, s.stop = context.WithCancel(s.killing)
+	s.stopping, s.stop = context.WithCancel(context.Background())
 	go s.run()
 	return s
 }
 
-// Stop sends SIGTERM, once, and prevents any further start.
-func (s *Service) Stop() { s.stop() }
+// Stop sends a signal, and prevents any further start.
+func (s *Service) Stop(signal syscall.Signal) {
+	s.stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.signal = signal; s.process != nil {
+		s.process.Signal(signal)
+	}
+}
 
-// Kill is Stop with SIGKILL.
-func (s *Service) Kill() { s.kill() }
+// adopt makes a process the service's, and passes on a Stop that it has just missed.
+func (s *Service) adopt(p *Process) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.process = p; s.signal != 0 {
+		p.Signal(s.signal)
+	}
+}
 
 // Hangup sends SIGHUP as soon as the process is ready. Before that it may have
 // no handler.
@@ -74,7 +92,7 @@ func (s *Service) Hangup() {
 }
 
 func (s *Service) run() {
-	defer s.kill()
+	defer s.stop()
 	var policy restarts
 	for s.stopping.Err() == nil {
 		end, readyAt := s.live()
@@ -83,7 +101,7 @@ func (s *Service) run() {
 			readyFor = time.Since(readyAt)
 		}
 		delay, again := policy.after(end.Exit, !readyAt.IsZero(), readyFor)
-		if !again || s.stopping.Err() != nil {
+		if end.Stopped = s.stopping.Err() != nil; !again || end.Stopped {
 			s.events <- end
 			return
 		}
@@ -94,7 +112,7 @@ func (s *Service) run() {
 		case <-s.stopping.Done():
 		}
 	}
-	s.events <- Event{Name: s.name, Kind: Ended}
+	s.events <- Event{Name: s.name, Kind: Ended, Stopped: true}
 }
 
 // live runs one process to its end.
@@ -105,8 +123,7 @@ func (s *Service) live() (end Event, readyAt time.Time) {
 		end.Exit.Status, end.Err = cannotRun, err
 		return end, readyAt
 	}
-	defer context.AfterFunc(s.stopping, func() { p.Signal(syscall.SIGTERM) })()
-	defer context.AfterFunc(s.killing, func() { p.Signal(syscall.SIGKILL) })()
+	s.adopt(p)
 
 	ctx, cancel := context.WithCancel(s.stopping)
 	var watching sync.WaitGroup

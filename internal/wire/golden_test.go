@@ -120,6 +120,12 @@ func goldenFrames() []goldenFrame {
 		{"import", &Import{ID: 10, Handle: []byte{1, 2, 3}, Event: true, DeviceUUID: "GPU-1"}},
 		{"pull", &Pull{ID: 12, Send: 11, Event: 10, Ranges: Ranges{}.Add(Range{Position: 8, Import: 9, Offset: 256, Size: 4096})}},
 		{"unimport", &Unimport{ID: 13, Import: 9}},
+
+		{"subscribe", &Subscribe{Version: Version, Worker: "b", Cursor: "0000000000005eed-42", Follow: true, FromNow: true}},
+		{"events", &Events{Lines: []byte(`{"seq":43}` + "\n")}},
+		{"begin", &Begin{ID: 14, Operation: 2, Parent: 1}},
+		{"emit", &Emit{ID: 15, Operation: 2, Kind: "prefill.progress", Severity: SeverityInfo, Subjects: []Subject{{"request", "7"}}, Summary: "half", Reason: "why", Done: 1, Total: 2}},
+		{"conclude", &Conclude{ID: 16, Operation: 2, Cancel: true}},
 	}
 }
 

@@ -34,12 +34,18 @@ def test_python_page_names_every_error():
     assert [name for name in errors if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize("command", ["worker", "put", "get"])
+@pytest.mark.parametrize("command", ["put", "get"])
 def test_cli_page_lists_every_flag(program, command):
     usage = subprocess.check_output([program, command, "--help"], text=True).split("Flags:")[1]
     flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", usage, re.MULTILINE)) - {"--help", "--timeout"}
     section = (DOCS / "cli.md").read_text().split(f"\n## {command}\n")[1].split("\n## ")[0]
     assert set(re.findall(r"^\| (?:`-\w`, )?`(--[\w-]+)", section, re.MULTILINE)) == flags
+
+
+def test_configuration_page_lists_every_setting(program):
+    usage = subprocess.check_output([program, "worker", "--help"], text=True).split("Flags:")[1]
+    flags = set(re.findall(r"^ +--([\w-]+)", usage, re.MULTILINE)) - {"config", "until-eof"}
+    assert set(re.findall(r"^\| `([\w-]+)`", (DOCS / "configuration.md").read_text(), re.MULTILINE)) == flags
 
 
 def test_cli_page_names_every_status_field(a):

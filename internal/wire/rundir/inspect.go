@@ -4,18 +4,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-// DefaultPath returns the path that Open starts from when it is given none.
-func DefaultPath() string {
-	path, _ := locate("")
-	return path
-}
 
 // Holder reports whether a process has claimed a worker's name, and the id that
 // it wrote down, which is one of its own PID namespace. A claim that meets this
@@ -32,19 +25,4 @@ func (d *Dir) Holder(worker string) (pid int, held bool) {
 	text, _ := io.ReadAll(io.LimitReader(file, 20))
 	pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
 	return pid, true
-}
-
-// Leftovers lists the files of workers that have died.
-func (d *Dir) Leftovers() (files []string) {
-	entries, _ := os.ReadDir(d.path)
-	for _, entry := range entries {
-		suffix := filepath.Ext(entry.Name())
-		if !slices.Contains([]string{lockSuffix, socketSuffix, zmqSuffix}, suffix) {
-			continue
-		}
-		if _, held := d.Holder(strings.TrimSuffix(entry.Name(), suffix)); !held {
-			files = append(files, entry.Name())
-		}
-	}
-	return files
 }

@@ -31,6 +31,7 @@ from ._errors import (
     UnreachableError,
     WorkerLostError,
 )
+from ._events import Events, Operation
 from ._pass import Pass, TensorInfo
 from ._reservation import Reservation
 from ._transfer import Step, Transfer
@@ -43,12 +44,14 @@ __all__ = [
     "ClosedError",
     "DeviceError",
     "Error",
+    "Events",
     "ExpiredError",
     "FullError",
     "InvalidError",
     "Message",
     "NoMemoryError",
     "NotFoundError",
+    "Operation",
     "Outcome",
     "Pass",
     "Passes",

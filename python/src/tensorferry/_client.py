@@ -14,10 +14,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, final
 
-from . import _calls, _fork, _greeting, _reservation, _rundir, _send, _torch, _wire
+from . import _calls, _events, _fork, _greeting, _reservation, _rundir, _send, _torch, _wire
 from ._batch import Batch
 from ._connection import GRACE, Connection
 from ._errors import ClosedError, InvalidError
+from ._events import Events, Operation
 from ._memory import HOST
 from ._pass import Pass, Receive, verdict_after
 from ._reservation import Reservation, Reserve
@@ -293,6 +294,45 @@ class Client:
     def status(self, *, timeout: float | None = None) -> dict[str, Any]:
         """Returns what `tensorferry status --json` prints."""
         return dict(json.loads(self._ask(timeout, _wire.INSPECT)[4]))
+
+    def events(
+        self,
+        *,
+        follow: bool = False,
+        cursor: str | None = None,
+        new: bool = False,
+        timeout: float | None = None,
+    ) -> Events:
+        """Iterates over the events that the worker remembers, or those after cursor.
+
+        follow goes on until the worker stops, and new leaves out what is remembered.
+        timeout bounds each wait. A loop that falls too far behind is cut off with
+        FullError or WorkerLostError, and may resume from its cursor.
+        """
+        self._check()
+        return Events(
+            self._directory, self.worker, cursor, follow, new, _wire.seconds("the timeout", timeout)
+        )
+
+    def operation(self) -> Operation:
+        """Opens an operation, and reserves the slot for its terminal event. Use it in a with block."""
+        return Operation(self._connection(), 0)
+
+    def emit(
+        self,
+        kind: str,
+        *,
+        subjects: Mapping[str, str] | None = None,
+        summary: str = "",
+        reason: str = "",
+        severity: str = "",
+        done: int = 0,
+        total: int = 0,
+        timeout: float | None = None,
+    ) -> str:
+        """Operation.emit, for a state event that belongs to no operation."""
+        connection = self._connection(_wire.seconds("the timeout", timeout))
+        return _events.emit(connection, 0, kind, subjects, summary, reason, severity, done, total, timeout)
 
     def release_device_memory(self, *, timeout: float | None = None) -> None:
         """Makes the worker unmap the GPU memory that no send is using, as it does by itself

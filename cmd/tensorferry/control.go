@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/internal/admin"
+	"github.com/tensorferry/tensorferry/internal/survey"
+	"github.com/tensorferry/tensorferry/internal/termtext"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+)
+
+// control is the flags of a request to one worker, or to all.
+type control struct {
+	worker      string
+	all, asJSON bool
+	timeout     time.Duration
+}
+
+func (c *control) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker; not needed if there is only one")
+	flags.BoolVar(&c.all, "all", false, "every worker of this host")
+	flags.BoolVar(&c.asJSON, "json", false, "print JSON: the report, or with --all, the reports by worker")
+	flags.Var((*durationFlag)(&c.timeout), "timeout", "how long a drain may take (default: the worker's drain-timeout)")
+	cmd.MarkFlagsMutuallyExclusive("worker", "all")
+}
+
+func (c *control) targets(ctx context.Context, dir *rundir.Dir) (names []string, _ error) {
+	if c.worker != "" {
+		return []string{c.worker}, nil
+	}
+	for _, w := range survey.All(ctx, dir, survey.Patience) {
+		if w.State != survey.StateDead {
+			names = append(names, w.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("no worker is running in %s", dir.Path())
+	} else if len(names) > 1 && !c.all {
+		return nil, usagef("give --all, or --worker and one of %s", strings.Join(names, ", "))
+	}
+	return names, nil
+}
+
+// request asks the chosen workers at once. tell words a report, or says why it is a failure.
+func request[R any](ctx context.Context, c *control, ask func(context.Context, *rundir.Dir, string) (*R, error), tell func(*R) (string, error)) error {
+	dir, err := rundir.Open("")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := c.targets(ctx, dir)
+	if err != nil {
+		return err
+	}
+	reports, failures := make([]*R, len(names)), make([]error, len(names))
+	var asking sync.WaitGroup
+	for i, name := range names {
+		asking.Go(func() {
+			// The request itself has no deadline here, so find out first whether the worker listens.
+			probing, cancel := context.WithTimeout(ctx, 5*survey.Patience)
+			defer cancel()
+			if _, failures[i] = survey.One(probing, dir, name, startGrace); failures[i] == nil {
+				reports[i], failures[i] = ask(ctx, dir, name)
+			}
+		})
+	}
+	asking.Wait()
+	byName := make(map[string]*R)
+	for i, name := range names {
+		if reports[i] == nil {
+			continue
+		}
+		byName[name] = reports[i]
+		if text, err := tell(reports[i]); err != nil {
+			failures[i] = fmt.Errorf("worker %q: %w", name, err)
+		} else if !c.asJSON {
+			fmt.Println(printable(name + ": " + text))
+		}
+	}
+	if c.asJSON && c.all {
+		err = printJSON(byName)
+	} else if c.asJSON && reports[0] != nil {
+		err = printJSON(reports[0])
+	}
+	return errors.Join(append(failures, err)...)
+}
+
+func drainCommand() *cobra.Command {
+	var c control
+	cmd := &cobra.Command{
+		Use:   "drain [--worker NAME | --all]",
+		Short: "Have a worker refuse new passes, deliver those it has, and exit",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, name string) (*wire.DrainReport, error) {
+				return admin.Drain(ctx, dir, name, c.timeout)
+			}, func(r *wire.DrainReport) (string, error) {
+				text := "drained in " + termtext.Age(r.Seconds)
+				if len(r.Keys) > 0 {
+					text += "; " + termtext.Count(len(r.Keys), "key", "keys") + " went with it"
+				}
+				return text, r.Err()
+			})
+		},
+	}
+	c.addFlags(cmd)
+	return cmd
+}
+
+func reloadCommand() *cobra.Command {
+	var c control
+	var drain bool
+	cmd := &cobra.Command{
+		Use:   "reload [--worker NAME | --all]",
+		Short: "Have a worker read its configuration again",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if c.timeout != 0 && !drain {
+				return usagef("--timeout needs --drain")
+			}
+			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, name string) (*wire.ReloadReport, error) {
+				return admin.Reload(ctx, dir, name, drain, c.timeout)
+			}, tellReload)
+		},
+	}
+	c.addFlags(cmd)
+	cmd.Flags().BoolVar(&drain, "drain", false, "hold new passes back, and let those in flight end first")
+	return cmd
+}
+
+func tellReload(r *wire.ReloadReport) (string, error) {
+	if !r.OK {
+		return "", fmt.Errorf("kept the old configuration: %s", strings.Join(r.Errors, "\n"))
+	}
+	text := "changed " + strings.Join(r.Changed, ", ")
+	if len(r.Changed) == 0 {
+		text = "changed nothing"
+	}
+	if len(r.Restart) > 0 {
+		text += "; a restart is needed for " + strings.Join(r.Restart, ", ")
+	}
+	return text, nil
+}

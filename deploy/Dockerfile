@@ -1,0 +1,17 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t tensorferry .
+FROM golang:1.26-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends libzmq3-dev
+WORKDIR /src
+COPY . .
+RUN make build
+
+# No CUDA image is needed: the NVIDIA container runtime mounts the driver.
+FROM debian:bookworm-slim
+RUN apt-get update && apt-get install -y --no-install-recommends libzmq5 \
+    && rm -rf /var/lib/apt/lists/* \
+    && install -d -m 1777 /run/tensorferry
+COPY --from=build /src/bin/tensorferry /usr/local/bin/
+ENV TENSORFERRY_DIR=/run/tensorferry NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000:1000
+ENTRYPOINT ["tensorferry"]
+CMD ["up"]

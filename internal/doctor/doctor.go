@@ -1,0 +1,62 @@
+// Package doctor checks whether a host can run workers at full speed.
+package doctor
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/cuda/gpu"
+	"github.com/tensorferry/tensorferry/internal/survey"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/shm"
+)
+
+// Run makes every check, for workers with the given sizes, and reports each
+// finding as it comes.
+func Run(ctx context.Context, arena, segment int64, report func(Finding)) {
+	devices, err := gpu.List()
+	report(judgeDriver(devices, err))
+	if err != nil {
+		devices = []cuda.Info{{Kind: cuda.KindCPU}}
+		report(fine("device", "the CPU, with no PCIe link to check"))
+	}
+	nodes, _ := filepath.Glob("/sys/devices/system/node/node[0-9]*")
+	for _, device := range devices {
+		if ctx.Err() != nil {
+			return
+		}
+		trial := try(ctx, device)
+		if device.Kind == cuda.KindCUDA {
+			report(judgeDevice(device))
+			report(judgeLink(trial.device))
+		}
+		if device.Ordinal == 0 || len(nodes) > 1 {
+			report(judgeNUMA(device, len(nodes), trial.misplaced))
+		}
+		report(trial.finding)
+	}
+	report(judgeMemory(len(devices), arena, shm.CheckHeadroom(min(arena, segment)), shm.CheckHeadroom(int64(len(devices))*min(arena, 1<<50))))
+	checkDirectory(ctx, report)
+}
+
+func checkDirectory(ctx context.Context, report func(Finding)) {
+	const fix = "set TENSORFERRY_DIR, for workers and clients alike, to a folder that this user owns and can write to"
+	dir, err := rundir.Open("")
+	if err != nil {
+		report(fine("directory", "%v", err).but(Problem, fix))
+		return
+	}
+	defer dir.Close()
+	probe, err := os.MkdirTemp(dir.Path(), ".doctor")
+	if err != nil {
+		report(fine("directory", "%v", err).but(Problem, fix))
+		return
+	}
+	_ = os.Remove(probe)
+	report(fine("directory", "%s is private to this user, and writable", dir.Path()))
+	for _, w := range survey.All(ctx, dir, survey.Patience) {
+		report(judgeWorker(w))
+	}
+}

@@ -1,0 +1,38 @@
+"""A sticky CUDA error ends the worker, and `up` starts another."""
+
+import subprocess
+
+import pytest
+from gpu_rig import MIB, PATIENCE, noise
+
+import tensorferry
+
+
+@pytest.mark.fake()
+def test_a_sticky_error_fails_the_passes_and_restarts_the_worker(rig, program, monkeypatch):
+    x = rig.cuda.tensor(noise(MIB))
+    monkeypatch.setenv("FAKE_CUDA_FAIL", "cuStreamSynchronize:40:719")
+    command = [program, "up", "--require-gpu", "--arena", "16MiB", "--copy-path", "loop"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as up:
+        try:
+            with tensorferry.connect(device="cuda:0", wait=PATIENCE) as a:
+                first, events = a.status()["pid"], a.events(follow=True, timeout=PATIENCE)
+                queued = a.send("gpu0/waits", {"x": b"x"})
+                with pytest.raises(tensorferry.DeviceError):
+                    for _ in range(40):
+                        round_trip_to(a, x)
+                with pytest.raises(tensorferry.DeviceError, match="lost its GPU"):
+                    queued.done.result(PATIENCE)
+                kinds = [event["kind"] for event in events]
+                assert {"resource.device_lost", "node.unavailable", "node.stopped"} <= set(kinds)
+            with tensorferry.connect("gpu0", wait=PATIENCE) as a:
+                assert a.status()["pid"] != first
+                round_trip_to(a, x)
+        finally:
+            up.kill()
+
+
+def round_trip_to(client, x):
+    client.send("gpu0/in", {"x": x})
+    with client.recv("in") as p:
+        assert (p["x"] == x.host).all()
