@@ -24,14 +24,17 @@ type control struct {
 }
 
 func (b *bench) controls() []control {
-	return []control{
+	controls := []control{
 		{"latency", b.latency},
 		{"passes in flight", b.inFlight},
 		{"holds", holds},
 		{"cost per tensor", b.scaling},
-		{"events", b.eventCost},
 		{"idle worker", b.idle},
 	}
+	if slices.Contains(b.options.Workloads, "decode") { // else the arena is not sized for it
+		controls = append(controls, control{"events", b.eventCost})
+	}
+	return controls
 }
 
 func (b *bench) small(name string) (*workload, error) {

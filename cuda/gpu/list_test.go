@@ -6,6 +6,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/dgxa100"
+	mockserver "github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/cuda"
@@ -14,11 +15,11 @@ import (
 
 // dgx is NVML's view of the fake's eight GPUs, which it numbers backwards. GPU
 // i has a link of i+1 lanes, and reports its Xids to whichever set it is in.
-func dgx() (*dgxa100.Server, nvmlLoader) {
+func dgx() (*mockserver.Server, nvmlLoader) {
 	server := dgxa100.New()
 	server.EventSetCreateFunc = func() (nvml.EventSet, nvml.Return) { return newEventSet(), nvml.SUCCESS }
 	for index, device := range server.Devices {
-		i, d := 7-index, device.(*dgxa100.Device)
+		i, d := 7-index, device.(*mockserver.Device)
 		generation := func() (int, nvml.Return) { return 4, nvml.SUCCESS }
 		width := func() (int, nvml.Return) { return i + 1, nvml.SUCCESS }
 		d.UUID = fake.UUID(i)

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
-	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/dgxa100"
+	mockserver "github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/cuda"
@@ -73,7 +73,7 @@ func TestAFatalXidLosesItsGPU(t *testing.T) {
 	watched := func(ordinal int) (*Device, *eventSet) {
 		d, err := open(ordinal, load)
 		require.NoError(t, err)
-		calls := server.Devices[7-ordinal].(*dgxa100.Device).RegisterEventsCalls()
+		calls := server.Devices[7-ordinal].(*mockserver.Device).RegisterEventsCalls()
 		require.Len(t, calls, 1)
 		require.EqualValues(t, nvml.EventTypeXidCriticalError, calls[0].V)
 		return d, calls[0].EventSet.(*eventSet)
@@ -110,7 +110,7 @@ func TestUnwatchedXidsShow(t *testing.T) {
 		return
 	}
 	server, load := dgx()
-	board := server.Devices[7].(*dgxa100.Device)
+	board := server.Devices[7].(*mockserver.Device)
 	board.RegisterEventsFunc = func(uint64, nvml.EventSet) nvml.Return { return nvml.ERROR_NOT_SUPPORTED }
 	d, err := open(0, load)
 	require.NoError(t, err)

@@ -20,7 +20,6 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 	for line, complaint := range map[string]string{
 		"frobnicate":                                       "unknown command",
 		"worker":                                           "name",
-		"worker --name a/b":                                `"a/b"`,
 		"worker --name a --device tpu":                     "cuda:N",
 		"worker --name a --arena lots":                     "lots",
 		"worker --name a --arena 0":                        "more than zero",

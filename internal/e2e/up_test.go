@@ -162,7 +162,7 @@ func TestTopShowsEveryWorker(t *testing.T) {
 	h.worker("c").kill()
 	send(t, a.dial("producer"), message("a/in\u202ebox", 1, mib))
 	frame := h.run("top --once --interval 100ms")
-	for _, want := range []string{`a +available`, `b +unresponsive`, `c +dead`, `channel in\\u202ebox .*1 MiB`} {
+	for _, want := range []string{`a +available`, `b +unresponsive`, `c +dead`, `channel in\\u202ebox .*1.0 MiB`} {
 		require.Regexp(t, want, frame)
 	}
 }

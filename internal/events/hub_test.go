@@ -155,7 +155,7 @@ func TestChildrenOutliveTheirRootBriefly(t *testing.T) {
 		}
 		time.Sleep(childGrace - 1)
 		submit(t, e, wire.SubmitAccepted, &wire.Emit{Operation: 2, Kind: "prefill.completed"})
-		time.Sleep(2)
+		time.Sleep(time.Millisecond)
 		submit(t, e, wire.SubmitTerminalFailed, &wire.Emit{Operation: 3, Kind: "prefill.completed"})
 		require.Equal(t, []string{"generation.completed", "prefill.completed", "operation.abandoned its root ended, and it did not"}, story(replay(t, h, "")))
 	})
