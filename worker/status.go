@@ -16,7 +16,10 @@ type Status = wire.Status
 
 // Status describes the worker. After Close, it gives little more than the name
 // and the state "stopped".
-func (w *Worker) Status() *Status {
+func (w *Worker) Status() *Status { return w.status(true) }
+
+// status without the details takes no lock that staging needs.
+func (w *Worker) status(details bool) *Status {
 	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Warnings: []string{}}
 	w.mu.Lock()
 	outcome, fault := w.boot.Outcome()
@@ -26,7 +29,7 @@ func (w *Worker) Status() *Status {
 	if open {
 		defer w.running.Done()
 	}
-	if open && outcome == boot.Available {
+	if details && open && outcome == boot.Available {
 		status = w.core.Status()
 		w.describeDevice(&status)
 	}
@@ -45,7 +48,9 @@ func (w *Worker) Status() *Status {
 		status.State = wire.StateAvailable
 	}
 	status.Name, status.Generation = w.name, fmt.Sprintf("%016x", w.generation)
-	status.Events = w.events.Status()
+	if details {
+		status.Events = w.events.Status()
+	}
 	status.PID, status.UptimeSeconds = os.Getpid(), time.Since(w.since).Seconds()
 	if server := w.http.Load(); server != nil {
 		status.HTTP = server.Addr()

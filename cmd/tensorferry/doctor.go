@@ -19,16 +19,16 @@ func doctorCommand() *cobra.Command {
 		Short: "Check the driver, the GPUs, memory and the runtime directory, and make a real copy",
 		Args:  cobra.NoArgs,
 	}
-	flags := config.RegisterOnly(cmd.Flags(), "arena", "segment")
+	flags := config.RegisterOnly(cmd.Flags(), "device", "arena", "segment")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		s, err := loadSettings(flags)
+		s, err := loadSettings(flags, nil)
 		if err != nil {
 			return err
 		}
 		var findings []doctor.Finding
 		problems := 0
-		doctor.Run(cmd.Context(), s.Arena, s.Segment, func(f doctor.Finding) {
+		doctor.Run(cmd.Context(), s.Device, s.Arena, s.Segment, func(f doctor.Finding) {
 			if findings = append(findings, f); f.Level == doctor.Problem {
 				problems++
 			}

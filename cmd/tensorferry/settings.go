@@ -16,25 +16,44 @@ import (
 type settings struct {
 	config.Config
 	flags   *config.Flags
+	index   int // among the workers of `up`
 	version int
 	logging logging.Switch
 	log     *slog.Logger
 }
 
-func loadSettings(flags *config.Flags) (*settings, error) {
-	loaded, warnings, err := flags.Load(os.Environ())
+// loadSettings takes nil unless `up` has started this process.
+func loadSettings(flags *config.Flags, parent *supervision) (*settings, error) {
+	s := &settings{flags: flags, version: 1}
+	if parent != nil {
+		s.index = parent.Index
+	}
+	loaded, warnings, err := s.load()
+	if err != nil && parent != nil {
+		warnings = append(warnings, "using the configuration that `up` started with: "+err.Error())
+		parent.Fallback.Name, parent.Fallback.Device = loaded.Name, loaded.Device // these are flags
+		loaded, err = parent.Fallback.ForWorker(s.index)
+	}
 	if errors.As(err, new(config.UsageError)) {
 		return nil, usage(err)
 	} else if err != nil {
 		return nil, err
 	}
-	s := &settings{Config: loaded, flags: flags, version: 1}
+	s.Config = loaded
 	s.logging.Set(s.LogLevel, s.LogFormat)
 	s.log = s.logging.Logger(os.Stderr)
 	for _, warning := range warnings {
 		s.log.Warn(warning)
 	}
 	return s, nil
+}
+
+func (s *settings) load() (config.Config, []string, error) {
+	loaded, warnings, err := s.flags.Load(os.Environ())
+	if err == nil {
+		loaded, err = loaded.ForWorker(s.index)
+	}
+	return loaded, warnings, err
 }
 
 func (s *settings) forWorker(c config.Config) worker.Config {
@@ -54,7 +73,7 @@ func (s *settings) reload(apply func(worker.Config) error) worker.ReloadReport {
 	defer s.notify(notify.Ready)
 	log := s.log.With("worker", s.Name)
 	report := worker.ReloadReport{Version: s.version, Errors: []string{}, Changed: []string{}, Restart: []string{}}
-	loaded, warnings, err := s.flags.Load(os.Environ())
+	loaded, warnings, err := s.load()
 	change := config.Diff(s.Config, loaded)
 	if err == nil {
 		err = apply(s.forWorker(change.Next))

@@ -55,7 +55,7 @@ them. With --http, each worker takes the next port.`,
 			return usagef("put -- before the command %q", args[0])
 		} else if cmd.Flags().Changed("cpu") && (u.cpus < 1 || u.cpus > maxCPUWorkers) {
 			return usagef("--cpu must be from 1 to %d", maxCPUWorkers)
-		} else if u.settings, err = loadSettings(flags); err != nil {
+		} else if u.settings, err = loadSettings(flags, nil); err != nil {
 			return err
 		}
 		return u.failed(u.run(cmd.Context()))
@@ -85,8 +85,9 @@ func (u *up) plan() ([]launch.Worker, error) {
 
 func (u *up) run(ctx context.Context) error {
 	workers, err := u.plan()
-	if err == nil && u.HTTP != "" {
-		err = usage(launch.GivePorts(workers, "--http", u.HTTP))
+	for i := 0; i < len(workers) && err == nil; i++ {
+		workers[i].Args = append(workers[i].Args, supervision{i, u.Config}.flag())
+		_, err = u.ForWorker(i)
 	}
 	if err == nil && len(u.command) > 0 {
 		u.command[0], err = exec.LookPath(u.command[0])
@@ -104,7 +105,7 @@ func (u *up) run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	fleet, err := launch.Start(dir, workers, u.flags.Args("device", "http"), u.log)
+	fleet, err := launch.Start(dir, workers, u.flags.Args("device"), u.log)
 	if err != nil {
 		return err
 	}
@@ -159,6 +160,9 @@ func (u *up) serve(fleet *launch.Fleet, signals <-chan os.Signal, onReady func()
 		case received := <-signals:
 			sent := received.(syscall.Signal)
 			if sent == syscall.SIGHUP {
+				if loaded, _, err := u.load(); err == nil {
+					u.logging.Set(loaded.LogLevel, loaded.LogFormat)
+				}
 				fleet.Reload()
 				break
 			} else if sent == syscall.SIGINT {
@@ -178,6 +182,11 @@ func (u *up) serve(fleet *launch.Fleet, signals <-chan os.Signal, onReady func()
 }
 
 func inForeground() bool {
-	group, err := unix.IoctlGetInt(0, unix.TIOCGPGRP)
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = terminal.Close() }()
+	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
 	return err == nil && group == syscall.Getpgrp()
 }

@@ -14,7 +14,9 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/notify"
+	"github.com/tensorferry/tensorferry/internal/supervise"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/shm"
 	"github.com/tensorferry/tensorferry/worker"
 )
@@ -32,15 +34,21 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 	}
 	flags := config.Register(cmd.Flags())
 	cmd.Flags().BoolVar(&untilEOF, "until-eof", false, "also stop when standard input ends, as it does when a parent that holds it dies")
+	var parent supervisionFlag
+	cmd.Flags().VarPF(&parent, supervisedFlag, "", "").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		s, err := loadSettings(flags)
+		s, err := loadSettings(flags, parent.supervision)
 		if err != nil {
 			return err
 		}
 		if s.Name == "" && !cmd.Flags().Changed("name") {
 			return usagef(`a worker needs a name: give --name, TENSORFERRY_NAME, or "name" in the configuration file`)
 		}
-		return s.failed(runWorker(cmd.Context(), s, untilEOF))
+		if err = runWorker(cmd.Context(), s, untilEOF); parent.supervision != nil && errors.As(err, new(wire.DrainError)) {
+			s.log.Error(err.Error(), "worker", s.Name)
+			return exitStatus(supervise.FailedForGood)
+		}
+		return s.failed(err)
 	}
 	return cmd
 }

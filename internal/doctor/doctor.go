@@ -3,8 +3,11 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/cuda/gpu"
@@ -13,17 +16,22 @@ import (
 	"github.com/tensorferry/tensorferry/shm"
 )
 
-// Run makes every check, for workers with the given sizes, and reports each
+// Run makes every check, for workers with the given device and sizes, and reports each
 // finding as it comes.
-func Run(ctx context.Context, arena, segment int64, report func(Finding)) {
+func Run(ctx context.Context, wanted string, arena, segment int64, report func(Finding)) {
 	devices, err := gpu.List()
 	report(judgeDriver(devices, err))
-	if err != nil {
+	if strings.HasPrefix(wanted, "cuda:") {
+		devices = slices.DeleteFunc(devices, func(info cuda.Info) bool { return fmt.Sprint("cuda:", info.Ordinal) != wanted })
+		if len(devices) == 0 {
+			report(fine("device", "there is no %s", wanted).but(Problem, "choose another device, or make that GPU visible"))
+		}
+	} else if err != nil || wanted == "cpu" {
 		devices = []cuda.Info{{Kind: cuda.KindCPU}}
 		report(fine("device", "the CPU, with no PCIe link to check"))
 	}
 	nodes, _ := filepath.Glob("/sys/devices/system/node/node[0-9]*")
-	for _, device := range devices {
+	for i, device := range devices {
 		if ctx.Err() != nil {
 			return
 		}
@@ -32,7 +40,7 @@ func Run(ctx context.Context, arena, segment int64, report func(Finding)) {
 			report(judgeDevice(device))
 			report(judgeLink(trial.device))
 		}
-		if device.Ordinal == 0 || len(nodes) > 1 {
+		if i == 0 || len(nodes) > 1 {
 			report(judgeNUMA(device, len(nodes), trial.misplaced))
 		}
 		report(trial.finding)

@@ -80,6 +80,24 @@ func TestUpRestartsAKilledWorker(t *testing.T) {
 	require.Empty(t, list(t, h.dir))
 }
 
+func TestUpSurvivesABrokenFileAndRestartsNoDrainedWorker(t *testing.T) {
+	h := newHost(t)
+	h.write("c.yaml", []byte("arena: 8MiB\nhttp: 0\n"))
+	up := h.start("up --cpu 1 --config c.yaml")
+	up.stdout.await(t, "ready:")
+	h.write("c.yaml", []byte("arena: 8MiB\nhttp: 1\n"))
+	require.Contains(t, h.run("reload"), "a restart is needed for http")
+	h.write("c.yaml", []byte("bogus: 1\n"))
+	require.NoError(t, syscall.Kill(h.statuses()[0].PID, syscall.SIGKILL))
+	up.stderr.await(t, "ready again")
+	restarted := h.child(up, "cpu0")
+	require.EqualValues(t, 8*mib, restarted.status().Arena.LimitBytes)
+
+	send(t, restarted.dial("producer"), message("cpu0/stuck", 1, kib))
+	h.start("drain --timeout 10ms").exits(1)
+	up.exits(1).complains("stuck", "did not end cleanly")
+}
+
 func TestKilledUpLeavesNoChild(t *testing.T) {
 	h := newHost(t)
 	up := h.start("up --cpu 2 --arena 8MiB -- sh -c", `setsid sleep 60 & echo $$ $! end; wait`)

@@ -90,6 +90,8 @@ func TestEachClassFollowsItsRule(t *testing.T) {
 		emit(wire.SubmitCoalesced, "kv.trim", "new", 0)
 		time.Sleep(flushEvery + 1)
 		emit(wire.SubmitAccepted, "kv.trim", "new", 0) // a duplicate
+		emit(wire.SubmitAccepted, "prefill.progress", "", 9)
+		emit(wire.SubmitAccepted, "kv.reset", "", 0)
 		emit(wire.SubmitAccepted, "generation.progress", "", 1)
 		time.Sleep(progressEvery / 2)
 		emit(wire.SubmitCoalesced, "generation.progress", "", 5)
@@ -100,7 +102,7 @@ func TestEachClassFollowsItsRule(t *testing.T) {
 		emit(wire.SubmitAccepted, "generation.completed", "", 0)
 		emit(wire.SubmitTerminalFailed, "generation.failed", "", 0)
 		emit(wire.SubmitRejectedCancelled, "kv.trim", "", 0)
-		require.Equal(t, []string{"kv.reset", "kv.trim new", "generation.progress 5", "generation.progress 6", "generation.completed"}, story(replay(t, h, "")))
+		require.Equal(t, []string{"kv.reset", "kv.trim new", "prefill.progress 9", "kv.reset", "generation.progress 5", "generation.progress 6", "generation.completed"}, story(replay(t, h, "")))
 		require.EqualValues(t, 2, h.Status().ReducerRejected)
 
 		time.Sleep(2 * healthEvery)
@@ -207,10 +209,16 @@ func TestSlowSubscribersAreCutOffAndOthersSeeAll(t *testing.T) {
 			time.Sleep(2 * flushEvery)
 		}
 		require.ErrorContains(t, <-slow, "events behind")
-		h.Receive(new(Operation), Pass{}, time.Now())
-		h.Close(nil)
-		require.NoError(t, <-quick)
+		synctest.Wait()
 		require.EqualValues(t, len(seen), seen[len(seen)-1].Seq)
+		for range 40 {
+			for range 250 {
+				h.Receive(new(Operation), Pass{}, time.Now())
+			}
+			time.Sleep(2 * flushEvery)
+		}
+		h.Close(nil) // more than the window holds
+		require.NoError(t, <-quick)
 		require.Equal(t, []string{"request.failed the worker stopped", "node.stopped"}, story(seen[len(seen)-2:]))
 	})
 }

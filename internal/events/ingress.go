@@ -26,11 +26,12 @@ type Operation struct {
 	progress *item // pending
 
 	// These are the reducer's.
-	open   fifo.Node[*Operation]
-	latest occurrence
-	seq    uint64 // of latest; zero if there is none
-	done   uint64 // the highest progress
-	over   bool
+	open    fifo.Node[*Operation]
+	latest  occurrence
+	seq     uint64         // of latest; zero if there is none
+	measure wire.EventKind // of its latest progress,
+	done    uint64         // and how far that had come
+	over    bool
 }
 
 // slots is a limit on applications' operations.

@@ -34,7 +34,7 @@ type reducer struct {
 func (r *reducer) reduce(op *Operation, o occurrence) {
 	c := classOf[o.kind]
 	duplicate := c != diagnostic && op.seq != 0 && op.latest.kind == o.kind && op.latest.detail.equal(o.detail)
-	if op.over || duplicate || c == progress && o.detail.Progress.Done < op.done {
+	if op.over || duplicate || c == progress && o.kind == op.measure && o.detail.Progress.Done < op.done {
 		r.rejected[c]++
 		return
 	}
@@ -50,7 +50,7 @@ func (r *reducer) reduce(op *Operation, o occurrence) {
 		r.terminals[o.kind]++
 		r.forget(op)
 	case c == progress:
-		op.done = o.detail.Progress.Done
+		op.measure, op.done = o.kind, o.detail.Progress.Done
 	case c == state && op.id == 0:
 		r.conditions[o.kind] = *r.at(r.last)
 	}

@@ -126,7 +126,11 @@ func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() 
 func (h *Hub) read(s *subscriber) (more bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if s.records = s.records[:0]; s.next < h.out.oldest {
+	if s.records = s.records[:0]; s.next < h.out.oldest && h.closed {
+		// It cannot resume from a worker that has stopped, so it gets what is left.
+		gap := occurrence{wire.KindStreamGap, time.Now().UnixNano(), Say(fmt.Sprintf("%d events were missed as the worker stopped", h.out.oldest-s.next))}
+		s.records, s.next = append(s.records, record{occurrence: gap, seq: h.out.oldest - 1}), h.out.oldest
+	} else if s.next < h.out.oldest {
 		h.cutOff(s, "fell out of the replay window")
 		return false
 	}
@@ -143,7 +147,7 @@ func (h *Hub) unsubscribe(s *subscriber) {
 func (h *Hub) wakeSubscribers() {
 	for s := range h.subscribers {
 		switch behind := h.out.last + 1 - s.next; {
-		case !s.follows:
+		case !s.follows || h.closed:
 		case s.next < h.out.oldest:
 			h.cutOff(s, fmt.Sprintf("fell more than %d events behind", replayEvents))
 		case behind > lagging && !s.warned:

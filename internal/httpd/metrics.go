@@ -30,7 +30,7 @@ func metrics(cfg Config) http.Handler {
 // collector turns one Status into all the metrics of a scrape, so that they
 // agree with each other and cost nothing between scrapes.
 type collector struct {
-	status func() *wire.Status
+	status func(details bool) *wire.Status
 	labels channelLabels
 }
 
@@ -38,7 +38,7 @@ type collector struct {
 func (*collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
-	s, out := c.status(), sink(metrics)
+	s, out := c.status(true), sink(metrics)
 	out.worker(s)
 	out.traffic(s)
 	out.memory(s)

@@ -29,8 +29,8 @@ const (
 type Config struct {
 	Addr  string // PORT or :PORT for loopback, or HOST:PORT
 	Pprof bool
-	// Status is called for each probe and scrape, from any goroutine.
-	Status func() *wire.Status
+	// Status is called for each probe and scrape, from any goroutine. A probe needs no details.
+	Status func(details bool) *wire.Status
 	Events *events.Hub
 	Log    *slog.Logger
 }
@@ -126,9 +126,9 @@ func routes(cfg Config) http.Handler {
 }
 
 // probe answers with the worker's state and what explains it.
-func probe(status func() *wire.Status, good func(state string) bool) http.HandlerFunc {
+func probe(status func(details bool) *wire.Status, good func(state string) bool) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		s := status()
+		s := status(false)
 		text := s.State + "\n"
 		if len(s.Missing) > 0 {
 			text += "missing: " + strings.Join(s.Missing, ", ") + "\n"

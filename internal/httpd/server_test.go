@@ -32,7 +32,7 @@ type site struct {
 func serve(t *testing.T, cfg Config) *site {
 	s := &site{t: t}
 	s.status.Store(&wire.Status{Name: "a", State: wire.StateAvailable})
-	cfg.Addr, cfg.Status = "0", s.status.Load
+	cfg.Addr, cfg.Status = "0", func(bool) *wire.Status { return s.status.Load() }
 	var err error
 	s.Server, err = Listen(cfg)
 	require.NoError(t, err)

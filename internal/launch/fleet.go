@@ -73,7 +73,7 @@ func (f *Fleet) watch(events <-chan supervise.Event, log *slog.Logger) {
 		case supervise.Died:
 			log.Warn("a worker died, and will be restarted", "worker", e.Name, "exit", e.Exit.String(), "after", e.Delay.String())
 		case supervise.Ended:
-			if running--; e.Exit.Status == 0 || e.Stopped && e.Exit.Signal != 0 {
+			if running--; e.Exit.Status == 0 || e.Stopped {
 				break
 			}
 			cause := cmp.Or(e.Err, fmt.Errorf("%v", e.Exit))

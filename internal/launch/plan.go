@@ -2,8 +2,6 @@ package launch
 
 import (
 	"fmt"
-	"net"
-	"strconv"
 
 	"github.com/tensorferry/tensorferry/cuda"
 )
@@ -34,25 +32,4 @@ func OnCPU(count int, fallback bool) (workers []Worker) {
 		workers = append(workers, Worker{Name: fmt.Sprint("cpu", i), Args: []string{device}})
 	}
 	return workers
-}
-
-// GivePorts gives the workers a flag with consecutive ports, from that of base,
-// which is PORT or HOST:PORT. Port 0 stays 0.
-func GivePorts(workers []Worker, flag, base string) error {
-	host, text, err := net.SplitHostPort(base)
-	if err != nil {
-		host, text = "", base
-	}
-	first, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || int(first)+len(workers) > 1<<16 {
-		return fmt.Errorf("%s %s leaves no room for %d consecutive ports", flag, base, len(workers))
-	}
-	for i := range workers {
-		port := 0
-		if first != 0 {
-			port = int(first) + i
-		}
-		workers[i].Args = append(workers[i].Args, flag+"="+net.JoinHostPort(host, strconv.Itoa(port)))
-	}
-	return nil
 }

@@ -2,6 +2,9 @@ package supervise
 
 import "time"
 
+// FailedForGood is the status of a process that has failed, and must not be started again.
+const FailedForGood = 3
+
 const (
 	firstDelay = 100 * time.Millisecond
 	maxDelay   = 30 * time.Second
@@ -23,7 +26,7 @@ type restarts struct {
 // fail again, though a signal says less about it.
 func (r *restarts) after(exit Exit, wasReady bool, readyFor time.Duration) (time.Duration, bool) {
 	r.proven = r.proven || wasReady
-	if exit.Status == 0 {
+	if exit.Status == 0 || exit.Status == FailedForGood {
 		return 0, false
 	}
 	if !r.proven {

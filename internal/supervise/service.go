@@ -25,7 +25,7 @@ type Event struct {
 	Exit  Exit  // zero in the Ended of a service that was stopped between processes
 	Err   error // why the process did not start
 	Delay time.Duration
-	// Stopped says that Stop came before the end.
+	// Stopped says that it was the signal of Stop that ended the process.
 	Stopped bool
 }
 
@@ -101,7 +101,10 @@ func (s *Service) run() {
 			readyFor = time.Since(readyAt)
 		}
 		delay, again := policy.after(end.Exit, !readyAt.IsZero(), readyFor)
-		if end.Stopped = s.stopping.Err() != nil; !again || end.Stopped {
+		if !again || s.stopping.Err() != nil {
+			s.mu.Lock()
+			end.Stopped = s.signal != 0 && s.signal == end.Exit.Signal
+			s.mu.Unlock()
 			s.events <- end
 			return
 		}
@@ -112,7 +115,7 @@ func (s *Service) run() {
 		case <-s.stopping.Done():
 		}
 	}
-	s.events <- Event{Name: s.name, Kind: Ended, Stopped: true}
+	s.events <- Event{Name: s.name, Kind: Ended}
 }
 
 // live runs one process to its end.

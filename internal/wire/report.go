@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -22,6 +21,11 @@ type DrainReport struct {
 	Keys []KeyStatus `json:"keys"`
 }
 
+// DrainError says what a drain left.
+type DrainError string
+
+func (e DrainError) Error() string { return string(e) }
+
 // Err says what a drain that was not clean left, and is nil otherwise.
 func (r DrainReport) Err() error {
 	if r.Clean {
@@ -38,9 +42,9 @@ func (r DrainReport) Err() error {
 		left = append(left, fmt.Sprintf("%d on their way or at peers", r.Outgoing))
 	}
 	if len(left) == 0 {
-		return errors.New("the worker stopped before the drain had ended")
+		return DrainError("the worker stopped before the drain had ended")
 	}
-	return fmt.Errorf("the drain ended after %.1fs with passes left: %s", r.Seconds, strings.Join(left, ", "))
+	return DrainError(fmt.Sprintf("the drain ended after %.1fs with passes left: %s", r.Seconds, strings.Join(left, ", ")))
 }
 
 // ReloadReport says what a reload did.
