@@ -127,7 +127,7 @@ func (s *Store) drop(ids []ID, persistent bool, freed []Freed) []Freed {
 		r := s.records.at(id)
 		freed = append(freed, Freed{})
 		f := &freed[len(freed)-1]
-		f.Generation, f.Location, f.Staged = r.generation, r.location, r.staged
+		f.Generation, f.Location, f.Staged, f.Tag = r.generation, r.location, r.staged, r.tag
 		s.records.strings.release(r.owner)
 		s.records.strings.release(r.shape)
 		s.counts.remove(id)

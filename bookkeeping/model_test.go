@@ -103,6 +103,7 @@ var drawDescriptor = rapid.Custom(func(t *rapid.T) Descriptor {
 		Generation: rapid.Uint64().Draw(t, "generation"),
 		Location:   drawLocation(t),
 		Staged:     rapid.Bool().Draw(t, "staged"),
+		Tag:        rapid.Uint32().Draw(t, "tag"),
 		Persist:    rapid.Bool().Draw(t, "persist"),
 	}
 })
@@ -237,7 +238,7 @@ func (m *model) expectFreed(t *rapid.T, call func([]Freed) []Freed) {
 	want := []Freed{earlier}
 	for id, d := range m.tensors {
 		if count, _ := m.count(id); count == 0 {
-			want = append(want, Freed{d.Generation, d.Location, d.Staged})
+			want = append(want, Freed{d.Generation, d.Location, d.Staged, d.Tag})
 			delete(m.tensors, id)
 		}
 	}

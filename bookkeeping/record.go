@@ -19,6 +19,7 @@ type record struct {
 	owner      symbol
 	shape      symbol // the encoded dimensions above inlineRank, else 0
 	persists   uint32 // positions in persistent holds
+	tag        uint32
 	staged     bool
 	dtype      tensor.DType
 	rank       uint8 // how many of dims are in use
@@ -58,7 +59,7 @@ func (rs *records) set(id ID, d *Descriptor) {
 
 	r := rs.at(id)
 	r.location, r.generation, r.owner = d.Location, d.Generation, rs.lastOwner
-	r.staged, r.dtype, r.size = d.Staged, d.DType, d.Size
+	r.staged, r.dtype, r.size, r.tag = d.Staged, d.DType, d.Size, d.Tag
 	if len(d.Shape) > inlineRank {
 		r.rank, r.shape = 0, rs.internShape(d.Shape)
 		return
@@ -105,7 +106,7 @@ func (rs *records) describe(id ID, d *Descriptor, dims []int64) []int64 {
 	if len(dims) > start {
 		d.Shape = dims[start:len(dims):len(dims)]
 	}
-	d.DType, d.Size = r.dtype, r.size
+	d.DType, d.Size, d.Tag = r.dtype, r.size, r.tag
 	d.Owner, d.Generation = rs.strings.text(r.owner), r.generation
 	d.Location, d.Staged, d.Persist = r.location, r.staged, r.persists != 0
 	return dims

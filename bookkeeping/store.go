@@ -57,6 +57,9 @@ type Descriptor struct {
 
 	Staged  bool // the bytes are at Location
 	Persist bool // a hold made by [Store.Persist] covers the tensor
+
+	// Tag is the caller's own, and comes back in [Freed].
+	Tag uint32
 }
 
 // Descriptors is a reusable buffer for [Store.Describe]. The zero value is
@@ -72,6 +75,7 @@ type Freed struct {
 	Generation uint64
 	Location
 	Staged bool
+	Tag    uint32
 }
 
 // Store is a set of reference-counted descriptors. It is not safe for
@@ -148,6 +152,14 @@ func (s *Store) Counts(ids []ID, counts []int) []int {
 		counts = append(counts, n)
 	}
 	return counts
+}
+
+// Tag returns the Tag of a tensor's descriptor: 0 if it is unknown.
+func (s *Store) Tag(id ID) uint32 {
+	if s.counts.get(id) == nil {
+		return 0
+	}
+	return s.records.at(id).tag
 }
 
 // Len returns the number of live tensors.

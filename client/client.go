@@ -28,6 +28,7 @@ type Client struct {
 	mu      sync.Mutex
 	err     error // why no new call may begin
 	calls   map[uint64]chan answer
+	inboxes map[uint64]*inbox
 	sources map[uint64]*source
 	passes  fifo.List[*Pass] // not yet both ended and released
 	layouts wire.LayoutCache
@@ -108,6 +109,9 @@ func (c *Client) shut(why error, finish bool) {
 		call <- answer{err: why}
 		delete(c.calls, id)
 	}
+	for _, in := range c.inboxes {
+		in.abandon(why)
+	}
 	c.mu.Unlock()
 
 	c.sender.Fail(why)
@@ -133,8 +137,8 @@ func (c *Client) read() {
 }
 
 func (c *Client) handle(frame wire.Frame, files []*os.File) error {
-	if c.sender.Handle(frame) {
-		return nil
+	if err := c.sort(frame); err != nil || c.sender.Handle(frame) {
+		return err
 	}
 	switch f := frame.(type) {
 	case *wire.Segment:

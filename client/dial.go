@@ -48,6 +48,7 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 		worker:  worker,
 		home:    &link{conn: conn, users: 1},
 		sender:  outbound.NewSender(worker, conn.Post),
+		inboxes: make(map[uint64]*inbox),
 		calls:   make(map[uint64]chan answer),
 		sources: map[uint64]*source{0: newSource(&wire.Source{}, nil)},
 	}

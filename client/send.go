@@ -36,7 +36,12 @@ func (c *Client) send(ctx context.Context, messages []Message, options wire.Send
 	if err != nil {
 		return c.sender.Refused(err)
 	}
-	b.Frame.NoWait, b.Frame.WantDone = options.NoWait, options.WantDone
+	return c.sendBatch(ctx, b, options)
+}
+
+// sendBatch takes ID from options too.
+func (c *Client) sendBatch(ctx context.Context, b *outbound.Batch, options wire.Send) *Receipt {
+	b.Frame.ID, b.Frame.NoWait, b.Frame.WantDone = options.ID, options.NoWait, options.WantDone
 	receipt, written := c.begin(ctx, b)
 	switch {
 	case written:

@@ -29,6 +29,8 @@ type (
 	HolderStatus = wire.HolderStatus
 	// ChannelStatus is part of a Status.
 	ChannelStatus = wire.ChannelStatus
+	// GraphStatus is part of a Status.
+	GraphStatus = wire.GraphStatus
 	// KeyStatus is part of a Status.
 	KeyStatus = wire.KeyStatus
 )

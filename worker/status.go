@@ -20,7 +20,7 @@ func (w *Worker) Status() *Status { return w.status(true) }
 
 // status without the details takes no lock that staging needs.
 func (w *Worker) status(details bool) *Status {
-	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Warnings: []string{}}
+	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Graphs: []wire.GraphStatus{}, Warnings: []string{}}
 	w.mu.Lock()
 	outcome, fault := w.boot.Outcome()
 	missing, draining, lost := w.boot.Missing(), w.draining, w.lost

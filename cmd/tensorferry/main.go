@@ -35,13 +35,20 @@ func run() int {
 	// error from before that is one of usage.
 	running := false
 	root := rootCommand()
-	for _, cmd := range root.Commands() {
-		work := cmd.RunE
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			running = true
-			return work(cmd, args)
+	var watch func(*cobra.Command)
+	watch = func(parent *cobra.Command) {
+		for _, cmd := range parent.Commands() {
+			if work := cmd.RunE; cmd.HasSubCommands() {
+				watch(cmd)
+			} else {
+				cmd.RunE = func(cmd *cobra.Command, args []string) error {
+					running = true
+					return work(cmd, args)
+				}
+			}
 		}
 	}
+	watch(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	if status, said := errors.AsType[exitStatus](err); said || err == nil {
 		return int(status)
@@ -78,7 +85,7 @@ user in the temporary directory.`,
 	}
 	root.AddCommand(
 		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
-		putCommand(), getCommand(), purgeCommand(), dropCommand(),
+		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(),
 		statusCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
 	)
 	return root

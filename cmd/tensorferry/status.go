@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -79,10 +81,12 @@ func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
 	return err
 }
 
-// table prints aligned columns to standard output.
+// table prints aligned columns.
 type table struct{ *tabwriter.Writer }
 
-func newTable() table { return table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)} }
+func newTable() table { return tableTo(os.Stdout) }
+
+func tableTo(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
 
 func (t table) row(format string, args ...any) {
 	_, _ = fmt.Fprintln(t, printable(fmt.Sprintf(format, args...))) // Flush reports errors
@@ -141,6 +145,12 @@ func printStatus(s *client.Status) error {
 	}
 	for _, h := range s.Holders {
 		t.row("%s\t%d\t%s\t%.1fs", h.Name, h.Tensors, size(h.Bytes), h.AgeSeconds)
+	}
+	for _, g := range s.Graphs {
+		t.row("\ngraph %s: %s, %d active and %d queued requests", g.Name, readiness(g.Ready), g.Active, g.Queued)
+		for _, line := range slices.Concat(g.Missing, waits(g)) {
+			t.row("  %s", line)
+		}
 	}
 	return t.Flush()
 }

@@ -18,7 +18,10 @@ import (
 type UsageError struct{ error }
 
 // otherVariables are not settings, and are read elsewhere. So is TENSORFERRY_TEST_*.
-var otherVariables = []string{prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN"}
+var otherVariables = []string{
+	prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN",
+	prefix + "GRAPH", prefix + "WORKER", prefix + "NODES",
+}
 
 // maxMistakes bounds what is said about a file that is not a configuration.
 const maxMistakes = 10

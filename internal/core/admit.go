@@ -16,7 +16,7 @@ import (
 type gate struct {
 	noted
 	channel.Gate[*leg]
-	address wire.Address
+	to laneKey
 }
 
 // advance takes a send as far as it can go now, and tells its client.
@@ -72,13 +72,13 @@ func (s *send) inOrder() bool {
 func (c *Core) joinGates(s *send) {
 	s.setState(gating)
 	for _, l := range s.legs {
-		if l.to.key || !l.inLane.Listed() {
+		if l.to.key || s.running || !l.inLane.Listed() {
 			continue
 		}
-		if l.gate = c.gates[l.to.Address]; l.gate == nil {
-			l.gate = &gate{address: l.to.Address}
-			l.gate.Limit = c.config.ChannelLimit
-			c.gates[l.to.Address] = l.gate
+		if l.gate = c.gates[l.to]; l.gate == nil {
+			l.gate = &gate{to: l.to}
+			l.gate.Limit = c.limitOf(l.to)
+			c.gates[l.to] = l.gate
 		}
 		l.ticket.Value, l.ticket.Placed = l, s.placed
 		l.gate.Join(&l.ticket)
@@ -87,13 +87,21 @@ func (c *Core) joinGates(s *send) {
 	}
 }
 
+// limitOf keeps the inputs of a graph's requests from taking the room that their outputs need.
+func (c *Core) limitOf(to laneKey) int64 {
+	if to.graph {
+		return min(c.config.ChannelLimit, c.arenaLimit/4)
+	}
+	return c.config.ChannelLimit
+}
+
 func (c *Core) openGate(g *gate) {
 	for t := g.Next(); t != nil; t = g.Next() {
 		t.Value.send.atGates--
 		c.advance(t.Value.send)
 	}
-	if g.Idle() && c.gates[g.address] == g {
-		delete(c.gates, g.address)
+	if g.Idle() && c.gates[g.to] == g {
+		delete(c.gates, g.to)
 	}
 }
 

@@ -1,5 +1,5 @@
 // Package core is a worker's state machine. It takes frames from clients and
-// peers, keeps the sends, channels, keys and holds, and queues the frames that
+// peers, keeps the sends, channels, keys, graphs and holds, and queues the frames that
 // answer. It touches no socket, no device and no tensor's bytes.
 //
 // # Invariants
@@ -28,6 +28,7 @@ import (
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -75,9 +76,16 @@ type Core struct {
 	peers    map[string]*Peer // linked, or being dialled
 	links    map[uint64]*Peer // those for which this worker may hold something
 	queues   map[string]*queue
-	gates    map[wire.Address]*gate
+	gates    map[laneKey]*gate
 	keys     map[string]*key
 	lastID   uint64 // of deliveries, leases and requests to peers
+
+	tensors    *graph.Tensors
+	graphs     map[string]*deployment
+	instances  map[uint64]*deployment
+	removed    map[string]uint64 // the last instance of each graph that has been
+	busyGraphs todo[*deployment]
+	redialling bool
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to
@@ -113,6 +121,8 @@ type scratch struct {
 	places      wire.Places
 	deliveries  []wire.Delivery
 	spaces      []*space
+	parcels     []wire.Parcel
+	borrowed    []bookkeeping.Descriptor
 
 	holders   string // the last answer of topHolders
 	holdersAt time.Time
@@ -128,9 +138,12 @@ func New(config Config) (*Core, error) {
 		peers:    make(map[string]*Peer),
 		links:    make(map[uint64]*Peer),
 		queues:   make(map[string]*queue),
-		gates:    make(map[wire.Address]*gate),
+		gates:    make(map[laneKey]*gate),
 		keys:     make(map[string]*key),
+
+		graphs: make(map[string]*deployment), instances: make(map[uint64]*deployment), removed: make(map[string]uint64),
 	}
+	c.tensors = graph.NewTensors(c.store)
 	c.transit = c.store.NewHolder("passes waiting to be shipped")
 	config.Arena.OnAdd, config.Arena.OnRetire = c.addSegment, c.retireSegment
 	var err error
@@ -162,6 +175,7 @@ func (c *Core) lock() {
 
 func (c *Core) unlock() {
 	c.catchUp()
+	c.advanceGraphs()
 	var few [8]Outbox
 	outboxes := few[:0]
 	for _, p := range c.dirty {

@@ -27,6 +27,9 @@ func (c *Core) Fail(why wire.Error) {
 			c.failUnshipped(send, why)
 		}
 	}
+	for _, d := range c.graphs {
+		c.closeGraph(d, why)
+	}
 	for _, q := range c.queues {
 		for e := range q.All() {
 			c.finish(e.Value, why)
@@ -38,6 +41,9 @@ func (c *Core) stopAdmitting(why wire.Error) {
 	first := c.refusal.Code == ""
 	c.refusal = why
 	c.resume()
+	for _, d := range c.graphs {
+		d.enter().Drain()
+	}
 	for _, p := range c.peers {
 		if first && p.up {
 			c.tell(&p.party, &wire.Leaving{})
@@ -92,7 +98,7 @@ func (c *Core) resume() {
 
 // holdBack keeps a new send from its gates while the core is paused.
 func (c *Core) holdBack(s *send) {
-	if s.held = c.paused; !s.held {
+	if s.held = c.paused && !s.running; !s.held {
 		return
 	}
 	if len(c.held) == cap(c.held) { // forget those that were given up
@@ -103,7 +109,7 @@ func (c *Core) holdBack(s *send) {
 
 // Unfinished counts the passes that are on their way to a channel or a key, or
 // in a channel: those of this worker's clients, once for each destination and
-// but for those that Pause holds back, and those that peers have shipped.
+// but for those that Pause holds back, and those that peers have shipped or conduct.
 func (c *Core) Unfinished() (own, shipped int) {
 	c.lock()
 	defer c.unlock()
@@ -113,6 +119,9 @@ func (c *Core) Unfinished() (own, shipped int) {
 	}
 	for _, p := range c.peers {
 		shipped += len(p.entries)
+	}
+	for _, d := range c.graphs {
+		shipped += d.runtime.Guests()
 	}
 	return own, shipped
 }
@@ -127,7 +136,7 @@ func (c *Core) SetChannelLimit(limit int64) {
 	c.config.ChannelLimit = limit
 	c.config.Events.Note(wire.KindNodeLaneCapacityChanged, events.Say("a channel's limit is now "+units.Size(limit)))
 	for _, g := range c.gates {
-		g.Limit = limit
+		g.Limit = c.limitOf(g.to)
 		c.agenda.gates.add(g)
 	}
 }

@@ -17,6 +17,9 @@ type pass struct {
 	source   *Peer
 	shipment uint64 // the peer's id for that hold
 	grips    int    // live holds on it here
+
+	// A parcel is one tensor of a graph. Its tag, and not its pass, says where it goes when it is freed.
+	parcel bool
 }
 
 // grip is a hold on the tensors of a pass, in their order.
@@ -50,7 +53,7 @@ func (c *Core) release(g grip, positions []uint32) {
 	}
 	p := g.pass
 	var last []uint32
-	if p.source != nil && (p.grips > 1 || len(positions) > 0) {
+	if p.source != nil && !p.parcel && (p.grips > 1 || len(positions) > 0) {
 		last = c.heldOnlyBy(g, positions)
 	}
 	if len(positions) == 0 {
@@ -58,7 +61,7 @@ func (c *Core) release(g grip, positions []uint32) {
 	} else {
 		c.scratch.freed = c.store.ReleaseAt(g.hold, positions, c.scratch.freed[:0])
 	}
-	if p.source == nil {
+	if p.source == nil || p.parcel {
 		c.free(c.scratch.freed)
 		return
 	}
@@ -94,6 +97,9 @@ func (c *Core) heldOnlyBy(g grip, positions []uint32) (only []uint32) {
 }
 
 func (c *Core) free(freed []bookkeeping.Freed) {
+	if c.tensors.Len() > 0 {
+		freed = c.tensors.Collect(freed, c.giveBack)
+	}
 	if len(freed) == 0 {
 		return
 	}
@@ -158,6 +164,8 @@ func (c *Core) deliver(to *party, g grip) (*delivery, wire.Delivery) {
 // resetFrame reclaims the memory of descriptions that have been queued.
 func (s *scratch) resetFrame() {
 	clear(s.deliveries)
+	clear(s.parcels)
+	s.parcels = s.parcels[:0]
 	s.specs, s.places, s.deliveries = s.specs[:0], s.places[:0], s.deliveries[:0]
 }
 

@@ -80,6 +80,9 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out Outbox, pipe *os.File) *Peer {
 	for _, r := range p.asked {
 		c.ask(r)
 	}
+	for _, d := range c.graphs {
+		d.link(p)
+	}
 	return p
 }
 
@@ -123,6 +126,7 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 	}
 	c.store.Rename(p.holder, "orphans of "+p.worker)
 	c.forsake(p, why)
+	c.unlinkGraphs(p, why)
 	for _, r := range p.requests {
 		c.endRequest(r)
 	}

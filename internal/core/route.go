@@ -7,10 +7,10 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// laneKey is a destination: a channel anywhere, or a key on this worker.
+// laneKey is a destination: a channel anywhere, or a key or a graph on this worker.
 type laneKey struct {
 	wire.Address
-	key bool
+	key, graph bool
 }
 
 // lane lists, in call order, what one client has yet to ship to one destination.
@@ -44,9 +44,10 @@ type route struct {
 	failure  wire.Error
 
 	// Where it is, from when it is shipped until it is done.
-	entry    *entry
-	key      *key
-	shipment *delivery
+	entry      *entry
+	key        *key
+	shipment   *delivery
+	submission *submission
 }
 
 func (c *Core) enterLanes(s *send) {
@@ -99,6 +100,8 @@ func (c *Core) ship(l *leg) {
 		switch {
 		case l.peer != nil:
 			c.shipToPeer(r)
+		case l.to.graph:
+			c.shipToGraph(r)
 		case l.to.key:
 			c.publish(r)
 			c.accept(r)
@@ -138,7 +141,7 @@ func (c *Core) accept(r *route) {
 func (c *Core) settle(r *route, failure wire.Error) {
 	l := r.leg
 	r.done, r.failure = true, failure
-	r.entry, r.key, r.shipment = nil, nil, nil
+	r.entry, r.key, r.shipment, r.submission = nil, nil, nil, nil
 	c.accept(r)
 	if l.send.undone--; !r.to.key {
 		c.unfinished--
@@ -197,6 +200,8 @@ func (c *Core) cancel(s *send, unlessAccepted bool) {
 			c.withdraw(r.entry, why)
 		case r.key != nil:
 			c.unpublish(r.key, why)
+		case r.submission != nil:
+			r.submission.cancel(wire.Errorf(wire.Cancelled, "request %s was cancelled%s", r.submission.ticket.Name, r.submission.waiting()))
 		case r.shipment != nil:
 			c.tell(r.shipment.party, &wire.Revoke{Shipment: r.shipment.id})
 		}

@@ -36,6 +36,9 @@ type send struct {
 	pulled   bool // the client needs no places
 	held     bool // it waits for the core to resume
 
+	enclosed wire.Frame // for a graph
+	running  bool       // it is for a request that has begun
+
 	passes []outgoing
 	routes []route
 	legs   []*leg
@@ -182,8 +185,10 @@ func (s *send) setState(to state) {
 
 // read checks the passes of a Send frame, and builds the send's routes.
 func (c *Core) read(s *send, passes []wire.Pass) error {
-	if err := cmp.Or(s.session.admit(), c.refusal.Err()); err != nil {
+	if err := cmp.Or(s.session.admit(), c.unwrap(s, passes)); err != nil {
 		return err
+	} else if c.refusal.Code != "" && !s.running {
+		return c.refusal
 	}
 	if s.failure.Code != "" {
 		return s.failure // its reservation was cancelled
@@ -222,6 +227,9 @@ func (c *Core) read(s *send, passes []wire.Pass) error {
 }
 
 func (c *Core) readRoutes(s *send, out *outgoing, p *wire.Pass) error {
+	if s.enclosed != nil {
+		s.routes[0].pass, out.unshipped = out, 1
+	}
 	for _, to := range p.To {
 		address, err := wire.ParseAddress(to)
 		if err != nil {
@@ -234,7 +242,7 @@ func (c *Core) readRoutes(s *send, out *outgoing, p *wire.Pass) error {
 		if err := wire.CheckName("key", p.Key); err != nil {
 			return err
 		}
-		s.routes = append(s.routes, route{pass: out, to: laneKey{wire.Address{Worker: c.config.Name, Name: p.Key}, true}})
+		s.routes = append(s.routes, route{pass: out, to: laneKey{Address: wire.Address{Worker: c.config.Name, Name: p.Key}, key: true}})
 		out.unshipped++
 	}
 	if out.unshipped == 0 {

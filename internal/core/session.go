@@ -19,6 +19,9 @@ type Session struct {
 	blocked int      // sends that wait for their turn, a gate or space
 	notes   []string // its slow paths
 
+	runners     map[uint64]*attachment
+	submissions map[uint64]*submission
+
 	leases     []lease
 	recalled   bool // a Recall is unanswered
 	leaseUsed  bool // since leaseTimer last fired
@@ -30,7 +33,10 @@ type Session struct {
 func (c *Core) Open(name string, out Outbox, embedded bool) *Session {
 	c.lock()
 	defer c.unlock()
-	s := &Session{sends: make(map[uint64]*send), lanes: make(map[laneKey]*lane)}
+	s := &Session{
+		sends: make(map[uint64]*send), lanes: make(map[laneKey]*lane),
+		runners: make(map[uint64]*attachment), submissions: make(map[uint64]*submission),
+	}
 	c.join(&s.party, name, out)
 	s.embedded = embedded
 	c.sessions[s] = struct{}{}
@@ -84,10 +90,15 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 		if send := s.sends[f.ID]; send != nil {
 			c.cancel(send, f.UnlessAccepted)
 			break
+		} else if a := s.runners[f.ID]; a != nil {
+			c.detach(a, "has stopped serving")
+			break
 		}
 		return c.handleShared(&s.party, f)
 	default:
-		return c.handleShared(&s.party, f)
+		if !c.handleGraph(s, f) {
+			return c.handleShared(&s.party, f)
+		}
 	}
 	return nil
 }
@@ -122,6 +133,7 @@ func (c *Core) EOF(s *Session) {
 // its unfinished passes to their channels.
 func (c *Core) quiesce(s *Session, verdict wire.Verdict) {
 	s.leaving = true
+	c.leaveGraphs(s)
 	for _, r := range s.requests {
 		c.cancelRequest(r)
 	}

@@ -46,6 +46,12 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 		}
 	case *wire.Ship:
 		return c.receiveShipment(p, f)
+	case *wire.Mail:
+		return c.receiveMail(p, f)
+	case *wire.Deploy:
+		c.deployForPeer(p, f)
+	case *wire.Undeploy:
+		c.undeploy(f.Graph, f.Instance)
 	case *wire.Leaving:
 		c.peerLeaving(p)
 	case *wire.Shipped:
@@ -127,17 +133,27 @@ func (c *Core) receiveFetched(p *Peer, f *wire.Deliver) error {
 	return nil
 }
 
-// borrow checks a peer's descriptors and stores them under a safety hold.
+// borrow stores a peer's descriptors under a safety hold.
 func (c *Core) borrow(p *Peer, d *wire.Delivery) (grip, error) {
+	layout, descriptors, err := c.describeBorrowed(p, d)
+	if err != nil {
+		return grip{}, err
+	}
+	borrowed := &pass{layout: layout, metadata: bytes.Clone(d.Metadata), source: p, shipment: d.ID, grips: 1}
+	return grip{borrowed, c.store.Put(c.transit, c.now, descriptors)}, nil
+}
+
+// describeBorrowed checks a peer's descriptors, and returns them in scratch memory.
+func (c *Core) describeBorrowed(p *Peer, d *wire.Delivery) (*wire.Layout, []bookkeeping.Descriptor, error) {
 	layout, err := p.layouts.Parse(d.Table)
 	if err == nil {
 		err = wire.CheckBatch(len(layout.Tensors), 1, layout.DescriptionSize(d.Metadata))
 	}
 	if err != nil {
-		return grip{}, err
+		return nil, nil, err
 	}
 	if len(d.Places) != len(layout.Tensors)*wire.PlaceSize {
-		return grip{}, wire.Errorf(wire.Invalid, "%d tensors came with %d bytes of places", len(layout.Tensors), len(d.Places))
+		return nil, nil, wire.Errorf(wire.Invalid, "%d tensors came with %d bytes of places", len(layout.Tensors), len(d.Places))
 	}
 	descriptors := c.describe(layout, p.worker, p.generation)
 	var last uint32
@@ -149,12 +165,11 @@ func (c *Core) borrow(p *Peer, d *wire.Delivery) (grip, error) {
 		}
 		t := &layout.Tensors[i]
 		if !wire.Within(offset, t.Size, size) || t.Size == 0 && segment != 0 {
-			return grip{}, wire.Errorf(wire.Invalid, "tensor %q lies outside segment %d", t.Name, segment)
+			return nil, nil, wire.Errorf(wire.Invalid, "tensor %q lies outside segment %d", t.Name, segment)
 		}
 		descriptors[i].Location = bookkeeping.Location{Segment: segment, Offset: offset, Span: t.Size}
 	}
-	borrowed := &pass{layout: layout, metadata: bytes.Clone(d.Metadata), source: p, shipment: d.ID, grips: 1}
-	return grip{borrowed, c.store.Put(c.transit, c.now, descriptors)}, nil
+	return layout, descriptors, nil
 }
 
 // locate reports whether a request is for this worker, and for what name.

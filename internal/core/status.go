@@ -39,6 +39,7 @@ func (c *Core) Status() wire.Status {
 		Holders:         c.holders(false),
 		Channels:        c.channels(),
 		Keys:            []wire.KeyStatus{},
+		Graphs:          c.graphStatus(),
 	}
 	for s := range c.sessions {
 		if status.WaitingSends += s.blocked; !s.embedded {

@@ -23,6 +23,7 @@ type Spec struct {
 	Path string   // the program, which is not looked up
 	Args []string // without the program's name
 	Env  []string // nil for this process's
+	Dir  string   // empty for this process's
 
 	// If Stdin is nil, the child reads a pipe that ends when this process does.
 	// That tells a program with file capabilities, to which the kernel sends no
@@ -75,6 +76,7 @@ const outputPatience = time.Second
 func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Path, spec.Args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = spec.Env, spec.Stdout, spec.Stderr, outputPatience
+	cmd.Dir = spec.Dir
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: !spec.Foreground, Pdeathsig: syscall.SIGKILL}
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	if spec.Tree {

@@ -20,7 +20,9 @@ var frames = byKind(
 	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
 	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
 	empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
-	empty[Emit], empty[Conclude],
+	empty[Emit], empty[Conclude], empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted],
+	empty[Output], empty[Turn], empty[Steer], empty[Timed], empty[Attach], empty[Work],
+	empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail],
 )
 
 func empty[T any, P interface {

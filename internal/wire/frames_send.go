@@ -44,6 +44,9 @@ type Pass struct {
 	TTL      int64    // microseconds; zero for ever
 	Table    Table
 	Metadata Metadata
+	// Enclosed is an encoded Submit, Steer, Complete or Stage, which takes the
+	// tensors in place of any address or key.
+	Enclosed []byte
 }
 
 func (f *Pass) fields(c *Codec) {
@@ -53,6 +56,7 @@ func (f *Pass) fields(c *Codec) {
 	blob(c, &f.Table.Names)
 	blob(c, &f.Table.Specs)
 	metadata(c, &f.Metadata)
+	blob(c, &f.Enclosed)
 }
 
 // Reserve asks for space in which to build a pass. A Send or an Abort follows.

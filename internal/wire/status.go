@@ -47,6 +47,7 @@ type Status struct {
 	Holders  []HolderStatus  `json:"holders"`
 	Channels []ChannelStatus `json:"channels"`
 	Keys     []KeyStatus     `json:"keys"`
+	Graphs   []GraphStatus   `json:"graphs"`
 
 	// Warnings names every slow path that the worker is on.
 	Warnings []string `json:"warnings"`
@@ -107,4 +108,31 @@ type KeyStatus struct {
 	Tensors    int     `json:"tensors"`
 	Bytes      int64   `json:"bytes"`
 	AgeSeconds float64 `json:"age_seconds"`
+}
+
+// GraphStatus describes a graph, as one of its workers sees it.
+type GraphStatus struct {
+	Name    string   `json:"name"`
+	Workers []string `json:"workers"`
+	Ready   bool     `json:"ready"`   // every node has a replica that can take a request
+	Missing []string `json:"missing"` // the workers and runners that are not there
+
+	// The requests that this worker conducts.
+	Active int `json:"active"`
+	Queued int `json:"queued"`
+
+	Handles     int    `json:"handles"`      // requests that have state here, whoever conducts them
+	ParkedPlans int    `json:"parked_plans"` // messages that wait for their tensors to be staged, or for their turn
+	Steps       uint64 `json:"steps"`
+	Speculated  uint64 `json:"speculated"` // tasks built ahead of their inputs,
+	Discarded   uint64 `json:"discarded"`  // and those of them that were not used
+
+	Requests []RequestStatus `json:"requests"` // the oldest
+}
+
+// RequestStatus says what a request waits for at one worker.
+type RequestStatus struct {
+	ID         string   `json:"id"`
+	AgeSeconds float64  `json:"age_seconds"`
+	Waiting    []string `json:"waiting"`
 }

@@ -47,16 +47,21 @@ func (f *File) Errorf(at *yaml.Node, format string, args ...any) error {
 
 // Read reads and parses the file at path.
 func Read(path string) (*File, error) {
+	data, err := ReadBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// ReadBytes reads enough of a file for Parse to take it or refuse it.
+func ReadBytes(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, data)
+	return io.ReadAll(io.LimitReader(file, maxBytes+1))
 }
 
 // Parse parses UTF-8, or UTF-16 with a byte order mark, with any line ending.

@@ -61,6 +61,9 @@ func (s *Sender) Begin(ctx context.Context, b *Batch, written bool) *Receipt {
 		for _, to := range pass.To {
 			r.routes = append(r.routes, route{i, to, false})
 		}
+		if len(pass.Enclosed) > 0 {
+			r.routes = append(r.routes, route{i, "a graph", false})
+		}
 		if pass.Key != "" {
 			r.routes = append(r.routes, route{i, pass.Key, true})
 		}

@@ -33,7 +33,10 @@ from ._errors import (
 )
 from ._events import Events, Operation
 from ._pass import Pass, TensorInfo
+from ._request import NodeTiming, Output, Request, Walk
 from ._reservation import Reservation
+from ._runner import Runner
+from ._task import Task
 from ._transfer import Step, Transfer
 from ._values import Blocks, Message, Raw, Rows
 
@@ -50,23 +53,29 @@ __all__ = [
     "InvalidError",
     "Message",
     "NoMemoryError",
+    "NodeTiming",
     "NotFoundError",
     "Operation",
     "Outcome",
+    "Output",
     "Pass",
     "Passes",
     "PurgedError",
     "Raw",
     "RejectedError",
+    "Request",
     "Reservation",
     "Rows",
+    "Runner",
     "Step",
+    "Task",
     "TensorInfo",
     "Timeout",
     "TooLargeError",
     "Transfer",
     "UnavailableError",
     "UnreachableError",
+    "Walk",
     "WorkerLostError",
     "connect",
 ]

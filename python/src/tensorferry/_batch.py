@@ -49,6 +49,11 @@ class Batch:
                 f"is above the limits of {_wire.MAX_TENSORS} and {_wire.MAX_PASSES}"
             )
 
+    def enclose(self, frame: bytes) -> None:
+        """Sends the one pass to a graph, with an encoded frame."""
+        self.passes[0] += (frame[_wire.HEADER.size :],)
+        self.routes.append((0, "a graph"))
+
     def _add_pass(self, index: int, message: Message, worker: str) -> None:
         if not isinstance(message, Message):
             raise InvalidError(f"a batch is a list of Message, not of {type(message).__name__}")

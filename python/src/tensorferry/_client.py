@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, final
 
@@ -21,6 +21,7 @@ from ._errors import ClosedError, InvalidError
 from ._events import Events, Operation
 from ._memory import HOST
 from ._pass import Pass, Receive, verdict_after
+from ._request import Request, Walk
 from ._reservation import Reservation, Reserve
 from ._send import Send
 from ._transfer import Transfer
@@ -180,12 +181,15 @@ class Client:
         timeout: float | None,
         block: bool,
         stream: Any,
+        enclosed: bytes = b"",
     ) -> Send:
         if block:
             connection.check_may_wait()
         if not isinstance(messages, Iterable):
             raise InvalidError(f"a batch is a list of Message, not a {type(messages).__name__}")
         batch = Batch(list(messages), connection.worker, _torch.stream_handle(stream))
+        if enclosed:
+            batch.enclose(enclosed)
         device = None
         if batch.gpu != HOST:
             from ._export import prepare
@@ -294,6 +298,38 @@ class Client:
     def status(self, *, timeout: float | None = None) -> dict[str, Any]:
         """Returns what `tensorferry status --json` prints."""
         return dict(json.loads(self._ask(timeout, _wire.INSPECT)[4]))
+
+    def deploy(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
+        """Gives a graph file to this worker, which passes it on to the graph's others.
+        Its commands are never run."""
+        with open(path, "rb") as file:
+            self._ask(timeout, _wire.DEPLOY, file.read(_wire.MAX_DESCRIPTION))
+
+    def undeploy(self, graph: str, *, timeout: float | None = None) -> None:
+        """Removes a graph from all its workers, and fails its requests."""
+        self._ask(timeout, _wire.UNDEPLOY, _wire.text("a graph's name", graph))
+
+    def submit(
+        self,
+        graph: str,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        params: bytes | str = b"",
+        timeout: float | None = None,
+        timings: bool = False,
+        steer: Mapping[str, Callable[[str | None], str | Walk | None]] | None = None,
+        stream: Any = None,
+    ) -> Request:
+        """Hands a request to this worker, which conducts it, and returns once it is queued there.
+
+        params reaches every node as it is. timeout is the deadline of the whole request.
+        steer chooses the walks of the named partitions, in place of the file: each function
+        gets None at the start and then the walk that has ended, and returns the next, or None.
+        """
+        timeout = _wire.seconds("the timeout", timeout)
+        request = Request(self, self._connection(timeout), dict(steer or {}), timeout)
+        request._begin(_wire.text("a graph's name", graph), inputs or {}, params, timings, stream)
+        return request
 
     def events(
         self,

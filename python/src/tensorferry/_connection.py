@@ -26,7 +26,12 @@ GRACE = 0.5
 _REHOME_PATIENCE = 10.0
 _MEND_EVERY = 1.0
 _MEND, _RETRY = -1, -2  # alarms that belong to no request
-_ANSWERS = frozenset([_wire.REPLY, _wire.RESERVED, _wire.PROGRESS, _wire.DELIVER])
+_ANSWERS = frozenset(
+    [_wire.REPLY, _wire.RESERVED, _wire.PROGRESS, _wire.DELIVER]
+    + [_wire.SUBMITTED, _wire.OUTPUT, _wire.TURN, _wire.TIMED]
+    + [_wire.WORK, _wire.STAGE, _wire.FORGET, _wire.DETACHED]
+)
+PARCELS = {_wire.OUTPUT: 7, _wire.WORK: 6}  # the field that has a frame's parcels
 
 
 class Pending(Protocol):
@@ -158,6 +163,9 @@ class Connection:
                 request.answer(frame)
             elif kind == _wire.DELIVER:
                 self.link.post(_wire.encode(_wire.CANCEL, frame[1], False, True))
+            elif kind in PARCELS:
+                unwanted = [parcel[0][0] for parcel in frame[PARCELS[kind]]]
+                self.link.post(b"".join(_wire.encode(_wire.RELEASE, delivery) for delivery in unwanted))
         elif kind == _wire.LEND:
             self.leases.add(frame, self.own.writable.get(frame[2]))
         elif kind == _wire.RECALL:

@@ -122,3 +122,8 @@ def fresh(error: Error) -> Error:
     copy = type(error)(*error.args)
     copy.outcomes = error.outcomes
     return copy
+
+
+def encode(error: Error) -> tuple[str, str]:
+    """Returns the failure that decode would make the error of."""
+    return next((code for code, kind in _KINDS.items() if type(error) is kind), "internal"), str(error)

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import numpy as np
 
-from . import _hostcopy, _pieces, _table, _torch, _wire
+from . import _pieces, _table, _torch, _wire
 from ._calls import Call
 from ._connection import Connection
+from ._copyout import copy_out
 from ._errors import InvalidError
-from ._holds import ALL, Hold
-from ._memory import HOST, Array
-from ._pieces import Pieces
-from ._values import Blocks
+from ._holds import Hold
+from ._memory import Array
 from ._views import Views
 
 if TYPE_CHECKING:
@@ -31,13 +30,6 @@ class TensorInfo(NamedTuple):
     dtype: str  # its name in safetensors
     shape: tuple[int, ...]
     nbytes: int
-
-
-class _Reading:
-    """Stands for a copy out of the arena: the pass's bytes stay while it lives."""
-
-    def __init__(self) -> None:
-        self.keep: list[object] = []
 
 
 @final
@@ -102,7 +94,7 @@ class Pass(Views):
             except InvalidError as error:
                 raise _pieces.named(name, error) from None
             tensors[name] = library.empty(shape, dtype=dtype, device=device)
-        self._copy_out(tensors, None, wait=True)
+        copy_out([(self, name, target) for name, target in tensors.items()], None, wait=True)
         return tensors
 
     def copy_into(self, targets: Mapping[str, Any], *, stream: Any = None) -> None:
@@ -112,7 +104,7 @@ class Pass(Views):
         host does not wait. The pass may be closed at once: its bytes stay until the
         copy has landed.
         """
-        self._copy_out(targets, _torch.stream_handle(stream), wait=False)
+        copy_out([(self, *pair) for pair in targets.items()], _torch.stream_handle(stream), wait=False)
 
     def torch_view(self, name: str) -> torch.Tensor:
         """Returns a CPU tensor over the arena itself, without copying.
@@ -122,38 +114,6 @@ class Pass(Views):
         """
         view: torch.Tensor = self._torch_view(name)
         return view
-
-    def _copy_out(self, targets: Mapping[str, Any], stream: int | None, wait: bool) -> None:
-        reading, segments = _Reading(), self._segments
-        offered = self._hold.track(reading, ALL)
-        by_device: dict[int, Pieces] = {}
-        specs, position = [], 0
-        for name, value in targets.items():
-            spec = self._spec(name)
-            if not offered or spec.position in self._hold.withdrawn:
-                raise self._released(name)
-            try:
-                target = _target(value, spec, stream)
-            except InvalidError as error:
-                raise _pieces.named(name, error) from None
-            if spec.size:
-                pieces = by_device.get(target.memory.device) or by_device.setdefault(
-                    target.memory.device, Pieces()
-                )
-                pieces.add(position, target.addresses, target.size, target.pattern)
-            reading.keep.append(target.memory.owner)
-            specs.append(spec)
-            position += spec.size
-        places = np.frombuffer(self._places, np.int64).reshape(-1, 2)[[spec.position for spec in specs]]
-        runs, used = _pieces.locate(places, [spec.size for spec in specs], segments)
-        reading.keep.append(used)
-        for device, pieces in by_device.items():
-            if device == HOST:
-                _hostcopy.run(_hostcopy.plan(runs, pieces, to_arena=False), reading)
-            else:
-                from ._upload import upload
-
-                upload(self._hold.connection, device, runs, used, pieces, stream, wait, reading)
 
     def finish(self) -> None:
         """Ends the pass as done, and keeps its tensors. Only the first verdict counts."""
@@ -229,17 +189,3 @@ def verdict_after(error: BaseException | None) -> int:
         or (isinstance(error, SystemExit) and not error.code)
     )
     return _wire.FINISH if clean else _wire.ABANDON
-
-
-def _target(value: Any, spec: _table.Spec, stream: int | None) -> _pieces.Tensor:
-    target = _pieces.inspect(value, stream)
-    if (target.dtype, target.shape) != (spec.dtype, spec.shape):
-        raise InvalidError(
-            f"it is {spec.dtype.name}{list(spec.shape)}, and its target is {target.dtype.name}{list(target.shape)}"
-        )
-    if not target.memory.writable:
-        raise InvalidError("its target is not a writable tensor")
-    repeats = isinstance(value, Blocks) and len(set(target.addresses)) < len(target.addresses)
-    if repeats or (spec.size and target.pattern is not None and 0 in target.pattern.strides):
-        raise InvalidError("its target has the same memory more than once")
-    return target

@@ -1,0 +1,190 @@
+package core
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// runningLane takes the passes of requests that are running. It has no gate, and
+// stays open in a drain, since those requests cannot end without it.
+const runningLane = "(graph)"
+
+// attachment is a client's runner.
+type attachment struct {
+	*deployment
+	session *Session
+	id      uint64
+	runner  *graph.Runner
+}
+
+// submission is a client's request. Its pass is done when it is.
+type submission struct {
+	*deployment
+	session  *Session
+	id       uint64
+	ticket   *graph.Ticket
+	route    *route
+	deadline *time.Timer
+}
+
+// handleGraph handles a client's frames about graphs, and reports whether f was one.
+func (c *Core) handleGraph(s *Session, f wire.Frame) bool {
+	switch f := f.(type) {
+	case *wire.Deploy:
+		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(c.deployForClient(f.Source))})
+	case *wire.Undeploy:
+		d, err := c.deployed(f.Graph)
+		if err == nil {
+			c.undeploy(f.Graph, d.instance)
+		}
+		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(err)})
+	case *wire.Attach:
+		body, err := c.attach(s, f)
+		c.tell(&s.party, &wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
+	case *wire.Complete, *wire.Stage, *wire.Steer:
+		c.goOn(s, f, nil, nil)
+	default:
+		return false
+	}
+	return true
+}
+
+func (c *Core) attach(s *Session, f *wire.Attach) ([]byte, error) {
+	d, err := c.deployed(f.Graph)
+	if err != nil {
+		return nil, err
+	} else if s.leaving || s.runners[f.ID] != nil {
+		return nil, wire.Errorf(wire.Invalid, "%s is closing, or uses id %d already", s.name, f.ID)
+	}
+	runner, duties, err := d.enter().Attach(s.name, f.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	a := &attachment{d, s, f.ID, runner}
+	runner.Owner, s.runners[f.ID], d.runners[a] = a, a, struct{}{}
+	c.noteStages()
+	return json.Marshal(duties)
+}
+
+func (c *Core) detach(a *attachment, cause string) {
+	c.dismissRunner(a, wire.Errorf(wire.Cancelled, "the runner %s", cause))
+	a.enter().Detach(a.runner, cause)
+	c.noteStages()
+}
+
+func (c *Core) dismissRunner(a *attachment, why wire.Error) {
+	delete(a.session.runners, a.id)
+	delete(a.runners, a)
+	c.tell(&a.session.party, &wire.Detached{ID: a.id, Error: why})
+}
+
+// leaveGraphs ends a session's runners and requests.
+func (c *Core) leaveGraphs(s *Session) {
+	for _, a := range s.runners {
+		c.detach(a, "went away")
+	}
+	for _, sub := range s.submissions {
+		sub.cancel(wire.Errorf(wire.Closed, "%s went away", s.name))
+	}
+}
+
+// unwrap decodes the frame that a send encloses, if it has one.
+func (c *Core) unwrap(s *send, passes []wire.Pass) (err error) {
+	for i := range passes {
+		if p := &passes[i]; len(p.Enclosed) == 0 {
+			continue
+		} else if len(passes) > 1 || len(p.To) > 0 || p.Key != "" {
+			return wire.Errorf(wire.Invalid, "a pass for a graph goes alone, and nowhere else")
+		} else if s.enclosed, _, err = new(wire.Codec).Decode(bytes.Clone(p.Enclosed)); err != nil {
+			return err
+		}
+		to := laneKey{Address: wire.Address{Worker: c.config.Name, Name: runningLane}, graph: true}
+		switch f := s.enclosed.(type) {
+		case *wire.Complete, *wire.Stage, *wire.Steer:
+			s.running = true
+		case *wire.Submit:
+			if _, err := c.deployed(f.Graph); err != nil {
+				return err
+			}
+			to.Name = f.Graph
+		default:
+			return wire.Errorf(wire.Invalid, "a pass cannot enclose a %s frame", wire.Name(f))
+		}
+		s.routes = append(s.routes, route{to: to})
+	}
+	return nil
+}
+
+// shipToGraph hands a staged pass to the frame that it encloses.
+func (c *Core) shipToGraph(r *route) {
+	s, ids := r.leg.send, c.store.IDs(r.pass.safety.hold)
+	if f, ok := s.enclosed.(*wire.Submit); !ok {
+		c.goOn(s.session, s.enclosed, r.pass.layout, ids)
+		c.settle(r, wire.Error{})
+	} else if err := c.submit(r, f, ids); err != nil {
+		c.settle(r, wire.AsError(err))
+	}
+}
+
+func namesOf(layout *wire.Layout) (names []string) {
+	for i := 0; layout != nil && i < len(layout.Tensors); i++ {
+		names = append(names, layout.Tensors[i].Name)
+	}
+	return names
+}
+
+// goOn takes a frame that a running request waits for. One for a runner or a request that has gone is dropped.
+func (c *Core) goOn(s *Session, frame wire.Frame, layout *wire.Layout, ids []bookkeeping.ID) {
+	switch f := frame.(type) {
+	case *wire.Complete:
+		if a := s.runners[f.ID]; a != nil {
+			a.enter().Complete(a.runner, f, ids)
+		}
+	case *wire.Stage:
+		if a := s.runners[f.ID]; a != nil {
+			a.enter().Staged(a.runner, f, ids)
+		}
+	case *wire.Steer:
+		if sub := s.submissions[f.ID]; sub != nil {
+			sub.enter().Steer(sub.ticket, f, namesOf(layout), ids)
+		}
+	}
+}
+
+func (c *Core) submit(r *route, f *wire.Submit, ids []bookkeeping.ID) error {
+	s := r.leg.send.session
+	d, err := c.deployed(f.Graph)
+	if err != nil {
+		return err
+	} else if s.leaving || s.submissions[f.ID] != nil {
+		return wire.Errorf(wire.Closed, "%s is closing, or uses id %d already", s.name, f.ID)
+	}
+	ticket, err := d.enter().Submit(f, namesOf(r.pass.layout), ids)
+	if err != nil {
+		return err
+	}
+	sub := &submission{deployment: d, session: s, id: f.ID, ticket: ticket, route: r}
+	ticket.Owner, s.submissions[f.ID], r.submission = sub, sub, sub
+	if ttl := wire.Duration(r.pass.ttl); ttl > 0 {
+		sub.deadline = c.after(ttl, func() {
+			if r.submission != nil {
+				sub.cancel(wire.Errorf(wire.Expired, "request %s reached its deadline%s", ticket.Name, sub.waiting()))
+			}
+		})
+	}
+	c.tell(&s.party, &wire.Submitted{ID: f.ID, Request: ticket.Name})
+	c.accept(r)
+	return nil
+}
+
+func (sub *submission) cancel(why wire.Error) { sub.enter().Cancel(sub.ticket, why) }
+
+func (sub *submission) waiting() string {
+	return clip(strings.Join(append([]string{""}, sub.enter().Explain(sub.ticket)...), "; "))
+}

@@ -1,0 +1,263 @@
+package graph
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// conductor is the requests that this worker's own clients have submitted.
+type conductor struct {
+	queue      fifo.List[*Ticket]
+	tickets    map[wire.Handle]*Ticket // that are admitted, until every worker has removed them
+	load       [][]int                 // those, by stage and replica
+	lastNumber uint64
+}
+
+func (c *conductor) init(g *spec.Graph) {
+	c.tickets = make(map[wire.Handle]*Ticket)
+	for _, stage := range g.Stages {
+		c.load = append(c.load, make([]int, len(stage.Replicas)))
+	}
+}
+
+// Ticket is a request, as its conductor sees it.
+type Ticket struct {
+	// Owner is the Host's own.
+	Owner any
+	Name  string
+
+	handle wire.Handle
+	since  time.Time
+	link   fifo.Node[*Ticket]
+	holder bookkeeping.Holder
+	inputs map[string]bookkeeping.Hold // until it is admitted; then only the names count
+	params []byte
+	times  []wire.NodeTime
+
+	routing    *routing
+	workers    []spec.WorkerID
+	partitions []partition
+	items      []uint64 // by stream
+
+	ended    bool            // the client has been told
+	removing []spec.WorkerID // that have yet to confirm; nil until its teardown
+}
+
+// Submit queues a request, whose inputs are the named live ids.
+func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) (*Ticket, error) {
+	g := rt.graph
+	t := &Ticket{since: rt.now, inputs: make(map[string]bookkeeping.Hold), partitions: make([]partition, len(g.Partitions))}
+	for _, name := range f.Steer {
+		p, err := rt.partitionNamed(name)
+		if err != nil {
+			return nil, err
+		}
+		t.partitions[p.Index].steered = true
+	}
+	if err := rt.checkInputs(t, names); err != nil {
+		return nil, err
+	} else if len(f.Params) > wire.MaxParams {
+		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d", len(f.Params), wire.MaxParams)
+	} else if rt.admit(); rt.queue.Len() >= g.MaxQueued && (rt.queue.Len() > 0 || len(rt.tickets) >= g.MaxActive || rt.choose() == nil) {
+		return nil, wire.Errorf(wire.Full, "graph %q has %d active requests and %d queued on worker %q, and admits no more: %s",
+			g.Name, len(rt.tickets), rt.queue.Len(), rt.workerName(rt.self), rt.gate())
+	}
+	rt.lastNumber++
+	t.handle = wire.Handle{Conductor: uint32(rt.self), Generation: rt.workers[rt.self].generation, Number: rt.lastNumber}
+	t.Name, t.params = rt.nameOf(t.handle), bytes.Clone(f.Params)
+	t.holder = rt.store.NewHolder(rt.holderName(t.Name))
+	for i, name := range names {
+		t.inputs[name] = rt.store.Hold(t.holder, rt.now, ids[i:i+1])
+	}
+	if f.Timings {
+		t.times = make([]wire.NodeTime, len(g.Names))
+	}
+	rt.queue.Push(&t.link, t)
+	return t, nil
+}
+
+// checkInputs refuses an input that is unknown, or missing for the file's order of walks.
+func (rt *Runtime) checkInputs(t *Ticket, names []string) error {
+	g := rt.graph
+	for _, name := range names {
+		if !slices.Contains(g.Inputs, name) {
+			return wire.Errorf(wire.Invalid, "graph %q has no input %.80q; it has [%s]", g.Name, name, strings.Join(g.Inputs, ", "))
+		}
+	}
+	for _, p := range g.Partitions {
+		for i, walk := range p.Order {
+			for _, in := range walk.Inputs {
+				persisted := slices.ContainsFunc(p.Order[:i], func(w *spec.Walk) bool { return w.Persists[in.Name] != nil })
+				if !t.partitions[p.Index].steered && !persisted && !slices.Contains(names, in.Name) {
+					return wire.Errorf(wire.Invalid, "the request has no input %q, which walk %q of graph %q needs", in.Name, walk.Name, g.Name)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// admit starts as many queued requests as may run, and reports whether there was one.
+func (rt *Runtime) admit() (admitted bool) {
+	for rt.queue.Len() > 0 && len(rt.tickets) < rt.graph.MaxActive {
+		replicas := rt.choose()
+		t := rt.queue.Front().Value
+		if replicas != nil {
+			t.link.Remove()
+			rt.begin(t, replicas)
+		} else if rt.workers[rt.self].draining {
+			rt.Cancel(t, wire.Errorf(wire.Unavailable, "worker %q is draining, and cannot admit the request: %s", rt.workerName(rt.self), rt.gate()))
+		} else {
+			break
+		}
+		admitted = true
+	}
+	return admitted
+}
+
+// choose picks the least loaded replica of each stage, or returns nil if one has none that is whole.
+func (rt *Runtime) choose() []uint64 {
+	replicas := make([]uint64, len(rt.graph.Stages))
+	var chosen []spec.WorkerID
+	for i, stage := range rt.graph.Stages {
+		best := -1
+		for j, group := range stage.Replicas {
+			whole := !slices.ContainsFunc(group, func(w spec.WorkerID) bool { return rt.absence(stage, w) != "" })
+			if whole && (best < 0 || rt.load[i][j] < rt.load[i][best]) && rt.allJoined(group, group) && rt.allJoined(group, chosen) {
+				best = j
+			}
+		}
+		if best < 0 {
+			return nil
+		}
+		replicas[i], chosen = uint64(best), union(chosen, stage.Replicas[best])
+	}
+	return replicas
+}
+
+// absence says why a worker cannot take a stage's requests, if it cannot.
+func (rt *Runtime) absence(stage *spec.Stage, id spec.WorkerID) string {
+	w := &rt.workers[id]
+	if w.serves == nil {
+		return fmt.Sprintf("worker %q is not running", rt.workerName(id))
+	} else if w.draining && id != rt.self {
+		return fmt.Sprintf("worker %q is draining", rt.workerName(id))
+	}
+	var names []string
+	for _, name := range stage.Names {
+		if !w.serves[name] {
+			names = append(names, `"`+rt.graph.Names[name]+`"`)
+		}
+	}
+	if names == nil {
+		return ""
+	}
+	return fmt.Sprintf("node %s has no runner on worker %q", strings.Join(names, ", "), rt.workerName(id))
+}
+
+func (rt *Runtime) begin(t *Ticket, replicas []uint64) {
+	admit := wire.Letter{Kind: wire.LetterAdmit, Request: t.handle, Numbers: replicas, Body: t.params, Flag: t.times != nil}
+	r := rt.addRequest(&admit, t.holder)
+	rt.tickets[t.handle], rt.workers[rt.self].admitted = t, t.handle.Number
+	t.routing, t.params, t.items = r.routing, nil, make([]uint64, len(rt.graph.Streams))
+	t.workers = union(slices.Clone(r.routing.workers), r.conductor)
+	for _, w := range t.workers {
+		if w != rt.self {
+			rt.post(w, &admit)
+		}
+	}
+	for name, hold := range t.inputs {
+		rt.persist(r, signal{-1, name}, persisted{hold, r.conductor, rt.graph.AxisOf(name)})
+		rt.release(&hold)
+	}
+	for stage, replica := range replicas {
+		rt.load[stage][replica]++
+	}
+	for _, p := range rt.graph.Partitions {
+		t.partitions[p.Index].owners = make(map[string][]spec.WorkerID)
+		rt.goOn(t, p)
+	}
+}
+
+// Cancel fails a request, unless it has ended.
+func (rt *Runtime) Cancel(t *Ticket, why wire.Error) {
+	rt.end(t, why)
+	if t.link.Listed() {
+		t.link.Remove()
+		rt.freed = rt.store.CloseHolder(t.holder, rt.freed)
+	} else if t.routing != nil {
+		rt.tearDown(t)
+	}
+}
+
+func (rt *Runtime) end(t *Ticket, failure wire.Error) {
+	if t.ended {
+		return
+	}
+	t.ended = true
+	var times []wire.NodeTime
+	for name, time := range t.times {
+		if time.Node = rt.graph.Names[name]; time.Steps > 0 && failure.Code == "" {
+			times = append(times, time)
+		}
+	}
+	rt.host.End(t, times, failure)
+}
+
+// tearDown has every worker remove a request. Each lets its steps in flight end
+// first, and an owner's bytes stay until every reader has let go of them.
+func (rt *Runtime) tearDown(t *Ticket) {
+	if t.removing == nil {
+		t.removing = slices.Clone(t.workers)
+		rt.postAll(t.removing, &wire.Letter{Kind: wire.LetterRemove, Request: t.handle})
+	}
+}
+
+// lose goes on without a worker of a request.
+func (rt *Runtime) lose(t *Ticket, w spec.WorkerID, why wire.Error) {
+	if t.removing == nil {
+		rt.end(t, why)
+		t.removing = slices.Clone(t.workers)
+	}
+	if rt.confirmed(t, w); len(t.removing) > 0 {
+		rt.postAll(t.removing, &wire.Letter{Kind: wire.LetterRemove, Request: t.handle, Flag: true})
+	}
+}
+
+func (rt *Runtime) confirmed(t *Ticket, w spec.WorkerID) {
+	var found bool
+	if t.removing, found = without(t.removing, w); found && len(t.removing) == 0 {
+		rt.end(t, wire.Error{})
+		delete(rt.tickets, t.handle)
+		for stage, replica := range t.routing.replicas {
+			rt.load[stage][replica]--
+		}
+	}
+}
+
+// reported takes a worker's word about a request.
+func (rt *Runtime) reported(t *Ticket, from spec.WorkerID, l *wire.Letter) {
+	switch {
+	case l.Kind == wire.LetterRemoved:
+		for figures := range slices.Chunk(l.Numbers, 5) {
+			if len(figures) == 5 && figures[0] < uint64(len(t.times)) {
+				time := &t.times[figures[0]]
+				time.Steps, time.Queue, time.Compute, time.Transfer = time.Steps+figures[1], time.Queue+figures[2], time.Compute+figures[3], time.Transfer+figures[4]
+			}
+		}
+		rt.confirmed(t, from)
+	case t.removing != nil:
+	case l.Kind == wire.LetterFail:
+		rt.Cancel(t, l.Error)
+	default:
+		rt.fragmentDone(t, from, l)
+	}
+}

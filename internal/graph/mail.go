@@ -1,0 +1,263 @@
+package graph
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// mail is a letter with its tensors, on its way in or out.
+type mail struct {
+	wire.Letter
+	peer spec.WorkerID // who sent it, or is to get it
+	hold bookkeeping.Hold
+
+	// Of one on its way out.
+	cut    cut
+	signal string
+}
+
+// Receive takes a letter from another worker, with live ids. An error says that
+// the letter makes no sense for this graph.
+func (rt *Runtime) Receive(from spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID) error {
+	if !l.Kind.Known() {
+		return nil
+	} else if !rt.valid(from, l) {
+		return wire.Errorf(wire.Invalid, "a letter of kind %d does not fit graph %q", l.Kind, rt.graph.Name)
+	}
+	m := mail{Letter: *l, peer: from}
+	if m.Body = bytes.Clone(l.Body); carriesTensors(l.Kind) {
+		m.hold = rt.store.Hold(rt.holder, rt.now, ids)
+	}
+	rt.open(m)
+	return nil
+}
+
+func carriesTensors(kind wire.LetterKind) bool {
+	return kind == wire.LetterEdge || kind == wire.LetterItems || kind == wire.LetterResult
+}
+
+// valid checks every number that will be used as an index.
+func (rt *Runtime) valid(from spec.WorkerID, l *wire.Letter) bool {
+	g := rt.graph
+	walk, ok := at(g.Walks, l.Walk)
+	if !ok || int(l.Request.Conductor) >= len(g.Workers) || l.Shard.Parts > 0 && (l.Shard.Part >= l.Shard.Parts || !carriesTensors(l.Kind)) {
+		return false
+	} else if l.Kind >= wire.LetterAdmit && l.Kind <= wire.LetterRemove && l.Request.Conductor != uint32(from) {
+		return false
+	}
+	index, depth := int(l.Index), int(l.Loops.Depth)
+	switch l.Kind {
+	case wire.LetterRoster:
+		return len(l.Body) == len(g.Workers) && !slices.ContainsFunc(l.Numbers, func(name uint64) bool { return name >= uint64(len(g.Names)) })
+	case wire.LetterAdmit:
+		fits := func(replica uint64, s *spec.Stage) bool { return replica < uint64(len(s.Replicas)) }
+		return len(l.Body) <= wire.MaxParams && slices.EqualFunc(l.Numbers, g.Stages, fits)
+	case wire.LetterFeed:
+		return index < len(walk.Inputs)
+	case wire.LetterStart, wire.LetterDone:
+		return len(l.Numbers) == len(walk.Feeds)
+	case wire.LetterClose, wire.LetterItems:
+		return index < len(g.Streams)
+	case wire.LetterResult:
+		return index < len(g.Results)
+	case wire.LetterFail:
+		return l.Error.Code != ""
+	case wire.LetterEdge:
+		return index < len(walk.Slots) && depth == len(walk.Slots[index].Loop.Chain)
+	case wire.LetterVerdict:
+		return index > 0 && index < len(walk.Loops) && depth == len(walk.Loops[index].Chain)
+	case wire.LetterStop:
+		return index > 0 && index < len(walk.Loops) && depth < len(walk.Loops[index].Chain)
+	case wire.LetterGo:
+		return index < len(g.Nodes)
+	}
+	return true
+}
+
+// post sends a letter that has no tensors, ahead of any outbox.
+func (rt *Runtime) post(to spec.WorkerID, l *wire.Letter) {
+	if to == rt.self {
+		rt.inbox = append(rt.inbox, mail{Letter: *l, peer: to})
+	} else {
+		rt.letter = *l // so that the caller's stays on its stack
+		rt.host.Post(to, &rt.letter, nil)
+	}
+}
+
+func (rt *Runtime) postAll(to []spec.WorkerID, l *wire.Letter) {
+	for _, w := range to {
+		rt.post(w, l)
+	}
+}
+
+// open hands a letter to whatever it is for.
+func (rt *Runtime) open(m mail) {
+	switch m.Kind {
+	case wire.LetterRoster:
+		rt.readRoster(m.peer, &m.Letter)
+	case wire.LetterAdmit:
+		rt.admitted(&m.Letter)
+	case wire.LetterDone, wire.LetterFail, wire.LetterRemoved:
+		if t := rt.tickets[m.Request]; t != nil {
+			rt.reported(t, m.peer, &m.Letter)
+		}
+	case wire.LetterTake, wire.LetterGo, wire.LetterDefer, wire.LetterSettle, wire.LetterLast:
+		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, m.Letter)
+	default:
+		if r := rt.requests[m.Request]; r != nil {
+			rt.store.Transfer(m.hold, r.holder)
+			rt.arrive(r, m)
+		} else if conductor := &rt.workers[m.Request.Conductor]; conductor.mayAdmit(m.Request) {
+			conductor.early = append(conductor.early, m)
+		} else {
+			rt.release(&m.hold)
+		}
+	}
+}
+
+// arrive delivers a letter to its request, or parks it.
+func (rt *Runtime) arrive(r *request, m mail) {
+	if m.Shard.Parts > 1 || rt.due(r, &m.Letter) == early {
+		r.parked = append(r.parked, m)
+		rt.touch(r)
+	} else {
+		rt.deliver(r, m)
+	}
+}
+
+// timing is how a letter's pass and iteration compare with its request's.
+type timing int8
+
+const (
+	late timing = iota - 1
+	due
+	early
+	next // it is for the next iteration, and has a slot to wait in
+)
+
+func (rt *Runtime) due(r *request, l *wire.Letter) timing {
+	switch l.Kind {
+	case wire.LetterItems:
+		return compare(l.Count, r.streams[l.Index].received())
+	case wire.LetterEdge, wire.LetterVerdict, wire.LetterStop:
+	default:
+		return due
+	}
+	walk := rt.graph.Walks[l.Walk]
+	ws := &r.walks[walk.Partition.Index]
+	if t := compare(l.Pass, ws.pass); t != due {
+		return t
+	} else if !ws.active || ws.walk != walk {
+		return late
+	}
+	var chain []*spec.Loop
+	back := false
+	switch l.Kind {
+	case wire.LetterEdge:
+		chain, back = walk.Slots[l.Index].Loop.Chain, walk.Slots[l.Index].Back
+	case wire.LetterVerdict:
+		chain = walk.Loops[l.Index].Chain
+	}
+	for i, loop := range chain {
+		switch ls, index := &ws.loops[loop.Index], l.Loops.At[i]; {
+		case ls.ended:
+			return late
+		case back && i == len(chain)-1 && index == ls.index+1:
+			return next
+		case index != ls.index:
+			return compare(index, ls.index)
+		}
+	}
+	return due
+}
+
+func compare[T uint32 | uint64](letter, request T) timing {
+	if letter < request {
+		return late
+	} else if letter > request {
+		return early
+	}
+	return due
+}
+
+func siblings(a, b *mail) bool {
+	return a.Kind == b.Kind && a.Walk == b.Walk && a.Pass == b.Pass && a.Index == b.Index &&
+		a.Loops == b.Loops && a.Count == b.Count && a.Shard.Parts == b.Shard.Parts
+}
+
+// complete reports whether a parked part is the first, and all its siblings have come.
+func (rt *Runtime) complete(r *request, m *mail) bool {
+	if m.Shard.Part != 0 {
+		return false
+	}
+	found := uint32(0)
+	for i := range r.parked {
+		if siblings(m, &r.parked[i]) {
+			found++
+		}
+	}
+	return found >= m.Shard.Parts
+}
+
+// join takes the parked siblings of a first part, and lists each tensor's rows in rank order.
+func (rt *Runtime) join(r *request, first *mail) bool {
+	parts, agree := make([]bookkeeping.Hold, first.Shard.Parts), true
+	parts[0] = first.hold
+	count := len(rt.store.IDs(first.hold))
+	r.parked = slices.DeleteFunc(r.parked, func(m mail) bool {
+		if !siblings(first, &m) {
+			return false
+		}
+		parts[m.Shard.Part], agree = m.hold, agree && m.Shard.Shapes == first.Shard.Shapes
+		return true
+	})
+	if !agree || slices.ContainsFunc(parts, func(h bookkeeping.Hold) bool { return h == 0 || len(rt.store.IDs(h)) != count }) {
+		rt.fail(r, wire.Errorf(wire.Invalid, "the ranks that make %s gave shards of different shapes or types", rt.describe(&first.Letter)))
+		return false
+	}
+	ids := rt.ids[:0]
+	for i := range count {
+		for _, part := range parts {
+			ids = append(ids, rt.store.IDs(part)[i])
+		}
+	}
+	first.hold, rt.ids = rt.store.Hold(r.holder, rt.now, ids), ids
+	for i := range parts {
+		rt.release(&parts[i])
+	}
+	return true
+}
+
+// deliver acts on a letter that is not early, and owns its hold.
+func (rt *Runtime) deliver(r *request, m mail) {
+	l, walk := &m.Letter, rt.graph.Walks[m.Walk]
+	ws := &r.walks[walk.Partition.Index]
+	switch when := rt.due(r, l); {
+	case when == late, m.Shard.Parts > 1 && !rt.join(r, &m):
+	case l.Kind == wire.LetterEdge:
+		rt.ingest(ws, walk.Slots[l.Index], when, &m.hold)
+	case l.Kind == wire.LetterVerdict:
+		rt.hear(ws, walk.Loops[l.Index], l.Flag)
+	case l.Kind == wire.LetterStop:
+		ws.stopFromOutside(walk.Loops[l.Index], l.Loops)
+	case l.Kind == wire.LetterItems, l.Kind == wire.LetterClose:
+		rt.stream(r, l, m.hold)
+	case l.Kind == wire.LetterStart:
+		rt.start(r, ws, l)
+	case l.Kind == wire.LetterFeed:
+		rt.feed(r, l)
+	case l.Kind == wire.LetterUnpersist:
+		rt.unpersist(r, signalOf(l, walk, string(l.Body)))
+	case l.Kind == wire.LetterRemove:
+		rt.doom(r, l.Flag)
+	case l.Kind == wire.LetterResult:
+		if t := rt.tickets[r.handle]; t != nil && !t.ended && !r.broken {
+			rt.host.Output(t, rt.graph.Results[l.Index], l.Loops, rt.store.IDs(m.hold))
+		}
+	}
+	rt.release(&m.hold)
+}

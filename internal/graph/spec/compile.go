@@ -1,0 +1,297 @@
+package spec
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
+)
+
+// formatVersion is the newest format that this build reads.
+const formatVersion = 1
+
+// compiler builds a Graph in phases. A phase runs only if those before it found
+// no mistake, so that one mistake is not reported as many.
+type compiler struct {
+	reader
+	*Graph
+
+	places  map[any]*yaml.Node // where each walk, node, input and stream is declared
+	paths   map[any]path       // of each node and loop
+	wires   []wiring
+	streams map[string]*Stream
+	names   map[string]NameID
+}
+
+// Load compiles the file at path. Its error has a line for each mistake.
+func Load(path string) (*Graph, error) {
+	source, err := yamlfile.ReadBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	return Compile(path, source)
+}
+
+// Compile compiles a file's text. The name is for errors.
+func Compile(name string, source []byte) (*Graph, error) {
+	file, err := yamlfile.Parse(name, source)
+	if err != nil {
+		return nil, err
+	}
+	c := &compiler{
+		reader: reader{file: file}, Graph: &Graph{Source: bytes.Clone(source), axes: map[string]Axis{}},
+		places: map[any]*yaml.Node{}, paths: map[any]path{}, streams: map[string]*Stream{}, names: map[string]NameID{},
+	}
+	for _, p := range c.pairs(file.Root, "a graph file") {
+		if p.key.Value == "version" && p.value.Value != "1" {
+			return nil, file.Errorf(p.value, "the file has format version %.20s, and this tensorferry reads version %d", p.value.Value, formatVersion)
+		}
+	}
+	var top map[string]*yaml.Node
+	for _, phase := range []func(){
+		func() {
+			top = c.fields(file.Root, "a graph file", "version", "name", "inputs", "walks", "partitions", "streams", "sharded", "placement", "workers", "admission")
+			c.readHead(top)
+			c.readWalks(top["walks"])
+		},
+		func() {
+			c.readPartitions(top["partitions"])
+			c.readStreams(top["streams"])
+			c.readSharding(top["sharded"])
+			c.readPlacement(top["placement"], top["workers"])
+		},
+		c.connect,
+		c.finish,
+	} {
+		if len(c.mistakes) == 0 {
+			phase()
+		}
+	}
+	if err := c.err(); err != nil {
+		return nil, err
+	}
+	return c.Graph, nil
+}
+
+func (c *compiler) readHead(top map[string]*yaml.Node) {
+	for _, key := range []string{"name", "walks", "placement"} {
+		if absent(top[key]) || top[key].Kind != yaml.ScalarNode && len(top[key].Content) == 0 {
+			c.errorf(c.file.Root, "the file has no %q", key)
+		}
+	}
+	if !absent(top["name"]) {
+		c.Name = c.name(top["name"], "the graph's name")
+	}
+	for _, input := range items(top["inputs"]) {
+		c.Inputs = append(c.Inputs, c.name(input, "an input"))
+	}
+	admission := c.fields(top["admission"], "admission", "active", "queued")
+	c.MaxActive = c.numberOr(admission["active"], "active", 1, 1<<20, 1024)
+	c.MaxQueued = c.numberOr(admission["queued"], "queued", 0, 1<<20, 16384)
+}
+
+func (c *compiler) walk(at *yaml.Node) *Walk {
+	var known []string
+	for _, w := range c.Walks {
+		if known = append(known, w.Name); w.Name == at.Value {
+			return w
+		}
+	}
+	c.unknown(at, "there is no walk", at.Value, known)
+	return nil
+}
+
+func (c *compiler) readPartitions(node *yaml.Node) {
+	if absent(node) {
+		c.Partitions = []*Partition{{Name: "main", Order: c.Walks}}
+		for _, w := range c.Walks {
+			w.Partition = c.Partitions[0]
+		}
+	}
+	for i, p := range c.pairs(node, "partitions") {
+		partition := &Partition{Index: i, Name: c.name(p.key, "a partition")}
+		c.Partitions = append(c.Partitions, partition)
+		if len(items(p.value)) == 0 {
+			c.errorf(p.key, "partition %q has no walk", partition.Name)
+		}
+		for _, item := range items(p.value) {
+			if w := c.walk(item); w != nil && w.Partition != nil && w.Partition != partition {
+				c.errorf(item, "walk %q is in partition %q already", w.Name, w.Partition.Name)
+			} else if w != nil {
+				w.Partition, partition.Order = partition, append(partition.Order, w)
+			}
+		}
+	}
+	for _, w := range c.Walks {
+		if w.Partition == nil {
+			c.errorf(c.places[w], "walk %q is in no partition", w.Name)
+		}
+	}
+}
+
+func (c *compiler) readStreams(node *yaml.Node) {
+	inputs := make(map[string][]*Input)
+	for _, n := range c.Nodes {
+		for _, in := range n.Inputs {
+			inputs[n.Name+"."+in.Name] = append(inputs[n.Name+"."+in.Name], in)
+		}
+	}
+	for i, p := range c.pairs(node, "streams") {
+		s := &Stream{Index: i, Name: p.key.Value}
+		c.Streams, c.streams[s.Name], c.places[s] = append(c.Streams, s), s, p.key
+		if inputs[s.Name] == nil {
+			c.unknown(p.key, "a stream is named NODE.INPUT, and there is no", s.Name, slices.Sorted(maps.Keys(inputs)))
+		}
+		for _, in := range inputs[s.Name] {
+			in.Stream = s
+		}
+		c.readPolicy(s, p)
+	}
+}
+
+func (c *compiler) readPolicy(s *Stream, p pair) {
+	f := c.fields(p.value, "a stream", "fixed", "sliding", "context", "endless")
+	s.Endless = c.flag(f["endless"], "endless")
+	delete(f, "endless")
+	two := func(node *yaml.Node, first, second string, least int) (a, b uint64) {
+		if len(items(node)) != 2 {
+			c.errorf(node, "expected [%s, %s]", first, second)
+			return 1, 1
+		}
+		n := c.number(node.Content[0], "the "+first, 1, maxChunk)
+		return uint64(n), uint64(c.number(node.Content[1], "the "+second, least, n))
+	}
+	switch {
+	case len(f) != 1:
+		c.errorf(p.key, "stream %q needs one of fixed, sliding and context", s.Name)
+	case f["fixed"] != nil:
+		n := uint64(c.number(f["fixed"], "fixed", 1, maxChunk))
+		s.First, s.Rest = Cut{n, n}, Cut{n, n}
+	case f["sliding"] != nil:
+		window, stride := two(f["sliding"], "window", "stride", 1)
+		s.First, s.Rest = Cut{window, stride}, Cut{window, stride}
+	case f["context"] != nil:
+		chunk, context := two(f["context"], "chunk", "context", 0)
+		s.First, s.Rest = Cut{chunk, chunk - context}, Cut{chunk + context, chunk}
+	}
+}
+
+func (c *compiler) readSharding(node *yaml.Node) {
+	signals := make(map[string]bool)
+	for _, w := range c.wires {
+		signals[w.output.Name] = true
+	}
+	for _, p := range c.pairs(node, "sharded") {
+		axis, given := c.number(p.value, "an axis", 0, 63), slices.Contains(c.Inputs, p.key.Value)
+		if c.axes[p.key.Value] = Axis(axis + 1); !given && !signals[p.key.Value] {
+			c.unknown(p.key, "there is no signal", p.key.Value, slices.Sorted(maps.Keys(signals)))
+		} else if given && axis != 0 {
+			c.errorf(p.value, "%q is an input of the request, which can be sharded only along axis 0", p.key.Value)
+		}
+	}
+}
+
+// finish checks what needs all the edges, and derives what the runtime looks up.
+func (c *compiler) finish() {
+	for _, n := range c.Nodes {
+		for _, in := range n.Inputs {
+			if in.Stream != nil {
+				c.finishConsumer(n, in.Stream)
+			} else {
+				c.finishInput(n, in)
+			}
+		}
+		n.findAhead()
+	}
+	for _, s := range c.Streams {
+		if s.Producer == nil {
+			c.errorf(c.places[s], "nothing feeds stream %q", s.Name)
+		} else if s.Producer == s.Consumer {
+			c.errorf(c.places[s], "stream %q must join two partitions, and both its ends are in %q", s.Name, s.Producer.Name)
+		}
+	}
+	edges := make(map[string]int)
+	for _, r := range c.Results {
+		edges[r.Name]++
+	}
+	for _, r := range c.Results {
+		walk := r.From.Node.Walk
+		again := slices.Contains(walk.Partition.Order[slices.Index(walk.Partition.Order, walk)+1:], walk)
+		r.Repeats = again || edges[r.Name] > 1 || r.Loop.Parent != nil || len(walk.Drives) > 0 || r.From.Accumulates
+	}
+}
+
+func (c *compiler) finishConsumer(n *Node, s *Stream) {
+	if s.Stage != nil && (s.Stage != n.Stage || s.Consumer != n.Walk.Partition) {
+		c.errorf(c.places[n], "node %q reads a stream, so its placement and partition must be the same in every walk", n.Name)
+	}
+	s.Reader, s.Stage, s.Consumer = n.NameID, n.Stage, n.Walk.Partition
+	if n.Loop.Parent == nil && s.Endless {
+		c.errorf(c.places[n], "stream %q is endless, so node %q must be in a loop that it can stop", s.Name, n.Name)
+	} else if n.Loop.Parent == nil {
+		n.Walk.Drives = append(n.Walk.Drives, s)
+	}
+}
+
+// finishInput makes sure that an input has exactly one value in every iteration.
+func (c *compiler) finishInput(n *Node, in *Input) {
+	if !slices.ContainsFunc(in.Slots, func(s *Slot) bool { return !s.Back }) {
+		c.takeFromOutside(n, in)
+	}
+	slices.SortStableFunc(in.Slots, func(a, b *Slot) int { return len(b.Loop.Chain) - len(a.Loop.Chain) })
+	for i, s := range in.Slots {
+		if i > 0 && (!in.Slots[i-1].Back || in.Slots[i-1].Loop == s.Loop) {
+			c.errorf(c.places[in], "input %q of node %q would get two values at once: %s, and %s", in.Name, n.Name, in.Slots[i-1].origin(), s.origin())
+			return
+		}
+		// Each back edge before it covers one deeper loop. Any other reads the same value again.
+		depth := len(s.Loop.Chain)
+		if s.Held = len(n.Loop.Chain)-depth > i; s.Held {
+			entered := n.Loop.Chain[depth]
+			entered.Holds = append(entered.Holds, s)
+		}
+	}
+}
+
+func (s *Slot) origin() string {
+	if s.From == nil {
+		return "the walk's input"
+	}
+	return s.From.Node.Name + "." + s.From.Name
+}
+
+func (c *compiler) takeFromOutside(n *Node, in *Input) {
+	w := n.Walk
+	persisted := slices.ContainsFunc(w.Partition.Order, func(w *Walk) bool { return w.Persists[in.Name] != nil })
+	if !persisted && !slices.Contains(c.Inputs, in.Name) {
+		c.errorf(c.places[in], "nothing gives input %q of node %q its first value: no edge, no \"persist\" in partition %q, and not the graph's \"inputs\"",
+			in.Name, n.Name, w.Partition.Name)
+	}
+	i := slices.IndexFunc(w.Inputs, func(wi *WalkInput) bool { return wi.Name == in.Name })
+	if i < 0 {
+		i, w.Inputs = len(w.Inputs), append(w.Inputs, &WalkInput{Name: in.Name})
+	}
+	w.Inputs[i].Slots = append(w.Inputs[i].Slots, addSlot(n, in, nil, w.Loops[0], false))
+}
+
+func (n *Node) findAhead() {
+	for _, out := range n.Outputs {
+		for _, s := range out.Slots {
+			t := s.Node
+			allowed := n.Speculates && t.Speculates && t.Stage == n.Stage && (len(n.Stage.Replicas[0]) == 1 || t == n && n.feedsItself())
+			if allowed && (!s.Back || t.Loop == n.Loop) && !slices.ContainsFunc(n.Ahead, func(other *Slot) bool { return other.Node == t }) {
+				n.Ahead = append(n.Ahead, s)
+			}
+		}
+	}
+}
+
+// feedsItself reports whether no other member of its loop has a back edge to a node.
+// Only then can a group speculate: a rank that stops the loop drops such an edge,
+// and a follower could lack what its leader has.
+func (n *Node) feedsItself() bool {
+	return !slices.ContainsFunc(n.Loop.Slots, func(s *Slot) bool { return s.Node == n && s.Back && (s.From.Node != n || s.From.Loop != nil) })
+}

@@ -1,0 +1,118 @@
+package spec
+
+import (
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Worker returns the id of the named worker.
+func (g *Graph) Worker(name string) (WorkerID, bool) {
+	i := slices.IndexFunc(g.Workers, func(w Worker) bool { return w.Name == name })
+	return WorkerID(max(i, 0)), i >= 0
+}
+
+func (c *compiler) readWorker(at *yaml.Node) WorkerID {
+	if id, known := c.Worker(c.text(at, "a worker")); known {
+		return id
+	} else if err := wire.CheckWorkerName(at.Value); err != nil {
+		c.errorf(at, "%v", err)
+	} else if len(c.Workers) >= maxWorkers {
+		c.errorf(at, "the graph has more than %d workers, which is the limit", maxWorkers)
+		return 0
+	}
+	c.Workers = append(c.Workers, Worker{Name: at.Value})
+	return WorkerID(len(c.Workers) - 1)
+}
+
+// claim is a node's name in one walk, or with no walk, in all.
+type claim struct {
+	name NameID
+	walk *Walk
+}
+
+func (c *compiler) readPlacement(placement, workers *yaml.Node) {
+	for _, p := range c.pairs(workers, "workers") {
+		w := &c.Workers[c.readWorker(p.key)]
+		settings := c.fields(p.value, "a worker", "device", "arena", "segment", "spill")
+		for _, key := range []string{"device", "arena", "segment", "spill"} {
+			if settings[key] != nil {
+				w.Flags = append(w.Flags, "--"+key+"="+c.text(settings[key], key))
+			}
+		}
+	}
+	claims, before := make(map[claim]*Stage), len(c.mistakes)
+	for _, entry := range items(placement) {
+		c.readStage(entry, claims)
+	}
+	clean := len(c.mistakes) == before
+	for _, n := range c.Nodes {
+		if n.Stage = claims[claim{n.NameID, n.Walk}]; n.Stage == nil {
+			n.Stage = claims[claim{name: n.NameID}]
+		}
+		if n.Stage != nil && !slices.Contains(n.Stage.Names, n.NameID) {
+			n.Stage.Names = append(n.Stage.Names, n.NameID)
+		} else if n.Stage == nil && clean {
+			c.errorf(c.places[n], "node %q of walk %q has no placement", n.Name, n.Walk.Name)
+		}
+	}
+	for _, s := range c.Stages {
+		if len(s.Names) == 0 && clean {
+			c.errorf(c.places[s], "this entry places no node in any walk")
+		}
+	}
+}
+
+func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
+	f := c.fields(entry, "a placement", "nodes", "walks", "workers", "group", "command")
+	s := &Stage{Index: len(c.Stages)}
+	c.Stages, c.places[s] = append(c.Stages, s), entry
+	var workers []WorkerID
+	for _, item := range items(f["workers"]) {
+		id := c.readWorker(item)
+		if slices.Contains(workers, id) {
+			c.errorf(item, "worker %q is listed twice", item.Value)
+			return
+		}
+		workers = append(workers, id)
+	}
+	size := c.numberOr(f["group"], "group", 1, maxWorkers, 1)
+	if len(workers) == 0 || len(items(f["nodes"])) == 0 {
+		c.errorf(entry, `a placement needs "nodes" and "workers"`)
+	} else if len(workers)%size != 0 {
+		c.errorf(f["workers"], "%d workers do not divide into groups of %d", len(workers), size)
+	}
+	s.Replicas = slices.Collect(slices.Chunk(workers, size))
+
+	if command := f["command"]; !absent(command) && command.Kind == yaml.ScalarNode {
+		s.Command = []string{"sh", "-c", command.Value}
+	} else {
+		for _, word := range items(command) {
+			s.Command = append(s.Command, c.text(word, "a word of a command"))
+		}
+	}
+	walks := []*Walk{nil}
+	if !absent(f["walks"]) {
+		walks = nil
+		for _, item := range items(f["walks"]) {
+			if w := c.walk(item); w != nil {
+				walks = append(walks, w)
+			}
+		}
+	}
+	for _, item := range items(f["nodes"]) {
+		name, known := c.names[item.Value]
+		if !known {
+			c.unknown(item, "there is no node", item.Value, c.Names)
+			continue
+		}
+		for _, w := range walks {
+			if other := claims[claim{name, w}]; other != nil {
+				c.errorf(item, "node %q is placed already, on line %d", item.Value, c.places[other].Line)
+			}
+			claims[claim{name, w}] = s
+		}
+	}
+}

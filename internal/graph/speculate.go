@@ -1,0 +1,105 @@
+package graph
+
+import (
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// outlook is the point from which a task's inputs are seen: now, or once a
+// running task has completed.
+type outlook struct {
+	loops wire.Indices
+	after *nodeState // whose running task is assumed to give its outputs
+	back  *spec.Loop // which is assumed to count up then, if any is
+}
+
+// input finds an input's holds, or the promise of it.
+func (o *outlook) input(ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookkeeping.Hold, ok bool) {
+	if in.Stream != nil {
+		s := &ns.ws.request.streams[in.Stream.Index]
+		ch, ok := s.peek(in.Stream, s.cursor)
+		if o.after == ns {
+			if ch.final {
+				return wire.Input{}, nil, false
+			}
+			ch, ok = s.peek(in.Stream, ch.after)
+		}
+		if !ok {
+			return wire.Input{}, nil, false
+		}
+		return wire.Input{Final: ch.final, Overlap: ch.overlap}, s.items[ch.from-s.start : ch.to-s.start], true
+	}
+	slot := slotFor(in, &o.loops)
+	holds, which := ns.ws.slots[slot.Index][:], current
+	if o.back != nil && slot.Loop == o.back {
+		which = upcoming
+	}
+	if o.after != nil && slot.From != nil && slot.From.Loop == nil && slot.From.Node == o.after.node && slot.Back == (o.back != nil) {
+		return wire.Input{Run: o.after.task.run, Output: uint32(slot.From.Index)}, nil, true
+	}
+	return wire.Input{}, holds[which : which+1], holds[which] != 0
+}
+
+// lookAhead returns the outlook from a running node along one of its edges, if
+// the node at the other end would then have all its inputs.
+func lookAhead(source *nodeState, edge *spec.Slot) (target *nodeState, view outlook, ok bool) {
+	ws := source.ws
+	target, view = &ws.nodes[edge.Node.Index], outlook{loops: ws.indices(edge.Node.Loop), after: source}
+	if edge.Back {
+		view.back = edge.Loop
+		view.loops.At[view.loops.Depth-1]++
+	}
+	if target.ahead != nil || target != source && (target.done != edge.Back || target.task != nil || target.link.Listed()) {
+		return nil, view, false
+	}
+	promised := false
+	for _, in := range edge.Node.Inputs {
+		input, _, there := view.input(target, in)
+		if !there {
+			return nil, view, false
+		}
+		promised = promised || input.Run != 0
+	}
+	return target, view, promised
+}
+
+// speculate builds the step after a running one, unless other work is ready.
+func (rt *Runtime) speculate(r *Runner, running *step) {
+	for _, edge := range running.node.Ahead {
+		if rt.runners[edge.Node.NameID] != r || rt.scan(r, edge.Node) != nil {
+			continue
+		}
+		s := rt.newStep(r, edge.Node)
+		rt.pop(s) // first, so that those in the running step cannot keep newcomers out for ever
+		for _, t := range running.tasks {
+			source := t.state
+			if source == nil || source.task != t || t.request.broken || t.request.doomed || edge.Back && source.ws.ending(edge.Loop) || rt.isFull(s) {
+				continue
+			}
+			if target, view, ok := lookAhead(source, edge); ok {
+				rt.takeAhead(s, target, view)
+			}
+		}
+		if len(s.tasks) > 0 {
+			rt.launch(s)
+			return
+		}
+		rt.spareSteps = append(rt.spareSteps, s)
+	}
+}
+
+func (rt *Runtime) takeAhead(s *step, target *nodeState, view outlook) {
+	rt.counters.speculated++
+	target.ahead = rt.addTask(s, target, view)
+}
+
+// discardAhead drops a speculative task's result, now or when it comes.
+func (rt *Runtime) discardAhead(ns *nodeState) {
+	if t := ns.ahead; t != nil {
+		rt.counters.discarded++
+		if ns.ahead, t.state = nil, nil; t.settled {
+			rt.recycle(t)
+		}
+	}
+}

@@ -1,0 +1,315 @@
+package graph
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	maxValue = wire.MaxTensors / 4 // tensors on an edge
+	// A step takes no further request once it is this large.
+	fullParcels = wire.MaxTensors / 8
+	fullParams  = 8 << 20
+)
+
+// step is a batch of one node, from when it is sent until its results count.
+type step struct {
+	number   uint64
+	node     *spec.Node
+	runner   *Runner
+	tasks    []*task
+	since    time.Time
+	params   int
+	answered bool
+
+	followers []spec.WorkerID // if this worker leads it
+	following bool
+	leaders   uint64 // the leader's number for it
+}
+
+// task is one request in a step.
+type task struct {
+	request     *request   // nil in a step that only keeps a group's batch whole
+	state       *nodeState // nil if its result is not wanted
+	run         uint64
+	loops       wire.Indices
+	stage, keep uint64 // as in wire.Task
+	// settled says that its result is in, and waits only for its node to be ready.
+	settled bool
+
+	outcome wire.TaskOutcome
+	failure wire.Error
+	outputs []bookkeeping.Hold // the safety holds
+	stops   []*spec.Loop
+}
+
+// schedule gives an idle runner the node that has waited longest, and a busy one
+// the step after its current one.
+func (rt *Runtime) schedule(r *Runner) {
+	if len(r.steps) == 0 {
+		if n := rt.scan(r, nil); n != nil {
+			s := rt.newStep(r, n)
+			rt.pop(s)
+			rt.launch(s)
+		}
+	}
+	if len(r.steps) == 1 && !r.steps[0].following {
+		rt.speculate(r, r.steps[0])
+	}
+}
+
+// scan returns the runner's least recently run node that has a ready request, but for one.
+func (rt *Runtime) scan(r *Runner, except *spec.Node) (best *spec.Node) {
+	for _, n := range r.nodes {
+		if n != except && rt.ready[n.ID].Len() > 0 && (best == nil || rt.lastRun[n.ID] < rt.lastRun[best.ID]) {
+			best = n
+		}
+	}
+	return best
+}
+
+func (rt *Runtime) newStep(r *Runner, n *spec.Node) *step {
+	s := spare(&rt.spareSteps)
+	*s = step{node: n, runner: r, tasks: s.tasks[:0], since: rt.now}
+	rt.work = wire.Work{Node: uint32(n.ID), Tasks: rt.work.Tasks[:0], Inputs: rt.work.Inputs[:0]}
+	rt.ids = rt.ids[:0]
+	return s
+}
+
+func spare[T any](list *[]*T) *T {
+	if n := len(*list); n > 0 {
+		last := (*list)[n-1]
+		*list = (*list)[:n-1]
+		return last
+	}
+	return new(T)
+}
+
+func (rt *Runtime) isFull(s *step) bool {
+	return len(s.tasks) >= s.runner.limits[s.node.NameID] || len(rt.ids) >= fullParcels || s.params >= fullParams
+}
+
+// pop fills a step with ready requests. Their inputs stay in their slots.
+func (rt *Runtime) pop(s *step) {
+	for queue := &rt.ready[s.node.ID]; queue.Len() > 0 && !rt.isFull(s); {
+		rt.take(s, queue.Front().Value)
+	}
+}
+
+func (rt *Runtime) take(s *step, ns *nodeState) {
+	ns.link.Remove()
+	ns.task = rt.addTask(s, ns, outlook{loops: ns.ws.indices(ns.node.Loop)})
+}
+
+// addTask describes a node's inputs, which must all be there or be promised.
+func (rt *Runtime) addTask(s *step, ns *nodeState, view outlook) *task {
+	r := ns.ws.request
+	inputs, ids := len(rt.work.Inputs), len(rt.ids)
+	for _, in := range s.node.Inputs {
+		before := len(rt.ids)
+		input, holds, _ := view.input(ns, in)
+		for _, hold := range holds {
+			rt.ids = append(rt.ids, rt.store.IDs(hold)...)
+		}
+		input.Parcels = uint32(len(rt.ids) - before)
+		rt.work.Inputs = append(rt.work.Inputs, input)
+	}
+	if len(rt.ids) > wire.MaxTensors {
+		rt.work.Inputs, rt.ids = rt.work.Inputs[:inputs], rt.ids[:ids]
+		rt.fail(r, wire.Errorf(wire.TooLarge, "a step of node %q would have more than %d tensors, which is the limit", s.node.Name, wire.MaxTensors))
+		rt.addFailed(s, r, r.name)
+		return nil
+	}
+	t, described := rt.newTask(s, r, r.name)
+	t.state, t.loops, described.Loops = ns, view.loops, view.loops
+	for i, out := range s.node.Outputs {
+		stage, keep := rt.fate(r, s.runner, out, &t.loops)
+		if stage == atOnce {
+			described.Stage |= 1 << i
+		} else if stage == onStop {
+			described.StageOnStop |= 1 << i
+		}
+		if keep {
+			described.Keep |= 1 << i
+		}
+	}
+	t.stage, t.keep = described.Stage, described.Keep
+	if r.times != nil && r.routing.rankIn(s.node) == 0 && view.after == nil {
+		r.times[s.node.NameID].Queue += microseconds(rt.now.Sub(ns.since))
+		ns.since = time.Time{}
+	}
+	return t
+}
+
+// addFailed adds a request that has no inputs, and may be gone.
+func (rt *Runtime) addFailed(s *step, r *request, name string) {
+	_, described := rt.newTask(s, r, name)
+	described.Failed = true
+}
+
+func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task) {
+	rt.counters.tasks++
+	t := spare(&rt.spareTasks)
+	*t = task{request: r, run: rt.counters.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
+	s.tasks, rt.work.Tasks = append(s.tasks, t), append(rt.work.Tasks, wire.Task{Request: name, Run: t.run})
+	described := &rt.work.Tasks[len(rt.work.Tasks)-1]
+	if r != nil {
+		if r.inFlight++; !slices.Contains(r.seenBy, s.runner) {
+			r.seenBy, described.New, described.Params = append(r.seenBy, s.runner), true, r.params
+			s.params += len(r.params)
+		}
+	}
+	return t, described
+}
+
+// launch sends a step to its runner, and if this worker leads a group, to the followers.
+func (rt *Runtime) launch(s *step) {
+	rt.counters.steps++
+	s.number, rt.work.Number, rt.lastRun[s.node.ID] = rt.counters.steps, rt.counters.steps, rt.counters.steps
+	s.runner.steps = append(s.runner.steps, s)
+	if !s.following {
+		rt.lead(s)
+	}
+	rt.host.Work(s.runner, &rt.work, rt.ids)
+}
+
+// Complete takes a runner's answer to a step, with the live ids of the staged
+// outputs. An answer that does not fit the step fails its requests.
+func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
+	i := slices.IndexFunc(r.steps, func(s *step) bool { return s.number == f.Number })
+	if i < 0 {
+		return
+	}
+	s, failure := r.steps[i], f.Error
+	r.steps, r.dirty, s.answered = slices.Delete(r.steps, i, i+1), true, true
+	if failure.Code == "" && !s.fits(f.Results, len(ids)) {
+		failure = wire.Errorf(wire.Invalid, "the results of %s do not fit its step", r.name)
+	} else if failure.Code != "" && failure.Code != wire.Lost {
+		failure = wire.Errorf(failure.Code, "the outputs of node %q on worker %q could not be staged: %v", s.node.Name, rt.workerName(rt.self), failure)
+	}
+	elapsed := min(microseconds(rt.now.Sub(s.since)), microseconds(rt.now.Sub(r.idle)))
+	r.idle = rt.now
+	for i, t := range s.tasks {
+		if failure.Code != "" {
+			t.outcome, t.failure = wire.TaskFailed, failure
+		} else {
+			ids = rt.record(s, t, &f.Results[i], ids)
+		}
+		if req := t.request; req != nil && req.times != nil && !s.following {
+			times := &req.times[s.node.NameID]
+			times.Steps, times.Compute, times.Transfer = times.Steps+1, times.Compute+f.Compute, times.Transfer+elapsed-min(f.Compute, elapsed)
+		}
+	}
+	if !s.following {
+		rt.tellSettled(s)
+		rt.settleStep(s)
+	}
+}
+
+func microseconds(d time.Duration) uint64 { return uint64(max(d.Microseconds(), 0)) }
+
+func (s *step) fits(results []wire.TaskResult, staged int) bool {
+	if len(results) != len(s.tasks) {
+		return false
+	}
+	total := 0
+	for i := range results {
+		result := &results[i]
+		if result.Outcome > wire.TaskSkipped || len(result.Counts) > len(s.node.Outputs) {
+			return false
+		}
+		for j, count := range result.Counts {
+			n := max(int(count), 1) - 1
+			if total += n; n > maxValue {
+				return false
+			} else if result.Staged&(1<<j) != 0 {
+				staged -= n
+			} else if n > 0 && s.tasks[i].stage&(1<<j) != 0 {
+				return false
+			}
+		}
+	}
+	return staged == 0 && total <= wire.MaxTensors
+}
+
+// record stores a task's outputs under safety holds, and returns the ids that are other tasks'.
+func (rt *Runtime) record(s *step, t *task, result *wire.TaskResult, ids []bookkeeping.ID) []bookkeeping.ID {
+	r := t.request
+	if t.outcome = result.Outcome; t.outcome == wire.TaskFailed {
+		t.failure = wire.Errorf(wire.Rejected, "node %q on worker %q failed the request: %.*s", s.node.Name, rt.workerName(rt.self), wire.MaxReason, result.Reason)
+	}
+	for i, count := range result.Counts {
+		var staged []bookkeeping.ID
+		if count > 0 && result.Staged&(1<<i) != 0 {
+			staged, ids = ids[:count-1], ids[count-1:]
+		}
+		switch {
+		case count == 0 || r == nil:
+		case t.keep&(1<<i) != 0:
+			origin := Origin{Runner: s.runner, Resident: wire.Resident{Run: t.run, Output: uint32(i)}, request: r}
+			t.outputs[i] = rt.tensors.keep(origin, int(count-1), staged, rt.now)
+		default:
+			t.outputs[i] = rt.store.Hold(r.holder, rt.now, staged)
+		}
+	}
+	for _, name := range result.Stops {
+		if loop := s.node.Walk.Loop(name); loop == nil {
+			rt.host.Warn(fmt.Sprintf("node %q stopped %.80q, which is no loop of walk %q", s.node.Name, name, s.node.Walk.Name))
+		} else if !slices.Contains(t.stops, loop) {
+			t.stops = append(t.stops, loop)
+		}
+	}
+	return ids
+}
+
+// settleStep lets a step's results count.
+func (rt *Runtime) settleStep(s *step) {
+	for _, t := range s.tasks {
+		r, ns := t.request, t.state
+		if t.settled = true; r != nil {
+			if r.inFlight--; r.doomed {
+				rt.touch(r)
+			}
+		}
+		switch {
+		case ns == nil:
+			rt.recycle(t)
+		case ns.task == t:
+			rt.apply(t)
+		case t.outcome == wire.TaskSkipped || t.outcome == wire.TaskNotYet:
+			rt.discardAhead(ns)
+		}
+	}
+	rt.spareSteps = append(rt.spareSteps, s)
+}
+
+// apply makes a settled task's result that of its node.
+func (rt *Runtime) apply(t *task) {
+	r, ns := t.request, t.state
+	switch ns.task = nil; {
+	case r.broken || r.removed:
+	case t.outcome == wire.TaskDone:
+		rt.completeNode(ns, t)
+	case t.outcome == wire.TaskFailed:
+		rt.fail(r, t.failure)
+	case t.outcome == wire.TaskNotYet && r.routing.rankIn(ns.node) == 0 && !r.doomed:
+		ns.putOff, ns.since = true, rt.now
+		rt.runners[ns.node.NameID].deferred.Push(&ns.link, ns)
+	default:
+		rt.consider(ns)
+	}
+	rt.recycle(t)
+}
+
+func (rt *Runtime) recycle(t *task) {
+	for i := range t.outputs {
+		rt.release(&t.outputs[i])
+	}
+	t.request, t.state = nil, nil
+	rt.spareTasks = append(rt.spareTasks, t)
+}
