@@ -30,6 +30,8 @@ func (b *bench) controls() []control {
 		{"holds", holds},
 		{"cost per tensor", b.scaling},
 		{"idle worker", b.idle},
+		{"graph steps", graphSteps},
+		{"a busy runner", b.runnerBusy},
 	}
 	if slices.Contains(b.options.Workloads, "decode") { // else the arena is not sized for it
 		controls = append(controls, control{"events", b.eventCost})

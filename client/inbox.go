@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
 // inbox queues the frames about one request, or for one runner. Client.mu guards it.
@@ -101,7 +102,7 @@ func (in *inbox) fail(err error) {
 // abandon releases the tensors that have not been taken, as the client shuts. The caller holds Client.mu.
 func (in *inbox) abandon(why error) {
 	if n := len(in.letters); n > 0 {
-		if _, ended := in.letters[n-1].frame.(*wire.Progress); ended {
+		if last, ok := in.letters[n-1].frame.(*wire.Progress); ok && last.ID == in.id {
 			return // its outputs are all there, and stay valid
 		}
 	}
@@ -155,12 +156,28 @@ func (in *inbox) close(why error) {
 	}
 }
 
+// alias has the end of another send come to this inbox too, or no longer.
+func (in *inbox) alias(id uint64, on bool) {
+	in.c.mu.Lock()
+	defer in.c.mu.Unlock()
+	if delete(in.c.inboxes, id); on {
+		in.c.inboxes[id] = in
+	}
+}
+
 // enclose sends tensors together with a frame for a graph.
 func (c *Client) enclose(ctx context.Context, f wire.Frame, m Message, options wire.Send) *Receipt {
-	b, err := describe(ctx, []Message{m})
+	b, err := describeEnclosed(ctx, f, m)
 	if err != nil {
 		return c.sender.Refused(err)
 	}
-	b.Frame.Passes[0].Enclosed = wire.Append(nil, f)
 	return c.sendBatch(ctx, b, options)
+}
+
+func describeEnclosed(ctx context.Context, f wire.Frame, m Message) (*outbound.Batch, error) {
+	b, err := describe(ctx, []Message{m})
+	if err == nil {
+		b.Frame.Passes[0].Enclosed = wire.Append(nil, f)
+	}
+	return b, err
 }

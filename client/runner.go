@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
-	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -43,9 +41,10 @@ type serving struct {
 	in     *inbox
 	duties map[uint32]*wire.Duty
 
-	known map[string]*guest
-	kept  map[wire.Resident]keepsake
-	views [][2]uintptr // the address ranges of the current step's inputs in the arena
+	answers map[uint64]answered // by the id of their send
+	known   map[string]*guest
+	kept    map[wire.Resident]keepsake
+	views   [][2]uintptr // the address ranges of the current step's inputs in the arena
 }
 
 // guest is a request that the runner has seen.
@@ -63,9 +62,15 @@ type outcome struct {
 // Serve runs nodes until ctx ends, the worker is lost, or the graph is removed,
 // which gives nil. It waits for the graph to be deployed.
 func (c *Client) Serve(ctx context.Context, r Runner) error {
-	s := &serving{Runner: r, c: c, in: c.openInbox(), known: make(map[string]*guest), kept: make(map[wire.Resident]keepsake)}
+	s := &serving{
+		Runner: r, c: c, in: c.openInbox(),
+		answers: make(map[uint64]answered), known: make(map[string]*guest), kept: make(map[wire.Resident]keepsake),
+	}
 	defer func() {
 		c.home.conn.Post(&wire.Cancel{ID: s.in.id})
+		for id := range s.answers {
+			s.in.alias(id, false)
+		}
 		s.in.close(ErrClosed)
 		for request := range s.known {
 			s.forget(request)
@@ -92,6 +97,8 @@ func (c *Client) Serve(ctx context.Context, r Runner) error {
 			for _, request := range f.Requests {
 				s.forget(request)
 			}
+		case *wire.Progress:
+			s.confirm(f)
 		case *wire.Detached:
 			if f.Error.Code == wire.Closed {
 				return nil
@@ -135,135 +142,6 @@ func (s *serving) forget(request string) {
 	}
 }
 
-func (s *serving) work(ctx context.Context, w *wire.Work, l letter) {
-	defer l.release()
-	duty, tasks, passes := s.duties[w.Node], make([]Task, len(w.Tasks)), l.passes
-	s.noteViews(passes)
-	var batch []*Task
-	for i := range tasks {
-		t, order := &tasks[i], &w.Tasks[i]
-		if order.New {
-			s.known[order.Request] = &guest{params: order.Params, last: make(map[uint32]outcome)}
-		}
-		*t = Task{
-			Request: order.Request, Walk: duty.Walk, Loops: order.Loops.List(), Rank: duty.Rank, Ranks: duty.Ranks, Failed: order.Failed,
-			duty: duty, order: order, outputs: make([][]tensor.Tensor, len(duty.Outputs)),
-		}
-		if g := s.known[t.Request]; g != nil {
-			t.Params = g.params
-		}
-		if order.Failed {
-			t.result.Outcome, batch = wire.TaskSkipped, append(batch, t)
-		} else if passes = s.read(t, w, passes); t.result.Outcome == wire.TaskDone || t.Failed {
-			batch = append(batch, t)
-		}
-	}
-	start := time.Now()
-	if len(batch) > 0 {
-		if err := s.Nodes[duty.Node].Handle(ctx, batch); err != nil {
-			for _, t := range batch {
-				t.Fail(err)
-			}
-		}
-	}
-	done := &wire.Complete{ID: s.in.id, Number: w.Number, Compute: uint64(time.Since(start).Microseconds())}
-	var staged []tensor.Tensor
-	for i := range tasks {
-		staged = s.collect(&tasks[i], w.Node, staged)
-		done.Results = append(done.Results, tasks[i].result)
-	}
-	s.answer(ctx, done, staged, &done.Error)
-}
-
-// read takes a task's inputs off the front of a step's, and returns the passes that are left.
-func (s *serving) read(t *Task, w *wire.Work, passes []*Pass) []*Pass {
-	t.chunks, w.Inputs = w.Inputs[:len(t.duty.Inputs)], w.Inputs[len(t.duty.Inputs):]
-	for i, in := range t.chunks {
-		list, err := assemble(t.duty.Inputs[i], w.Parcels[:in.Parcels], passes, s.kept)
-		if w.Parcels, passes = w.Parcels[in.Parcels:], passes[in.Parcels:]; err != nil {
-			t.Fail(err)
-			t.Failed = t.Ranks > 1
-		} else if in.Run != 0 {
-			list = s.promised(t, in)
-		}
-		t.inputs = append(t.inputs, list)
-	}
-	return passes
-}
-
-// promised returns an output of the task that this one was built on. Without it
-// the task is skipped, but a group must still see it, unless all its ranks put it off.
-func (s *serving) promised(t *Task, in wire.Input) []tensor.Tensor {
-	for _, before := range s.known[t.Request].last {
-		if before.run != in.Run {
-			continue
-		} else if before.how == wire.TaskDone && before.outputs[in.Output] != nil {
-			return before.outputs[in.Output]
-		}
-		t.Failed = t.Ranks > 1 && before.how != wire.TaskNotYet
-	}
-	t.result.Outcome = wire.TaskSkipped
-	return nil
-}
-
-// collect keeps the outputs that stay, and appends those that leave.
-func (s *serving) collect(t *Task, node uint32, staged []tensor.Tensor) []tensor.Tensor {
-	if g := s.known[t.Request]; g != nil && t.duty.Speculates {
-		g.last[node] = outcome{t.order.Run, t.result.Outcome, t.outputs}
-	}
-	if t.result.Staged = t.order.Stage; len(t.result.Stops) > 0 {
-		t.result.Staged |= t.order.StageOnStop
-	}
-	for i := 0; i < len(t.outputs) && t.result.Outcome == wire.TaskDone; i++ {
-		if t.result.Counts = append(t.result.Counts, 0); t.outputs[i] != nil {
-			t.result.Counts[i] = uint32(len(t.outputs[i]) + 1)
-		}
-		for position, out := range t.outputs[i] {
-			if t.order.Keep&(1<<i) != 0 {
-				if len(out.Strides) > 0 || s.isView(out.Data) {
-					out, _ = rowMajor(out) // Output has checked it
-				}
-				t.outputs[i][position] = out
-				s.kept[wire.Resident{Run: t.order.Run, Output: uint32(i), Position: uint32(position)}] = keepsake{out, t.duty.Axes[i]}
-			}
-			if t.result.Staged&(1<<i) != 0 {
-				staged = keepsake{out, t.duty.Axes[i]}.appendTo(staged)
-			}
-		}
-	}
-	return staged
-}
-
-func (s *serving) noteViews(passes []*Pass) {
-	s.views = s.views[:0]
-	for _, p := range passes {
-		if p != nil {
-			data := p.At(0).Data
-			start := reflect.ValueOf(data).Pointer()
-			s.views = append(s.views, [2]uintptr{start, start + uintptr(len(data))})
-		}
-	}
-}
-
-// isView reports whether bytes are those of an input, which the step's end releases.
-func (s *serving) isView(data []byte) bool {
-	start := reflect.ValueOf(data).Pointer()
-	return slices.ContainsFunc(s.views, func(view [2]uintptr) bool { return view[0] <= start && start < view[1] })
-}
-
-// keepsake is an output, and its axis as in wire.Parcel.
-type keepsake struct {
-	tensor.Tensor
-	axis int
-}
-
-func (k keepsake) appendTo(staged []tensor.Tensor) []tensor.Tensor {
-	if k.Name = strconv.Itoa(len(staged)); k.axis > 1 {
-		k.Tensor = moveAxis(k.Tensor, k.axis-1, 0)
-	}
-	return append(staged, k.Tensor)
-}
-
 func (s *serving) stage(ctx context.Context, f *wire.Stage) {
 	var staged []tensor.Tensor
 	for _, key := range f.Residents {
@@ -278,14 +156,31 @@ func (s *serving) answer(ctx context.Context, f wire.Frame, staged []tensor.Tens
 		s.c.home.conn.Post(f)
 		return
 	}
-	receipt := s.c.enclose(ctx, f, Message{Tensors: staged}, wire.Send{})
-	go func() { // the next step need not wait for this
-		err := receipt.Accepted(context.Background())
-		if sendErr, ok := errors.AsType[*SendError](err); ok {
-			err = sendErr.Outcomes[0].Err
-		}
-		if *failure = wire.AsError(err); err != nil {
-			s.c.home.conn.Post(f)
-		}
-	}()
+	b, err := describeEnclosed(ctx, f, Message{Tensors: staged})
+	if *failure = wire.AsError(err); err != nil {
+		s.c.home.conn.Post(f)
+		return
+	}
+	id := s.c.sender.NextID()
+	s.answers[id] = answered{f, failure}
+	s.in.alias(id, true)
+	s.c.sendBatch(ctx, b, wire.Send{ID: id})
+}
+
+// answered is a frame whose tensors are on their way, and its Error.
+type answered struct {
+	frame   wire.Frame
+	failure *wire.Error
+}
+
+func (s *serving) confirm(p *wire.Progress) {
+	a := s.answers[p.ID]
+	delete(s.answers, p.ID)
+	s.in.alias(p.ID, false)
+	if *a.failure = p.Error; len(p.Failures) > 0 {
+		*a.failure = p.Failures[0].Error
+	}
+	if a.failure.Code != "" {
+		s.c.home.conn.Post(a.frame)
+	}
 }

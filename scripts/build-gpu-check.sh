@@ -7,7 +7,7 @@ out=${1:?usage: build-gpu-check.sh DIR}
 limit_kib=$((48 * 1024))
 
 mkdir -p "$out"
-for folder in bin lib python bench native; do
+for folder in bin lib python bench native examples; do
 	rm -rf "${out:?}/$folder"
 	mkdir "$out/$folder"
 done
@@ -16,7 +16,7 @@ go test -c -trimpath -ldflags='-s -w' -o "$out/bin/gpu.test" ./cuda/gpu
 go test -c -trimpath -ldflags='-s -w' -o "$out/bin/worker.test" ./worker
 install -m 755 scripts/gpu-check.sh "$out/run.sh"
 tar -c --exclude=__pycache__ python/pyproject.toml python/src/tensorferry python/tests/conftest.py \
-	python/tests/gpu bench/gpu_torch.py native/fake/delayed_fill.ptx | tar -x -C "$out"
+	python/tests/gpu bench/gpu_torch.py native/fake/delayed_fill.ptx examples/speech | tar -x -C "$out"
 
 # libzmq and what it needs, but for the C and C++ runtimes: those must be the
 # host's, which its driver and its Python were built against.

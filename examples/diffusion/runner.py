@@ -20,14 +20,19 @@ class Denoiser(torch.nn.Module):
         super().__init__()
         self.time = torch.nn.Embedding(STEPS, WIDTH)
         self.layers = torch.nn.Sequential(
-            torch.nn.LayerNorm(WIDTH), torch.nn.Linear(WIDTH, WIDTH), torch.nn.SiLU(), torch.nn.Linear(WIDTH, WIDTH)
+            torch.nn.LayerNorm(WIDTH),
+            torch.nn.Linear(WIDTH, WIDTH),
+            torch.nn.SiLU(),
+            torch.nn.Linear(WIDTH, WIDTH),
         )
 
     def forward(self, latents: torch.Tensor, step: int, condition: torch.Tensor | float = 0.0) -> Any:
         return self.layers(latents.float() + self.time.weight[step] + condition).bfloat16()
 
 
-def guide(latents: torch.Tensor, plain: torch.Tensor, text: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
+def guide(
+    latents: torch.Tensor, plain: torch.Tensor, text: torch.Tensor, image: torch.Tensor
+) -> torch.Tensor:
     return latents - (plain + 4 * (text - plain) + 1.5 * (image - plain)) / STEPS
 
 
@@ -64,15 +69,34 @@ def serve() -> None:
 def check() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     denoise = model(device)
-    inputs = {"latents": torch.randn(PATCHES, WIDTH).bfloat16(), "text": torch.randn(WIDTH), "image": torch.randn(WIDTH)}
+    inputs = {
+        "latents": torch.randn(PATCHES, WIDTH).bfloat16(),
+        "text": torch.randn(WIDTH),
+        "image": torch.randn(WIDTH),
+    }
     with tempfile.TemporaryDirectory() as folder:
         save_file(inputs, f"{folder}/in")
         graph = str(Path(__file__).with_name("graph.yaml"))
-        run(["tensorferry", "graph", "run", graph, "--input", f"{folder}/in", "-o", f"{folder}/out", "--timings"], check=True)
+        run(
+            [
+                "tensorferry",
+                "graph",
+                "run",
+                graph,
+                "--input",
+                f"{folder}/in",
+                "-o",
+                f"{folder}/out",
+                "--timings",
+            ],
+            check=True,
+        )
         got = load_file(f"{folder}/out")["latents"].clone()
     latents, text, image = (tensor.to(device) for tensor in inputs.values())
     for step in range(STEPS):
-        latents = guide(latents, denoise(latents, step), denoise(latents, step, text), denoise(latents, step, image))
+        latents = guide(
+            latents, denoise(latents, step), denoise(latents, step, text), denoise(latents, step, image)
+        )
     assert torch.equal(got, latents.cpu())
     print(f"after {STEPS} iterations, the latents {got.dtype} {list(got.shape)} equal the one-process run")
 

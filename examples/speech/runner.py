@@ -26,7 +26,7 @@ class Language(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor, states: torch.Tensor, steps: list[int]) -> Any:
         states = self.cell(self.embed(tokens), states)
-        return (4 * self.head(states) + self.noise.weight[steps]).argmax(-1), states
+        return (12 * self.head(states) + self.noise.weight[steps]).argmax(-1), states
 
     def prefill(self, prompt: torch.Tensor) -> dict[str, torch.Tensor]:
         state = self.head.weight.new_zeros(1, WIDTH)

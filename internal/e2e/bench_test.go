@@ -100,7 +100,7 @@ func TestBenchReportsEveryField(t *testing.T) {
 		want = append(want, [3]any{"4xBF16[8,16]", path, 1024.0}, [3]any{"model.safetensors", path, 5100.0})
 	}
 	assert.ElementsMatch(t, want, runs)
-	assert.Len(t, report.Checks, 8)
+	assert.Len(t, report.Checks, 12)
 
 	var plot struct {
 		Texts []string `xml:"text"`

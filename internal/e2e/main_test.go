@@ -37,6 +37,9 @@ func TestMain(m *testing.M) {
 	if worker := os.Getenv(puppetVariable); worker != "" {
 		os.Exit(obey(worker))
 	}
+	if os.Getenv("TENSORFERRY_GRAPH") != "" {
+		os.Exit(serveNodes())
+	}
 	// The tests mostly wait, so more of them than there are cores may run.
 	_ = flag.Set("test.parallel", strconv.Itoa(max(4, min(runtime.NumCPU(), 8))))
 	var err error

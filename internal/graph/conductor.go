@@ -167,6 +167,7 @@ func (rt *Runtime) begin(t *Ticket, replicas []uint64) {
 	admit := wire.Letter{Kind: wire.LetterAdmit, Request: t.handle, Numbers: replicas, Body: t.params, Flag: t.times != nil}
 	r := rt.addRequest(&admit, t.holder)
 	rt.tickets[t.handle], rt.workers[rt.self].admitted = t, t.handle.Number
+	r.ticket = t
 	t.routing, t.params, t.items = r.routing, nil, make([]uint64, len(rt.graph.Streams))
 	t.workers = union(slices.Clone(r.routing.workers), r.conductor)
 	for _, w := range t.workers {

@@ -255,9 +255,7 @@ func (rt *Runtime) deliver(r *request, m mail) {
 	case l.Kind == wire.LetterRemove:
 		rt.doom(r, l.Flag)
 	case l.Kind == wire.LetterResult:
-		if t := rt.tickets[r.handle]; t != nil && !t.ended && !r.broken {
-			rt.host.Output(t, rt.graph.Results[l.Index], l.Loops, rt.store.IDs(m.hold))
-		}
+		rt.output(r, l, rt.store.IDs(m.hold))
 	}
 	rt.release(&m.hold)
 }

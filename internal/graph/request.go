@@ -19,6 +19,7 @@ type request struct {
 	holder    bookkeeping.Holder
 	routing   *routing
 	conductor []spec.WorkerID // as a group of one
+	ticket    *Ticket         // if that is this worker
 
 	walks     []walkState // by partition
 	streams   []stream
@@ -188,6 +189,6 @@ func (rt *Runtime) feed(r *request, l *wire.Letter) {
 	}
 	for _, slot := range in.Slots {
 		edge := wire.Letter{Kind: wire.LetterEdge, Request: r.handle, Walk: l.Walk, Pass: l.Pass, Index: uint32(slot.Index)}
-		rt.dispatch(r, &edge, p.hold, route{p.from, r.routing.groupOf(slot.Node), p.axis, rt.runners[slot.Node.NameID], in.Name})
+		rt.dispatch(r, &edge, p.hold, &route{p.from, r.routing.groupOf(slot.Node), p.axis, rt.runners[slot.Node.NameID], in.Name})
 	}
 }

@@ -17,31 +17,23 @@ type route struct {
 }
 
 // emit sends a member's output along all its edges, each with a hold of its own.
-func (rt *Runtime) emit(ws *walkState, out *spec.Output, in *spec.Loop, hold bookkeeping.Hold) {
-	r, ro := ws.request, ws.request.routing
-	l := wire.Letter{Kind: wire.LetterEdge, Request: r.handle, Walk: uint32(ws.walk.Index), Pass: ws.pass}
+// The last may take over the safety hold.
+func (rt *Runtime) emit(ws *walkState, out *spec.Output, in *spec.Loop, safety *bookkeeping.Hold) {
+	r, ro, hold := ws.request, ws.request.routing, *safety
+	l := &rt.emitting
+	l.Request, l.Walk, l.Pass, l.Count = r.handle, uint32(ws.walk.Index), ws.pass, 0
 	way := route{from: ro.groupOf(out.Node), axis: out.Axis, signal: out.Name}
-	for _, slot := range out.Slots {
-		if slot.Back && ws.ending(in) {
-			continue
-		}
-		if l.Index, l.Loops = uint32(slot.Index), ws.indices(in); slot.Back {
-			l.Loops.At[l.Loops.Depth-1]++
-		}
-		way.to, way.reader = ro.groupOf(slot.Node), rt.runners[slot.Node.NameID]
-		rt.dispatch(r, &l, hold, way)
-	}
 	for _, result := range out.Results {
 		l.Kind, l.Index, l.Loops = wire.LetterResult, uint32(result.Index), ws.indices(in)
 		way.to, way.reader = r.conductor, nil
-		rt.dispatch(r, &l, hold, way)
+		rt.dispatch(r, l, hold, &way)
 	}
 	for _, s := range out.Streams {
 		if count := len(rt.store.IDs(hold)); count > 0 {
 			l.Kind, l.Index, l.Loops, l.Count = wire.LetterItems, uint32(s.Index), wire.Indices{}, r.streams[s.Index].sent
 			r.streams[s.Index].sent += uint64(count)
 			way.to, way.reader = ro.groups[s.Stage.Index], rt.runners[s.Reader]
-			rt.dispatch(r, &l, hold, way)
+			rt.dispatch(r, l, hold, &way)
 		}
 	}
 	for _, name := range out.Persists {
@@ -50,22 +42,43 @@ func (rt *Runtime) emit(ws *walkState, out *spec.Output, in *spec.Loop, hold boo
 	for _, cache := range out.Caches {
 		ws.caches[cache.Index] = append(ws.caches[cache.Index], rt.share(r, hold))
 	}
+	for i, slot := range out.Slots {
+		when := due
+		if slot.Back && ws.ending(in) {
+			continue
+		} else if slot.Back {
+			when = next
+		}
+		way.to, way.reader = ro.groupOf(slot.Node), rt.runners[slot.Node.NameID]
+		if slot.Node.Stage != out.Node.Stage || !rt.canRead(&way, hold) {
+			l.Kind, l.Index, l.Loops, l.Count = wire.LetterEdge, uint32(slot.Index), ws.indices(in), 0
+			if slot.Back {
+				l.Loops.At[l.Loops.Depth-1]++
+			}
+			rt.dispatch(r, l, hold, &way)
+		} else if i == len(out.Slots)-1 { // within a stage, each rank feeds itself
+			rt.ingest(ws, slot, when, safety)
+		} else {
+			rt.ingest(ws, slot, when, new(rt.share(r, hold)))
+		}
+	}
 }
 
 // dispatch gives each rank of the destination its share of a signal.
-func (rt *Runtime) dispatch(r *request, l *wire.Letter, hold bookkeeping.Hold, way route) {
+func (rt *Runtime) dispatch(r *request, l *wire.Letter, hold bookkeeping.Hold, way *route) {
 	rank := slices.Index(way.from, rt.self)
 	for j, to := range way.to {
 		c, part, parts, ok := feeds(way.from, rank, way.to, j, way.axis)
 		if !ok {
 			continue
-		}
-		m := mail{Letter: *l, peer: to, hold: rt.share(r, hold)}
-		if to == rt.self && rt.canRead(way, hold) && (l.Kind != wire.LetterResult || len(r.outbox) == 0) {
-			rt.arrive(r, m)
+		} else if to == rt.self && l.Kind != wire.LetterResult && rt.canRead(way, hold) {
+			rt.arrive(r, mail{Letter: *l, peer: to, hold: rt.share(r, hold)})
+			continue
+		} else if way.axis == 0 && len(r.outbox) == 0 && !r.broken && rt.findReadable(hold) && rt.handOver(r, to, l) {
 			continue
 		}
-		m.cut, m.signal, m.Shard = c, way.signal, wire.Shard{Part: uint32(part), Parts: uint32(parts)}
+		m := mail{Letter: *l, peer: to, hold: rt.share(r, hold), cut: c, signal: way.signal}
+		m.Shard = wire.Shard{Part: uint32(part), Parts: uint32(parts)}
 		for _, id := range rt.store.IDs(hold) {
 			if rt.tensors.readable(id) == 0 {
 				o := rt.tensors.Origin(id)
@@ -77,7 +90,7 @@ func (rt *Runtime) dispatch(r *request, l *wire.Letter, hold bookkeeping.Hold, w
 }
 
 // canRead reports whether this worker's reader can take the tensors as they are.
-func (rt *Runtime) canRead(way route, hold bookkeeping.Hold) bool {
+func (rt *Runtime) canRead(way *route, hold bookkeeping.Hold) bool {
 	if way.axis != 0 && len(way.from) != len(way.to) {
 		return false
 	}
@@ -87,6 +100,36 @@ func (rt *Runtime) canRead(way route, hold bookkeeping.Hold) bool {
 		}
 	}
 	return way.axis == 0 || way.reader != nil && slices.Equal(way.from, way.to)
+}
+
+// findReadable lists in rt.ids the ids by which others can read a hold's tensors,
+// and reports whether all are staged.
+func (rt *Runtime) findReadable(hold bookkeeping.Hold) bool {
+	rt.ids = rt.ids[:0]
+	for _, id := range rt.store.IDs(hold) {
+		if id = rt.tensors.readable(id); id == 0 {
+			return false
+		}
+		rt.ids = append(rt.ids, id)
+	}
+	return true
+}
+
+// handOver gives rt.ids to another worker or to the client, and reports whether they were for one of those.
+func (rt *Runtime) handOver(r *request, to spec.WorkerID, l *wire.Letter) bool {
+	if to != rt.self {
+		rt.letter = *l
+		rt.host.Post(to, &rt.letter, rt.ids)
+	} else if l.Kind == wire.LetterResult {
+		rt.output(r, l, rt.ids)
+	}
+	return to != rt.self || l.Kind == wire.LetterResult
+}
+
+func (rt *Runtime) output(r *request, l *wire.Letter, ids []bookkeeping.ID) {
+	if r.ticket != nil && !r.ticket.ended && !r.broken {
+		rt.host.Output(r.ticket, rt.graph.Results[l.Index], l.Loops, ids)
+	}
 }
 
 // send puts a letter behind the request's earlier ones.
@@ -108,12 +151,8 @@ func (rt *Runtime) sendOff(r *request, m mail) bool {
 		rt.release(&m.hold)
 		return true
 	}
-	rt.ids = rt.ids[:0]
-	for _, id := range rt.store.IDs(m.hold) {
-		if id = rt.tensors.readable(id); id == 0 {
-			return false
-		}
-		rt.ids = append(rt.ids, id)
+	if !rt.findReadable(m.hold) {
+		return false
 	}
 	original := m.hold
 	defer rt.release(&original)

@@ -168,7 +168,8 @@ func (r *Runner) drop(key wire.Resident) {
 // for a rank that needs these tensors.
 func (rt *Runtime) askToStage(r *Runner) {
 	all := r.stage.Residents
-	for r.stage.Residents = range slices.Chunk(all, maxValue) {
+	for i := 0; i < len(all); i += maxValue {
+		r.stage.Residents = all[i:min(i+maxValue, len(all))]
 		rt.host.Tell(r, &r.stage)
 	}
 	r.stage.Residents = all[:0]

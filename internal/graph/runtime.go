@@ -21,6 +21,7 @@ package graph
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -76,11 +77,11 @@ type Runtime struct {
 	freed    []bookkeeping.Freed
 	counters struct{ steps, tasks, speculated, discarded uint64 }
 
-	spareTasks []*task
-	spareSteps []*step
-	letter     wire.Letter
-	work       wire.Work
-	ids        []bookkeeping.ID
+	spareTasks       []*task
+	spareSteps       []*step
+	letter, emitting wire.Letter
+	work             wire.Work
+	ids              []bookkeeping.ID
 }
 
 // New returns the runtime of a graph on the worker self, whose generation is given.
@@ -109,6 +110,7 @@ func (rt *Runtime) Advance() {
 		for rt.settle(); rt.follow(); rt.settle() {
 		}
 		if len(rt.freed) > 0 {
+			rt.freed = slices.Grow(rt.freed, len(rt.freed)) // for the copies that go with them
 			rt.host.Free(rt.freed)
 			rt.freed = rt.freed[:0]
 		}

@@ -26,6 +26,7 @@ type step struct {
 	since    time.Time
 	params   int
 	answered bool
+	fates    fates // of its latest task
 
 	followers []spec.WorkerID // if this worker leads it
 	following bool
@@ -127,23 +128,48 @@ func (rt *Runtime) addTask(s *step, ns *nodeState, view outlook) *task {
 	}
 	t, described := rt.newTask(s, r, r.name)
 	t.state, t.loops, described.Loops = ns, view.loops, view.loops
-	for i, out := range s.node.Outputs {
-		stage, keep := rt.fate(r, s.runner, out, &t.loops)
-		if stage == atOnce {
-			described.Stage |= 1 << i
-		} else if stage == onStop {
-			described.StageOnStop |= 1 << i
-		}
-		if keep {
-			described.Keep |= 1 << i
-		}
-	}
-	t.stage, t.keep = described.Stage, described.Keep
+	f := rt.fatesOf(s, r, &t.loops)
+	t.stage, t.keep, described.Stage, described.StageOnStop, described.Keep = f.stage, f.keep, f.stage, f.onStop, f.keep
 	if r.times != nil && r.routing.rankIn(s.node) == 0 && view.after == nil {
 		r.times[s.node.NameID].Queue += microseconds(rt.now.Sub(ns.since))
 		ns.since = time.Time{}
 	}
 	return t
+}
+
+// fates is what becomes of a task's outputs, a bit for each, and all that this depends on.
+type fates struct {
+	routing             *routing
+	conductor           uint32
+	last                uint64 // a bit for each loop that is in its last iteration
+	stage, onStop, keep uint64
+}
+
+// fatesOf mostly finds that a task is like the one before it.
+func (rt *Runtime) fatesOf(s *step, r *request, loops *wire.Indices) *fates {
+	var last uint64
+	for i, loop := range s.node.Loop.Chain {
+		if isLast(loop, loops) {
+			last |= 1 << i
+		}
+	}
+	f := &s.fates
+	if f.routing == r.routing && f.conductor == r.handle.Conductor && f.last == last {
+		return f
+	}
+	*f = fates{routing: r.routing, conductor: r.handle.Conductor, last: last}
+	for i, out := range s.node.Outputs {
+		stage, keep := rt.fate(r, s.runner, out, loops)
+		if stage == atOnce {
+			f.stage |= 1 << i
+		} else if stage == onStop {
+			f.onStop |= 1 << i
+		}
+		if keep {
+			f.keep |= 1 << i
+		}
+	}
+	return f
 }
 
 // addFailed adds a request that has no inputs, and may be gone.

@@ -3,6 +3,7 @@ package graph
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -90,7 +91,7 @@ func (t *Tensors) Collect(freed []bookkeeping.Freed, giveBack func(source any, s
 
 // keep puts count resident tensors. copies is nil, or has a staged copy of each.
 func (t *Tensors) keep(o Origin, count int, copies []bookkeeping.ID, now time.Time) bookkeeping.Hold {
-	t.putting = reuse(t.putting, count)
+	t.putting = slices.Grow(t.putting[:0], count)[:count] // only their tags are ever set
 	for i := range t.putting {
 		if o.Resident.Position = uint32(i); copies != nil {
 			o.bytes = t.store.Hold(t.holder, now, copies[i:i+1])

@@ -189,7 +189,7 @@ func (rt *Runtime) completeNode(ns *nodeState, t *task) {
 	}
 	for i, out := range n.Outputs {
 		if t.outputs[i] != 0 {
-			rt.emit(ws, out, n.Loop, t.outputs[i])
+			rt.emit(ws, out, n.Loop, &t.outputs[i])
 		} else if reader := ws.awaiter(out); reader != "" {
 			rt.fail(ws.request, wire.Errorf(wire.Rejected, "node %q gave no output %q, which %s needs", n.Name, out.Name, reader))
 			return
@@ -323,7 +323,7 @@ func (rt *Runtime) endLoop(ws *walkState, loop *spec.Loop) {
 		}
 		all := rt.store.Hold(r.holder, rt.now, rt.ids)
 		rt.emptyCache(ws, out)
-		rt.emit(ws, out, loop.Parent, all)
+		rt.emit(ws, out, loop.Parent, &all)
 		rt.release(&all)
 	}
 	rt.memberDone(ws, loop.Parent)

@@ -23,6 +23,8 @@ func samples() (all []Frame) {
 		case v.Type() == reflect.TypeFor[Metadata]():
 			m, _ := EncodeMetadata(map[string]string{"n": fmt.Sprint(n), "é": ""})
 			v.SetBytes(m)
+		case v.Type() == reflect.TypeFor[Indices]():
+			v.Set(reflect.ValueOf(Indices{2, [MaxLoopDepth]uint32{uint32(n), 7}}))
 		case v.Kind() == reflect.Struct:
 			for i := range v.NumField() {
 				fill(v.Field(i))
@@ -97,7 +99,8 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 	require.Equal(t, " Hello Welcome Bye Leave Segment Retire Source SourceGone Cancel Reply Inspect"+
 		" Send Reserve Reserved Commit Abort Progress Lend Recall Return"+
 		" Recv Fetch Deliver End Release Adopt Purge Drop PeerHello Envelope Ship Shipped Revoke"+
-		" Import Unimport Pull Note Control Leaving Subscribe Events Begin Emit Conclude", names)
+		" Import Unimport Pull Note Control Leaving Subscribe Events Begin Emit Conclude"+
+		" Deploy Undeploy Submit Submitted Output Turn Steer Timed Attach Work Complete Stage Forget Detached Mail", names)
 }
 
 func TestOlderAndNewerFramesDecode(t *testing.T) {

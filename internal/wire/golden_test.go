@@ -51,6 +51,8 @@ func goldenFrames() []goldenFrame {
 		return places
 	}
 	metadata, _ := EncodeMetadata(map[string]string{"request": "7"})
+	loops := Indices{Depth: 2, At: [MaxLoopDepth]uint32{1, 2}}
+	parcels := []Parcel{{Delivery: Delivery{ID: 16, Table: one, Places: at(1, 64)}, Axis: 1, Continues: true}, {Resident: Resident{3, 0, 1}}}
 	inbox := []Pass{{To: []string{"b/inbox"}, Table: one}}
 
 	return []goldenFrame{
@@ -126,6 +128,24 @@ func goldenFrames() []goldenFrame {
 		{"begin", &Begin{ID: 14, Operation: 2, Parent: 1}},
 		{"emit", &Emit{ID: 15, Operation: 2, Kind: "prefill.progress", Severity: SeverityInfo, Subjects: []Subject{{"request", "7"}}, Summary: "half", Reason: "why", Done: 1, Total: 2}},
 		{"conclude", &Conclude{ID: 16, Operation: 2, Cancel: true}},
+
+		{"deploy", &Deploy{ID: 17, Source: []byte("name: g")}},
+		{"undeploy", &Undeploy{ID: 18, Graph: "g"}},
+		{"submit", &Submit{ID: 19, Graph: "g", Params: []byte{0, 255}, Steer: []string{"main"}, Timings: true}},
+		{"submitted", &Submitted{ID: 19, Request: "b-8000-1"}},
+		{"turn", &Turn{ID: 19, Partition: "main", After: "prefill"}},
+		{"steer", &Steer{ID: 19, Partition: "main", Walk: "decode", Drop: []string{"x"}}},
+		{"output", &Output{ID: 19, Name: "x", Node: "n", Walk: "decode", Loops: loops, Repeats: true, Parcels: parcels[:1]}},
+		{"timed", &Timed{ID: 19, Nodes: []NodeTime{{"n", 1, 2, 3, 4}}}},
+		{"attach", &Attach{ID: 20, Graph: "g", Nodes: []Offer{{"n", 64}}}},
+		{"work", &Work{
+			ID: 20, Number: 1, Node: 2, Parcels: parcels, Inputs: []Input{{Parcels: 2, Final: true, Overlap: 1}, {Run: 3, Output: 1}},
+			Tasks: []Task{{Request: "b-8000-1", Run: 4, New: true, Params: []byte{0}, Loops: loops, Stage: 1, StageOnStop: 2, Keep: 6}},
+		}},
+		{"complete", &Complete{ID: 20, Number: 1, Compute: 1000, Results: []TaskResult{{Stops: []string{"l"}, Counts: []uint32{2, 0}, Staged: 1}, {Outcome: TaskFailed, Reason: "why"}}}},
+		{"stage", &Stage{ID: 20, Residents: []Resident{{4, 1, 2}}}},
+		{"forget", &Forget{ID: 20, Residents: []Resident{{4, 1, 2}}, Requests: []string{"b-8000-1"}}},
+		{"detached", &Detached{ID: 20, Error: Error{Closed, "it was removed"}}},
 	}
 }
 
@@ -136,6 +156,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"VERSION": Version, "MIN_VERSION": MinVersion},
 		{"ACCEPTED": Accepted, "DONE": Done},
 		{"FINISH": Finish, "FAIL": Fail, "REQUEUE": Requeue, "ABANDON": Abandon},
+		{"TASK_DONE": TaskDone, "TASK_FAILED": TaskFailed, "TASK_NOT_YET": TaskNotYet, "TASK_SKIPPED": TaskSkipped, "MAX_PARAMS": MaxParams},
 		{"ALIGN": arena.Align, "JOINED": int(Joined) << 16},
 		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason},
 		{"MAX_TENSORS": MaxTensors, "MAX_PASSES": MaxPasses, "MAX_RANK": tensor.MaxRank, "MAX_WORKER_NAME": MaxWorkerName},
@@ -193,7 +214,7 @@ func TestGoldenFile(t *testing.T) {
 func TestGoldenFramesDecodeAndCoverTheClientProtocol(t *testing.T) {
 	seen := make(map[string]bool)
 	for _, name := range []string{ // between workers, and from operators
-		"PeerHello", "Envelope", "Ship", "Shipped", "Revoke", "Leaving",
+		"PeerHello", "Envelope", "Ship", "Shipped", "Revoke", "Leaving", "Mail",
 		"Control",
 	} {
 		seen[name] = true

@@ -1,5 +1,6 @@
 """The manual is true: its code runs, and it names what the code offers."""
 
+import os
 import re
 import subprocess
 import sys
@@ -62,3 +63,27 @@ def test_cli_page_names_every_status_field(a):
     ]
     section = (DOCS / "cli.md").read_text().split("\n## status\n")[1]
     assert {field for part in parts for field in part if f"`{field}`" not in section} == set()
+
+
+def test_the_first_graph_runs(program, monkeypatch, tmp_path):
+    page = (DOCS / "graphs.md").read_text()
+    (graph,), (runner, client) = (
+        re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("yaml", "python")
+    )
+    (tmp_path / "graph.yaml").write_text(graph)
+    monkeypatch.chdir(tmp_path)
+    with tensorferry.testing.workers("a", "b") as pool:
+        env = {**os.environ, "TENSORFERRY_GRAPH": "countdown"}
+        runners = [
+            subprocess.Popen([sys.executable, "-c", runner], env={**env, "TENSORFERRY_WORKER": w})
+            for w in "ab"
+        ]
+        try:
+            printed = subprocess.check_output([sys.executable, "-c", client], text=True, timeout=60)
+            with pool.connect("a") as a:
+                a.undeploy("countdown")
+            assert [one.wait(60) for one in runners] == [0, 0]
+        finally:
+            for one in runners:
+                one.kill()
+    assert printed.split("\n") == ["n (0,) 2", "n (1,) 1", "n (2,) 0", "total () 3", ""]

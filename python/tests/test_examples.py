@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -12,7 +14,7 @@ def run(example):
     command = f"examples/{example}"
     assert f"python {command}\n" in (ROOT / "examples/README.md").read_text()
     done = subprocess.run(
-        [sys.executable, command], cwd=ROOT, capture_output=True, text=True, timeout=300, check=False
+        [sys.executable, *command.split()], cwd=ROOT, capture_output=True, text=True, timeout=300, check=False
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr  # as a producer's would be
@@ -30,3 +32,9 @@ def test_kv_cache_is_fetched_out_of_order(program, torch):
 
 def test_go_producer_feeds_python(program):
     assert re.findall(r"frame (\d): uint8 \[480, 640\]", run("go_producer/consumer.py")) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(("example", "results"), [("speech", 3), ("diffusion", 1), ("sharded", 4)])
+def test_graphs_equal_one_process(program, torch, safetensors, monkeypatch, example, results):
+    monkeypatch.setenv("PATH", f"{Path(program).parent}:{Path(sys.executable).parent}", prepend=":")
+    assert run(f"{example}/runner.py --check").count("the one-process run") == results

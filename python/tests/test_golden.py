@@ -113,7 +113,8 @@ def test_conversation(pool, monkeypatch):
     finally:
         for fd in memory, *pipe:
             os.close(fd)
-    assert set(FRAMES) - played == {"import", "pull", "unimport"}  # which only a GPU's tensors cause
+    # The frames from "import" on are of GPUs, events and graphs, whose tests have a real worker.
+    assert played == set(list(FRAMES)[: list(FRAMES).index("import")])
 
 
 def asking(client, b, thread):

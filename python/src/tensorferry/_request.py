@@ -140,7 +140,9 @@ class Request:
         """The name by which runners and status know it."""
         return self._inbox.name
 
-    def _begin(self, graph: str, inputs: Mapping[str, Any], params: bytes | str, timings: bool, stream: Any) -> None:
+    def _begin(
+        self, graph: str, inputs: Mapping[str, Any], params: bytes | str, timings: bool, stream: Any
+    ) -> None:
         inbox, timeout, start = self._inbox, self._timeout, time.monotonic()
         try:
             if not isinstance(params, (bytes, str)):
@@ -155,7 +157,9 @@ class Request:
             inbox.connection.forget(inbox.id)
             raise
         if timeout is not None:  # the worker keeps the deadline, unless it has stopped
-            silent = Timeout(f"timed out after {timeout:g} s: worker {inbox.connection.worker!r} does not answer")
+            silent = Timeout(
+                f"timed out after {timeout:g} s: worker {inbox.connection.worker!r} does not answer"
+            )
             cancel = self._transfer.cancel
             left = max(start + timeout - time.monotonic(), 0) + GRACE
             inbox.connection.loop.set_alarm(inbox.id, left, lambda: (cancel(), inbox.fail(silent)))
@@ -163,7 +167,9 @@ class Request:
 
     def _send(self, frame: bytes, message: Message, stream: Any) -> Transfer:
         try:
-            return self._client._begin(self._inbox.connection, [message], self._timeout, True, stream, frame).transfer
+            return self._client._begin(
+                self._inbox.connection, [message], self._timeout, True, stream, frame
+            ).transfer
         except Error as error:
             raise _own(error) or error from None
 
@@ -211,7 +217,9 @@ class Request:
         choice = self._steer[partition](after)
         walk = choice if isinstance(choice, Walk) else Walk("" if choice is None else choice)
         name, drop = _wire.text("a walk", walk.name), [_wire.text("a signal", one) for one in walk.drop]
-        self._send(_wire.encode(_wire.STEER, self._inbox.id, partition, name, drop), Message((), walk.inputs), None)
+        self._send(
+            _wire.encode(_wire.STEER, self._inbox.id, partition, name, drop), Message((), walk.inputs), None
+        )
 
     def _raise(self) -> None:
         if self._end[0] is not None:

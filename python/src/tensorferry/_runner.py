@@ -62,14 +62,19 @@ class Runner:
         wait: float | None = 30.0,
         dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        graph, worker = graph or os.environ.get("TENSORFERRY_GRAPH"), worker or os.environ.get("TENSORFERRY_WORKER")
+        graph, worker = (
+            graph or os.environ.get("TENSORFERRY_GRAPH"),
+            worker or os.environ.get("TENSORFERRY_WORKER"),
+        )
         if not graph or not worker:
             raise InvalidError("name a graph and a worker, or set TENSORFERRY_GRAPH and TENSORFERRY_WORKER")
         self._graph = _wire.text("a graph's name", graph)
         #: The connection to the worker, which the nodes may use too.
         self.client = connect(worker, wait=wait, dir=dir)
         #: The torch device of the inputs, or None.
-        self.device = None if device is None else _torch.load().device(self._own_gpu() if device == "auto" else device)
+        self.device = (
+            None if device is None else _torch.load().device(self._own_gpu() if device == "auto" else device)
+        )
         self._nodes: dict[str, tuple[Function, int]] = {}
         self._gone: list[Callable[[str], object]] = []
         self._stopped = threading.Event()
@@ -140,9 +145,13 @@ class Runner:
 
     def _attach(self, inbox: _Inbox) -> None:
         only = os.environ.get("TENSORFERRY_NODES")
-        offers = [(name, limit) for name, (_, limit) in self._nodes.items() if not only or name in only.split(",")]
+        offers = [
+            (name, limit) for name, (_, limit) in self._nodes.items() if not only or name in only.split(",")
+        ]
         if only and (lacking := set(only.split(",")) - set(self._nodes)):
-            raise InvalidError(f"this runner has no function for {sorted(lacking)}, which TENSORFERRY_NODES names")
+            raise InvalidError(
+                f"this runner has no function for {sorted(lacking)}, which TENSORFERRY_NODES names"
+            )
         inbox.connection.link.post(_wire.encode(_wire.ATTACH, inbox.id, self._graph, offers))
 
     def _take(self, inbox: _Inbox, serving: Serving) -> bool:

@@ -84,7 +84,9 @@ class Serving:
                 task._chunks, at = inputs[at : at + len(duty.inputs)], at + len(duty.inputs)
                 for count, run, output, *_ in task._chunks:
                     parcels, parcel = received[parcel : parcel + count], parcel + count
-                    task._inputs.append(self._promised(task, guest, run, output) if run else self._read(task, parcels, upload))
+                    task._inputs.append(
+                        self._promised(task, guest, run, output) if run else self._read(task, parcels, upload)
+                    )
         received.clear()
         batch = [task for task in tasks if task._outcome == _wire.TASK_DONE or task.failed]
         compute = self._call(duty, batch, upload) if batch else 0.0
@@ -108,11 +110,19 @@ class Serving:
         torch = _torch.loaded()
         if torch is not None and isinstance(kept, torch.Tensor):
             if self._device is not None:
-                return kept.detach().to(self._device) if kept.requires_grad or kept.device != self._device else kept
+                return (
+                    kept.detach().to(self._device)
+                    if kept.requires_grad or kept.device != self._device
+                    else kept
+                )
             return kept.numpy(force=True) if kept.dtype != torch.bfloat16 else kept
         if not isinstance(kept, (np.ndarray, np.generic, bool, int, float)):
             return kept
-        return np.asarray(kept) if self._device is None else _torch.load().from_numpy(np.array(kept)).to(self._device)
+        return (
+            np.asarray(kept)
+            if self._device is None
+            else _torch.load().from_numpy(np.array(kept)).to(self._device)
+        )
 
     def _promised(self, task: Task, guest: _Guest, run: int, output: int) -> list[Any]:
         """Returns an output of the task that this one was built on. Without it the task is
@@ -134,8 +144,14 @@ class Serving:
             outputs = self._functions[duty.node](list(batch))
             outputs = [None] * len(batch) if outputs is None else outputs
             if not isinstance(outputs, (list, tuple)) or len(outputs) != len(batch):
-                size = f"{len(outputs)} results" if isinstance(outputs, (list, tuple)) else f"a {type(outputs).__name__}"
-                raise InvalidError(f"it returned {size} for a batch of {len(batch)}, and not a list with a dict for each")
+                size = (
+                    f"{len(outputs)} results"
+                    if isinstance(outputs, (list, tuple))
+                    else f"a {type(outputs).__name__}"
+                )
+                raise InvalidError(
+                    f"it returned {size} for a batch of {len(batch)}, and not a list with a dict for each"
+                )
             for task, own in zip(batch, outputs, strict=True):
                 task._give(own)
         except Exception as error:
@@ -175,7 +191,9 @@ class Serving:
             return _wire.encode(_wire.STAGE, self._id, keys, error)
 
         try:
-            staged = self._answer(functools.partial(frame, residents), [_axis_first(*self._kept[key[:3]]) for key in residents])
+            staged = self._answer(
+                functools.partial(frame, residents), [_axis_first(*self._kept[key[:3]]) for key in residents]
+            )
         except Error as error:
             if len(residents) == 1:
                 self._fail(functools.partial(frame, residents), error)

@@ -27,7 +27,9 @@ class Duty(NamedTuple):
 
     @classmethod
     def read(cls, duty: Mapping[str, Any]) -> Duty:
-        inputs, outputs = ({name: i for i, name in enumerate(duty[key] or ())} for key in ("inputs", "outputs"))
+        inputs, outputs = (
+            {name: i for i, name in enumerate(duty[key] or ())} for key in ("inputs", "outputs")
+        )
         axes = [axis - 1 for axis in duty["axes"] or ()]
         loops, streams = duty["loops"] or [], duty["streams"] or []
         group = duty["rank"], duty["ranks"], duty["speculates"]
@@ -76,7 +78,9 @@ class Task:
 
     def _index(self, name: str) -> int:
         if name not in self._duty.inputs:
-            raise NotFoundError(f"node {self._duty.node!r} has no input {name!r}, only {list(self._duty.inputs)}")
+            raise NotFoundError(
+                f"node {self._duty.node!r} has no input {name!r}, only {list(self._duty.inputs)}"
+            )
         if self.failed:
             raise InvalidError(f"request {self.id} has failed, and has no inputs; look at task.failed first")
         return self._duty.inputs[name]
@@ -93,7 +97,11 @@ class Task:
         if not tensors:
             return None
         if self._duty.streams[index]:
-            return np.stack(tensors) if isinstance(tensors[0], (np.ndarray, np.generic)) else _torch.load().stack(tensors)
+            return (
+                np.stack(tensors)
+                if isinstance(tensors[0], (np.ndarray, np.generic))
+                else _torch.load().stack(tensors)
+            )
         if len(tensors) > 1:
             raise InvalidError(f"input {name!r} is a list of {len(tensors)} tensors; use task.tensors()")
         return tensors[0]
