@@ -69,7 +69,7 @@ unless "${no_python:-$no_torch}" torch-tests 90 "${pytest[@]}" "$tests/test_torc
 no_files=
 python_can 'import safetensors' || no_files="$python has no safetensors"
 unless "${no_python:-${no_torch:-$no_files}}" speech 60 env PATH="$(dirname "$(command -v "$python")"):$PATH" \
-	"$python" "$here/examples/speech/runner.py" --check
+	"$python" "$here/examples/speech/speech.py" --check
 step bench 150 tensorferry bench --device cuda:0
 unless "${no_python:-$no_torch}" torch-bench 100 "$python" "$here/bench/gpu_torch.py"
 for path in kernel packed; do

@@ -25,6 +25,6 @@ workers:
   c: *small
 
 placement:
-  - {nodes: [plain, combine], workers: [a], command: python3 runner.py}
-  - {nodes: [with_text], workers: [b], command: python3 runner.py}
-  - {nodes: [with_image], workers: [c], command: python3 runner.py}
+  - {nodes: [plain, combine], workers: [a], command: python3 diffusion.py}
+  - {nodes: [with_text], workers: [b], command: python3 diffusion.py}
+  - {nodes: [with_image], workers: [c], command: python3 diffusion.py}

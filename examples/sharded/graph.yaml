@@ -19,5 +19,5 @@ workers:
 
 placement:
   # Four workers in groups of two are two replicas. Each request takes one of them.
-  - {nodes: [up], workers: [a, b, c, d], group: 2, command: python3 runner.py}
-  - {nodes: [down], workers: [a, b, c, d], group: 4, command: python3 runner.py}
+  - {nodes: [up], workers: [a, b, c, d], group: 2, command: python3 sharded.py}
+  - {nodes: [down], workers: [a, b, c, d], group: 4, command: python3 sharded.py}

@@ -37,5 +37,5 @@ workers:
   codec: {arena: 64MiB}
 
 placement:
-  - {nodes: [prefill, decode], workers: [llm], command: python3 runner.py}
-  - {nodes: [vocoder], workers: [codec], command: python3 runner.py}
+  - {nodes: [prefill, decode], workers: [llm], command: python3 speech.py}
+  - {nodes: [vocoder], workers: [codec], command: python3 speech.py}

@@ -21,11 +21,12 @@ type conductor struct {
 	lastNumber uint64
 }
 
-func (c *conductor) init(g *spec.Graph) {
-	c.tickets = make(map[wire.Handle]*Ticket)
+func newConductor(g *spec.Graph) conductor {
+	var load [][]int
 	for _, stage := range g.Stages {
-		c.load = append(c.load, make([]int, len(stage.Replicas)))
+		load = append(load, make([]int, len(stage.Replicas)))
 	}
+	return conductor{tickets: make(map[wire.Handle]*Ticket), load: load}
 }
 
 // Ticket is a request, as its conductor sees it.

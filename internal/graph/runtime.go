@@ -97,7 +97,7 @@ func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors,
 		lastRun:  make([]uint64, len(g.Nodes)),
 	}
 	rt.workers[self] = worker{generation: generation, linked: true, serves: make([]bool, len(g.Names))}
-	rt.conductor.init(g)
+	rt.conductor = newConductor(g)
 	return rt
 }
 

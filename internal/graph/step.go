@@ -160,9 +160,10 @@ func (rt *Runtime) fatesOf(s *step, r *request, loops *wire.Indices) *fates {
 	*f = fates{routing: r.routing, conductor: r.handle.Conductor, last: last}
 	for i, out := range s.node.Outputs {
 		stage, keep := rt.fate(r, s.runner, out, loops)
-		if stage == atOnce {
+		switch stage {
+		case atOnce:
 			f.stage |= 1 << i
-		} else if stage == onStop {
+		case onStop:
 			f.onStop |= 1 << i
 		}
 		if keep {

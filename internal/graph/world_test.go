@@ -127,7 +127,10 @@ func (w *world) tick(stalled string) bool {
 
 func (w *world) run(stalled ...string) {
 	stalled = append(stalled, "")
-	for ticks := 0; w.tick(stalled[0]) || w.tick(stalled[0]); ticks++ {
+	for ticks, quiet := 0, 0; quiet < 2; ticks++ { // a quiet tick can still post something
+		if quiet++; w.tick(stalled[0]) {
+			quiet = 0
+		}
 		require.Less(w.t, ticks, 1_000_000, "the world never comes to rest")
 	}
 }

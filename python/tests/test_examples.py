@@ -37,4 +37,4 @@ def test_go_producer_feeds_python(program):
 @pytest.mark.parametrize(("example", "results"), [("speech", 3), ("diffusion", 1), ("sharded", 4)])
 def test_graphs_equal_one_process(program, torch, safetensors, monkeypatch, example, results):
     monkeypatch.setenv("PATH", f"{Path(program).parent}:{Path(sys.executable).parent}", prepend=":")
-    assert run(f"{example}/runner.py --check").count("the one-process run") == results
+    assert run(f"{example}/{example}.py --check").count("the one-process run") == results

@@ -207,9 +207,10 @@ func (c *compiler) finish() {
 		n.findAhead()
 	}
 	for _, s := range c.Streams {
-		if s.Producer == nil {
+		switch s.Producer {
+		case nil:
 			c.errorf(c.places[s], "nothing feeds stream %q", s.Name)
-		} else if s.Producer == s.Consumer {
+		case s.Consumer:
 			c.errorf(c.places[s], "stream %q must join two partitions, and both its ends are in %q", s.Name, s.Producer.Name)
 		}
 	}

@@ -161,8 +161,13 @@ class Request:
                 f"timed out after {timeout:g} s: worker {inbox.connection.worker!r} does not answer"
             )
             cancel = self._transfer.cancel
+
+            def give_up() -> None:
+                cancel()
+                inbox.fail(silent)
+
             left = max(start + timeout - time.monotonic(), 0) + GRACE
-            inbox.connection.loop.set_alarm(inbox.id, left, lambda: (cancel(), inbox.fail(silent)))
+            inbox.connection.loop.set_alarm(inbox.id, left, give_up)
         self._transfer.done.add_done_callback(lambda done: inbox.fail(_own(done.exception())))
 
     def _send(self, frame: bytes, message: Message, stream: Any) -> Transfer:

@@ -64,7 +64,7 @@ class Serving:
             for function in self._gone:
                 try:
                     function(request)
-                except Exception:
+                except Exception:  # noqa: BLE001 - the others must still be told
                     _log.exception("the gone function failed for request %s", request)
 
     def forget_all(self) -> None:
@@ -154,7 +154,7 @@ class Serving:
                 )
             for task, own in zip(batch, outputs, strict=True):
                 task._give(own)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - it fails the batch, and not the runner
             _log.exception("node %r failed a batch of %d", duty.node, len(batch))
             for task in batch:
                 task.fail(f"{type(error).__name__}: {error}")
