@@ -32,10 +32,11 @@ placement: [{nodes: [decode, wait], workers: [b]}]
 // bareRuntime is the graph runtime alone. Its runner answers at once, and nothing is encoded.
 type bareRuntime struct {
 	*graph.Runtime
-	store   *bookkeeping.Store
-	tensors *graph.Tensors
-	holder  bookkeeping.Holder
-	runner  *graph.Runner
+	store    *bookkeeping.Store
+	tensors  *graph.Tensors
+	holder   bookkeeping.Holder
+	runner   *graph.Runner
+	requests uint64
 
 	tokens []bookkeeping.Descriptor
 	ids    []bookkeeping.ID
@@ -105,7 +106,13 @@ func (*bareRuntime) Tell(*graph.Runner, wire.Frame)                             
 func (*bareRuntime) Output(*graph.Ticket, *spec.Result, wire.Indices, []bookkeeping.ID) {}
 func (*bareRuntime) Turn(*graph.Ticket, string, string)                                 {}
 func (*bareRuntime) End(*graph.Ticket, []wire.NodeTime, wire.Error)                     {}
-func (*bareRuntime) Warn(string)                                                        {}
+func (r *bareRuntime) Number() uint64 {
+	r.requests++
+	return r.requests
+}
+
+func (*bareRuntime) Blocked(*graph.Runner) string { return "" }
+func (*bareRuntime) Warn(string)                  {}
 
 func graphSteps(ctx context.Context, pace pace) ([]Check, error) {
 	var trials []trial

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -54,6 +55,8 @@ func graphRunCommand() *cobra.Command {
 		}
 		ctx, cancel := c.bounded(cmd)
 		defer cancel()
+		ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
 		return c.explain(cmd, r.withWorkers(ctx))
 	}
 	return cmd
@@ -79,7 +82,7 @@ func (r *graphRun) withWorkers(ctx context.Context) error {
 	if err != nil && r.Device == "auto" {
 		r.log.Warn("no GPU, so running in CPU mode", "cause", err)
 	}
-	fleet, err := launch.Start(dir, launch.ForGraph(r.graph, len(gpus), args), []string{"--log-level=warn", "--http="}, r.log)
+	fleet, err := launch.Start(dir, launch.ForGraph(r.graph, r.folder, len(gpus), args), []string{"--log-level=warn", "--http="}, r.log)
 	if err != nil {
 		return err
 	}

@@ -93,9 +93,15 @@ func (g *Gate[T]) Advance(t *Ticket[T], to Stage) {
 	t.stage = to
 }
 
+// Lighten stops counting the bytes of a ticket that is through the gate.
+func (g *Gate[T]) Lighten(t *Ticket[T]) {
+	g.bytes, t.Bytes = g.bytes-t.Bytes, 0
+}
+
 // Finish takes one pass of the given size off a ticket. The ticket leaves the
 // gate with its last.
 func (g *Gate[T]) Finish(t *Ticket[T], bytes int64) {
+	bytes = min(bytes, t.Bytes)
 	t.Bytes, t.Passes = t.Bytes-bytes, t.Passes-1
 	if t.stage != waiting {
 		g.bytes, g.passes = g.bytes-bytes, g.passes-1

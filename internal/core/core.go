@@ -86,6 +86,7 @@ type Core struct {
 	removed    map[string]uint64 // the last instance of each graph that has been
 	busyGraphs todo[*deployment]
 	redialling bool
+	requests   uint64
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to

@@ -3,10 +3,12 @@ package core
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -31,6 +33,8 @@ type submission struct {
 	ticket   *graph.Ticket
 	route    *route
 	deadline *time.Timer
+	inputs   []bookkeeping.ID
+	laden    fifo.Node[*submission]
 }
 
 // handleGraph handles a client's frames about graphs, and reports whether f was one.
@@ -169,7 +173,8 @@ func (c *Core) submit(r *route, f *wire.Submit, ids []bookkeeping.ID) error {
 	if err != nil {
 		return err
 	}
-	sub := &submission{deployment: d, session: s, id: f.ID, ticket: ticket, route: r}
+	sub := &submission{deployment: d, session: s, id: f.ID, ticket: ticket, route: r, inputs: slices.Clone(ids)}
+	d.laden.Push(&sub.laden, sub)
 	ticket.Owner, s.submissions[f.ID], r.submission = sub, sub, sub
 	if ttl := wire.Duration(r.pass.ttl); ttl > 0 {
 		sub.deadline = c.after(ttl, func() {

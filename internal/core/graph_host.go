@@ -104,10 +104,16 @@ func (d *deployment) Turn(t *graph.Ticket, partition, after string) {
 func (d *deployment) End(t *graph.Ticket, times []wire.NodeTime, failure wire.Error) {
 	sub := t.Owner.(*submission)
 	stop(sub.deadline)
+	sub.laden.Remove()
 	if delete(sub.session.submissions, sub.id); times != nil {
 		d.c.tell(&sub.session.party, &wire.Timed{ID: sub.id, Nodes: times})
 	}
 	d.c.settle(sub.route, failure)
+}
+
+func (d *deployment) Number() uint64 {
+	d.c.requests++
+	return d.c.requests
 }
 
 func (d *deployment) Free(freed []bookkeeping.Freed) { d.c.free(freed) }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -15,6 +16,7 @@ import (
 
 const (
 	maxGraphs   = 256
+	maxAliases  = 4096
 	maxRemoved  = 4096 // names whose removal is remembered
 	redialEvery = 250 * time.Millisecond
 	retryAfter  = 5 * time.Millisecond // a runner's "not yet"
@@ -32,6 +34,10 @@ type deployment struct {
 	retrying bool
 	warned   map[string]bool
 	closed   bool
+
+	aliases      []uint64               // instances under which peers were given the same text
+	usedByOthers int64                  // of the arena
+	laden        fifo.List[*submission] // whose inputs count at the gate
 }
 
 // enter returns the runtime, and sees to it that it advances before the lock is let go.
@@ -43,6 +49,7 @@ func (d *deployment) enter() *graph.Runtime {
 
 // advanceGraphs runs once for all the frames of a burst, so that their requests share a step.
 func (c *Core) advanceGraphs() {
+	c.checkRoom()
 	for d, ok := c.busyGraphs.next(); ok; d, ok = c.busyGraphs.next() {
 		if d.closed {
 			continue
@@ -55,6 +62,7 @@ func (c *Core) advanceGraphs() {
 			})
 		}
 		c.catchUp()
+		c.checkRoom()
 	}
 }
 
@@ -83,10 +91,15 @@ func (c *Core) deployForPeer(p *Peer, f *wire.Deploy) {
 		return
 	}
 	g, err := spec.Compile("the graph file", f.Source)
-	if err == nil && f.Instance <= c.removed[g.Name] {
-		c.tell(&p.party, &wire.Undeploy{Graph: g.Name, Instance: c.removed[g.Name]})
-	} else if err == nil && (c.graphs[g.Name] == nil || c.graphs[g.Name].instance < f.Instance) {
-		err = c.deploy(g, f.Instance)
+	if err == nil {
+		switch old := c.graphs[g.Name]; {
+		case f.Instance <= c.removed[g.Name]:
+			c.tell(&p.party, &wire.Undeploy{Graph: g.Name, Instance: c.removed[g.Name]})
+		case old != nil && bytes.Equal(old.graph.Source, f.Source) && len(old.aliases) < maxAliases:
+			old.aliases, c.instances[f.Instance] = append(old.aliases, f.Instance), old
+		case old == nil || old.instance < f.Instance:
+			err = c.deploy(g, f.Instance)
+		}
 	}
 	if err != nil {
 		c.config.Log.Warn("cannot take a graph from a peer", "peer", p.worker, "cause", err)
@@ -161,9 +174,10 @@ func (c *Core) unlinkGraphs(p *Peer, why wire.Error) {
 // undeploy removes a graph's instances up to the given one, here and on its other workers.
 func (c *Core) undeploy(name string, instance uint64) {
 	d := c.graphs[name]
-	if d == nil || d.instance > instance {
+	if d == nil || d.instance > instance && c.instances[instance] != d {
 		return
 	}
+	instance = slices.Max(append([]uint64{instance, d.instance}, d.aliases...))
 	if len(c.removed) >= maxRemoved {
 		clear(c.removed)
 	}
@@ -179,7 +193,9 @@ func (c *Core) undeploy(name string, instance uint64) {
 
 func (c *Core) closeGraph(d *deployment, why wire.Error) {
 	delete(c.graphs, d.graph.Name)
-	delete(c.instances, d.instance)
+	for _, instance := range append(d.aliases, d.instance) {
+		delete(c.instances, instance)
+	}
 	d.closed = true
 	d.runtime.Close(why)
 	for a := range d.runners {

@@ -46,6 +46,12 @@ func (b *box) Flush() {
 	b.flushed, b.queued = append(b.flushed, b.queued...), nil
 }
 
+func (b *box) unflushed() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.queued) > 0
+}
+
 func (b *box) take() (frames []wire.Frame) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -93,6 +99,11 @@ func (n *node) rest(t require.TestingT) {
 				if send.state == reserving && !send.failed() {
 					wanted++
 				}
+			}
+		}
+		for p := range n.parties() { // a goroutine flushes after it has let go of the lock
+			if b, ok := p.out.(*box); ok && b.unflushed() {
+				return false
 			}
 		}
 		return n.reserving == wanted && n.arena.Stats().Waiters == wanted

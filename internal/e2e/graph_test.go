@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -131,6 +133,23 @@ func TestADeadRunnerOrWorkerFailsOnlyItsRequests(t *testing.T) {
 	g.a.await("has the graph again", func(s *client.Status) bool { return len(s.Graphs) == 1 })
 }
 
+func TestTheSameTextDeployedTwiceIsOneGraph(t *testing.T) {
+	g := newCounting(newHost(t))
+	g.a.kill()
+	g.b.pause() // so that neither can give the new worker the graph first
+	g.c.pause()
+	g.a = g.worker("a")
+	source, err := os.ReadFile(filepath.Join(g.folder, "graph.yaml"))
+	require.NoError(t, err)
+	require.NoError(t, g.a.dial("operator").Deploy(soon(t), source))
+	g.b.resume()
+	g.c.resume()
+	g.succeeds(g.a.dial("client"), 3)
+
+	g.run("graph remove counting --worker b")
+	g.a.await("has no graph", func(s *client.Status) bool { return len(s.Graphs) == 0 })
+}
+
 func TestADrainLetsRequestsFinish(t *testing.T) {
 	g := newCounting(newHost(t))
 	c := g.c.dial("client")
@@ -196,6 +215,8 @@ func TestGraphRun(t *testing.T) {
 
 	h.write("graph.yaml", []byte(strings.ReplaceAll(countingGraph, "[RUNNER]", "exit 3")))
 	h.startWith(temporary, "graph run graph.yaml --input in -o bad").exits(1).complains("the runner of", "exit status 3")
+	h.write("graph.yaml", []byte(strings.ReplaceAll(countingGraph, "8MiB", "lots")))
+	h.start("graph check graph.yaml").exits(1).complains(`graph.yaml:17: arena`)
 	h.write("graph.yaml", []byte(strings.ReplaceAll(countingGraph, "n: last", "n: lats")))
 	h.start("graph check graph.yaml").exits(1).complains(`graph.yaml:11: unknown destination "lats"`)
 	require.Equal(t, []string{"graph.yaml", "in", "out"}, list(t, h.folder))

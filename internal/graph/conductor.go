@@ -15,10 +15,9 @@ import (
 
 // conductor is the requests that this worker's own clients have submitted.
 type conductor struct {
-	queue      fifo.List[*Ticket]
-	tickets    map[wire.Handle]*Ticket // that are admitted, until every worker has removed them
-	load       [][]int                 // those, by stage and replica
-	lastNumber uint64
+	queue   fifo.List[*Ticket]
+	tickets map[wire.Handle]*Ticket // that are admitted, until every worker has removed them
+	load    [][]int                 // those, by stage and replica
 }
 
 func newConductor(g *spec.Graph) conductor {
@@ -71,8 +70,7 @@ func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) 
 		return nil, wire.Errorf(wire.Full, "graph %q has %d active requests and %d queued on worker %q, and admits no more: %s",
 			g.Name, len(rt.tickets), rt.queue.Len(), rt.workerName(rt.self), rt.gate())
 	}
-	rt.lastNumber++
-	t.handle = wire.Handle{Conductor: uint32(rt.self), Generation: rt.workers[rt.self].generation, Number: rt.lastNumber}
+	t.handle = wire.Handle{Conductor: uint32(rt.self), Generation: rt.workers[rt.self].generation, Number: rt.host.Number()}
 	t.Name, t.params = rt.nameOf(t.handle), bytes.Clone(f.Params)
 	t.holder = rt.store.NewHolder(rt.holderName(t.Name))
 	for i, name := range names {

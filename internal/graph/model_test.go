@@ -43,6 +43,7 @@ func newTrial(t *testing.T, seed int, speculate bool) *trial {
 		}
 		return answer{outputs: outputs, stops: stops}
 	})
+	w.crowds = rng.IntN(2) == 0
 	w.attachAll(1 + rng.IntN(4))
 	return &trial{world: w, design: d}
 }

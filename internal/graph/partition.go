@@ -84,6 +84,12 @@ func (rt *Runtime) Steer(t *Ticket, f *wire.Steer, names []string, ids []bookkee
 		rt.persist(r, signal{p.Index, name}, persisted{hold, r.conductor, rt.graph.AxisOf(name)})
 		rt.release(&hold)
 	}
+	for _, name := range f.Drop {
+		if !slices.ContainsFunc(p.Order, func(w *spec.Walk) bool { return w.Takes(name) || w.Persists[name] != nil }) {
+			rt.Cancel(t, wire.Errorf(wire.Invalid, "partition %q has no signal %.80q to drop", p.Name, name))
+			return
+		}
+	}
 	rt.startWalk(t, p.Order[i], f.Drop)
 }
 

@@ -37,8 +37,8 @@ type request struct {
 
 	// It is removed once the conductor has said so, its tasks are back, and no
 	// leader will name it again.
-	doomed, relayed, removed bool
-	leaders                  []spec.WorkerID
+	doomed, relayed, shed, removed bool
+	leaders                        []spec.WorkerID
 }
 
 // signal names something persisted: by a partition, or with -1, by the request's client.
@@ -98,6 +98,8 @@ func (rt *Runtime) attend(r *request) {
 	rt.flush(r)
 	if r.doomed && r.inFlight == 0 && len(r.leaders) == 0 {
 		rt.remove(r)
+	} else if r.doomed && rt.crowded && !r.shed {
+		rt.shed(r)
 	}
 }
 
@@ -122,6 +124,7 @@ func (r *request) unqueue() {
 func (rt *Runtime) doom(r *request, lost bool) {
 	r.doomed = true
 	r.unqueue()
+	rt.requeue(&rt.heldBack) // another is the oldest now
 	if lost {
 		r.leaders = nil
 	}

@@ -137,18 +137,7 @@ func (rt *Runtime) Deferred() bool {
 // Retry offers the runners the requests that they have put off.
 func (rt *Runtime) Retry() {
 	for _, r := range rt.attached {
-		rt.retry(r)
-	}
-}
-
-// retry puts a runner's deferred requests back at the front of their queues, in their order.
-func (rt *Runtime) retry(r *Runner) {
-	for r.deferred.Len() > 0 {
-		link := r.deferred.Back()
-		link.Remove()
-		queue := &rt.ready[link.Value.node.ID]
-		queue.InsertBefore(link, queue.Front())
-		r.dirty = true
+		rt.requeue(&r.deferred)
 	}
 }
 
@@ -201,7 +190,7 @@ func (rt *Runtime) tellToForget(r *Runner) {
 		rt.host.Tell(r, &r.forget)
 	}
 	if len(r.gone) > 0 { // it may have room now
-		rt.retry(r)
+		rt.requeue(&r.deferred)
 	}
 	r.dropped, r.gone = r.dropped[:0], r.gone[:0]
 }

@@ -48,6 +48,11 @@ type Host interface {
 	// Free takes tensors whose last hold has gone, for Tensors.Collect.
 	Free([]bookkeeping.Freed)
 	Warn(message string)
+
+	// Number gives a request's number, which is above all earlier ones of this worker.
+	Number() uint64
+	// Blocked says why a runner's outputs wait for the arena, if they do.
+	Blocked(r *Runner) string
 }
 
 // Runtime is one graph on one worker.
@@ -65,6 +70,7 @@ type Runtime struct {
 	requests map[wire.Handle]*request
 	routings map[string]*routing
 	conductor
+	crowding
 
 	runners  []*Runner               // by spec.NameID
 	attached []*Runner               // each once

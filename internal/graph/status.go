@@ -129,6 +129,8 @@ func (rt *Runtime) explainWalk(ws *walkState, say func(string, ...any)) {
 func (rt *Runtime) explainNode(ns *nodeState) string {
 	r, runner := ns.ws.request, rt.runners[ns.node.NameID]
 	switch in := ns.lacks(); {
+	case ns.task != nil && runner != nil && rt.host.Blocked(runner) != "":
+		return "cannot stage its outputs: " + rt.host.Blocked(runner)
 	case ns.task != nil:
 		return "is running"
 	case in != nil && in.Stream != nil:
@@ -145,6 +147,8 @@ func (rt *Runtime) explainNode(ns *nodeState) string {
 		return "has no runner"
 	case r.routing.rankIn(ns.node) > 0:
 		return fmt.Sprintf("waits for its leader, worker %q", rt.workerName(r.routing.groupOf(ns.node)[0]))
+	case rt.crowded && len(r.seenBy) == 0:
+		return fmt.Sprintf("is held back until earlier requests leave room in the arena of worker %q", rt.workerName(rt.self))
 	case ns.putOff:
 		return "was put off by its runner with \"not yet\""
 	}

@@ -52,6 +52,9 @@ type task struct {
 // schedule gives an idle runner the node that has waited longest, and a busy one
 // the step after its current one.
 func (rt *Runtime) schedule(r *Runner) {
+	if rt.crowded {
+		rt.holdBack(r)
+	}
 	if len(r.steps) == 0 {
 		if n := rt.scan(r, nil); n != nil {
 			s := rt.newStep(r, n)
@@ -217,6 +220,9 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 	if failure.Code == "" && !s.fits(f.Results, len(ids)) {
 		failure = wire.Errorf(wire.Invalid, "the results of %s do not fit its step", r.name)
 	} else if failure.Code != "" && failure.Code != wire.Lost {
+		if failure.Code == wire.TooLarge && len(s.tasks) > 1 {
+			failure.Message += fmt.Sprintf(", or give the node a batch smaller than this one of %d", len(s.tasks))
+		}
 		failure = wire.Errorf(failure.Code, "the outputs of node %q on worker %q could not be staged: %v", s.node.Name, rt.workerName(rt.self), failure)
 	}
 	elapsed := min(microseconds(rt.now.Sub(s.since)), microseconds(rt.now.Sub(r.idle)))

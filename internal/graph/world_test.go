@@ -18,12 +18,13 @@ import (
 // world is some workers and their runners, between which messages travel in
 // order on each line, and in any order otherwise.
 type world struct {
-	t     testing.TB
-	rng   *rand.Rand
-	graph *spec.Graph
-	hosts []*host
-	lines []*line
-	named map[string]*line
+	crowds bool // arenas run short now and then
+	t      testing.TB
+	rng    *rand.Rand
+	graph  *spec.Graph
+	hosts  []*host
+	lines  []*line
+	named  map[string]*line
 
 	function func(duty wire.Duty, c call) answer
 	letters  []string // all that were posted
@@ -41,6 +42,7 @@ type answer struct {
 
 // host is a worker: a Runtime, and as little around it as can be.
 type host struct {
+	lastNumber uint64
 	*world
 	*Runtime
 	id      spec.WorkerID
@@ -119,6 +121,9 @@ func (w *world) tick(stalled string) bool {
 		} else if h.Deferred() && (len(busy) == 0 || w.rng.IntN(20) == 0) {
 			deferred = true
 			h.Retry()
+		}
+		if w.crowds && w.rng.IntN(100) == 0 {
+			h.SetCrowded(!h.crowded)
 		}
 		h.Advance()
 	}
@@ -283,6 +288,13 @@ func (h *host) End(t *Ticket, times []wire.NodeTime, failure wire.Error) {
 	require.False(h.t, o.ended, "a request ended twice")
 	o.ended, o.times, o.failure = true, times, failure
 }
+
+func (h *host) Number() uint64 {
+	h.lastNumber++
+	return h.lastNumber
+}
+
+func (h *host) Blocked(*Runner) string { return "" }
 
 func (h *host) Warn(message string) { h.warnings = append(h.warnings, message) }
 

@@ -17,13 +17,19 @@ import (
 )
 
 // ForGraph plans a graph's workers. Unless the file or args say otherwise, they take the GPUs in turn.
-func ForGraph(g *spec.Graph, gpus int, args []string) (workers []Worker) {
+func ForGraph(g *spec.Graph, folder string, gpus int, args []string) (workers []Worker) {
 	for i, w := range g.Workers {
 		device := "--device=cpu"
 		if gpus > 0 {
 			device = fmt.Sprint("--device=cuda:", i%gpus)
 		}
-		workers = append(workers, Worker{Name: w.Name, Args: slices.Concat([]string{device}, w.Flags, args)})
+		flags := append([]string{device}, w.Flags...)
+		if filepath.IsAbs(w.Spill) {
+			flags = append(flags, "--spill="+w.Spill)
+		} else if w.Spill != "" {
+			flags = append(flags, "--spill="+filepath.Join(folder, w.Spill))
+		}
+		workers = append(workers, Worker{Name: w.Name, Args: append(flags, args...)})
 	}
 	return workers
 }
@@ -31,9 +37,11 @@ func ForGraph(g *spec.Graph, gpus int, args []string) (workers []Worker) {
 // Runners is the processes of a graph file's commands.
 type Runners []*supervise.Process
 
-// StartRunners runs each stage's command in folder, once for each of its workers.
+// StartRunners runs each stage's command in folder, once for each of its workers,
+// for the nodes that no earlier stage has a runner for there.
 // It calls failed when one ends. Stop the runners even if it returns an error.
 func StartRunners(g *spec.Graph, folder string, dir *rundir.Dir, failed func(error)) (runners Runners, _ error) {
+	served := make(map[[2]string]bool) // worker and node
 	for _, stage := range g.Stages {
 		var nodes []string
 		for _, name := range stage.Names {
@@ -52,6 +60,13 @@ func StartRunners(g *spec.Graph, folder string, dir *rundir.Dir, failed func(err
 		}
 		for _, id := range slices.Concat(stage.Replicas...) {
 			worker := g.Workers[id].Name
+			nodes := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return served[[2]string{worker, node}] })
+			if len(nodes) == 0 {
+				continue
+			}
+			for _, node := range nodes {
+				served[[2]string{worker, node}] = true
+			}
 			p, err := supervise.Start(supervise.Spec{
 				Path: path, Args: stage.Command[1:], Dir: folder, Stdout: os.Stderr, Stderr: os.Stderr, Tree: true,
 				Env: append(Environ(dir), "TENSORFERRY_GRAPH="+g.Name, "TENSORFERRY_WORKER="+worker, "TENSORFERRY_NODES="+strings.Join(nodes, ",")),

@@ -43,7 +43,8 @@ type Graph struct {
 // Worker is a worker that runs nodes, or only takes requests.
 type Worker struct {
 	Name  string
-	Flags []string // for `graph run`
+	Flags []string // for `graph run`, as is
+	Spill string
 }
 
 // Axis is the axis along which a signal is sharded, plus one. Zero is replicated.

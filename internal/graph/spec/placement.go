@@ -1,12 +1,16 @@
 package spec
 
 import (
+	"regexp"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
+
+var deviceForm = regexp.MustCompile(`^(auto|cpu|cuda:[0-9]+)$`)
 
 // Worker returns the id of the named worker.
 func (g *Graph) Worker(name string) (WorkerID, bool) {
@@ -37,10 +41,18 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 	for _, p := range c.pairs(workers, "workers") {
 		w := &c.Workers[c.readWorker(p.key)]
 		settings := c.fields(p.value, "a worker", "device", "arena", "segment", "spill")
-		for _, key := range []string{"device", "arena", "segment", "spill"} {
-			if settings[key] != nil {
-				w.Flags = append(w.Flags, "--"+key+"="+c.text(settings[key], key))
+		for _, key := range []string{"device", "arena", "segment"} {
+			if at := settings[key]; at != nil {
+				w.Flags = append(w.Flags, "--"+key+"="+c.text(at, key))
+				if _, err := units.ParseSize(at.Value); err != nil && key != "device" {
+					c.errorf(at, "%s: %v", key, err)
+				} else if key == "device" && !deviceForm.MatchString(at.Value) {
+					c.errorf(at, "the device %.80q is not auto, cpu or cuda:N", at.Value)
+				}
 			}
+		}
+		if settings["spill"] != nil {
+			w.Spill = c.text(settings["spill"], "spill")
 		}
 	}
 	claims, before := make(map[claim]*Stage), len(c.mistakes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import time
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _errors, _parcels, _pieces, _torch, _wire
+from . import _dtypes, _errors, _parcels, _pieces, _torch, _wire
 from ._connection import Connection
 from ._errors import Error, InvalidError
 from ._parcels import Resident, Shards
@@ -84,25 +85,26 @@ class Serving:
                 task._chunks, at = inputs[at : at + len(duty.inputs)], at + len(duty.inputs)
                 for count, run, output, *_ in task._chunks:
                     parcels, parcel = received[parcel : parcel + count], parcel + count
-                    task._inputs.append(
-                        self._promised(task, guest, run, output) if run else self._read(task, parcels, upload)
-                    )
+                    try:
+                        task._inputs.append(
+                            self._promised(task, guest, run, output) if run else self._read(parcels, upload)
+                        )
+                    except Exception as error:  # noqa: BLE001 - it fails the request, and not the runner
+                        task._inputs.append([])
+                        task.fail(f"an input: {error}")
+                        task.failed = task.ranks > 1
         received.clear()
         batch = [task for task in tasks if task._outcome == _wire.TASK_DONE or task.failed]
         compute = self._call(duty, batch, upload) if batch else 0.0
         self._complete(number, node, tasks, round(compute * 1e6))
 
-    def _read(self, task: Task, parcels: list[Any], upload: _parcels.Upload) -> list[Any]:
+    def _read(self, parcels: list[Any], upload: _parcels.Upload) -> list[Any]:
         tensors = []
-        try:
-            for one in parcels:
-                if isinstance(one, Shards):
-                    tensors.append(_parcels.to_numpy(one) if self._device is None else upload.add(one))
-                elif one is not None:
-                    tensors.append(self._convert(self._kept[one][0]))
-        except InvalidError as error:
-            task.fail(f"an input: {error}")
-            task.failed = task.ranks > 1
+        for one in parcels:
+            if isinstance(one, Shards):
+                tensors.append(_parcels.to_numpy(one) if self._device is None else upload.add(one))
+            elif one is not None:
+                tensors.append(self._convert(self._kept[one][0]))
         return tensors
 
     def _convert(self, kept: Any) -> Any:
@@ -115,14 +117,20 @@ class Serving:
                     if kept.requires_grad or kept.device != self._device
                     else kept
                 )
-            return kept.numpy(force=True) if kept.dtype != torch.bfloat16 else kept
+            with contextlib.suppress(TypeError):
+                return kept.numpy(force=True)
+            dtype = _dtypes.from_torch(kept.dtype)
+            bits = kept.detach().view(torch.int16 if dtype.bits == 16 else torch.uint8)
+            return bits.numpy(force=True).view(_dtypes.to_numpy(dtype))
         if not isinstance(kept, (np.ndarray, np.generic, bool, int, float)):
             return kept
-        return (
-            np.asarray(kept)
-            if self._device is None
-            else _torch.load().from_numpy(np.array(kept)).to(self._device)
-        )
+        if self._device is None:
+            return np.asarray(kept)
+        array = np.array(kept, order="C")
+        with contextlib.suppress(TypeError):
+            return _torch.load().from_numpy(array).to(self._device)
+        raw = array.reshape(-1).view(np.uint8)
+        return _torch.wrap(raw, _dtypes.from_numpy(array.dtype), array.shape).to(self._device)
 
     def _promised(self, task: Task, guest: _Guest, run: int, output: int) -> list[Any]:
         """Returns an output of the task that this one was built on. Without it the task is
