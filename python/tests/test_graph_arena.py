@@ -49,10 +49,10 @@ def serving(tmp_path, text, *runners, device=None):
             runner = tensorferry.Runner("g", "a", device=device)
             for name, function in nodes.items():
                 runner.node(name, max_batch=4)(function)
-            thread = threading.Thread(target=runner.serve)
+            thread = threading.Thread(target=runner.serve, daemon=True)
             thread.start()
             stack.callback(runner.client.close)
-            stack.callback(thread.join)
+            stack.callback(thread.join, PATIENCE)
             stack.callback(runner.stop)
         yield a
 
