@@ -6,6 +6,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -27,6 +28,11 @@ type Options struct {
 	// Control measures the control path too, as an empty Workloads does in CPU
 	// mode. On a GPU it is an error.
 	Control bool
+	// Remote sends every workload between two hosts too, on loopback. Without it
+	// only "large" is, and only in CPU mode.
+	Remote bool
+	// Pool is how many workers to start at once, to time their joining.
+	Pool int
 	// Quick takes fewer rounds.
 	Quick bool
 	// Progress, if not nil, is told what is being done.
@@ -38,6 +44,9 @@ const quickTime = 20 * time.Second
 
 // Run measures the workloads, and checks the bytes that each path moves.
 func Run(ctx context.Context, options Options) (*Report, error) {
+	if options.Pool < 0 || options.Pool > maxPool {
+		return nil, wire.Errorf(wire.Invalid, "the pool must have at most %d workers, not %d", maxPool, options.Pool)
+	}
 	everything := len(options.Workloads) == 0
 	if everything {
 		options.Workloads = standardNames()
@@ -58,6 +67,9 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 			return wire.Errorf(wire.Invalid, "the control path is measured only in CPU mode: add --device cpu, or leave out --control")
 		}
 		b.options.Control = options.Control || everything && !r.onGPU()
+		if everything && !options.Quick && !r.onGPU() {
+			b.options.Pool = cmp.Or(options.Pool, standardPool)
+		}
 		b.rig, b.report.Machine = r, describeMachine(r.device.Info())
 		return b.run(ctx, workloads)
 	})
@@ -137,19 +149,21 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 	if b.options.Control {
 		controls = b.controls()
 	}
-	b.steps = len(workloads)*len(paths) + len(controls)
+	remote := b.remoteWorkloads(workloads)
+	b.steps = len(workloads)*len(paths) + len(remote) + len(controls)
 	for _, w := range workloads {
 		if err := b.pool.load(w); err != nil {
 			return err
 		}
 		methods := ceiling.methods(w)
 		for _, p := range paths {
-			result, err := measure(ctx, b.next(w.name+" "+p.name()), w, p, methods)
-			if err != nil {
-				return fmt.Errorf("workload %s, path %s: %w", w.name, p.name(), err)
+			if err := b.measure(ctx, w, p, methods); err != nil {
+				return err
 			}
-			b.report.Results = append(b.report.Results, result)
 		}
+	}
+	if err := b.measureRemote(ctx, remote, ceiling); err != nil {
+		return err
 	}
 	b.report.checkResults()
 	for _, c := range controls {
@@ -159,6 +173,19 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 		}
 		b.report.Checks = append(b.report.Checks, checks...)
 	}
+	if b.options.Pool > 0 {
+		b.progress(fmt.Sprint("a pool of ", b.options.Pool))
+		b.report.Pool, err = b.converge(ctx, b.options.Pool)
+	}
+	return err
+}
+
+func (b *bench) measure(ctx context.Context, w *workload, p path, methods []method) error {
+	result, err := measure(ctx, b.next(w.name+" "+p.name()), w, p, methods)
+	if err != nil {
+		return fmt.Errorf("workload %s, path %s: %w", w.name, p.name(), err)
+	}
+	b.report.Results = append(b.report.Results, result)
 	return nil
 }
 

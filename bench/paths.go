@@ -105,6 +105,8 @@ func (p *stagePath) end(ctx context.Context) error {
 // waits for each pass to be finished.
 type channelPath struct {
 	*rig
+	from     producer
+	onDevice bool
 	label    string
 	to       []string
 	consumer *consumer
@@ -114,7 +116,7 @@ type channelPath struct {
 
 func newChannelPath(r *rig, label, worker string) (*channelPath, error) {
 	consumer, err := r.startConsumer(worker, label)
-	return &channelPath{rig: r, label: label, to: []string{worker + "/" + label}, consumer: consumer}, err
+	return &channelPath{rig: r, from: r.producer, onDevice: r.onGPU(), label: label, to: []string{worker + "/" + label}, consumer: consumer}, err
 }
 
 func (p *channelPath) name() string { return p.label }
@@ -122,11 +124,11 @@ func (p *channelPath) name() string { return p.label }
 func (p *channelPath) send(ctx context.Context, tensors []tensor.Tensor, metadata map[string]string) error {
 	// The receipt's wait is cancellable. The send itself is left to end, so that
 	// it costs no more than a caller without a deadline pays.
-	return p.producer.Start(context.Background(), client.Message{To: p.to, Tensors: tensors, Metadata: metadata}).Done(ctx)
+	return p.from.Start(context.Background(), client.Message{To: p.to, Tensors: tensors, Metadata: metadata}).Done(ctx)
 }
 
 func (p *channelPath) begin(ctx context.Context, w *workload) error {
-	p.passes = w.rotation(p.pool, p.onGPU())
+	p.passes = w.rotation(p.pool, p.onDevice)
 	return p.send(ctx, nil, map[string]string{keepKey: strconv.Itoa(w.kept())})
 }
 

@@ -5,7 +5,8 @@ type Report struct {
 	Machine Machine  `json:"machine"`
 	Results []Result `json:"results"`
 	// Checks compares figures of this run with the project's targets.
-	Checks []Check `json:"checks"`
+	Checks []Check      `json:"checks"`
+	Pool   *Convergence `json:"pool,omitempty"`
 }
 
 // Result is one workload on one path. Rates are medians over the rounds, and a
@@ -53,7 +54,7 @@ func atMost(name string, value, target float64, detail string) Check {
 var (
 	cpuTargets = map[[2]string]float64{
 		{"stage", "decode"}: 0.85, {"stage", "rows"}: 0.85, {"stage", "kv"}: 0.95, {"stage", "large"}: 0.95,
-		{"e2e", "decode"}: 0.5, {"e2e", "kv"}: 0.85, {"e2e", "large"}: 0.85,
+		{"e2e", "decode"}: 0.5, {"e2e", "kv"}: 0.85, {"e2e", "large"}: 0.85, {"remote", "large"}: 0.85,
 	}
 	gpuTargets = map[[2]string]float64{{"stage", "kv"}: 0.95, {"stage", "large"}: 0.95, {"overlap", "rows"}: 0.8}
 )

@@ -117,7 +117,11 @@ func (r *rig) embed(config worker.Config) (*worker.Worker, error) {
 func (r *rig) onGPU() bool { return r.device.Info().Kind == cuda.KindCUDA }
 
 func (r *rig) dial(ctx context.Context, worker string) (*client.Client, error) {
-	conn, err := client.Dialer{Dir: r.dir, Name: "producer", Wait: startPatience}.Dial(ctx, worker)
+	return r.dialIn(ctx, r.dir, worker)
+}
+
+func (r *rig) dialIn(ctx context.Context, dir, worker string) (*client.Client, error) {
+	conn, err := client.Dialer{Dir: dir, Name: "producer", Wait: startPatience}.Dial(ctx, worker)
 	if err == nil {
 		r.onClose(conn.Close)
 	}
@@ -131,8 +135,17 @@ func (r *rig) startConsumer(worker, channel string) (*consumer, error) {
 
 // start runs the program until the rig closes, or this process dies.
 func (r *rig) start(args ...string) (pid int, stdout io.Reader, err error) {
+	return r.startIn(r.dir, args...)
+}
+
+func (r *rig) startIn(dir string, args ...string) (pid int, stdout io.Reader, err error) {
 	cmd := exec.Command(r.program, args...)
-	cmd.Env = append(os.Environ(), "TENSORFERRY_DIR="+r.dir)
+	// The host's own settings would change what is measured, or join these workers to its pool.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "TENSORFERRY_") && name != "TENSORFERRY_SPIN"
+	})
+	cmd.Env = append(cmd.Env, "TENSORFERRY_DIR="+dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

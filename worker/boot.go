@@ -30,7 +30,7 @@ const bootGrace = time.Second
 func (w *Worker) start(config Config) *Fault {
 	w.events.Note(wire.KindNodeStarting, events.Say("", "worker", w.name))
 	w.learn(boot.ProcessAlive)
-	for _, step := range []func(Config) *Fault{w.register, w.confirm, w.serveHTTP, w.startDevice, w.mapArena, w.bind, w.openInbox} {
+	for _, step := range []func(Config) *Fault{w.register, w.confirm, w.serveHTTP, w.startDevice, w.mapArena, w.bind, w.openInbox, w.joinPool} {
 		if fault := step(config); fault != nil {
 			w.feed(func() boot.Outcome { return w.boot.Fail(fault) })
 		}
@@ -107,7 +107,9 @@ func (w *Worker) register(config Config) *Fault {
 		return socketFault(err)
 	}
 	w.running.Go(w.accept)
-	w.learn(boot.PoolJoinBegun)
+	if config.Listen == "" {
+		w.learn(boot.PoolJoinBegun)
+	}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -49,6 +50,17 @@ type Config struct {
 	HTTP  string
 	Pprof bool
 
+	// Listen, as HOST:PORT, puts the worker in a pool. It then needs Join, a token,
+	// or the credential that it has stored in the folder State. Advertise is the
+	// address that others dial, if that is not Listen.
+	Listen, Advertise, Join, State string
+	// Labels describe the worker to its pool.
+	Labels []string
+	// PlainData allows unencrypted bulk data with peers that allow it too.
+	PlainData bool
+	// PeerTimeout is how long another host may be silent: 10 s by default.
+	PeerTimeout time.Duration
+
 	// DrainTimeout bounds a drain: 30 s by default.
 	DrainTimeout time.Duration
 	// Reload, unless nil, answers `tensorferry reload`. It should read the
@@ -66,6 +78,12 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.Pprof && c.HTTP == "" {
 		return c, wire.Errorf(wire.Invalid, "pprof needs an HTTP address")
+	}
+	if c.Listen == "" && (c.Join != "" || c.State != "" || c.Advertise != "") {
+		return c, wire.Errorf(wire.Invalid, "a worker in a pool needs an address to listen on")
+	}
+	if c.PeerTimeout = cmp.Or(c.PeerTimeout, cluster.DefaultSilence); c.PeerTimeout < 2*cluster.BeatEvery {
+		return c, wire.Errorf(wire.Invalid, "the peer timeout, %v, is less than two heartbeats, %v", c.PeerTimeout, 2*cluster.BeatEvery)
 	}
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)

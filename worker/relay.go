@@ -3,6 +3,7 @@ package worker
 import (
 	"encoding/json"
 
+	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -47,6 +48,10 @@ func (r *relay) run() error {
 		case *wire.Inspect:
 			body, err := json.Marshal(r.w.Status())
 			r.conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
+		case *wire.Deploy:
+			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.pool.deploy(f.Source))})
+		case *wire.Undeploy:
+			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.pool.Call(cluster.Report{Undeploy: f.Graph}))})
 		case *wire.Import:
 			r.imports.reply(f.ID, r.imports.add(f))
 		}
@@ -78,6 +83,12 @@ func (r *relay) take() bool {
 		case *wire.Begin, *wire.Emit, *wire.Conclude:
 			if answered = r.flush(); answered {
 				emit(r.emitter, r.conn, f)
+			}
+		case *wire.Deploy, *wire.Undeploy:
+			if r.w.pool != nil { // the coordinator decides
+				r.slow = f
+			} else {
+				r.frames = append(r.frames, f)
 			}
 		case *wire.Leave:
 			r.emitter.Close()

@@ -32,6 +32,7 @@ func (w *Worker) status(details bool) *Status {
 	if details && open && outcome == boot.Available {
 		status = w.core.Status()
 		w.describeDevice(&status)
+		w.pool.describe(&status)
 	}
 	switch {
 	case !open:

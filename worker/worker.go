@@ -62,6 +62,7 @@ type Worker struct {
 	core     *core.Core
 	mesh     *peer.Mesh
 	poller   *sock.Poller
+	pool     *membership  // nil on a host of its own
 	segments sync.Map     // of uint32 to mapped
 	remote   atomic.Int64 // bytes of segments on another node than that
 	unpinned atomic.Bool  // some of the arena is
@@ -162,6 +163,9 @@ func (w *Worker) shutDown() (err error) {
 	}
 	if w.sender != nil {
 		w.sender.Fail(w.errClosed())
+	}
+	if w.pool != nil {
+		w.pool.Close()
 	}
 	if w.mesh != nil {
 		err = w.mesh.Close()

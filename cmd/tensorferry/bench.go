@@ -42,6 +42,7 @@ func benchCommand() *cobra.Command {
 Paths:      stage    reserve, copy, stamp and free, in one process
             e2e      producer to consumer, on one worker, one pass in flight
             peer     the same through two workers
+            remote   the same between two hosts, on loopback, against bare TLS
             overlap  on a GPU: stage, with two passes in flight
 Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
             rows     256 rows of 8 KiB           large  1 x 64 MiB
@@ -86,6 +87,8 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.StringArrayVar(&options.Workloads, "workload", nil, "a `WORKLOAD` to run, in place of the standard ones; may be repeated")
 	flags.BoolVar(&sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
 	flags.BoolVar(&options.Control, "control", false, "with --workload or --sweep: measure the control path too (CPU mode only)")
+	flags.BoolVar(&options.Remote, "remote", false, "send every workload between two hosts, and not only large")
+	flags.IntVar(&options.Pool, "pool", 0, "time a pool of `N` workers that start at once (a full run in CPU mode has 200)")
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
 	flags.StringVar(&options.Device, "device", "auto", config.DeviceHelp)
 	flags.StringVar(&options.CopyPath, "copy-path", "auto", config.CopyPathHelp)
@@ -148,6 +151,9 @@ func printReport(report *bench.Report) error {
 			result = "met"
 		}
 		t.row("%s\t%.2f\t%s %g\t%s\t%s", c.Name, c.Value, bound, c.Target, result, c.Detail)
+	}
+	if p := report.Pool; p != nil {
+		t.row("\n%d workers that started at once all knew of each other after %.2f s", p.Workers, p.Seconds)
 	}
 	return t.Flush()
 }

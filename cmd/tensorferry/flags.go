@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -114,7 +115,13 @@ func (c *connection) explain(cmd *cobra.Command, err error) error {
 
 // awaitWorkers gives the workers of some addresses a moment to start. One that
 // does not is reported by the request that needs it, for which time is left.
-func (c *connection) awaitWorkers(ctx context.Context, addresses ...wire.Address) {
+// In a pool, the worker itself waits for the news of a peer.
+func (c *connection) awaitWorkers(ctx context.Context, conn *client.Client, addresses ...wire.Address) {
+	if !slices.ContainsFunc(addresses, func(a wire.Address) bool { return a.Worker != c.worker }) {
+		return
+	} else if status, err := conn.Status(ctx); err == nil && status.Pool != nil {
+		return
+	}
 	grace := startGrace
 	if deadline, ok := ctx.Deadline(); ok {
 		grace = min(grace, time.Until(deadline)/2)

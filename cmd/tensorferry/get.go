@@ -81,7 +81,7 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 		defer file.Discard()
 	}
 	return g.with(cmd, func(ctx context.Context, conn *client.Client) error {
-		g.awaitWorkers(ctx, address)
+		g.awaitWorkers(ctx, conn, address)
 		pass, err := g.receive(ctx, conn)
 		if err != nil {
 			return err

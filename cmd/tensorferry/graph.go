@@ -62,6 +62,11 @@ func deployedGraphs(ctx context.Context) (graphs map[string]map[string]client.Gr
 			continue
 		}
 		running = append(running, w.Name)
+		if w.Pool != nil {
+			for name, why := range w.Pool.Pending {
+				w.Graphs = append(w.Graphs, client.GraphStatus{Name: name, Workers: []string{w.Name}, Missing: why})
+			}
+		}
 		for _, g := range w.Graphs {
 			if graphs[g.Name] == nil {
 				graphs[g.Name] = make(map[string]client.GraphStatus)
@@ -141,7 +146,7 @@ func graphDeployCommand() *cobra.Command {
 
 // awaitGraph waits until nothing of a graph is missing, or until enough says so.
 func awaitGraph(ctx context.Context, conn *client.Client, name string, enough func(missing []string) bool) (missing []string, _ error) {
-	for ; ; time.Sleep(20 * time.Millisecond) {
+	for vanished := 0; ; time.Sleep(20 * time.Millisecond) {
 		status, err := conn.Status(ctx)
 		if err != nil && len(missing) > 0 {
 			return nil, fmt.Errorf("%w: %s", err, strings.Join(missing, "; "))
@@ -149,9 +154,16 @@ func awaitGraph(ctx context.Context, conn *client.Client, name string, enough fu
 			return nil, err
 		}
 		i := slices.IndexFunc(status.Graphs, func(g client.GraphStatus) bool { return g.Name == name })
-		if i < 0 {
+		if i >= 0 {
+			missing = status.Graphs[i].Missing
+		} else if status.Pool != nil && status.Pool.Pending[name] != nil {
+			missing = status.Pool.Pending[name]
+		} else if vanished++; status.Pool == nil || vanished > 10 { // in a pool it is on its way for a moment
 			return nil, errors.New("the graph was removed")
-		} else if missing = status.Graphs[i].Missing; len(missing) == 0 || enough(missing) {
+		} else {
+			continue
+		}
+		if len(missing) == 0 || enough(missing) {
 			return missing, nil
 		}
 	}

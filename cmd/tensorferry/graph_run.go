@@ -82,7 +82,7 @@ func (r *graphRun) withWorkers(ctx context.Context) error {
 	if err != nil && r.Device == "auto" {
 		r.log.Warn("no GPU, so running in CPU mode", "cause", err)
 	}
-	fleet, err := launch.Start(dir, launch.ForGraph(r.graph, r.folder, len(gpus), args), []string{"--log-level=warn", "--http="}, r.log)
+	fleet, err := launch.Start(dir, launch.ForGraph(r.graph, r.folder, len(gpus), args), []string{"--log-level=warn", "--http=", "--listen=", "--join=", "--join-file="}, r.log)
 	if err != nil {
 		return err
 	}

@@ -86,6 +86,7 @@ user in the temporary directory.`,
 	root.AddCommand(
 		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
 		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(),
+		coordinatorCommand(), tokenCommand(), clusterCommand(),
 		statusCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
 	)
 	return root

@@ -91,7 +91,7 @@ func (p *put) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	p.awaitWorkers(ctx, addresses...)
+	p.awaitWorkers(ctx, conn, addresses...)
 
 	err = p.send(cmd.Context(), conn)
 	var partial *client.SendError

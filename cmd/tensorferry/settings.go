@@ -16,7 +16,7 @@ import (
 type settings struct {
 	config.Config
 	flags   *config.Flags
-	index   int // among the workers of `up`
+	parent  *supervision
 	version int
 	logging logging.Switch
 	log     *slog.Logger
@@ -24,15 +24,12 @@ type settings struct {
 
 // loadSettings takes nil unless `up` has started this process.
 func loadSettings(flags *config.Flags, parent *supervision) (*settings, error) {
-	s := &settings{flags: flags, version: 1}
-	if parent != nil {
-		s.index = parent.Index
-	}
+	s := &settings{flags: flags, version: 1, parent: parent}
 	loaded, warnings, err := s.load()
 	if err != nil && parent != nil {
 		warnings = append(warnings, "using the configuration that `up` started with: "+err.Error())
-		parent.Fallback.Name, parent.Fallback.Device = loaded.Name, loaded.Device // these are flags
-		loaded, err = parent.Fallback.ForWorker(s.index)
+		parent.Fallback.Name, parent.Fallback.Device, parent.Fallback.Join = loaded.Name, loaded.Device, loaded.Join // `up` gives these
+		loaded, err = parent.Fallback.ForWorker(parent.Index)
 	}
 	if errors.As(err, new(config.UsageError)) {
 		return nil, usage(err)
@@ -50,21 +47,25 @@ func loadSettings(flags *config.Flags, parent *supervision) (*settings, error) {
 
 func (s *settings) load() (config.Config, []string, error) {
 	loaded, warnings, err := s.flags.Load(os.Environ())
-	if err == nil {
-		loaded, err = loaded.ForWorker(s.index)
+	if err == nil && s.parent != nil {
+		loaded, err = loaded.ForWorker(s.parent.Index)
 	}
 	return loaded, warnings, err
 }
 
 func (s *settings) forWorker(c config.Config) worker.Config {
 	// To a worker.Config, a zero duration means the default.
-	return worker.Config{
+	w := worker.Config{
 		Name: c.Name, Device: c.Device, CopyPath: c.CopyPath,
 		Arena: c.Arena, Segment: c.Segment, RetireAfter: max(c.RetireAfter, 1),
 		Spill: c.Spill, SpillAfter: max(c.SpillAfter, 1), ChannelLimit: c.ChannelLimit,
 		HTTP: c.HTTP, Pprof: c.Pprof && c.HTTP != "", DrainTimeout: max(c.DrainTimeout, 1),
 		Reload: s.reload, Log: s.log,
 	}
+	if w.Listen = c.Listen; c.Listen != "" {
+		w.Advertise, w.State, w.Labels, w.PlainData, w.PeerTimeout = c.Advertise, c.State, c.Labels, c.PlainData, max(c.PeerTimeout, 1)
+	}
+	return w
 }
 
 // reload is a worker's Config.Reload, which is never called concurrently.

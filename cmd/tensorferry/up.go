@@ -20,6 +20,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/launch"
 	"github.com/tensorferry/tensorferry/internal/notify"
 	"github.com/tensorferry/tensorferry/internal/supervise"
+	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
@@ -29,6 +30,7 @@ type up struct {
 	*settings
 	cpus       int
 	requireGPU bool
+	prefix     *string // of the workers' names; nil for the default
 	command    []string
 }
 
@@ -48,6 +50,7 @@ them. With --http, each worker takes the next port.`,
 	flags := config.Register(cmd.Flags(), "name")
 	cmd.Flags().IntVar(&u.cpus, "cpu", 0, "run `N` workers in CPU mode, whatever GPUs there are")
 	cmd.Flags().BoolVar(&u.requireGPU, "require-gpu", false, "fail if there is no GPU")
+	prefix := cmd.Flags().String("name-prefix", "", "name the workers `PREFIX`-gpu0 and so on (default in a pool: the host's name)")
 	cmd.MarkFlagsMutuallyExclusive("cpu", "require-gpu")
 	cmd.MarkFlagsMutuallyExclusive("cpu", "device")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -57,6 +60,9 @@ them. With --http, each worker takes the next port.`,
 			return usagef("--cpu must be from 1 to %d", maxCPUWorkers)
 		} else if u.settings, err = loadSettings(flags, nil); err != nil {
 			return err
+		}
+		if cmd.Flags().Changed("name-prefix") {
+			u.prefix = prefix
 		}
 		return u.failed(u.run(cmd.Context()))
 	}
@@ -87,7 +93,12 @@ func (u *up) run(ctx context.Context) error {
 	workers, err := u.plan()
 	for i := 0; i < len(workers) && err == nil; i++ {
 		workers[i].Args = append(workers[i].Args, supervision{i, u.Config}.flag())
-		_, err = u.ForWorker(i)
+		if workers[i].Name = u.nameFor(workers[i].Name); u.Join != "" { // a command line is public
+			workers[i].Env = append(workers[i].Env, launch.TokenVariable+"="+u.Join)
+		}
+		if _, err = u.ForWorker(i); err == nil {
+			err = usage(wire.CheckWorkerName(workers[i].Name))
+		}
 	}
 	if err == nil && len(u.command) > 0 {
 		u.command[0], err = exec.LookPath(u.command[0])
@@ -105,7 +116,7 @@ func (u *up) run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	fleet, err := launch.Start(dir, workers, u.flags.Args("device"), u.log)
+	fleet, err := launch.Start(dir, workers, u.flags.Args("device", "join"), u.log)
 	if err != nil {
 		return err
 	}
@@ -119,6 +130,21 @@ func (u *up) run(ctx context.Context) error {
 			Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Foreground: true, Tree: true,
 		})
 	})
+}
+
+func (u *up) nameFor(device string) string {
+	var prefix string
+	if u.prefix != nil {
+		prefix = *u.prefix
+	} else if u.Listen != "" {
+		host, _ := os.Hostname()
+		prefix, _, _ = strings.Cut(host, ".")
+		prefix = prefix[:min(len(prefix), wire.MaxWorkerName-len("-cpu255"))]
+	}
+	if prefix == "" {
+		return device
+	}
+	return strings.TrimSuffix(prefix, "-") + "-" + device
 }
 
 func (u *up) announce(workers []launch.Worker, dir *rundir.Dir) {

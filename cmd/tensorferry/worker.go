@@ -44,7 +44,7 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 		if s.Name == "" && !cmd.Flags().Changed("name") {
 			return usagef(`a worker needs a name: give --name, TENSORFERRY_NAME, or "name" in the configuration file`)
 		}
-		if err = runWorker(cmd.Context(), s, untilEOF); parent.supervision != nil && errors.As(err, new(wire.DrainError)) {
+		if err = runWorker(cmd.Context(), s, untilEOF); parent.supervision != nil && (errors.As(err, new(wire.DrainError)) || errors.Is(err, wire.Rejected)) {
 			s.log.Error(err.Error(), "worker", s.Name)
 			return exitStatus(supervise.FailedForGood)
 		}
@@ -57,8 +57,14 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	w, err := worker.Start(s.forWorker(s.Config))
-	if err != nil {
+	config, err := s.forWorker(s.Config), error(nil)
+	if config.Join, err = s.Token(); err != nil {
+		return err
+	}
+	w, err := worker.Start(config)
+	if errors.Is(err, wire.Invalid) && !errors.As(err, new(*worker.Fault)) {
+		return usage(err)
+	} else if err != nil {
 		return err
 	}
 	log := s.log.With("worker", w.Name())

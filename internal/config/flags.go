@@ -64,6 +64,9 @@ func (f flag) Type() string   { return f.value.field().Kind().String() }
 func (f flag) String() string { return f.value.show() }
 
 func (f flag) Set(text string) error {
+	if f.value.isList() {
+		text = f.flags.given[f.key] + "," + text
+	}
 	f.flags.given[f.key] = text
 	return f.value.set(text)
 }

@@ -56,6 +56,9 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 	if len(l.mistakes) > 0 {
 		return l.warnings, errors.Join(l.mistakes...)
 	}
+	if l.settings["listen"].show() == "" && l.settings["join"].show()+l.settings["join-file"].show() != "" {
+		return l.warnings, UsageError{errors.New("a token needs --listen, the address at which the pool reaches this worker")}
+	}
 	defaults := Default()
 	for _, unset := range defaults.settings() {
 		needed, own := l.settings[unset.needs], l.settings[unset.key]
@@ -107,7 +110,13 @@ func (l *loading) fromFile(path string) error {
 }
 
 func (v value) setNode(node *yaml.Node) error {
-	if node.Kind != yaml.ScalarNode {
+	if node.Kind == yaml.SequenceNode && v.isList() {
+		var items []string
+		for _, item := range node.Content {
+			items = append(items, item.Value)
+		}
+		return v.set(strings.Join(items, ","))
+	} else if node.Kind != yaml.ScalarNode {
 		return errors.New("expected a plain value, not a list or a mapping")
 	} else if yamlfile.IsNull(node) {
 		return v.set("")

@@ -1,16 +1,38 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"strconv"
 )
 
 // ForWorker returns the configuration of one of several workers that share c:
-// its ports are higher by index. Port 0 stays 0.
+// its ports are higher by index, but for port 0, and its state is in a folder of its name.
 func (c Config) ForWorker(index int) (_ Config, err error) {
-	c.HTTP, err = shift(c.HTTP, index)
-	return c, err
+	for _, address := range []*string{&c.HTTP, &c.Listen, &c.Advertise} {
+		if *address, err = shift(*address, index); err != nil {
+			return c, err
+		}
+	}
+	if c.State != "" {
+		c.State = filepath.Join(c.State, c.Name)
+	}
+	return c, nil
+}
+
+// Token returns the token that the settings give, if any.
+func (c Config) Token() (string, error) {
+	if c.Join != "" || c.JoinFile == "" {
+		return c.Join, nil
+	}
+	text, err := os.ReadFile(c.JoinFile)
+	if err != nil {
+		return "", fmt.Errorf("the token's file: %w", errors.Unwrap(err)) // its name could be a token, given by mistake
+	}
+	return string(text), nil
 }
 
 func shift(address string, by int) (string, error) {

@@ -35,6 +35,30 @@ func scalar[T any](target *T, parse func(string) (T, error), show func(T) string
 	}
 }
 
+// list is a flag that may be repeated, or text with commas, or a sequence in the file.
+func list(target *[]string) value {
+	return scalar(target, func(text string) (items []string, _ error) {
+		for item := range strings.SplitSeq(text, ",") {
+			if item = strings.TrimSpace(item); item != "" {
+				items = append(items, item)
+			}
+		}
+		return items, nil
+	}, func(items []string) string { return strings.Join(items, ",") })
+}
+
+func (v value) isList() bool { return v.field().Kind() == reflect.Slice }
+
+func hostPort(target *string) value {
+	return checked(target, func(text string) (string, error) {
+		_, port, _ := net.SplitHostPort(text)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
+			return "", fmt.Errorf("%q is not an address such as 10.0.0.5:7410 or 0.0.0.0:7410", text)
+		}
+		return text, nil
+	})
+}
+
 func checked(target *string, parse func(string) (string, error)) value {
 	return scalar(target, parse, func(text string) string { return text })
 }

@@ -141,7 +141,7 @@ func TestNothingIsLentOnceASendWaitsForSpace(t *testing.T) {
 
 func TestPeersEmptyTensorMustLieInNoSegment(t *testing.T) {
 	n, _ := scripted(t, 4096)
-	peer := n.PeerUp(&wire.PeerHello{Name: "b", Link: 1}, new(box), nil)
+	peer := n.PeerUp(&wire.PeerHello{Name: "b", Link: 1}, new(box), nil, nil)
 	places := wire.Places(nil).Resize(1)
 	places.Set(0, 7, 0)
 	ship := &wire.Ship{Channel: "x", Pass: wire.Delivery{ID: 1, Table: table(0), Places: places}}

@@ -4,10 +4,11 @@ package core
 // call each other, so that a long chain of sends unblocks without recursion.
 // Passes reach consumers before senders hear of it.
 type agenda struct {
-	queues todo[*queue]
-	legs   todo[*leg]
-	gates  todo[*gate]
-	sends  todo[*send]
+	queues     todo[*queue]
+	legs       todo[*leg]
+	gates      todo[*gate]
+	sends      todo[*send]
+	approaches todo[*approach]
 }
 
 func (c *Core) catchUp() {
@@ -20,6 +21,8 @@ func (c *Core) catchUp() {
 			c.openGate(g)
 		} else if s, ok := a.sends.next(); ok {
 			c.advance(s)
+		} else if ap, ok := a.approaches.next(); ok {
+			c.clear(ap)
 		} else {
 			return
 		}

@@ -98,11 +98,13 @@ type Core struct {
 	bytesStaged  uint64
 	delivered    struct{ passes, bytes, again uint64 }
 	latencies    wire.Latencies
+	remote       struct{ bytes, linksLost uint64 }
 
 	refusal    wire.Error // of new passes, once the worker drains
 	paused     bool
 	held       []*send // that came while it was
 	unfinished int     // routes that are neither done nor published
+	guests     int     // passes of peers in this worker's channels
 
 	agenda  agenda
 	dirty   []*party
@@ -122,6 +124,7 @@ type scratch struct {
 	places      wire.Places
 	deliveries  []wire.Delivery
 	spaces      []*space
+	inlined     int // bytes in the frame being built
 	parcels     []wire.Parcel
 	borrowed    []bookkeeping.Descriptor
 

@@ -118,8 +118,9 @@ func (c *Core) Unfinished() (own, shipped int) {
 		own -= s.undone
 	}
 	for _, p := range c.peers {
-		shipped += len(p.entries)
+		shipped += len(p.pending)
 	}
+	shipped += c.guests
 	for _, d := range c.graphs {
 		shipped += d.runtime.Guests()
 	}

@@ -218,3 +218,30 @@ func (c *Core) graphStatus() []wire.GraphStatus {
 	}
 	return all
 }
+
+// Install deploys an instance that a pool has recorded.
+func (c *Core) Install(source []byte, instance uint64) error {
+	g, err := spec.Compile("the graph file", source)
+	c.lock()
+	defer c.unlock()
+	if err != nil || c.instances[instance] != nil || instance <= c.removed[g.Name] {
+		return err
+	}
+	return c.deploy(g, instance)
+}
+
+// Uninstall removes an instance that a pool has deleted.
+func (c *Core) Uninstall(name string, instance uint64) {
+	c.lock()
+	defer c.unlock()
+	c.undeploy(name, instance)
+}
+
+// Runners calls report for each node that a graph places on this worker.
+func (c *Core) Runners(report func(graph, node string, running bool, lastEnd string)) {
+	c.lock()
+	defer c.unlock()
+	for _, name := range slices.Sorted(maps.Keys(c.graphs)) {
+		c.graphs[name].runtime.Runners(func(node string, running bool, lastEnd string) { report(name, node, running, lastEnd) })
+	}
+}

@@ -151,7 +151,7 @@ func (c *Core) deliver(to *party, g grip) (*delivery, wire.Delivery) {
 		}
 	}
 	s.specs = table.Specs
-	return d, wire.Delivery{
+	described := wire.Delivery{
 		ID:       d.id,
 		Table:    wire.Table{Names: p.layout.Table.Names, Specs: s.specs[specsAt:]},
 		Places:   places,
@@ -159,13 +159,17 @@ func (c *Core) deliver(to *party, g grip) (*delivery, wire.Delivery) {
 		Source:   p.source.linkID(),
 		Shipment: p.shipment,
 	}
+	if to.far {
+		c.forAnotherHost(&described, c.store.IDs(g.hold))
+	}
+	return d, described
 }
 
 // resetFrame reclaims the memory of descriptions that have been queued.
 func (s *scratch) resetFrame() {
 	clear(s.deliveries)
 	clear(s.parcels)
-	s.parcels = s.parcels[:0]
+	s.parcels, s.inlined = s.parcels[:0], 0
 	s.specs, s.places, s.deliveries = s.specs[:0], s.places[:0], s.deliveries[:0]
 }
 

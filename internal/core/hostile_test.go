@@ -129,7 +129,7 @@ func TestHostileFramesNeitherPanicNorLeak(t *testing.T) {
 		sessions := []*Session{n.Open("one", out, false), n.Open("two", out, false)}
 		var peer *Peer
 		link := func(id uint64) {
-			peer = n.PeerUp(&wire.PeerHello{Name: "b", Generation: 1, Link: id}, out, nil)
+			peer = n.PeerUp(&wire.PeerHello{Name: "b", Generation: 1, Link: id}, out, nil, nil)
 			require.NoError(t, n.HandlePeer(peer, []PeerFrame{{Frame: &wire.Segment{ID: 1, Size: arenaSize}}}))
 		}
 		link(1)

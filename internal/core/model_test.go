@@ -32,7 +32,7 @@ type world struct {
 	players []*player
 
 	passes     []*player // the sender of each pass, by its serial number
-	deliveries map[string][]arrival
+	deliveries map[string][]incoming
 	finished   map[routeID]int
 }
 
@@ -44,7 +44,7 @@ type modelLink struct {
 	released [2]bool
 }
 
-type arrival struct {
+type incoming struct {
 	delivery uint64
 	serial   int
 }
@@ -57,7 +57,7 @@ type routeID struct {
 func TestModel(t *testing.T) {
 	check(t, func(t *rapid.T) {
 		limit := rapid.SampledFrom([]int64{1, 4 << 10, 24 << 10, 1 << 20}).Draw(t, "channel limit")
-		w := &world{t: t, deliveries: map[string][]arrival{}, finished: map[routeID]int{}}
+		w := &world{t: t, deliveries: map[string][]incoming{}, finished: map[routeID]int{}}
 		for i, name := range []string{"a", "b"} {
 			w.nodes[i] = newNode(t, name, limit)
 			defer func() { require.NoError(t, w.nodes[i].Close()) }()
@@ -125,7 +125,7 @@ func (w *world) connect() {
 		w.cut(1)
 		l := &modelLink{id: uint64(len(w.links) + 1)}
 		for side, n := range w.nodes {
-			l.peers[side] = n.PeerUp(w.nodes[1-side].hello(l.id), &l.boxes[side], nil)
+			l.peers[side] = n.PeerUp(w.nodes[1-side].hello(l.id), &l.boxes[side], nil, nil)
 		}
 		w.links = append(w.links, l)
 	}
@@ -258,7 +258,7 @@ func (w *world) drain() {
 // the order of their sends.
 func (w *world) checkOrder() {
 	for address, arrivals := range w.deliveries {
-		slices.SortFunc(arrivals, func(a, b arrival) int { return cmp.Compare(a.delivery, b.delivery) })
+		slices.SortFunc(arrivals, func(a, b incoming) int { return cmp.Compare(a.delivery, b.delivery) })
 		seen, last := map[int]bool{}, map[*player]int{}
 		for _, a := range arrivals {
 			if sender := w.passes[a.serial]; !seen[a.serial] {

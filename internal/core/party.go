@@ -20,6 +20,7 @@ type party struct {
 	leaving  bool // it may only finish what it has begun
 	isPeer   bool
 	embedded bool // it shares this process's mappings
+	far      bool // it is a peer on another host, and can map nothing
 
 	holder     bookkeeping.Holder
 	deliveries map[uint64]*delivery
@@ -77,6 +78,7 @@ type request struct {
 	peer    *Peer
 	peerID  uint64
 	forward wire.Frame // what to ask the peer, until it has been asked
+	arrival *arrival   // its answer, while that lands
 }
 
 // newRequest records a wait, or refuses it and returns nil.
@@ -104,7 +106,9 @@ func (c *Core) endRequest(r *request) {
 	case r.key != nil:
 		c.forgetUnusedKey(r.key)
 	case r.peer != nil:
-		delete(r.peer.asked, r.peerID)
+		if delete(r.peer.asked, r.peerID); r.arrival != nil {
+			c.revoke(r.arrival)
+		}
 	}
 }
 

@@ -24,6 +24,7 @@ type Peer struct {
 	pipe     *os.File // while any copy of it is open, the peer keeps what it lent
 	borrowed map[uint32]borrowedSegment
 	entries  map[uint64]*entry // its shipments in this worker's channels
+	farPeer
 }
 
 type borrowedSegment struct {
@@ -58,8 +59,9 @@ func newPeer(worker string) *Peer {
 }
 
 // PeerUp adds a link, to a worker that has no other, and takes ownership of the
-// pipe that came with its greeting. PeerDown and then PeerReleased must follow.
-func (c *Core) PeerUp(hello *wire.PeerHello, out Outbox, pipe *os.File) *Peer {
+// pipe that came with its greeting. One to another host has pull in place of that.
+// PeerDown and then PeerReleased must follow.
+func (c *Core) PeerUp(hello *wire.PeerHello, out Outbox, pipe *os.File, pull Puller) *Peer {
 	c.lock()
 	defer c.unlock()
 	p := c.peers[hello.Name]
@@ -69,7 +71,9 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out Outbox, pipe *os.File) *Peer {
 	}
 	c.join(&p.party, "worker "+p.worker, out)
 	p.generation, p.link, p.pipe = hello.Generation, hello.Link, pipe
-	p.isPeer, p.up = true, true
+	if p.isPeer, p.up, p.far = true, true, pull != nil; p.far {
+		p.farPeer = newFarPeer(pull)
+	}
 	c.links[p.link] = p
 	if c.refusal.Code != "" {
 		c.tell(&p.party, &wire.Leaving{})
@@ -122,6 +126,7 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 	defer c.unlock()
 	why := wire.Errorf(wire.Lost, "worker %q was lost: %v", p.worker, cause)
 	if p.up, p.silent = false, true; !p.departing {
+		c.remote.linksLost++
 		c.config.Events.Note(wire.KindDiagnosticWarningRaised, events.Because(why, "peer", p.worker))
 	}
 	c.store.Rename(p.holder, "orphans of "+p.worker)
@@ -133,7 +138,12 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 	for _, d := range p.deliveries {
 		c.settleShipment(d, why)
 	}
-	if len(p.entries) > 0 {
+	for a := range p.pending {
+		c.revoke(a)
+	}
+	if p.far {
+		return // what has landed is in this worker's own arena, and can still be delivered
+	} else if len(p.entries) > 0 {
 		c.config.Log.Warn("dropping the unfinished passes of a lost worker", "peer", p.worker, "passes", len(p.entries))
 	}
 	for _, e := range p.entries {

@@ -16,7 +16,7 @@ func TestAdoptRefusesAnotherGeneration(t *testing.T) {
 	n := newNode(t, "a", 1<<20)
 	defer func() { require.NoError(t, n.Close()) }()
 	var toPeer, toHeir box
-	peer := n.PeerUp(&wire.PeerHello{Name: "b", Generation: 1, Link: link}, &toPeer, nil)
+	peer := n.PeerUp(&wire.PeerHello{Name: "b", Generation: 1, Link: link}, &toPeer, nil, nil)
 	producer := n.Open("producer", new(box), false)
 	require.NoError(t, n.Handle(producer, &wire.Send{ID: 1, Passes: []wire.Pass{{To: []string{"b/x"}, Table: table(100)}}}, &wire.Commit{ID: 1}))
 	n.EOF(producer)

@@ -192,7 +192,7 @@ func (p *player) receive(channel string, d wire.Delivery) {
 	v := &view{count: len(layout.Tensors), tensors: map[uint32]region{}, ended: channel == "", source: d.Source, shipment: d.Shipment}
 	if channel != "" {
 		v.route = routeID{serial, p.node.name + "/" + channel}
-		p.deliveries[v.route.address] = append(p.deliveries[v.route.address], arrival{d.ID, serial})
+		p.deliveries[v.route.address] = append(p.deliveries[v.route.address], incoming{d.ID, serial})
 	}
 	for i, t := range layout.Tensors {
 		_, offset := d.Places.At(i)

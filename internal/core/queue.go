@@ -23,11 +23,13 @@ type queue struct {
 type entry struct {
 	channel.Entry[*entry]
 	grip
-	queue *queue // nil once it is done
-	route *route // nil if a peer shipped it
-	since time.Time
-	timer *time.Timer
-	doom  wire.Error // why it must fail if its consumer gives it back
+	queue    *queue // nil once it is done
+	route    *route // nil if a peer shipped it
+	from     *Peer  // then that one,
+	shipment uint64 // and its id for the pass
+	since    time.Time
+	timer    *time.Timer
+	doom     wire.Error // why it must fail if its consumer gives it back
 }
 
 func (c *Core) queue(name string) *queue {
@@ -152,9 +154,9 @@ func (c *Core) finish(e *entry, failure wire.Error) {
 		c.settle(e.route, failure)
 		return
 	}
-	source := e.pass.source
-	delete(source.entries, e.pass.shipment)
-	c.tell(&source.party, &wire.Shipped{Shipment: e.pass.shipment, Step: wire.Done, Error: failure})
+	c.guests--
+	delete(e.from.entries, e.shipment)
+	c.tell(&e.from.party, &wire.Shipped{Shipment: e.shipment, Step: wire.Done, Error: failure})
 }
 
 func (c *Core) purge(name string) (count int) {

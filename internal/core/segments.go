@@ -71,7 +71,7 @@ func (c *Core) parties() iter.Seq[*party] {
 // share sends a party a segment's file, unless it has it. Segment zero, where
 // empty tensors lie, needs none.
 func (c *Core) share(p *party, key segmentKey, how access) {
-	if key.id == 0 || p.embedded || p.segments[key]&how != 0 {
+	if key.id == 0 || p.embedded || p.far || p.segments[key]&how != 0 {
 		return
 	}
 	p.segments[key] |= how

@@ -31,6 +31,11 @@ func (c *Core) HandlePeer(p *Peer, frames []PeerFrame) (err error) {
 }
 
 func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
+	if p.far {
+		if taken, err := c.land(p, frame.Frame); taken {
+			return err
+		}
+	}
 	switch f := frame.Frame.(type) {
 	case *wire.Segment:
 		if _, known := p.borrowed[f.ID]; known || f.ID == 0 {
@@ -111,10 +116,16 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 		return nil
 	}
 	q := c.queue(f.Channel)
-	p.entries[f.Pass.ID] = c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)
+	c.enqueueShipment(p, f, q, c.inherit(q.holder, &safety, true))
 	c.catchUp() // a waiting consumer comes before the answer
 	c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Accepted})
 	return nil
+}
+
+func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, q *queue, g grip) {
+	e := c.enqueue(q, g, f.TTL)
+	e.from, e.shipment, p.entries[f.Pass.ID] = p, f.Pass.ID, e
+	c.guests++
 }
 
 func (c *Core) receiveFetched(p *Peer, f *wire.Deliver) error {

@@ -34,6 +34,8 @@ func (c *Core) Status() wire.Status {
 		PassesDelivered: c.delivered.passes,
 		BytesDelivered:  c.delivered.bytes,
 		Redeliveries:    c.delivered.again,
+		BytesPulled:     c.remote.bytes,
+		LinksLost:       c.remote.linksLost,
 		Latencies:       c.latencies,
 		Peers:           []string{},
 		Holders:         c.holders(false),

@@ -79,10 +79,11 @@ func TestInterruptedDemoLeavesNothing(t *testing.T) {
 func TestBenchReportsEveryField(t *testing.T) {
 	h := newBenchHost(t)
 	h.write("model.safetensors", numberedFile(t, 1, 100, 0, 5000))
-	p := h.start("bench --device cpu --quick --json --control --svg plot.svg --workload 4xBF16[8,16] --workload model.safetensors")
+	p := h.start("bench --device cpu --quick --json --control --remote --pool 200 --svg plot.svg --workload 4xBF16[8,16] --workload model.safetensors")
 	var report struct {
 		Machine         map[string]any
 		Results, Checks []map[string]any
+		Pool            map[string]float64
 	}
 	require.NoError(t, json.Unmarshal([]byte(p.exitsWithin(4*patience, 0).stdout.String()), &report))
 	assert.Equal(t, "cpu", report.Machine["device"])
@@ -96,11 +97,13 @@ func TestBenchReportsEveryField(t *testing.T) {
 		assert.InEpsilon(t, result["gbps"].(float64)/result["ceiling_gbps"].(float64), result["ratio"], 1e-9)
 	}
 	var want [][3]any
-	for _, path := range []string{"stage", "e2e", "peer"} {
+	for _, path := range []string{"stage", "e2e", "peer", "remote"} {
 		want = append(want, [3]any{"4xBF16[8,16]", path, 1024.0}, [3]any{"model.safetensors", path, 5100.0})
 	}
 	assert.ElementsMatch(t, want, runs)
 	assert.Len(t, report.Checks, 12)
+	assert.EqualValues(t, 200, report.Pool["workers"])
+	assert.Positive(t, report.Pool["seconds"])
 
 	var plot struct {
 		Texts []string `xml:"text"`

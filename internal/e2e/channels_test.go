@@ -109,7 +109,7 @@ func TestFanOutGivesAResultForEachDestination(t *testing.T) {
 }
 
 func TestAPassFailsAfterThreeConsumersDieWithIt(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
+	onEveryPath(t, func(t *testing.T, from, to *worker) {
 		writer, reader := from.dial("writer"), to.dial("reader")
 		receipt := submit(t, writer, message(to.at("x"), 1, kib))
 		send(t, writer, message(to.at("x"), 2, kib))

@@ -38,7 +38,7 @@ func TestAKeyIsFetchedAnyNumberOfTimesUntilItIsDropped(t *testing.T) {
 }
 
 func TestAwaitWaitsForAKeyToBePublished(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
+	onEveryPath(t, func(t *testing.T, from, to *worker) {
 		reader, ctx := to.dial("reader"), soon(t)
 		var p *client.Pass
 		awaited := background(t, func() (err error) { p, err = reader.Await(ctx, "a/k", "t1"); return err })
@@ -54,7 +54,7 @@ func TestAwaitWaitsForAKeyToBePublished(t *testing.T) {
 }
 
 func TestReplacingAKeyOrItsTTLNeverTouchesAReader(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
+	onEveryPath(t, func(t *testing.T, from, to *worker) {
 		writer, reader := from.dial("writer"), to.dial("reader")
 		replaced := submit(t, writer, keyed("k", 1, mib))
 		first := fetch(t, reader, "a/k", 1)

@@ -136,7 +136,7 @@ func TestAStoppedReaderKeepsItsBytes(t *testing.T) {
 }
 
 func TestCancelsAtRandomPointsLeakNothing(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
+	onEveryPath(t, func(t *testing.T, from, to *worker) {
 		writer, reader := from.dial("writer"), to.dial("reader")
 		random := rand.New(rand.NewPCG(3, 4))
 		var kept []*client.Pass

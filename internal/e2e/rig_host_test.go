@@ -26,6 +26,7 @@ type host struct {
 	t           *testing.T
 	binary      string
 	dir, folder string
+	namespace   string // of the network, if it has its own
 }
 
 // newHost also makes the test parallel.
@@ -65,6 +66,9 @@ func list(t *testing.T, dir string) (names []string) {
 }
 
 func (h *host) program(path string, args ...string) *exec.Cmd {
+	if h.namespace != "" {
+		path, args = "ip", append([]string{"netns", "exec", h.namespace, path}, args...)
+	}
 	cmd := exec.Command(path, args...)
 	cmd.Dir = h.folder
 	cmd.Env = append(os.Environ(), "TENSORFERRY_DIR="+h.dir, "GORACE=atexit_sleep_ms=0")
@@ -130,6 +134,17 @@ func onBothPaths(t *testing.T, test func(t *testing.T, from, to *worker), flags 
 	t.Run("through a peer", func(t *testing.T) {
 		h := newHost(t)
 		a, b := h.worker("a", flags...), h.worker("b")
+		test(t, a, b)
+		awaitEmpty(a, b)
+	})
+}
+
+// onEveryPath is onBothPaths, and again with the two workers on different hosts.
+func onEveryPath(t *testing.T, test func(t *testing.T, from, to *worker), flags ...string) {
+	onBothPaths(t, test, flags...)
+	t.Run("across hosts", func(t *testing.T) {
+		p := newPool(newHost(t), anyPort, "")
+		a, b := p.join("a", flags...), p.join("b")
 		test(t, a, b)
 		awaitEmpty(a, b)
 	})

@@ -36,6 +36,15 @@ func (rt *Runtime) Receive(from spec.WorkerID, l *wire.Letter, ids []bookkeeping
 	return nil
 }
 
+// Undeliverable fails the request of a letter whose tensors could not be had.
+func (rt *Runtime) Undeliverable(h wire.Handle, why wire.Error) {
+	if r := rt.requests[h]; r != nil {
+		rt.fail(r, why)
+	} else if int(h.Conductor) < len(rt.workers) {
+		rt.post(spec.WorkerID(h.Conductor), &wire.Letter{Kind: wire.LetterFail, Request: h, Error: why})
+	}
+}
+
 func carriesTensors(kind wire.LetterKind) bool {
 	return kind == wire.LetterEdge || kind == wire.LetterItems || kind == wire.LetterResult
 }

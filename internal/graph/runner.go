@@ -99,6 +99,9 @@ func (rt *Runtime) Detach(runner *Runner, cause string) {
 	why := wire.Errorf(wire.Lost, "the runner of node %s on worker %q, %s, %s", strings.Join(names, " and "), rt.workerName(rt.self), runner.name, cause)
 	rt.attached, _ = without(rt.attached, runner)
 	rt.assign(runner, nil)
+	for name := range runner.limits {
+		rt.lastEnd[name] = runner.name + " " + cause
+	}
 	rt.settle()
 	for i := range rt.tensors.origins {
 		if o := &rt.tensors.origins[i]; o.Runner == runner && !o.request.removed {
@@ -193,4 +196,19 @@ func (rt *Runtime) tellToForget(r *Runner) {
 		rt.requeue(&r.deferred)
 	}
 	r.dropped, r.gone = r.dropped[:0], r.gone[:0]
+}
+
+// Runners calls report for each node that is placed on this worker, with how its last runner ended, if one has.
+func (rt *Runtime) Runners(report func(node string, running bool, lastEnd string)) {
+	here := make([]bool, len(rt.graph.Names))
+	for _, stage := range rt.graph.Stages {
+		for _, name := range stage.Names {
+			here[name] = here[name] || slices.Contains(slices.Concat(stage.Replicas...), rt.self)
+		}
+	}
+	for name := range here {
+		if here[name] {
+			report(rt.graph.Names[name], rt.runners[name] != nil, rt.lastEnd[name])
+		}
+	}
 }

@@ -73,6 +73,7 @@ type Runtime struct {
 	crowding
 
 	runners  []*Runner               // by spec.NameID
+	lastEnd  []string                // likewise
 	attached []*Runner               // each once
 	ready    []fifo.List[*nodeState] // by spec.NodeID
 	lastRun  []uint64                // by spec.NodeID: the number of its latest step
@@ -99,6 +100,7 @@ func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors,
 		requests: make(map[wire.Handle]*request),
 		routings: make(map[string]*routing),
 		runners:  make([]*Runner, len(g.Names)),
+		lastEnd:  make([]string, len(g.Names)),
 		ready:    make([]fifo.List[*nodeState], len(g.Nodes)),
 		lastRun:  make([]uint64, len(g.Nodes)),
 	}

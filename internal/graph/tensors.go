@@ -151,3 +151,12 @@ func (t *Tensors) slice(holder bookkeeping.Holder, ids []bookkeeping.ID, c cut, 
 	}
 	return t.store.Put(holder, now, t.described.List), digest, nil
 }
+
+// AsShard gives a holder a tensor that has the bytes of id, and joins others as o says.
+func (t *Tensors) AsShard(holder bookkeeping.Holder, id bookkeeping.ID, o Origin, now time.Time) bookkeeping.Hold {
+	ids := []bookkeeping.ID{id}
+	t.store.Describe(ids, &t.described)
+	o.bytes = t.store.Hold(t.holder, now, ids)
+	t.described.List[0].Tag = t.Tag(o)
+	return t.store.Put(holder, now, t.described.List)
+}

@@ -62,6 +62,13 @@ func (out sink) worker(s *wire.Status) {
 	out.gauge("warnings", "Slow paths that status names.", float64(len(s.Warnings)))
 	out.gauge("clients", "Connected clients.", float64(s.Clients))
 	out.gauge("peers", "Linked workers.", float64(len(s.Peers)))
+	out.counter("links_lost_total", "Links that ended without a drain.", s.LinksLost)
+	if p := s.Pool; p != nil {
+		out.gauge("pool_coordinator_up", "1 while a coordinator is reached.", float64(min(len(p.Coordinator), 1)))
+		out.gauge("pool_members", "Workers that the pool hears from.", float64(len(p.Members)))
+		out.counter("pool_workers_lost_total", "Workers that the pool has lost.", p.WorkersLost)
+		out.counter("pulled_bytes_total", "Bytes that came from other hosts.", s.BytesPulled)
+	}
 }
 
 func (out sink) traffic(s *wire.Status) {

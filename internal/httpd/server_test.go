@@ -156,7 +156,7 @@ func TestChannelNamesMakeABoundedNumberOfSeriesEver(t *testing.T) {
 
 func TestTheManualListsExactlyTheMetrics(t *testing.T) {
 	s := serve(t, Config{})
-	s.status.Store(&wire.Status{Events: events.New(1).Status(), Device: wire.DeviceStatus{PassesByPath: map[string]uint64{"batch": 1}}})
+	s.status.Store(&wire.Status{Pool: new(wire.PoolStatus), Events: events.New(1).Status(), Device: wire.DeviceStatus{PassesByPath: map[string]uint64{"batch": 1}}})
 	_, body := s.get("/metrics")
 	assert.Contains(t, body, "\nprocess_resident_memory_bytes ")
 	assert.Contains(t, body, "\ngo_goroutines ")

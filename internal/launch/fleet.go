@@ -26,9 +26,14 @@ type Fleet struct {
 	err         error
 }
 
-// Environ returns the environment for a child, which must not speak to systemd for us.
+// TokenVariable is how a worker gets its pool's token.
+const TokenVariable = "TENSORFERRY_JOIN"
+
+// Environ returns the environment for a child, which must not speak to systemd for us, nor inherit a token.
 func Environ(dir *rundir.Dir) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, notify.Variable+"=") })
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, notify.Variable+"=") || strings.HasPrefix(entry, TokenVariable+"=")
+	})
 	return append(env, "TENSORFERRY_DIR="+dir.Path())
 }
 

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"bytes"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -28,12 +29,12 @@ func (m *Mesh) Connect(worker string) {
 	}
 	go func() {
 		defer m.running.Done()
-		for deadline := time.Now().Add(busyPatience); m.closing.Err() == nil && m.core.Awaits(worker); time.Sleep(busyRetry) {
-			err := m.dial(worker)
+		for began := time.Now(); m.closing.Err() == nil && m.core.Awaits(worker); time.Sleep(max(busyRetry, time.Since(began)/8)) {
+			err := m.dialAnywhere(worker, began)
 			if err == nil {
 				return
 			}
-			if !errors.Is(err, wire.Busy) && !errors.Is(err, wire.Unavailable) || time.Now().After(deadline) {
+			if !errors.Is(err, wire.Busy) && !errors.Is(err, wire.Unavailable) || time.Since(began) > busyPatience {
 				m.core.Unreachable(worker, wire.Errorf(wire.Unreachable, "%v", err))
 				return
 			}
@@ -52,8 +53,9 @@ func (m *Mesh) enter() bool {
 	return true
 }
 
-// dial makes a link and serves it. It returns nil when the link has ended.
-func (m *Mesh) dial(worker string) error {
+// dial makes a link and serves it. It returns nil when the link has ended. The
+// worker must have the key, unless that is nil.
+func (m *Mesh) dial(worker string, key []byte) error {
 	l := m.register(worker, rand.Uint64()|1, false)
 	if l == nil {
 		return errBusy
@@ -71,6 +73,9 @@ func (m *Mesh) dial(worker string) error {
 	}
 	if err = m.check(hello, files); err == nil && (hello.Name != worker || hello.Link != l.id) {
 		err = wire.Errorf(wire.Invalid, "the socket of worker %q was answered by %q", worker, hello.Name)
+	}
+	if err == nil && key != nil && !bytes.Equal(hello.Key, key) {
+		err = wire.Errorf(wire.Unreachable, "the worker %q in %s is not the pool's", worker, m.dir.Path())
 	}
 	if err == nil && !m.confirm(l) {
 		err = errBusy
@@ -116,7 +121,11 @@ func (m *Mesh) Accept(conn *sock.Conn, hello *wire.PeerHello, files []*os.File) 
 }
 
 func (m *Mesh) hello(l *link) *wire.PeerHello {
-	return &wire.PeerHello{Version: wire.Version, Name: m.name, Generation: m.generation, Link: l.id}
+	hello := &wire.PeerHello{Version: wire.Version, Name: m.name, Generation: m.generation, Link: l.id}
+	if pool := m.pool.Load(); pool != nil {
+		hello.Key = pool.Key
+	}
+	return hello
 }
 
 func (m *Mesh) check(hello *wire.PeerHello, files []*os.File) error {

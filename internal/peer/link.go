@@ -34,7 +34,7 @@ type link struct {
 	id     uint64
 	linked bool // guarded by mesh.mu: the greetings have been exchanged
 
-	conn *sock.Conn
+	conn *sock.Conn // nil for a link to another host
 	down chan struct{}
 
 	sendMu sync.Mutex // taken before outMu
@@ -50,13 +50,16 @@ type link struct {
 	patience   time.Duration
 
 	// inMu is taken before the core's lock, and outMu after it.
-	inMu    sync.Mutex
-	peer    *core.Peer // nil unless the link is up
-	early   [][]byte   // messages that came before it was
-	frames  []core.PeerFrame
-	files   []*os.File // of Segment frames that have yet to be handled
-	decoder wire.Codec
-	cause   error // of the link's end
+	inMu       sync.Mutex
+	peer       *core.Peer // nil unless the link is up
+	far        *far
+	generation uint64
+	hangUp     func()
+	early      [][]byte // messages that came before it was
+	frames     []core.PeerFrame
+	files      []*os.File // of Segment frames that have yet to be handled
+	decoder    wire.Codec
+	cause      error // of the link's end
 }
 
 // Queue adds a frame to the stream. ZeroMQ cannot carry a file, so that goes
@@ -71,32 +74,50 @@ func (l *link) Queue(f wire.Frame, file *os.File) {
 	}
 }
 
-// run serves a link whose greetings have been exchanged, until it ends. It owns
-// conn, the peer's pipe and the read end of its own.
+// run serves a link on this host, whose greetings have been exchanged, until it
+// ends. It owns conn, the peer's pipe and the read end of its own.
 func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File) {
+	l.outMu.Lock()
+	l.conn = conn
+	l.outMu.Unlock()
+	l.serve(hello, theirs, nil, conn.Close, func() error {
+		peer := l.peer
+		l.mesh.running.Go(func() { l.watchPipe(ours, peer) })
+		return l.receiveFiles()
+	})
+}
+
+// serve takes a link up, and down again when watch returns, which hangUp must make it do.
+func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func(), watch func() error) *core.Peer {
 	m := l.mesh
 	l.outMu.Lock()
-	l.conn, l.patience = conn, firstPatience
+	l.patience = firstPatience
 	l.window = window{link: l.id, self: m.generation, other: hello.Generation}
 	l.outMu.Unlock()
+	l.inMu.Lock()
+	l.hangUp, l.far, l.generation = hangUp, f, hello.Generation
+	l.inMu.Unlock()
 	defer context.AfterFunc(m.closing, func() { l.fail(errors.New("this worker is stopping")) })()
 	defer l.disconnect()
-	if err := l.connect(); err != nil {
+	if err := l.connect(f); err != nil {
 		l.fail(fmt.Errorf("ZeroMQ: %w", err))
+	}
+	var pull core.Puller
+	if f != nil {
+		pull = f.puller.Pull
 	}
 
 	l.inMu.Lock()
-	peer := m.core.PeerUp(hello, l, theirs)
+	peer := m.core.PeerUp(hello, l, pipe, pull)
 	l.peer = peer
 	for _, message := range l.early {
 		l.take(message)
 	}
 	l.early = nil
 	l.inMu.Unlock()
-	m.log.Info("linked", "peer", l.worker)
+	m.log.Info("linked", "peer", l.worker, "same_host", f == nil)
 
-	m.running.Go(func() { l.watchPipe(ours, peer) })
-	l.fail(l.receiveFiles())
+	l.fail(watch())
 
 	l.inMu.Lock()
 	m.core.PeerDown(peer, l.cause)
@@ -105,6 +126,20 @@ func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File
 	m.log.Info("unlinked", "peer", l.worker, "cause", l.cause)
 	l.inMu.Unlock()
 	close(l.down)
+	return peer
+}
+
+// remote returns nil unless the link is up, and to another host.
+func (l *link) remote() (*far, *core.Peer) {
+	if l == nil {
+		return nil, nil
+	}
+	l.inMu.Lock()
+	defer l.inMu.Unlock()
+	if l.peer == nil {
+		return nil, nil
+	}
+	return l.far, l.peer
 }
 
 // fail ends the link. The first cause wins.
@@ -117,7 +152,7 @@ func (l *link) fail(cause error) {
 func (l *link) failLocked(cause error) {
 	if l.cause == nil {
 		l.cause = cause
-		l.conn.Close()
+		l.hangUp()
 	}
 }
 
@@ -198,7 +233,7 @@ func (l *link) dispatch() {
 	}
 	n := 0
 	for ; n < len(l.frames); n++ {
-		if _, ok := l.frames[n].Frame.(*wire.Segment); ok {
+		if _, ok := l.frames[n].Frame.(*wire.Segment); ok && l.far == nil {
 			if len(l.files) == 0 {
 				break
 			}

@@ -1,10 +1,13 @@
-// Package peer links the workers of one host.
+// Package peer links workers.
 //
-// A link has three parts. Frames travel over ZeroMQ, from a DEALER for each
+// On one host, a link has three parts. Frames travel over ZeroMQ, from a DEALER for each
 // peer to the peer's one ROUTER, numbered and kept until acknowledged. A Unix
 // socket carries the greeting and the segments' files, and its EOF reports the
 // peer's death. And each side gives the other a pipe, which that side shares
 // with its consumers: only its EOF proves that nobody reads what was lent.
+//
+// Between hosts, ZeroMQ uses CURVE, and a TLS connection with heartbeats takes the
+// place of the socket and the pipe. Bytes are pulled over further ones.
 //
 // The ROUTER belongs to the worker's poller. A DEALER is used, under a lock, by
 // whichever goroutine has frames for it: handing them to another goroutine would
@@ -16,7 +19,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pebbe/zmq4"
@@ -39,10 +45,11 @@ type Mesh struct {
 	log        *slog.Logger
 	zmq        *zmq4.Context
 
-	closing  context.Context
-	close    context.CancelFunc
-	running  sync.WaitGroup
-	received chan struct{} // closed when the ROUTER is
+	closing   context.Context
+	close     context.CancelFunc
+	running   sync.WaitGroup
+	receiving sync.WaitGroup // those that own a socket of the context
+	pool      atomic.Pointer[Pool]
 
 	mu     sync.Mutex
 	byName map[string]*link
@@ -53,21 +60,20 @@ type Mesh struct {
 func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, poller *sock.Poller, log *slog.Logger) (*Mesh, error) {
 	m := &Mesh{
 		name: name, generation: generation, dir: dir, core: c, log: log,
-		received: make(chan struct{}),
-		byName:   make(map[string]*link),
-		byID:     make(map[uint64]*link),
+		byName: make(map[string]*link),
+		byID:   make(map[uint64]*link),
 	}
 	var err error
 	if m.zmq, err = zmq4.NewContext(); err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
-	router, err := m.bind()
+	router, err := m.bind(dir.Endpoint(name), func(*zmq4.Socket) error { return nil })
 	if err != nil {
 		_ = m.zmq.Term()
 		return nil, fmt.Errorf("bind %s: %w", dir.Endpoint(name), err)
 	}
 	m.closing, m.close = context.WithCancel(context.Background())
-	go m.receive(poller, router)
+	m.receiving.Go(func() { m.receive(poller, router, false) })
 	return m, nil
 }
 
@@ -83,13 +89,13 @@ func (m *Mesh) socket(kind zmq4.Type) (*zmq4.Socket, error) {
 	return socket, nil
 }
 
-func (m *Mesh) bind() (*zmq4.Socket, error) {
+func (m *Mesh) bind(endpoint string, prepare func(*zmq4.Socket) error) (*zmq4.Socket, error) {
 	router, err := m.socket(zmq4.ROUTER)
 	if err != nil {
 		return nil, err
 	}
-	if err = router.SetRouterMandatory(1); err == nil {
-		err = router.Bind(m.dir.Endpoint(m.name))
+	if err = errors.Join(router.SetRouterMandatory(1), prepare(router)); err == nil {
+		err = router.Bind(endpoint)
 	}
 	if err != nil {
 		_ = router.Close()
@@ -99,19 +105,24 @@ func (m *Mesh) bind() (*zmq4.Socket, error) {
 }
 
 // receive lends the ROUTER to the poller until the mesh closes.
-func (m *Mesh) receive(poller *sock.Poller, router *zmq4.Socket) {
-	defer close(m.received)
+func (m *Mesh) receive(poller *sock.Poller, router *zmq4.Socket, secure bool) {
 	defer func() { _ = router.Close() }()
 	var codec wire.Codec
 	// The descriptor tells only of news, so each time the socket is emptied.
 	drain := func() {
 		for {
-			parts, err := router.RecvMessageBytes(zmq4.DONTWAIT)
+			var parts [][]byte
+			var about map[string]string
+			var err error
+			if secure {
+				parts, about, err = router.RecvMessageBytesWithMetadata(zmq4.DONTWAIT, "User-Id")
+			} else {
+				parts, err = router.RecvMessageBytes(zmq4.DONTWAIT)
+			}
 			if err != nil {
 				return
-			}
-			if len(parts) == 2 {
-				m.route(&codec, parts[1])
+			} else if len(parts) == 2 {
+				m.route(&codec, parts[1], secure, about["User-Id"])
 			}
 		}
 	}
@@ -125,14 +136,14 @@ func (m *Mesh) receive(poller *sock.Poller, router *zmq4.Socket) {
 	}
 }
 
-// route drops whatever does not name a live link.
-func (m *Mesh) route(codec *wire.Codec, message []byte) {
+// route drops whatever does not name a live link, or if it came from another host, one of its sender's.
+func (m *Mesh) route(codec *wire.Codec, message []byte, secure bool, sender string) {
 	frame, _, _ := codec.Decode(message)
 	if envelope, ok := frame.(*wire.Envelope); ok {
 		m.mu.Lock()
 		l := m.byID[envelope.Link]
 		m.mu.Unlock()
-		if l != nil {
+		if l != nil && (!secure || l.worker == sender) {
 			l.receive(message)
 		}
 	}
@@ -148,7 +159,7 @@ func (m *Mesh) Close() error {
 	m.mu.Unlock()
 	m.running.Wait()
 	err := m.zmq.Term()
-	<-m.received
+	m.receiving.Wait()
 	return err
 }
 
@@ -161,4 +172,26 @@ func (m *Mesh) settled() bool {
 		}
 	}
 	return true
+}
+
+func (m *Mesh) links() []*link {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.byName))
+}
+
+// Drop ends the link to a worker, if there is one.
+func (m *Mesh) Drop(worker, cause string) { m.dropIf(worker, cause, func(*link) bool { return true }) }
+
+func (m *Mesh) dropIf(worker, cause string, wanted func(*link) bool) {
+	m.mu.Lock()
+	l := m.byName[worker]
+	if m.mu.Unlock(); l == nil {
+		return
+	}
+	l.inMu.Lock()
+	defer l.inMu.Unlock()
+	if l.hangUp != nil && wanted(l) {
+		l.failLocked(errors.New(cause))
+	}
 }

@@ -11,14 +11,24 @@ import (
 )
 
 // connect opens the link's DEALER.
-func (l *link) connect() (err error) {
+func (l *link) connect(f *far) (err error) {
 	l.sendMu.Lock()
 	defer l.sendMu.Unlock()
 	if l.dealer, err = l.mesh.socket(zmq4.DEALER); err != nil {
 		return err
 	}
 	// The window keeps every message anyway, so a high-water mark would save nothing.
-	return errors.Join(l.dealer.SetSndhwm(0), l.dealer.Connect(l.mesh.dir.Endpoint(l.worker)))
+	if err := l.dealer.SetSndhwm(0); err != nil {
+		return err
+	} else if f == nil {
+		return l.dealer.Connect(l.mesh.dir.Endpoint(l.worker))
+	}
+	// ZeroMQ resolves a name again at each reconnect.
+	pool, address := l.mesh.pool.Load(), f.member.Address
+	if err := errors.Join(l.dealer.ClientAuthCurve(f.member.Curve, pool.CurvePublic, pool.CurveSecret), l.dealer.SetIpv6(address[0] == '[')); err != nil {
+		return err
+	}
+	return l.dealer.Connect("tcp://" + address)
 }
 
 // disconnect closes it, which keeps its messages from the peer's next life.

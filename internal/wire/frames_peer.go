@@ -7,6 +7,7 @@ type PeerHello struct {
 	Name       string
 	Generation uint64
 	Link       uint64 // chosen at random by the worker that dialled
+	Key        []byte // in a pool, the sender's public key
 }
 
 func (*PeerHello) kind() kind { return 29 }
@@ -16,6 +17,7 @@ func (f *PeerHello) fields(c *Codec) {
 	text(c, &f.Name)
 	unsigned(c, &f.Generation)
 	unsigned(c, &f.Link)
+	blob(c, &f.Key)
 }
 
 // Envelope starts every ZeroMQ message. The frames that it carries follow it.

@@ -65,6 +65,10 @@ type Delivery struct {
 	Redelivered bool
 	Source      uint64 // whose arena the places are in; zero for the worker's own
 	Shipment    uint64 // the source's id for the delivery to this worker
+
+	// Between hosts there are no places. The bytes are pulled, unless they are Inline.
+	Key    uint64 // the same for deliveries of the same tensors
+	Inline []byte
 }
 
 func (f *Delivery) fields(c *Codec) {
@@ -76,6 +80,8 @@ func (f *Delivery) fields(c *Codec) {
 	flag(c, &f.Redelivered)
 	unsigned(c, &f.Source)
 	unsigned(c, &f.Shipment)
+	unsigned(c, &f.Key)
+	blob(c, &f.Inline)
 }
 
 // End ends a delivered pass.

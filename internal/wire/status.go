@@ -40,6 +40,10 @@ type Status struct {
 	BytesDelivered  uint64 `json:"bytes_delivered"`
 	Redeliveries    uint64 `json:"redeliveries"`
 
+	BytesPulled uint64      `json:"bytes_pulled"` // that came from other hosts
+	LinksLost   uint64      `json:"links_lost"`   // to peers that were not draining
+	Pool        *PoolStatus `json:"pool,omitempty"`
+
 	// Latencies go to the metrics, and do not travel.
 	Latencies Latencies `json:"-"`
 
@@ -135,4 +139,15 @@ type RequestStatus struct {
 	ID         string   `json:"id"`
 	AgeSeconds float64  `json:"age_seconds"`
 	Waiting    []string `json:"waiting"`
+}
+
+// PoolStatus describes a worker's membership of a pool.
+type PoolStatus struct {
+	Address     string   `json:"address"`
+	Labels      []string `json:"labels"`
+	Coordinator string   `json:"coordinator"` // empty while none is reached
+	Members     []string `json:"members"`
+	WorkersLost uint64   `json:"workers_lost"`
+	// Pending says, by graph, why it has not been deployed yet.
+	Pending map[string][]string `json:"pending"`
 }

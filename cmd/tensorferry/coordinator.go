@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/coordinator"
+	"github.com/tensorferry/tensorferry/internal/logging"
+	"github.com/tensorferry/tensorferry/internal/notify"
+)
+
+func coordinatorCommand() *cobra.Command {
+	config := coordinator.Config{Stable: coordinator.DefaultStable, Silence: cluster.DefaultSilence}
+	var logFormat string
+	cmd := &cobra.Command{
+		Use:     "coordinator --listen HOST:PORT --state DIR",
+		Short:   "Keep a pool's state, and admit its workers",
+		Example: "  tensorferry coordinator --listen 0.0.0.0:7400 --advertise head.example --state /var/lib/tensorferry",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			etcd := config.Etcd
+			secured := etcd.CA+etcd.Cert+etcd.Key != ""
+			for _, url := range etcd.URLs {
+				if secured && !strings.HasPrefix(url, "https://") {
+					return usagef("the TLS options need --etcd URLs that start with https://")
+				}
+			}
+			if len(etcd.URLs) == 0 && (secured || cmd.Flags().Changed("etcd-prefix")) {
+				return usagef("the --etcd-... options need --etcd")
+			} else if config.Silence < 2*cluster.BeatEvery {
+				return usagef("--worker-timeout must be at least %v", 2*cluster.BeatEvery)
+			} else if logFormat != "text" && logFormat != "json" {
+				return usagef("--log-format must be text or json")
+			}
+			var logs logging.Switch
+			logs.Set(slog.LevelInfo, logFormat)
+			config.Log, config.Stable = logs.Logger(os.Stderr), max(config.Stable, time.Nanosecond)
+			c, err := coordinator.Start(cmd.Context(), config)
+			if err != nil {
+				return fmt.Errorf("the coordinator cannot start: %w", err)
+			}
+			defer c.Close()
+			config.Log.Info("available", "address", c.Address())
+			_ = notify.Send(notify.Ready)
+			<-cmd.Context().Done()
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` at which to serve workers")
+	flags.StringVar(&config.Advertise, "advertise", "", "the `ADDR` that workers dial, if it is not that")
+	flags.StringVar(&config.State, "state", "", "the `DIR` of the embedded etcd, and of the operators' socket")
+	flags.StringArrayVar(&config.Etcd.URLs, "etcd", nil, "a `URL` of the site's own etcd; may be repeated")
+	flags.StringVar(&config.Etcd.CA, "etcd-ca", "", "the `FILE` of its certificate authority")
+	flags.StringVar(&config.Etcd.Cert, "etcd-cert", "", "the `FILE` of a client certificate for it")
+	flags.StringVar(&config.Etcd.Key, "etcd-key", "", "the `FILE` of that certificate's key")
+	flags.StringVar(&config.Etcd.Prefix, "etcd-prefix", "/tensorferry", "the `PREFIX` of the pool's keys in it")
+	flags.Var((*durationFlag)(&config.Stable), "stable-window", "how long a graph's workers must be ready before it is deployed")
+	flags.Var((*durationFlag)(&config.Silence), "worker-timeout", "how long a worker may be silent before it counts as lost")
+	flags.StringVar(&logFormat, "log-format", "text", "the log's `FORMAT`: text or json")
+	_ = cmd.MarkFlagRequired("listen")
+	_ = cmd.MarkFlagRequired("state")
+	return cmd
+}

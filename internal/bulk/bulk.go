@@ -1,0 +1,120 @@
+// Package bulk moves the bytes of passes between hosts, over connections that
+// are already authenticated.
+//
+// The receiver asks for a range of a shipment's bytes, which are its tensors end to
+// end. The sender answers with a status byte, the bytes, and a trailer. It holds the
+// tensors until the trailer is written, so a trailer proves that none was freed early.
+package bulk
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"time"
+)
+
+// request is what travels, as little-endian words. The trailer repeats it.
+type request struct{ Link, Shipment, Offset, Size uint64 }
+
+const (
+	granted = iota + 1
+	refused
+
+	bufferSize = 16 << 10 // a TLS record, so that small tensors share one
+	// A side may take the link's patience for each step of this many bytes.
+	step = 1 << 20
+)
+
+var errRefused = errors.New("the sender has no such pass for this worker")
+
+// stream is one connection.
+type stream struct {
+	conn     net.Conn
+	in       *bufio.Reader
+	out      *bufio.Writer
+	patience time.Duration
+}
+
+func newStream(conn net.Conn, patience time.Duration) *stream {
+	return &stream{conn, bufio.NewReaderSize(conn, bufferSize), bufio.NewWriterSize(conn, bufferSize), patience}
+}
+
+// within calls move with each piece of a range of the runs, and renews the deadline as it goes.
+func (s *stream) within(runs [][]byte, offset, size uint64, move func([]byte) (int, error)) error {
+	for moved := 0; size > 0; {
+		if offset >= uint64(len(runs[0])) {
+			offset, runs = offset-uint64(len(runs[0])), runs[1:]
+			continue
+		}
+		piece := runs[0][offset:]
+		piece = piece[:min(uint64(len(piece)), size, step)]
+		if moved += len(piece); moved >= step {
+			moved = 0
+			s.renew()
+		}
+		if _, err := move(piece); err != nil {
+			return err
+		}
+		offset, size = offset+uint64(len(piece)), size-uint64(len(piece))
+	}
+	return nil
+}
+
+func (s *stream) renew() { _ = s.conn.SetDeadline(time.Now().Add(s.patience)) }
+
+func total(runs [][]byte) (size uint64) {
+	for _, run := range runs {
+		size += uint64(len(run))
+	}
+	return size
+}
+
+// Open returns a shipment's bytes, which stay until done is called, or false.
+type Open func(link, shipment uint64) (runs [][]byte, done func(), ok bool)
+
+// Serve answers requests until the connection fails. It calls flush after each answer.
+func Serve(conn net.Conn, flush func() error, patience time.Duration, open Open) {
+	s := newStream(conn, patience)
+	for s.renew(); ; _ = conn.SetDeadline(time.Time{}) {
+		var r request
+		if binary.Read(s.in, binary.LittleEndian, &r) != nil || errors.Join(s.answer(r, open), flush()) != nil {
+			return
+		}
+	}
+}
+
+func (s *stream) answer(r request, open Open) error {
+	s.renew()
+	runs, done, ok := open(r.Link, r.Shipment)
+	if ok {
+		defer done()
+	}
+	if size := total(runs); !ok || r.Offset > size || r.Size > size-r.Offset {
+		return errors.Join(s.out.WriteByte(refused), s.out.Flush(), errRefused)
+	}
+	_ = s.out.WriteByte(granted)
+	if err := s.within(runs, r.Offset, r.Size, s.out.Write); err != nil {
+		return err
+	}
+	return errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush())
+}
+
+func (s *stream) pull(r request, runs [][]byte) error {
+	s.renew()
+	if err := errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush()); err != nil {
+		return err
+	} else if status, err := s.in.ReadByte(); err != nil {
+		return err
+	} else if status != granted {
+		return errRefused
+	} else if err := s.within(runs, r.Offset, r.Size, func(piece []byte) (int, error) { return io.ReadFull(s.in, piece) }); err != nil {
+		return err
+	}
+	var trailer request
+	if err := binary.Read(s.in, binary.LittleEndian, &trailer); err != nil || trailer == r {
+		return err
+	}
+	return errors.New("the bytes did not end in their trailer")
+}

@@ -1,0 +1,85 @@
+package bulk
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// breaking is a connection that ends once so many bytes have been written.
+type breaking struct {
+	net.Conn
+	left int
+}
+
+func (b *breaking) Write(p []byte) (int, error) {
+	if b.left -= len(p); b.left < 0 {
+		n, _ := b.Conn.Write(p[:len(p)+b.left])
+		_ = b.Close()
+		return n, net.ErrClosed
+	}
+	return b.Conn.Write(p)
+}
+
+// pull pulls shipment 1 into runs of other sizes than the sender's. breakAt gives the length of each connection.
+func pull(t *testing.T, size int, shipment uint64, breakAt func(connection int32) int) error {
+	sent, got := make([]byte, size), make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
+	var connections, held atomic.Int32
+	var servers sync.WaitGroup
+	p := NewPuller(7, time.Minute, func() (net.Conn, error) {
+		near, far := net.Pipe()
+		servers.Go(func() {
+			defer func() { _ = far.Close() }()
+			Serve(&breaking{far, breakAt(connections.Add(1))}, func() error { return nil }, time.Minute, func(link, shipment uint64) ([][]byte, func(), bool) {
+				if link != 7 || shipment != 1 {
+					return nil, nil, false
+				}
+				held.Add(1)
+				return slices.Collect(slices.Chunk(sent, 100_003)), func() { held.Add(-1) }, true
+			})
+		})
+		return near, nil
+	})
+	err := p.Pull(t.Context(), shipment, slices.Collect(slices.Chunk(got, 4099)))
+	for range Streams {
+		if s := <-p.idle; s != nil {
+			_ = s.conn.Close()
+		}
+	}
+	servers.Wait()
+	require.Zero(t, held.Load())
+	require.True(t, err != nil || bytes.Equal(sent, got), "the bytes differ")
+	return err
+}
+
+func TestABrokenStreamIsResumed(t *testing.T) {
+	require.NoError(t, pull(t, 3<<20+1, 1, func(connection int32) int {
+		if connection <= 2 {
+			return 70_000
+		}
+		return 1 << 30
+	}))
+}
+
+func TestBytesWithoutTheirTrailerDoNotCount(t *testing.T) {
+	require.Error(t, pull(t, 1000, 1, func(int32) int { return 1 + 1000 }))
+}
+
+func TestOnlyWhatWasSentCanBePulled(t *testing.T) {
+	require.ErrorIs(t, pull(t, 1000, 2, func(int32) int { return 1 << 30 }), errRefused)
+}
+
+func TestASilentSenderFailsThePull(t *testing.T) {
+	near, _ := net.Pipe()
+	p := NewPuller(7, 10*time.Millisecond, func() (net.Conn, error) { return near, nil })
+	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}), os.ErrDeadlineExceeded)
+}

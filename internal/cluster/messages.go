@@ -1,0 +1,75 @@
+package cluster
+
+import (
+	"runtime/debug"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	// Protocol names, for TLS, the connection from a worker to a coordinator.
+	Protocol = "tensorferry-pool"
+	// BeatEvery is the time between heartbeats, in both directions.
+	BeatEvery = time.Second
+	// DefaultSilence is how long a side may say nothing before it counts as lost.
+	DefaultSilence = 10 * time.Second
+)
+
+// Software returns the version of this build, which is only for people to read.
+func Software() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return ""
+}
+
+// Hello opens a worker's session. Its TLS key says who it is, unless it brings a secret.
+type Hello struct {
+	Version int
+	Name    string
+	Secret  []byte `json:",omitempty"`
+	Curve   string
+	Address string
+	Beat    Beat
+	Profile Profile
+}
+
+// Beat is a heartbeat, to a coordinator or to a peer.
+type Beat struct {
+	Version   int      `json:"version"`
+	Software  string   `json:"software"`
+	Labels    []string `json:"labels"`
+	Draining  bool     `json:"draining"`
+	FreeBytes int64    `json:"free_bytes"` // what its arena can still take
+}
+
+// Report is a worker's message. It has what has changed, beside the heartbeat.
+type Report struct {
+	Beat    *Beat     `json:",omitempty"`
+	Profile *Profile  `json:",omitempty"`
+	Runners *[]Runner `json:",omitempty"`
+	Edges   *[]Edge   `json:",omitempty"` // all that lead to it
+	Leaving bool      `json:",omitempty"`
+
+	// A call is answered by a Notice with the same number.
+	Call     uint64 `json:",omitempty"`
+	Deploy   []byte `json:",omitempty"`
+	Undeploy string `json:",omitempty"`
+}
+
+// Notice is a coordinator's message. An empty one is its heartbeat.
+type Notice struct {
+	Version int         `json:",omitempty"` // in the first
+	Refusal *wire.Error `json:",omitempty"` // the last
+	// Index is that of the state that the rest brings the worker to.
+	Index uint64 `json:",omitempty"`
+
+	// These have what has changed, with null for what is gone. The first notice has all.
+	Workers      map[string]*Worker   `json:",omitempty"`
+	Instances    map[string]*Instance `json:",omitempty"`
+	Coordinators []string             `json:",omitempty"`
+
+	Call  uint64      `json:",omitempty"`
+	Error *wire.Error `json:",omitempty"`
+}

@@ -1,0 +1,80 @@
+package coordinator
+
+import (
+	"context"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/tensorferry/tensorferry/internal/cluster"
+)
+
+const (
+	leaseSeconds = 3
+	sagaEvery    = 100 * time.Millisecond
+	compactEvery = 1000 // events
+)
+
+// campaign stands for election until the coordinator stops.
+func (c *Coordinator) campaign(ctx context.Context) {
+	for ; ctx.Err() == nil; pause(ctx, 500*time.Millisecond) {
+		session, err := concurrency.NewSession(c.log.client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
+		if err != nil {
+			c.warn(ctx, err)
+			continue
+		}
+		term, end := context.WithCancel(ctx)
+		go func() {
+			<-session.Done()
+			end()
+		}()
+		election := concurrency.NewElection(session, c.log.prefix+"leader")
+		if err = election.Campaign(term, c.life); err == nil {
+			c.config.Log.Info("elected leader")
+			c.leading.Store(true)
+			err = c.lead(term, clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev()))
+			c.leading.Store(false)
+		}
+		c.warn(ctx, err)
+		session.Orphan()
+		resigning, cancel := context.WithTimeout(context.Background(), time.Second)
+		_, _ = c.log.client.Revoke(resigning, session.Lease())
+		cancel()
+	}
+}
+
+// lead runs the sagas and compacts the log. Every write is fenced by the key that
+// made it the leader, so nothing of a deposed leader's is stored.
+func (c *Coordinator) lead(term context.Context, fence clientv3.Cmp) error {
+	sagas := cluster.Sagas{Stable: c.config.Stable, Silence: c.config.Silence}
+	var alive []string
+	var compacted uint64
+	for tick := 0; term.Err() == nil; tick++ {
+		if tick%10 == 0 {
+			candidates, err := c.log.client.Get(term, c.log.prefix+"leader/", clientv3.WithPrefix())
+			if err != nil {
+				return err
+			}
+			alive = alive[:0]
+			for _, pair := range candidates.Kvs {
+				alive = append(alive, string(pair.Value))
+			}
+		}
+		next := func(s *cluster.State) ([]cluster.Event, error) { return sagas.Next(s, alive, time.Now()), nil }
+		s, _ := c.log.current()
+		if due, _ := next(s); len(due) > 0 {
+			if err := c.log.append(term, "leader "+c.id, next, fence); err != nil {
+				return err
+			}
+		}
+		if s.Index >= compacted+compactEvery {
+			if err := c.log.compact(term, s, fence); err != nil {
+				return err
+			}
+			compacted = s.Index
+		}
+		pause(term, sagaEvery)
+	}
+	return errDeposed
+}

@@ -1,0 +1,145 @@
+package coordinator
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/statedir"
+	"github.com/tensorferry/tensorferry/internal/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// socketName is in the state folder, so whoever may read that is an operator.
+const socketName = "coordinator.sock"
+
+// Request is an operator's. With neither field, it only asks for the status.
+type Request struct {
+	Create *TokenOptions
+	Revoke string // a token's id
+}
+
+// TokenOptions describes a token to make.
+type TokenOptions struct {
+	TTL      time.Duration // zero for ever
+	Uses     int
+	Reusable bool
+}
+
+// Answer is the pool after a Request.
+type Answer struct {
+	Error  wire.Error
+	Token  string
+	Tokens []cluster.Grant
+	Status Status
+}
+
+// Status is what `tensorferry cluster status --json` prints.
+type Status struct {
+	Index        uint64              `json:"index"`  // of the last event
+	Leader       bool                `json:"leader"` // the coordinator that answers is
+	Coordinators []string            `json:"coordinators"`
+	Workers      []WorkerStatus      `json:"workers"`
+	Instances    []*cluster.Instance `json:"instances"`
+	Runners      []cluster.Runner    `json:"runners"`
+	Links        []*cluster.Edge     `json:"links"`
+}
+
+// WorkerStatus is a member of the pool.
+type WorkerStatus struct {
+	cluster.Worker
+	Profile *cluster.Profile `json:"profile,omitempty"`
+	// Heartbeat is its latest, if it is connected to the coordinator that answers.
+	Heartbeat *cluster.Beat `json:"heartbeat,omitempty"`
+}
+
+// Ask makes a request of the coordinator that has a state folder. It waits for one that is starting.
+func Ask(ctx context.Context, state string, request Request, grace time.Duration) (*Answer, error) {
+	conn, err := statedir.Dial(ctx, state, socketName, grace)
+	if err != nil {
+		return nil, fmt.Errorf("no coordinator is running with the state folder %s: %w", state, err)
+	}
+	lines, answer := trust.NewLines(conn, 1<<30), new(Answer)
+	defer lines.Close()
+	defer context.AfterFunc(ctx, lines.Close)()
+	if err = lines.Send(request, etcdPatience); err == nil {
+		err = lines.Receive(answer, 3*etcdPatience)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the coordinator: %w", err)
+	}
+	return answer, answer.Error.Err()
+}
+
+func (c *Coordinator) serveOperator(ctx context.Context, conn net.Conn) {
+	lines := trust.NewLines(conn, maxHello)
+	var request Request
+	if lines.Receive(&request, etcdPatience) == nil {
+		_ = lines.Send(c.Do(ctx, request), etcdPatience)
+	}
+}
+
+// Do carries out an operator's request.
+func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
+	secret := make([]byte, cluster.SecretSize)
+	_, _ = rand.Read(secret)
+	err := c.log.append(ctx, "operator at "+c.id, func(s *cluster.State) ([]cluster.Event, error) {
+		if request.Revoke != "" {
+			return s.Revoke(request.Revoke)
+		} else if request.Create == nil {
+			return nil, nil
+		}
+		grant := cluster.Grant{Role: cluster.RoleWorker, Uses: max(request.Create.Uses, 1), Reusable: request.Create.Reusable}
+		if grant.Hash, grant.ID = cluster.Hash(secret); request.Create.TTL > 0 {
+			grant.Expires = time.Now().Add(request.Create.TTL).UTC()
+		}
+		return []cluster.Event{cluster.TokenCreated{Grant: grant}}, nil
+	})
+	if answer.Error = wire.AsError(err); err != nil {
+		return answer
+	}
+	s, _ := c.log.current()
+	if request.Create != nil {
+		answer.Token = (&cluster.Token{Secret: secret, PoolKey: c.poolKey, Coordinators: s.Addresses()}).Encode()
+	}
+	answer.Tokens, answer.Status = []cluster.Grant{}, c.describe(s)
+	for _, grant := range sorted(s.Tokens) {
+		shown := *grant
+		shown.Hash = nil
+		answer.Tokens = append(answer.Tokens, shown)
+	}
+	return answer
+}
+
+func (c *Coordinator) describe(s *cluster.State) Status {
+	status := Status{
+		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
+		Workers: []WorkerStatus{}, Instances: []*cluster.Instance{}, Runners: append([]cluster.Runner{}, slices.Concat(sorted(s.Runners)...)...),
+	}
+	for _, w := range sorted(s.Workers) {
+		shown := WorkerStatus{Worker: *w, Profile: s.Profiles[w.Name]}
+		if beat, ok := c.beats.Load(w.Session); ok {
+			shown.Heartbeat = beat.(*cluster.Beat)
+		}
+		shown.Key, shown.Curve, shown.Session, shown.Via = nil, "", "", ""
+		status.Workers = append(status.Workers, shown)
+	}
+	for _, instance := range sorted(s.Instances) {
+		shown := *instance
+		shown.Source, status.Instances = nil, append(status.Instances, &shown)
+	}
+	return status
+}
+
+func sorted[V any](m map[string]V) []V {
+	values := []V{}
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
+	}
+	return values
+}

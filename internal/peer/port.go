@@ -1,0 +1,176 @@
+package peer
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/pebbe/zmq4"
+
+	"github.com/tensorferry/tensorferry/internal/bulk"
+	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// Pool is what a Mesh needs to link with other hosts.
+type Pool struct {
+	Identity                 *trust.Identity
+	Key                      []byte
+	CurvePublic, CurveSecret string
+
+	Members func() map[string]*cluster.Worker
+	Beat    func() cluster.Beat
+	Silence time.Duration
+	Plain   bool // allow unencrypted bulk data
+}
+
+func (p *Pool) find(is func(*cluster.Worker) bool) *cluster.Worker {
+	for _, w := range p.Members() {
+		if is(w) {
+			return w
+		}
+	}
+	return nil
+}
+
+func (p *Pool) withKey(key []byte) *cluster.Worker {
+	return p.find(func(w *cluster.Worker) bool { return bytes.Equal(w.Key, key) })
+}
+
+// JoinPool serves other hosts on one port, and owns the listener. The first byte
+// of a connection tells TLS from ZeroMQ, which is passed on to a CURVE socket.
+func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) (err error) {
+	inner := "@tensorferry-" + rand.Text()
+	gate, err := m.socket(zmq4.REP)
+	if err != nil {
+		return err
+	} else if err := gate.Bind("inproc://zeromq.zap.01"); err != nil {
+		return errors.Join(err, gate.Close())
+	}
+	m.receiving.Go(func() { admitKeys(gate, pool) })
+	router, err := m.bind("ipc://"+inner, func(s *zmq4.Socket) error {
+		return errors.Join(s.SetCurveServer(1), s.SetCurveSecretkey(pool.CurveSecret), s.SetZapDomain("pool"))
+	})
+	if err != nil {
+		return fmt.Errorf("ZeroMQ CURVE: %w", err)
+	}
+	m.receiving.Go(func() { m.receive(poller, router, true) })
+	m.pool.Store(pool)
+
+	protocols := []string{linkProtocol, dataProtocol}
+	if pool.Plain {
+		protocols = append(protocols, plainProtocol)
+	}
+	config := pool.Identity.Config(func(key []byte) bool { return pool.withKey(key) != nil }, protocols...)
+	m.running.Go(func() {
+		trust.Serve(m.closing, listener, &m.running, func(_ context.Context, conn net.Conn) { m.sortConnection(pool, conn, config, inner) })
+	})
+	return nil
+}
+
+// admitKeys answers ZeroMQ's question whether to admit a key, with its worker's name.
+func admitKeys(gate *zmq4.Socket, pool *Pool) {
+	defer func() { _ = gate.Close() }()
+	for {
+		request, err := gate.RecvMessage(0)
+		if err != nil {
+			return
+		}
+		status, name := "400", ""
+		if len(request) == 7 && request[5] == "CURVE" {
+			key := zmq4.Z85encode(request[6])
+			if w := pool.find(func(w *cluster.Worker) bool { return w.Curve == key }); w != nil {
+				status, name = "200", w.Name
+			}
+		}
+		_, _ = gate.SendMessage(request[0], request[1], status, "", name, "")
+	}
+}
+
+func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string) {
+	const zeroMQ = 0xFF
+	first := make([]byte, 1)
+	_ = conn.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	if _, err := conn.Read(first); err != nil {
+		return
+	} else if first[0] == zeroMQ {
+		_ = conn.SetDeadline(time.Time{}) // ZeroMQ has its own for a handshake
+		m.forward(conn, first, inner)
+		return
+	}
+	under := &bulk.Batched{Conn: &peeked{conn, first}}
+	secure := tls.Server(under, config)
+	if secure.Handshake() != nil {
+		return
+	}
+	state := secure.ConnectionState()
+	switch member := pool.withKey(trust.KeyOf(state)); {
+	case member == nil:
+	case state.NegotiatedProtocol == linkProtocol:
+		m.acceptRemote(pool, secure, member)
+	case state.NegotiatedProtocol != "":
+		m.serveData(pool, secure, under, member, state.NegotiatedProtocol == plainProtocol)
+	}
+}
+
+func (m *Mesh) forward(conn net.Conn, first []byte, inner string) {
+	router, err := net.Dial("unix", inner)
+	if err != nil {
+		return
+	}
+	defer func() { _ = router.Close() }()
+	m.running.Go(func() {
+		_, _ = io.Copy(conn, router)
+		_ = conn.Close()
+	})
+	_, _ = io.Copy(router, &peeked{conn, first})
+}
+
+// peeked is a connection whose first byte has been read.
+type peeked struct {
+	net.Conn
+	first []byte
+}
+
+func (p *peeked) Read(into []byte) (int, error) {
+	if len(p.first) == 0 {
+		return p.Conn.Read(into)
+	}
+	n := copy(into, p.first)
+	p.first = p.first[n:]
+	return n, nil
+}
+
+// dialAnywhere prefers the runtime directory, where memory can be shared. A
+// worker there counts only if it is the pool's member of that name, or there is none.
+func (m *Mesh) dialAnywhere(worker string, began time.Time) error {
+	pool := m.pool.Load()
+	if pool == nil {
+		return m.dial(worker, nil)
+	}
+	member := pool.Members()[worker]
+	if member == nil {
+		member = &cluster.Worker{Name: worker}
+	}
+	err := m.dial(worker, member.Key)
+	switch {
+	case !errors.Is(err, wire.Unreachable):
+		return err
+	case member.Connected() || member.State == cluster.Lost: // perhaps only to its coordinator
+		return m.dialRemote(pool, member)
+	case time.Since(began) < newsPatience:
+		return errBusy
+	}
+	return wire.Errorf(wire.Unreachable, "%v, nor in the pool", err)
+}
+
+// newsPatience is how long the news that a worker has joined may take.
+const newsPatience = time.Second

@@ -1,0 +1,168 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	maxNotice    = 1 << 28
+	profileEvery = 10 * time.Minute
+	measureEvery = time.Minute // a link's figures; one that comes or goes is reported at once
+)
+
+// session is a connection to a coordinator that has admitted the worker.
+type session struct {
+	*Member
+	coordinator string
+	lines       *trust.Lines
+	ended       chan struct{}
+
+	calls sync.Map // of numbers to chan error
+}
+
+// connect tries each coordinator once, from a random one.
+func (m *Member) connect() (*session, error) {
+	var failures []error
+	for _, i := range rand.Perm(len(m.credential.Coordinators)) {
+		address := m.credential.Coordinators[i]
+		s, err := m.greet(address)
+		if err == nil {
+			return s, nil
+		}
+		if failures = append(failures, fmt.Errorf("coordinator %s: %w", address, err)); final(err) {
+			return nil, failures[len(failures)-1]
+		}
+	}
+	return nil, errors.Join(failures...)
+}
+
+// greet says nothing until the other side has proved that it has the pool's key.
+func (m *Member) greet(address string) (*session, error) {
+	conn, err := trust.Dial(m.closing, address, m.Identity.Config(trust.Only(m.credential.PoolKey), cluster.Protocol))
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Member: m, coordinator: address, lines: trust.NewLines(conn, maxNotice), ended: make(chan struct{})}
+	hello := cluster.Hello{
+		Version: wire.Version, Name: m.config.Name, Secret: m.secret, Curve: m.CurvePublic,
+		Address: m.address, Beat: m.host.Beat(), Profile: describeHost(m.profile),
+	}
+	stop := context.AfterFunc(m.closing, s.lines.Close)
+	var first cluster.Notice
+	if err = s.lines.Send(hello, m.config.Silence); err == nil {
+		err = s.lines.Receive(&first, joinPatience)
+	}
+	if err == nil && first.Refusal != nil {
+		err = *first.Refusal
+	} else if err == nil {
+		err = wire.CheckVersion("the coordinator", first.Version)
+	}
+	m.mu.Lock()
+	if !stop() || m.closing.Err() != nil {
+		err = errors.Join(err, m.closing.Err())
+	} else if err == nil {
+		m.session, m.secret = s, nil
+	}
+	if m.mu.Unlock(); err != nil {
+		s.lines.Close()
+		return nil, err
+	}
+	m.update(&first, true)
+	return s, nil
+}
+
+func (s *session) serve() error {
+	var reporting sync.WaitGroup
+	reporting.Go(s.report)
+	defer func() {
+		s.mu.Lock()
+		s.session = nil
+		s.mu.Unlock()
+		close(s.ended)
+		s.lines.Close()
+		reporting.Wait()
+	}()
+	for {
+		var n cluster.Notice
+		if err := s.lines.Receive(&n, s.config.Silence); err != nil {
+			return err
+		} else if n.Refusal != nil {
+			return *n.Refusal
+		}
+		s.update(&n, false)
+		if call, ok := s.calls.Load(n.Call); ok && n.Error != nil {
+			call.(chan error) <- *n.Error
+		} else if ok {
+			call.(chan error) <- nil
+		}
+	}
+}
+
+// report sends heartbeats, each with what has changed.
+func (s *session) report() {
+	beat := time.NewTicker(cluster.BeatEvery)
+	defer beat.Stop()
+	var runners []cluster.Runner
+	var edges []cluster.Edge
+	alike := func(a, b cluster.Edge) bool {
+		return a.From == b.From && (a.BytesPerSecond == 0) == (b.BytesPerSecond == 0)
+	}
+	profiled, measured := time.Now(), time.Time{}
+	for first := true; ; first = false {
+		r := cluster.Report{Beat: new(s.host.Beat())}
+		if now := s.host.Runners(); first || !slices.Equal(now, runners) {
+			runners, r.Runners = now, new(append([]cluster.Runner{}, now...))
+		}
+		if now := s.host.Edges(); time.Since(measured) > measureEvery || !slices.EqualFunc(now, edges, alike) {
+			edges, r.Edges, measured = now, new(append([]cluster.Edge{}, now...)), time.Now()
+		}
+		if time.Since(profiled) > profileEvery {
+			r.Profile, profiled = new(describeHost(s.profile)), time.Now()
+		}
+		if s.lines.Send(r, s.config.Silence) != nil {
+			s.lines.Close()
+			return
+		}
+		select {
+		case <-beat.C:
+		case <-s.ended:
+			return
+		case <-s.closing.Done():
+			return
+		}
+	}
+}
+
+// Call has the coordinator carry out a Deploy or an Undeploy. The view shows it when this returns.
+func (m *Member) Call(r cluster.Report) error {
+	m.mu.Lock()
+	s := m.session
+	m.mu.Unlock()
+	lost := wire.Errorf(wire.Unreachable, "worker %q has no coordinator, which a pool needs to deploy or remove a graph", m.config.Name)
+	if s == nil {
+		return lost
+	}
+	answer := make(chan error, 1)
+	r.Call = rand.Uint64() | 1
+	s.calls.Store(r.Call, answer)
+	defer s.calls.Delete(r.Call)
+	if s.lines.Send(r, m.config.Silence) != nil {
+		return lost
+	}
+	select {
+	case err := <-answer:
+		return err
+	case <-s.ended:
+		return lost
+	}
+}

@@ -1,0 +1,77 @@
+package trust
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+// HandshakePatience bounds connecting, and a greeting.
+const HandshakePatience = 5 * time.Second
+
+// Dial resolves an address afresh, connects, and shakes hands.
+func Dial(ctx context.Context, address string, config *tls.Config) (*tls.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, HandshakePatience)
+	defer cancel()
+	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*tls.Conn), nil
+}
+
+// Lines carries JSON values, one a line. Unknown fields are ignored. One
+// goroutine may receive, and any may send.
+type Lines struct {
+	conn    net.Conn
+	scanner *bufio.Scanner
+	sending sync.Mutex
+}
+
+// NewLines takes over a connection, on which no line may be longer than limit.
+func NewLines(conn net.Conn, limit int) *Lines {
+	l := &Lines{conn: conn, scanner: bufio.NewScanner(conn)}
+	l.scanner.Buffer(nil, limit)
+	return l
+}
+
+// Send writes a value, within patience.
+func (l *Lines) Send(value any, patience time.Duration) error {
+	line, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	_ = l.conn.SetWriteDeadline(time.Now().Add(patience))
+	_, err = l.conn.Write(append(line, '\n'))
+	return err
+}
+
+// Receive reads a value. Silence is judged by this side's clock.
+func (l *Lines) Receive(value any, patience time.Duration) error {
+	_ = l.conn.SetReadDeadline(time.Now().Add(patience))
+	if l.scanner.Scan() && l.scanner.Err() == nil {
+		return json.Unmarshal(l.scanner.Bytes(), value)
+	} else if os.IsTimeout(l.scanner.Err()) {
+		return fmt.Errorf("it has been silent for %v", patience)
+	}
+	return cmp.Or(l.scanner.Err(), io.EOF)
+}
+
+// Close ends the connection at once, and wakes whoever uses it.
+func (l *Lines) Close() {
+	conn := l.conn
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn() // a goodbye could wait for a peer that does not read
+	}
+	_ = conn.Close()
+}

@@ -1,0 +1,50 @@
+package trust
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Advertised returns the address at which others reach a listener. The given one
+// may be empty, or lack its port.
+func Advertised(listener net.Listener, given string) (string, error) {
+	host, port, _ := net.SplitHostPort(listener.Addr().String())
+	if givenHost, givenPort, err := net.SplitHostPort(given); err == nil {
+		host, port = givenHost, givenPort
+	} else if given != "" {
+		host = strings.Trim(given, "[]")
+	} else if net.ParseIP(host).IsUnspecified() {
+		if host, err = os.Hostname(); err != nil {
+			return "", err
+		}
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() || strings.ContainsAny(host, ",;/ ") {
+		return "", fmt.Errorf("%q is not an address that another host can dial", given)
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+// Serve accepts connections until ctx ends. Each is closed when serve returns, or when ctx ends.
+func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup, serve func(context.Context, net.Conn)) {
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // as when no file descriptor is left
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		running.Go(func() {
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			defer func() { _ = conn.Close() }()
+			serve(ctx, conn)
+		})
+	}
+}
