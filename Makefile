@@ -2,9 +2,10 @@
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 NVCC ?= nvcc
+CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,bulk core events httpd peer supervise wire/sock)
 PYTHON_SOURCE := python/src/tensorferry $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build demo test lint bench bench-peers gpu-check kernel deps clean
+.PHONY: build demo test test-thorough lint bench bench-peers gpu-check kernel deps clean
 
 build: deps
 	go build -o bin/tensorferry ./cmd/tensorferry
@@ -12,15 +13,19 @@ build: deps
 demo: build
 	bin/tensorferry demo
 
-# The race detector changes what allocates, so those tests run without it too.
+# The tag overwrites freed bytes, in the tests' worker processes too.
 test: build
-	go test -race ./...
-	go test -run Alloc ./...
+	go test -vet=off -tags invariants ./...
+	go test -vet=off -race $(CONCURRENT)
 	scripts/test-python.sh
+
+# Every package and process under the race detector, with longer runs.
+test-thorough: build
+	go test -race -timeout 30m $$(go list ./... | grep -v /e2e)
+	go test -race -timeout 30m ./internal/e2e -thorough
 
 lint: deps
 	test -z "$$(gofmt -l $$(git ls-files '*.go'))" || { gofmt -d $$(git ls-files '*.go'); exit 1; }
-	go vet ./...
 	golangci-lint run ./...
 	ruff check .
 	ruff format --check $$(git ls-files '*.py')

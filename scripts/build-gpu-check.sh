@@ -11,9 +11,10 @@ for folder in bin lib python bench native examples; do
 	rm -rf "${out:?}/$folder"
 	mkdir "$out/$folder"
 done
-go build -trimpath -ldflags='-s -w' -o "$out/bin/tensorferry" ./cmd/tensorferry
-go test -c -trimpath -ldflags='-s -w' -o "$out/bin/gpu.test" ./cuda/gpu
-go test -c -trimpath -ldflags='-s -w' -o "$out/bin/worker.test" ./worker
+go build -ldflags='-s -w' -o "$out/bin/tensorferry" ./cmd/tensorferry
+go test -c -ldflags='-s -w' -o "$out/bin/gpu.test" ./cuda/gpu
+go test -c -ldflags='-s -w' -o "$out/bin/worker.test" ./worker
+gzip -1 "$out"/bin/*.test
 install -m 755 scripts/gpu-check.sh "$out/run.sh"
 tar -c --exclude=__pycache__ python/pyproject.toml python/src/tensorferry python/tests/conftest.py \
 	python/tests/gpu bench/gpu_torch.py native/fake/delayed_fill.ptx examples/speech | tar -x -C "$out"

@@ -13,6 +13,9 @@ export TENSORFERRY_TEST_GPU=1 TENSORFERRY_DIR=$work/run PATH=$here/bin:$PATH
 export TENSORFERRY_BIN=$here/bin/tensorferry PYTHONDONTWRITEBYTECODE=1
 export PYTHONPATH=$here/python/src${PYTHONPATH:+:$PYTHONPATH}
 python=${PYTHON:-python3}
+for test in gpu.test worker.test; do
+	gzip -dc "$here/bin/$test.gz" >"$work/$test" && chmod +x "$work/$test"
+done
 
 budget=460
 table=
@@ -62,8 +65,8 @@ python_can 'import sys, torch; sys.exit(not torch.cuda.is_available())' ||
 tests=$here/python/tests/gpu
 pytest=("$python" -m pytest -q -p no:cacheprovider)
 
-step device-tests 90 gpu.test -test.v
-step worker-tests 90 worker.test -test.v
+step device-tests 90 "$work/gpu.test" -test.v
+step worker-tests 90 "$work/worker.test" -test.v
 step demo 40 tensorferry demo --device cuda:0
 unless "${no_python:-$no_torch}" torch-tests 90 "${pytest[@]}" "$tests/test_torch_cuda.py"
 no_files=

@@ -22,15 +22,17 @@ const moduleRoot = "../.."
 
 var buildDir string
 
-// The command, built as the tests were, and without the race detector.
+var thorough = flag.Bool("thorough", false, "take four times as many turns, and send 2 GiB")
+
+// The command with its checks, which are the race detector if the tests have it, and as users get it.
 var (
-	binary      = sync.OnceValues(func() (string, error) { return build(raceEnabled()) })
-	plainBinary = sync.OnceValues(func() (string, error) {
-		if !raceEnabled() {
-			return binary()
+	binary = sync.OnceValues(func() (string, error) {
+		if raceEnabled() {
+			return build("-race")
 		}
-		return build(false)
+		return build("-tags=invariants")
 	})
+	plainBinary = sync.OnceValues(func() (string, error) { return build("-race=false") })
 )
 
 func TestMain(m *testing.M) {
@@ -58,13 +60,13 @@ func raceEnabled() bool {
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-func build(race bool) (string, error) {
+func build(option string) (string, error) {
 	if path := os.Getenv("TENSORFERRY_TEST_BIN"); path != "" {
 		return exec.LookPath(path)
 	}
 	noteSources()
-	path := filepath.Join(buildDir, "race-"+strconv.FormatBool(race), "tensorferry")
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-race="+strconv.FormatBool(race), "-o", path, "./cmd/tensorferry")
+	path := filepath.Join(buildDir, option, "tensorferry")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", option, "-o", path, "./cmd/tensorferry")
 	cmd.Dir = moduleRoot
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%v: %w\n%s", cmd, err, output)

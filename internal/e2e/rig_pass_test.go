@@ -139,10 +139,10 @@ func background(t *testing.T, call func() error) (wait func() error) {
 	}
 }
 
-// scaled returns a count for a plain run, or a quarter of it for a slow one.
+// scaled returns a count for a thorough run, or else a quarter of it.
 func scaled(count int) int {
-	if testing.Short() || raceEnabled() {
-		return count / 4
+	if *thorough {
+		return count
 	}
-	return count
+	return count / 4
 }

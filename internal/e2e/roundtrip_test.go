@@ -169,8 +169,8 @@ func (c *comparer) Write(p []byte) (int, error) {
 }
 
 func TestTwoGibibytesSurviveTheRoundTrip(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it writes 4 GiB of files")
+	if !*thorough {
+		t.Skip("it writes 4 GiB of files, so it needs -thorough")
 	}
 	h := newHost(t)
 	var err error
