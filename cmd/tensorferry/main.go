@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/internal/cluster"
 )
 
 // The exit statuses.
@@ -53,7 +55,7 @@ func run() int {
 	if status, said := errors.AsType[exitStatus](err); said || err == nil {
 		return int(status)
 	}
-	fmt.Fprintln(os.Stderr, "tensorferry:", printable(err.Error()))
+	fmt.Fprintln(os.Stderr, "tensorferry:", cluster.Redact(printable(err.Error())))
 	if !running || errors.As(err, new(usageError)) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage

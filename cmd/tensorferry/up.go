@@ -90,6 +90,15 @@ func (u *up) plan() ([]launch.Worker, error) {
 }
 
 func (u *up) run(ctx context.Context) error {
+	args := u.flags.Args("device", "join")
+	if u.Listen != "" && u.State == "" { // a worker that restarts must keep its keys
+		state, err := os.MkdirTemp("", "tensorferry-state")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(state) }()
+		u.State, args = state, append(args, "--state="+state)
+	}
 	workers, err := u.plan()
 	for i := 0; i < len(workers) && err == nil; i++ {
 		workers[i].Args = append(workers[i].Args, supervision{i, u.Config}.flag())
@@ -116,7 +125,7 @@ func (u *up) run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	fleet, err := launch.Start(dir, workers, u.flags.Args("device", "join"), u.log)
+	fleet, err := launch.Start(dir, workers, args, u.log)
 	if err != nil {
 		return err
 	}

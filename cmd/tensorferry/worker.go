@@ -14,6 +14,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/notify"
+	"github.com/tensorferry/tensorferry/internal/pool"
 	"github.com/tensorferry/tensorferry/internal/supervise"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -58,7 +59,7 @@ func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	config, err := s.forWorker(s.Config), error(nil)
-	if config.Join, err = s.Token(); err != nil {
+	if config.Join, err = s.Token(); err != nil && (!errors.Is(err, os.ErrNotExist) || !pool.HasCredential(s.State)) {
 		return err
 	}
 	w, err := worker.Start(config)

@@ -37,6 +37,7 @@ var history = []Event{
 	InstanceDeleted{"g"},
 	WorkerRemoved{"a"},
 	TokenRevoked{"t"},
+	CoordinatorRetired{"c"},
 }
 
 func encoded(t *testing.T, value any) string {
@@ -148,7 +149,10 @@ func TestSagas(t *testing.T) {
 	at(13, nil)
 	at(14, nil, WorkerStateChanged{"a", "second", Lost})
 	at(15, nil, WorkerRemoved{"a"}, InstanceDeactivated{"g"})
-	at(99, nil)
+	at(99, []string{"c/1"})
+	at(100, nil)
+	at(3699, nil)
+	at(3700, nil, CoordinatorRetired{"c"})
 }
 
 func TestOnlyNewsIsWritten(t *testing.T) {

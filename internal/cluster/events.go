@@ -23,7 +23,7 @@ var kinds = func(events ...Event) map[string]reflect.Type {
 	}
 	return kinds
 }(
-	CoordinatorAnnounced{}, TokenCreated{}, TokenRevoked{},
+	CoordinatorAnnounced{}, CoordinatorRetired{}, TokenCreated{}, TokenRevoked{},
 	WorkerJoined{}, WorkerConnected{}, WorkerStateChanged{}, WorkerRemoved{},
 	InstanceCreated{}, InstanceActivated{}, InstanceDeactivated{}, InstanceDeleted{},
 	RunnersUpdated{}, EdgeSet{}, EdgeDeleted{}, ProfileUpdated{},
@@ -81,6 +81,11 @@ type CoordinatorAnnounced struct{ ID, Address string }
 func (e CoordinatorAnnounced) apply(s *State) {
 	s.Coordinators = with(without(s.Coordinators, func(_, address string) bool { return address == e.Address }), e.ID, e.Address)
 }
+
+// CoordinatorRetired forgets a coordinator, until it announces itself again.
+type CoordinatorRetired struct{ ID string }
+
+func (e CoordinatorRetired) apply(s *State) { s.Coordinators = except(s.Coordinators, e.ID) }
 
 // TokenCreated adds a token.
 type TokenCreated struct{ Grant Grant }

@@ -3,8 +3,12 @@ package cluster
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
+
+// retireAfter is how long a coordinator that is gone stays in new tokens.
+const retireAfter = time.Hour
 
 // Sagas derives the events that follow from a state and from time passing. Only
 // the leader runs it, on the latest state and never during a replay. A new leader
@@ -18,7 +22,7 @@ type Sagas struct {
 	since map[string]time.Time // of the conditions that held at the last call
 }
 
-// Next returns what is due. alive has the lives of the coordinators that are running.
+// Next returns what is due. alive has the lives of the coordinators that are running, each as ID/LEASE.
 func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 	holding := make(map[string]time.Time)
 	defer func() { g.since = holding }()
@@ -27,6 +31,11 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 			holding[condition] = now
 		}
 		return now.Sub(holding[condition]) >= d
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Coordinators)) {
+		if !slices.ContainsFunc(alive, func(life string) bool { return strings.HasPrefix(life, id+"/") }) && lasted("gone "+id, retireAfter) {
+			events = append(events, CoordinatorRetired{id})
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Workers)) {
 		if w := s.Workers[name]; w.Connected() && !slices.Contains(alive, w.Via) && lasted("orphan "+w.Session, g.Silence) {

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -22,6 +23,13 @@ type Token struct {
 	Secret       []byte
 	PoolKey      []byte
 	Coordinators []string
+}
+
+var tokenText = regexp.MustCompile(regexp.QuoteMeta(tokenPrefix) + `[\w-]{20,}`)
+
+// Redact hides the tokens in a message.
+func Redact(message string) string {
+	return tokenText.ReplaceAllString(message, tokenPrefix+"(hidden)")
 }
 
 // Hash returns what is stored of a secret, and the id by which it is known.

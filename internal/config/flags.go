@@ -10,8 +10,9 @@ import (
 
 // Flags remembers which settings a command line gave.
 type Flags struct {
-	file  string
-	given map[string]string // by key
+	file   string
+	pooled bool              // the command heeds the settings of a pool
+	given  map[string]string // by key
 }
 
 // Register adds --config to a command's flags, and a flag for every setting but
@@ -26,7 +27,7 @@ func RegisterOnly(set *pflag.FlagSet, keys ...string) *Flags {
 }
 
 func register(set *pflag.FlagSet, wanted func(key string) bool) *Flags {
-	f := &Flags{given: map[string]string{}}
+	f := &Flags{given: map[string]string{}, pooled: wanted("listen")}
 	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings, which "+prefix+"* variables and flags override")
 	for _, s := range new(Default()).settings() {
 		if !wanted(s.key) {

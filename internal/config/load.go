@@ -56,7 +56,7 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 	if len(l.mistakes) > 0 {
 		return l.warnings, errors.Join(l.mistakes...)
 	}
-	if l.settings["listen"].show() == "" && l.settings["join"].show()+l.settings["join-file"].show() != "" {
+	if f.pooled && l.settings["listen"].show() == "" && l.settings["join"].show()+l.settings["join-file"].show() != "" {
 		return l.warnings, UsageError{errors.New("a token needs --listen, the address at which the pool reaches this worker")}
 	}
 	defaults := Default()

@@ -40,7 +40,8 @@ type Config struct {
 // Coordinator is a running coordinator.
 type Coordinator struct {
 	config   Config
-	id, life string // the first lasts as long as its state folder
+	id       string // it lasts as long as its state folder
+	life     atomic.Pointer[life]
 	address  string
 	poolKey  []byte
 	identity *trust.Identity
@@ -58,7 +59,7 @@ type Coordinator struct {
 func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	config.Stable, config.Silence = cmp.Or(config.Stable, DefaultStable), cmp.Or(config.Silence, cluster.DefaultSilence)
 	config.Log = cmp.Or(config.Log, slog.Default())
-	c := &Coordinator{config: config, life: rand.Text()}
+	c := &Coordinator{config: config}
 	running, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	defer func() {
@@ -87,6 +88,11 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	}
 	c.running.Go(func() { c.log.follow(running, func(err error) { c.warn(running, err) }) })
 	c.running.Go(func() { c.campaign(running) })
+	for start := time.Now(); c.life.Load() == nil; time.Sleep(time.Millisecond) {
+		if ctx.Err() != nil || time.Since(start) > etcdPatience {
+			return nil, errors.Join(errors.New("etcd grants no lease"), ctx.Err(), operators.Close())
+		}
+	}
 	c.running.Go(func() { trust.Serve(running, listener, &c.running, c.serveWorker) })
 	c.running.Go(func() { trust.Serve(running, operators, &c.running, c.serveOperator) })
 	return c, nil
@@ -110,15 +116,8 @@ func (c *Coordinator) open(ctx context.Context, dir *statedir.Dir) error {
 		id = []byte(rand.Text()[:8])
 		err = dir.Write("id", id)
 	}
-	if c.id = string(id); err != nil {
-		return err
-	}
-	return log.append(ctx, "coordinator "+c.id, func(s *cluster.State) ([]cluster.Event, error) {
-		if s.Coordinators[c.id] == c.address {
-			return nil, nil
-		}
-		return []cluster.Event{cluster.CoordinatorAnnounced{ID: c.id, Address: c.address}}, nil
-	})
+	c.id = string(id)
+	return err
 }
 
 // Address returns where workers reach the coordinator.

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -15,6 +16,20 @@ const (
 	sagaEvery    = 100 * time.Millisecond
 	compactEvery = 1000 // events
 )
+
+// life is the time of one lease. Without one, a coordinator may know an old state,
+// so it serves no worker: they must look for another, or know that they have none.
+type life struct {
+	context.Context
+	id string
+}
+
+func (c *Coordinator) announce(s *cluster.State) ([]cluster.Event, error) {
+	if s.Coordinators[c.id] == c.address {
+		return nil, nil
+	}
+	return []cluster.Event{cluster.CoordinatorAnnounced{ID: c.id, Address: c.address}}, nil
+}
 
 // campaign stands for election until the coordinator stops.
 func (c *Coordinator) campaign(ctx context.Context) {
@@ -30,13 +45,19 @@ func (c *Coordinator) campaign(ctx context.Context) {
 			end()
 		}()
 		election := concurrency.NewElection(session, c.log.prefix+"leader")
-		if err = election.Campaign(term, c.life); err == nil {
+		if err = c.log.append(term, "coordinator "+c.id, c.announce); err == nil {
+			now := &life{term, c.id + "/" + rand.Text()}
+			c.life.Store(now)
+			err = election.Campaign(term, now.id)
+		}
+		if err == nil {
 			c.config.Log.Info("elected leader")
 			c.leading.Store(true)
 			err = c.lead(term, clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev()))
 			c.leading.Store(false)
 		}
 		c.warn(ctx, err)
+		end()
 		session.Orphan()
 		resigning, cancel := context.WithTimeout(context.Background(), time.Second)
 		_, _ = c.log.client.Revoke(resigning, session.Lease())

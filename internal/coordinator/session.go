@@ -27,16 +27,18 @@ const (
 // session is a connection to a worker that has been admitted.
 type session struct {
 	*Coordinator
-	lines    *trust.Lines
-	name, id string
+	lines         *trust.Lines
+	name, id, via string
 
 	telling sync.Mutex
 	told    *cluster.State
 }
 
-func (c *Coordinator) serveWorker(ctx context.Context, raw net.Conn) {
+func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn) {
+	ctx := c.life.Load()
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	conn := tls.Server(raw, c.identity.Config(func([]byte) bool { return true }, cluster.Protocol)) // the greeting decides
-	s := &session{Coordinator: c, lines: trust.NewLines(conn, maxHello), id: rand.Text()[:12], told: new(cluster.State)}
+	s := &session{Coordinator: c, lines: trust.NewLines(conn, maxHello), id: rand.Text()[:12], via: ctx.id, told: new(cluster.State)}
 	_ = raw.SetDeadline(time.Now().Add(trust.HandshakePatience))
 	var hello cluster.Hello
 	if s.lines.Receive(&hello, trust.HandshakePatience) != nil {
@@ -66,7 +68,7 @@ func (s *session) admit(ctx context.Context, h *cluster.Hello, key []byte, from 
 		return wire.Errorf(wire.Full, "%d joins from %s have failed within a minute, which is the limit", maxFailures, from)
 	}
 	err := s.log.append(ctx, "worker "+s.name, func(state *cluster.State) ([]cluster.Event, error) {
-		return state.Admit(h, key, s.id, s.life, time.Now())
+		return state.Admit(h, key, s.id, s.via, time.Now())
 	})
 	if errors.Is(err, wire.Rejected) {
 		s.failures.count(from, 1)
@@ -95,7 +97,7 @@ func (s *session) serve(ctx context.Context, first *cluster.Beat) {
 	hush()
 	s.lines.Close()
 	if talker.Wait(); ctx.Err() != nil {
-		return // it is this coordinator that is leaving
+		return // it is this coordinator that is leaving, or has lost etcd
 	}
 	s.config.Log.Info("a worker is gone", "name", s.name, "state", end, "cause", cause)
 	for ctx.Err() == nil {

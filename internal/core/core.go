@@ -80,13 +80,14 @@ type Core struct {
 	keys     map[string]*key
 	lastID   uint64 // of deliveries, leases and requests to peers
 
-	tensors    *graph.Tensors
-	graphs     map[string]*deployment
-	instances  map[uint64]*deployment
-	removed    map[string]uint64 // the last instance of each graph that has been
-	busyGraphs todo[*deployment]
-	redialling bool
-	requests   uint64
+	tensors     *graph.Tensors
+	graphs      map[string]*deployment
+	instances   map[uint64]*deployment
+	removed     map[string]uint64 // the last instance of each graph that has been
+	busyGraphs  todo[*deployment]
+	waitingMail map[*approach]struct{} // from other hosts, and without space
+	redialling  bool
+	requests    uint64
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to
@@ -146,6 +147,7 @@ func New(config Config) (*Core, error) {
 		keys:     make(map[string]*key),
 
 		graphs: make(map[string]*deployment), instances: make(map[uint64]*deployment), removed: make(map[string]uint64),
+		waitingMail: make(map[*approach]struct{}),
 	}
 	c.tensors = graph.NewTensors(c.store)
 	c.transit = c.store.NewHolder("passes waiting to be shipped")

@@ -7,18 +7,21 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// checkRoom tells the graphs whether the arena is crowded: a send waits for it,
-// or half of the room that a graph had when it was last idle is gone.
+// checkRoom tells the graphs whether the arena is crowded, and lets go on what may.
 func (c *Core) checkRoom() {
-	if len(c.graphs) == 0 {
+	if len(c.graphs)+len(c.waitingMail) == 0 {
 		return
 	}
-	used := c.arena.Stats().Used - c.lent
+	for ap := range c.waitingMail {
+		c.agenda.approaches.add(ap)
+	}
+	c.catchUp()
+	used := c.usedBytes()
 	for _, d := range c.graphs {
 		if d.runtime.Idle() || used < d.usedByOthers {
 			d.usedByOthers = used
 		}
-		if d.runtime.SetCrowded(c.reserving > 0 || used-d.usedByOthers > (c.arenaLimit-d.usedByOthers)/2) {
+		if d.runtime.SetCrowded(d.crowdedAt(used)) {
 			d.enter()
 		}
 		if g := c.gates[d.lane()]; g != nil && g.Crowded() {
@@ -26,6 +29,14 @@ func (c *Core) checkRoom() {
 		}
 	}
 	c.catchUp()
+}
+
+func (c *Core) usedBytes() int64 { return c.arena.Stats().Used - c.lent }
+
+// crowdedAt reports whether something waits for the arena, or half of the room
+// that the graph had when it was last idle would be gone.
+func (d *deployment) crowdedAt(used int64) bool {
+	return d.c.reserving > 0 || used-d.usedByOthers > (d.c.arenaLimit-d.usedByOthers)/2
 }
 
 func (d *deployment) lane() laneKey {

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -25,32 +27,42 @@ type landing struct {
 	users     int         // arrivals
 	cancel    context.CancelFunc
 
-	begun, placed, ended bool
-	hold                 bookkeeping.Hold // once it has landed
-	failure              wire.Error
+	noWait, begun, placed, ended bool
+	hold                         bookkeeping.Hold // once it has landed
+	failure                      wire.Error
 }
 
 // arrival is a frame that waits for its tensors.
 type arrival struct {
-	frame    wire.Frame
-	landings []*landing
-	approach *approach
-	revoked  bool
+	frame           wire.Frame
+	landings        []*landing
+	approach        *approach
+	since           time.Time
+	timer           *time.Timer
+	noWait, revoked bool
 }
 
-// approach keeps the order of a peer's frames for one channel, or for its graphs.
+// approach keeps the order of a peer's frames for one channel, or one request of a graph.
 // Only the first that lacks space waits for it, so a later one cannot take what it needs.
 type approach struct {
 	noted
-	peer     *Peer
-	name     string
-	arrivals []*arrival
-	placed   int // of those, the first that have their space
+	peer      *Peer
+	key       approachKey
+	arrivals  []*arrival
+	placed    int // of those, the first that have their space
+	impatient int // of those, how many fail rather than wait for it
+}
+
+// approachKey is zero for a fetch, which waits for nothing else.
+type approachKey struct {
+	channel  string
+	instance uint64
+	request  wire.Handle
 }
 
 // land takes a frame of a peer on another host, and reports whether it is one that must wait.
 func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
-	a, name := &arrival{frame: frame}, ""
+	a, key := &arrival{frame: frame, since: c.now}, approachKey{}
 	var deliveries []*wire.Delivery
 	switch f := frame.(type) {
 	case *wire.Ship:
@@ -63,7 +75,12 @@ func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
 			c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
 			return true, nil
 		}
-		name, deliveries, p.arriving[f.Pass.ID] = "/"+f.Channel, append(deliveries, &f.Pass), a
+		key.channel, a.noWait, deliveries, p.arriving[f.Pass.ID] = f.Channel, f.NoWait, append(deliveries, &f.Pass), a
+		if ttl := wire.Duration(f.TTL); ttl > 0 {
+			a.timer = c.after(ttl, func() {
+				c.revoke(a, wire.Errorf(wire.Expired, "the pass did not reach the arena of worker %q within its ttl of %v", c.config.Name, ttl))
+			})
+		}
 	case *wire.Deliver:
 		if len(f.Passes) != 1 {
 			return true, wire.Errorf(wire.Invalid, "a fetch was answered with %d passes", len(f.Passes))
@@ -75,13 +92,16 @@ func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
 		}
 		p.asked[f.ID].arrival = a
 	case *wire.Mail:
+		key.instance, key.request = f.Instance, f.Letter.Request
+		if len(f.Parcels) == 0 && (p.approaches[key] == nil || !graph.KeepsOrder(f.Letter.Kind)) {
+			return false, nil
+		}
 		for i := range f.Parcels {
 			deliveries = append(deliveries, &f.Parcels[i].Delivery)
 		}
-		name = "graphs"
 	case *wire.Revoke:
 		if a = p.arriving[f.Shipment]; a != nil {
-			c.revoke(a)
+			c.revoke(a, wire.Errorf(wire.Cancelled, "the sender cancelled the pass"))
 		}
 		return a != nil, nil
 	case *wire.Segment, *wire.Retire:
@@ -89,19 +109,23 @@ func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
 	default:
 		return false, nil
 	}
-	if a.approach = p.approaches[name]; a.approach == nil {
-		if a.approach = (&approach{peer: p, name: name}); name != "" { // a fetch waits for nothing else
-			p.approaches[name] = a.approach
+	if a.approach = p.approaches[key]; a.approach == nil {
+		if a.approach = (&approach{peer: p, key: key}); key != (approachKey{}) {
+			p.approaches[key] = a.approach
 		}
+	}
+	if a.noWait {
+		a.approach.impatient++
 	}
 	a.approach.arrivals, p.pending[a] = append(a.approach.arrivals, a), struct{}{}
 	c.agenda.approaches.add(a.approach)
 	for _, d := range deliveries {
 		l, err := c.landingFor(p, d)
 		if err != nil {
-			c.revoke(a)
+			c.revoke(a, wire.AsError(err))
 			return true, err
 		}
+		l.noWait = a.noWait
 		d.Metadata = bytes.Clone(d.Metadata)
 		l.users, l.lanes, a.landings = l.users+1, append(l.lanes, a.approach), append(a.landings, l)
 	}
@@ -136,14 +160,22 @@ func (c *Core) landingFor(p *Peer, d *wire.Delivery) (*landing, error) {
 
 // clear hands on the frames whose tensors have landed, and begins the next landings.
 func (c *Core) clear(ap *approach) {
-	for ; ap.placed < len(ap.arrivals); ap.placed++ {
-		if a := ap.arrivals[ap.placed]; !a.revoked && slices.ContainsFunc(a.landings, func(l *landing) bool { return !c.begin(ap.peer, l) }) {
-			break
+	delete(c.waitingMail, ap)
+	for ap.placed < len(ap.arrivals) && c.place(ap.arrivals[ap.placed]) {
+		ap.placed++
+	}
+	if waiting := ap.arrivals[ap.placed:]; len(waiting) > 0 && ap.key.instance != 0 {
+		c.waitingMail[ap] = struct{}{}
+	} else if len(waiting) > 0 && ap.impatient > 0 && !waiting[0].noWait {
+		for _, a := range waiting {
+			if a.noWait {
+				c.revoke(a, wire.Errorf(wire.Full, "an earlier pass is waiting for room in the arena of worker %q; %s", c.config.Name, c.topHolders()))
+			}
 		}
 	}
 	for len(ap.arrivals) > 0 {
 		a := ap.arrivals[0]
-		if !a.revoked && slices.ContainsFunc(a.landings, func(l *landing) bool { return !l.ended }) {
+		if ap.placed == 0 || !a.revoked && slices.ContainsFunc(a.landings, func(l *landing) bool { return !l.ended }) {
 			return
 		}
 		ap.arrivals[0], ap.arrivals, ap.placed = nil, ap.arrivals[1:], ap.placed-1
@@ -152,9 +184,17 @@ func (c *Core) clear(ap *approach) {
 		}
 		c.letGo(a)
 	}
-	if ap.peer.approaches[ap.name] == ap {
-		delete(ap.peer.approaches, ap.name)
+	if ap.peer.approaches[ap.key] == ap {
+		delete(ap.peer.approaches, ap.key)
 	}
+}
+
+// place begins an arrival's landings, and reports whether it needs no more space.
+func (c *Core) place(a *arrival) bool {
+	if f, ok := a.frame.(*wire.Mail); ok && !a.revoked && !c.mayLand(a, f) {
+		return false
+	}
+	return !slices.ContainsFunc(a.landings, func(l *landing) bool { return !c.begin(a.approach.peer, l) })
 }
 
 // begin starts a landing, and reports whether it needs no more space.
@@ -177,12 +217,15 @@ func (c *Core) begin(p *Peer, l *landing) bool {
 		c.recallLeases()
 		c.notePressure()
 	}
-	pull := int64(len(l.inline)) != l.layout.Bytes
+	pull, wait := int64(len(l.inline)) != l.layout.Bytes, c.arena.Reserve
+	if l.noWait {
+		wait = c.arena.ReserveNow
+	}
 	c.reservers.Go(func() {
 		defer cancel()
 		var err error
 		if !placed {
-			runs, err = c.awaitSpace(ctx, l)
+			runs, err = c.gotSpace(l, wait(ctx, l.space.items, l.space.extents))
 		}
 		if err == nil && pull {
 			if err = p.pull(ctx, shipment, runs); err != nil {
@@ -198,13 +241,14 @@ func (c *Core) begin(p *Peer, l *landing) bool {
 	return l.placed
 }
 
-func (c *Core) awaitSpace(ctx context.Context, l *landing) ([][]byte, error) {
-	err := c.arena.Reserve(ctx, l.space.items, l.space.extents)
+func (c *Core) gotSpace(l *landing, err error) ([][]byte, error) {
 	c.lock()
 	defer c.unlock()
 	if c.reserving--; err != nil || c.closed {
 		if c.notePressure(); errors.Is(err, arena.ErrTooLarge) {
 			return nil, wire.Errorf(wire.TooLarge, "worker %q: %v", c.config.Name, err)
+		} else if errors.Is(err, arena.ErrFull) {
+			return nil, c.noRoom(&l.space)
 		}
 		return nil, wire.Errorf(wire.NoMemory, "worker %q: %v", c.config.Name, err)
 	}
@@ -249,10 +293,13 @@ func (c *Core) landed(p *Peer, l *landing, err error) {
 }
 
 // revoke gives an arrival up at once, wherever it stands.
-func (c *Core) revoke(a *arrival) {
+func (c *Core) revoke(a *arrival, why wire.Error) {
+	if _, pending := a.approach.peer.pending[a]; !pending {
+		return
+	}
 	a.revoked = true
 	if f, ok := a.frame.(*wire.Ship); ok {
-		c.tell(&a.approach.peer.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: wire.Errorf(wire.Cancelled, "the sender cancelled the pass")})
+		c.tell(&a.approach.peer.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: why})
 	}
 	c.letGo(a)
 	c.agenda.approaches.add(a.approach)
@@ -265,6 +312,10 @@ func (c *Core) letGo(a *arrival) {
 		delete(p.arriving, f.Pass.ID)
 	}
 	delete(p.pending, a)
+	if stop(a.timer); a.noWait {
+		a.noWait = false
+		a.approach.impatient--
+	}
 	for _, l := range a.landings {
 		if l.users--; l.users > 0 {
 			continue
@@ -281,4 +332,31 @@ func (c *Core) letGo(a *arrival) {
 		}
 	}
 	a.landings = nil
+}
+
+// purgeArrivals fails the passes for a channel that have yet to land.
+func (c *Core) purgeArrivals(channel string, why wire.Error) (count int) {
+	for _, p := range c.peers {
+		if ap := p.approaches[approachKey{channel: channel}]; ap != nil {
+			for _, a := range ap.arrivals {
+				if !a.revoked {
+					c.revoke(a, why)
+					count++
+				}
+			}
+		}
+	}
+	return count
+}
+
+// waitingToLand counts what other hosts have sent, and has no space yet.
+func (c *Core) waitingToLand() (count int) {
+	for _, p := range c.peers {
+		for a := range p.pending {
+			if slices.ContainsFunc(a.landings, func(l *landing) bool { return !l.placed }) {
+				count++
+			}
+		}
+	}
+	return count
 }

@@ -107,7 +107,7 @@ func (c *Core) endRequest(r *request) {
 		c.forgetUnusedKey(r.key)
 	case r.peer != nil:
 		if delete(r.peer.asked, r.peerID); r.arrival != nil {
-			c.revoke(r.arrival)
+			c.revoke(r.arrival, wire.Error{})
 		}
 	}
 }

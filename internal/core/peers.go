@@ -139,7 +139,7 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 		c.settleShipment(d, why)
 	}
 	for a := range p.pending {
-		c.revoke(a)
+		c.revoke(a, why)
 	}
 	if p.far {
 		return // what has landed is in this worker's own arena, and can still be delivered

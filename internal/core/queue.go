@@ -160,8 +160,9 @@ func (c *Core) finish(e *entry, failure wire.Error) {
 }
 
 func (c *Core) purge(name string) (count int) {
+	why := wire.Errorf(wire.Purged, "channel %s/%s was purged", c.config.Name, name)
+	count = c.purgeArrivals(name, why)
 	if q := c.queues[name]; q != nil {
-		why := wire.Errorf(wire.Purged, "channel %s/%s was purged", c.config.Name, name)
 		for e := range q.All() {
 			c.finish(e.Value, why)
 			count++

@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/graph"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -22,14 +20,14 @@ type Puller func(ctx context.Context, shipment uint64, runs [][]byte) error
 // farPeer is the part of a Peer that only one on another host has.
 type farPeer struct {
 	pull       Puller
-	approaches map[string]*approach
+	approaches map[approachKey]*approach
 	pending    map[*arrival]struct{}
 	arriving   map[uint64]*arrival // its Ship frames, by shipment
 	landings   map[uint64]*landing // by key
 }
 
 func newFarPeer(pull Puller) farPeer {
-	return farPeer{pull, make(map[string]*approach), make(map[*arrival]struct{}), make(map[uint64]*arrival), make(map[uint64]*landing)}
+	return farPeer{pull, make(map[approachKey]*approach), make(map[*arrival]struct{}), make(map[uint64]*arrival), make(map[uint64]*landing)}
 }
 
 // appendRun appends bytes of this worker's arena, as part of the last run if they follow it.
@@ -108,6 +106,9 @@ func (c *Core) arrived(p *Peer, a *arrival) {
 			c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: failure})
 			break
 		}
+		if f.TTL > 0 { // it has run since the descriptors came
+			f.TTL = max(f.TTL-c.now.Sub(a.since).Microseconds(), 1)
+		}
 		q := c.queue(f.Channel)
 		c.enqueueShipment(p, f, q, c.hold(q.holder, own(&f.Pass)))
 		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Accepted})
@@ -121,34 +122,6 @@ func (c *Core) arrived(p *Peer, a *arrival) {
 		}
 	case *wire.Mail:
 		c.mailLanded(p, f, a.landings, failure)
-	}
-}
-
-func (c *Core) mailLanded(p *Peer, f *wire.Mail, landings []*landing, failure wire.Error) {
-	d := c.instances[f.Instance]
-	if d == nil {
-		return
-	}
-	from, ours := d.graph.Worker(p.worker)
-	var ids []bookkeeping.ID
-	for i := 0; i < len(landings) && failure.Code == ""; i++ {
-		parcel, tensors := &f.Parcels[i], landings[i].layout.Tensors
-		if len(tensors) != 1 || int(parcel.Axis) > len(tensors[0].Shape) {
-			failure = wire.Errorf(wire.Invalid, "a parcel is not one tensor that has its axis")
-			break
-		}
-		hold := landings[i].hold
-		if parcel.Axis != 0 {
-			hold = c.tensors.AsShard(c.transit, c.store.IDs(hold)[0], graph.Origin{Axis: spec.Axis(parcel.Axis), Continues: parcel.Continues}, c.now)
-			defer c.release(grip{ownParcel, hold}, nil)
-		}
-		ids = append(ids, c.store.IDs(hold)[0])
-	}
-	if ours && failure.Code == "" {
-		failure = wire.AsError(d.enter().Receive(from, &f.Letter, ids))
-	}
-	if ours && failure.Code != "" {
-		d.enter().Undeliverable(f.Letter.Request, failure)
 	}
 }
 

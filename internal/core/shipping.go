@@ -87,7 +87,7 @@ func (c *Core) shipToPeer(r *route) {
 	to := &r.leg.peer.party
 	d, described := c.deliver(to, c.holdFor(r, to.holder))
 	d.route, r.shipment = r, d
-	c.tell(to, &wire.Ship{Channel: r.to.Name, TTL: r.pass.ttl, Pass: described})
+	c.tell(to, &wire.Ship{Channel: r.to.Name, TTL: r.pass.ttl, Pass: described, NoWait: r.leg.send.noWait})
 	c.scratch.resetFrame()
 }
 

@@ -42,6 +42,7 @@ func (c *Core) Status() wire.Status {
 		Channels:        c.channels(),
 		Keys:            []wire.KeyStatus{},
 		Graphs:          c.graphStatus(),
+		WaitingSends:    c.waitingToLand(),
 	}
 	for s := range c.sessions {
 		if status.WaitingSends += s.blocked; !s.embedded {
@@ -152,9 +153,13 @@ func (c *Core) explain(s *send) wire.Error {
 	if s.state != reserving {
 		return wire.Errorf(wire.Cancelled, "the send was given up before its bytes were staged")
 	}
+	return c.noRoom(s.space)
+}
+
+func (c *Core) noRoom(sp *space) wire.Error {
 	stats := c.arena.Stats()
 	return wire.Errorf(wire.Full, "the arena of worker %q has no room for %s: %s of %s are in use, and the largest free run is %s; %s",
-		c.config.Name, units.Size(arena.Span(s.space.items)), units.Size(stats.Used), units.Size(stats.Limit), units.Size(stats.LargestFree), c.topHolders())
+		c.config.Name, units.Size(arena.Span(sp.items)), units.Size(stats.Used), units.Size(stats.Limit), units.Size(stats.LargestFree), c.topHolders())
 }
 
 // topHolders names those who hold most. Listing them walks every hold, so when

@@ -38,7 +38,7 @@ func (h *host) writeCertificate() (cert, key string) {
 }
 
 // startEtcd starts a server that wants a client certificate, and returns a coordinator's flags for it.
-func (h *host) startEtcd() string {
+func (h *host) startEtcd() (_ *process, flags string) {
 	program := need(h.t, "etcd")
 	cert, key := h.writeCertificate()
 	free, err := net.Listen("tcp", anyPort)
@@ -49,12 +49,12 @@ func (h *host) startEtcd() string {
 		"--data-dir etcd --listen-client-urls %s --advertise-client-urls %[1]s --listen-peer-urls http://%s --client-cert-auth --trusted-ca-file %s --cert-file %[3]s --key-file %s",
 		url, anyPort, cert, key))...))
 	etcd.stderr.await(h.t, "ready to serve client requests")
-	return fmt.Sprintf("--etcd %s --etcd-ca %s --etcd-cert %[2]s --etcd-key %s", url, cert, key)
+	return etcd, fmt.Sprintf("--etcd %s --etcd-ca %s --etcd-cert %[2]s --etcd-key %s", url, cert, key)
 }
 
 func TestKillingTheLeaderLosesNoAcknowledgedEvent(t *testing.T) {
 	h := plainHost(t)
-	flags := h.startEtcd()
+	_, flags := h.startEtcd()
 	leader := newPool(h, anyPort, flags)
 	leader.await("has a leader", func(s poolStatus) bool { return s.Leader })
 	a, b := leader.join("a"), leader.join("b")
@@ -102,4 +102,17 @@ func TestKillingTheLeaderLosesNoAcknowledgedEvent(t *testing.T) {
 	a.host.writeGraph()
 	a.host.run("graph deploy graph.yaml")
 	follower.await("has run the saga that activates a graph", func(s poolStatus) bool { return s.Instances[0].Active })
+}
+
+func TestACoordinatorWithoutEtcdServesNobody(t *testing.T) {
+	h := plainHost(t)
+	etcd, flags := h.startEtcd()
+	p := newPool(h, anyPort, flags)
+	a := p.join("a", "--peer-timeout", "1h")
+	time.Sleep(moment) // for its first report, which is written
+	etcd.pause()
+	a.await("knows that it would miss a revocation", func(s *client.Status) bool { return s.Pool.Coordinator == "" })
+	etcd.resume()
+	a.await("is back", func(s *client.Status) bool { return s.Pool.Coordinator == p.address })
+	p.awaitWorkers("a=available")
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -84,6 +83,16 @@ func TestAFullReceiverHoldsTheSenderBack(t *testing.T) {
 	producer.Start(soon(t), message("b/inbox", 4, 8))
 	b.staysAt(5 * mib)
 	require.EqualValues(t, 5*mib, b.status().BytesPulled)
+	b.awaitWaitingSends(3)
+	require.ErrorContains(t, producer.TrySend(soon(t), message("b/inbox", 9, 8)), "an earlier pass is waiting")
+	require.ErrorContains(t, producer.TrySend(soon(t), message("b/other", 9, 5*mib)), `the arena of worker "b" has no room`)
+	brief := message("b/other", 9, 5*mib)
+	brief.TTL = moment
+	require.ErrorIs(t, producer.Send(soon(t), brief), client.ErrExpired)
+	purged := producer.Start(soon(t), message("b/other", 9, 5*mib))
+	b.awaitWaitingSends(4)
+	require.Contains(t, b.host.run("purge b/other"), "1 pass")
+	require.ErrorIs(t, purged.Done(soon(t)), client.ErrPurged)
 	cancelled.Cancel()
 	require.ErrorIs(t, cancelled.Done(soon(t)), client.ErrCancelled)
 	consume(t, consumer, "inbox", 1, 2, 4)
@@ -113,14 +122,16 @@ func TestAWorkerRejoinsWithItsCredential(t *testing.T) {
 	a.exits(0)
 	p.awaitWorkers("a=left", "b=available")
 
-	again := h.member("a", "")
+	require.NoError(t, os.Remove(h.path("token")))
+	again := h.member("a", "", "--join-file", "token")
 	send(t, again.dial("producer"), message("b/inbox", 2, mib))
 	consume(t, b.dial("consumer"), "inbox", 1, 2)
 	h.start("worker --device cpu --arena 8MiB --name c --listen 127.0.0.1:0 --state state-a").exits(1).complains("another process uses the state folder")
 
 	parsed, err := cluster.ParseToken(token)
 	require.NoError(t, err)
-	said := a.stderr.String() + p.coordinator.stderr.String() + p.run("token list --state state --json") + string(h.read("state-a/credential.json"))
+	misplaced := h.start("worker --name a " + token).exits(2)
+	said := misplaced.stderr.String() + a.stderr.String() + p.coordinator.stderr.String() + p.run("token list --state state --json") + string(h.read("state-a/credential.json"))
 	database := string(p.read("state/etcd/member/snap/db"))
 	encoded, _ := json.Marshal(parsed.Secret)
 	for _, secret := range []string{token[:40], string(parsed.Secret), strings.Trim(string(encoded), `"`)} {
@@ -216,7 +227,8 @@ func TestUpJoinsAPool(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	h := p.another()
 	token := p.token("--uses 2")
-	up := h.start("up --cpu 2 --arena 8MiB --listen 127.0.0.1:0 --state state --join " + token)
+	temporary := t.TempDir()
+	up := h.startWith([]string{"TMPDIR=" + temporary}, "up --cpu 2 --arena 8MiB --listen 127.0.0.1:0 --join "+token)
 	name, err := os.Hostname()
 	require.NoError(t, err)
 	name, _, _ = strings.Cut(name, ".")
@@ -225,8 +237,10 @@ func TestUpJoinsAPool(t *testing.T) {
 	for _, s := range h.statuses() {
 		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", s.PID))
 		require.NotContains(t, string(line), token)
-		require.FileExists(t, filepath.Join(h.folder, "state", s.Name, "credential.json"))
 	}
+	require.NoError(t, syscall.Kill(h.statuses()[0].PID, syscall.SIGKILL))
+	up.stderr.await(t, "ready again") // though the token is used up
 	p.run("token revoke --state state " + token)
 	up.exits(1).complains("revoked")
+	require.Empty(t, list(t, temporary))
 }

@@ -71,6 +71,7 @@ func TestOnlyAGoodTokenAdmits(t *testing.T) {
 	require.Contains(t, notice, "Refusal")
 	old := map[string]any{"Version": 0, "Name": "old", "Unknown": true}
 	require.Regexp(t, `version 0.* 1`, answerTo(t, secure(t, trust.NewKey(), p.address, cluster.Protocol), old))
+	p.another().member("a", good, "--advertise", "localhost:99999").exits(1).complains("not an address")
 	p.another().member("a", good).status() // none of that has used it up
 }
 

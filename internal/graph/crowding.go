@@ -1,12 +1,16 @@
 package graph
 
-import "github.com/tensorferry/tensorferry/internal/fifo"
+import (
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
 
 // crowding is what a worker does when its arena runs short. A node's inputs are
 // freed only once its outputs are staged, so producers that ran ahead and filled
 // the arena would stop their consumers for good.
 type crowding struct {
 	crowded  bool
+	oldest   map[uint32]uint64     // by conductor; nil when it is out of date
 	heldBack fifo.List[*nodeState] // ready, but of requests that have not begun on this worker
 }
 
@@ -35,16 +39,10 @@ func (rt *Runtime) Idle() bool { return len(rt.requests)+rt.queue.Len() == 0 }
 
 // holdBack takes the requests that must wait out of a runner's queues.
 func (rt *Runtime) holdBack(runner *Runner) {
-	var oldest map[uint32]uint64
 	for _, n := range runner.nodes {
 		for link := rt.ready[n.ID].Front(); link != nil; {
-			ns, r := link.Value, link.Value.ws.request
-			if link = link.Next(); len(r.seenBy) > 0 {
-				continue
-			} else if oldest == nil {
-				oldest = rt.oldestByConductor()
-			}
-			if oldest[r.handle.Conductor] != r.handle.Number {
+			ns := link.Value
+			if link = link.Next(); !rt.goesOn(ns.ws.request) {
 				ns.link.Remove()
 				rt.heldBack.Push(&ns.link, ns)
 			}
@@ -52,14 +50,59 @@ func (rt *Runtime) holdBack(runner *Runner) {
 	}
 }
 
-func (rt *Runtime) oldestByConductor() map[uint32]uint64 {
-	oldest := make(map[uint32]uint64)
-	for h, r := range rt.requests {
-		if number, known := oldest[h.Conductor]; !r.doomed && (!known || h.Number < number) {
-			oldest[h.Conductor] = h.Number
+// goesOn reports whether a request may take room in a crowded arena.
+func (rt *Runtime) goesOn(r *request) bool {
+	if !r.begun && rt.oldest == nil {
+		rt.oldest = make(map[uint32]uint64)
+		for h, other := range rt.requests {
+			if number, known := rt.oldest[h.Conductor]; !other.doomed && (!known || h.Number < number) {
+				rt.oldest[h.Conductor] = h.Number
+			}
 		}
 	}
-	return oldest
+	return r.begun || rt.oldest[r.handle.Conductor] == r.handle.Number
+}
+
+// Wants reports whether a request could still use a letter.
+func (rt *Runtime) Wants(h wire.Handle) bool {
+	if r := rt.requests[h]; r != nil {
+		return !r.doomed && !r.broken
+	}
+	return int(h.Conductor) < len(rt.workers) && rt.workers[h.Conductor].mayAdmit(h)
+}
+
+// Needs reports whether a request's tensors must be let into a crowded arena: it
+// may go on, and has nothing to do without them. A group's task does not count,
+// since it could be waiting for a rank that does.
+func (rt *Runtime) Needs(h wire.Handle) bool {
+	r := rt.requests[h]
+	if r == nil || !rt.goesOn(r) {
+		return false
+	}
+	for i := range r.walks {
+		for j := range r.walks[i].nodes {
+			ns := &r.walks[i].nodes[j]
+			if (ns.task != nil || ns.link.Listed() && !ns.putOff) && len(r.routing.groupOf(ns.node)) == 1 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Begin says that a request has taken room on this worker, and so must not be held back.
+func (rt *Runtime) Begin(h wire.Handle) {
+	if r := rt.requests[h]; r != nil && !r.begun {
+		r.begun = true
+		for i := range r.walks {
+			for j := range r.walks[i].nodes {
+				if r.walks[i].nodes[j].link.Listed() {
+					rt.requeue(&rt.heldBack) // it may be among them
+					return
+				}
+			}
+		}
+	}
 }
 
 // requeue puts nodes back at the front of their ready queues, in their order.

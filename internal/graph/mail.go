@@ -45,6 +45,12 @@ func (rt *Runtime) Undeliverable(h wire.Handle, why wire.Error) {
 	}
 }
 
+// KeepsOrder reports whether a letter must stay behind its request's earlier ones.
+// The others may overtake them, as they do an outbox.
+func KeepsOrder(kind wire.LetterKind) bool {
+	return carriesTensors(kind) || kind == wire.LetterVerdict || kind == wire.LetterStop || kind == wire.LetterDone
+}
+
 func carriesTensors(kind wire.LetterKind) bool {
 	return kind == wire.LetterEdge || kind == wire.LetterItems || kind == wire.LetterResult
 }

@@ -33,6 +33,7 @@ type request struct {
 	seenBy   []*Runner
 	lost     map[spec.NameID]wire.Error // nodes whose runner has gone in its time
 	inFlight int                        // tasks
+	begun    bool                       // it has taken room on this worker
 	broken   bool                       // it has failed here, and runs no more
 
 	// It is removed once the conductor has said so, its tasks are back, and no
@@ -66,7 +67,9 @@ func (rt *Runtime) addRequest(l *wire.Letter, holder bookkeeping.Holder) *reques
 	if l.Flag {
 		r.times = make([]wire.NodeTime, len(rt.graph.Names))
 	}
-	rt.requests[r.handle] = r
+	if rt.requests[r.handle] = r; rt.oldest[r.handle.Conductor] == 0 {
+		rt.oldest = nil
+	}
 	return r
 }
 
@@ -122,7 +125,7 @@ func (r *request) unqueue() {
 
 // doom begins a request's removal. If a worker was lost, no leader's word is awaited.
 func (rt *Runtime) doom(r *request, lost bool) {
-	r.doomed = true
+	r.doomed, rt.oldest = true, nil
 	r.unqueue()
 	rt.requeue(&rt.heldBack) // another is the oldest now
 	if lost {

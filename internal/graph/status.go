@@ -91,6 +91,9 @@ func (rt *Runtime) explain(r *request) []string {
 			rt.explainWalk(ws, say)
 		}
 	}
+	if rt.crowded {
+		say("the arena of worker %q is crowded, so earlier requests go first", rt.workerName(rt.self))
+	}
 	if len(r.outbox) > 0 {
 		say("output %q waits for its runner to stage it", r.outbox[0].signal)
 	}
@@ -147,7 +150,7 @@ func (rt *Runtime) explainNode(ns *nodeState) string {
 		return "has no runner"
 	case r.routing.rankIn(ns.node) > 0:
 		return fmt.Sprintf("waits for its leader, worker %q", rt.workerName(r.routing.groupOf(ns.node)[0]))
-	case rt.crowded && len(r.seenBy) == 0:
+	case rt.crowded && !r.begun:
 		return fmt.Sprintf("is held back until earlier requests leave room in the arena of worker %q", rt.workerName(rt.self))
 	case ns.putOff:
 		return "was put off by its runner with \"not yet\""

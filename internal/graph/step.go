@@ -190,7 +190,7 @@ func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task)
 	described := &rt.work.Tasks[len(rt.work.Tasks)-1]
 	if r != nil {
 		if r.inFlight++; !slices.Contains(r.seenBy, s.runner) {
-			r.seenBy, described.New, described.Params = append(r.seenBy, s.runner), true, r.params
+			r.seenBy, r.begun, described.New, described.Params = append(r.seenBy, s.runner), true, true, r.params
 			s.params += len(r.params)
 		}
 	}

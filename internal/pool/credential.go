@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/pebbe/zmq4"
@@ -31,6 +32,12 @@ type credential struct {
 	Key          ed25519.PrivateKey `json:"key"`
 	CurvePublic  string             `json:"curve_public"`
 	CurveSecret  string             `json:"curve_secret"`
+}
+
+// HasCredential reports whether a state folder has one, good or not.
+func HasCredential(state string) bool {
+	_, err := os.Stat(filepath.Join(state, credentialFile))
+	return state != "" && err == nil
 }
 
 // loadCredential reads the folder's, or makes one for the token. Either may be nil.

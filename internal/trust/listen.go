@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -24,7 +25,7 @@ func Advertised(listener net.Listener, given string) (string, error) {
 			return "", err
 		}
 	}
-	if host == "" || net.ParseIP(host).IsUnspecified() || strings.ContainsAny(host, ",;/ ") {
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() || strings.ContainsAny(host, ",;/ ") {
 		return "", fmt.Errorf("%q is not an address that another host can dial", given)
 	}
 	return net.JoinHostPort(host, port), nil

@@ -46,6 +46,7 @@ type Ship struct {
 	Channel string
 	TTL     int64 // microseconds; zero for ever
 	Pass    Delivery
+	NoWait  bool // another host must fail it, rather than wait for room
 }
 
 func (*Ship) kind() kind { return 31 }
@@ -54,6 +55,7 @@ func (f *Ship) fields(c *Codec) {
 	text(c, &f.Channel)
 	unsigned(c, &f.TTL)
 	nested(c, &f.Pass)
+	flag(c, &f.NoWait)
 }
 
 // Shipped reports that a shipment reached a step, or failed.
