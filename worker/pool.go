@@ -64,8 +64,8 @@ func (m *membership) listen(config Config) error {
 	if m.address, err = trust.Advertised(listener, config.Advertise); err == nil {
 		err = m.w.mesh.JoinPool(&peer.Pool{
 			Identity: m.Identity, Key: m.Key, CurvePublic: m.CurvePublic, CurveSecret: m.CurveSecret,
-			Members: func() map[string]*cluster.Worker { return m.View().Workers },
-			Beat:    m.Beat, Silence: config.PeerTimeout, Plain: config.PlainData,
+			Address: m.address, Members: func() map[string]*cluster.Worker { return m.View().Workers },
+			Beat: m.Beat, Silence: config.PeerTimeout, Plain: config.PlainData,
 		}, listener, m.w.poller)
 	}
 	if err != nil {

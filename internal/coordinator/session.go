@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
@@ -60,7 +59,7 @@ func (s *session) admit(ctx context.Context, h *cluster.Hello, key []byte, from 
 		return err
 	} else if err := wire.CheckWorkerName(h.Name); err != nil {
 		return err
-	} else if host, _, err := net.SplitHostPort(h.Address); err != nil || strings.ContainsAny(host, ";/ ") || len(h.Curve) != 40 {
+	} else if !trust.Dialable(h.Address) || len(h.Curve) != 40 {
 		return wire.Errorf(wire.Invalid, "its address or its key is malformed")
 	}
 	s.name = h.Name

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -243,4 +244,14 @@ func TestUpJoinsAPool(t *testing.T) {
 	p.run("token revoke --state state " + token)
 	up.exits(1).complains("revoked")
 	require.Empty(t, list(t, temporary))
+}
+
+func TestAWorkerThatOthersCannotDialSaysSo(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "")
+	deaf, err := net.Listen("tcp", anyPort)
+	require.NoError(t, err)
+	defer func() { _ = deaf.Close() }()
+	a := p.join("a", "--advertise", deaf.Addr().String(), "--peer-timeout", "2s")
+	p.join("b")
+	require.ErrorContains(t, a.dial("producer").Send(soon(t), message("b/inbox", 1, 8)), "this worker at "+deaf.Addr().String())
 }

@@ -47,6 +47,7 @@ type link struct {
 	timer      *time.Timer
 	ticking    bool
 	waited     time.Duration // for an acknowledgement
+	stuck      time.Duration // likewise, but over all repeats
 	patience   time.Duration
 
 	// inMu is taken before the core's lock, and outMu after it.

@@ -26,6 +26,7 @@ type Pool struct {
 	Key                      []byte
 	CurvePublic, CurveSecret string
 
+	Address string // at which others reach it
 	Members func() map[string]*cluster.Worker
 	Beat    func() cluster.Beat
 	Silence time.Duration

@@ -35,6 +35,7 @@ type signal struct {
 	Hello   *wire.PeerHello `json:",omitempty"`
 	Refusal *wire.Error     `json:",omitempty"`
 	Plain   bool            `json:",omitempty"` // with Hello: the sender allows unencrypted data
+	Address string          `json:",omitempty"` // with Hello: the sender's, which may be newer than the pool's news
 
 	Beat *cluster.Beat `json:",omitempty"`
 	Sent time.Duration `json:",omitempty"` // by the sender's clock
@@ -43,11 +44,12 @@ type signal struct {
 
 // far is what a link to another host has in place of a Unix socket and a pipe.
 type far struct {
-	member *cluster.Worker
-	lines  *trust.Lines
-	plain  bool
-	puller *bulk.Puller
-	ctx    context.Context // ends with the link, and closes its data connections
+	member  *cluster.Worker
+	address string
+	lines   *trust.Lines
+	plain   bool
+	puller  *bulk.Puller
+	ctx     context.Context // ends with the link, and closes its data connections
 
 	mu              sync.Mutex
 	latency, jitter float64
@@ -67,7 +69,7 @@ func (m *Mesh) dialRemote(pool *Pool, member *cluster.Worker) error {
 	defer lines.Close()
 	defer context.AfterFunc(m.closing, lines.Close)()
 	var answer signal
-	if err = lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain}, pool.Silence); err == nil {
+	if err = lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence); err == nil {
 		err = lines.Receive(&answer, trust.HandshakePatience)
 	}
 	switch {
@@ -117,7 +119,7 @@ func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *cluster.Worker) 
 		return
 	}
 	defer m.unregister(l)
-	if lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain}, pool.Silence) == nil {
+	if lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence) == nil {
 		l.runRemote(pool, lines, &greeting, member)
 	}
 }
@@ -125,11 +127,14 @@ func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *cluster.Worker) 
 // runRemote serves a link to another host until it ends.
 func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *cluster.Worker) {
 	ctx, end := context.WithCancel(context.Background())
-	f := &far{member: member, lines: lines, plain: pool.Plain && greeting.Plain, ctx: ctx}
+	f := &far{member: member, address: member.Address, lines: lines, plain: pool.Plain && greeting.Plain, ctx: ctx}
+	if trust.Dialable(greeting.Address) {
+		f.address = greeting.Address
+	}
 	f.puller = bulk.NewPuller(l.id, pool.Silence, func() (net.Conn, error) { return f.dialData(pool) })
 	var beating sync.WaitGroup
 	beating.Go(func() { f.beat(pool) })
-	peer := l.serve(greeting.Hello, nil, f, func() { end(); lines.Close() }, func() error { return f.listen(pool) })
+	peer := l.serve(greeting.Hello, nil, f, func() { end(); lines.Close() }, func() error { return l.listen(f, pool) })
 	beating.Wait()
 	l.mesh.core.PeerReleased(peer) // a stream that is still reading has a hold of its own
 }
@@ -146,10 +151,12 @@ func (f *far) beat(pool *Pool) {
 	}
 }
 
-func (f *far) listen(pool *Pool) error {
+func (l *link) listen(f *far, pool *Pool) error {
 	for {
 		if now := pool.Members()[f.member.Name]; now == nil || !bytes.Equal(now.Key, f.member.Key) {
 			return errors.New("it is no longer a member of the pool")
+		} else if l.unacknowledgedFor() > pool.Silence {
+			return fmt.Errorf("its heartbeats come, but frames do not get through; check that it can be reached at %s, and this worker at %s", f.address, pool.Address)
 		}
 		var s signal
 		if err := f.lines.Receive(&s, pool.Silence); err == io.EOF {
@@ -173,7 +180,7 @@ func (f *far) dialData(pool *Pool) (net.Conn, error) {
 	if f.plain {
 		protocol = plainProtocol
 	}
-	raw, err := (&net.Dialer{Timeout: trust.HandshakePatience}).DialContext(f.ctx, "tcp", f.member.Address)
+	raw, err := (&net.Dialer{Timeout: trust.HandshakePatience}).DialContext(f.ctx, "tcp", f.address)
 	if err != nil {
 		return nil, err
 	}

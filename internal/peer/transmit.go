@@ -24,7 +24,7 @@ func (l *link) connect(f *far) (err error) {
 		return l.dealer.Connect(l.mesh.dir.Endpoint(l.worker))
 	}
 	// ZeroMQ resolves a name again at each reconnect.
-	pool, address := l.mesh.pool.Load(), f.member.Address
+	pool, address := l.mesh.pool.Load(), f.address
 	if err := errors.Join(l.dealer.ClientAuthCurve(f.member.Curve, pool.CurvePublic, pool.CurveSecret), l.dealer.SetIpv6(address[0] == '[')); err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (l *link) admit(e *wire.Envelope) bool {
 	defer l.outMu.Unlock()
 	fresh, progress := l.window.receive(e)
 	if progress {
-		l.waited, l.patience = 0, firstPatience
+		l.waited, l.stuck, l.patience = 0, 0, firstPatience
 	}
 	if e.Seq != 0 {
 		l.startTicking()
@@ -106,8 +106,8 @@ func (l *link) onTick() {
 	l.outMu.Lock()
 	l.ticking = false
 	l.window.acknowledge()
-	if l.waited += tick; l.window.settled() {
-		l.waited = 0
+	if l.waited, l.stuck = l.waited+tick, l.stuck+tick; l.window.settled() {
+		l.waited, l.stuck = 0, 0
 	} else if l.waited > l.patience {
 		l.window.rewind()
 		l.waited, l.patience = 0, 2*l.patience
@@ -120,4 +120,10 @@ func (l *link) settled() bool {
 	l.outMu.Lock()
 	defer l.outMu.Unlock()
 	return l.window.settled()
+}
+
+func (l *link) unacknowledgedFor() time.Duration {
+	l.outMu.Lock()
+	defer l.outMu.Unlock()
+	return l.stuck
 }

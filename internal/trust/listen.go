@@ -25,10 +25,18 @@ func Advertised(listener net.Listener, given string) (string, error) {
 			return "", err
 		}
 	}
-	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() || strings.ContainsAny(host, ",;/ ") {
+	address := net.JoinHostPort(host, port)
+	if !Dialable(address) {
 		return "", fmt.Errorf("%q is not an address that another host can dial", given)
 	}
-	return net.JoinHostPort(host, port), nil
+	return address, nil
+}
+
+// Dialable reports whether an address is one host and a port.
+func Dialable(address string) bool {
+	host, port, _ := net.SplitHostPort(address)
+	number, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && number > 0 && host != "" && !net.ParseIP(host).IsUnspecified() && !strings.ContainsAny(host, ",;/ ")
 }
 
 // Serve accepts connections until ctx ends. Each is closed when serve returns, or when ctx ends.
