@@ -157,6 +157,7 @@ func (w *Worker) startDevice(config Config) *Fault {
 		w.events.Note(wire.KindResourceCPUFallback, events.Say(w.fallback))
 		w.log.Warn("no GPU, so running in CPU mode", "cause", w.fallback)
 	}
+	w.profile.Store(new(w.profileOf(config)))
 	w.learn(boot.DeviceReady)
 	return nil
 }
@@ -171,6 +172,9 @@ func (w *Worker) mapArena(config Config) *Fault {
 		Log:          w.log,
 		Events:       w.events,
 		Connect:      func(worker string) { w.mesh.Connect(worker) },
+		CacheBudget:  config.Cache,
+		Neighbours:   w.neighbours,
+		Reload:       w.reload,
 		Pin:          w.pin,
 		Unpin:        w.unpin,
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -45,6 +46,16 @@ type Config struct {
 	// have in one channel. By default it is 1 GiB, or a quarter of a larger arena.
 	ChannelLimit int64
 
+	// Cache bounds the bytes of the weights that the worker has pulled from its
+	// peers. By default it is half of the arena.
+	Cache int64
+
+	// Labels describe the worker to jobs and to graphs, beside those of its device.
+	// Work that does not ask for all the MandatoryLabels is kept away.
+	Labels, MandatoryLabels []string
+	// MaxJobs bounds the jobs that it runs at once: 256 by default.
+	MaxJobs int
+
 	// HTTP, unless empty, is the address at which to serve metrics, probes and
 	// events. A bare port binds to loopback. Pprof adds Go's profiles.
 	HTTP  string
@@ -54,8 +65,6 @@ type Config struct {
 	// or the credential that it has stored in the folder State. Advertise is the
 	// address that others dial, if that is not Listen.
 	Listen, Advertise, Join, State string
-	// Labels describe the worker to its pool.
-	Labels []string
 	// PlainData allows unencrypted bulk data with peers that allow it too.
 	PlainData bool
 	// PeerTimeout is how long another host may be silent: 10 s by default.
@@ -88,6 +97,12 @@ func (c Config) withDefaults() (Config, error) {
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
 	}
+	if c.Cache < 0 || c.MaxJobs < 0 {
+		return c, wire.Errorf(wire.Invalid, "the cache's budget or the limit on jobs is negative")
+	}
+	if err := label.Check(slices.Concat(c.Labels, c.MandatoryLabels)); err != nil {
+		return c, err
+	}
 	c.CopyPath = cmp.Or(c.CopyPath, "auto")
 	if paths := []string{"auto", "all", "batch", "loop", "kernel", "packed"}; !slices.Contains(paths, c.CopyPath) {
 		return c, wire.Errorf(wire.Invalid, "copy path %q is not one of %s", c.CopyPath, strings.Join(paths, ", "))
@@ -100,6 +115,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
 	c.Arena = cmp.Or(c.Arena, arena.DefaultCapacity)
 	c.ChannelLimit = cmp.Or(c.ChannelLimit, max(1<<30, c.Arena/4))
+	c.Cache, c.MaxJobs = cmp.Or(c.Cache, c.Arena/2), cmp.Or(c.MaxJobs, 256)
 	c.Log = cmp.Or(c.Log, slog.Default()).With("worker", c.Name)
 	return c, nil
 }

@@ -43,6 +43,8 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 			}
 		}
 		w.core.SetChannelLimit(config.ChannelLimit)
+		w.core.SetCacheBudget(config.Cache)
+		w.profile.Store(new(w.profileOf(config)))
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.drainTimeout = config.DrainTimeout

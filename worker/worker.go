@@ -23,6 +23,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/httpd"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/peer"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
@@ -62,6 +63,7 @@ type Worker struct {
 	core     *core.Core
 	mesh     *peer.Mesh
 	poller   *sock.Poller
+	profile  atomic.Pointer[label.Profile]
 	pool     *membership  // nil on a host of its own
 	segments sync.Map     // of uint32 to mapped
 	remote   atomic.Int64 // bytes of segments on another node than that

@@ -60,10 +60,11 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 		Arena: c.Arena, Segment: c.Segment, RetireAfter: max(c.RetireAfter, 1),
 		Spill: c.Spill, SpillAfter: max(c.SpillAfter, 1), ChannelLimit: c.ChannelLimit,
 		HTTP: c.HTTP, Pprof: c.Pprof && c.HTTP != "", DrainTimeout: max(c.DrainTimeout, 1),
+		Cache: c.Cache, Labels: c.Labels, MandatoryLabels: c.MandatoryLabels, MaxJobs: c.MaxJobs,
 		Reload: s.reload, Log: s.log,
 	}
 	if w.Listen = c.Listen; c.Listen != "" {
-		w.Advertise, w.State, w.Labels, w.PlainData, w.PeerTimeout = c.Advertise, c.State, c.Labels, c.PlainData, max(c.PeerTimeout, 1)
+		w.Advertise, w.State, w.PlainData, w.PeerTimeout = c.Advertise, c.State, c.PlainData, max(c.PeerTimeout, 1)
 	}
 	return w
 }

@@ -144,6 +144,7 @@ func printStatus(s *client.Status) error {
 	for _, k := range s.Keys {
 		t.row("%s\t%d\t%s\t%.1fs", k.Name, k.Tensors, size(k.Bytes), k.AgeSeconds)
 	}
+	printCache(t, s)
 	if len(s.Holders) > 0 {
 		t.row("\nHOLDER\tTENSORS\tBYTES\tOLDEST")
 	}

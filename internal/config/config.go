@@ -20,11 +20,14 @@ type Config struct {
 	Spill          string
 	SpillAfter     time.Duration
 	ChannelLimit   int64 // zero leaves it to the worker
+	Cache          int64 // likewise
+
+	Labels, MandatoryLabels []string
+	MaxJobs                 int
 
 	Listen, Advertise, State string
 	Join                     string `json:"-"` // a secret
 	JoinFile                 string
-	Labels                   []string
 	PlainData                bool
 	PeerTimeout              time.Duration
 
@@ -46,6 +49,7 @@ func Default() Config {
 		SpillAfter:   arena.DefaultSpillAfter,
 		DrainTimeout: 30 * time.Second,
 		PeerTimeout:  10 * time.Second,
+		MaxJobs:      256,
 		LogLevel:     slog.LevelInfo,
 		LogFormat:    "text",
 	}
@@ -79,12 +83,15 @@ func (c *Config) settings() []setting {
 		{key: "spill-after", value: duration(&c.SpillAfter), needs: "spill", help: "a pass waits for the arena for this `DURATION` before it spills"},
 		{key: "channel-limit", value: size(&c.ChannelLimit), live: true,
 			help: "the `SIZE` of a channel's unfinished passes at which its senders wait (default 1GiB, or a quarter of a larger arena)"},
+		{key: "cache", value: size(&c.Cache), live: true, help: "the `SIZE` of the weights pulled from peers that it keeps (default half of the arena)"},
+		{key: "label", value: labels(&c.Labels), live: true, help: "a `LABEL` that describes it to jobs and graphs; may be repeated"},
+		{key: "mandatory-label", value: labels(&c.MandatoryLabels), live: true, help: "a `LABEL` that work must ask for to come here; may be repeated"},
+		{key: "max-jobs", value: count(&c.MaxJobs), live: true, help: "the `NUMBER` of jobs that it runs at once"},
 		{key: "listen", value: hostPort(&c.Listen), help: "be in a pool, and serve its other hosts at `HOST:PORT`"},
 		{key: "advertise", value: text(&c.Advertise), needs: "listen", help: "the `ADDR` that they dial, if it is not that: HOST or HOST:PORT"},
 		{key: "join", value: text(&c.Join), needs: "listen", help: "a `TOKEN` from the pool's coordinator; other users can see a flag, but not TENSORFERRY_JOIN"},
 		{key: "join-file", value: text(&c.JoinFile), needs: "listen", help: "a `FILE` that has the token"},
 		{key: "state", value: text(&c.State), needs: "listen", help: "a `DIR` for the credential, with which it rejoins without a token"},
-		{key: "label", value: list(&c.Labels), needs: "listen", help: "a `LABEL` that describes it to the pool; may be repeated"},
 		{key: "plain-data", value: boolean(&c.PlainData), needs: "listen", help: "allow unencrypted bulk data with peers that allow it too, for a trusted fabric"},
 		{key: "peer-timeout", value: duration(&c.PeerTimeout), needs: "listen", help: "another host counts as lost after this `DURATION` of silence"},
 		{key: "http", value: address(&c.HTTP), help: "serve metrics, probes and events at `ADDR`: HOST:PORT, or a port on loopback"},

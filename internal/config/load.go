@@ -20,7 +20,7 @@ type UsageError struct{ error }
 // otherVariables are not settings, and are read elsewhere. So is TENSORFERRY_TEST_*.
 var otherVariables = []string{
 	prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN",
-	prefix + "GRAPH", prefix + "WORKER", prefix + "NODES",
+	prefix + "GRAPH", prefix + "WORKER", prefix + "NODES", prefix + "RUNNER",
 }
 
 // maxMistakes bounds what is said about a file that is not a configuration.

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/units"
 )
 
@@ -35,15 +36,15 @@ func scalar[T any](target *T, parse func(string) (T, error), show func(T) string
 	}
 }
 
-// list is a flag that may be repeated, or text with commas, or a sequence in the file.
-func list(target *[]string) value {
+// labels is a flag that may be repeated, or text with commas, or a sequence in the file.
+func labels(target *[]string) value {
 	return scalar(target, func(text string) (items []string, _ error) {
 		for item := range strings.SplitSeq(text, ",") {
 			if item = strings.TrimSpace(item); item != "" {
 				items = append(items, item)
 			}
 		}
-		return items, nil
+		return items, label.Check(items)
 	}, func(items []string) string { return strings.Join(items, ",") })
 }
 
@@ -110,6 +111,16 @@ func size(target *int64) value {
 		}
 		return size, err
 	}, units.FlagSize)
+}
+
+func count(target *int) value {
+	return scalar(target, func(text string) (int, error) {
+		n, err := strconv.ParseUint(text, 10, 16)
+		if err != nil || n == 0 {
+			return 0, fmt.Errorf("%q is not a whole number from 1 to 65535", text)
+		}
+		return int(n), nil
+	}, strconv.Itoa)
 }
 
 func duration(target *time.Duration) value {

@@ -28,7 +28,6 @@ import (
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
-	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -48,12 +47,17 @@ type Config struct {
 	Generation   uint64
 	Arena        arena.Config // without hooks
 	ChannelLimit int64
+	CacheBudget  int64 // bytes of weights that were pulled from peers
 	Log          *slog.Logger
 	Events       *events.Hub
 
 	// Connect asks for a link to a worker. It must not block, and must lead to
 	// a call of PeerUp or Unreachable.
 	Connect func(worker string)
+	// Neighbours lists the other workers that may be running. It does IO, so it is not called under the lock.
+	Neighbours func() []string
+	// Reload answers a peer that asks this worker to read its configuration again. It blocks.
+	Reload func(ctx context.Context, drain bool, timeout time.Duration) wire.ReloadReport
 	// Pin is called before a segment is first used, and Unpin after it was last.
 	Pin, Unpin func(*arena.Segment)
 }
@@ -80,14 +84,8 @@ type Core struct {
 	keys     map[string]*key
 	lastID   uint64 // of deliveries, leases and requests to peers
 
-	tensors     *graph.Tensors
-	graphs      map[string]*deployment
-	instances   map[uint64]*deployment
-	removed     map[string]uint64 // the last instance of each graph that has been
-	busyGraphs  todo[*deployment]
-	waitingMail map[*approach]struct{} // from other hosts, and without space
-	redialling  bool
-	requests    uint64
+	deployments
+	cache cache
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to
@@ -145,11 +143,8 @@ func New(config Config) (*Core, error) {
 		queues:   make(map[string]*queue),
 		gates:    make(map[laneKey]*gate),
 		keys:     make(map[string]*key),
-
-		graphs: make(map[string]*deployment), instances: make(map[uint64]*deployment), removed: make(map[string]uint64),
-		waitingMail: make(map[*approach]struct{}),
 	}
-	c.tensors = graph.NewTensors(c.store)
+	c.deployments = newDeployments(c.store)
 	c.transit = c.store.NewHolder("passes waiting to be shipped")
 	config.Arena.OnAdd, config.Arena.OnRetire = c.addSegment, c.retireSegment
 	var err error
@@ -158,6 +153,7 @@ func New(config Config) (*Core, error) {
 	}
 	c.arenaLimit = c.arena.Stats().Limit
 	c.setLendLimits(c.arenaLimit)
+	c.openCache()
 	c.closing, c.close = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -182,6 +178,7 @@ func (c *Core) lock() {
 func (c *Core) unlock() {
 	c.catchUp()
 	c.advanceGraphs()
+	c.tendCache()
 	var few [8]Outbox
 	outboxes := few[:0]
 	for _, p := range c.dirty {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/graph"
@@ -21,6 +22,25 @@ const (
 	redialEvery = 250 * time.Millisecond
 	retryAfter  = 5 * time.Millisecond // a runner's "not yet"
 )
+
+// deployments is the part of a Core that is about graphs.
+type deployments struct {
+	tensors     *graph.Tensors
+	graphs      map[string]*deployment
+	instances   map[uint64]*deployment
+	removed     map[string]uint64 // the last instance of each graph that has been
+	busyGraphs  todo[*deployment]
+	waitingMail map[*approach]struct{} // from other hosts, and without space
+	redialling  bool
+	requests    uint64
+}
+
+func newDeployments(store *bookkeeping.Store) deployments {
+	return deployments{
+		tensors: graph.NewTensors(store), graphs: make(map[string]*deployment), instances: make(map[uint64]*deployment),
+		removed: make(map[string]uint64), waitingMail: make(map[*approach]struct{}),
+	}
+}
 
 // deployment is a graph on this worker. Its workers pass it on to each other
 // whenever they link, so one that restarts gets it back.

@@ -70,7 +70,7 @@ func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
 			return true, err
 		} else if p.entries[f.Pass.ID] != nil || p.arriving[f.Pass.ID] != nil {
 			return true, wire.Errorf(wire.Invalid, "shipment %d came twice", f.Pass.ID)
-		} else if c.refusal.Code != "" {
+		} else if c.refusal.Code != "" && !f.Result {
 			c.tell(&p.party, &wire.Release{Delivery: f.Pass.ID})
 			c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
 			return true, nil

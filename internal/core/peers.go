@@ -109,6 +109,7 @@ func (c *Core) Unreachable(worker string, why error) {
 // forsake fails what has yet to be shipped to a peer or answered by it.
 func (c *Core) forsake(p *Peer, why wire.Error) {
 	delete(c.peers, p.worker)
+	c.cachePeerDown(p, why)
 	for l := range p.legs.All() {
 		c.failLeg(l, why)
 	}

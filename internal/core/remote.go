@@ -109,8 +109,7 @@ func (c *Core) arrived(p *Peer, a *arrival) {
 		if f.TTL > 0 { // it has run since the descriptors came
 			f.TTL = max(f.TTL-c.now.Sub(a.since).Microseconds(), 1)
 		}
-		q := c.queue(f.Channel)
-		c.enqueueShipment(p, f, q, c.hold(q.holder, own(&f.Pass)))
+		c.enqueueShipment(p, f, c.hold(c.transit, own(&f.Pass)))
 		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Accepted})
 	case *wire.Deliver:
 		r := p.asked[f.ID]

@@ -115,15 +115,15 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
 		return nil
 	}
-	q := c.queue(f.Channel)
-	c.enqueueShipment(p, f, q, c.inherit(q.holder, &safety, true))
+	c.enqueueShipment(p, f, safety)
 	c.catchUp() // a waiting consumer comes before the answer
 	c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Accepted})
 	return nil
 }
 
-func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, q *queue, g grip) {
-	e := c.enqueue(q, g, f.TTL)
+func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, safety grip) {
+	q := c.queue(f.Channel)
+	e := c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)
 	e.from, e.shipment, p.entries[f.Pass.ID] = p, f.Pass.ID, e
 	c.guests++
 }

@@ -43,7 +43,10 @@ func samples() (all []Frame) {
 			v.SetUint(math.MaxUint64 - uint64(n))
 		}
 	}
-	for _, maker := range frames[1:] {
+	for _, maker := range frames {
+		if maker == nil {
+			continue
+		}
 		all = append(all, maker())
 		fill(reflect.ValueOf(all[len(all)-1]).Elem())
 	}

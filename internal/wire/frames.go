@@ -1,6 +1,9 @@
 package wire
 
-import "reflect"
+import (
+	"reflect"
+	"slices"
+)
 
 // Frame is a message of either protocol.
 type Frame interface {
@@ -12,7 +15,7 @@ type Frame interface {
 type kind uint32
 
 // frames makes an empty frame of each kind.
-var frames = byKind(
+var frames = byKind(slices.Concat(weightFrames, graphFrames, jobFrames, []func() Frame{
 	empty[Hello], empty[Welcome], empty[Bye], empty[Leave], empty[Segment], empty[Retire],
 	empty[Source], empty[SourceGone], empty[Cancel], empty[Reply], empty[Inspect], empty[Send],
 	empty[Reserve], empty[Reserved], empty[Commit], empty[Abort], empty[Progress], empty[Lend],
@@ -20,10 +23,8 @@ var frames = byKind(
 	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
 	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
 	empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
-	empty[Emit], empty[Conclude], empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted],
-	empty[Output], empty[Turn], empty[Steer], empty[Timed], empty[Attach], empty[Work],
-	empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail],
-)
+	empty[Emit], empty[Conclude],
+}))
 
 func empty[T any, P interface {
 	*T
@@ -32,8 +33,8 @@ func empty[T any, P interface {
 	return P(new(T))
 }
 
-func byKind(makers ...func() Frame) []func() Frame {
-	table := make([]func() Frame, len(makers)+1)
+func byKind(makers []func() Frame) []func() Frame {
+	table := make([]func() Frame, 128)
 	for _, maker := range makers {
 		table[maker().kind()] = maker
 	}
@@ -41,7 +42,7 @@ func byKind(makers ...func() Frame) []func() Frame {
 }
 
 func newFrame(k kind) Frame {
-	if k == 0 || int(k) >= len(frames) {
+	if int(k) >= len(frames) || frames[k] == nil {
 		return &Unknown{Kind: uint32(k)}
 	}
 	return frames[k]()

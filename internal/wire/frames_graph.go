@@ -200,3 +200,8 @@ func (f *NodeTime) fields(c *Codec) {
 	unsigned(c, &f.Compute)
 	unsigned(c, &f.Transfer)
 }
+
+var graphFrames = []func() Frame{
+	empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted], empty[Output], empty[Turn], empty[Steer], empty[Timed],
+	empty[Attach], empty[Work], empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail],
+}

@@ -46,7 +46,9 @@ type Ship struct {
 	Channel string
 	TTL     int64 // microseconds; zero for ever
 	Pass    Delivery
-	NoWait  bool // another host must fail it, rather than wait for room
+	NoWait  bool    // another host must fail it, rather than wait for room
+	Job     Attempt // if the pass is the input of one,
+	Result  bool    // or its result
 }
 
 func (*Ship) kind() kind { return 31 }
@@ -56,6 +58,8 @@ func (f *Ship) fields(c *Codec) {
 	unsigned(c, &f.TTL)
 	nested(c, &f.Pass)
 	flag(c, &f.NoWait)
+	nested(c, &f.Job)
+	flag(c, &f.Result)
 }
 
 // Shipped reports that a shipment reached a step, or failed.

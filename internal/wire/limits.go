@@ -23,6 +23,7 @@ const (
 	MaxName        = 255      // bytes in the name of a channel, key or client
 	MaxWorkerName  = 64       // bytes
 	MaxReason      = 4096     // bytes of a consumer's reason that reach the sender
+	MaxLabels      = 256      // of a worker, a runner or a job
 	MaxBytes       = 1 << 56  // in a batch, so that no sum of sizes overflows
 )
 

@@ -52,6 +52,7 @@ type Status struct {
 	Channels []ChannelStatus `json:"channels"`
 	Keys     []KeyStatus     `json:"keys"`
 	Graphs   []GraphStatus   `json:"graphs"`
+	Cache    CacheStatus     `json:"cache"`
 
 	// Warnings names every slow path that the worker is on.
 	Warnings []string `json:"warnings"`

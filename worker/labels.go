@@ -1,0 +1,38 @@
+package worker
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+)
+
+// profileOf adds the device's own labels to those that are configured.
+func (w *Worker) profileOf(config Config) label.Profile {
+	automatic := []string{"cpu"}
+	if info := w.device.Info(); info.Kind != "cpu" {
+		automatic = label.OfGPU(info.Name)
+	}
+	return label.Profile{Labels: automatic}.With(label.Profile{Labels: config.Labels, Mandatory: config.MandatoryLabels})
+}
+
+// posts returns where a graph's nodes may be placed. The first is the worker itself.
+// A reload may change them.
+func (w *Worker) posts() []label.Post {
+	return []label.Post{{Profile: *w.profile.Load()}}
+}
+
+// neighbours lists the other workers that may be running: on this host, and in the pool.
+func (w *Worker) neighbours() []string {
+	names := make(map[string]bool)
+	for _, name := range w.dir.Workers() {
+		_, names[name] = w.dir.Holder(name)
+	}
+	if w.pool != nil {
+		for name, member := range w.pool.View().Workers {
+			names[name] = names[name] || member.Connected()
+		}
+	}
+	maps.DeleteFunc(names, func(name string, running bool) bool { return !running || name == w.name })
+	return slices.Sorted(maps.Keys(names))
+}
