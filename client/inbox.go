@@ -9,7 +9,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
-// inbox queues the frames about one request, or for one runner. Client.mu guards it.
+// inbox queues the frames about one request or job, or for one runner. Client.mu guards it.
 type inbox struct {
 	c       *Client
 	id      uint64
@@ -45,6 +45,12 @@ func (c *Client) sort(frame wire.Frame) error {
 		id, parcels = f.ID, f.Parcels
 	case *wire.Output:
 		id, parcels = f.ID, f.Parcels
+	case *wire.JobNews:
+		id, parcels = f.ID, f.Parcels
+	case *wire.Assign:
+		id, parcels = f.ID, f.Parcels
+	case *wire.Halt:
+		id = f.ID
 	case *wire.Stage:
 		id = f.ID
 	case *wire.Forget:
@@ -104,6 +110,8 @@ func (in *inbox) abandon(why error) {
 	if n := len(in.letters); n > 0 {
 		if last, ok := in.letters[n-1].frame.(*wire.Progress); ok && last.ID == in.id {
 			return // its outputs are all there, and stay valid
+		} else if last, ok := in.letters[n-1].frame.(*wire.JobNews); ok && last.Last {
+			return
 		}
 	}
 	for _, l := range in.letters {
@@ -165,7 +173,7 @@ func (in *inbox) alias(id uint64, on bool) {
 	}
 }
 
-// enclose sends tensors together with a frame for a graph.
+// enclose sends tensors together with a frame for a graph or a job.
 func (c *Client) enclose(ctx context.Context, f wire.Frame, m Message, options wire.Send) *Receipt {
 	b, err := describeEnclosed(ctx, f, m)
 	if err != nil {

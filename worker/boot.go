@@ -173,6 +173,9 @@ func (w *Worker) mapArena(config Config) *Fault {
 		Events:       w.events,
 		Connect:      func(worker string) { w.mesh.Connect(worker) },
 		CacheBudget:  config.Cache,
+		Profile:      *w.profile.Load(),
+		MaxJobs:      config.MaxJobs,
+		Wake:         w.demand.wake,
 		Neighbours:   w.neighbours,
 		Reload:       w.reload,
 		Pin:          w.pin,
@@ -201,7 +204,10 @@ func (w *Worker) bind(Config) *Fault {
 	return nil
 }
 
-func (w *Worker) openInbox(Config) *Fault {
+func (w *Worker) openInbox(config Config) *Fault {
+	if err := w.prepareRunners(config); err != nil {
+		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "list fewer runners"}
+	}
 	w.sender = outbound.NewSender(w.name, w.post)
 	w.session = w.core.Open("the embedding program", embedded{w.sender}, true)
 	w.running.Go(w.watchDevice)

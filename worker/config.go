@@ -55,6 +55,8 @@ type Config struct {
 	Labels, MandatoryLabels []string
 	// MaxJobs bounds the jobs that it runs at once: 256 by default.
 	MaxJobs int
+	// Runners are the only commands that it ever starts.
+	Runners []Runner
 
 	// HTTP, unless empty, is the address at which to serve metrics, probes and
 	// events. A bare port binds to loopback. Pprof adds Go's profiles.
@@ -73,8 +75,8 @@ type Config struct {
 	// DrainTimeout bounds a drain: 30 s by default.
 	DrainTimeout time.Duration
 	// Reload, unless nil, answers `tensorferry reload`. It should read the
-	// configuration again and hand it to apply, which takes over ChannelLimit
-	// and DrainTimeout, or fails and changes nothing.
+	// configuration again and hand it to apply, which takes over ChannelLimit,
+	// Cache, the labels, MaxJobs, Runners and DrainTimeout, or fails and changes nothing.
 	Reload func(apply func(Config) error) ReloadReport
 
 	// Log takes the worker's log. By default that is slog.Default().
@@ -102,6 +104,11 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if err := label.Check(slices.Concat(c.Labels, c.MandatoryLabels)); err != nil {
 		return c, err
+	}
+	for i, runner := range c.Runners {
+		if err := runner.Check(c.Runners[:i]); err != nil {
+			return c, err
+		}
 	}
 	c.CopyPath = cmp.Or(c.CopyPath, "auto")
 	if paths := []string{"auto", "all", "batch", "loop", "kernel", "packed"}; !slices.Contains(paths, c.CopyPath) {

@@ -19,7 +19,7 @@ func (w *Worker) profileOf(config Config) label.Profile {
 // posts returns where a graph's nodes may be placed. The first is the worker itself.
 // A reload may change them.
 func (w *Worker) posts() []label.Post {
-	return []label.Post{{Profile: *w.profile.Load()}}
+	return append([]label.Post{{Profile: *w.profile.Load()}}, w.runners.Posts()...)
 }
 
 // neighbours lists the other workers that may be running: on this host, and in the pool.

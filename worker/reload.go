@@ -42,9 +42,13 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 				return fmt.Errorf("the drain before the reload timed out with %d passes unfinished", own)
 			}
 		}
+		if err := w.runners.Configure(config.Runners); err != nil {
+			return err
+		}
 		w.core.SetChannelLimit(config.ChannelLimit)
 		w.core.SetCacheBudget(config.Cache)
 		w.profile.Store(new(w.profileOf(config)))
+		w.core.SetJobLimits(*w.profile.Load(), config.MaxJobs)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.drainTimeout = config.DrainTimeout

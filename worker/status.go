@@ -20,7 +20,8 @@ func (w *Worker) Status() *Status { return w.status(true) }
 
 // status without the details takes no lock that staging needs.
 func (w *Worker) status(details bool) *Status {
-	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Graphs: []wire.GraphStatus{}, Warnings: []string{}}
+	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Graphs: []wire.GraphStatus{}, Warnings: []string{},
+		Labels: []string{}, MandatoryLabels: []string{}, Runners: []wire.RunnerStatus{}}
 	w.mu.Lock()
 	outcome, fault := w.boot.Outcome()
 	missing, draining, lost := w.boot.Missing(), w.draining, w.lost
@@ -31,6 +32,8 @@ func (w *Worker) status(details bool) *Status {
 	}
 	if details && open && outcome == boot.Available {
 		status = w.core.Status()
+		profile := w.profile.Load()
+		status.Labels, status.MandatoryLabels, status.Runners = profile.Labels, profile.Mandatory, append(w.core.Volunteers(), w.runners.Status()...)
 		w.describeDevice(&status)
 		w.pool.describe(&status)
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/httpd"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/peer"
+	"github.com/tensorferry/tensorferry/internal/runners"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
@@ -64,6 +65,8 @@ type Worker struct {
 	mesh     *peer.Mesh
 	poller   *sock.Poller
 	profile  atomic.Pointer[label.Profile]
+	runners  *runners.Manager
+	demand   demand
 	pool     *membership  // nil on a host of its own
 	segments sync.Map     // of uint32 to mapped
 	remote   atomic.Int64 // bytes of segments on another node than that
@@ -97,7 +100,7 @@ func Start(config Config) (*Worker, error) {
 	w := &Worker{
 		name: config.Name, generation: rand.Uint64() | 1, log: config.Log, since: time.Now(),
 		boot: boot.New(config.Name), booted: make(chan struct{}), done: make(chan struct{}),
-		drainTimeout: config.DrainTimeout, load: config.Reload,
+		drainTimeout: config.DrainTimeout, load: config.Reload, demand: newDemand(),
 	}
 	w.closing, w.stop = context.WithCancel(context.Background())
 	w.streaming, w.stopStreaming = context.WithCancel(context.Background())
@@ -106,6 +109,8 @@ func Start(config Config) (*Worker, error) {
 	if fault := w.start(config); fault != nil {
 		return nil, errors.Join(fault, w.close())
 	}
+	w.running.Go(func() { w.runners.Run(w.closing) })
+	w.running.Go(w.serveGraphJobs)
 	return w, nil
 }
 

@@ -87,7 +87,7 @@ user in the temporary directory.`,
 	}
 	root.AddCommand(
 		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
-		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(),
+		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(), jobCommand(),
 		coordinatorCommand(), tokenCommand(), clusterCommand(),
 		statusCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
 	)

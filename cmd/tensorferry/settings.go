@@ -60,7 +60,7 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 		Arena: c.Arena, Segment: c.Segment, RetireAfter: max(c.RetireAfter, 1),
 		Spill: c.Spill, SpillAfter: max(c.SpillAfter, 1), ChannelLimit: c.ChannelLimit,
 		HTTP: c.HTTP, Pprof: c.Pprof && c.HTTP != "", DrainTimeout: max(c.DrainTimeout, 1),
-		Cache: c.Cache, Labels: c.Labels, MandatoryLabels: c.MandatoryLabels, MaxJobs: c.MaxJobs,
+		Cache: c.Cache, Labels: c.Labels, MandatoryLabels: c.MandatoryLabels, MaxJobs: c.MaxJobs, Runners: c.Runners,
 		Reload: s.reload, Log: s.log,
 	}
 	if w.Listen = c.Listen; c.Listen != "" {

@@ -13,9 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/survey"
 	"github.com/tensorferry/tensorferry/internal/termtext"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
@@ -123,6 +125,11 @@ func printStatus(s *client.Status) error {
 	t.row("staged\t%d passes, %s, %d device syncs", s.PassesStaged, size(int64(s.BytesStaged)), s.DeviceSyncs)
 	t.row("delivered\t%d passes, %s, %d redeliveries", s.PassesDelivered, size(int64(s.BytesDelivered)), s.Redeliveries)
 	t.row("now\t%d tensors, %d clients, %d waiting sends", s.Tensors, s.Clients, s.WaitingSends)
+	t.row("labels\t%v", label.Profile{Labels: s.Labels, Mandatory: s.MandatoryLabels})
+	if j := s.Jobs; j != (wire.JobsStatus{Limit: j.Limit}) {
+		t.row("jobs\truns %d of at most %d; owns %d pending and %d placed; %d completed, %d failed, %d cancelled, %d retries",
+			j.Active, j.Limit, j.Pending, j.Placed, j.Completed, j.Failed, j.Cancelled, j.Retries)
+	}
 	if p := s.Pool; p != nil {
 		t.row("pool\tat %s, with %d members; coordinator %s", p.Address, len(p.Members), cmp.Or(p.Coordinator, "lost"))
 	}
@@ -144,6 +151,7 @@ func printStatus(s *client.Status) error {
 	for _, k := range s.Keys {
 		t.row("%s\t%d\t%s\t%.1fs", k.Name, k.Tensors, size(k.Bytes), k.AgeSeconds)
 	}
+	printRunners(t, s)
 	printCache(t, s)
 	if len(s.Holders) > 0 {
 		t.row("\nHOLDER\tTENSORS\tBYTES\tOLDEST")

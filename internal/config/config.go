@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/runners"
 )
 
 // Config holds a value for every setting.
@@ -24,6 +25,7 @@ type Config struct {
 
 	Labels, MandatoryLabels []string
 	MaxJobs                 int
+	Runners                 []runners.Spec
 
 	Listen, Advertise, State string
 	Join                     string `json:"-"` // a secret
@@ -61,7 +63,7 @@ const (
 	CopyPathHelp = "a GPU's copy `PATH`: auto measures batch against loop, all adds the kernels; batch, loop, kernel or packed forces one"
 )
 
-// setting is a key of the file, a flag of that name, and a variable.
+// setting is a key of the file, and unless its value must be read from there, a flag of that name and a variable.
 type setting struct {
 	key   string
 	value value
@@ -87,6 +89,7 @@ func (c *Config) settings() []setting {
 		{key: "label", value: labels(&c.Labels), live: true, help: "a `LABEL` that describes it to jobs and graphs; may be repeated"},
 		{key: "mandatory-label", value: labels(&c.MandatoryLabels), live: true, help: "a `LABEL` that work must ask for to come here; may be repeated"},
 		{key: "max-jobs", value: count(&c.MaxJobs), live: true, help: "the `NUMBER` of jobs that it runs at once"},
+		{key: "runners", value: commands(&c.Runners), live: true},
 		{key: "listen", value: hostPort(&c.Listen), help: "be in a pool, and serve its other hosts at `HOST:PORT`"},
 		{key: "advertise", value: text(&c.Advertise), needs: "listen", help: "the `ADDR` that they dial, if it is not that: HOST or HOST:PORT"},
 		{key: "join", value: text(&c.Join), needs: "listen", help: "a `TOKEN` from the pool's coordinator; other users can see a flag, but not TENSORFERRY_JOIN"},

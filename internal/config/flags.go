@@ -30,7 +30,7 @@ func register(set *pflag.FlagSet, wanted func(key string) bool) *Flags {
 	f := &Flags{given: map[string]string{}, pooled: wanted("listen")}
 	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings, which "+prefix+"* variables and flags override")
 	for _, s := range new(Default()).settings() {
-		if !wanted(s.key) {
+		if !wanted(s.key) || s.value.read != nil {
 			continue
 		}
 		added := set.VarPF(flag{f, s}, s.key, "", s.help)

@@ -102,6 +102,8 @@ func (l *loading) fromFile(path string) error {
 	for key, node := range yamlfile.Pairs(file.Root) {
 		if v, known := l.settings[key.Value]; !known {
 			l.note(file.UnknownKey(key, l.keys()))
+		} else if v.read != nil {
+			l.note(v.read(file, node))
 		} else if err := v.setNode(node); err != nil {
 			l.note(file.Errorf(key, "%s: %v", key.Value, err))
 		}

@@ -12,8 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // value is a field of a Config, and how it is written as text.
@@ -21,6 +24,7 @@ type value struct {
 	target any
 	set    func(text string) error
 	show   func() string
+	read   func(*yamlfile.File, *yaml.Node) error // nil unless it is more than text
 }
 
 func (v value) field() reflect.Value { return reflect.ValueOf(v.target).Elem() }

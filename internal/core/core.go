@@ -1,5 +1,5 @@
 // Package core is a worker's state machine. It takes frames from clients and
-// peers, keeps the sends, channels, keys, graphs and holds, and queues the frames that
+// peers, keeps the sends, channels, keys, graphs, jobs and holds, and queues the frames that
 // answer. It touches no socket, no device and no tensor's bytes.
 //
 // # Invariants
@@ -28,6 +28,7 @@ import (
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -48,12 +49,16 @@ type Config struct {
 	Arena        arena.Config // without hooks
 	ChannelLimit int64
 	CacheBudget  int64 // bytes of weights that were pulled from peers
+	Profile      label.Profile
+	MaxJobs      int
 	Log          *slog.Logger
 	Events       *events.Hub
 
 	// Connect asks for a link to a worker. It must not block, and must lead to
 	// a call of PeerUp or Unreachable.
 	Connect func(worker string)
+	// Wake says that a crew may need another runner. It must not block.
+	Wake func()
 	// Neighbours lists the other workers that may be running. It does IO, so it is not called under the lock.
 	Neighbours func() []string
 	// Reload answers a peer that asks this worker to read its configuration again. It blocks.
@@ -86,6 +91,7 @@ type Core struct {
 
 	deployments
 	cache cache
+	jobs  jobs
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to
@@ -154,6 +160,7 @@ func New(config Config) (*Core, error) {
 	c.arenaLimit = c.arena.Stats().Limit
 	c.setLendLimits(c.arenaLimit)
 	c.openCache()
+	c.openJobs()
 	c.closing, c.close = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -178,6 +185,7 @@ func (c *Core) lock() {
 func (c *Core) unlock() {
 	c.catchUp()
 	c.advanceGraphs()
+	c.tendJobs()
 	c.tendCache()
 	var few [8]Outbox
 	outboxes := few[:0]

@@ -30,6 +30,12 @@ func (c *Core) Fail(why wire.Error) {
 	for _, d := range c.graphs {
 		c.closeGraph(d, why)
 	}
+	c.router().AbortAll(why)
+	for _, a := range c.jobs.assignments {
+		if a.crew != nil {
+			c.conclude(a, wire.Interrupted, why)
+		}
+	}
 	for _, q := range c.queues {
 		for e := range q.All() {
 			c.finish(e.Value, why)
@@ -41,6 +47,7 @@ func (c *Core) stopAdmitting(why wire.Error) {
 	first := c.refusal.Code == ""
 	c.refusal = why
 	c.resume()
+	c.capacityChanged("")
 	for _, d := range c.graphs {
 		d.enter().Drain()
 	}
@@ -55,7 +62,9 @@ func (c *Core) stopAdmitting(why wire.Error) {
 func (c *Core) peerLeaving(p *Peer) {
 	p.departing = true
 	for l := range p.legs.All() {
-		c.failLeg(l, p.errLeaving())
+		if !l.send.running {
+			c.failLeg(l, p.errLeaving())
+		}
 	}
 }
 
@@ -67,7 +76,7 @@ func (p *Peer) errLeaving() wire.Error {
 // any bytes are copied for them.
 func (c *Core) failDeparting(s *send) {
 	for _, l := range s.legs {
-		if l.peer != nil && l.peer.departing {
+		if l.peer != nil && l.peer.departing && !s.running {
 			c.failLeg(l, l.peer.errLeaving())
 		}
 	}

@@ -6,13 +6,14 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// unwrap decodes the frame that a send encloses, if it has one.
+// unwrap decodes the frame that a send encloses, if it has one, and gives the send its one route.
 func (c *Core) unwrap(s *send, passes []wire.Pass) (err error) {
 	for i := range passes {
-		if p := &passes[i]; len(p.Enclosed) == 0 {
+		p := &passes[i]
+		if len(p.Enclosed) == 0 {
 			continue
 		} else if len(passes) > 1 || len(p.To) > 0 || p.Key != "" {
-			return wire.Errorf(wire.Invalid, "a pass for a graph goes alone, and nowhere else")
+			return wire.Errorf(wire.Invalid, "a pass for a graph or a job goes alone, and nowhere else")
 		} else if s.enclosed, _, err = new(wire.Codec).Decode(bytes.Clone(p.Enclosed)); err != nil {
 			return err
 		}
@@ -21,14 +22,32 @@ func (c *Core) unwrap(s *send, passes []wire.Pass) (err error) {
 		case *wire.Complete, *wire.Stage, *wire.Steer:
 			s.running = true
 		case *wire.Submit:
-			if _, err := c.deployed(f.Graph); err != nil {
-				return err
-			}
 			to.Name = f.Graph
+			_, err = c.deployed(f.Graph)
+		case *wire.Job:
+			to.Name, err = "jobs for "+f.Demand.Channel+f.Demand.Graph, c.jobs.router.Admit(f)
+		case *wire.JobResult:
+			s.running = true
+			to, err = c.resultRoute(s.session, f, p)
 		default:
-			return wire.Errorf(wire.Invalid, "a pass cannot enclose a %s frame", wire.Name(f))
+			err = wire.Errorf(wire.Invalid, "a pass cannot enclose a %s frame", wire.Name(f))
+		}
+		if err != nil {
+			return err
 		}
 		s.routes = append(s.routes, route{to: to})
 	}
 	return nil
+}
+
+// shipEnclosed hands a staged pass to the frame that it encloses.
+func (c *Core) shipEnclosed(r *route) {
+	switch f := r.leg.send.enclosed.(type) {
+	case *wire.Job:
+		c.submitJob(r, f)
+	case *wire.JobResult:
+		c.settle(r, c.takeResult(c.config.Name, f.Attempt, r.pass.safety))
+	default:
+		c.shipToGraph(r)
+	}
 }

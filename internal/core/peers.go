@@ -87,6 +87,7 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out Outbox, pipe *os.File, pull Pul
 	for _, d := range c.graphs {
 		d.link(p)
 	}
+	c.linkJobs(p)
 	return p
 }
 
@@ -110,6 +111,7 @@ func (c *Core) Unreachable(worker string, why error) {
 func (c *Core) forsake(p *Peer, why wire.Error) {
 	delete(c.peers, p.worker)
 	c.cachePeerDown(p, why)
+	c.unlinkJobs(p, why)
 	for l := range p.legs.All() {
 		c.failLeg(l, why)
 	}

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"strings"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -17,16 +16,18 @@ type queue struct {
 	name    string
 	holder  bookkeeping.Holder
 	waiters fifo.List[*request]
+	crew    *crew // whose runners it serves, in place of waiters; it is then no channel
 }
 
 // entry is a pass in a channel. It holds the whole pass until it is done.
 type entry struct {
 	channel.Entry[*entry]
 	grip
-	queue    *queue // nil once it is done
-	route    *route // nil if a peer shipped it
-	from     *Peer  // then that one,
-	shipment uint64 // and its id for the pass
+	queue    *queue      // nil once it is done
+	route    *route      // nil if a peer shipped it
+	from     *Peer       // then that one,
+	shipment uint64      // and its id for the pass
+	job      *assignment // or else the attempt whose input it is
 	since    time.Time
 	timer    *time.Timer
 	doom     wire.Error // why it must fail if its consumer gives it back
@@ -68,6 +69,10 @@ func (c *Core) recv(s *Session, f *wire.Recv) {
 
 // serve hands a channel's passes to its waiters, and forgets it if it is unused.
 func (c *Core) serve(q *queue) {
+	if q.crew != nil {
+		c.assign(q.crew)
+		return
+	}
 	for q.Waiting() > 0 && q.waiters.Len() > 0 {
 		c.answerRecv(q.waiters.Front().Value)
 	}
@@ -85,7 +90,9 @@ func (c *Core) answerRecv(r *request) {
 		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
 		d.entry, d.request, described.Redelivered = e, r.id, e.Redelivered()
 		c.scratch.deliveries = append(c.scratch.deliveries, described)
-		c.countDelivery(e.pass)
+		if c.countDelivery(e.pass); e.job != nil {
+			c.began(e.job, r.party.name)
+		}
 		if c.latencies.Queue.Observe(c.now.Sub(e.since), 1); described.Redelivered {
 			c.delivered.again++
 		}
@@ -121,6 +128,8 @@ func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
 		c.finish(e, wire.Errorf(wire.Rejected, "%s failed the pass: %s", d.party.name, clip(reason)))
 	case e.doom.Code != "":
 		c.finish(e, e.doom)
+	case e.job != nil && verdict == wire.Abandon: // its owner counts the attempts
+		c.finish(e, wire.Errorf(wire.Lost, "%s did not finish it", d.party.name))
 	case e.queue.PutBack(&e.Entry, verdict == wire.Abandon):
 		c.agenda.queues.add(e.queue)
 	default:
@@ -128,10 +137,7 @@ func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
 	}
 }
 
-// clip bounds text that a client chose.
-func clip(text string) string {
-	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), wire.MaxReason)], ""))
-}
+func clip(text string) string { return wire.Clip(text, wire.MaxReason) }
 
 // withdraw fails a pass that waits in its channel. One that a consumer has is
 // left alone, and fails only if it comes back.
@@ -145,18 +151,24 @@ func (c *Core) withdraw(e *entry, why wire.Error) {
 
 // finish takes a pass out of its channel, and tells its sender.
 func (c *Core) finish(e *entry, failure wire.Error) {
-	stop(e.timer)
-	e.queue.Remove(&e.Entry)
-	c.agenda.queues.add(e.queue)
-	e.queue = nil
-	c.release(e.grip, nil)
-	if e.route != nil {
+	if e.job != nil {
+		c.consumed(e.job, failure)
+		return
+	} else if c.dequeue(e); e.route != nil {
 		c.settle(e.route, failure)
 		return
 	}
 	c.guests--
 	delete(e.from.entries, e.shipment)
 	c.tell(&e.from.party, &wire.Shipped{Shipment: e.shipment, Step: wire.Done, Error: failure})
+}
+
+func (c *Core) dequeue(e *entry) {
+	stop(e.timer)
+	e.queue.Remove(&e.Entry)
+	c.agenda.queues.add(e.queue)
+	e.queue = nil
+	c.release(e.grip, nil)
 }
 
 func (c *Core) purge(name string) (count int) {

@@ -7,7 +7,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// laneKey is a destination: a channel anywhere, or a key or a graph on this worker.
+// laneKey is a destination: a channel anywhere, a key on this worker, or with graph, whatever an enclosed frame is for.
 type laneKey struct {
 	wire.Address
 	key, graph bool
@@ -101,7 +101,7 @@ func (c *Core) ship(l *leg) {
 		case l.peer != nil:
 			c.shipToPeer(r)
 		case l.to.graph:
-			c.shipToGraph(r)
+			c.shipEnclosed(r)
 		case l.to.key:
 			c.publish(r)
 			c.accept(r)

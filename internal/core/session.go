@@ -21,6 +21,8 @@ type Session struct {
 
 	runners     map[uint64]*attachment
 	submissions map[uint64]*submission
+	enlisted    map[uint64]*jobRunner
+	jobs        map[uint64]*ownedJob
 
 	leases     []lease
 	recalled   bool // a Recall is unanswered
@@ -36,6 +38,7 @@ func (c *Core) Open(name string, out Outbox, embedded bool) *Session {
 	s := &Session{
 		sends: make(map[uint64]*send), lanes: make(map[laneKey]*lane),
 		runners: make(map[uint64]*attachment), submissions: make(map[uint64]*submission),
+		enlisted: make(map[uint64]*jobRunner), jobs: make(map[uint64]*ownedJob),
 	}
 	c.join(&s.party, name, out)
 	s.embedded = embedded
@@ -87,6 +90,11 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 		if f.Undo {
 			c.undo(s, f.ID)
 		}
+		if o := s.jobs[f.ID]; o != nil && !f.UnlessAccepted {
+			c.disown(o)
+		} else if r := s.enlisted[f.ID]; r != nil {
+			c.discharge(r, wire.Errorf(wire.Cancelled, "has stopped serving"))
+		}
 		if send := s.sends[f.ID]; send != nil {
 			c.cancel(send, f.UnlessAccepted)
 			break
@@ -96,7 +104,7 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 		}
 		return c.handleShared(&s.party, f)
 	default:
-		if !c.handleGraph(s, f) {
+		if !c.handleGraph(s, f) && !c.handleJob(s, f) {
 			return c.handleShared(&s.party, f)
 		}
 	}
@@ -134,6 +142,7 @@ func (c *Core) EOF(s *Session) {
 func (c *Core) quiesce(s *Session, verdict wire.Verdict) {
 	s.leaving = true
 	c.leaveGraphs(s)
+	c.leaveJobs(s)
 	for _, r := range s.requests {
 		c.cancelRequest(r)
 	}

@@ -59,7 +59,10 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 		c.undeploy(f.Graph, f.Instance)
 	case *wire.Leaving:
 		c.peerLeaving(p)
+	case *wire.JobQuery:
+		c.query(&p.party, f)
 	case *wire.Shipped:
+		c.inputShipped(p, f)
 		if d := p.deliveries[f.Shipment]; d != nil && f.Step == wire.Done {
 			c.settleShipment(d, f.Error)
 		} else if d != nil && d.route != nil && f.Step == wire.Accepted {
@@ -78,7 +81,9 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 			c.tell(r.party, f)
 		}
 	default:
-		return c.handleShared(&p.party, f)
+		if !c.handleJobMail(p.worker, f) {
+			return c.handleShared(&p.party, f)
+		}
 	}
 	return nil
 }
@@ -87,7 +92,11 @@ func (c *Core) shipToPeer(r *route) {
 	to := &r.leg.peer.party
 	d, described := c.deliver(to, c.holdFor(r, to.holder))
 	d.route, r.shipment = r, d
-	c.tell(to, &wire.Ship{Channel: r.to.Name, TTL: r.pass.ttl, Pass: described, NoWait: r.leg.send.noWait})
+	ship := &wire.Ship{Channel: r.to.Name, TTL: r.pass.ttl, Pass: described, NoWait: r.leg.send.noWait}
+	if f, ok := r.leg.send.enclosed.(*wire.JobResult); ok {
+		ship.Job, ship.Result = f.Attempt, true
+	}
+	c.tell(to, ship)
 	c.scratch.resetFrame()
 }
 
@@ -110,7 +119,7 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 	if err != nil {
 		return err
 	}
-	if c.refusal.Code != "" {
+	if c.refusal.Code != "" && f.Job.Job == "" {
 		c.release(safety, nil)
 		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
 		return nil
@@ -122,6 +131,10 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 }
 
 func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, safety grip) {
+	if f.Job.Job != "" {
+		c.takeJobShipment(p, f, safety)
+		return
+	}
 	q := c.queue(f.Channel)
 	e := c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)
 	e.from, e.shipment, p.entries[f.Pass.ID] = p, f.Pass.ID, e

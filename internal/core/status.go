@@ -42,6 +42,7 @@ func (c *Core) Status() wire.Status {
 		Channels:        c.channels(),
 		Keys:            []wire.KeyStatus{},
 		Graphs:          c.graphStatus(),
+		Jobs:            c.jobsStatus(),
 		Cache:           c.cacheStatus(),
 		WaitingSends:    c.waitingToLand(),
 	}

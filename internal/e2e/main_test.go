@@ -39,6 +39,9 @@ func TestMain(m *testing.M) {
 	if worker := os.Getenv(puppetVariable); worker != "" {
 		os.Exit(obey(worker))
 	}
+	if words := os.Getenv(jobsVariable); words != "" {
+		os.Exit(serveJobs(strings.Fields(words)))
+	}
 	if os.Getenv("TENSORFERRY_GRAPH") != "" {
 		os.Exit(serveNodes())
 	}

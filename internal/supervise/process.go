@@ -11,7 +11,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -71,6 +73,16 @@ type Process struct {
 // outputPatience is how long output is still copied after a child's end, which
 // matters if something else has inherited its pipe.
 const outputPatience = time.Second
+
+// Find returns the path of a program that is to run in dir, as a shell there would.
+func Find(program, dir string) (_ string, err error) {
+	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
+		if program, err = filepath.Abs(filepath.Join(dir, program)); err != nil {
+			return "", err
+		}
+	}
+	return exec.LookPath(program)
+}
 
 // Start starts a child.
 func Start(spec Spec) (*Process, error) {

@@ -1,14 +1,207 @@
 package wire
 
-var jobFrames []func() Frame
+// Frames between a worker and the clients that submit jobs or run them.
+
+var jobFrames = []func() Frame{
+	empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist], empty[Assign], empty[JobReport], empty[JobResult], empty[Halt],
+	empty[Survey], empty[Advert], empty[JobOffer], empty[JobAck],
+}
 
 // Attempt names one try at a job.
 type Attempt struct {
-	Job    string
-	Number int // from 1
+	Job    string // OWNER/NAME
+	Number int    // from 1
 }
 
 func (f *Attempt) fields(c *Codec) {
 	text(c, &f.Job)
 	unsigned(c, &f.Number)
+}
+
+// Demand says who may take a job. It has a Channel or a Graph.
+type Demand struct {
+	Channel string     `json:"channel,omitempty"`
+	Graph   string     `json:"graph,omitempty"`
+	Labels  [][]string `json:"labels,omitempty"` // alternative sets
+	Exclude []string   `json:"exclude,omitempty"`
+}
+
+func (f *Demand) fields(c *Codec) {
+	text(c, &f.Channel)
+	text(c, &f.Graph)
+	list(c, &f.Labels, MaxLabels, labels)
+	labels(c, &f.Exclude)
+}
+
+func labels(c *Codec, p *[]string) { list(c, p, 2*MaxLabels, text[string]) }
+
+// Job is enclosed in the pass that is its input, whose ttl is its deadline. It has the id of its Send.
+type Job struct {
+	ID       uint64
+	Demand   Demand
+	Attempts int   // the most that may be lost; zero for the default
+	NoWait   bool  // fail if all are full
+	Patience int64 // microseconds to wait for something to match
+	Keep     int64 // if not zero, the job outlives its client, and its result stays under a key for these microseconds
+}
+
+func (*Job) kind() kind { return 75 }
+
+func (f *Job) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	nested(c, &f.Demand)
+	unsigned(c, &f.Attempts)
+	flag(c, &f.NoWait)
+	unsigned(c, &f.Patience)
+	unsigned(c, &f.Keep)
+}
+
+// JobNews tells a job's client what has changed.
+type JobNews struct {
+	ID      uint64
+	Body    []byte   // a JobAnswer, as JSON
+	Last    bool     // the job has ended,
+	Parcels []Parcel // with this whole pass as its result, if there is one
+}
+
+func (*JobNews) kind() kind { return 76 }
+
+func (f *JobNews) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	blob(c, &f.Body)
+	flag(c, &f.Last)
+	list(c, &f.Parcels, 1, nested[Parcel])
+}
+
+// Urge is how firmly a job is to be stopped.
+type Urge uint8
+
+// The urges.
+const (
+	IfWaiting  Urge = iota + 1 // unless it has begun
+	Gracefully                 // after its current step
+	AtOnce
+)
+
+// JobQuery asks a job's owner about it. The Reply's body is a JobAnswer, as JSON.
+type JobQuery struct {
+	ID     uint64
+	Job    string // or WORKER/*, for the latest of a worker's
+	Logs   bool   // give the lines too,
+	After  int    // from this number
+	Cancel Urge
+}
+
+func (*JobQuery) kind() kind { return 77 }
+
+func (f *JobQuery) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Job)
+	flag(c, &f.Logs)
+	unsigned(c, &f.After)
+	unsigned(c, &f.Cancel)
+}
+
+// GraphJobs is the channel of a worker's own runner, which takes the jobs for graphs.
+const GraphJobs = "(graph jobs)"
+
+// Enlist makes a client a runner of jobs. The Reply's count is how many it gets at
+// once. A Cancel ends that, and Detached is the last frame.
+type Enlist struct {
+	ID                uint64
+	Channel           string
+	Labels, Mandatory []string
+	Limit             int
+	Runner            string // $TENSORFERRY_RUNNER; the worker's configuration then says the rest
+}
+
+func (*Enlist) kind() kind { return 78 }
+
+func (f *Enlist) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Channel)
+	labels(c, &f.Labels)
+	labels(c, &f.Mandatory)
+	unsigned(c, &f.Limit)
+	text(c, &f.Runner)
+}
+
+// Assign gives a runner a job, which it must end by a JobReport.
+type Assign struct {
+	ID      uint64
+	Attempt Attempt
+	Graph   string
+	Parcels []Parcel // one, the whole input
+}
+
+func (*Assign) kind() kind { return 79 }
+
+func (f *Assign) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	nested(c, &f.Attempt)
+	text(c, &f.Graph)
+	list(c, &f.Parcels, 1, nested[Parcel])
+}
+
+// Phase is what a JobReport says of its attempt. Zero says that nothing has changed.
+type Phase uint8
+
+// The phases. All but the first end the attempt, and a runner may say the next three.
+const (
+	Began       Phase = iota + 1
+	Completed         // it was run
+	Failed            // it was run, and would fail again
+	Interrupted       // it may be tried again
+	Returned          // it never began
+	Refused           // likewise, and should not come back
+)
+
+// JobReport goes from a runner to its worker, and in batches from there to the job's owner.
+type JobReport struct {
+	Attempt  Attempt
+	Phase    Phase
+	Error    Error
+	Progress JobProgress // of the job, unless it is zero
+	Step     JobProgress // of its current step, likewise
+	Logs     []LogLine
+	Dropped  int    // lines
+	Runner   string // with Began
+	Result   string // with Completed, the address of a key
+}
+
+func (*JobReport) kind() kind { return 80 }
+
+func (f *JobReport) fields(c *Codec) {
+	nested(c, &f.Attempt)
+	unsigned(c, &f.Phase)
+	failure(c, &f.Error)
+	nested(c, &f.Progress)
+	nested(c, &f.Step)
+	list(c, &f.Logs, MaxLogBatch, nested[LogLine])
+	unsigned(c, &f.Dropped)
+	text(c, &f.Runner)
+	text(c, &f.Result)
+}
+
+// JobResult is enclosed in the pass that is a job's result.
+type JobResult struct {
+	Attempt Attempt
+}
+
+func (*JobResult) kind() kind        { return 81 }
+func (f *JobResult) fields(c *Codec) { nested(c, &f.Attempt) }
+
+// Halt goes from a job's owner to the worker that has it, and on to its runner.
+type Halt struct {
+	ID      uint64 // of the runner's Enlist
+	Attempt Attempt
+	Urge    Urge
+}
+
+func (*Halt) kind() kind { return 82 }
+
+func (f *Halt) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	nested(c, &f.Attempt)
+	unsigned(c, &f.Urge)
 }

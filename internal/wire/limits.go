@@ -2,6 +2,7 @@ package wire
 
 import (
 	"math"
+	"strings"
 	"time"
 )
 
@@ -60,4 +61,12 @@ func Microseconds(ttl time.Duration) int64 {
 // Duration decodes a ttl, saturating.
 func Duration(microseconds int64) time.Duration {
 	return time.Duration(min(microseconds, math.MaxInt64/int64(time.Microsecond))) * time.Microsecond
+}
+
+// Clip bounds text that another process chose.
+func Clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.Clone(strings.ToValidUTF8(text[:limit], ""))
 }

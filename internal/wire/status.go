@@ -47,12 +47,16 @@ type Status struct {
 	// Latencies go to the metrics, and do not travel.
 	Latencies Latencies `json:"-"`
 
-	Peers    []string        `json:"peers"`
-	Holders  []HolderStatus  `json:"holders"`
-	Channels []ChannelStatus `json:"channels"`
-	Keys     []KeyStatus     `json:"keys"`
-	Graphs   []GraphStatus   `json:"graphs"`
-	Cache    CacheStatus     `json:"cache"`
+	Peers           []string        `json:"peers"`
+	Holders         []HolderStatus  `json:"holders"`
+	Channels        []ChannelStatus `json:"channels"`
+	Keys            []KeyStatus     `json:"keys"`
+	Graphs          []GraphStatus   `json:"graphs"`
+	Labels          []string        `json:"labels"`
+	MandatoryLabels []string        `json:"mandatory_labels"`
+	Jobs            JobsStatus      `json:"jobs"`
+	Runners         []RunnerStatus  `json:"runners"`
+	Cache           CacheStatus     `json:"cache"`
 
 	// Warnings names every slow path that the worker is on.
 	Warnings []string `json:"warnings"`

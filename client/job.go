@@ -1,0 +1,210 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+type (
+	// JobStatus is what `tensorferry job status --json` prints. Its methods are Over and Err.
+	JobStatus = wire.JobStatus
+	// LogLine is a line that a job's runner has logged.
+	LogLine = wire.LogLine
+	// RunnerStatus is part of a Status.
+	RunnerStatus = wire.RunnerStatus
+)
+
+// Job is a pass for whichever worker has the right labels and room for it.
+type Job struct {
+	// Channel or Graph says what should take it.
+	Channel, Graph string
+	Tensors        []tensor.Tensor
+	Metadata       map[string]string
+
+	// Labels are alternative sets, of which the taker must have one whole. It may have none of Exclude.
+	Labels  [][]string
+	Exclude []string
+
+	// Timeout, unless zero, bounds the whole job.
+	Timeout time.Duration
+	// Patience is how long to wait for something to match, before failing with ErrNotFound.
+	Patience time.Duration
+	// NoWait fails with ErrFull if all that match are full.
+	NoWait bool
+	// Attempts is how often it may be begun, if its runner or worker dies: 3 by default.
+	Attempts int
+	// Keep, unless zero, detaches the job: it goes on without this client, and its
+	// result stays under a key for that long.
+	Keep time.Duration
+
+	// Watch, unless nil, is called by Wait with each change and each batch of log lines.
+	Watch func(*JobStatus, []LogLine)
+}
+
+// JobRun is a job that is under way. It is for one goroutine at a time.
+type JobRun struct {
+	// ID names the job to any client. It starts with the worker that owns it.
+	ID string
+
+	in     *inbox
+	watch  func(*JobStatus, []LogLine)
+	unread *letter
+	status *JobStatus
+}
+
+// SubmitJob hands a job to the client's worker, which owns it from then on. The
+// tensors may change once it returns. The context bounds only this call.
+func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
+	if job.Attempts < 0 || job.Keep < 0 || job.Timeout < 0 {
+		return nil, wire.Errorf(wire.Invalid, "a job's attempts, keep or timeout is negative")
+	}
+	run := &JobRun{in: c.openInbox(), watch: job.Watch}
+	order := &wire.Job{
+		ID: run.in.id, Demand: wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude},
+		Attempts: job.Attempts, NoWait: job.NoWait, Patience: wire.Microseconds(job.Patience), Keep: wire.Microseconds(job.Keep),
+	}
+	input := Message{Tensors: job.Tensors, Metadata: job.Metadata, TTL: job.Timeout}
+	err := sole(c.enclose(ctx, order, input, wire.Send{ID: order.ID, NoWait: job.NoWait}).Accepted(context.Background()))
+	if err == nil {
+		var first letter
+		if first, _, err = run.next(context.Background()); err == nil {
+			run.ID, run.unread = run.status.ID, &first
+			return run, nil
+		}
+	}
+	run.Close()
+	return nil, err
+}
+
+// sole returns the failure of a send that has one destination.
+func sole(err error) error {
+	if failure, ok := errors.AsType[*SendError](err); ok {
+		return failure.Outcomes[0].Err
+	}
+	return err
+}
+
+func (r *JobRun) next(ctx context.Context) (l letter, _ []LogLine, err error) {
+	for {
+		if r.unread != nil {
+			l, r.unread = *r.unread, nil
+		} else if l, err = r.in.next(ctx); l.frame == nil {
+			return l, nil, err
+		}
+		if news, ok := l.frame.(*wire.JobNews); ok {
+			answer, err := readAnswer(news.Body, true)
+			if err != nil {
+				l.release()
+				return l, nil, err
+			}
+			r.status = &answer.Jobs[0]
+			return l, answer.Logs, nil
+		}
+	}
+}
+
+func readAnswer(body []byte, one bool) (*wire.JobAnswer, error) {
+	answer := new(wire.JobAnswer)
+	if err := json.Unmarshal(body, answer); err != nil || one && len(answer.Jobs) != 1 {
+		return nil, errors.Join(errors.New("the worker's answer about a job is malformed"), err)
+	}
+	return answer, nil
+}
+
+// Wait returns the job's result, which the caller must close, or nil if its runner
+// gave none. If ctx ends first, the job goes on and Wait may be called again.
+//
+// The error of a job matches ErrNotFound if nothing matches, ErrFull if all were
+// full, ErrUnavailable if all refused, ErrRejected if its runner failed it, ErrLost
+// if its attempts are used up, ErrExpired or ErrCancelled.
+func (r *JobRun) Wait(ctx context.Context) (*Pass, error) {
+	for {
+		l, lines, err := r.next(ctx)
+		if err != nil && err == ctx.Err() {
+			return nil, fmt.Errorf("%w: job %s is still %s", err, r.ID, r.status.State)
+		} else if err != nil {
+			return nil, err
+		} else if r.watch != nil {
+			r.watch(r.status, lines)
+		}
+		if !r.status.Over() {
+			continue
+		}
+		r.in.close(wire.Errorf(wire.Closed, "job %s has ended, and Wait has said how", r.ID))
+		if len(l.passes) > 0 {
+			return l.passes[0], nil
+		} else if r.status.Result != "" {
+			return r.in.c.Fetch(ctx, r.status.Result)
+		}
+		return nil, r.status.Err()
+	}
+}
+
+// Close cancels the job gracefully, unless it is detached or has ended. It is not needed after Wait has given the outcome.
+func (r *JobRun) Close() {
+	if r.status == nil || !r.status.Over() {
+		r.in.c.home.conn.Post(&wire.Cancel{ID: r.in.id})
+	}
+	if r.in.close(wire.Errorf(wire.Closed, "the job's run is closed")); r.unread != nil {
+		r.unread.release()
+		r.unread = nil
+	}
+}
+
+func (c *Client) queryJobs(ctx context.Context, request *wire.JobQuery, one bool) (*wire.JobAnswer, error) {
+	if _, err := wire.ParseAddress(request.Job); err != nil {
+		return nil, wire.Errorf(wire.Invalid, "%.80q is not a job's id, which has the form WORKER/NAME", request.Job)
+	}
+	request.ID = c.sender.NextID()
+	reply, err := c.ask(ctx, request.ID, request)
+	if err != nil {
+		return nil, err
+	}
+	return readAnswer(reply.Body, one)
+}
+
+func (c *Client) queryJob(ctx context.Context, request *wire.JobQuery) (*JobStatus, []LogLine, error) {
+	answer, err := c.queryJobs(ctx, request, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &answer.Jobs[0], answer.Logs, nil
+}
+
+// Jobs describes the latest 1,000 jobs that a worker owns, oldest first.
+func (c *Client) Jobs(ctx context.Context, worker string) ([]JobStatus, error) {
+	answer, err := c.queryJobs(ctx, &wire.JobQuery{Job: worker + "/*"}, false)
+	if err != nil {
+		return nil, err
+	}
+	return answer.Jobs, nil
+}
+
+// JobStatus asks a job's owner about it.
+func (c *Client) JobStatus(ctx context.Context, id string) (*JobStatus, error) {
+	status, _, err := c.queryJob(ctx, &wire.JobQuery{Job: id})
+	return status, err
+}
+
+// JobLogs returns the lines of a job that its owner still has, but for the first
+// skip of all. The status's LogLines is the skip for the next call.
+func (c *Client) JobLogs(ctx context.Context, id string, skip int) (*JobStatus, []LogLine, error) {
+	return c.queryJob(ctx, &wire.JobQuery{Job: id, Logs: true, After: max(skip, 0)})
+}
+
+// CancelJob ends a job that has not begun. One that has is asked to stop after its
+// current step, and may yet complete; with force, it is cancelled at once.
+func (c *Client) CancelJob(ctx context.Context, id string, force bool) (*JobStatus, error) {
+	request := &wire.JobQuery{Job: id, Cancel: wire.Gracefully}
+	if force {
+		request.Cancel = wire.AtOnce
+	}
+	status, _, err := c.queryJob(ctx, request)
+	return status, err
+}

@@ -1,0 +1,145 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// JobRunner runs the jobs of a channel. If the worker has started this process,
+// its configuration gives all but Handle.
+type JobRunner struct {
+	Channel string
+	// Labels add to the worker's. A job must ask for all the MandatoryLabels to come here.
+	Labels, MandatoryLabels []string
+	// Concurrency is how many jobs it runs at once, each on a goroutine: 1 by default.
+	Concurrency int
+	// Handle runs a job. Its context ends if the job is cancelled by force or given
+	// up. An error fails the job, unless it matches ErrLost or ErrUnavailable: then
+	// it is tried again.
+	Handle func(ctx context.Context, job *Assignment) error
+}
+
+// Assignment is one attempt at a job. Its methods may be called from any goroutine.
+type Assignment struct {
+	ID      string
+	Attempt int // from 1
+	// Graph is set if the job is for one. A worker runs those itself.
+	Graph string
+	// Input is valid until Handle returns.
+	Input *Pass
+
+	c        *Client
+	attempt  wire.Attempt
+	abort    context.CancelFunc
+	stopping atomic.Bool
+	result   atomic.Pointer[Message]
+}
+
+// SetResult gives the job's result, which is sent once Handle has returned nil.
+// The tensors must not change until then, and may be those of Input.
+func (a *Assignment) SetResult(tensors []tensor.Tensor, metadata map[string]string) {
+	a.result.Store(&Message{Tensors: tensors, Metadata: metadata})
+}
+
+// Log sends a line to the job's submitter, if the rate allows.
+func (a *Assignment) Log(text string) {
+	a.report(wire.JobReport{Logs: []wire.LogLine{{Text: wire.Clip(text, wire.MaxReason)}}})
+}
+
+// Progress says how far the whole job has come.
+func (a *Assignment) Progress(done, total uint64) {
+	a.report(wire.JobReport{Progress: wire.JobProgress{Name: "job", Done: done, Total: total}})
+}
+
+// Step says which step the job is at, and how far that has come. If the job has been
+// asked to stop, it returns an error that matches ErrCancelled, which Handle should return.
+func (a *Assignment) Step(name string, done, total uint64) error {
+	if a.stopping.Load() {
+		return wire.Errorf(wire.Cancelled, "job %s has been cancelled", a.ID)
+	}
+	a.report(wire.JobReport{Step: wire.JobProgress{Name: wire.Clip(name, wire.MaxName), Done: done, Total: total}})
+	return nil
+}
+
+func (a *Assignment) report(f wire.JobReport) {
+	f.Attempt = a.attempt
+	a.c.home.conn.Post(&f)
+}
+
+// ServeJobs runs jobs until ctx ends, the worker is lost, or the worker no longer
+// needs the runner, which gives nil. Jobs that it has not finished are tried again.
+// It returns once no Handle is running.
+func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
+	if r.Handle == nil || r.Concurrency < 0 {
+		return wire.Errorf(wire.Invalid, "the runner has no Handle, or a negative Concurrency")
+	}
+	in := c.openInbox()
+	ctx, abort := context.WithCancel(ctx)
+	var handlers sync.WaitGroup
+	var running sync.Map // of wire.Attempt to *Assignment
+	defer func() {
+		c.home.conn.Post(&wire.Cancel{ID: in.id})
+		in.close(ErrClosed)
+		abort()
+		handlers.Wait()
+	}()
+	enlist := &wire.Enlist{ID: in.id, Channel: r.Channel, Labels: r.Labels, Mandatory: r.MandatoryLabels, Limit: r.Concurrency, Runner: os.Getenv("TENSORFERRY_RUNNER")}
+	if _, err := c.ask(ctx, in.id, enlist); err != nil {
+		return err
+	}
+	for {
+		l, err := in.next(ctx)
+		if err != nil {
+			l.release()
+			return err
+		}
+		switch f := l.frame.(type) {
+		case *wire.Assign:
+			if len(l.passes) != 1 || l.passes[0] == nil {
+				return c.unexpected(enlist)
+			}
+			own, cancel := context.WithCancel(ctx)
+			a := &Assignment{ID: f.Attempt.Job, Attempt: f.Attempt.Number, Graph: f.Graph, Input: l.passes[0], c: c, attempt: f.Attempt, abort: cancel}
+			running.Store(f.Attempt, a)
+			handlers.Go(func() {
+				defer running.Delete(f.Attempt)
+				a.run(own, r.Handle)
+			})
+		case *wire.Halt:
+			if a, ok := running.Load(f.Attempt); ok {
+				if a.(*Assignment).stopping.Store(true); f.Urge == wire.AtOnce {
+					a.(*Assignment).abort()
+				}
+			}
+		case *wire.Detached:
+			if f.Error.Code == wire.Closed {
+				return nil
+			}
+			return f.Error
+		}
+	}
+}
+
+func (a *Assignment) run(ctx context.Context, handle func(context.Context, *Assignment) error) {
+	defer a.abort()
+	err := handle(ctx, a)
+	if result := a.result.Load(); err == nil && result != nil {
+		err = sole(a.c.enclose(ctx, &wire.JobResult{Attempt: a.attempt}, *result, wire.Send{}).Accepted(context.Background()))
+	}
+	_ = a.Input.Close()
+	end := wire.JobReport{Phase: wire.Completed, Error: wire.AsError(err)}
+	switch end.Error.Message = wire.Clip(end.Error.Message, wire.MaxReason); {
+	case err == nil:
+	case ctx.Err() != nil, errors.Is(err, ErrLost), errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed):
+		end.Phase = wire.Interrupted
+	default:
+		end.Phase = wire.Failed
+	}
+	a.report(end)
+}

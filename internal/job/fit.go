@@ -1,0 +1,111 @@
+package job
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Match is how well a worker meets a demand.
+type Match uint8
+
+// The matches, from the worst.
+const (
+	None     Match = iota
+	Unheard        // its labels do, and the job would wait in a channel that has no consumer
+	Consumer       // the channel has one
+	Runner         // a crew's labels do, or it has the graph
+)
+
+// Fit is what an advert says of a demand.
+type Fit struct {
+	Match   Match
+	Crew    int // its index in the advert, or -1
+	Free    int
+	Refusal string
+}
+
+// FitOf finds the crew with most room. A worker that has any crew for a channel
+// gives that channel's jobs to nobody else.
+func FitOf(a *wire.Advert, d *wire.Demand) Fit {
+	fit, wanted, staffed := Fit{Crew: -1}, selector(d), false
+	for i := range a.Crews {
+		crew := &a.Crews[i]
+		if crew.Channel != d.Channel {
+			continue
+		} else if staffed = true; !wanted.Matches(label.Profile{Labels: crew.Labels, Mandatory: crew.Mandatory}) {
+			continue
+		}
+		if fit.Match == None || fit.Refusal != "" || crew.Trouble == "" && crew.Free > fit.Free {
+			fit = Fit{Runner, i, crew.Free, crew.Trouble}
+		}
+	}
+	if !staffed && wanted.Matches(label.Profile{Labels: a.Labels, Mandatory: a.Mandatory}) {
+		switch fit.Free = a.Free; {
+		case slices.Contains(a.Graphs, d.Graph):
+			fit.Match = Runner
+		case slices.Contains(a.Listening, d.Channel):
+			fit.Match = Consumer
+		case d.Graph == "":
+			fit.Match = Unheard
+		}
+	}
+	if fit.Free = min(fit.Free, a.Free); a.Draining {
+		fit.Refusal = "it is draining"
+	}
+	return fit
+}
+
+func selector(d *wire.Demand) label.Selector {
+	return label.Selector{Sets: d.Labels, Exclude: d.Exclude}
+}
+
+// Check refuses a malformed demand.
+func Check(d *wire.Demand) error {
+	what := "channel"
+	if (d.Channel == "") == (d.Graph == "") {
+		return wire.Errorf(wire.Invalid, "a job needs either a channel or a graph")
+	} else if d.Channel == wire.GraphJobs {
+		return wire.Errorf(wire.Invalid, "channel %q is the worker's own", d.Channel)
+	} else if d.Graph != "" {
+		what = "graph"
+	}
+	return cmp.Or(wire.CheckName(what, d.Channel+d.Graph), selector(d).Check())
+}
+
+func describe(d *wire.Demand) string {
+	if d.Graph != "" {
+		return fmt.Sprintf("graph %q with %v", d.Graph, selector(d))
+	}
+	return fmt.Sprintf("channel %q with %v", d.Channel, selector(d))
+}
+
+// Judge is the receiver's side of an offer: it looks again, since its advert was
+// only a hint. If it does not accept, it names a worker that might.
+func (r *Router) Judge(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire.JobAck) {
+	fit, ack := FitOf(own, &offer.Demand), &wire.JobAck{Attempt: offer.Attempt}
+	switch {
+	case slices.Contains(offer.Tried, r.self.name):
+		ack.Error = wire.Errorf(wire.Unavailable, "it has passed the job on already")
+		return fit, ack
+	case len(offer.Tried) >= wire.HopLimit:
+		ack.Error = wire.Errorf(wire.Unavailable, "%s", hopLimit(offer.Tried))
+		return fit, ack
+	case fit.Match == None:
+		ack.Error = wire.Errorf(wire.NotFound, "nothing matches there")
+	case fit.Refusal != "":
+		ack.Error = wire.Errorf(wire.Unavailable, "%s", fit.Refusal)
+	case fit.Free == 0:
+		ack.Error = wire.Errorf(wire.Full, "it is full")
+	default:
+		ack.Plain = fit.Match < Runner
+		return fit, ack
+	}
+	if next := r.choose(&offer.Demand, Consumer, func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }); next != nil {
+		ack.Next = next.name
+	}
+	return fit, ack
+}

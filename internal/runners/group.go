@@ -1,0 +1,109 @@
+package runners
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+)
+
+// group is the processes of one Spec. One whose spec has gone has only its name.
+type group struct {
+	Spec
+	slots   []*slot
+	started int // so that no name is used twice
+
+	needed  time.Time // when all its processes last were
+	failure failure   // of the last that could not be started
+	backoff time.Duration
+	resting time.Time // until when no other is
+}
+
+func (g *group) configured() bool { return len(g.Command) > 0 }
+
+func (g *group) needsReview() bool { return len(g.slots)+len(g.Nodes) > 0 || !g.resting.IsZero() }
+
+func (g *group) mayStart() bool { return len(g.slots) < g.Max && g.resting.IsZero() }
+
+func (g *group) live() []*slot {
+	return slices.DeleteFunc(slices.Clone(g.slots), func(s *slot) bool { return s.outdated || !s.stopped.IsZero() })
+}
+
+// scale keeps as many processes as a crew's jobs need.
+func (m *Manager) scale(g *group, duties map[string]core.Duty, now time.Time) {
+	jobs, live := m.Core.JobsOf(g.Name), g.live()
+	spare := len(live) - max((jobs+g.Concurrency-1)/g.Concurrency, g.Min)
+	if spare <= 0 {
+		g.needed = now
+	}
+	for ; spare < 0 && g.mayStart(); spare++ {
+		m.start(g, "", nil, now)
+	}
+	for _, s := range slices.Backward(live) {
+		duty, enlisted := duties[s.name]
+		if !enlisted {
+			duty.Idle = now.Sub(g.needed)
+		}
+		if spare > 0 && duty.Idle >= g.Idle && m.Core.DischargeIdle(s.name) {
+			m.Log.Info("stopping an idle runner", "runner", s.name)
+			s.stop(syscall.SIGTERM, now)
+			spare--
+		}
+	}
+}
+
+// staffGraphs gives each node that is placed here, and has no runner, to the first group that fits it.
+func (m *Manager) staffGraphs(now time.Time) {
+	if !slices.ContainsFunc(m.groups, func(g *group) bool { return len(g.Nodes) > 0 }) {
+		return
+	}
+	type vacancy struct {
+		group *group
+		graph string
+	}
+	vacancies, wanted, own := make(map[vacancy][]string), make(map[*slot]bool), m.Profile()
+	for _, n := range m.Core.PlacedNodes() {
+		covered := n.Running
+		for _, s := range m.slots {
+			if s.graph == n.Graph && slices.Contains(s.nodes, n.Node) {
+				covered, wanted[s] = true, true
+			}
+		}
+		i := slices.IndexFunc(m.groups, func(g *group) bool { return len(g.Nodes) > 0 && n.Suits(g.post(own)) })
+		if i >= 0 && !covered {
+			at := vacancy{m.groups[i], n.Graph}
+			vacancies[at] = append(vacancies[at], n.Node)
+		}
+	}
+	for _, s := range m.slots {
+		if s.graph != "" && !wanted[s] && s.stopped.IsZero() {
+			s.stop(syscall.SIGTERM, now)
+		}
+	}
+	for at, nodes := range vacancies {
+		if at.group.mayStart() {
+			m.start(at.group, at.graph, nodes, now)
+		}
+	}
+}
+
+// serves reports whether a slot's process has enlisted, or attached to its graph.
+func (m *Manager) serves(s *slot) bool {
+	if s.graph == "" {
+		_, enlisted := m.Core.Duties()[s.name]
+		return enlisted
+	}
+	return slices.ContainsFunc(m.Core.PlacedNodes(), func(n core.PlacedNode) bool {
+		return n.Running && n.Graph == s.graph && slices.Contains(s.nodes, n.Node)
+	})
+}
+
+func (s *slot) environ(m *Manager) []string {
+	env := []string{"TENSORFERRY_WORKER=" + m.Worker, "TENSORFERRY_RUNNER=" + m.Worker + "/" + s.name}
+	if s.graph != "" {
+		env = append(env, "TENSORFERRY_GRAPH="+s.graph, "TENSORFERRY_NODES="+strings.Join(s.nodes, ","))
+	}
+	return slices.Concat(m.Env, s.group.Env, env)
+}

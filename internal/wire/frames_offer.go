@@ -1,0 +1,91 @@
+package wire
+
+// Frames with which workers find a place for a job.
+
+// Survey asks for an Advert now, and for another whenever it changes.
+type Survey struct {
+	Round uint64
+}
+
+func (*Survey) kind() kind        { return 83 }
+func (f *Survey) fields(c *Codec) { unsigned(c, &f.Round) }
+
+// Advert says what jobs a worker could take. It is a hint.
+type Advert struct {
+	Round             uint64 // of the latest Survey
+	Labels, Mandatory []string
+	Draining          bool
+	Free              int      // of the worker's own limit
+	Crews             []Crew   // its runners
+	Graphs            []string // that are ready
+	Listening         []string // channels that had a consumer at that Survey
+}
+
+// MaxAdvertised bounds each list of an Advert.
+const MaxAdvertised = 1024
+
+func (*Advert) kind() kind { return 84 }
+
+func (f *Advert) fields(c *Codec) {
+	unsigned(c, &f.Round)
+	labels(c, &f.Labels)
+	labels(c, &f.Mandatory)
+	flag(c, &f.Draining)
+	unsigned(c, &f.Free)
+	list(c, &f.Crews, MaxAdvertised, nested[Crew])
+	list(c, &f.Graphs, MaxAdvertised, text[string])
+	list(c, &f.Listening, MaxAdvertised, text[string])
+}
+
+// Crew is the runners of one worker that are alike. Its labels include the worker's.
+type Crew struct {
+	Channel           string
+	Labels, Mandatory []string
+	Free              int    // jobs that it could take, with the runners that may be started
+	Trouble           string // why none can be, if there is none
+}
+
+func (f *Crew) fields(c *Codec) {
+	text(c, &f.Channel)
+	labels(c, &f.Labels)
+	labels(c, &f.Mandatory)
+	unsigned(c, &f.Free)
+	text(c, &f.Trouble)
+}
+
+// HopLimit is how many workers may pass one offer on.
+const HopLimit = 3
+
+// JobOffer asks a worker to keep a place for an attempt. The input follows its acceptance, in a Ship.
+type JobOffer struct {
+	Attempt Attempt
+	Demand  Demand
+	Tried   []string // the workers that have passed it on
+	Keep    int64    // as in Job
+}
+
+func (*JobOffer) kind() kind { return 85 }
+
+func (f *JobOffer) fields(c *Codec) {
+	nested(c, &f.Attempt)
+	nested(c, &f.Demand)
+	list(c, &f.Tried, MaxAdvertised, text[string])
+	unsigned(c, &f.Keep)
+}
+
+// JobAck answers a JobOffer.
+type JobAck struct {
+	Attempt Attempt
+	Error   Error  // none if it is accepted; Full or NotFound if the Advert was out of date
+	Next    string // a worker to try in its place
+	Plain   bool   // it will wait in the channel itself, and not for a runner
+}
+
+func (*JobAck) kind() kind { return 86 }
+
+func (f *JobAck) fields(c *Codec) {
+	nested(c, &f.Attempt)
+	failure(c, &f.Error)
+	text(c, &f.Next)
+	flag(c, &f.Plain)
+}

@@ -1,0 +1,59 @@
+package worker
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/launch"
+	"github.com/tensorferry/tensorferry/internal/runners"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Runner is a command that the worker starts when it has work for it. Its fields
+// are those of `runners` in docs/configuration.md.
+type Runner = runners.Spec
+
+// demand carries core.Config.Wake to those who start runners.
+type demand struct{ processes, graphs chan struct{} }
+
+func newDemand() demand { return demand{make(chan struct{}, 1), make(chan struct{}, 1)} }
+
+func (d demand) wake() {
+	for _, to := range []chan struct{}{d.processes, d.graphs} {
+		select {
+		case to <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (w *Worker) prepareRunners(config Config) error {
+	device := "cpu"
+	if w.device.Info().Kind != "cpu" {
+		device = "cuda:" + cmp.Or(strings.TrimPrefix(strings.TrimPrefix(config.Device, "auto"), "cuda:"), "0")
+	}
+	w.runners = runners.New(runners.Config{
+		Worker: w.name, Env: append(launch.Environ(w.dir), "TENSORFERRY_DEVICE="+device), Core: w.core, Wake: w.demand.processes,
+		Profile: func() label.Profile { return *w.profile.Load() }, Log: w.log, Events: w.events,
+	})
+	return w.runners.Configure(config.Runners)
+}
+
+// serveGraphJobs connects only once there is such a job.
+func (w *Worker) serveGraphJobs() {
+	for {
+		select {
+		case <-w.closing.Done():
+			return
+		case <-w.demand.graphs:
+		}
+		for w.closing.Err() == nil && w.core.JobsOf(wire.GraphJobs) > 0 {
+			if err := runners.ServeGraphJobs(w.closing, w.dir.Path(), w.name); w.closing.Err() == nil {
+				w.log.Warn("cannot run jobs for graphs", "cause", err)
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+	}
+}
