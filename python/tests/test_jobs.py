@@ -1,0 +1,135 @@
+"""Jobs, from both sides."""
+
+import asyncio
+import contextlib
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorferry
+
+X = {"x": np.arange(5)}
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def serving(pool, function, **options):
+    with pool.connect("b") as client:
+        runner = threading.Thread(target=client.serve_jobs, args=(function, "work"), kwargs=options)
+        runner.start()
+        until(lambda: client.status()["runners"])
+        yield
+    runner.join(30)
+    assert not runner.is_alive()
+
+
+def test_a_job_has_a_result_logs_and_progress(pool, a, b):
+    def double(job):
+        job.progress(1, 2)
+        job.step("double", 3, 4)
+        job.log("état \udc80")
+        job.result_metadata["of"] = job.input.metadata["name"]
+        return {"y": 2 * job.input["x"]}
+
+    lines = []
+    with serving(pool, double, labels="fast", mandatory_labels=["private"]):
+        options = {"channel": "work", "metadata": {"name": "x"}, "labels": [["slow"], ["fast", "private"]]}
+        job = a.submit_job(X, on_log=lines.append, **options)
+        with job.result(timeout=30) as result:
+            assert (result["y"].tolist(), result.metadata) == ([0, 2, 4, 6, 8], {"of": "x"})
+        status = b.job_status(job.id)
+        assert status == job.status() == a.jobs()[0]
+        assert (status["state"], status["worker"]) == ("completed", "b")
+        assert status["progress"] == {"done": 1, "total": 2}
+        assert status["step"] == {"name": "double", "done": 3, "total": 4}
+        assert [(line["text"], line["step"]) for line in lines] == [("état ?", "double")]
+        assert b.job_logs(job.id) == lines
+
+        with pool.connect("a") as leaving:
+            detached = leaving.submit_job(X, keep=30, **options).id
+        until(lambda: "result" in a.job_status(detached))
+        assert a.fetch(a.job_status(detached)["result"])["y"][4] == 8
+        assert asyncio.run(a.submit_job(X, keep=30, **options).aresult())["y"][4] == 8
+
+        with pytest.raises(tensorferry.NotFoundError, match="nothing matches"):
+            a.submit_job(X, channel="work", labels="fast").result()
+        with pytest.raises(tensorferry.RejectedError, match="KeyError: 'name'"):
+            a.submit_job(X, channel="work", labels="private").result()
+
+
+def test_jobs_run_together_and_are_cancelled_either_way(pool, a, b):
+    stopped = []
+
+    def work(job):
+        try:
+            while job.input.metadata["kind"] == "polite":
+                job.step("turn")
+                time.sleep(0.005)
+            assert job.aborted.wait(30)
+        finally:
+            stopped.append(job.input.metadata["kind"])
+
+    def start(kind, **options):
+        return a.submit_job(X, channel="work", metadata={"kind": kind}, **options)
+
+    with serving(pool, work, concurrency=2):
+        polite, deaf = start("polite"), start("deaf")
+        until(lambda: polite.status()["state"] == deaf.status()["state"] == "running")
+        with pytest.raises(tensorferry.FullError, match="all are full"):
+            start("polite", queue=False).result()
+        with pytest.raises(tensorferry.Timeout):
+            polite.result(timeout=0.01)
+        deaf.cancel()
+        polite.cancel()
+        with pytest.raises(tensorferry.CancelledError):
+            polite.result()
+        assert (stopped, deaf.status()["state"]) == (["polite"], "running")
+        deaf.cancel(force=True)
+        with pytest.raises(tensorferry.CancelledError):
+            deaf.result()
+        with pytest.raises(tensorferry.Timeout, match="deadline"):
+            start("deaf", timeout=0.3).result()
+        dropped = start("polite").id
+        until(lambda: a.job_status(dropped)["state"] == "cancelled")
+        until(lambda: a.status()["tensors"] == b.status()["tensors"] == 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"channel": "c", "graph": "g"}, {"channel": "c", "labels": ["a", ["b"]]}, {"channel": "c", "labels": "a,b"}],
+)
+def test_a_malformed_job_is_refused(a, options):
+    with pytest.raises(tensorferry.InvalidError):
+        a.submit_job(X, **options)
+    assert a.jobs() == []
+
+
+def test_the_page_runs(pool, program, safetensors, tmp_path, monkeypatch):
+    from safetensors.numpy import load_file, save_file
+
+    page = (Path(__file__).resolve().parents[2] / "docs/jobs.md").read_text()
+    (config,), (runner, client), (shell,) = (
+        re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("yaml", "python", "sh")
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(program).parent}:{Path(sys.executable).parent}", prepend=":")
+    Path("worker.yaml").write_text(config)
+    Path("doubler.py").write_text(runner)
+    save_file(X, "in.safetensors")
+    pool.start("a")
+    pool.start("b", "--config", "worker.yaml")
+    subprocess.run(shell.splitlines()[-1], shell=True, check=True)
+    assert load_file("out.safetensors")["y"].tolist() == [0, 2, 4, 6, 8]
+    assert subprocess.check_output([sys.executable, "-c", client], text=True) == "[0 2 4]\n"
