@@ -89,6 +89,6 @@ func (c *Client) deliver(f *wire.Deliver) error {
 		}
 	}
 	delete(c.calls, f.ID)
-	call <- answer{passes: passes}
+	call <- answer{frame: f, passes: passes}
 	return nil
 }

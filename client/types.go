@@ -33,6 +33,12 @@ type (
 	GraphStatus = wire.GraphStatus
 	// KeyStatus is part of a Status.
 	KeyStatus = wire.KeyStatus
+	// CacheStatus is part of a Status.
+	CacheStatus = wire.CacheStatus
+	// WeightsStatus is part of a CacheStatus.
+	WeightsStatus = wire.WeightsStatus
+	// DownloadStatus is part of a CacheStatus.
+	DownloadStatus = wire.DownloadStatus
 )
 
 // The results at a destination.
@@ -48,7 +54,7 @@ var (
 	ErrFull        error = wire.Full        // no room now, in the arena or the channel
 	ErrTooLarge    error = wire.TooLarge    // larger than the arena or a limit
 	ErrNoMemory    error = wire.NoMemory    // the arena could not grow or spill
-	ErrNotFound    error = wire.NotFound    // no such key, or no such tensor under it
+	ErrNotFound    error = wire.NotFound    // no such key or weights, or no such tensor
 	ErrUnreachable error = wire.Unreachable // no such worker is running
 	ErrUnavailable error = wire.Unavailable // the worker is booting, draining or faulted
 	ErrLost        error = wire.Lost        // this client's worker, or a peer, went away

@@ -23,6 +23,9 @@ type File struct {
 	// Metadata is nil if the file has none.
 	Metadata map[string]string
 
+	// Header is the JSON of a safetensors file, byte for byte, and empty for npy.
+	Header string
+
 	mapping mmap.MMap
 }
 

@@ -37,11 +37,7 @@ func parseSafetensors(data []byte) (*File, error) {
 	if err := need(data, start, "header"); err != nil {
 		return nil, err
 	}
-	entries, metadata, err := parseHeader(data[lengthSize:start])
-	if err != nil {
-		return nil, fmt.Errorf("safetensors header: %w", err)
-	}
-	size, err := sortEntries(entries)
+	f, entries, size, err := describeSafetensors(data[lengthSize:start])
 	if err != nil {
 		return nil, err
 	}
@@ -51,11 +47,38 @@ func parseSafetensors(data []byte) (*File, error) {
 	if err := needExactly(data, start+size); err != nil {
 		return nil, err
 	}
-	f := &File{Tensors: make([]Tensor, len(entries)), Metadata: metadata}
 	for i, e := range entries {
-		f.Tensors[i] = Tensor{Name: e.name, DType: e.dtype, Shape: e.shape, Data: data[start+e.begin : start+e.end]}
+		f.Tensors[i].Data = data[start+e.begin : start+e.end]
 	}
 	return f, nil
+}
+
+// ParseHeader returns the safetensors file that has the given Header, without
+// its tensors' Data.
+func ParseHeader(header string) (*File, error) {
+	f, _, _, err := describeSafetensors([]byte(header))
+	return f, err
+}
+
+// Preamble returns all that comes before the data in a safetensors file that has
+// the given Header. The tensors' bytes follow it, in their order and without gaps.
+func Preamble(header string) []byte {
+	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+}
+
+func describeSafetensors(header []byte) (_ *File, _ []entry, size int64, _ error) {
+	entries, metadata, err := parseHeader(header)
+	if err != nil {
+		return nil, nil, 0, fmt.Errorf("safetensors header: %w", err)
+	}
+	if size, err = sortEntries(entries); err != nil {
+		return nil, nil, 0, err
+	}
+	f := &File{Tensors: make([]Tensor, len(entries)), Metadata: metadata, Header: string(header)}
+	for i, e := range entries {
+		f.Tensors[i] = Tensor{Name: e.name, DType: e.dtype, Shape: e.shape}
+	}
+	return f, entries, size, nil
 }
 
 // sortEntries puts entries in the order of their data, checks that each begins

@@ -30,6 +30,12 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 		answer = report
 	case wire.VerbReload:
 		answer = w.reload(context.Background(), f.Drain, timeout)
+	case wire.VerbReloadPeer:
+		report, err := w.core.ReloadPeer(w.closing, wire.Reload{Worker: f.Peer, Timeout: f.Timeout, Drain: f.Drain})
+		if err != nil {
+			return err
+		}
+		answer = report
 	default:
 		return wire.Errorf(wire.Invalid, "worker %q does not know the request %.80q", w.name, f.Verb)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ type control struct {
 	worker      string
 	all, asJSON bool
 	timeout     time.Duration
+	relayed     bool // the request can go through a worker to another
+	via         string
 }
 
 func (c *control) addFlags(cmd *cobra.Command) {
@@ -50,8 +53,23 @@ func (c *control) targets(ctx context.Context, dir *rundir.Dir) (names []string,
 	return names, nil
 }
 
+// reach returns the worker of this host that takes a request for the named one.
+// The request itself has no deadline here, so this finds out first whether it listens.
+func (c *control) reach(ctx context.Context, dir *rundir.Dir, name string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*survey.Patience)
+	defer cancel()
+	if _, here := dir.Holder(name); c.relayed && c.via == "" && !here {
+		if via := survey.InPool(ctx, dir, name); via != "" {
+			return via, nil
+		}
+	}
+	via := cmp.Or(c.via, name)
+	_, err := survey.One(ctx, dir, via, startGrace)
+	return via, err
+}
+
 // request asks the chosen workers at once. tell words a report, or says why it is a failure.
-func request[R any](ctx context.Context, c *control, ask func(context.Context, *rundir.Dir, string) (*R, error), tell func(*R) (string, error)) error {
+func request[R any](ctx context.Context, c *control, ask func(ctx context.Context, dir *rundir.Dir, via, name string) (*R, error), tell func(*R) (string, error)) error {
 	dir, err := rundir.Open("")
 	if err != nil {
 		return err
@@ -65,11 +83,9 @@ func request[R any](ctx context.Context, c *control, ask func(context.Context, *
 	var asking sync.WaitGroup
 	for i, name := range names {
 		asking.Go(func() {
-			// The request itself has no deadline here, so find out first whether the worker listens.
-			probing, cancel := context.WithTimeout(ctx, 5*survey.Patience)
-			defer cancel()
-			if _, failures[i] = survey.One(probing, dir, name, startGrace); failures[i] == nil {
-				reports[i], failures[i] = ask(ctx, dir, name)
+			var via string
+			if via, failures[i] = c.reach(ctx, dir, name); failures[i] == nil {
+				reports[i], failures[i] = ask(ctx, dir, via, name)
 			}
 		})
 	}
@@ -101,7 +117,7 @@ func drainCommand() *cobra.Command {
 		Short: "Have a worker refuse new passes, deliver those it has, and exit",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, name string) (*wire.DrainReport, error) {
+			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, _, name string) (*wire.DrainReport, error) {
 				return admin.Drain(ctx, dir, name, c.timeout)
 			}, func(r *wire.DrainReport) (string, error) {
 				text := "drained in " + termtext.Age(r.Seconds)
@@ -117,22 +133,31 @@ func drainCommand() *cobra.Command {
 }
 
 func reloadCommand() *cobra.Command {
-	var c control
+	c := control{relayed: true}
 	var drain bool
 	cmd := &cobra.Command{
-		Use:   "reload [--worker NAME | --all]",
+		Use:   "reload [--worker NAME [--via NAME] | --all]",
 		Short: "Have a worker read its configuration again",
-		Args:  cobra.NoArgs,
+		Long: `Have a worker read its configuration again, and print its report.
+
+A worker elsewhere in the pool is reached through one of this host.`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if c.timeout != 0 && !drain {
 				return usagef("--timeout needs --drain")
+			} else if c.via != "" && c.worker == "" {
+				return usagef("--via needs --worker")
 			}
-			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, name string) (*wire.ReloadReport, error) {
+			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, via, name string) (*wire.ReloadReport, error) {
+				if via != name {
+					return admin.ReloadPeer(ctx, dir, via, name, drain, c.timeout)
+				}
 				return admin.Reload(ctx, dir, name, drain, c.timeout)
 			}, tellReload)
 		},
 	}
 	c.addFlags(cmd)
+	cmd.Flags().Var((*workerFlag)(&c.via), "via", "the `NAME` of the worker of this host to go through (default: one that is in a pool)")
 	cmd.Flags().BoolVar(&drain, "drain", false, "hold new passes back, and let those in flight end first")
 	return cmd
 }

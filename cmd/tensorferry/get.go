@@ -24,6 +24,7 @@ import (
 type get struct {
 	connection
 	channel, key string
+	hash         string
 	names        []string
 	wait         bool
 	output       string
@@ -32,13 +33,16 @@ type get struct {
 func getCommand() *cobra.Command {
 	var g get
 	cmd := &cobra.Command{
-		Use:   "get --worker NAME (--channel CHANNEL | --key WORKER/KEY) -o FILE",
+		Use:   "get --worker NAME (--channel CHANNEL | --key WORKER/KEY | --cache HASH) -o FILE",
 		Short: "Receive one pass and write it to a file",
 		Long: `Receive one pass and write it as safetensors, or as npy if FILE ends in .npy.
 FILE may be - for standard output.
 
 The file appears whole or not at all. The pass is finished only then; if the
-write fails, it goes back to the front of its channel.`,
+write fails, it goes back to the front of its channel.
+
+With --cache it writes the very file that has the hash, from whichever worker has it.
+Time in which the download advances does not count towards --timeout.`,
 		Example: "  tensorferry get --worker b --channel inbox -o out.safetensors",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return g.run(cmd) },
@@ -47,13 +51,16 @@ write fails, it goes back to the front of its channel.`,
 	flags := cmd.Flags()
 	flags.StringVar(&g.channel, "channel", "", "the `CHANNEL` of that worker to receive from")
 	flags.StringVar(&g.key, "key", "", "the `WORKER/KEY` to fetch")
+	flags.StringVar(&g.hash, "cache", "", "the SHA-256 `HASH` of the weights to get")
 	flags.StringArrayVar(&g.names, "tensor", nil, "with --key: the `NAME` of a tensor to fetch, in place of all; may be repeated")
 	flags.BoolVar(&g.wait, "wait", false, "with --key: wait until it is published")
 	flags.StringVarP(&g.output, "output", "o", "", "the `FILE` to write")
 	_ = cmd.MarkFlagRequired("output")
-	cmd.MarkFlagsOneRequired("channel", "key")
+	cmd.MarkFlagsOneRequired("channel", "key", "cache")
+	cmd.MarkFlagsMutuallyExclusive("channel", "cache")
 	for _, flag := range []string{"key", "tensor", "wait"} {
 		cmd.MarkFlagsMutuallyExclusive("channel", flag)
+		cmd.MarkFlagsMutuallyExclusive("cache", flag)
 	}
 	return cmd
 }
@@ -62,6 +69,8 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 	address := wire.Address{Worker: g.worker, Name: g.channel}
 	if cmd.Flags().Changed("key") {
 		address, err = wire.ParseAddress(g.key)
+	} else if cmd.Flags().Changed("cache") {
+		err = wire.CheckHash(g.hash)
 	} else {
 		err = wire.CheckName("channel", g.channel)
 	}
@@ -81,6 +90,13 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 		defer file.Discard()
 	}
 	return g.with(cmd, func(ctx context.Context, conn *client.Client) error {
+		if g.hash != "" {
+			written, err := g.getWeights(cmd.Context(), conn, file)
+			if err == nil && !toStdout {
+				fmt.Printf("wrote %s to %s\n", written, printable(g.output))
+			}
+			return err
+		}
 		g.awaitWorkers(ctx, conn, address)
 		pass, err := g.receive(ctx, conn)
 		if err != nil {
@@ -120,21 +136,29 @@ func (g *get) receive(ctx context.Context, conn *client.Client) (*client.Pass, e
 	return conn.Fetch(ctx, g.key, g.names...)
 }
 
-func (g *get) write(ctx context.Context, file *atomicfile.File, pass *client.Pass) (err error) {
+func (g *get) write(ctx context.Context, file *atomicfile.File, pass *client.Pass) error {
 	tensors, metadata := pass.Tensors(), pass.Metadata()
-	bar := newProgress("writing", totalSize(tensors))
+	return writeWatched(ctx, file, totalSize(tensors), func(out *bufio.Writer) (err error) {
+		switch {
+		case !strings.EqualFold(filepath.Ext(g.output), ".npy"):
+			err = tensor.WriteSafetensors(out, tensors, metadata)
+		case len(tensors) != 1:
+			err = fmt.Errorf("an npy file holds one tensor, and the pass has %d; name a .safetensors file", len(tensors))
+		default:
+			if err = tensor.WriteNPY(out, tensors[0]); err == nil && len(metadata) > 0 {
+				fmt.Fprintln(os.Stderr, "tensorferry: npy has no place for the pass's metadata, so it is left out")
+			}
+		}
+		return err
+	})
+}
+
+// writeWatched fills a file of about the given size, with a progress bar, and commits it.
+func writeWatched(ctx context.Context, file *atomicfile.File, size int64, write func(*bufio.Writer) error) error {
+	bar := newProgress("writing", size)
 	defer bar.end()
 	out := bufio.NewWriterSize(&watchedWriter{ctx: ctx, to: file, bar: bar}, 256<<10)
-	switch {
-	case !strings.EqualFold(filepath.Ext(g.output), ".npy"):
-		err = tensor.WriteSafetensors(out, tensors, metadata)
-	case len(tensors) != 1:
-		err = fmt.Errorf("an npy file holds one tensor, and the pass has %d; name a .safetensors file", len(tensors))
-	default:
-		if err = tensor.WriteNPY(out, tensors[0]); err == nil && len(metadata) > 0 {
-			fmt.Fprintln(os.Stderr, "tensorferry: npy has no place for the pass's metadata, so it is left out")
-		}
-	}
+	err := write(out)
 	if err == nil {
 		err = out.Flush()
 	}

@@ -21,17 +21,21 @@ type put struct {
 	message  client.Message
 	metadata []string
 	wait     bool
+	cache    bool
 }
 
 func putCommand() *cobra.Command {
 	var p put
 	cmd := &cobra.Command{
-		Use:   "put FILE --worker NAME (--to WORKER/CHANNEL... | --key KEY)",
+		Use:   "put FILE --worker NAME (--to WORKER/CHANNEL... | --key KEY | --cache)",
 		Short: "Send a safetensors or npy file as one pass",
 		Long: `Send a safetensors or npy file as one pass. FILE may be - for standard input.
 
 It returns once the pass is queued at every destination. Time spent copying
-does not count towards --timeout.`,
+does not count towards --timeout.
+
+With --cache it publishes a safetensors file as weights, under the key sha256/HASH,
+and prints the hash. Any worker's clients can then ask for the file by that alone.`,
 		Example: "  tensorferry put model.safetensors --worker a --to b/inbox",
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return p.explain(cmd, p.run(cmd, args[0])) },
@@ -43,7 +47,11 @@ does not count towards --timeout.`,
 	flags.Var((*durationFlag)(&p.message.TTL), "ttl", "how long the pass may wait in a channel, or stay under its key")
 	flags.StringArrayVar(&p.metadata, "metadata", nil, "a `NAME=VALUE` to add to the file's metadata")
 	flags.BoolVar(&p.wait, "wait", false, "also wait until consumers have finished the pass")
-	cmd.MarkFlagsOneRequired("to", "key")
+	flags.BoolVar(&p.cache, "cache", false, "publish the file under its SHA-256, and print that")
+	cmd.MarkFlagsOneRequired("to", "key", "cache")
+	for _, flag := range []string{"to", "key", "ttl", "metadata", "wait"} {
+		cmd.MarkFlagsMutuallyExclusive("cache", flag)
+	}
 	cmd.MarkFlagsMutuallyExclusive("to", "key")
 	return cmd
 }
@@ -63,6 +71,9 @@ func (p *put) addresses() (addresses []wire.Address, err error) {
 }
 
 func (p *put) run(cmd *cobra.Command, path string) error {
+	if p.cache {
+		return p.putWeights(cmd, path)
+	}
 	addresses, err := p.addresses()
 	if err != nil {
 		return usage(err)
@@ -136,7 +147,9 @@ func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func())
 		case <-ticker.C:
 		}
 		if now, _ := receipt.Copied(); now != copied {
-			copied, advanced = now, time.Now()
+			if copied, advanced = now, time.Now(); p.cache && copied == total {
+				advanced = advanced.Add(hashingTime(total))
+			}
 		}
 		bar.set(copied)
 	}

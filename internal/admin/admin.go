@@ -39,6 +39,11 @@ func Reload(ctx context.Context, dir *rundir.Dir, worker string, drain bool, tim
 	return ask[wire.ReloadReport](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbReload, Drain: drain, Timeout: wire.Microseconds(timeout)})
 }
 
+// ReloadPeer is Reload for a worker that another, via, can reach.
+func ReloadPeer(ctx context.Context, dir *rundir.Dir, via, worker string, drain bool, timeout time.Duration) (*wire.ReloadReport, error) {
+	return ask[wire.ReloadReport](ctx, dir, via, wire.Control{Worker: via, Verb: wire.VerbReloadPeer, Peer: worker, Drain: drain, Timeout: wire.Microseconds(timeout)})
+}
+
 func ask[T any](ctx context.Context, dir *rundir.Dir, worker string, request wire.Control) (*T, error) {
 	request.Version = wire.Version
 	conn, reply, files, err := rundir.Greet[*wire.Reply](ctx, dir, worker, &request, nil)

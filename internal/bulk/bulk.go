@@ -12,6 +12,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 )
 
@@ -101,7 +102,20 @@ func (s *stream) answer(r request, open Open) error {
 	return errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush())
 }
 
-func (s *stream) pull(r request, runs [][]byte) error {
+// pull adds to filled as bytes come, and takes that back if it fails.
+func (s *stream) pull(r request, runs [][]byte, filled *atomic.Int64) (err error) {
+	var got int64
+	read := func(piece []byte) (int, error) {
+		n, err := io.ReadFull(s.in, piece)
+		got += int64(n)
+		filled.Add(int64(n))
+		return n, err
+	}
+	defer func() {
+		if err != nil {
+			filled.Add(-got)
+		}
+	}()
 	s.renew()
 	if err := errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush()); err != nil {
 		return err
@@ -109,7 +123,7 @@ func (s *stream) pull(r request, runs [][]byte) error {
 		return err
 	} else if status != granted {
 		return errRefused
-	} else if err := s.within(runs, r.Offset, r.Size, func(piece []byte) (int, error) { return io.ReadFull(s.in, piece) }); err != nil {
+	} else if err := s.within(runs, r.Offset, r.Size, read); err != nil {
 		return err
 	}
 	var trailer request

@@ -49,7 +49,11 @@ func pull(t *testing.T, size int, shipment uint64, breakAt func(connection int32
 		})
 		return near, nil
 	})
-	err := p.Pull(t.Context(), shipment, slices.Collect(slices.Chunk(got, 4099)))
+	var filled atomic.Int64
+	err := p.Pull(t.Context(), shipment, slices.Collect(slices.Chunk(got, 4099)), &filled)
+	if err == nil {
+		require.EqualValues(t, len(got), filled.Load(), "a part that starts again counts once")
+	}
 	for range Streams {
 		if s := <-p.idle; s != nil {
 			_ = s.conn.Close()
@@ -81,5 +85,5 @@ func TestOnlyWhatWasSentCanBePulled(t *testing.T) {
 func TestASilentSenderFailsThePull(t *testing.T) {
 	near, _ := net.Pipe()
 	p := NewPuller(7, 10*time.Millisecond, func() (net.Conn, error) { return near, nil })
-	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}), os.ErrDeadlineExceeded)
+	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}, new(atomic.Int64)), os.ErrDeadlineExceeded)
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -38,8 +39,9 @@ func NewPuller(link uint64, patience time.Duration, dial func() (net.Conn, error
 	return p
 }
 
-// Pull fills runs with a shipment's bytes. When it returns, nothing is writing to them.
-func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte) error {
+// Pull fills runs with a shipment's bytes, and counts in filled those that have
+// come. When it returns, nothing is writing to them.
+func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte, filled *atomic.Int64) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var parts sync.WaitGroup
@@ -51,7 +53,7 @@ func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte) error
 		case s := <-p.idle:
 			start = cmp.Or(start, time.Now())
 			parts.Go(func() {
-				if err := p.pullPart(ctx, s, request{p.link, shipment, offset, min(part, size-offset)}, runs); err != nil {
+				if err := p.pullPart(ctx, s, request{p.link, shipment, offset, min(part, size-offset)}, runs, filled); err != nil {
 					fail(err)
 				}
 			})
@@ -68,7 +70,7 @@ func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte) error
 }
 
 // pullPart starts the part again on a new connection if its own breaks, but not if the sender is silent.
-func (p *Puller) pullPart(ctx context.Context, s *stream, r request, runs [][]byte) (err error) {
+func (p *Puller) pullPart(ctx context.Context, s *stream, r request, runs [][]byte, filled *atomic.Int64) (err error) {
 	defer func() { p.idle <- s }()
 	for range 3 {
 		if s == nil {
@@ -80,7 +82,7 @@ func (p *Puller) pullPart(ctx context.Context, s *stream, r request, runs [][]by
 		}
 		conn := s.conn
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		if err = s.pull(r, runs); !stop() || err != nil {
+		if err = s.pull(r, runs, filled); !stop() || err != nil {
 			_, s = conn.Close(), nil
 		}
 		if err == nil || ctx.Err() != nil || errors.Is(err, errRefused) || errors.Is(err, os.ErrDeadlineExceeded) {

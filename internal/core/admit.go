@@ -30,7 +30,7 @@ func (c *Core) advance(s *send) {
 		if s.state == gating && s.atGates == 0 {
 			c.reserve(s)
 		}
-		if s.state == writing && s.written {
+		if s.state == writing && s.written && c.vouched(s) {
 			c.stage(s)
 		}
 	}

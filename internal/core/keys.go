@@ -53,6 +53,9 @@ func (c *Core) publish(r *route) {
 		c.endRequest(waiter)
 		c.answerFetch(waiter.party, waiter.id, k, waiter.names)
 	}
+	if hash, ok := wire.HashOfKey(k.name); ok {
+		c.keepWeights(&weights{hash: hash, header: r.leg.send.pulls.header, grip: k.grip, key: k})
+	}
 }
 
 func (c *Core) unpublish(k *key, failure wire.Error) {
@@ -62,6 +65,9 @@ func (c *Core) unpublish(k *key, failure wire.Error) {
 
 // vacate ends the key's own hold. Its readers have theirs.
 func (c *Core) vacate(k *key, failure wire.Error) {
+	if hash, ok := wire.HashOfKey(k.name); ok {
+		delete(c.cache.copies, hash)
+	}
 	stop(k.timer)
 	c.release(k.grip, nil)
 	c.settle(k.route, failure)
@@ -75,6 +81,9 @@ func (c *Core) noSuchKey(name string) error {
 func (c *Core) drop(p *party, id uint64, name string) {
 	if k := c.keys[name]; k != nil && k.route != nil {
 		c.unpublish(k, wire.Error{})
+		c.tell(p, &wire.Reply{ID: id})
+	} else if hash, ok := wire.HashOfKey(name); ok && c.cache.copies[hash] != nil {
+		c.removeWeights(c.cache.copies[hash], wire.Error{})
 		c.tell(p, &wire.Reply{ID: id})
 	} else {
 		c.refuse(p, id, c.noSuchKey(name))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
@@ -228,7 +229,7 @@ func (c *Core) begin(p *Peer, l *landing) bool {
 			runs, err = c.gotSpace(l, wait(ctx, l.space.items, l.space.extents))
 		}
 		if err == nil && pull {
-			if err = p.pull(ctx, shipment, runs); err != nil {
+			if err = p.pull(ctx, shipment, runs, new(atomic.Int64)); err != nil {
 				err = wire.Errorf(wire.Lost, "worker %q could not pull the bytes from worker %q: %v", c.config.Name, p.worker, err)
 			}
 		}

@@ -28,6 +28,7 @@ type party struct {
 	segments   map[segmentKey]access // those it has been sent
 	sources    map[*Peer]struct{}    // likewise
 	layouts    wire.LayoutCache
+	reloads    int // that it has asked for, and that have not ended
 }
 
 func (c *Core) join(p *party, name string, out Outbox) {
@@ -63,7 +64,7 @@ func (c *Core) refuse(p *party, id uint64, err error) {
 const maxRequests = 1 << 16
 
 // request is a call that waits: for a pass in a channel, for a key to be
-// published, or for a peer's answer.
+// published, for weights, or for a peer's answer.
 type request struct {
 	party *party
 	id    uint64
@@ -74,6 +75,9 @@ type request struct {
 
 	key   *key
 	names []string
+
+	download *download
+	runner   string
 
 	peer    *Peer
 	peerID  uint64
@@ -105,6 +109,8 @@ func (c *Core) endRequest(r *request) {
 		c.agenda.queues.add(r.queue)
 	case r.key != nil:
 		c.forgetUnusedKey(r.key)
+	case r.download != nil:
+		c.abandonIfUnwanted(r.download)
 	case r.peer != nil:
 		if delete(r.peer.asked, r.peerID); r.arrival != nil {
 			c.revoke(r.arrival, wire.Error{})
@@ -113,9 +119,12 @@ func (c *Core) endRequest(r *request) {
 }
 
 func (c *Core) cancelRequest(r *request) {
-	c.endRequest(r)
 	var why wire.Error
-	switch {
+	if r.download != nil {
+		why = c.explainDownload(r.download) // before it is abandoned
+	}
+	switch c.endRequest(r); {
+	case r.download != nil:
 	case r.queue != nil:
 		why = wire.Errorf(wire.Cancelled, "no pass came to channel %s/%s", c.config.Name, r.queue.name)
 	case r.key != nil:
@@ -153,6 +162,14 @@ func (c *Core) handleShared(p *party, f wire.Frame) error {
 		if name, here := c.locate(p, f, &f.ID, f.Address); here {
 			c.tell(p, &wire.Reply{ID: f.ID, Count: c.purge(name)})
 		}
+	case *wire.Reload:
+		if _, here := c.locate(p, f, &f.ID, f.Worker+"/reload"); here {
+			c.reloadFor(p, f)
+		}
+	case *wire.Weights:
+		c.wantWeights(p, f)
+	case *wire.SeekWeights, *wire.HaveWeights, *wire.GrantWeights, *wire.WeightsProgress, *wire.DoubtWeights:
+		return c.handleWeights(p, f)
 	case *wire.Unknown:
 		c.config.Log.Debug("skipping a frame of an unknown kind", "from", p.name, "kind", f.Kind)
 		c.config.Events.Note(wire.KindEventsUnknownNativeEvent, events.Say(fmt.Sprint("skipped a frame of kind ", f.Kind), "from", p.name))

@@ -9,13 +9,14 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// pulling is the worker's own copies into a send's space. While there is one,
-// the space is neither freed nor committed.
+// pulling is the worker's own work on a send's space: copies into it, or hashing
+// it. While there is any, the space is neither freed nor committed.
 type pulling struct {
 	count   int
 	granted chan struct{} // closed once the space is reserved
 	ctx     context.Context
 	cancel  context.CancelFunc
+	header  string // of the file that the space was found to be, if its key is a hash
 }
 
 // Pull is permission to write into the space of a client's send, until EndPull.

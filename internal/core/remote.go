@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -13,9 +14,9 @@ const (
 	maxInlineFrame = 1 << 20
 )
 
-// Puller fills runs with the bytes of a shipment of a peer on another host. When
-// it returns, nothing may be writing to them.
-type Puller func(ctx context.Context, shipment uint64, runs [][]byte) error
+// Puller fills runs with the bytes of a shipment of a peer on another host, and
+// counts in filled those that have come. When it returns, nothing may be writing to them.
+type Puller func(ctx context.Context, shipment uint64, runs [][]byte, filled *atomic.Int64) error
 
 // farPeer is the part of a Peer that only one on another host has.
 type farPeer struct {

@@ -42,6 +42,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.worker(s)
 	out.traffic(s)
 	out.memory(s)
+	out.cache(&s.Cache)
 	out.events(&s.Events)
 	for label, row := range c.labels.fold(s.Channels) {
 		out.channel(label, row)

@@ -8,9 +8,11 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -104,6 +106,20 @@ func One(ctx context.Context, dir *rundir.Dir, name string, grace time.Duration)
 			return status, err
 		}
 	}
+}
+
+// InPool returns a worker that serves and is in a pool, or "". It prefers one
+// whose pool has the named member.
+func InPool(ctx context.Context, dir *rundir.Dir, member string) (name string) {
+	for _, w := range All(ctx, dir, Patience) {
+		if !w.Serving() || w.Pool == nil {
+			continue
+		} else if slices.Contains(w.Pool.Members, member) {
+			return w.Name
+		}
+		name = cmp.Or(name, w.Name)
+	}
+	return name
 }
 
 // Watcher asks again and again. It is for one goroutine.

@@ -84,6 +84,15 @@ const (
 	KindNodeSessionCapacityChanged
 	KindNodeStopped
 
+	KindWeightsRequested
+	KindWeightsProgress
+	KindWeightsCompleted
+	KindWeightsCancelled
+	KindWeightsFailed
+	KindWeightsCorrupt
+	KindWeightsHolderSkipped
+	KindWeightsEvicted
+
 	KindDiagnosticWarningRaised
 	KindDiagnosticWarningCleared
 	KindDiagnosticRecoverableNativeFailure
@@ -205,6 +214,15 @@ var eventKinds = [NumEventKinds]EventKindInfo{
 	KindNodeModelSetChanged:         {"node.model_set_changed", ClassState, SeverityInfo, "", true},
 	KindNodeSessionCapacityChanged:  {"node.session_capacity_changed", ClassState, SeverityInfo, "", true},
 	KindNodeStopped:                 {"node.stopped", ClassTerminal, SeverityInfo, OutcomeCompleted, false},
+
+	KindWeightsRequested:     {"weights.requested", ClassState, SeverityInfo, "", false},
+	KindWeightsProgress:      {"weights.progress", ClassProgress, SeverityDebug, "", false},
+	KindWeightsCompleted:     {"weights.completed", ClassTerminal, SeverityInfo, OutcomeCompleted, false},
+	KindWeightsCancelled:     {"weights.cancelled", ClassTerminal, SeverityInfo, OutcomeCancelled, false},
+	KindWeightsFailed:        {"weights.failed", ClassTerminal, SeverityError, OutcomeFailed, false},
+	KindWeightsCorrupt:       {"weights.corrupt", ClassDiagnostic, SeverityError, "", false},
+	KindWeightsHolderSkipped: {"weights.holder_skipped", ClassDiagnostic, SeverityWarning, "", false},
+	KindWeightsEvicted:       {"weights.evicted", ClassDiagnostic, SeverityInfo, "", false},
 
 	KindDiagnosticWarningRaised:            {"diagnostic.warning_raised", ClassDiagnostic, SeverityWarning, "", false},
 	KindDiagnosticWarningCleared:           {"diagnostic.warning_cleared", ClassDiagnostic, SeverityInfo, "", false},

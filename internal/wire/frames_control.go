@@ -8,6 +8,8 @@ const (
 	VerbStatus Verb = "status" // a Status
 	VerbDrain  Verb = "drain"  // a DrainReport, after which the worker stops
 	VerbReload Verb = "reload" // a ReloadReport
+
+	VerbReloadPeer Verb = "reload-peer" // the ReloadReport of the worker named by Peer
 )
 
 // Control opens a connection that carries one operator's request, in place of a
@@ -18,6 +20,7 @@ type Control struct {
 	Verb    Verb
 	Timeout int64 // microseconds that a drain may take; zero for the worker's own setting
 	Drain   bool  // let the passes in flight end before a reload
+	Peer    string
 }
 
 func (*Control) kind() kind { return 38 }
@@ -26,6 +29,25 @@ func (f *Control) fields(c *Codec) {
 	unsigned(c, &f.Version)
 	text(c, &f.Worker)
 	text(c, &f.Verb)
+	unsigned(c, &f.Timeout)
+	flag(c, &f.Drain)
+	text(c, &f.Peer)
+}
+
+// Reload asks a worker to read its configuration again, and is forwarded if it
+// names a peer. The Reply's Body is a ReloadReport.
+type Reload struct {
+	ID      uint64
+	Worker  string
+	Timeout int64 // as in Control
+	Drain   bool
+}
+
+func (*Reload) kind() kind { return 66 }
+
+func (f *Reload) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Worker)
 	unsigned(c, &f.Timeout)
 	flag(c, &f.Drain)
 }

@@ -43,10 +43,11 @@ func (f *Fetch) fields(c *Codec) {
 	flag(c, &f.Wait)
 }
 
-// Deliver answers a Recv or a Fetch.
+// Deliver answers a Recv, a Fetch or a client's Weights.
 type Deliver struct {
 	ID     uint64
 	Passes []Delivery
+	Header string // of the safetensors file, if the pass is weights
 }
 
 func (*Deliver) kind() kind { return 23 }
@@ -54,6 +55,7 @@ func (*Deliver) kind() kind { return 23 }
 func (f *Deliver) fields(c *Codec) {
 	unsigned(c, &f.ID)
 	list(c, &f.Passes, MaxPasses, nested[Delivery])
+	text(c, &f.Header)
 }
 
 // Delivery is a pass together with a hold on each of its tensors.

@@ -1,18 +1,106 @@
 package wire
 
 // weightFrames have the kinds from 60 to 69.
-var weightFrames []func() Frame
-
-// CacheStatus describes a worker's cached weights.
-type CacheStatus struct {
-	Downloads []DownloadStatus `json:"downloads"`
+var weightFrames = []func() Frame{
+	empty[Weights], empty[SeekWeights], empty[HaveWeights], empty[GrantWeights], empty[WeightsProgress], empty[DoubtWeights], empty[Reload],
 }
 
-// DownloadStatus describes weights that are on their way.
-type DownloadStatus struct {
-	Hash       string `json:"hash"`
-	DoneBytes  int64  `json:"done_bytes"`
-	TotalBytes int64  `json:"total_bytes"`
-	// Runners has the $TENSORFERRY_RUNNER of each client that waits for them.
-	Runners []string `json:"runners"`
+// Weights asks for a safetensors file by its hash. A client is answered by
+// Deliver or Reply, and a peer by GrantWeights.
+type Weights struct {
+	ID     uint64
+	Hash   string
+	Runner string // the client's $TENSORFERRY_RUNNER
 }
+
+func (*Weights) kind() kind { return 60 }
+
+func (f *Weights) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Hash)
+	text(c, &f.Runner)
+}
+
+// SeekWeights asks a peer whether it has some weights.
+type SeekWeights struct {
+	ID   uint64
+	Hash string
+}
+
+func (*SeekWeights) kind() kind { return 61 }
+
+func (f *SeekWeights) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Hash)
+}
+
+// Stock is how close a worker is to having some weights.
+type Stock uint8
+
+// The stocks. Only a peer on the same host is told of the middle two.
+const (
+	StockNone    Stock = iota
+	StockSeeking       // it is looking for them too
+	StockPulling       // it is pulling them from another host
+	StockHeld
+)
+
+// HaveWeights answers SeekWeights.
+type HaveWeights struct {
+	ID    uint64
+	Hash  string
+	Stock Stock
+}
+
+func (*HaveWeights) kind() kind { return 62 }
+
+func (f *HaveWeights) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Hash)
+	unsigned(c, &f.Stock)
+}
+
+// GrantWeights answers a peer's Weights, with an error or with the file.
+type GrantWeights struct {
+	ID     uint64
+	Hash   string
+	Error  Error
+	Pass   Delivery
+	Header string
+}
+
+func (*GrantWeights) kind() kind { return 63 }
+
+func (f *GrantWeights) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Hash)
+	failure(c, &f.Error)
+	nested(c, &f.Pass)
+	text(c, &f.Header)
+}
+
+// WeightsProgress tells a peer how far the download that it waits for has come.
+// It is repeated even without news, as a sign of life.
+type WeightsProgress struct {
+	ID          uint64
+	Hash        string
+	Done, Total int64
+}
+
+func (*WeightsProgress) kind() kind { return 64 }
+
+func (f *WeightsProgress) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	text(c, &f.Hash)
+	unsigned(c, &f.Done)
+	unsigned(c, &f.Total)
+}
+
+// DoubtWeights tells a peer that what it granted was corrupt, so that it checks its own copy.
+type DoubtWeights struct {
+	Hash string
+}
+
+func (*DoubtWeights) kind() kind { return 65 }
+
+func (f *DoubtWeights) fields(c *Codec) { text(c, &f.Hash) }

@@ -146,6 +146,9 @@ func goldenFrames() []goldenFrame {
 		{"stage", &Stage{ID: 20, Residents: []Resident{{4, 1, 2}}}},
 		{"forget", &Forget{ID: 20, Residents: []Resident{{4, 1, 2}}, Requests: []string{"b-8000-1"}}},
 		{"detached", &Detached{ID: 20, Error: Error{Closed, "it was removed"}}},
+
+		{"weights", &Weights{ID: 21, Hash: strings.Repeat("5e", 32), Runner: "llm-1"}},
+		{"deliver weights", &Deliver{ID: 21, Passes: []Delivery{{ID: 17}}, Header: "{}"}},
 	}
 }
 
@@ -158,7 +161,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"FINISH": Finish, "FAIL": Fail, "REQUEUE": Requeue, "ABANDON": Abandon},
 		{"TASK_DONE": TaskDone, "TASK_FAILED": TaskFailed, "TASK_NOT_YET": TaskNotYet, "TASK_SKIPPED": TaskSkipped, "MAX_PARAMS": MaxParams},
 		{"ALIGN": arena.Align, "JOINED": int(Joined) << 16},
-		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason},
+		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason, "MAX_WEIGHTS_HEADER": MaxWeightsHeader},
 		{"MAX_TENSORS": MaxTensors, "MAX_PASSES": MaxPasses, "MAX_RANK": tensor.MaxRank, "MAX_WORKER_NAME": MaxWorkerName},
 	} {
 		lines = append(lines, object{"constants": constants})
@@ -215,7 +218,7 @@ func TestGoldenFramesDecodeAndCoverTheClientProtocol(t *testing.T) {
 	seen := make(map[string]bool)
 	for _, name := range []string{ // between workers, and from operators
 		"PeerHello", "Envelope", "Ship", "Shipped", "Revoke", "Leaving", "Mail",
-		"Control",
+		"Control", "Reload", "SeekWeights", "HaveWeights", "GrantWeights", "WeightsProgress", "DoubtWeights",
 	} {
 		seen[name] = true
 	}

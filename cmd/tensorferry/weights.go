@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// hashingTime is the longest that a worker should take to verify some bytes,
+// during which it reports no progress.
+func hashingTime(bytes int64) time.Duration {
+	const slowest = 50 << 20 // a second
+	return time.Duration(bytes/slowest) * time.Second
+}
+
+func (p *put) putWeights(cmd *cobra.Command, path string) error {
+	file, err := interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	var hash string
+	if p.message, hash, err = outbound.Weights(cmd.Context(), file); err != nil {
+		return err
+	}
+	return p.with(cmd, func(ctx context.Context, conn *client.Client) error {
+		status, err := conn.Status(ctx)
+		if err == nil && !outbound.WasPut(status, hash) {
+			err = p.send(cmd.Context(), conn)
+		}
+		if err == nil {
+			fmt.Println(hash)
+		}
+		return err
+	})
+}
+
+// getWeights writes the file, and returns a summary of it.
+func (g *get) getWeights(ctx context.Context, conn *client.Client, file *atomicfile.File) (string, error) {
+	waiting, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { g.watchDownload(waiting, conn); cancel() })
+	weights, err := conn.Weights(waiting, g.hash)
+	cancel()
+	if watcher.Wait(); err != nil {
+		return "", err
+	}
+	defer func() { _ = weights.Release() }()
+	tensors := weights.Tensors()
+	err = writeWatched(ctx, file, totalSize(tensors), func(out *bufio.Writer) error {
+		_, err := weights.WriteTo(out)
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("write %s: %w", g.output, err)
+	}
+	return summary(tensors), nil
+}
+
+// watchDownload shows a download's progress, and returns once it has made none for --timeout.
+func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
+	bar := newProgress("downloading", 0)
+	defer bar.end()
+	var last client.DownloadStatus
+	for deadline := time.Now().Add(g.timeout); g.timeout == 0 || time.Now().Before(deadline); {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+		asking, cancel := context.WithTimeout(ctx, time.Second)
+		status, err := conn.Status(asking)
+		if cancel(); err != nil {
+			continue
+		}
+		downloads := status.Cache.Downloads
+		if i := slices.IndexFunc(downloads, func(d client.DownloadStatus) bool { return d.Hash == g.hash }); i >= 0 {
+			if now := downloads[i]; now.DoneBytes != last.DoneBytes || now.From != last.From {
+				if last, deadline = now, time.Now().Add(g.timeout); now.DoneBytes == now.TotalBytes {
+					deadline = deadline.Add(hashingTime(now.TotalBytes))
+				}
+			}
+			bar.total = last.TotalBytes
+			bar.set(last.DoneBytes)
+		}
+	}
+}
