@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, final
 
-from . import _calls, _events, _fork, _greeting, _reservation, _rundir, _send, _torch, _wire
+from . import _calls, _events, _fork, _greeting, _reservation, _rundir, _send, _torch, _weights, _wire
 from ._batch import Batch
 from ._connection import GRACE, Connection
 from ._errors import ClosedError, InvalidError
@@ -282,6 +282,31 @@ class Client:
         timeout = _wire.seconds("the timeout", timeout)
         call = Receive(await self._connection_async(timeout), self, False)
         return (await call.run_async(timeout, *_fetch(address, names, wait)))[0]
+
+    def put_weights(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> str:
+        """Publishes a safetensors file until its key, "sha256/" and the hash, is dropped.
+        Returns the hash, which is the file's SHA-256 in hexadecimal."""
+        message, digest = _weights.describe(path)
+        held = self.status(timeout=timeout)["cache"]["weights"]
+        if not any(one["hash"] == digest and not one["from"] for one in held):
+            self.send_batch([message], timeout=timeout)
+        return digest
+
+    def weights(self, hash: str, *, timeout: float | None = None) -> Pass:
+        """Returns the tensors and metadata of the file with this SHA-256, from whichever
+        worker has it. They are not evicted until the pass and its views have gone.
+
+        It raises NotFoundError if no worker can give the file, TooLargeError if that exceeds
+        the cache's budget or the arena, and FullError if what takes its room is held.
+        """
+        timeout = _wire.seconds("the timeout", timeout)
+        return Receive(self._connection(timeout), self, False).run(timeout, *_weights.request(hash))[0]
+
+    async def aweights(self, hash: str, *, timeout: float | None = None) -> Pass:
+        """weights, for asyncio."""
+        timeout = _wire.seconds("the timeout", timeout)
+        call = Receive(await self._connection_async(timeout), self, False)
+        return (await call.run_async(timeout, *_weights.request(hash)))[0]
 
     def _ask(self, timeout: float | None, kind: int, *fields: object) -> _wire.Frame:
         timeout = _wire.seconds("the timeout", timeout)

@@ -20,6 +20,7 @@ IMPORT, UNIMPORT, PULL, NOTE = range(34, 38)
 SUBSCRIBE, EVENTS, BEGIN, EMIT, CONCLUDE = range(40, 45)
 DEPLOY, UNDEPLOY, SUBMIT, SUBMITTED, OUTPUT, TURN, STEER, TIMED = range(45, 53)
 ATTACH, WORK, COMPLETE, STAGE, FORGET, DETACHED = range(53, 59)
+WEIGHTS = 60
 
 ACCEPTED, DONE = 1, 2  # the steps of a send
 FINISH, FAIL, REQUEUE, ABANDON = range(1, 5)  # the verdicts on a pass
@@ -38,6 +39,7 @@ MAX_PARAMS = 1 << 20
 MAX_RANK = 64
 MAX_REASON = 4096
 MAX_WORKER_NAME = 64
+MAX_WEIGHTS_HEADER = 16 << 20
 
 HEADER = struct.Struct("<IB")  # the length, and how many file descriptors the frame takes
 
