@@ -1,0 +1,80 @@
+package e2e
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// writeSparse writes a file of tensors that are zero but for their first bytes, and returns its CRC-32.
+func writeSparse(t *testing.T, path string, tensors, size int) uint32 {
+	var entries []string
+	for i := range tensors {
+		entries = append(entries, fmt.Sprintf(`"t%d":{"dtype":"U8","shape":[%d],"data_offsets":[%d,%d]}`, i, size, i*size, (i+1)*size))
+	}
+	preamble := tensor.Preamble("{" + strings.Join(entries, ",") + "}")
+	file, err := os.Create(path)
+	require.NoError(t, err)
+	defer func() { _ = file.Close() }()
+	sum, data := crc32.NewIEEE(), make([]byte, size)
+	_, err = io.MultiWriter(file, sum).Write(preamble)
+	require.NoError(t, err)
+	for i := range tensors {
+		_, err := file.WriteAt(data[:copy(data, pattern(i, "", kib))], int64(len(preamble)+i*size))
+		require.NoError(t, err)
+		_, _ = sum.Write(data)
+	}
+	require.NoError(t, file.Truncate(int64(len(preamble)+tensors*size)))
+	return sum.Sum32()
+}
+
+func TestFourRunnersOnTwoWorkersShareOneGiB(t *testing.T) {
+	const size = 1 << 30
+	flags := strings.Fields("--arena 1100MiB --segment 8MiB --cache 1100MiB")
+	p := newPool(newHost(t), anyPort, "")
+	h := p.another()
+	a, b, c := p.join("a", flags...), h.member("b", p.token(""), flags...), h.member("c", p.token(""), flags...)
+	meet(a, b, c)
+	sum := writeSparse(t, a.host.path("model"), 64, size/64)
+	hash := strings.TrimSpace(a.host.run("put model --worker a --cache"))
+
+	// Both workers are looking before either hears of a holder.
+	a.pause()
+	runners := []*process{b.weigher("b0", hash), b.weigher("b1", hash), c.weigher("c0", hash), c.weigher("c1", hash)}
+	for _, w := range []*worker{b, c} {
+		w.await("has two runners waiting", func(s *client.Status) bool {
+			return len(s.Cache.Downloads) == 1 && len(s.Cache.Downloads[0].Runners) == 2
+		})
+	}
+	a.resume()
+	for _, w := range []*worker{b, c} {
+		w.await("shows progress", func(s *client.Status) bool {
+			return slices.ContainsFunc(s.Cache.Downloads, func(d client.DownloadStatus) bool { return d.DoneBytes > mib && d.TotalBytes > size })
+		})
+	}
+	var shared, total int64
+	for _, r := range runners {
+		r.stdout.await(t, "\n")
+		require.Equal(t, fmt.Sprintln("sum:", sum), r.stdout.String())
+		require.Greater(t, memoryOf(r, "Rss"), int64(size), "it has read every page")
+	}
+	for _, one := range append(runners, b.process, c.process) {
+		shared, total = shared+memoryOf(one, "Pss_Shmem"), total+memoryOf(one, "Pss")
+	}
+	t.Logf("the six processes take %d MiB, of which %d MiB is shared memory", total/mib, shared/mib)
+	require.InDelta(t, size, shared, 64*mib)
+	if !raceEnabled() {
+		require.Less(t, total, int64(size+size/4))
+	}
+	require.EqualValues(t, size, b.status().BytesPulled+c.status().BytesPulled)
+	b.awaitEvents("weights.progress")
+}
