@@ -148,7 +148,7 @@ func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func())
 		}
 		if now, _ := receipt.Copied(); now != copied {
 			if copied, advanced = now, time.Now(); p.cache && copied == total {
-				advanced = advanced.Add(hashingTime(total))
+				advanced = advanced.Add(quietTime(total))
 			}
 		}
 		bar.set(copied)

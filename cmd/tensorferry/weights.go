@@ -16,9 +16,9 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// hashingTime is the longest that a worker should take to verify some bytes,
-// during which it reports no progress.
-func hashingTime(bytes int64) time.Duration {
+// quietTime is the longest that a worker should take to grow its arena by some
+// bytes, or to verify them, during which it reports no progress.
+func quietTime(bytes int64) time.Duration {
 	const slowest = 50 << 20 // a second
 	return time.Duration(bytes/slowest) * time.Second
 }
@@ -84,14 +84,19 @@ func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
 			continue
 		}
 		downloads := status.Cache.Downloads
-		if i := slices.IndexFunc(downloads, func(d client.DownloadStatus) bool { return d.Hash == g.hash }); i >= 0 {
-			if now := downloads[i]; now.DoneBytes != last.DoneBytes || now.From != last.From {
-				if last, deadline = now, time.Now().Add(g.timeout); now.DoneBytes == now.TotalBytes {
-					deadline = deadline.Add(hashingTime(now.TotalBytes))
-				}
+		i := slices.IndexFunc(downloads, func(d client.DownloadStatus) bool { return d.Hash == g.hash })
+		if i < 0 {
+			continue
+		}
+		now := downloads[i]
+		if now.DoneBytes != last.DoneBytes {
+			if deadline = time.Now().Add(g.timeout); last.TotalBytes == 0 || now.DoneBytes == now.TotalBytes {
+				deadline = deadline.Add(quietTime(now.TotalBytes))
 			}
-			bar.total = last.TotalBytes
-			bar.set(last.DoneBytes)
+		}
+		if last = now; now.State != "reserving" {
+			bar.total = now.TotalBytes
+			bar.set(now.DoneBytes)
 		}
 	}
 }

@@ -3,8 +3,6 @@ package e2e
 import (
 	"fmt"
 	"hash/crc32"
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -15,26 +13,20 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// writeSparse writes a file of tensors that are zero but for their first bytes, and returns its CRC-32.
-func writeSparse(t *testing.T, path string, tensors, size int) uint32 {
+// hugeFile returns a file whose tensors overlap in memory, and its CRC-32.
+func hugeFile(t *testing.T, tensors, size int) (*tensor.File, uint32) {
 	var entries []string
 	for i := range tensors {
 		entries = append(entries, fmt.Sprintf(`"t%d":{"dtype":"U8","shape":[%d],"data_offsets":[%d,%d]}`, i, size, i*size, (i+1)*size))
 	}
-	preamble := tensor.Preamble("{" + strings.Join(entries, ",") + "}")
-	file, err := os.Create(path)
+	file, err := tensor.ParseHeader("{" + strings.Join(entries, ",") + "}")
 	require.NoError(t, err)
-	defer func() { _ = file.Close() }()
-	sum, data := crc32.NewIEEE(), make([]byte, size)
-	_, err = io.MultiWriter(file, sum).Write(preamble)
-	require.NoError(t, err)
-	for i := range tensors {
-		_, err := file.WriteAt(data[:copy(data, pattern(i, "", kib))], int64(len(preamble)+i*size))
-		require.NoError(t, err)
-		_, _ = sum.Write(data)
+	sum := crc32.ChecksumIEEE(tensor.Preamble(file.Header))
+	for i := range file.Tensors {
+		file.Tensors[i].Data = pattern(i, "t", size)
+		sum = crc32.Update(sum, crc32.IEEETable, file.Tensors[i].Data)
 	}
-	require.NoError(t, file.Truncate(int64(len(preamble)+tensors*size)))
-	return sum.Sum32()
+	return file, sum
 }
 
 func TestFourRunnersOnTwoWorkersShareOneGiB(t *testing.T) {
@@ -44,8 +36,9 @@ func TestFourRunnersOnTwoWorkersShareOneGiB(t *testing.T) {
 	h := p.another()
 	a, b, c := p.join("a", flags...), h.member("b", p.token(""), flags...), h.member("c", p.token(""), flags...)
 	meet(a, b, c)
-	sum := writeSparse(t, a.host.path("model"), 64, size/64)
-	hash := strings.TrimSpace(a.host.run("put model --worker a --cache"))
+	file, sum := hugeFile(t, 128, size/128)
+	hash, err := a.dial("publisher").PutWeights(soon(t), file)
+	require.NoError(t, err)
 
 	// Both workers are looking before either hears of a holder.
 	a.pause()
