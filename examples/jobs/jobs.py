@@ -47,7 +47,9 @@ def main() -> None:
             pool.start(name, "--config", str(Path(__file__).with_name("worker.yaml")))
 
         inputs = [random.integers(0, len(table), 32) for _ in range(JOBS)]
-        jobs = [front.submit_job({"ids": ids}, channel="embed", labels=["model=tiny-embedder"]) for ids in inputs]
+        jobs = [
+            front.submit_job({"ids": ids}, channel="embed", labels=["model=tiny-embedder"]) for ids in inputs
+        ]
         for number, (ids, job) in enumerate(zip(inputs, jobs, strict=True)):
             result = job.result(timeout=120)
             assert result is not None

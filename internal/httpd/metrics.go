@@ -43,6 +43,7 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.traffic(s)
 	out.memory(s)
 	out.cache(&s.Cache)
+	out.jobs(s)
 	out.events(&s.Events)
 	for label, row := range c.labels.fold(s.Channels) {
 		out.channel(label, row)

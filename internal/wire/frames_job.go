@@ -45,7 +45,7 @@ type Job struct {
 	Keep     int64 // if not zero, the job outlives its client, and its result stays under a key for these microseconds
 }
 
-func (*Job) kind() kind { return 75 }
+func (*Job) kind() kind { return 67 }
 
 func (f *Job) fields(c *Codec) {
 	unsigned(c, &f.ID)
@@ -64,7 +64,7 @@ type JobNews struct {
 	Parcels []Parcel // with this whole pass as its result, if there is one
 }
 
-func (*JobNews) kind() kind { return 76 }
+func (*JobNews) kind() kind { return 68 }
 
 func (f *JobNews) fields(c *Codec) {
 	unsigned(c, &f.ID)
@@ -92,7 +92,7 @@ type JobQuery struct {
 	Cancel Urge
 }
 
-func (*JobQuery) kind() kind { return 77 }
+func (*JobQuery) kind() kind { return 69 }
 
 func (f *JobQuery) fields(c *Codec) {
 	unsigned(c, &f.ID)
@@ -115,7 +115,7 @@ type Enlist struct {
 	Runner            string // $TENSORFERRY_RUNNER; the worker's configuration then says the rest
 }
 
-func (*Enlist) kind() kind { return 78 }
+func (*Enlist) kind() kind { return 70 }
 
 func (f *Enlist) fields(c *Codec) {
 	unsigned(c, &f.ID)
@@ -134,7 +134,7 @@ type Assign struct {
 	Parcels []Parcel // one, the whole input
 }
 
-func (*Assign) kind() kind { return 79 }
+func (*Assign) kind() kind { return 71 }
 
 func (f *Assign) fields(c *Codec) {
 	unsigned(c, &f.ID)
@@ -169,7 +169,7 @@ type JobReport struct {
 	Result   string // with Completed, the address of a key
 }
 
-func (*JobReport) kind() kind { return 80 }
+func (*JobReport) kind() kind { return 72 }
 
 func (f *JobReport) fields(c *Codec) {
 	nested(c, &f.Attempt)
@@ -188,7 +188,7 @@ type JobResult struct {
 	Attempt Attempt
 }
 
-func (*JobResult) kind() kind        { return 81 }
+func (*JobResult) kind() kind        { return 73 }
 func (f *JobResult) fields(c *Codec) { nested(c, &f.Attempt) }
 
 // Halt goes from a job's owner to the worker that has it, and on to its runner.
@@ -198,7 +198,7 @@ type Halt struct {
 	Urge    Urge
 }
 
-func (*Halt) kind() kind { return 82 }
+func (*Halt) kind() kind { return 74 }
 
 func (f *Halt) fields(c *Codec) {
 	unsigned(c, &f.ID)

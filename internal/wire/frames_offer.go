@@ -7,7 +7,7 @@ type Survey struct {
 	Round uint64
 }
 
-func (*Survey) kind() kind        { return 83 }
+func (*Survey) kind() kind        { return 75 }
 func (f *Survey) fields(c *Codec) { unsigned(c, &f.Round) }
 
 // Advert says what jobs a worker could take. It is a hint.
@@ -24,7 +24,7 @@ type Advert struct {
 // MaxAdvertised bounds each list of an Advert.
 const MaxAdvertised = 1024
 
-func (*Advert) kind() kind { return 84 }
+func (*Advert) kind() kind { return 76 }
 
 func (f *Advert) fields(c *Codec) {
 	unsigned(c, &f.Round)
@@ -64,7 +64,7 @@ type JobOffer struct {
 	Keep    int64    // as in Job
 }
 
-func (*JobOffer) kind() kind { return 85 }
+func (*JobOffer) kind() kind { return 77 }
 
 func (f *JobOffer) fields(c *Codec) {
 	nested(c, &f.Attempt)
@@ -81,7 +81,7 @@ type JobAck struct {
 	Plain   bool   // it will wait in the channel itself, and not for a runner
 }
 
-func (*JobAck) kind() kind { return 86 }
+func (*JobAck) kind() kind { return 78 }
 
 func (f *JobAck) fields(c *Codec) {
 	nested(c, &f.Attempt)

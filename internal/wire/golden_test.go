@@ -53,6 +53,7 @@ func goldenFrames() []goldenFrame {
 	metadata, _ := EncodeMetadata(map[string]string{"request": "7"})
 	loops := Indices{Depth: 2, At: [MaxLoopDepth]uint32{1, 2}}
 	parcels := []Parcel{{Delivery: Delivery{ID: 16, Table: one, Places: at(1, 64)}, Axis: 1, Continues: true}, {Resident: Resident{3, 0, 1}}}
+	attempt := Attempt{"b/8000000000-1", 2}
 	inbox := []Pass{{To: []string{"b/inbox"}, Table: one}}
 
 	return []goldenFrame{
@@ -149,6 +150,15 @@ func goldenFrames() []goldenFrame {
 
 		{"weights", &Weights{ID: 21, Hash: strings.Repeat("5e", 32), Runner: "llm-1"}},
 		{"deliver weights", &Deliver{ID: 21, Passes: []Delivery{{ID: 17}}, Header: "{}"}},
+
+		{"job", &Job{ID: 22, Demand: Demand{Channel: "c", Labels: [][]string{{"gpu", "big"}, {"cpu"}}, Exclude: []string{"spot"}}, Attempts: 2, NoWait: true, Patience: 1000, Keep: 2000}},
+		{"job news", &JobNews{ID: 22, Body: []byte("{}"), Last: true, Parcels: parcels[:1]}},
+		{"job query", &JobQuery{ID: 23, Job: attempt.Job, Logs: true, After: 7, Cancel: Gracefully}},
+		{"enlist", &Enlist{ID: 24, Channel: "c", Labels: []string{"big"}, Mandatory: []string{"eu"}, Limit: 4, Runner: "b/llm#1"}},
+		{"assign", &Assign{ID: 24, Attempt: attempt, Graph: "g", Parcels: parcels[:1]}},
+		{"job report", &JobReport{Attempt: attempt, Phase: Failed, Error: Error{Rejected, "why"}, Progress: JobProgress{"job", 1, 2}, Step: JobProgress{"s", 3, 4}, Logs: []LogLine{{Text: "hi"}}}},
+		{"job result", &JobResult{Attempt: attempt}},
+		{"halt", &Halt{ID: 24, Attempt: attempt, Urge: AtOnce}},
 	}
 }
 
@@ -160,6 +170,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"ACCEPTED": Accepted, "DONE": Done},
 		{"FINISH": Finish, "FAIL": Fail, "REQUEUE": Requeue, "ABANDON": Abandon},
 		{"TASK_DONE": TaskDone, "TASK_FAILED": TaskFailed, "TASK_NOT_YET": TaskNotYet, "TASK_SKIPPED": TaskSkipped, "MAX_PARAMS": MaxParams},
+		{"COMPLETED": Completed, "FAILED": Failed, "INTERRUPTED": Interrupted, "GRACEFULLY": Gracefully, "AT_ONCE": AtOnce},
 		{"ALIGN": arena.Align, "JOINED": int(Joined) << 16},
 		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason, "MAX_WEIGHTS_HEADER": MaxWeightsHeader},
 		{"MAX_TENSORS": MaxTensors, "MAX_PASSES": MaxPasses, "MAX_RANK": tensor.MaxRank, "MAX_WORKER_NAME": MaxWorkerName},
@@ -218,7 +229,7 @@ func TestGoldenFramesDecodeAndCoverTheClientProtocol(t *testing.T) {
 	seen := make(map[string]bool)
 	for _, name := range []string{ // between workers, and from operators
 		"PeerHello", "Envelope", "Ship", "Shipped", "Revoke", "Leaving", "Mail",
-		"Control", "Reload", "SeekWeights", "HaveWeights", "GrantWeights", "WeightsProgress", "DoubtWeights",
+		"Control", "Survey", "Advert", "JobOffer", "JobAck", "Reload", "SeekWeights", "HaveWeights", "GrantWeights", "WeightsProgress", "DoubtWeights",
 	} {
 		seen[name] = true
 	}

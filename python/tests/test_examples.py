@@ -34,6 +34,11 @@ def test_go_producer_feeds_python(program):
     assert re.findall(r"frame (\d): uint8 \[480, 640\]", run("go_producer/consumer.py")) == ["0", "1", "2"]
 
 
+def test_jobs_outlive_a_worker(program, safetensors, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    assert "60 jobs gave the right result" in run("jobs/jobs.py")
+
+
 @pytest.mark.parametrize(("example", "results"), [("speech", 3), ("diffusion", 1), ("sharded", 4)])
 def test_graphs_equal_one_process(program, torch, safetensors, monkeypatch, example, results):
     monkeypatch.setenv("PATH", f"{Path(program).parent}:{Path(sys.executable).parent}", prepend=":")

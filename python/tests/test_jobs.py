@@ -108,7 +108,12 @@ def test_jobs_run_together_and_are_cancelled_either_way(pool, a, b):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"channel": "c", "graph": "g"}, {"channel": "c", "labels": ["a", ["b"]]}, {"channel": "c", "labels": "a,b"}],
+    [
+        {},
+        {"channel": "c", "graph": "g"},
+        {"channel": "c", "labels": ["a", ["b"]]},
+        {"channel": "c", "labels": "a,b"},
+    ],
 )
 def test_a_malformed_job_is_refused(a, options):
     with pytest.raises(tensorferry.InvalidError):

@@ -32,6 +32,8 @@ from ._errors import (
     WorkerLostError,
 )
 from ._events import Events, Operation
+from ._job_runner import Assignment
+from ._jobs import Job
 from ._pass import Pass, TensorInfo
 from ._request import NodeTiming, Output, Request, Walk
 from ._reservation import Reservation
@@ -41,6 +43,7 @@ from ._transfer import Step, Transfer
 from ._values import Blocks, Message, Raw, Rows
 
 __all__ = [
+    "Assignment",
     "Blocks",
     "CancelledError",
     "Client",
@@ -51,6 +54,7 @@ __all__ = [
     "ExpiredError",
     "FullError",
     "InvalidError",
+    "Job",
     "Message",
     "NoMemoryError",
     "NodeTiming",

@@ -14,11 +14,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, final
 
-from . import _calls, _events, _fork, _greeting, _reservation, _rundir, _send, _torch, _weights, _wire
+from . import _calls, _events, _fork, _greeting, _jobs, _reservation, _rundir, _send, _torch, _weights, _wire
 from ._batch import Batch
 from ._connection import GRACE, Connection
 from ._errors import ClosedError, InvalidError
 from ._events import Events, Operation
+from ._job_runner import Assignment, Enlistment
+from ._jobs import Job
 from ._memory import HOST
 from ._pass import Pass, Receive, verdict_after
 from ._request import Request, Walk
@@ -39,12 +41,14 @@ def connect(
     name: str | None = None,
     dir: str | os.PathLike[str] | None = None,
 ) -> Client:
-    """Connects to the named worker, or to the one that runs on a GPU.
+    """Connects to the named worker, to the one that runs on a GPU, or else to $TENSORFERRY_WORKER.
 
     device is "cuda:N", a torch.device, an ordinal or a GPU's UUID. wait is how long
     to wait for a worker that is not running or not available, now and after a restart.
     name is how status and errors name this client. dir is the runtime directory.
     """
+    if worker is None and device is None:
+        worker = os.environ.get("TENSORFERRY_WORKER") or None
     if (worker is None) == (device is None):
         raise InvalidError("give either a worker's name or a device")
     gpu = None
@@ -355,6 +359,87 @@ class Client:
         request = Request(self, self._connection(timeout), dict(steer or {}), timeout)
         request._begin(_wire.text("a graph's name", graph), inputs or {}, params, timings, stream)
         return request
+
+    def submit_job(
+        self,
+        tensors: Mapping[str, Any],
+        *,
+        channel: str = "",
+        graph: str = "",
+        labels: str | Iterable[str] | Iterable[Iterable[str]] = (),
+        exclude: str | Iterable[str] = (),
+        metadata: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        patience: float = 0,
+        queue: bool = True,
+        attempts: int = 3,
+        keep: float | None = None,
+        on_log: Callable[[dict[str, Any]], object] | None = None,
+        stream: Any = None,
+    ) -> Job:
+        """Hands this worker a pass for whichever runner of a channel, or graph, has the labels and room.
+
+        labels is one set, or a list of alternative sets. timeout is the deadline of the whole job,
+        and patience how long it may wait for something to match. Without queue, it fails if all
+        are full. keep detaches it: it goes on without this client, and its result stays under a
+        key for that long. on_log gets each of the runner's lines while Job.result waits.
+        """
+        timeout = _wire.seconds("the timeout", timeout)
+        if not isinstance(attempts, int) or not 0 < attempts < 1 << 31 or keep == 0:
+            raise InvalidError("attempts and keep must be more than zero")
+        target = _wire.text("a channel", channel), _wire.text("a graph's name", graph)
+        demand = *target, _jobs.alternatives(labels), _jobs.words("a label", exclude)
+        times = _jobs.microseconds("patience", patience), _jobs.microseconds("keep", keep)
+        job = Job(self, self._connection(timeout), on_log)
+        job._begin(
+            (demand, attempts, not queue, *times), Message((), tensors, metadata, timeout), timeout, stream
+        )
+        return job
+
+    def _query(self, timeout: float | None, job: str, logs: bool = False, urge: int = 0) -> Any:
+        return json.loads(
+            self._ask(timeout, _wire.JOB_QUERY, _wire.text("a job's id", job), logs, 0, urge)[4]
+        )
+
+    def jobs(self, worker: str | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """Returns the status of the latest 1,000 jobs that a worker owns, by default this one."""
+        return list(self._query(timeout, f"{worker or self.worker}/*")["jobs"])
+
+    def job_status(self, job: str, *, timeout: float | None = None) -> dict[str, Any]:
+        """Returns what `tensorferry job status --json` prints."""
+        return dict(self._query(timeout, job)["jobs"][0])
+
+    def job_logs(self, job: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """Returns the lines that the job's owner still has, each with text, step, attempt and unix_micros."""
+        return list(self._query(timeout, job, logs=True).get("logs", ()))
+
+    def cancel_job(self, job: str, *, force: bool = False, timeout: float | None = None) -> None:
+        """Ends a job that has not begun. One that has is asked to stop after its current step,
+        and may yet complete; with force, it is cancelled at once."""
+        self._query(timeout, job, urge=_wire.AT_ONCE if force else _wire.GRACEFULLY)
+
+    def serve_jobs(
+        self,
+        function: Callable[[Assignment], Mapping[str, Any] | None],
+        channel: str = "",
+        *,
+        labels: str | Iterable[str] = (),
+        mandatory_labels: str | Iterable[str] = (),
+        concurrency: int = 1,
+    ) -> None:
+        """Runs the jobs of a channel until the client is closed, or the worker no longer needs it.
+
+        function returns the result's tensors, or None. It runs on this thread, or with a
+        concurrency, on that many. If it raises, the job fails, unless that is WorkerLostError or
+        UnavailableError: then it is tried again. If the worker has started this process, its
+        configuration gives all but the function.
+        """
+        if not isinstance(concurrency, int) or not 0 < concurrency < 1 << 31:
+            raise InvalidError(f"cannot run {concurrency!r} jobs at once")
+        profile = _jobs.words("a label", labels), _jobs.words("a label", mandatory_labels)
+        Enlistment(self, self._connection(), function).serve(
+            _wire.text("a channel", channel), *profile, concurrency
+        )
 
     def events(
         self,

@@ -30,8 +30,10 @@ _ANSWERS = frozenset(
     [_wire.REPLY, _wire.RESERVED, _wire.PROGRESS, _wire.DELIVER]
     + [_wire.SUBMITTED, _wire.OUTPUT, _wire.TURN, _wire.TIMED]
     + [_wire.WORK, _wire.STAGE, _wire.FORGET, _wire.DETACHED]
+    + [_wire.JOB_NEWS, _wire.ASSIGN, _wire.HALT]
 )
-PARCELS = {_wire.OUTPUT: 7, _wire.WORK: 6}  # the field that has a frame's parcels
+# The field that has a frame's parcels.
+PARCELS = {_wire.OUTPUT: 7, _wire.WORK: 6, _wire.JOB_NEWS: 4, _wire.ASSIGN: 4}
 
 
 class Pending(Protocol):

@@ -65,7 +65,9 @@ class Assignment:
         logs: tuple[tuple[str], ...] = (),
     ) -> None:
         attempt = (self.id, self.attempt)
-        self._connection.link.post(_wire.encode(_wire.JOB_REPORT, attempt, phase, error, progress, step, logs))
+        self._connection.link.post(
+            _wire.encode(_wire.JOB_REPORT, attempt, phase, error, progress, step, logs)
+        )
 
 
 def _clip(text: str) -> str:

@@ -31,11 +31,15 @@ def words(what: str, labels: Labels) -> list[str]:
 
 def alternatives(labels: Labels | Iterable[Iterable[str]]) -> list[list[str]]:
     """Takes one label, one set of them, or a list of sets."""
-    listed: list[Any] = list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+    listed: list[Any] = (
+        list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+    )
     if all(isinstance(one, str) for one in listed):
         return [listed] if listed else []
     if any(isinstance(one, str) for one in listed):
-        raise InvalidError("labels must be a list of labels, or a list of alternative lists, and not a mixture")
+        raise InvalidError(
+            "labels must be a list of labels, or a list of alternative lists, and not a mixture"
+        )
     return [words("a label", one) for one in listed]
 
 
@@ -155,7 +159,9 @@ class Job:
                 left = None if timeout is None else max(start + timeout - time.monotonic(), 0)
                 item = self._inbox.items.get(timeout=left)
             except queue.Empty:
-                raise Timeout(f"timed out after {timeout:g} s: job {self.id} is {self._status['state']}") from None
+                raise Timeout(
+                    f"timed out after {timeout:g} s: job {self.id} is {self._status['state']}"
+                ) from None
             self._take(item)
         if self._is_kept():
             self._end = [self._client.fetch(self._status["result"], timeout=timeout)]

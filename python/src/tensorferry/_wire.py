@@ -21,10 +21,13 @@ SUBSCRIBE, EVENTS, BEGIN, EMIT, CONCLUDE = range(40, 45)
 DEPLOY, UNDEPLOY, SUBMIT, SUBMITTED, OUTPUT, TURN, STEER, TIMED = range(45, 53)
 ATTACH, WORK, COMPLETE, STAGE, FORGET, DETACHED = range(53, 59)
 WEIGHTS = 60
+JOB, JOB_NEWS, JOB_QUERY, ENLIST, ASSIGN, JOB_REPORT, JOB_RESULT, HALT = range(67, 75)
 
 ACCEPTED, DONE = 1, 2  # the steps of a send
 FINISH, FAIL, REQUEUE, ABANDON = range(1, 5)  # the verdicts on a pass
 TASK_DONE, TASK_FAILED, TASK_NOT_YET, TASK_SKIPPED = range(4)
+COMPLETED, FAILED, INTERRUPTED = range(2, 5)  # how a runner ends a job
+GRACEFULLY, AT_ONCE = 2, 3  # how one is stopped
 
 ALIGN = 64
 JOINED = 1 << 16  # in the first word of a spec
