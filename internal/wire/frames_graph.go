@@ -2,8 +2,9 @@ package wire
 
 // Limits on graphs' frames.
 const (
-	MaxLoopDepth = 8
-	MaxParams    = 1 << 20 // bytes of a request's parameters
+	MaxLoopDepth    = 8
+	MaxGraphWorkers = 1024
+	MaxParams       = 1 << 20 // bytes of a request's parameters
 )
 
 // Indices is the iterations of the enclosing loops, outermost first.
@@ -63,6 +64,9 @@ type Deploy struct {
 	ID       uint64
 	Source   []byte
 	Instance uint64 // of two with one name, the higher stays
+	// Replace lets the lower one serve until this one is ready, and then finish its requests.
+	Replace   bool
+	Placement Placement // between workers
 }
 
 func (*Deploy) kind() kind { return 45 }
@@ -71,6 +75,19 @@ func (f *Deploy) fields(c *Codec) {
 	unsigned(c, &f.ID)
 	blob(c, &f.Source)
 	unsigned(c, &f.Instance)
+	flag(c, &f.Replace)
+	nested(c, &f.Placement)
+}
+
+// Placement is the workers of an instance that its file does not name.
+type Placement struct {
+	Workers []string // of the entries that give labels: by entry, replica and rank
+	Takers  []string // that only take requests
+}
+
+func (f *Placement) fields(c *Codec) {
+	list(c, &f.Workers, MaxGraphWorkers, text[string])
+	list(c, &f.Takers, MaxGraphWorkers, text[string])
 }
 
 // Undeploy removes a graph, and fails its requests. It spreads as Deploy does.

@@ -282,7 +282,7 @@ func (n *Node) findAhead() {
 	for _, out := range n.Outputs {
 		for _, s := range out.Slots {
 			t := s.Node
-			allowed := n.Speculates && t.Speculates && t.Stage == n.Stage && (len(n.Stage.Replicas[0]) == 1 || t == n && n.feedsItself())
+			allowed := n.Speculates && t.Speculates && t.Stage == n.Stage && (n.Stage.Group == 1 || t == n && n.feedsItself())
 			if allowed && (!s.Back || t.Loop == n.Loop) && !slices.ContainsFunc(n.Ahead, func(other *Slot) bool { return other.Node == t }) {
 				n.Ahead = append(n.Ahead, s)
 			}

@@ -1,13 +1,14 @@
 // Package spec compiles a graph file into the tables that the runtime follows.
 // docs/graph-file.md describes the file.
 //
-// A Graph never changes, and the same text always gives the same numbering, so
-// workers that have the same text can speak in ids. Each kind of id has its own type.
+// A Graph never changes once it is placed. The same text and placement always give the same
+// numbering, so workers that have both can speak in ids. Each kind of id has its own type.
 package spec
 
 import (
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -25,6 +26,8 @@ type Graph struct {
 	Name   string
 	Source []byte
 	Inputs []string // that a request may bring
+
+	Placement wire.Placement // that Place was given
 
 	Workers    []Worker
 	Names      []string
@@ -45,6 +48,7 @@ type Worker struct {
 	Name  string
 	Flags []string // for `graph run`, as is
 	Spill string
+	Taker bool // the placement added it, to take requests
 }
 
 // Axis is the axis along which a signal is sharded, plus one. Zero is replicated.
@@ -59,6 +63,10 @@ type Stage struct {
 	Replicas [][]WorkerID // each a group, by rank
 	Names    []NameID
 	Command  []string
+
+	// Labels is nil if the entry names its workers. Otherwise it has no Replicas until the graph is placed.
+	Labels      *label.Selector
+	Size, Group int // its workers, and the ranks of a replica
 }
 
 // Partition runs one of its walks at a time for a request.
@@ -201,6 +209,6 @@ const (
 	maxDepth   = wire.MaxLoopDepth
 	maxPorts   = 64 // inputs of a node, and outputs
 	maxNodes   = 4096
-	maxWorkers = 1024
+	maxWorkers = wire.MaxGraphWorkers
 	maxChunk   = 1 << 16
 )

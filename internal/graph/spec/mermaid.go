@@ -32,6 +32,8 @@ func (g *Graph) Mermaid() string {
 	return d.text.String()
 }
 
+var mermaidText = strings.NewReplacer("#", "#35;", `"`, "#quot;", "<", "#lt;", ">", "#gt;", "&", "#amp;")
+
 type drawing struct {
 	*Graph
 	text strings.Builder
@@ -50,6 +52,9 @@ func (d *drawing) members(w *Walk, l *Loop, indent int) {
 				ranks = append(ranks, d.Workers[worker].Name)
 			}
 			replicas = append(replicas, strings.Join(ranks, " + "))
+		}
+		if n.Stage.Labels != nil {
+			replicas = []string{mermaidText.Replace(n.Stage.wish())}
 		}
 		d.line(indent, `n%d["%s<br>on %s"]`, n.ID, n.Name, strings.Join(replicas, " or "))
 	}

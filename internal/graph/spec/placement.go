@@ -59,6 +59,9 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 	for _, entry := range items(placement) {
 		c.readStage(entry, claims)
 	}
+	if n := len(c.Workers) + c.Vacancies(); n > maxWorkers {
+		c.errorf(placement, "the graph may need %d workers, above the limit of %d", n, maxWorkers)
+	}
 	clean := len(c.mistakes) == before
 	for _, n := range c.Nodes {
 		if n.Stage = claims[claim{n.NameID, n.Walk}]; n.Stage == nil {
@@ -77,12 +80,9 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 	}
 }
 
-func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
-	f := c.fields(entry, "a placement", "nodes", "walks", "workers", "group", "command")
-	s := &Stage{Index: len(c.Stages)}
-	c.Stages, c.places[s] = append(c.Stages, s), entry
+func (c *compiler) readNamed(s *Stage, list *yaml.Node) {
 	var workers []WorkerID
-	for _, item := range items(f["workers"]) {
+	for _, item := range items(list) {
 		id := c.readWorker(item)
 		if slices.Contains(workers, id) {
 			c.errorf(item, "worker %q is listed twice", item.Value)
@@ -90,13 +90,27 @@ func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
 		}
 		workers = append(workers, id)
 	}
-	size := c.numberOr(f["group"], "group", 1, maxWorkers, 1)
-	if len(workers) == 0 || len(items(f["nodes"])) == 0 {
-		c.errorf(entry, `a placement needs "nodes" and "workers"`)
-	} else if len(workers)%size != 0 {
-		c.errorf(f["workers"], "%d workers do not divide into groups of %d", len(workers), size)
+	if len(workers)%s.Group != 0 {
+		c.errorf(list, "%d workers do not divide into groups of %d", len(workers), s.Group)
 	}
-	s.Replicas = slices.Collect(slices.Chunk(workers, size))
+	s.Size, s.Replicas = len(workers), slices.Collect(slices.Chunk(workers, s.Group))
+}
+
+func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
+	f := c.fields(entry, "a placement", "nodes", "walks", "workers", "labels", "exclude", "replicas", "group", "command")
+	s := &Stage{Index: len(c.Stages)}
+	c.Stages, c.places[s] = append(c.Stages, s), entry
+	s.Group = c.numberOr(f["group"], "group", 1, maxWorkers, 1)
+	switch byLabels := f["labels"] != nil || f["exclude"] != nil || f["replicas"] != nil; {
+	case len(items(f["nodes"])) == 0 || !byLabels && len(items(f["workers"])) == 0:
+		c.errorf(entry, `a placement needs "nodes", and "workers" or "labels"`)
+	case !byLabels:
+		c.readNamed(s, f["workers"])
+	case f["workers"] != nil:
+		c.errorf(entry, `a placement that names its "workers" takes no "labels", "exclude" or "replicas"`)
+	default:
+		c.readLabels(s, f)
+	}
 
 	if command := f["command"]; !absent(command) && command.Kind == yaml.ScalarNode {
 		s.Command = []string{"sh", "-c", command.Value}
