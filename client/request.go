@@ -14,13 +14,19 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// Deploy gives the text of a graph file to the client's worker, which must be one
-// of the graph's and passes it on to the others. Its commands are never run.
-func (c *Client) Deploy(ctx context.Context, file []byte) error {
+// Deploy gives the text of a graph file to the client's worker, which passes it on to the
+// others. A file that gives no labels must name that worker. Its commands are never run.
+func (c *Client) Deploy(ctx context.Context, file []byte) error { return c.deploy(ctx, file, false) }
+
+// Replace is Deploy for a graph that may be deployed already, with another text. It does
+// not wait for the change: the old graph takes requests until the new one is ready.
+func (c *Client) Replace(ctx context.Context, file []byte) error { return c.deploy(ctx, file, true) }
+
+func (c *Client) deploy(ctx context.Context, file []byte, replace bool) error {
 	if len(file) > wire.MaxDescription {
 		return wire.Errorf(wire.TooLarge, "a graph file of %d bytes is too large", len(file))
 	}
-	request := &wire.Deploy{ID: c.sender.NextID(), Source: file}
+	request := &wire.Deploy{ID: c.sender.NextID(), Source: file, Replace: replace}
 	_, err := c.ask(ctx, request.ID, request)
 	return err
 }

@@ -60,7 +60,8 @@ type outcome struct {
 }
 
 // Serve runs nodes until ctx ends, the worker is lost, or the graph is removed,
-// which gives nil. It waits for the graph to be deployed.
+// which gives nil. It waits for the graph to be deployed, and goes on across a
+// replacement. One that takes all its nodes off the worker counts as a removal.
 func (c *Client) Serve(ctx context.Context, r Runner) error {
 	s := &serving{
 		Runner: r, c: c, in: c.openInbox(),
@@ -87,6 +88,10 @@ func (c *Client) Serve(ctx context.Context, r Runner) error {
 		}
 		switch f := l.frame.(type) {
 		case *wire.Work:
+			if err := s.learn(f); err != nil {
+				l.release()
+				return err
+			}
 			s.work(ctx, f, l)
 		case *wire.Stage:
 			s.stage(ctx, f)
@@ -134,6 +139,15 @@ func (s *serving) attach(ctx context.Context) error {
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
+}
+
+// learn takes the duty that comes with a node's first step in a graph that has replaced another.
+func (s *serving) learn(w *wire.Work) error {
+	if len(w.Duty) == 0 {
+		return nil
+	}
+	s.duties[w.Node] = new(wire.Duty)
+	return json.Unmarshal(w.Duty, s.duties[w.Node])
 }
 
 func (s *serving) forget(request string) {

@@ -12,6 +12,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/peer"
 	"github.com/tensorferry/tensorferry/internal/pool"
 	"github.com/tensorferry/tensorferry/internal/trust"
@@ -26,7 +27,6 @@ type membership struct {
 	*pool.Member
 	w       *Worker
 	address string
-	labels  []string
 	plain   bool
 }
 
@@ -41,7 +41,7 @@ func (w *Worker) joinPool(config Config) *Fault {
 	if err != nil {
 		return refused(err)
 	}
-	m := &membership{Member: member, w: w, labels: append([]string{}, config.Labels...), plain: config.PlainData}
+	m := &membership{Member: member, w: w, plain: config.PlainData}
 	w.pool = m
 	if err := m.listen(config); err != nil {
 		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "give --listen a free port on an address of this host, and --advertise one that other hosts can dial"}
@@ -75,10 +75,20 @@ func (m *membership) listen(config Config) error {
 }
 
 func (m *membership) Beat() cluster.Beat {
-	beat := cluster.Beat{Version: wire.Version, Software: software, Labels: m.labels}
+	beat := cluster.Beat{Version: wire.Version, Software: software, Labels: m.labels()}
 	beat.Draining, beat.FreeBytes = m.w.core.Beat()
 	return beat
 }
+
+// labels has the automatic ones and the mandatory ones too.
+func (m *membership) labels() []string {
+	own := m.w.profile.Load()
+	return own.With(label.Profile{Labels: own.Mandatory}).Labels
+}
+
+func (m *membership) Posts() []label.Post { return m.w.posts() }
+
+func (m *membership) Serving() []uint64 { return m.w.core.Serving() }
 
 var software = cluster.Software()
 
@@ -104,17 +114,27 @@ func (m *membership) Changed(old, now *pool.View) {
 		}
 	}
 	for name, was := range old.Instances {
-		if is := now.Instances[name]; is == nil || is.ID != was.ID {
+		if is := now.Instances[name]; is == nil || is.First() != was.First() {
 			m.w.core.Uninstall(name, was.ID)
 		}
 	}
 	for name, is := range now.Instances {
-		if is.Deployed && is != old.Instances[name] {
-			if err := m.w.core.Install(is.Source, is.ID); err != nil {
-				m.w.log.Warn("cannot take a graph from the pool", "graph", name, "cause", err)
-			}
+		if is == old.Instances[name] {
+			continue
+		} else if err := m.install(is); err != nil {
+			m.w.log.Warn("cannot take a graph from the pool", "graph", name, "cause", err)
 		}
 	}
+}
+
+// install gives the core an instance, after those that it replaces and that may still serve.
+func (m *membership) install(instance *cluster.Instance) (err error) {
+	for _, i := range instance.Generations() {
+		if i.Deployed && i.Has(m.w.name) {
+			err = m.w.core.Install(&wire.Deploy{Source: i.Source, Instance: i.ID, Replace: i.Origin != 0, Placement: i.Placement()})
+		}
+	}
+	return err
 }
 
 func (m *membership) Expelled(why error) {
@@ -123,21 +143,16 @@ func (m *membership) Expelled(why error) {
 }
 
 // deploy records a graph in the pool, and waits for it to come back if only the stable window is lacking.
-func (m *membership) deploy(source []byte) error {
-	g, err := spec.Compile("the graph file", source)
-	if err != nil {
-		return wire.Errorf(wire.Invalid, "%v", err)
-	} else if _, ours := g.Worker(m.w.name); !ours {
-		return wire.Errorf(wire.Invalid, "graph %q does not name worker %q", g.Name, m.w.name)
-	} else if err := m.Call(cluster.Report{Deploy: source}); err != nil {
+func (m *membership) deploy(g *spec.Graph, replace bool) error {
+	if err := m.Call(cluster.Report{Deploy: g.Source, Replace: replace}); err != nil {
 		return err
 	}
 	for start := time.Now(); time.Since(start) < deployPatience && m.w.closing.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		view := m.View()
-		if instance := view.Instances[g.Name]; instance == nil || slices.ContainsFunc(instance.Workers, func(name string) bool { return !view.Workers[name].Connected() }) {
+		if instance := view.Instances[g.Name]; instance == nil || !instance.Placed() || slices.ContainsFunc(instance.Workers, func(name string) bool { return !view.Workers[name].Connected() }) {
 			break
 		} else if instance.Deployed {
-			return m.w.core.Install(instance.Source, instance.ID)
+			return m.install(instance)
 		}
 	}
 	return nil
@@ -148,10 +163,25 @@ func (m *membership) describe(status *Status) {
 		return
 	}
 	status.Pool = m.Status()
-	if status.Pool.Address, status.Pool.Labels = m.address, m.labels; status.Pool.Coordinator == "" {
+	if status.Pool.Address, status.Pool.Labels = m.address, m.labels(); status.Pool.Coordinator == "" {
 		status.Warnings = append(status.Warnings, "no coordinator can be reached, so joins and revocations are not learnt of")
 	}
+	m.noteReplacements(status)
 	if m.plain {
 		status.Warnings = append(status.Warnings, "bulk data may cross the network unencrypted")
+	}
+}
+
+// noteReplacements adds what the pool waits for to the graphs that are here already.
+func (m *membership) noteReplacements(status *Status) {
+	view, serving := m.View(), m.w.core.Serving()
+	for i := range status.Graphs {
+		g := &status.Graphs[i]
+		instance := view.Instances[g.Name]
+		g.Missing = append(g.Missing, status.Pool.Pending[g.Name]...)
+		delete(status.Pool.Pending, g.Name)
+		if len(g.Missing) == 0 && instance != nil && instance.Prior != nil && !slices.Contains(serving, instance.ID) {
+			g.Missing = append(g.Missing, "its replacement is on its way")
+		}
 	}
 }

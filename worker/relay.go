@@ -49,7 +49,7 @@ func (r *relay) run() error {
 			body, err := json.Marshal(r.w.Status())
 			r.conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
 		case *wire.Deploy:
-			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.pool.deploy(f.Source))})
+			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.deploy(f))})
 		case *wire.Undeploy:
 			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.pool.Call(cluster.Report{Undeploy: f.Graph}))})
 		case *wire.Import:
@@ -70,7 +70,7 @@ func (r *relay) take() bool {
 		answered := false
 		switch f := frame.(type) {
 		case nil:
-		case *wire.Inspect, *wire.Import:
+		case *wire.Inspect, *wire.Import, *wire.Deploy:
 			r.slow = f
 		case *wire.Unimport:
 			if answered = r.flush(); answered {
@@ -84,7 +84,7 @@ func (r *relay) take() bool {
 			if answered = r.flush(); answered {
 				emit(r.emitter, r.conn, f)
 			}
-		case *wire.Deploy, *wire.Undeploy:
+		case *wire.Undeploy:
 			if r.w.pool != nil { // the coordinator decides
 				r.slow = f
 			} else {

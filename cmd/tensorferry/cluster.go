@@ -125,19 +125,30 @@ func tabulatePool(t table, a *coordinator.Answer) {
 		if w.Heartbeat != nil {
 			arena = units.Size(w.Heartbeat.FreeBytes) + " free of " + arena
 		}
-		t.row("%s\t%s\t%s\t%s\t%s\t%s", w.Name, w.State, text(w.Address), device, arena, text(strings.Join(w.Labels, ",")))
+		labels := strings.Join(w.Labels, ",")
+		if len(w.Posts) > 0 {
+			labels = w.Posts[0].String()
+		}
+		t.row("%s\t%s\t%s\t%s\t%s\t%s", w.Name, w.State, text(w.Address), device, arena, text(labels))
 	}
 	if len(s.Instances) > 0 {
 		t.row("\nGRAPH\tSTATE\tWORKERS")
 	}
 	for _, i := range s.Instances {
 		state := "waiting"
-		if i.Active {
+		if len(i.Prior) > 0 {
+			state = "replacing"
+		} else if i.Active {
 			state = "active"
 		} else if i.Deployed {
 			state = "degraded"
 		}
 		t.row("%s\t%s\t%s", i.Name, state, strings.Join(i.Workers, ", "))
+	}
+	for _, i := range s.Instances {
+		for _, why := range i.Unplaced {
+			t.row("%s waits: %s", i.Name, text(why))
+		}
 	}
 	if len(s.Runners) > 0 {
 		t.row("\nRUNNER\tWORKER\tSTATUS")

@@ -28,8 +28,12 @@ func group(use, short string, subcommands ...*cobra.Command) *cobra.Command {
 func graphCommand() *cobra.Command {
 	return group("graph", "Check, draw, deploy and run graphs of model stages",
 		fileCommand("check FILE", "Report a graph file's mistakes, with their lines", func(g *spec.Graph) string {
+			workers := termtext.Count(len(g.Workers)+g.Vacancies(), "worker", "workers")
+			if g.Vacancies() > 0 {
+				workers = fmt.Sprintf("up to %s, %d of them chosen by labels", workers, g.Vacancies())
+			}
 			return fmt.Sprintf("graph %s is valid: %s in %s, on %s\n", g.Name, termtext.Count(len(g.Names), "node", "nodes"),
-				termtext.Count(len(g.Walks), "walk", "walks"), termtext.Count(len(g.Workers), "worker", "workers"))
+				termtext.Count(len(g.Walks), "walk", "walks"), workers)
 		}),
 		fileCommand("draw FILE", "Print a graph as a Mermaid flowchart", (*spec.Graph).Mermaid),
 		graphRunCommand(), graphDeployCommand(), graphListCommand(), graphSubmitCommand(), graphRemoveCommand(),
@@ -89,8 +93,8 @@ func (c *connection) findWorker(ctx context.Context, graph string, candidates ..
 		if err != nil {
 			return err
 		}
-		for _, g := range graphs[graph] {
-			candidates, running = g.Workers, slices.Collect(maps.Keys(graphs[graph]))
+		if holders := slices.Sorted(maps.Keys(graphs[graph])); len(holders) > 0 {
+			candidates, running = graphs[graph][holders[0]].Workers, holders
 		}
 		if i := slices.IndexFunc(candidates, func(name string) bool { return slices.Contains(running, name) }); i >= 0 {
 			c.worker = candidates[i]
@@ -101,47 +105,6 @@ func (c *connection) findWorker(ctx context.Context, graph string, candidates ..
 		}
 	}
 	return nil
-}
-
-func graphDeployCommand() *cobra.Command {
-	var c connection
-	var wait bool
-	cmd := &cobra.Command{
-		Use:   "deploy FILE",
-		Short: "Give a graph to workers that are running; its commands are not run",
-		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			g, err := spec.Load(args[0])
-			if err != nil {
-				return err
-			}
-			var names []string
-			for _, w := range g.Workers {
-				names = append(names, w.Name)
-			}
-			if err := c.findWorker(cmd.Context(), g.Name, names...); err != nil {
-				return err
-			}
-			return c.with(cmd, func(ctx context.Context, conn *client.Client) error {
-				if err := conn.Deploy(ctx, g.Source); err != nil {
-					return err
-				}
-				settled := time.Now().Add(startGrace / 2) // by when its workers have heard from each other
-				missing, err := awaitGraph(ctx, conn, g.Name, func(missing []string) bool {
-					return !wait && (time.Now().After(settled) || !strings.Contains(strings.Join(missing, ""), "not running"))
-				})
-				if err == nil && len(missing) == 0 {
-					fmt.Printf("deployed %s, which is ready\n", g.Name)
-				} else if err == nil {
-					fmt.Printf("deployed %s, which waits:\n  %s\n", g.Name, strings.Join(missing, "\n  "))
-				}
-				return err
-			})
-		},
-	}
-	c.addGraphFlags(cmd)
-	cmd.Flags().BoolVar(&wait, "wait", false, "return only when every worker and runner is there")
-	return cmd
 }
 
 // awaitGraph waits until nothing of a graph is missing, or until enough says so.

@@ -46,6 +46,8 @@ func graphRunCommand() *cobra.Command {
 		defer r.close()
 		if r.graph, err = spec.Load(args[0]); err != nil {
 			return err
+		} else if r.graph, err = r.graph.Standalone(); err != nil {
+			return err
 		} else if r.folder, err = filepath.Abs(filepath.Dir(args[0])); err != nil {
 			return err
 		} else if r.settings, err = loadSettings(flags, nil); err != nil {

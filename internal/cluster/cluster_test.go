@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/tensorferry/tensorferry/internal/label"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -38,6 +40,15 @@ var history = []Event{
 	WorkerRemoved{"a"},
 	TokenRevoked{"t"},
 	CoordinatorRetired{"c"},
+
+	WorkerJoined{Name: "b"},
+	PostsUpdated{"b", []string{"fast"}, []label.Post{{Profile: label.Profile{Labels: []string{"fast"}, Mandatory: []string{"own"}}, Graph: "g", Nodes: []string{"n"}}}},
+	InstanceCreated{Instance{Name: "g", ID: 1, Workers: []string{"a"}, Deployed: true}},
+	InstanceReplaced{Instance{
+		Name: "g", ID: 2, Source: []byte("name: g"), Workers: []string{"a", "b"}, Named: []string{"a"}, Deployer: "c", Takers: []string{"c"},
+		Stages: []Stage{{[]string{"n"}, &label.Selector{Sets: [][]string{{"own"}}, Exclude: []string{"slow"}}, 1, []string{"b"}}},
+	}},
+	InstanceTookOver{"g", 2},
 }
 
 func encoded(t *testing.T, value any) string {
@@ -77,7 +88,9 @@ func TestEveryKindIsRegisteredHandledAndRoundTrips(t *testing.T) {
 	require.ElementsMatch(t, declared(t), slices.Collect(maps.Keys(kinds)))
 	stored, err := os.ReadFile("testdata/log-v1.jsonl")
 	require.NoError(t, err)
-	lines := bytes.Split(bytes.TrimSpace(stored), []byte("\n"))
+	placement, err := os.ReadFile("testdata/log-v1-placement.jsonl")
+	require.NoError(t, err)
+	lines := bytes.Split(bytes.TrimSpace(append(stored, placement...)), []byte("\n"))
 	require.Len(t, lines, len(history))
 	s, seen := new(State), []string{}
 	for i, e := range history {
@@ -100,7 +113,7 @@ func TestEveryKindIsRegisteredHandledAndRoundTrips(t *testing.T) {
 		require.NoError(t, json.Unmarshal([]byte(encoded(t, next)), s))
 		require.Equal(t, next, s, "a snapshot after %s", record.Kind)
 	}
-	require.ElementsMatch(t, declared(t), seen)
+	require.ElementsMatch(t, declared(t), slices.Compact(slices.Sorted(slices.Values(seen))))
 }
 
 func TestAStoredSnapshotOpensWhole(t *testing.T) {

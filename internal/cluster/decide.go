@@ -66,16 +66,6 @@ func (s *State) Revoke(id string) ([]Event, error) {
 	return []Event{TokenRevoked{id}}, nil
 }
 
-// Deploy adds a graph, unless the same text is there already.
-func (s *State) Deploy(name string, source []byte, workers []string, now time.Time) ([]Event, error) {
-	if old := s.Instances[name]; old == nil {
-		return []Event{InstanceCreated{Instance{Name: name, ID: uint64(now.UnixNano()), Source: source, Workers: workers}}}, nil
-	} else if !bytes.Equal(old.Source, source) {
-		return nil, wire.Errorf(wire.Invalid, "another graph named %q is deployed; remove it first", name)
-	}
-	return nil, nil
-}
-
 // Undeploy removes a graph.
 func (s *State) Undeploy(name string) ([]Event, error) {
 	if s.Instances[name] == nil {
@@ -84,7 +74,7 @@ func (s *State) Undeploy(name string) ([]Event, error) {
 	return []Event{InstanceDeleted{name}}, nil
 }
 
-// Hear turns a worker's report into events about that worker alone. A heartbeat
+// Hear turns a worker's report into events about that worker and its graphs. A heartbeat
 // that says nothing new gives none.
 func (s *State) Hear(name, session string, r *Report) (events []Event) {
 	w := s.Workers[name]
@@ -96,6 +86,12 @@ func (s *State) Hear(name, session string, r *Report) (events []Event) {
 	}
 	if r.Profile != nil {
 		events = append(events, ProfileUpdated{name, *r.Profile})
+	}
+	if r.Beat != nil && r.Posts != nil && !(slices.Equal(r.Beat.Labels, w.Labels) && slices.EqualFunc(r.Posts, w.Posts, SamePost)) {
+		events = append(events, PostsUpdated{name, r.Beat.Labels, r.Posts})
+	}
+	if r.Serving != nil {
+		events = append(events, s.takeovers(name, *r.Serving)...)
 	}
 	if r.Runners != nil {
 		runners := slices.Clone(*r.Runners)
@@ -139,7 +135,7 @@ func (s *State) edgesTo(w *Worker, edges []Edge) (events []Event) {
 func (s *State) Changes(old *State, worker string) *Notice {
 	n := &Notice{Index: s.Index, Workers: diff(old.Workers, s.Workers), Instances: diff(old.Instances, s.Instances)}
 	for name, instance := range n.Instances {
-		if instance != nil && !slices.Contains(instance.Workers, worker) {
+		if instance != nil && !slices.ContainsFunc(instance.Generations(), func(i Instance) bool { return i.Has(worker) }) {
 			n.Instances[name] = nil
 		}
 	}

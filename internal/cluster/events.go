@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/tensorferry/tensorferry/internal/label"
 )
 
 const remembered = 256 // ids
@@ -27,6 +29,7 @@ var kinds = func(events ...Event) map[string]reflect.Type {
 	WorkerJoined{}, WorkerConnected{}, WorkerStateChanged{}, WorkerRemoved{},
 	InstanceCreated{}, InstanceActivated{}, InstanceDeactivated{}, InstanceDeleted{},
 	RunnersUpdated{}, EdgeSet{}, EdgeDeleted{}, ProfileUpdated{},
+	PostsUpdated{}, InstanceReplaced{}, InstanceTookOver{},
 )
 
 // Record is an event as the log has it.
@@ -123,6 +126,17 @@ func (e WorkerConnected) apply(s *State) {
 	})
 }
 
+// PostsUpdated replaces a worker's labels, and the places that it has for nodes.
+type PostsUpdated struct {
+	Worker string
+	Labels []string
+	Posts  []label.Post
+}
+
+func (e PostsUpdated) apply(s *State) {
+	s.Workers = changed(s.Workers, e.Worker, func(w *Worker) { w.Labels, w.Posts = e.Labels, e.Posts })
+}
+
 // WorkerStateChanged says that a worker drains, has left or is lost. It is void
 // if the worker has a newer session.
 type WorkerStateChanged struct{ Name, Session, State string }
@@ -148,6 +162,33 @@ type InstanceCreated struct{ Instance Instance }
 
 func (e InstanceCreated) apply(s *State) {
 	s.Instances = with(s.Instances, e.Instance.Name, &e.Instance)
+}
+
+// InstanceReplaced gives a graph a new text or a new placement, which waits for its workers.
+type InstanceReplaced struct{ Instance Instance }
+
+func (e InstanceReplaced) apply(s *State) {
+	s.Instances = changed(s.Instances, e.Instance.Name, func(i *Instance) {
+		prior := slices.DeleteFunc(i.Generations(), func(old Instance) bool { return !old.Deployed })
+		if len(prior) > 2 { // those between have been given up
+			prior = slices.Delete(prior, 1, len(prior)-1)
+		}
+		origin := i.First()
+		*i = e.Instance
+		i.Origin, i.Prior = origin, append([]Instance(nil), prior...)
+	})
+}
+
+// InstanceTookOver says that an instance takes requests, so that a worker that starts needs none before it.
+type InstanceTookOver struct {
+	Name string
+	ID   uint64
+}
+
+func (e InstanceTookOver) apply(s *State) {
+	s.Instances = changed(s.Instances, e.Name, func(i *Instance) {
+		i.Prior = append([]Instance(nil), slices.DeleteFunc(slices.Clone(i.Prior), func(old Instance) bool { return old.ID < e.ID })...)
+	})
 }
 
 // InstanceActivated says that a graph's workers have all been ready for a stable window.

@@ -4,6 +4,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -46,15 +47,18 @@ type Beat struct {
 
 // Report is a worker's message. It has what has changed, beside the heartbeat.
 type Report struct {
-	Beat    *Beat     `json:",omitempty"`
-	Profile *Profile  `json:",omitempty"`
-	Runners *[]Runner `json:",omitempty"`
-	Edges   *[]Edge   `json:",omitempty"` // all that lead to it
-	Leaving bool      `json:",omitempty"`
+	Beat    *Beat        `json:",omitempty"`
+	Profile *Profile     `json:",omitempty"`
+	Runners *[]Runner    `json:",omitempty"`
+	Edges   *[]Edge      `json:",omitempty"` // all that lead to it
+	Posts   []label.Post `json:",omitempty"` // with Beat, whose labels they explain
+	Serving *[]uint64    `json:",omitempty"` // the instances that take its requests, and have been ready
+	Leaving bool         `json:",omitempty"`
 
 	// A call is answered by a Notice with the same number.
 	Call     uint64 `json:",omitempty"`
 	Deploy   []byte `json:",omitempty"`
+	Replace  bool   `json:",omitempty"` // with Deploy
 	Undeploy string `json:",omitempty"`
 }
 

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,8 @@ const retireAfter = time.Hour
 type Sagas struct {
 	// Stable is how long all of a graph's workers must have been ready.
 	Stable time.Duration
-	// Silence is how long the worker of a coordinator that is gone has to find another.
+	// Silence is how long the worker of a coordinator that is gone has to find another,
+	// and a lost one to come back before its nodes are placed again.
 	Silence time.Duration
 
 	since map[string]time.Time // of the conditions that held at the last call
@@ -47,10 +49,25 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 			events = append(events, WorkerRemoved{name})
 		}
 	}
+	overdue := make(map[string]bool)
+	for name, w := range s.Workers {
+		if w.State == Lost && lasted("lost "+w.Session, g.Silence) || w.State == Left {
+			overdue[name] = true
+		}
+	}
+	gone := func(worker string) bool { return s.Workers[worker] == nil || overdue[worker] }
+	placing := false // one at a time, so that the next sees its load
 	for _, name := range slices.Sorted(maps.Keys(s.Instances)) {
+		instance := s.Instances[name]
+		if (!instance.Placed() || slices.ContainsFunc(instance.Placement().Workers, gone)) && !placing {
+			if next, lacks := s.place(*instance, instance, now); lacks == nil {
+				events, placing = append(events, InstanceReplaced{next}), true
+				continue
+			}
+		}
 		// A worker that has reconnected has a new session, which starts the window again.
-		instance, condition := s.Instances[name], "ready "+name
-		ready := !slices.ContainsFunc(instance.Workers, func(worker string) bool {
+		condition := fmt.Sprint("ready ", name, " ", instance.ID)
+		ready := instance.Placed() && !slices.ContainsFunc(instance.Workers, func(worker string) bool {
 			w := s.Workers[worker]
 			if w != nil {
 				condition += " " + w.Session

@@ -8,6 +8,8 @@ package cluster
 import (
 	"maps"
 	"time"
+
+	"github.com/tensorferry/tensorferry/internal/label"
 )
 
 // FormatVersion is that of the stored log and snapshots.
@@ -58,27 +60,16 @@ type Worker struct {
 	Curve string `json:"curve,omitempty"` // for ZeroMQ
 	Token string `json:"token,omitempty"` // the id of the one that admitted it
 
-	Address  string   `json:"address"`
-	Labels   []string `json:"labels"`
-	Software string   `json:"software"`
-	Session  string   `json:"session,omitempty"` // its connection to a coordinator
-	Via      string   `json:"via,omitempty"`     // the life of that coordinator
+	Address  string       `json:"address"`
+	Labels   []string     `json:"labels"`
+	Posts    []label.Post `json:"posts,omitempty"` // where nodes may be placed; the first is the worker itself
+	Software string       `json:"software"`
+	Session  string       `json:"session,omitempty"` // its connection to a coordinator
+	Via      string       `json:"via,omitempty"`     // the life of that coordinator
 }
 
 // Connected reports whether a coordinator hears from the worker.
 func (w *Worker) Connected() bool { return w != nil && (w.State == Available || w.State == Draining) }
-
-// Instance is a deployed graph.
-type Instance struct {
-	Name    string   `json:"name"`
-	ID      uint64   `json:"id"`
-	Source  []byte   `json:"source,omitempty"`
-	Workers []string `json:"workers"`
-	// Active says that all its workers have been ready for a stable window. They
-	// get it the first time that is so, and keep it.
-	Active   bool `json:"active"`
-	Deployed bool `json:"deployed"`
-}
 
 // Runner is the status of one node of an instance on one worker.
 type Runner struct {

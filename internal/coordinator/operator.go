@@ -41,13 +41,19 @@ type Answer struct {
 
 // Status is what `tensorferry cluster status --json` prints.
 type Status struct {
-	Index        uint64              `json:"index"`  // of the last event
-	Leader       bool                `json:"leader"` // the coordinator that answers is
-	Coordinators []string            `json:"coordinators"`
-	Workers      []WorkerStatus      `json:"workers"`
-	Instances    []*cluster.Instance `json:"instances"`
-	Runners      []cluster.Runner    `json:"runners"`
-	Links        []*cluster.Edge     `json:"links"`
+	Index        uint64           `json:"index"`  // of the last event
+	Leader       bool             `json:"leader"` // the coordinator that answers is
+	Coordinators []string         `json:"coordinators"`
+	Workers      []WorkerStatus   `json:"workers"`
+	Instances    []InstanceStatus `json:"instances"`
+	Runners      []cluster.Runner `json:"runners"`
+	Links        []*cluster.Edge  `json:"links"`
+}
+
+// InstanceStatus is a graph of the pool, without its text.
+type InstanceStatus struct {
+	cluster.Instance
+	Unplaced []string `json:"unplaced,omitempty"` // the labels that too few workers match
 }
 
 // WorkerStatus is a member of the pool.
@@ -119,7 +125,7 @@ func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
 func (c *Coordinator) describe(s *cluster.State) Status {
 	status := Status{
 		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
-		Workers: []WorkerStatus{}, Instances: []*cluster.Instance{}, Runners: append([]cluster.Runner{}, slices.Concat(sorted(s.Runners)...)...),
+		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Runners: append([]cluster.Runner{}, slices.Concat(sorted(s.Runners)...)...),
 	}
 	for _, w := range sorted(s.Workers) {
 		shown := WorkerStatus{Worker: *w, Profile: s.Profiles[w.Name]}
@@ -130,8 +136,12 @@ func (c *Coordinator) describe(s *cluster.State) Status {
 		status.Workers = append(status.Workers, shown)
 	}
 	for _, instance := range sorted(s.Instances) {
-		shown := *instance
-		shown.Source, status.Instances = nil, append(status.Instances, &shown)
+		shown := InstanceStatus{*instance, instance.Unplaced(s.Workers)}
+		shown.Source, shown.Prior = nil, slices.Clone(shown.Prior)
+		for i := range shown.Prior {
+			shown.Prior[i].Source = nil
+		}
+		status.Instances = append(status.Instances, shown)
 	}
 	return status
 }

@@ -132,7 +132,7 @@ func (s *session) listen(ctx context.Context) (string, error) {
 		}
 		if r.Call != 0 {
 			answer := cluster.Notice{Call: r.Call}
-			if err := s.log.append(ctx, "worker "+s.name, command(&r)); err != nil {
+			if err := s.log.append(ctx, "worker "+s.name, command(s.name, &r)); err != nil {
 				answer.Error = new(wire.AsError(err))
 			}
 			_, _ = s.tell() // the change comes before the answer
@@ -141,7 +141,7 @@ func (s *session) listen(ctx context.Context) (string, error) {
 	}
 }
 
-func command(r *cluster.Report) func(*cluster.State) ([]cluster.Event, error) {
+func command(worker string, r *cluster.Report) func(*cluster.State) ([]cluster.Event, error) {
 	if r.Deploy == nil {
 		return func(state *cluster.State) ([]cluster.Event, error) { return state.Undeploy(r.Undeploy) }
 	}
@@ -150,11 +150,7 @@ func command(r *cluster.Report) func(*cluster.State) ([]cluster.Event, error) {
 		if err != nil {
 			return nil, wire.Errorf(wire.Invalid, "%v", err)
 		}
-		var workers []string
-		for _, w := range g.Workers {
-			workers = append(workers, w.Name)
-		}
-		return state.Deploy(g.Name, g.Source, workers, time.Now())
+		return state.Deploy(g, worker, r.Replace, time.Now())
 	}
 }
 

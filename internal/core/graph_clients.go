@@ -1,7 +1,6 @@
 package core
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -15,14 +14,6 @@ import (
 // runningLane takes the passes of requests that are running. It has no gate, and
 // stays open in a drain, since those requests cannot end without it.
 const runningLane = "(graph)"
-
-// attachment is a client's runner.
-type attachment struct {
-	*deployment
-	session *Session
-	id      uint64
-	runner  *graph.Runner
-}
 
 // submission is a client's request. Its pass is done when it is.
 type submission struct {
@@ -39,12 +30,10 @@ type submission struct {
 // handleGraph handles a client's frames about graphs, and reports whether f was one.
 func (c *Core) handleGraph(s *Session, f wire.Frame) bool {
 	switch f := f.(type) {
-	case *wire.Deploy:
-		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(c.deployForClient(f.Source))})
 	case *wire.Undeploy:
-		d, err := c.deployed(f.Graph)
+		l, err := c.lineageOf(f.Graph)
 		if err == nil {
-			c.undeploy(f.Graph, d.instance)
+			c.undeploy(f.Graph, l.newest().instance)
 		}
 		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(err)})
 	case *wire.Attach:
@@ -56,35 +45,6 @@ func (c *Core) handleGraph(s *Session, f wire.Frame) bool {
 		return false
 	}
 	return true
-}
-
-func (c *Core) attach(s *Session, f *wire.Attach) ([]byte, error) {
-	d, err := c.deployed(f.Graph)
-	if err != nil {
-		return nil, err
-	} else if s.leaving || s.runners[f.ID] != nil {
-		return nil, wire.Errorf(wire.Invalid, "%s is closing, or uses id %d already", s.name, f.ID)
-	}
-	runner, duties, err := d.enter().Attach(s.name, f.Nodes)
-	if err != nil {
-		return nil, err
-	}
-	a := &attachment{d, s, f.ID, runner}
-	runner.Owner, s.runners[f.ID], d.runners[a] = a, a, struct{}{}
-	c.noteStages()
-	return json.Marshal(duties)
-}
-
-func (c *Core) detach(a *attachment, cause string) {
-	c.dismissRunner(a, wire.Errorf(wire.Cancelled, "the runner %s", cause))
-	a.enter().Detach(a.runner, cause)
-	c.noteStages()
-}
-
-func (c *Core) dismissRunner(a *attachment, why wire.Error) {
-	delete(a.session.runners, a.id)
-	delete(a.runners, a)
-	c.tell(&a.session.party, &wire.Detached{ID: a.id, Error: why})
 }
 
 // leaveGraphs ends a session's runners and requests.
@@ -119,12 +79,12 @@ func namesOf(layout *wire.Layout) (names []string) {
 func (c *Core) goOn(s *Session, frame wire.Frame, layout *wire.Layout, ids []bookkeeping.ID) {
 	switch f := frame.(type) {
 	case *wire.Complete:
-		if a := s.runners[f.ID]; a != nil {
-			a.enter().Complete(a.runner, f, ids)
+		for _, b := range s.runners[f.ID].bound() { // only one knows the step
+			b.enter().Complete(b.runner, f, ids)
 		}
 	case *wire.Stage:
-		if a := s.runners[f.ID]; a != nil {
-			a.enter().Staged(a.runner, f, ids)
+		for _, b := range s.runners[f.ID].bound() {
+			b.enter().Staged(b.runner, f, ids)
 		}
 	case *wire.Steer:
 		if sub := s.submissions[f.ID]; sub != nil {

@@ -70,14 +70,16 @@ func (d *deployment) Post(to spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID
 }
 
 func (d *deployment) Work(r *graph.Runner, w *wire.Work, ids []bookkeeping.ID) {
-	a := r.Owner.(*attachment)
+	b := r.Owner.(*binding)
+	a := b.attachment
 	w.ID, w.Parcels = a.id, d.c.parcels(&a.session.party, ids)
+	w.Node, w.Duty = b.introduce(w.Node)
 	d.c.tell(&a.session.party, w)
 	d.c.scratch.resetFrame()
 }
 
 func (d *deployment) Tell(r *graph.Runner, frame wire.Frame) {
-	a := r.Owner.(*attachment)
+	a := r.Owner.(*binding).attachment
 	switch f := frame.(type) {
 	case *wire.Stage:
 		f.ID = a.id

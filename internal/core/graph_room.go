@@ -59,7 +59,7 @@ func (d *deployment) lighten(g *gate) {
 
 // Blocked is part of graph.Host.
 func (d *deployment) Blocked(r *graph.Runner) string {
-	for _, s := range r.Owner.(*attachment).session.sends {
+	for _, s := range r.Owner.(*binding).attachment.session.sends {
 		if s.running && s.state == reserving {
 			return d.c.explain(s).Message
 		}

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"bytes"
 	"maps"
 	"slices"
 	"strconv"
@@ -18,7 +17,7 @@ import (
 const (
 	maxGraphs   = 256
 	maxAliases  = 4096
-	maxRemoved  = 4096 // names whose removal is remembered
+	maxRemoved  = 4096 // names whose removal is remembered, and spent instances
 	redialEvery = 250 * time.Millisecond
 	retryAfter  = 5 * time.Millisecond // a runner's "not yet"
 )
@@ -26,7 +25,9 @@ const (
 // deployments is the part of a Core that is about graphs.
 type deployments struct {
 	tensors     *graph.Tensors
-	graphs      map[string]*deployment
+	graphs      []*deployment // oldest first; it is replaced and never changed, so a loop may close them
+	lineages    map[string]*lineage
+	spent       map[uint64]struct{} // instances that this worker has left for good
 	instances   map[uint64]*deployment
 	removed     map[string]uint64 // the last instance of each graph that has been
 	busyGraphs  todo[*deployment]
@@ -37,12 +38,12 @@ type deployments struct {
 
 func newDeployments(store *bookkeeping.Store) deployments {
 	return deployments{
-		tensors: graph.NewTensors(store), graphs: make(map[string]*deployment), instances: make(map[uint64]*deployment),
-		removed: make(map[string]uint64), waitingMail: make(map[*approach]struct{}),
+		tensors: graph.NewTensors(store), lineages: make(map[string]*lineage), instances: make(map[uint64]*deployment),
+		removed: make(map[string]uint64), spent: make(map[uint64]struct{}), waitingMail: make(map[*approach]struct{}),
 	}
 }
 
-// deployment is a graph on this worker. Its workers pass it on to each other
+// deployment is an instance of a graph on this worker. Its workers pass it on to each other
 // whenever they link, so one that restarts gets it back.
 type deployment struct {
 	noted
@@ -50,7 +51,8 @@ type deployment struct {
 	graph    *spec.Graph
 	instance uint64
 	runtime  *graph.Runtime
-	runners  map[*attachment]struct{}
+	lineage  *lineage
+	replaces bool // earlier instances serve until it is ready
 	retrying bool
 	warned   map[string]bool
 	closed   bool
@@ -81,88 +83,57 @@ func (c *Core) advanceGraphs() {
 				d.enter().Retry()
 			})
 		}
+		if d.runtime.Spent() {
+			c.dropSpent(d)
+		}
+		d.lineage.tend()
 		c.catchUp()
 		c.checkRoom()
 	}
 }
 
-func (c *Core) deployed(name string) (*deployment, error) {
-	if d := c.graphs[name]; d != nil {
-		return d, nil
+func (c *Core) lineageOf(name string) (*lineage, error) {
+	if l := c.lineages[name]; l != nil {
+		return l, nil
 	}
 	return nil, wire.Errorf(wire.NotFound, "no graph %.80q is deployed on worker %q", name, c.config.Name)
 }
 
-// deployForClient does nothing if the same text is deployed already.
-func (c *Core) deployForClient(source []byte) error {
-	g, err := spec.Compile("the graph file", source)
+// deployed returns the instance that takes a graph's new requests.
+func (c *Core) deployed(name string) (*deployment, error) {
+	l, err := c.lineageOf(name)
 	if err != nil {
-		return wire.Errorf(wire.Invalid, "%v", err)
-	} else if old := c.graphs[g.Name]; old != nil && !bytes.Equal(old.graph.Source, source) {
-		return wire.Errorf(wire.Invalid, "another graph named %q is deployed; remove it first", g.Name)
-	} else if old != nil {
-		return nil
+		return nil, err
+	} else if l.serving.runtime.Retired() {
+		return nil, wire.Errorf(wire.NotFound, "graph %q has moved away from worker %q", name, c.config.Name)
 	}
-	return c.deploy(g, max(uint64(c.now.UnixNano()), c.removed[g.Name]+1))
+	return l.serving, nil
 }
 
-func (c *Core) deployForPeer(p *Peer, f *wire.Deploy) {
-	if c.instances[f.Instance] != nil {
-		return
-	}
-	g, err := spec.Compile("the graph file", f.Source)
-	if err == nil {
-		switch old := c.graphs[g.Name]; {
-		case f.Instance <= c.removed[g.Name]:
-			c.tell(&p.party, &wire.Undeploy{Graph: g.Name, Instance: c.removed[g.Name]})
-		case old != nil && bytes.Equal(old.graph.Source, f.Source) && len(old.aliases) < maxAliases:
-			old.aliases, c.instances[f.Instance] = append(old.aliases, f.Instance), old
-		case old == nil || old.instance < f.Instance:
-			err = c.deploy(g, f.Instance)
+// readyGraphs returns, in order, the names of the graphs that would take a request on this worker now.
+func (c *Core) readyGraphs() (names []string) {
+	for name, l := range c.lineages {
+		if l.ready && c.refusal.Code == "" {
+			names = append(names, name)
 		}
 	}
-	if err != nil {
-		c.config.Log.Warn("cannot take a graph from a peer", "peer", p.worker, "cause", err)
-	}
-}
-
-func (c *Core) deploy(g *spec.Graph, instance uint64) error {
-	self, ours := g.Worker(c.config.Name)
-	if !ours {
-		return wire.Errorf(wire.Invalid, "graph %q does not name worker %q", g.Name, c.config.Name)
-	} else if c.refusal.Code != "" {
-		return c.refusal
-	} else if old := c.graphs[g.Name]; old != nil {
-		c.closeGraph(old, wire.Errorf(wire.Closed, "graph %q was deployed anew", g.Name))
-	} else if len(c.graphs) >= maxGraphs {
-		return wire.Errorf(wire.TooLarge, "worker %q has %d graphs, which is the limit", c.config.Name, maxGraphs)
-	}
-	d := &deployment{c: c, graph: g, instance: instance, runners: make(map[*attachment]struct{}), warned: make(map[string]bool)}
-	d.runtime = graph.New(g, self, c.config.Generation, c.tensors, d)
-	c.graphs[g.Name], c.instances[instance] = d, d
-	for _, p := range c.peers {
-		if p.up {
-			d.link(p)
-		}
-	}
-	c.dialGraphWorkers()
-	c.noteStages()
-	return nil
+	slices.Sort(names)
+	return names
 }
 
 func (d *deployment) link(p *Peer) {
 	if id, ours := d.graph.Worker(p.worker); ours {
-		d.c.tell(&p.party, &wire.Deploy{Source: d.graph.Source, Instance: d.instance})
+		d.c.tell(&p.party, &wire.Deploy{Source: d.graph.Source, Instance: d.instance, Replace: d.replaces, Placement: d.graph.Placement})
 		d.enter().Linked(id, p.generation)
 	}
 }
 
-// dialGraphWorkers keeps trying to link with every worker that a graph names.
+// dialGraphWorkers keeps trying to link with every worker that a graph needs. Takers dial for themselves.
 func (c *Core) dialGraphWorkers() {
 	missing := false
 	for _, d := range c.graphs {
 		for _, w := range d.graph.Workers {
-			if w.Name != c.config.Name && !c.peer(w.Name).up {
+			if w.Name != c.config.Name && !w.Taker && !c.peer(w.Name).up {
 				missing = true
 			}
 		}
@@ -191,77 +162,48 @@ func (c *Core) unlinkGraphs(p *Peer, why wire.Error) {
 	}
 }
 
-// undeploy removes a graph's instances up to the given one, here and on its other workers.
-func (c *Core) undeploy(name string, instance uint64) {
-	d := c.graphs[name]
-	if d == nil || d.instance > instance && c.instances[instance] != d {
-		return
-	}
-	instance = slices.Max(append([]uint64{instance, d.instance}, d.aliases...))
-	if len(c.removed) >= maxRemoved {
-		clear(c.removed)
-	}
-	c.removed[name] = instance
-	c.closeGraph(d, wire.Errorf(wire.Closed, "graph %q was removed", name))
-	for _, w := range d.graph.Workers {
-		if p := c.peers[w.Name]; p != nil && p.up {
-			c.tell(&p.party, &wire.Undeploy{Graph: name, Instance: instance})
-		}
-	}
-	c.noteStages()
-}
-
-func (c *Core) closeGraph(d *deployment, why wire.Error) {
-	delete(c.graphs, d.graph.Name)
-	for _, instance := range append(d.aliases, d.instance) {
-		delete(c.instances, instance)
-	}
-	d.closed = true
-	d.runtime.Close(why)
-	for a := range d.runners {
-		c.dismissRunner(a, why)
-	}
-}
-
 func (c *Core) noteStages() {
 	runners := 0
-	for _, d := range c.graphs {
-		runners += len(d.runners)
+	for _, l := range c.lineages {
+		runners += len(l.runners)
 	}
-	c.config.Events.Note(wire.KindNodeStageSetChanged, events.Say("", "graphs", strconv.Itoa(len(c.graphs)), "runners", strconv.Itoa(runners)))
+	c.config.Events.Note(wire.KindNodeStageSetChanged, events.Say("", "graphs", strconv.Itoa(len(c.lineages)), "runners", strconv.Itoa(runners)))
 }
 
 func (c *Core) graphStatus() []wire.GraphStatus {
 	all := []wire.GraphStatus{}
-	for _, name := range slices.Sorted(maps.Keys(c.graphs)) {
-		all = append(all, c.graphs[name].enter().Status())
+	for _, name := range slices.Sorted(maps.Keys(c.lineages)) {
+		all = append(all, c.lineages[name].status())
 	}
 	return all
 }
 
-// Install deploys an instance that a pool has recorded.
-func (c *Core) Install(source []byte, instance uint64) error {
-	g, err := spec.Compile("the graph file", source)
-	c.lock()
-	defer c.unlock()
-	if err != nil || c.instances[instance] != nil || instance <= c.removed[g.Name] {
-		return err
-	}
-	return c.deploy(g, instance)
-}
-
-// Uninstall removes an instance that a pool has deleted.
-func (c *Core) Uninstall(name string, instance uint64) {
-	c.lock()
-	defer c.unlock()
-	c.undeploy(name, instance)
-}
-
-// Runners calls report for each node that a graph places on this worker.
+// Runners calls report once for each node that any instance of a graph places on this
+// worker, be it one that serves, waits to replace that, or finishes its requests.
 func (c *Core) Runners(report func(graph, node string, running bool, lastEnd string)) {
 	c.lock()
 	defer c.unlock()
-	for _, name := range slices.Sorted(maps.Keys(c.graphs)) {
-		c.graphs[name].runtime.Runners(func(node string, running bool, lastEnd string) { report(name, node, running, lastEnd) })
+	for _, name := range slices.Sorted(maps.Keys(c.lineages)) {
+		seen := make(map[string]bool)
+		for _, d := range slices.Backward(c.lineages[name].instances) {
+			d.runtime.Runners(func(node string, running bool, lastEnd string) {
+				if !seen[node] {
+					seen[node] = true
+					report(name, node, running, lastEnd)
+				}
+			})
+		}
 	}
+}
+
+// Serving returns the instances that take this worker's requests, and have been ready to.
+func (c *Core) Serving() (instances []uint64) {
+	c.lock()
+	defer c.unlock()
+	for _, d := range c.graphs {
+		if d == d.lineage.serving && d.lineage.proven {
+			instances = append(instances, d.instance)
+		}
+	}
+	return instances
 }

@@ -54,15 +54,9 @@ type Ticket struct {
 // Submit queues a request, whose inputs are the named live ids.
 func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) (*Ticket, error) {
 	g := rt.graph
-	t := &Ticket{since: rt.now, inputs: make(map[string]bookkeeping.Hold), partitions: make([]partition, len(g.Partitions))}
-	for _, name := range f.Steer {
-		p, err := rt.partitionNamed(name)
-		if err != nil {
-			return nil, err
-		}
-		t.partitions[p.Index].steered = true
-	}
-	if err := rt.checkInputs(t, names); err != nil {
+	partitions, err := rt.partitionsFor(f.Steer, names)
+	t := &Ticket{since: rt.now, inputs: make(map[string]bookkeeping.Hold), partitions: partitions}
+	if err != nil {
 		return nil, err
 	} else if len(f.Params) > wire.MaxParams {
 		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d", len(f.Params), wire.MaxParams)
@@ -83,8 +77,21 @@ func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) 
 	return t, nil
 }
 
+// partitionsFor returns the partitions of a new request, unless it does not fit the graph.
+func (rt *Runtime) partitionsFor(steered, inputs []string) ([]partition, error) {
+	partitions := make([]partition, len(rt.graph.Partitions))
+	for _, name := range steered {
+		p, err := rt.partitionNamed(name)
+		if err != nil {
+			return nil, err
+		}
+		partitions[p.Index].steered = true
+	}
+	return partitions, rt.checkInputs(partitions, inputs)
+}
+
 // checkInputs refuses an input that is unknown, or missing for the file's order of walks.
-func (rt *Runtime) checkInputs(t *Ticket, names []string) error {
+func (rt *Runtime) checkInputs(partitions []partition, names []string) error {
 	g := rt.graph
 	for _, name := range names {
 		if !slices.Contains(g.Inputs, name) {
@@ -95,7 +102,7 @@ func (rt *Runtime) checkInputs(t *Ticket, names []string) error {
 		for i, walk := range p.Order {
 			for _, in := range walk.Inputs {
 				persisted := slices.ContainsFunc(p.Order[:i], func(w *spec.Walk) bool { return w.Persists[in.Name] != nil })
-				if !t.partitions[p.Index].steered && !persisted && !slices.Contains(names, in.Name) {
+				if !partitions[p.Index].steered && !persisted && !slices.Contains(names, in.Name) {
 					return wire.Errorf(wire.Invalid, "the request has no input %q, which walk %q of graph %q needs", in.Name, walk.Name, g.Name)
 				}
 			}
@@ -114,6 +121,8 @@ func (rt *Runtime) admit() (admitted bool) {
 			rt.begin(t, replicas)
 		} else if rt.workers[rt.self].draining {
 			rt.Cancel(t, wire.Errorf(wire.Unavailable, "worker %q is draining, and cannot admit the request: %s", rt.workerName(rt.self), rt.gate()))
+		} else if rt.Retired() {
+			rt.Cancel(t, wire.Errorf(wire.Closed, "graph %q was replaced by none that takes the request on worker %q, and cannot admit it: %s", rt.graph.Name, rt.workerName(rt.self), rt.gate()))
 		} else {
 			break
 		}

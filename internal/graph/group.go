@@ -7,6 +7,12 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
+// directive is a leader's letter, and its place among all that the lineage has had.
+type directive struct {
+	wire.Letter
+	arrival uint64
+}
+
 // lead announces a step to the followers, if its node runs in a group.
 func (rt *Runtime) lead(s *step) {
 	if s.followers = s.tasks[0].request.routing.groupOf(s.node)[1:]; len(s.followers) == 0 {
@@ -39,7 +45,7 @@ func (rt *Runtime) follow() (progress bool) {
 	for id := range rt.workers {
 		leader := &rt.workers[id]
 		// An order is some Take or Defer letters, and then one of another kind.
-		end := slices.IndexFunc(leader.orders, func(l wire.Letter) bool { return l.Kind != wire.LetterTake && l.Kind != wire.LetterDefer })
+		end := slices.IndexFunc(leader.orders, func(l directive) bool { return l.Kind != wire.LetterTake && l.Kind != wire.LetterDefer })
 		if end >= 0 && rt.obey(spec.WorkerID(id), &leader.orders[end], leader.orders[:end]) {
 			leader.orders, progress = slices.Delete(leader.orders, 0, end+1), true
 		}
@@ -47,11 +53,14 @@ func (rt *Runtime) follow() (progress bool) {
 	return progress
 }
 
-func (rt *Runtime) obey(from spec.WorkerID, order *wire.Letter, about []wire.Letter) bool {
+func (rt *Runtime) obey(from spec.WorkerID, order *directive, about []directive) bool {
 	leader := &rt.workers[from]
 	switch order.Kind {
 	case wire.LetterGo:
-		return rt.followStep(leader, order, about)
+		if rt.lineage.owesStep(rt, rt.workerName(from), order.arrival) || !rt.followStep(leader, order, about) {
+			return false
+		}
+		rt.lineage.stirred = rt.lineage.stirred || len(rt.lineage.runtimes) > 1
 	case wire.LetterSettle:
 		i := slices.IndexFunc(leader.steps, func(s *step) bool { return s.leaders == order.Count })
 		if i < 0 {
@@ -65,7 +74,7 @@ func (rt *Runtime) obey(from spec.WorkerID, order *wire.Letter, about []wire.Let
 			if t.state == nil || t.outcome == wire.TaskFailed {
 				continue
 			}
-			i := slices.IndexFunc(about, func(l wire.Letter) bool { return l.Request == t.request.handle })
+			i := slices.IndexFunc(about, func(l directive) bool { return l.Request == t.request.handle })
 			if failed := i >= 0 && about[i].Flag; !failed && (i >= 0) != (t.outcome == wire.TaskNotYet) {
 				rt.fail(t.request, wire.Errorf(wire.Rejected, "the ranks of node %q did not all answer \"not yet\"", s.node.Name))
 			}
@@ -93,7 +102,7 @@ const (
 )
 
 // followStep runs exactly the leader's batch, or changes nothing.
-func (rt *Runtime) followStep(leader *worker, order *wire.Letter, takes []wire.Letter) bool {
+func (rt *Runtime) followStep(leader *worker, order *directive, takes []directive) bool {
 	n := rt.graph.Nodes[order.Index]
 	for i := range takes {
 		if how, _, _ := rt.standingOf(n, &takes[i]); how == awaited {
@@ -130,7 +139,7 @@ func (rt *Runtime) followStep(leader *worker, order *wire.Letter, takes []wire.L
 	return true
 }
 
-func (rt *Runtime) standingOf(n *spec.Node, take *wire.Letter) (how standing, ns *nodeState, view outlook) {
+func (rt *Runtime) standingOf(n *spec.Node, take *directive) (how standing, ns *nodeState, view outlook) {
 	r := rt.requests[take.Request]
 	if r == nil && rt.workers[take.Request.Conductor].mayAdmit(take.Request) {
 		return awaited, nil, view

@@ -114,6 +114,8 @@ func (rt *Runtime) open(m mail) {
 	switch m.Kind {
 	case wire.LetterRoster:
 		rt.readRoster(m.peer, &m.Letter)
+	case wire.LetterLeft:
+		rt.left(m.peer)
 	case wire.LetterAdmit:
 		rt.admitted(&m.Letter)
 	case wire.LetterDone, wire.LetterFail, wire.LetterRemoved:
@@ -121,7 +123,8 @@ func (rt *Runtime) open(m mail) {
 			rt.reported(t, m.peer, &m.Letter)
 		}
 	case wire.LetterTake, wire.LetterGo, wire.LetterDefer, wire.LetterSettle, wire.LetterLast:
-		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, m.Letter)
+		rt.lineage.orders++
+		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, directive{m.Letter, rt.lineage.orders})
 	default:
 		if r := rt.requests[m.Request]; r != nil {
 			rt.store.Transfer(m.hold, r.holder)

@@ -33,20 +33,38 @@ type Runner struct {
 	forget  wire.Forget
 }
 
+// Check refuses offers that are malformed, or for a node that has a runner.
+func (rt *Runtime) Check(offers []wire.Offer) error {
+	g := rt.graph
+	for _, offer := range offers {
+		index := slices.Index(g.Names, offer.Node)
+		if index < 0 {
+			return wire.Errorf(wire.Invalid, "graph %q has no node %.80q; it has %s", g.Name, offer.Node, strings.Join(g.Names, ", "))
+		} else if offer.MaxBatch < 1 || offer.MaxBatch > maxBatch {
+			return wire.Errorf(wire.Invalid, "the largest batch of node %q must be from 1 to %d, not %d", offer.Node, maxBatch, offer.MaxBatch)
+		} else if other := rt.runners[index]; other != nil {
+			return wire.Errorf(wire.Busy, "%s serves node %q on worker %q already", other.name, offer.Node, rt.workerName(rt.self))
+		}
+	}
+	return nil
+}
+
+// Serves reports whether the runner has a node.
+func (r *Runner) Serves(node string) bool {
+	return slices.ContainsFunc(r.nodes, func(n *spec.Node) bool { return n.Name == node })
+}
+
 // Attach adds a runner for those of the offered nodes that are placed on this worker.
 func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Duties, error) {
+	if err := rt.Check(offers); err != nil {
+		return nil, nil, err
+	}
 	g, worker := rt.graph, rt.workerName(rt.self)
 	r := &Runner{name: name, limits: make(map[spec.NameID]int), wanted: make(map[wire.Resident]bookkeeping.ID), dirty: true}
 	duties := make(wire.Duties)
 	for _, offer := range offers {
 		index := slices.Index(g.Names, offer.Node)
-		if index < 0 {
-			return nil, nil, wire.Errorf(wire.Invalid, "graph %q has no node %.80q; it has %s", g.Name, offer.Node, strings.Join(g.Names, ", "))
-		} else if offer.MaxBatch < 1 || offer.MaxBatch > maxBatch {
-			return nil, nil, wire.Errorf(wire.Invalid, "the largest batch of node %q must be from 1 to %d, not %d", offer.Node, maxBatch, offer.MaxBatch)
-		} else if other := rt.runners[index]; other != nil {
-			return nil, nil, wire.Errorf(wire.Busy, "%s serves node %q on worker %q already", other.name, offer.Node, worker)
-		} else if _, twice := r.limits[spec.NameID(index)]; twice {
+		if _, twice := r.limits[spec.NameID(index)]; twice {
 			continue
 		}
 		for _, n := range g.Nodes {

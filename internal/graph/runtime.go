@@ -71,6 +71,8 @@ type Runtime struct {
 	routings map[string]*routing
 	conductor
 	crowding
+	lineage    *Lineage
+	superseded bool // another worker has retired it
 
 	runners  []*Runner               // by spec.NameID
 	lastEnd  []string                // likewise
@@ -82,7 +84,7 @@ type Runtime struct {
 	settled  []*task
 	touched  []*request // whose parked letters, outbox or removal may go on
 	freed    []bookkeeping.Freed
-	counters struct{ steps, tasks, speculated, discarded uint64 }
+	counters struct{ steps, speculated, discarded uint64 }
 
 	spareTasks       []*task
 	spareSteps       []*step
@@ -106,6 +108,7 @@ func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors,
 	}
 	rt.workers[self] = worker{generation: generation, linked: true, serves: make([]bool, len(g.Names))}
 	rt.conductor = newConductor(g)
+	new(Lineage).Add(rt)
 	return rt
 }
 
@@ -155,6 +158,7 @@ func drain[T any](list *[]T, do func(*T)) {
 // Close fails every request and frees all that the runtime holds. Its runners
 // are told nothing more.
 func (rt *Runtime) Close(why wire.Error) {
+	rt.lineage.remove(rt)
 	for _, t := range rt.tickets {
 		rt.end(t, why)
 	}

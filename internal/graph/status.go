@@ -26,7 +26,7 @@ func (rt *Runtime) Guests() (count int) {
 // Status describes the graph, and says what its oldest requests wait for.
 func (rt *Runtime) Status() wire.GraphStatus {
 	s := wire.GraphStatus{
-		Name: rt.graph.Name, Ready: rt.choose() != nil, Missing: rt.missing(), Requests: []wire.RequestStatus{},
+		Name: rt.graph.Name, Ready: rt.Ready(), Missing: rt.Missing(), Requests: []wire.RequestStatus{},
 		Active: len(rt.tickets), Queued: rt.queue.Len(), Handles: len(rt.requests),
 		Steps: rt.counters.steps, Speculated: rt.counters.speculated, Discarded: rt.counters.discarded,
 	}
@@ -48,7 +48,11 @@ func (rt *Runtime) Status() wire.GraphStatus {
 	return s
 }
 
-func (rt *Runtime) missing() []string {
+// Ready reports whether every node has a replica that can take a request.
+func (rt *Runtime) Ready() bool { return rt.choose() != nil }
+
+// Missing names the workers, runners and links that are not there.
+func (rt *Runtime) Missing() []string {
 	missing := []string{}
 	for _, stage := range rt.graph.Stages {
 		for _, w := range slices.Concat(stage.Replicas...) {
@@ -66,7 +70,7 @@ func (rt *Runtime) missing() []string {
 // gate says why queued requests are not admitted.
 func (rt *Runtime) gate() string {
 	if rt.choose() == nil {
-		return strings.Join(rt.missing(), "; ")
+		return strings.Join(rt.Missing(), "; ")
 	}
 	return fmt.Sprintf("%d requests are active, which is the limit", len(rt.tickets))
 }

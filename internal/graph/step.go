@@ -183,9 +183,9 @@ func (rt *Runtime) addFailed(s *step, r *request, name string) {
 }
 
 func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task) {
-	rt.counters.tasks++
+	rt.lineage.tasks++
 	t := spare(&rt.spareTasks)
-	*t = task{request: r, run: rt.counters.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
+	*t = task{request: r, run: rt.lineage.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
 	s.tasks, rt.work.Tasks = append(s.tasks, t), append(rt.work.Tasks, wire.Task{Request: name, Run: t.run})
 	described := &rt.work.Tasks[len(rt.work.Tasks)-1]
 	if r != nil {
@@ -200,7 +200,8 @@ func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task)
 // launch sends a step to its runner, and if this worker leads a group, to the followers.
 func (rt *Runtime) launch(s *step) {
 	rt.counters.steps++
-	s.number, rt.work.Number, rt.lastRun[s.node.ID] = rt.counters.steps, rt.counters.steps, rt.counters.steps
+	rt.lineage.steps++
+	s.number, rt.work.Number, rt.lastRun[s.node.ID] = rt.lineage.steps, rt.lineage.steps, rt.lineage.steps
 	s.runner.steps = append(s.runner.steps, s)
 	if !s.following {
 		rt.lead(s)

@@ -14,6 +14,7 @@ type worker struct {
 	serves     []bool // by spec.NameID; nil until its roster has come
 	links      []byte // likewise, by spec.WorkerID: 1 for those that it can reach
 	draining   bool
+	tenure     tenure
 
 	// As a conductor. It admits requests in the order of their numbers, so one that
 	// is unknown here is either still to come, or gone for good.
@@ -21,7 +22,7 @@ type worker struct {
 	early    []mail
 
 	// As a leader.
-	orders []wire.Letter
+	orders []directive
 	steps  []*step // that it has yet to settle
 }
 
@@ -78,7 +79,7 @@ func (rt *Runtime) Drain() {
 
 func (rt *Runtime) roster() *wire.Letter {
 	own := &rt.workers[rt.self]
-	l := &wire.Letter{Kind: wire.LetterRoster, Request: wire.Handle{Number: own.admitted}, Flag: own.draining}
+	l := &wire.Letter{Kind: wire.LetterRoster, Request: wire.Handle{Number: own.admitted}, Flag: own.draining, Count: uint64(own.tenure)}
 	for name, served := range own.serves {
 		if served {
 			l.Numbers = append(l.Numbers, uint64(name))
@@ -94,10 +95,12 @@ func (rt *Runtime) roster() *wire.Letter {
 }
 
 func (rt *Runtime) announce() {
-	if !rt.news {
+	if own := &rt.workers[rt.self]; own.tenure == retired && len(rt.tickets)+rt.queue.Len() == 0 {
+		own.tenure, rt.news = finished, true
+	} else if !rt.news {
 		return
 	}
-	rt.news = false
+	rt.news, rt.lineage.stirred = false, true
 	roster := rt.roster()
 	for id, w := range rt.workers {
 		if w.linked && spec.WorkerID(id) != rt.self {
@@ -109,7 +112,8 @@ func (rt *Runtime) announce() {
 func (rt *Runtime) readRoster(from spec.WorkerID, l *wire.Letter) {
 	w := &rt.workers[from]
 	w.serves, w.draining, w.admitted = make([]bool, len(rt.graph.Names)), l.Flag, max(w.admitted, l.Request.Number)
-	w.links = l.Body
+	w.links, w.tenure = l.Body, tenure(min(l.Count, uint64(finished)))
+	rt.superseded, rt.lineage.stirred = rt.superseded || w.tenure != serving, true
 	for _, name := range l.Numbers {
 		w.serves[name] = true
 	}

@@ -43,10 +43,7 @@ type Runners []*supervise.Process
 func StartRunners(g *spec.Graph, folder string, dir *rundir.Dir, failed func(error)) (runners Runners, _ error) {
 	served := make(map[[2]string]bool) // worker and node
 	for _, stage := range g.Stages {
-		var nodes []string
-		for _, name := range stage.Names {
-			nodes = append(nodes, g.Names[name])
-		}
+		nodes := g.NodesOf(stage)
 		if len(stage.Command) == 0 {
 			return runners, fmt.Errorf("the placement of %s has no command", strings.Join(nodes, ", "))
 		}

@@ -8,7 +8,6 @@ package pool
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/statedir"
 	"github.com/tensorferry/tensorferry/internal/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -26,6 +26,8 @@ import (
 // Host is the worker. Its methods are called from one goroutine at a time.
 type Host interface {
 	Beat() cluster.Beat
+	Posts() []label.Post
+	Serving() []uint64
 	Runners() []cluster.Runner
 	Edges() []cluster.Edge
 	// Changed is called after the view has changed.
@@ -38,7 +40,7 @@ type Host interface {
 type View struct {
 	Index     uint64
 	Workers   map[string]*cluster.Worker
-	Instances map[string]*cluster.Instance // those that name this worker
+	Instances map[string]*cluster.Instance // those that have this worker, or replace one that does
 }
 
 // Config configures a Member. It needs a Token, or a State that has a credential.
@@ -220,16 +222,8 @@ func (m *Member) Status() *wire.PoolStatus {
 		}
 	}
 	for name, instance := range view.Instances {
-		if instance.Deployed {
-			continue
-		}
-		for _, worker := range instance.Workers {
-			if !view.Workers[worker].Connected() {
-				status.Pending[name] = append(status.Pending[name], fmt.Sprintf("worker %q is not in the pool", worker))
-			}
-		}
-		if status.Pending[name] == nil {
-			status.Pending[name] = []string{"its workers have not been ready for long enough"}
+		if waits := instance.Waits(view.Workers); waits != nil {
+			status.Pending[name] = waits
 		}
 	}
 	return status

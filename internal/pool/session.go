@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -113,6 +114,9 @@ func (s *session) report() {
 	beat := time.NewTicker(cluster.BeatEvery)
 	defer beat.Stop()
 	var runners []cluster.Runner
+	var posts []label.Post
+	var serving []uint64
+	var labels []string
 	var edges []cluster.Edge
 	alike := func(a, b cluster.Edge) bool {
 		return a.From == b.From && (a.BytesPerSecond == 0) == (b.BytesPerSecond == 0)
@@ -120,6 +124,12 @@ func (s *session) report() {
 	profiled, measured := time.Now(), time.Time{}
 	for first := true; ; first = false {
 		r := cluster.Report{Beat: new(s.host.Beat())}
+		if now := s.host.Posts(); !slices.EqualFunc(now, posts, cluster.SamePost) || !slices.Equal(r.Beat.Labels, labels) {
+			posts, labels, r.Posts = now, r.Beat.Labels, now
+		}
+		if now := s.host.Serving(); !slices.Equal(now, serving) {
+			serving, r.Serving = now, &now
+		}
 		if now := s.host.Runners(); first || !slices.Equal(now, runners) {
 			runners, r.Runners = now, new(append([]cluster.Runner{}, now...))
 		}

@@ -36,6 +36,7 @@ type LetterKind uint8
 const (
 	// Numbers lists the node names that have a runner, Body has a 1 for each worker
 	// that the sender can reach, and Flag says that it drains. Request is the last that it has admitted.
+	// Count is 1 once it takes no new request in this instance, and 2 once those that it took have ended.
 	LetterRoster LetterKind = iota + 1
 
 	// From the conductor.
@@ -64,6 +65,8 @@ const (
 	LetterDefer  // a request that the leader's runner put off in the next step to settle, or with Flag, failed
 	LetterSettle // the leader has its results of step Count
 	LetterLast   // no later step has this request
+
+	LetterLeft // the sender has left the instance for good
 
 	letterKinds
 )

@@ -52,6 +52,8 @@ type Work struct {
 	Tasks   []Task
 	Inputs  []Input  // for each task that has not failed, one for each of the node's inputs
 	Parcels []Parcel // of those inputs, in order
+	// Duty, if not empty, is JSON that says what Node means from now on. A replacement of the graph brings new ones.
+	Duty []byte
 }
 
 func (*Work) kind() kind { return 54 }
@@ -63,6 +65,7 @@ func (f *Work) fields(c *Codec) {
 	list(c, &f.Tasks, MaxPasses, nested[Task])
 	list(c, &f.Inputs, MaxTensors, nested[Input])
 	list(c, &f.Parcels, MaxTensors, nested[Parcel])
+	blob(c, &f.Duty)
 }
 
 // Task is one request in a step.

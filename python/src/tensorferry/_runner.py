@@ -120,7 +120,8 @@ class Runner:
 
     def serve(self) -> None:
         """Serves those of the nodes that are placed on the worker, and are among $TENSORFERRY_NODES
-        if that is set. It waits for the graph to be deployed, and returns when that is removed."""
+        if that is set. It waits for the graph to be deployed, and returns when that is removed,
+        or replaced by one that places none of them here."""
         inbox = self._inbox = _Inbox(self.client._connection())
         functions = {name: function for name, (function, _) in self._nodes.items()}
         serving = Serving(self.client, inbox.connection, inbox.id, self.device, functions, self._gone)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -73,6 +74,8 @@ class Serving:
 
     def work(self, frame: _wire.Frame, received: list[Any]) -> None:
         _, _, number, node, orders, inputs, *_ = frame
+        if len(frame) > 7 and frame[7]:  # the node's first step in a graph that has replaced another
+            self.duties[node] = Duty.read(json.loads(frame[7]))
         duty, upload = self.duties[node], _parcels.Upload(self._device)
         tasks, at, parcel = [], 0, 0
         for order in orders:
