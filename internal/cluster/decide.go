@@ -87,7 +87,7 @@ func (s *State) Hear(name, session string, r *Report) (events []Event) {
 	if r.Profile != nil {
 		events = append(events, ProfileUpdated{name, *r.Profile})
 	}
-	if r.Beat != nil && r.Posts != nil && !(slices.Equal(r.Beat.Labels, w.Labels) && slices.EqualFunc(r.Posts, w.Posts, SamePost)) {
+	if r.Beat != nil && r.Posts != nil && (!slices.Equal(r.Beat.Labels, w.Labels) || !slices.EqualFunc(r.Posts, w.Posts, SamePost)) {
 		events = append(events, PostsUpdated{name, r.Beat.Labels, r.Posts})
 	}
 	if r.Serving != nil {
