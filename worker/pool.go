@@ -12,6 +12,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/job"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/peer"
 	"github.com/tensorferry/tensorferry/internal/pool"
@@ -25,9 +26,10 @@ const deployPatience = 10 * time.Second
 // membership joins a worker's parts to its pool. It is the pool.Host.
 type membership struct {
 	*pool.Member
-	w       *Worker
-	address string
-	plain   bool
+	w        *Worker
+	address  string
+	plain    bool
+	recorded chan struct{} // closed when recordJobs has returned
 }
 
 func (w *Worker) joinPool(config Config) *Fault {
@@ -37,7 +39,10 @@ func (w *Worker) joinPool(config Config) *Fault {
 	refused := func(err error) *Fault {
 		return &Fault{Kind: boot.InvalidIdentity, Err: err, Fix: "give --join a token from `tensorferry token create`, and each worker a --state folder of its own"}
 	}
-	member, err := pool.Open(pool.Config{Name: w.name, Token: config.Join, State: config.State, Silence: config.PeerTimeout, Log: w.log, Events: w.events})
+	member, err := pool.Open(pool.Config{
+		Name: w.name, Token: config.Join, State: config.State, Life: job.Prefix(w.name, w.generation),
+		Silence: config.PeerTimeout, Log: w.log, Events: w.events,
+	})
 	if err != nil {
 		return refused(err)
 	}
@@ -52,6 +57,9 @@ func (w *Worker) joinPool(config Config) *Fault {
 	} else if err != nil {
 		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "start the coordinator, and check that this host can reach the address that it advertises"}
 	}
+	changed := w.core.RecordJobs()
+	m.recorded = make(chan struct{})
+	w.running.Go(func() { m.recordJobs(changed) })
 	w.learn(boot.PoolJoinBegun)
 	return nil
 }
@@ -91,19 +99,6 @@ func (m *membership) Posts() []label.Post { return m.w.posts() }
 func (m *membership) Serving() []uint64 { return m.w.core.Serving() }
 
 var software = cluster.Software()
-
-func (m *membership) Runners() (runners []cluster.Runner) {
-	m.w.core.Runners(func(graph, node string, running bool, lastEnd string) {
-		r := cluster.Runner{Graph: graph, Node: node, Status: "starting"}
-		if running {
-			r.Status = "running"
-		} else if lastEnd != "" {
-			r.Status, r.Reason = "failed", lastEnd
-		}
-		runners = append(runners, r)
-	})
-	return runners
-}
 
 func (m *membership) Edges() []cluster.Edge { return m.w.mesh.Edges() }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // Runner is a command that the worker starts when it has work for it. Its fields
-// are those of `runners` in docs/configuration.md.
+// are those of `runners` in docs/jobs.md.
 type Runner = runners.Spec
 
 // demand carries core.Config.Wake to those who start runners.
@@ -39,6 +39,10 @@ func (w *Worker) prepareRunners(config Config) error {
 		Profile: func() label.Profile { return *w.profile.Load() }, Log: w.log, Events: w.events,
 	})
 	return w.runners.Configure(config.Runners)
+}
+
+func (w *Worker) runnerStatus() []wire.RunnerStatus {
+	return append(w.core.Volunteers(), w.runners.Status()...)
 }
 
 // serveGraphJobs connects only once there is such a job.

@@ -33,7 +33,7 @@ func (w *Worker) status(details bool) *Status {
 	if details && open && outcome == boot.Available {
 		status = w.core.Status()
 		profile := w.profile.Load()
-		status.Labels, status.MandatoryLabels, status.Runners = profile.Labels, profile.Mandatory, append(w.core.Volunteers(), w.runners.Status()...)
+		status.Labels, status.MandatoryLabels, status.Runners = profile.Labels, profile.Mandatory, w.runnerStatus()
 		w.describeDevice(&status)
 		w.pool.describe(&status)
 	}

@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -116,6 +118,13 @@ func clusterCommand() *cobra.Command {
 func tabulatePool(t table, a *coordinator.Answer) {
 	s, text := a.Status, termtext.Escape
 	t.row("coordinators: %s; %s so far", strings.Join(s.Coordinators, ", "), termtext.Count(s.Index, "event", "events"))
+	var jobs []string
+	for _, state := range slices.Sorted(maps.Keys(s.Jobs)) {
+		jobs = append(jobs, fmt.Sprint(s.Jobs[state], " ", state))
+	}
+	if len(jobs) > 0 {
+		t.row("jobs: %s", text(strings.Join(jobs, ", ")))
+	}
 	t.row("\nWORKER\tSTATE\tADDRESS\tDEVICE\tARENA\tLABELS")
 	for _, w := range s.Workers {
 		device, arena := "-", "-"
@@ -154,7 +163,7 @@ func tabulatePool(t table, a *coordinator.Answer) {
 		t.row("\nRUNNER\tWORKER\tSTATUS")
 	}
 	for _, r := range s.Runners {
-		t.row("%s\t%s\t%s", text(r.Graph+"."+r.Node), r.Worker, text(strings.TrimSpace(r.Status+" "+r.Reason)))
+		t.row("%s\t%s\t%s", text(cmp.Or(r.Name, r.Graph+"."+r.Node)), r.Worker, text(runnerState(r.Status, r.Reason, r.DoneBytes, r.TotalBytes)))
 	}
 	if len(s.Links) > 0 {
 		t.row("\nLINK\tDATA\tTHROUGHPUT\tROUND TRIP\tJITTER")

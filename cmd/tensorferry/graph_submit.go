@@ -15,6 +15,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/runners"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -94,7 +95,7 @@ func (r *requests) runOne(ctx context.Context, conn *client.Client, request clie
 		return err
 	}
 	defer s.Close()
-	tensors, err := gather(s)
+	tensors, err := runners.Gather(s, nil)
 	if err != nil {
 		return err
 	}
@@ -116,27 +117,6 @@ func (r *requests) runOne(ctx context.Context, conn *client.Client, request clie
 		t.row("%s\t%d\t%v\t%v\t%v", n.Node, n.Steps, n.Queue, n.Compute, n.Transfer)
 	}
 	return t.Flush()
-}
-
-// gather copies a request's outputs out of the arena. Those that may be several are NAME.0, NAME.1 and so on.
-func gather(s *client.Submission) (tensors []tensor.Tensor, _ error) {
-	counts := make(map[string]int)
-	for {
-		output, err := s.Next()
-		if err == io.EOF {
-			return tensors, nil
-		} else if err != nil {
-			return nil, err
-		}
-		for _, t := range output.Tensors {
-			if t.Data = bytes.Clone(t.Data); output.Repeats || len(output.Tensors) > 1 {
-				t.Name = fmt.Sprint(output.Name, ".", counts[output.Name])
-				counts[output.Name]++
-			}
-			tensors = append(tensors, t)
-		}
-		output.Release()
-	}
 }
 
 func graphSubmitCommand() *cobra.Command {

@@ -78,11 +78,7 @@ func jobStatusCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch id := strings.Join(args, ""); {
 		case state != "":
-			jobs, err := recordedJobs(cmd.Context(), state, id)
-			if err != nil {
-				return err
-			}
-			return show(jobs, id != "")
+			return printRecorded(cmd.Context(), state, id, asJSON)
 		case len(args) > 0:
 			return c.withJob(cmd, id, func(ctx context.Context, conn *client.Client) error {
 				status, err := conn.JobStatus(ctx, id)

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -27,11 +28,11 @@ var history = []Event{
 	CoordinatorAnnounced{"c", "head:7400"},
 	TokenCreated{Grant{ID: "t", Hash: []byte{1}, Role: RoleWorker, Expires: epoch, Uses: 2, Reusable: true}},
 	WorkerJoined{"a", "t", "curve", []byte{2}},
-	WorkerConnected{"a", "session", "life", "a:7410", "v1", []string{"fast"}},
+	WorkerConnected{"a", "session", "life", "a:7410", "v1", []string{"fast"}, ""},
 	ProfileUpdated{"a", Profile{"machine", "chip", []string{"eth0"}, 1, 2, 3, 4, "device", 5, 6}},
 	InstanceCreated{Instance{Name: "g", ID: 1<<63 + 1, Source: []byte("name: g\xff"), Workers: []string{"a"}}},
 	InstanceActivated{"g"},
-	RunnersUpdated{"a", []Runner{{"a", "g", "node", "failed", "why"}}},
+	RunnersUpdated{"a", []Runner{{Worker: "a", Graph: "g", Node: "node", Status: "failed", Reason: "why"}}},
 	EdgeSet{Edge{"a", "b", "tls", "a:7410", "b:7410", 1, 2, 3}},
 	EdgeDeleted{"a", "b"},
 	WorkerStateChanged{"a", "session", Lost},
@@ -49,6 +50,17 @@ var history = []Event{
 		Stages: []Stage{{[]string{"n"}, &label.Selector{Sets: [][]string{{"own"}}, Exclude: []string{"slow"}}, 1, []string{"b"}}},
 	}},
 	InstanceTookOver{"g", 2},
+
+	WorkerConnected{Name: "b", Life: "b/1-"},
+	RunnersUpdated{"b", []Runner{{Worker: "b", Name: "llm#1", Channel: "c", Status: "downloading", DoneBytes: 1, TotalBytes: 2}}},
+	TasksCreated{[]wire.JobStatus{{ID: "b/1-1", State: wire.JobPending, Demand: wire.Demand{Graph: "g", Labels: [][]string{{"own"}}, Exclude: []string{"slow"}}, Attempt: 1, Submitted: epoch}}},
+	TasksPreparing{[]Preparation{{"b/1-1", 2, ""}}},
+	TasksUpdated{[]wire.JobStatus{{
+		ID: "b/1-1", State: wire.JobFailed, Demand: wire.Demand{Channel: "c"}, Attempt: 2, Worker: "a", Runner: "llm#1", Progress: wire.JobProgress{Done: 1, Total: 2},
+		Step: wire.JobProgress{Name: "s", Done: 3}, Code: wire.Rejected, Reason: "why", Result: "a/job/b/1-1", Submitted: epoch, Ended: epoch, LogLines: 4, DroppedLines: 5,
+	}}},
+	TasksPrepared{[]Preparation{{"b/1-1", 2, "a"}}},
+	TasksDeleted{[]string{"b/1-1"}},
 }
 
 func encoded(t *testing.T, value any) string {
@@ -88,9 +100,7 @@ func TestEveryKindIsRegisteredHandledAndRoundTrips(t *testing.T) {
 	require.ElementsMatch(t, declared(t), slices.Collect(maps.Keys(kinds)))
 	stored, err := os.ReadFile("testdata/log-v1.jsonl")
 	require.NoError(t, err)
-	placement, err := os.ReadFile("testdata/log-v1-placement.jsonl")
-	require.NoError(t, err)
-	lines := bytes.Split(bytes.TrimSpace(append(stored, placement...)), []byte("\n"))
+	lines := bytes.Split(bytes.TrimSpace(stored), []byte("\n"))
 	require.Len(t, lines, len(history))
 	s, seen := new(State), []string{}
 	for i, e := range history {

@@ -23,7 +23,7 @@ func (s *State) Admit(h *Hello, key []byte, session, via string, now time.Time) 
 		}
 		events = append(events, joined)
 	}
-	return append(events, WorkerConnected{h.Name, session, via, h.Address, h.Beat.Software, h.Beat.Labels}, ProfileUpdated{h.Name, h.Profile}), nil
+	return append(events, WorkerConnected{h.Name, session, via, h.Address, h.Beat.Software, h.Beat.Labels, h.Life}, ProfileUpdated{h.Name, h.Profile}), nil
 }
 
 func (s *State) join(h *Hello, key []byte, now time.Time) (Event, error) {

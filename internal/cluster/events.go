@@ -30,6 +30,7 @@ var kinds = func(events ...Event) map[string]reflect.Type {
 	InstanceCreated{}, InstanceActivated{}, InstanceDeactivated{}, InstanceDeleted{},
 	RunnersUpdated{}, EdgeSet{}, EdgeDeleted{}, ProfileUpdated{},
 	PostsUpdated{}, InstanceReplaced{}, InstanceTookOver{},
+	TasksCreated{}, TasksUpdated{}, TasksDeleted{}, TasksPreparing{}, TasksPrepared{},
 )
 
 // Record is an event as the log has it.
@@ -118,11 +119,13 @@ func (e WorkerJoined) apply(s *State) {
 type WorkerConnected struct {
 	Name, Session, Via, Address, Software string
 	Labels                                []string
+	Life                                  string `json:",omitempty"`
 }
 
 func (e WorkerConnected) apply(s *State) {
 	s.Workers = changed(s.Workers, e.Name, func(w *Worker) {
 		w.State, w.Session, w.Via, w.Address, w.Software, w.Labels = Available, e.Session, e.Via, e.Address, e.Software, e.Labels
+		w.Life = e.Life
 	})
 }
 

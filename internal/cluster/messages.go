@@ -32,6 +32,7 @@ type Hello struct {
 	Secret  []byte `json:",omitempty"`
 	Curve   string
 	Address string
+	Life    string `json:",omitempty"` // as in Worker
 	Beat    Beat
 	Profile Profile
 }
@@ -56,10 +57,11 @@ type Report struct {
 	Leaving bool         `json:",omitempty"`
 
 	// A call is answered by a Notice with the same number.
-	Call     uint64 `json:",omitempty"`
-	Deploy   []byte `json:",omitempty"`
-	Replace  bool   `json:",omitempty"` // with Deploy
-	Undeploy string `json:",omitempty"`
+	Call     uint64           `json:",omitempty"`
+	Deploy   []byte           `json:",omitempty"`
+	Replace  bool             `json:",omitempty"` // with Deploy
+	Undeploy string           `json:",omitempty"`
+	Tasks    []wire.JobStatus `json:",omitempty"`
 }
 
 // Notice is a coordinator's message. An empty one is its heartbeat.

@@ -80,5 +80,5 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 			events = append(events, InstanceActivated{name})
 		}
 	}
-	return events
+	return append(events, s.taskSagas(now)...)
 }

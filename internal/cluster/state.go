@@ -27,6 +27,7 @@ type State struct {
 	Runners      map[string][]Runner  `json:"runners"` // by worker
 	Edges        map[string]*Edge     `json:"edges"`   // by Edge.key
 	Profiles     map[string]*Profile  `json:"profiles"`
+	Tasks        map[string]*Task     `json:"tasks,omitempty"`
 }
 
 // Grant is what is stored of a token.
@@ -65,19 +66,25 @@ type Worker struct {
 	Posts    []label.Post `json:"posts,omitempty"` // where nodes may be placed; the first is the worker itself
 	Software string       `json:"software"`
 	Session  string       `json:"session,omitempty"` // its connection to a coordinator
+	Life     string       `json:"life,omitempty"`    // how the ids of its jobs begin
 	Via      string       `json:"via,omitempty"`     // the life of that coordinator
 }
 
 // Connected reports whether a coordinator hears from the worker.
 func (w *Worker) Connected() bool { return w != nil && (w.State == Available || w.State == Draining) }
 
-// Runner is the status of one node of an instance on one worker.
+// Runner is the status of one node of an instance on one worker, or if it has a Name, of a process there.
 type Runner struct {
 	Worker string `json:"worker"`
 	Graph  string `json:"graph"`
 	Node   string `json:"node"`
-	Status string `json:"status"` // "starting" until one attaches, "running", or "failed"
+	Status string `json:"status"` // as in wire.RunnerStatus
 	Reason string `json:"reason,omitempty"`
+
+	Name       string `json:"name,omitempty"`
+	Channel    string `json:"channel,omitempty"`
+	DoneBytes  int64  `json:"done_bytes,omitempty"`
+	TotalBytes int64  `json:"total_bytes,omitempty"`
 }
 
 // Edge is a link between hosts, as measured by the worker that pulls over it.

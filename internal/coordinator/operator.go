@@ -18,10 +18,11 @@ import (
 // socketName is in the state folder, so whoever may read that is an operator.
 const socketName = "coordinator.sock"
 
-// Request is an operator's. With neither field, it only asks for the status.
+// Request is an operator's. With no field, it only asks for the status.
 type Request struct {
 	Create *TokenOptions
-	Revoke string // a token's id
+	Revoke string  // a token's id
+	Jobs   *string // a job's id, or empty for all
 }
 
 // TokenOptions describes a token to make.
@@ -37,6 +38,7 @@ type Answer struct {
 	Token  string
 	Tokens []cluster.Grant
 	Status Status
+	Tasks  []cluster.Task
 }
 
 // Status is what `tensorferry cluster status --json` prints.
@@ -48,6 +50,7 @@ type Status struct {
 	Instances    []InstanceStatus `json:"instances"`
 	Runners      []cluster.Runner `json:"runners"`
 	Links        []*cluster.Edge  `json:"links"`
+	Jobs         map[string]int   `json:"jobs"` // by state
 }
 
 // InstanceStatus is a graph of the pool, without its text.
@@ -113,6 +116,9 @@ func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
 	if request.Create != nil {
 		answer.Token = (&cluster.Token{Secret: secret, PoolKey: c.poolKey, Coordinators: s.Addresses()}).Encode()
 	}
+	if request.Jobs != nil {
+		answer.Tasks = append([]cluster.Task{}, s.Jobs(*request.Jobs)...)
+	}
 	answer.Tokens, answer.Status = []cluster.Grant{}, c.describe(s)
 	for _, grant := range sorted(s.Tokens) {
 		shown := *grant
@@ -127,12 +133,16 @@ func (c *Coordinator) describe(s *cluster.State) Status {
 		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
 		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Runners: append([]cluster.Runner{}, slices.Concat(sorted(s.Runners)...)...),
 	}
+	status.Jobs = make(map[string]int)
+	for _, task := range s.Tasks {
+		status.Jobs[task.State]++
+	}
 	for _, w := range sorted(s.Workers) {
 		shown := WorkerStatus{Worker: *w, Profile: s.Profiles[w.Name]}
 		if beat, ok := c.beats.Load(w.Session); ok {
 			shown.Heartbeat = beat.(*cluster.Beat)
 		}
-		shown.Key, shown.Curve, shown.Session, shown.Via = nil, "", "", ""
+		shown.Key, shown.Curve, shown.Session, shown.Via, shown.Life = nil, "", "", "", ""
 		status.Workers = append(status.Workers, shown)
 	}
 	for _, instance := range sorted(s.Instances) {

@@ -142,7 +142,9 @@ func (s *session) listen(ctx context.Context) (string, error) {
 }
 
 func command(worker string, r *cluster.Report) func(*cluster.State) ([]cluster.Event, error) {
-	if r.Deploy == nil {
+	if r.Tasks != nil {
+		return func(state *cluster.State) ([]cluster.Event, error) { return state.Record(worker, r.Tasks) }
+	} else if r.Deploy == nil {
 		return func(state *cluster.State) ([]cluster.Event, error) { return state.Undeploy(r.Undeploy) }
 	}
 	g, err := spec.Compile("the graph file", r.Deploy)

@@ -25,7 +25,9 @@ func TestAPendingReplacementAsksForRunnersAndLeavesTheGraphReady(t *testing.T) {
 	expect := func(ready []string, want map[string]bool) {
 		t.Helper()
 		runners := make(map[string]bool)
-		n.Runners(func(_, node string, running bool, _ string) { runners[node] = running })
+		for _, placed := range n.PlacedNodes() {
+			runners[placed.Node] = placed.Running
+		}
 		require.Equal(t, want, runners)
 		n.lock()
 		defer n.unlock()

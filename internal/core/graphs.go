@@ -178,24 +178,6 @@ func (c *Core) graphStatus() []wire.GraphStatus {
 	return all
 }
 
-// Runners calls report once for each node that any instance of a graph places on this
-// worker, be it one that serves, waits to replace that, or finishes its requests.
-func (c *Core) Runners(report func(graph, node string, running bool, lastEnd string)) {
-	c.lock()
-	defer c.unlock()
-	for _, name := range slices.Sorted(maps.Keys(c.lineages)) {
-		seen := make(map[string]bool)
-		for _, d := range slices.Backward(c.lineages[name].instances) {
-			d.runtime.Runners(func(node string, running bool, lastEnd string) {
-				if !seen[node] {
-					seen[node] = true
-					report(name, node, running, lastEnd)
-				}
-			})
-		}
-	}
-}
-
 // Serving returns the instances that take this worker's requests, and have been ready to.
 func (c *Core) Serving() (instances []uint64) {
 	c.lock()

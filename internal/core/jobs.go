@@ -1,8 +1,6 @@
 package core
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -26,6 +24,7 @@ type jobs struct {
 	holder    bookkeeping.Holder
 	shipments map[uint64]*ownedJob // of inputs that a peer has yet to accept
 	news      todo[*ownedJob]
+	recorder  chan struct{} // nil without a pool
 
 	// As the one that runs them.
 	profile     label.Profile
@@ -173,8 +172,6 @@ func (c *Core) advert(to string) *wire.Advert {
 	}
 	return a
 }
-
-func (c *Core) readyGraphs() []string { return slices.Collect(maps.Keys(c.graphs)) }
 
 // listening lists the channels that have a consumer.
 func (c *Core) listening() (channels []string) {

@@ -192,6 +192,10 @@ func (c jobHost) Changed(j *job.Job, lines []wire.LogLine) {
 		delete(c.jobs.shipments, o.shipment.id)
 		o.shipment = nil
 	}
+	select {
+	case c.jobs.recorder <- struct{}{}:
+	default:
+	}
 	if !j.Over() {
 		c.jobs.news.add(o)
 		return
@@ -205,11 +209,14 @@ func (c jobHost) Changed(j *job.Job, lines []wire.LogLine) {
 	o.session, o.route, o.input, o.result = nil, nil, grip{}, grip{}
 }
 
-// RecordJobs has the states of this worker's jobs kept until they are acknowledged.
-func (c *Core) RecordJobs() {
+// RecordJobs has the states of this worker's jobs kept until they are acknowledged,
+// and returns a channel that says when there may be a new one.
+func (c *Core) RecordJobs() <-chan struct{} {
 	c.lock()
 	defer c.unlock()
 	c.jobs.router.Record()
+	c.jobs.recorder = make(chan struct{}, 1)
+	return c.jobs.recorder
 }
 
 // UnrecordedJobs acknowledges some states, and returns up to most of those that are left.

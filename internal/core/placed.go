@@ -1,20 +1,38 @@
 package core
 
-import "github.com/tensorferry/tensorferry/internal/label"
+import (
+	"maps"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+)
 
 // PlacedNode is a node that a graph places on this worker.
 type PlacedNode struct {
 	Graph, Node string
 	Running     bool
+	LastEnd     string          // how its last runner ended, if one has
+	labels      *label.Selector // nil if the file names the worker
 }
 
 // Suits reports whether the node may be given to a post.
-func (n PlacedNode) Suits(p label.Post) bool { return p.Serves(n.Graph, n.Node) }
+func (n PlacedNode) Suits(p label.Post) bool {
+	return p.Serves(n.Graph, n.Node) && (n.labels == nil || n.labels.Matches(p.Profile))
+}
 
-// PlacedNodes lists them.
+// PlacedNodes lists each once, whether its instance serves, waits to replace that, or finishes its requests.
 func (c *Core) PlacedNodes() (nodes []PlacedNode) {
-	c.Runners(func(graph, node string, running bool, _ string) {
-		nodes = append(nodes, PlacedNode{graph, node, running})
-	})
+	c.lock()
+	defer c.unlock()
+	for _, name := range slices.Sorted(maps.Keys(c.lineages)) {
+		seen := make(map[string]bool)
+		for _, d := range slices.Backward(c.lineages[name].instances) {
+			d.runtime.Runners(func(node string, labels *label.Selector, running bool, lastEnd string) {
+				if !seen[node] {
+					seen[node], nodes = true, append(nodes, PlacedNode{name, node, running, lastEnd, labels})
+				}
+			})
+		}
+	}
 	return nodes
 }

@@ -38,7 +38,7 @@ func serveJobs(words []string) int {
 	}
 	c, err := client.Dialer{Wait: patience}.Dial(context.Background(), os.Getenv("TENSORFERRY_WORKER"))
 	if hash := os.Getenv("WEIGHTS"); err == nil && hash != "" {
-		err = awaitWeights(c, hash)
+		_, err = c.Weights(context.Background(), hash)
 	}
 	if err == nil {
 		err = c.ServeJobs(context.Background(), runner)
@@ -49,8 +49,6 @@ func serveJobs(words []string) int {
 	}
 	return 0
 }
-
-func awaitWeights(*client.Client, string) error { return nil }
 
 func runJob(ctx context.Context, job *client.Assignment) error {
 	metadata := make(map[string]string)

@@ -8,6 +8,7 @@ import (
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -216,17 +217,13 @@ func (rt *Runtime) tellToForget(r *Runner) {
 	r.dropped, r.gone = r.dropped[:0], r.gone[:0]
 }
 
-// Runners calls report for each node that is placed on this worker, with how its last runner ended, if one has.
-func (rt *Runtime) Runners(report func(node string, running bool, lastEnd string)) {
-	here := make([]bool, len(rt.graph.Names))
+// Runners calls report for each placement of a node on this worker, with the labels that chose it and how its last runner ended, if one has.
+func (rt *Runtime) Runners(report func(node string, labels *label.Selector, running bool, lastEnd string)) {
 	for _, stage := range rt.graph.Stages {
-		for _, name := range stage.Names {
-			here[name] = here[name] || slices.Contains(slices.Concat(stage.Replicas...), rt.self)
-		}
-	}
-	for name := range here {
-		if here[name] {
-			report(rt.graph.Names[name], rt.runners[name] != nil, rt.lastEnd[name])
+		if slices.Contains(slices.Concat(stage.Replicas...), rt.self) {
+			for _, name := range stage.Names {
+				report(rt.graph.Names[name], stage.Labels, rt.runners[name] != nil, rt.lastEnd[name])
+			}
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -47,11 +46,7 @@ func StartRunners(g *spec.Graph, folder string, dir *rundir.Dir, failed func(err
 		if len(stage.Command) == 0 {
 			return runners, fmt.Errorf("the placement of %s has no command", strings.Join(nodes, ", "))
 		}
-		path := stage.Command[0]
-		if strings.Contains(path, "/") && !filepath.IsAbs(path) {
-			path = filepath.Join(folder, path)
-		}
-		path, err := exec.LookPath(path)
+		path, err := supervise.Find(stage.Command[0], folder)
 		if err != nil {
 			return runners, err
 		}

@@ -46,6 +46,7 @@ type View struct {
 // Config configures a Member. It needs a Token, or a State that has a credential.
 type Config struct {
 	Name, Token, State string
+	Life               string // as in cluster.Worker
 	Silence            time.Duration
 	Log                *slog.Logger
 	Events             *events.Hub

@@ -56,7 +56,7 @@ func (m *Member) greet(address string) (*session, error) {
 	s := &session{Member: m, coordinator: address, lines: trust.NewLines(conn, maxNotice), ended: make(chan struct{})}
 	hello := cluster.Hello{
 		Version: wire.Version, Name: m.config.Name, Secret: m.secret, Curve: m.CurvePublic,
-		Address: m.address, Beat: m.host.Beat(), Profile: describeHost(m.profile),
+		Address: m.address, Life: m.config.Life, Beat: m.host.Beat(), Profile: describeHost(m.profile),
 	}
 	stop := context.AfterFunc(m.closing, s.lines.Close)
 	var first cluster.Notice
@@ -153,7 +153,7 @@ func (s *session) report() {
 	}
 }
 
-// Call has the coordinator carry out a Deploy or an Undeploy. The view shows it when this returns.
+// Call has the coordinator carry out a Deploy or an Undeploy, or record Tasks. The view shows it when this returns.
 func (m *Member) Call(r cluster.Report) error {
 	m.mu.Lock()
 	s := m.session

@@ -103,7 +103,9 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 		" Send Reserve Reserved Commit Abort Progress Lend Recall Return"+
 		" Recv Fetch Deliver End Release Adopt Purge Drop PeerHello Envelope Ship Shipped Revoke"+
 		" Import Unimport Pull Note Control Leaving Subscribe Events Begin Emit Conclude"+
-		" Deploy Undeploy Submit Submitted Output Turn Steer Timed Attach Work Complete Stage Forget Detached Mail", names)
+		" Deploy Undeploy Submit Submitted Output Turn Steer Timed Attach Work Complete Stage Forget Detached Mail"+
+		" Weights SeekWeights HaveWeights GrantWeights WeightsProgress DoubtWeights Reload"+
+		" Job JobNews JobQuery Enlist Assign JobReport JobResult Halt Survey Advert JobOffer JobAck", names)
 }
 
 func TestOlderAndNewerFramesDecode(t *testing.T) {

@@ -328,11 +328,13 @@ class Client:
         """Returns what `tensorferry status --json` prints."""
         return dict(json.loads(self._ask(timeout, _wire.INSPECT)[4]))
 
-    def deploy(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
-        """Gives a graph file to this worker, which passes it on to the graph's others.
-        Its commands are never run."""
+    def deploy(
+        self, path: str | os.PathLike[str], *, replace: bool = False, timeout: float | None = None
+    ) -> None:
+        """Gives a graph file to this worker, which passes it on to the graph's others. Its commands
+        are never run. With replace, a graph of that name serves until this one is ready."""
         with open(path, "rb") as file:
-            self._ask(timeout, _wire.DEPLOY, file.read(_wire.MAX_DESCRIPTION))
+            self._ask(timeout, _wire.DEPLOY, file.read(_wire.MAX_DESCRIPTION), 0, bool(replace))
 
     def undeploy(self, graph: str, *, timeout: float | None = None) -> None:
         """Removes a graph from all its workers, and fails its requests."""

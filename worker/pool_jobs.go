@@ -1,0 +1,82 @@
+package worker
+
+import (
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	recordEvery = 50 * time.Millisecond
+	recordRetry = 250 * time.Millisecond
+	// recordPatience is how long a worker that stops waits for its last outcomes to be acknowledged.
+	recordPatience = time.Second
+)
+
+// recordJobs sends the states of the worker's jobs to the pool, each until it is acknowledged.
+func (m *membership) recordJobs(changed <-chan struct{}) {
+	defer close(m.recorded)
+	for pause := recordEvery; ; {
+		select {
+		case <-changed:
+		case <-m.w.closing.Done():
+		}
+		for done := false; !done; {
+			select {
+			case <-time.After(pause):
+			case <-m.w.closing.Done():
+				_ = m.flushJobs()
+				return
+			}
+			if done, pause = m.flushJobs() == nil, recordEvery; !done {
+				pause = recordRetry
+			}
+		}
+	}
+}
+
+// flushJobs sends batches until one is not full.
+func (m *membership) flushJobs() error {
+	for states := m.w.core.UnrecordedJobs(nil, cluster.MaxTaskBatch); len(states) > 0; {
+		batch := cluster.Batch(states)
+		if err := m.Call(cluster.Report{Tasks: batch}); err != nil {
+			return err
+		}
+		all := len(batch) == len(states) && len(states) < cluster.MaxTaskBatch
+		if states = m.w.core.UnrecordedJobs(batch, cluster.MaxTaskBatch); all {
+			break
+		}
+	}
+	return nil
+}
+
+// Close leaves the pool, once the worker is closing.
+func (m *membership) Close() {
+	if m.recorded != nil {
+		select {
+		case <-m.recorded:
+		case <-time.After(recordPatience):
+		}
+	}
+	m.Member.Close()
+}
+
+// Runners describes the nodes that are placed here, and then the runners of jobs and of the configuration.
+func (m *membership) Runners() (runners []cluster.Runner) {
+	for _, n := range m.w.core.PlacedNodes() {
+		r := cluster.Runner{Graph: n.Graph, Node: n.Node, Status: wire.RunnerStarting}
+		if n.Running {
+			r.Status = wire.RunnerRunning
+		} else if n.LastEnd != "" {
+			r.Status, r.Reason = wire.RunnerFailed, n.LastEnd
+		}
+		runners = append(runners, r)
+	}
+	for _, r := range m.w.runnerStatus() {
+		runners = append(runners, cluster.Runner{
+			Name: r.Name, Channel: r.Channel, Graph: r.Graph, Status: r.Status, Reason: r.Reason, DoneBytes: r.DoneBytes, TotalBytes: r.TotalBytes,
+		})
+	}
+	return runners
+}
