@@ -27,7 +27,7 @@ type State struct {
 	Runners      map[string][]Runner  `json:"runners"` // by worker
 	Edges        map[string]*Edge     `json:"edges"`   // by Edge.key
 	Profiles     map[string]*Profile  `json:"profiles"`
-	Tasks        map[string]*Task     `json:"tasks,omitempty"`
+	Tasks        map[string]*Task     `json:"tasks"`
 }
 
 // Grant is what is stored of a token.

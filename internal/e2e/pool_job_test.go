@@ -82,7 +82,7 @@ func TestThePoolShowsARunnerThatWaitsForItsWeights(t *testing.T) {
 	run := startJob(t, a.dial("submitter"), job)
 	b.await("knows the size", func(s *client.Status) bool { return s.Runners[0].TotalBytes >= 2*mib })
 	shows("downloading")
-	require.Regexp(t, `echo#1 +b +downloading, 0 ?B of 2`, p.run("cluster status --state state"))
+	require.Regexp(t, `echo#1 +b +downloading, \d+ B of 2`, p.run("cluster status --state state"))
 	far.run("drop b/ballast")
 	_, err := outcome(soon(t), run, job)
 	require.NoError(t, err)

@@ -29,11 +29,11 @@ type Demand struct {
 func (f *Demand) fields(c *Codec) {
 	text(c, &f.Channel)
 	text(c, &f.Graph)
-	list(c, &f.Labels, MaxLabels, labels)
+	list(c, &f.Labels, MaxPasses, labels)
 	labels(c, &f.Exclude)
 }
 
-func labels(c *Codec, p *[]string) { list(c, p, 2*MaxLabels, text[string]) }
+func labels(c *Codec, p *[]string) { list(c, p, MaxPasses, text[string]) }
 
 // Job is enclosed in the pass that is its input, whose ttl is its deadline. It has the id of its Send.
 type Job struct {
@@ -70,7 +70,7 @@ func (f *JobNews) fields(c *Codec) {
 	unsigned(c, &f.ID)
 	blob(c, &f.Body)
 	flag(c, &f.Last)
-	list(c, &f.Parcels, 1, nested[Parcel])
+	list(c, &f.Parcels, MaxPasses, nested[Parcel])
 }
 
 // Urge is how firmly a job is to be stopped.
@@ -140,7 +140,7 @@ func (f *Assign) fields(c *Codec) {
 	unsigned(c, &f.ID)
 	nested(c, &f.Attempt)
 	text(c, &f.Graph)
-	list(c, &f.Parcels, 1, nested[Parcel])
+	list(c, &f.Parcels, MaxPasses, nested[Parcel])
 }
 
 // Phase is what a JobReport says of its attempt. Zero says that nothing has changed.

@@ -75,6 +75,7 @@ func (f *LogLine) fields(c *Codec) {
 	text(c, &f.Text)
 	unsigned(c, &f.Micros)
 	text(c, &f.Step)
+	unsigned(c, &f.Attempt)
 }
 
 // JobAnswer is what an owner says of its jobs.
