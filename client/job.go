@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -170,6 +171,9 @@ func (c *Client) queryJobs(ctx context.Context, request *wire.JobQuery, one bool
 }
 
 func (c *Client) queryJob(ctx context.Context, request *wire.JobQuery) (*JobStatus, []LogLine, error) {
+	if strings.HasSuffix(request.Job, "/*") {
+		return nil, nil, wire.Errorf(wire.NotFound, "there is no job %.80q", request.Job)
+	}
 	answer, err := c.queryJobs(ctx, request, true)
 	if err != nil {
 		return nil, nil, err

@@ -154,6 +154,9 @@ func (s *jobSubmit) follow(ctx context.Context, conn *client.Client) (*client.Pa
 	result, err := run.Wait(watching)
 	switch {
 	case !s.wait && latest != nil && latest.State != wire.JobPending:
+		if latest.State == wire.JobQueued && strings.Contains(latest.Reason, "consumer") {
+			fmt.Fprintln(os.Stderr, "tensorferry: the channel has no runner, so", printable(latest.Reason))
+		}
 		return result, latest.Err()
 	case err == nil || ctx.Err() == nil || latest.Over():
 		return result, err
@@ -163,6 +166,8 @@ func (s *jobSubmit) follow(ctx context.Context, conn *client.Client) (*client.Pa
 	if status, _ := conn.JobStatus(parting, run.ID); status != nil && status.Reason != "" {
 		err = fmt.Errorf("%w: %s", err, status.Reason)
 	}
-	_, _ = conn.CancelJob(parting, run.ID, false)
-	return nil, fmt.Errorf("%w; it has been cancelled", err)
+	if status, _ := conn.CancelJob(parting, run.ID, false); status != nil && status.Over() {
+		return nil, fmt.Errorf("%w; it is %s now", err, status.State)
+	}
+	return nil, fmt.Errorf("%w; it has been asked to stop", err)
 }

@@ -47,6 +47,7 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec runners.Spec, err e
 		"name": text(&spec.Name), "dir": text(&spec.Dir), "channel": text(&spec.Channel), "graph": text(&spec.Graph), "nodes": labels(&spec.Nodes),
 		"labels": labels(&spec.Labels), "mandatory-labels": labels(&spec.MandatoryLabels),
 		"concurrency": count(&spec.Concurrency), "min": scalar(&spec.Min, wholeNumber, strconv.Itoa), "max": count(&spec.Max), "idle": duration(&spec.Idle),
+		"start-timeout": duration(&spec.StartTimeout),
 	}
 	for key, node := range yamlfile.Pairs(entry) {
 		switch field, plain := fields[key.Value]; {

@@ -78,7 +78,10 @@ func (c *Core) joinGates(s *send) {
 		if l.gate = c.gates[l.to]; l.gate == nil {
 			l.gate = &gate{to: l.to}
 			l.gate.Limit = c.limitOf(l.to)
-			c.gates[l.to] = l.gate
+			if c.gates[l.to] = l.gate; l.to.demand != "" {
+				c.jobs.gates[l.gate] = struct{}{}
+				c.shareJobGates()
+			}
 		}
 		l.ticket.Value, l.ticket.Placed = l, s.placed
 		l.gate.Join(&l.ticket)
@@ -89,7 +92,9 @@ func (c *Core) joinGates(s *send) {
 
 // limitOf keeps the inputs of a graph's requests from taking the room that their outputs need.
 func (c *Core) limitOf(to laneKey) int64 {
-	if to.graph {
+	if to.demand != "" {
+		return min(c.config.ChannelLimit, c.arenaLimit/4/int64(max(len(c.jobs.gates), 1)))
+	} else if to.graph {
 		return min(c.config.ChannelLimit, c.arenaLimit/4)
 	}
 	return c.config.ChannelLimit
@@ -101,7 +106,10 @@ func (c *Core) openGate(g *gate) {
 		c.advance(t.Value.send)
 	}
 	if g.Idle() && c.gates[g.to] == g {
-		delete(c.gates, g.to)
+		if delete(c.gates, g.to); g.to.demand != "" {
+			delete(c.jobs.gates, g)
+			c.shareJobGates()
+		}
 	}
 }
 
@@ -162,6 +170,11 @@ func (c *Core) arenaError(s *send, err error) wire.Error {
 // checkSize refuses what could never fit. The arena would too, but only after
 // the send had waited for its turn and at its gates.
 func (c *Core) checkSize(s *send) error {
+	if f, ok := s.enclosed.(*wire.JobResult); ok {
+		if err := c.checkResultSize(f.Attempt, s.space.bytes); err != nil {
+			return err
+		}
+	}
 	if s.space.bytes+int64(len(s.space.items))*arena.Align <= c.arenaLimit {
 		return nil
 	}

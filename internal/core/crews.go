@@ -69,7 +69,7 @@ func (crew *crew) advert() wire.Crew {
 	} else if room == 0 {
 		advert.Trouble = crew.trouble
 	}
-	advert.Free = max(room-crew.active, 0)
+	advert.Free, advert.Warm = max(room-crew.active, 0), max(crew.hands()-crew.active, 0)
 	return advert
 }
 
@@ -198,7 +198,7 @@ func (c *Core) discharge(r *jobRunner, why wire.Error) {
 // retire takes a crew off the advert. Its runners finish the jobs that they have.
 func (c *Core) retire(crew *crew) {
 	crew.retired, c.jobs.crews = true, without(c.jobs.crews, crew)
-	c.giveUpWaiting(crew, wire.Returned, wire.Error{})
+	c.giveUpWaiting(crew)
 	for _, r := range slices.Clone(crew.runners) {
 		if len(r.jobs) == 0 {
 			c.discharge(r, wire.Errorf(wire.Closed, "its configuration has changed"))
@@ -208,10 +208,16 @@ func (c *Core) retire(crew *crew) {
 	c.capacityChanged("")
 }
 
-func (c *Core) giveUpWaiting(crew *crew, phase wire.Phase, why wire.Error) {
+// giveUpWaiting returns a crew's jobs to their owners, as refused if that is all that this worker can say to them.
+func (c *Core) giveUpWaiting(crew *crew) {
+	own := c.advert(c.config.Name)
 	for _, a := range c.jobs.assignments {
-		if a.crew == crew && a.runner == nil {
-			c.conclude(a, phase, why)
+		if a.crew != crew || a.runner != nil {
+			continue
+		} else if refusal := job.FitOf(own, &a.Demand).Refusal; refusal != "" {
+			c.conclude(a, wire.Refused, wire.Errorf(wire.Unavailable, "%s", refusal))
+		} else {
+			c.conclude(a, wire.Returned, wire.Error{})
 		}
 	}
 }

@@ -34,7 +34,7 @@ func (c *Core) SetTrouble(name, trouble string) {
 	defer c.unlock()
 	if crew := c.supervised(name); crew != nil {
 		if crew.trouble = clip(trouble); trouble != "" && len(crew.runners) == 0 {
-			c.giveUpWaiting(crew, wire.Refused, wire.Errorf(wire.Unavailable, "%s", crew.trouble))
+			c.giveUpWaiting(crew)
 		}
 		c.capacityChanged("")
 	}
@@ -98,6 +98,20 @@ func (c *Core) DischargeIdle(name string) bool {
 		}
 	}
 	return true
+}
+
+// DischargeStuck dismisses a runner that is about to be killed. Its other jobs lose no attempt by that.
+func (c *Core) DischargeStuck(name string) {
+	c.lock()
+	defer c.unlock()
+	for r := range c.jobRunners {
+		if r.name == name {
+			for a := range r.jobs {
+				c.conclude(a, wire.Returned, wire.Error{})
+			}
+			c.discharge(r, wire.Errorf(wire.Cancelled, "kept a job that was given up"))
+		}
+	}
 }
 
 func (c *Core) jobRunners(yield func(*jobRunner) bool) {

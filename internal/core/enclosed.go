@@ -25,7 +25,7 @@ func (c *Core) unwrap(s *send, passes []wire.Pass) (err error) {
 			to.Name = f.Graph
 			_, err = c.deployed(f.Graph)
 		case *wire.Job:
-			to.Name, err = "jobs for "+f.Demand.Channel+f.Demand.Graph, c.jobs.router.Admit(f)
+			to, err = c.jobRoute(f)
 		case *wire.JobResult:
 			s.running = true
 			to, err = c.resultRoute(s.session, f, p)

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -23,6 +25,7 @@ type jobs struct {
 	router    *job.Router
 	holder    bookkeeping.Holder
 	shipments map[uint64]*ownedJob // of inputs that a peer has yet to accept
+	gates     map[*gate]struct{}
 	news      todo[*ownedJob]
 	recorder  chan struct{} // nil without a pool
 
@@ -35,7 +38,8 @@ type jobs struct {
 	chatty      todo[*assignment]
 	watchers    map[string]*watcher
 	listening   []string
-	changed     bool // the advert has
+	unclaimed   map[string]int // by channel, the assignments that wait for a plain consumer; the limit leaves them out
+	changed     bool           // the advert has
 }
 
 // watcher is a worker that wants adverts.
@@ -48,9 +52,9 @@ type watcher struct {
 func (c *Core) openJobs() {
 	c.jobs = jobs{
 		router: job.New(c.config.Name, c.config.Generation, jobHost{c}), holder: c.store.NewHolder("jobs that have not ended"),
-		unsent: make(map[*Peer][]wire.Frame), shipments: make(map[uint64]*ownedJob),
+		unsent: make(map[*Peer][]wire.Frame), shipments: make(map[uint64]*ownedJob), gates: make(map[*gate]struct{}),
 		assignments: make(map[wire.Attempt]*assignment), watchers: map[string]*watcher{c.config.Name: {}},
-		profile: c.config.Profile, limit: c.config.MaxJobs, changed: true,
+		profile: c.config.Profile, limit: c.config.MaxJobs, changed: true, unclaimed: make(map[string]int),
 	}
 	c.jobs.graphCrew = c.newCrew(Crew{Name: wire.GraphJobs, Channel: wire.GraphJobs})
 }
@@ -163,14 +167,30 @@ func (c *Core) advertise(tick bool) {
 // advert describes this worker to another, or to itself: a drain still runs the jobs that it owns.
 func (c *Core) advert(to string) *wire.Advert {
 	j := &c.jobs
-	a := &wire.Advert{
-		Labels: j.profile.Labels, Mandatory: j.profile.Mandatory, Free: max(j.limit-len(j.assignments), 0),
-		Draining: c.refusal.Code != "" && to != c.config.Name, Graphs: c.readyGraphs(), Listening: j.listening,
+	a := &wire.Advert{Labels: j.profile.Labels, Mandatory: j.profile.Mandatory, Free: j.limit - len(j.assignments), Graphs: c.readyGraphs()}
+	if c.refusal.Code != "" {
+		a.Draining, a.Finishing, a.Graphs = to != c.config.Name, to == c.config.Name, slices.Collect(maps.Keys(c.lineages))
+	}
+	for _, count := range j.unclaimed {
+		a.Free += count
+	}
+	a.Free = max(a.Free, 0)
+	for _, channel := range j.listening {
+		a.Listening = append(a.Listening, wire.Crew{Channel: channel, Free: max(a.Free-j.unclaimed[channel], 0)})
 	}
 	for _, crew := range j.crews {
 		a.Crews = append(a.Crews, crew.advert())
 	}
 	return a
+}
+
+// shareJobGates gives each demand that has jobs an equal part of a quarter of the arena, so that
+// one's backlog does not keep the others out, and results still find room.
+func (c *Core) shareJobGates() {
+	for g := range c.jobs.gates {
+		g.Limit = c.limitOf(g.to)
+		c.agenda.gates.add(g)
+	}
 }
 
 // listening lists the channels that have a consumer.

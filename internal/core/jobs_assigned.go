@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -23,6 +24,7 @@ type assignment struct {
 	crew   *crew  // nil if it is for the channel's own consumers
 	entry  *entry // once the input has come
 	runner *jobRunner
+	begun  bool
 	halted time.Time // when its owner gave it up
 	result string    // the key that it has published
 
@@ -56,6 +58,8 @@ func (c *Core) judge(from string, f *wire.JobOffer) *wire.JobAck {
 		if a.crew.active++; a.crew.active > a.crew.hands() {
 			c.config.Wake()
 		}
+	} else {
+		c.jobs.unclaimed[f.Demand.Channel]++
 	}
 	return ack
 }
@@ -92,8 +96,19 @@ func (c *Core) takeJobShipment(p *Peer, f *wire.Ship, safety grip) {
 }
 
 func (c *Core) began(a *assignment, runner string) {
+	c.claim(a)
 	a.report.Runner = runner
 	c.relay(a, wire.Began, wire.Error{})
+}
+
+func (c *Core) claim(a *assignment) {
+	if channel := a.Demand.Channel; a.crew == nil && !a.begun {
+		if c.jobs.unclaimed[channel]--; c.jobs.unclaimed[channel] == 0 {
+			delete(c.jobs.unclaimed, channel)
+		}
+		c.capacityChanged("")
+	}
+	a.begun = true
 }
 
 // assigned returns an attempt that a client is running.
@@ -147,7 +162,7 @@ func (c *Core) conclude(a *assignment, phase wire.Phase, why wire.Error) {
 	if delete(c.jobs.assignments, a.Attempt); a.entry != nil {
 		c.dequeue(a.entry)
 	}
-	if a.owner != c.config.Name {
+	if c.claim(a); a.owner != c.config.Name {
 		c.guests--
 	}
 	if a.crew != nil {
@@ -205,4 +220,14 @@ func (c *Core) resultRoute(s *Session, f *wire.JobResult, p *wire.Pass) (laneKey
 	c.relay(a, 0, wire.Error{}) // its lines go first
 	p.TTL = 0
 	return laneKey{Address: wire.Address{Worker: a.owner, Name: resultLane}, graph: true}, nil
+}
+
+// checkResultSize refuses a result that would wait for ever for the space of its own input.
+func (c *Core) checkResultSize(attempt wire.Attempt, size int64) error {
+	input := c.jobs.assignments[attempt].entry.pass
+	if input.source != nil || c.config.Arena.SpillDir != "" || size+input.layout.Bytes <= c.arenaLimit {
+		return nil
+	}
+	return wire.Errorf(wire.TooLarge, "a result of %s and its input of %s do not fit the arena of worker %q together; raise --arena or set --spill",
+		units.Size(size), units.Size(input.layout.Bytes), c.config.Name)
 }

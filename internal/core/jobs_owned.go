@@ -43,6 +43,17 @@ func (c *Core) handleJob(s *Session, f wire.Frame) bool {
 	return true
 }
 
+// maxDemands bounds the different demands of unfinished jobs, since each change of capacity looks at all of them.
+const maxDemands = 1024
+
+func (c *Core) jobRoute(f *wire.Job) (laneKey, error) {
+	to := laneKey{Address: wire.Address{Worker: c.config.Name, Name: "(jobs for " + f.Demand.Channel + f.Demand.Graph + ")"}, graph: true, demand: job.Key(&f.Demand)}
+	if c.gates[to] == nil && len(c.jobs.gates) >= maxDemands {
+		return to, wire.Errorf(wire.TooLarge, "worker %q owns jobs with %d combinations of channel and labels, which is the limit", c.config.Name, maxDemands)
+	}
+	return to, c.jobs.router.Admit(f)
+}
+
 func (c *Core) submitJob(r *route, f *wire.Job) {
 	s := r.leg.send.session
 	if err := c.router().Admit(f); err != nil {
@@ -161,7 +172,7 @@ func (c jobHost) Post(worker string, f wire.Frame) {
 func (c jobHost) Ship(j *job.Job) {
 	o := j.Owner.(*ownedJob)
 	if j.Worker == c.config.Name {
-		c.takeInput(j.Worker, j.Current(), o.input)
+		_ = c.takeInput(j.Worker, j.Current(), o.input) // if the attempt has ended, its report is on the way
 		return
 	}
 	to := &c.peers[j.Worker].party

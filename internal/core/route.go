@@ -11,6 +11,7 @@ import (
 type laneKey struct {
 	wire.Address
 	key, graph bool
+	demand     string // of a job
 }
 
 // lane lists, in call order, what one client has yet to ship to one destination.

@@ -232,7 +232,7 @@ func TestJobCommands(t *testing.T) {
 	require.ErrorIs(t, awaitJob(t, conn, submit("--metadata do=block --deadline 300ms"), inState("failed")).Err(), client.ErrExpired)
 	require.Len(t, strings.Split(strings.TrimSpace(h.run("job status --worker a")), "\n"), 6)
 
-	h.start("job submit in --worker a --channel work --wait --timeout 1s --metadata do=step").exits(1).complains("timed out", "cancelled")
+	h.start("job submit in --worker a --channel work --wait --timeout 1s --metadata do=step").exits(1).complains("timed out", "asked to stop")
 	h.start("job submit in --worker a --channel work --exclude fast --timeout 1s").exits(1).complains("nothing matches")
 	h.start("job submit in --worker a --channel work --metadata do=fail --wait").exits(1).complains("as asked")
 	h.start("job status a/nonsense").exits(1).complains("no job")
@@ -292,4 +292,35 @@ func TestAJobRunsOnAGraphWhoseRunnerTheWorkerStarts(t *testing.T) {
 	h.run("graph remove twice")
 	b.awaitRunners("stage=spare")
 	awaitEmpty(a, b)
+}
+
+func TestJobsThatNobodyTakesKeepNoOthersOut(t *testing.T) {
+	a := newHost(t).worker("a", "--max-jobs", "2")
+	a.jobRunner("work 1 slow")
+	a.jobRunner("work 1 quick")
+	conn := a.dial("submitter")
+	var early []*client.JobRun
+	later := work(1, "")
+	for later.Channel = "later"; len(early) < 5; {
+		early = append(early, startJob(t, conn, later))
+		awaitJob(t, conn, early[len(early)-1].ID, inState("queued"))
+	}
+	backlog := work(2, "block", "slow")
+	backlog.Tensors, backlog.NoWait = message("", 2, 2*mib).Tensors, true
+	blocker := startJob(t, conn, backlog)
+	_, err := conn.SubmitJob(soon(t), backlog)
+	require.ErrorIs(t, err, client.ErrFull)
+	complete(t, conn, work(3, "", "quick"))
+	_, err = conn.CancelJob(soon(t), blocker.ID, true)
+	require.NoError(t, err)
+
+	a.jobRunner("later 1")
+	for _, run := range early {
+		_, err := outcome(soon(t), run, later)
+		require.NoError(t, err)
+	}
+	huge := work(4, "", "quick")
+	huge.Tensors = message("", 4, 5*mib).Tensors
+	failure(t, conn, huge, client.ErrRejected, "do not fit the arena")
+	awaitEmpty(a)
 }

@@ -61,7 +61,7 @@ func TestRunnersStartOnDemandAndStopWhenIdle(t *testing.T) {
 
 func TestARunnerThatDiesOrHangsIsReplaced(t *testing.T) {
 	h := newHost(t)
-	h.configure("min: 1")
+	h.configure("min: 1, concurrency: 2")
 	a := h.worker("a", "--config", "worker.yaml")
 	a.awaitRunners("echo#1=running")
 	conn := a.dial("submitter")
@@ -72,10 +72,15 @@ func TestARunnerThatDiesOrHangsIsReplaced(t *testing.T) {
 
 	hung := startJob(t, conn, work(3, "hang"))
 	awaitJob(t, conn, hung.ID, inState("running"))
+	bystander := work(4, "await")
+	bystander.Attempts, bystander.Metadata["file"] = 1, h.path("go")
+	run := startJob(t, conn, bystander)
 	_, err := conn.CancelJob(soon(t), hung.ID, true)
 	require.NoError(t, err)
-	require.NotEqual(t, pid, complete(t, conn, work(4, ""))["pid"])
 	awaitEnd(t, pid)
+	h.write("go", nil)
+	_, err = outcome(soon(t), run, bystander)
+	require.NoError(t, err)
 	awaitEmpty(a)
 }
 
@@ -127,4 +132,21 @@ func TestAReloadChangesRunnersAndLabelsWithoutLosingAJob(t *testing.T) {
 	h.configure("lables: x")
 	h.start("reload").exits(1).complains(`did you mean "labels"`)
 	a.awaitRunners("echo#2=running")
+}
+
+func TestAJobLeavesARunnerThatIsBrokenOrSlowForOneThatWorks(t *testing.T) {
+	h := newHost(t)
+	h.configure("max: 1")
+	h.write("worker.yaml", append(h.read("worker.yaml"), `
+  - {name: broken, channel: work, labels: model, max: 2, command: exit 9}
+  - {name: slow, channel: work, labels: other, command: sleep 60}
+  - {name: stuck, channel: work, labels: stuck, command: sleep 60, start-timeout: 200ms}
+`...))
+	a, b := h.worker("a", "--config", "worker.yaml"), h.worker("b")
+	b.jobRunner("work 1 other")
+	conn := a.dial("submitter")
+	require.Equal(t, "a", complete(t, conn, work(1, "", "model"))["worker"])
+	require.Equal(t, "b", complete(t, conn, work(2, "", "other"))["worker"])
+	failure(t, conn, work(3, "", "stuck"), client.ErrUnavailable, "start-timeout of 200ms")
+	awaitEmpty(a, b)
 }

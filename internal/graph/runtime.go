@@ -112,6 +112,9 @@ func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors,
 	return rt
 }
 
+// Busy reports whether any request has state here.
+func (rt *Runtime) Busy() bool { return len(rt.requests) > 0 }
+
 // SetTime gives the time of the calls that follow.
 func (rt *Runtime) SetTime(now time.Time) { rt.now = now }
 

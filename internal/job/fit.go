@@ -22,10 +22,10 @@ const (
 
 // Fit is what an advert says of a demand.
 type Fit struct {
-	Match   Match
-	Crew    int // its index in the advert, or -1
-	Free    int
-	Refusal string
+	Match      Match
+	Crew       int // its index in the advert, or -1
+	Free, Warm int
+	Refusal    string
 }
 
 // FitOf finds the crew with most room. A worker that has any crew for a channel
@@ -40,20 +40,20 @@ func FitOf(a *wire.Advert, d *wire.Demand) Fit {
 			continue
 		}
 		if fit.Match == None || fit.Refusal != "" || crew.Trouble == "" && crew.Free > fit.Free {
-			fit = Fit{Runner, i, crew.Free, crew.Trouble}
+			fit = Fit{Runner, i, crew.Free, crew.Warm, crew.Trouble}
 		}
 	}
 	if !staffed && wanted.Matches(label.Profile{Labels: a.Labels, Mandatory: a.Mandatory}) {
-		switch fit.Free = a.Free; {
+		switch heard := slices.IndexFunc(a.Listening, func(c wire.Crew) bool { return c.Channel == d.Channel }); {
 		case slices.Contains(a.Graphs, d.Graph):
-			fit.Match = Runner
-		case slices.Contains(a.Listening, d.Channel):
-			fit.Match = Consumer
+			fit = Fit{Runner, -1, a.Free, a.Free, ""}
+		case heard >= 0:
+			fit = Fit{Consumer, -1, a.Listening[heard].Free, a.Listening[heard].Free, ""}
 		case d.Graph == "":
-			fit.Match = Unheard
+			fit = Fit{Unheard, -1, a.Free, 0, ""}
 		}
 	}
-	if fit.Free = min(fit.Free, a.Free); a.Draining {
+	if fit.Free, fit.Warm = min(fit.Free, a.Free), min(fit.Warm, a.Free); a.Draining || a.Finishing && d.Graph != "" {
 		fit.Refusal = "it is draining"
 	}
 	return fit
@@ -75,6 +75,9 @@ func Check(d *wire.Demand) error {
 	}
 	return cmp.Or(wire.CheckName(what, d.Channel+d.Graph), selector(d).Check())
 }
+
+// Key is the same for demands that are.
+func Key(d *wire.Demand) string { return fmt.Sprintf("%q", *d) }
 
 func describe(d *wire.Demand) string {
 	if d.Graph != "" {
@@ -104,7 +107,7 @@ func (r *Router) Judge(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire.JobAc
 		ack.Plain = fit.Match < Runner
 		return fit, ack
 	}
-	if next := r.choose(&offer.Demand, Consumer, func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }); next != nil {
+	if next := r.choose(&offer.Demand, r.least(&offer.Demand), func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }); next != nil {
 		ack.Next = next.name
 	}
 	return fit, ack

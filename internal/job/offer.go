@@ -36,8 +36,9 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 	p.take(&j.Demand)
 	j.offered, j.Worker, p.backoff, r.dirty = time.Time{}, worker, 0, true
 	if j.Reason = fmt.Sprintf("it waits for a runner on worker %q", worker); f.Plain {
-		j.Reason, r.parked[j] = fmt.Sprintf("it waits for a consumer of %s/%s", worker, j.Channel), struct{}{}
+		j.Reason = fmt.Sprintf("it waits for a consumer of %s/%s", worker, j.Channel)
 	}
+	j.plain, r.parked[j] = f.Plain, r.now
 	r.setState(j, wire.JobQueued)
 	r.host.Ship(j)
 }

@@ -24,7 +24,7 @@ type line struct {
 
 // wait puts a job in line: a new one last, and one that has been out first.
 func (r *Router) wait(j *Job) {
-	key := fmt.Sprintf("%q", j.Demand)
+	key := Key(&j.Demand)
 	if j.line = r.lines[key]; j.line == nil {
 		j.line = new(line)
 		r.lines[key] = j.line
@@ -45,9 +45,10 @@ func (r *Router) Advance() {
 	if !r.dirty {
 		return
 	}
-	maps.DeleteFunc(r.lines, func(_ string, l *line) bool { return l.jobs.Len() == 0 })
+	maps.DeleteFunc(r.lines, func(_ string, l *line) bool { return l.jobs.Len() == 0 && r.now.Sub(l.matched) >= rematchPatience })
+	waiting := slices.DeleteFunc(slices.Collect(maps.Values(r.lines)), func(l *line) bool { return l.jobs.Len() == 0 })
 	oldestFirst := func(a, b *line) int { return cmp.Compare(a.jobs.Front().Value.number, b.jobs.Front().Value.number) }
-	for _, l := range slices.SortedFunc(maps.Values(r.lines), oldestFirst) {
+	for _, l := range slices.SortedFunc(slices.Values(waiting), oldestFirst) {
 		for l.jobs.Len() > 0 && r.dispatch(l.jobs.Front().Value) {
 		}
 		if l.impatient == 0 || l.why.Code != wire.Full {
@@ -67,21 +68,25 @@ func (r *Router) dispatch(j *Job) bool {
 	l := j.line
 	willing := func(p *place) bool { return j.refusals[p.name] == "" }
 	elsewhere := func(p *place) bool { return willing(p) && p != j.avoid }
-	to := r.choose(&j.Demand, Consumer, func(p *place) bool { return p == r.self && elsewhere(p) })
-	if to == nil && !r.acquainted() {
-		return false
-	} else if to == nil {
-		to = cmp.Or(r.choose(&j.Demand, Consumer, elsewhere), r.choose(&j.Demand, Consumer, willing))
+	least := r.least(&j.Demand)
+	var to *place
+	if j.recalled {
+		to = r.choose(&j.Demand, least, func(p *place) bool { return willing(p) && p.fit(&j.Demand).Warm > p.offers })
 	}
-	least := Consumer
-	if to == nil && !r.served(&j.Demand) {
+	if to = cmp.Or(to, r.choose(&j.Demand, Runner, func(p *place) bool { return p == r.self && elsewhere(p) })); to == nil {
+		if !r.acquainted() {
+			return false
+		}
+		to = cmp.Or(r.choose(&j.Demand, least, elsewhere), r.choose(&j.Demand, least, willing))
+	}
+	if to == nil && least == Consumer && !r.heard(&j.Demand) {
 		if least = Unheard; !r.informed(j) {
 			return false
 		}
 		to = r.choose(&j.Demand, Unheard, willing)
 	}
 	if to != nil {
-		l.why, l.matched, j.tried = wire.Error{}, r.now, nil
+		l.why, l.matched, j.tried, j.recalled = wire.Error{}, r.now, nil, false
 		r.offer(j, to)
 		return true
 	}
@@ -119,10 +124,20 @@ func (r *Router) choose(d *wire.Demand, least Match, allowed func(*place) bool) 
 	return best
 }
 
-// served reports whether any worker has runners for a demand's channel, or a consumer that matches.
-func (r *Router) served(d *wire.Demand) bool {
+// least returns the match that a demand needs. A channel that has runners anywhere is not for plain consumers.
+func (r *Router) least(d *wire.Demand) Match {
 	for _, p := range r.places {
-		if p.fit(d).Match >= Consumer || p.advert != nil && slices.ContainsFunc(p.advert.Crews, func(c wire.Crew) bool { return c.Channel == d.Channel }) {
+		if p.advert != nil && slices.ContainsFunc(p.advert.Crews, func(c wire.Crew) bool { return c.Channel == d.Channel }) {
+			return Runner
+		}
+	}
+	return Consumer
+}
+
+// heard reports whether a worker that matches has a consumer, or the graph.
+func (r *Router) heard(d *wire.Demand) bool {
+	for _, p := range r.places {
+		if p.fit(d).Match >= Consumer {
 			return true
 		}
 	}
@@ -184,13 +199,21 @@ func some(all []string) string {
 	return wire.Clip(strings.Join(all, "; "), wire.MaxReason)
 }
 
-// recall takes jobs back from channels that nobody listens to, if they are wanted elsewhere.
+// recall takes back the jobs that have not begun, and have a better place: those in a channel
+// that nobody listens to, and those whose runner is slow to start while another is free.
 func (r *Router) recall() {
-	for j := range r.parked {
-		if j.recalled || j.at.fit(&j.Demand).Match == Consumer {
+	taken := make(map[*place]int)
+	for j, since := range r.parked {
+		least := r.least(&j.Demand)
+		if j.recalled || j.plain && least == Consumer && j.at.fit(&j.Demand).Match == Consumer || !j.plain && r.now.Sub(since) < startPatience {
 			continue
-		} else if r.choose(&j.Demand, Consumer, func(p *place) bool { return j.refusals[p.name] == "" }) != nil {
+		}
+		to := r.choose(&j.Demand, least, func(p *place) bool {
+			return j.refusals[p.name] == "" && (j.plain || p.fit(&j.Demand).Warm > p.offers+taken[p])
+		})
+		if to != nil {
 			j.recalled = true
+			taken[to]++
 			r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: wire.IfWaiting})
 		}
 	}

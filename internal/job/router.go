@@ -29,6 +29,8 @@ const (
 	ackPatience  = 15 * time.Second
 	firstBackoff = 2 * time.Second
 	maxBackoff   = time.Minute
+	// startPatience is how long a job waits for a runner to start, if another is free.
+	startPatience = time.Second
 	// rematchPatience is how long jobs wait when what matched them has gone. It may be restarting.
 	rematchPatience = 5 * time.Second
 )
@@ -69,7 +71,8 @@ type Job struct {
 	at       *place
 	offered  time.Time // zero once it is accepted
 	tried    []string
-	recalled bool
+	plain    bool // it is for a channel's own consumers
+	recalled bool // from then until it is offered again
 
 	log
 }
@@ -87,7 +90,7 @@ type Router struct {
 	jobs   map[string]*Job
 	lines  map[string]*line
 	offers map[*Job]struct{}
-	parked map[*Job]struct{} // in a plain channel, and not begun
+	parked map[*Job]time.Time // those that are queued, and since when
 	live   int
 	dirty  bool // a job may be placed, or must fail
 	totals wire.JobsStatus
@@ -100,7 +103,7 @@ type Router struct {
 func New(worker string, generation uint64, host Host) *Router {
 	r := &Router{
 		host: host, prefix: Prefix(worker, generation),
-		jobs: make(map[string]*Job), lines: make(map[string]*line), offers: make(map[*Job]struct{}), parked: make(map[*Job]struct{}),
+		jobs: make(map[string]*Job), lines: make(map[string]*line), offers: make(map[*Job]struct{}), parked: make(map[*Job]time.Time),
 	}
 	r.places = make(map[string]*place)
 	r.self = r.place(worker)
@@ -225,7 +228,7 @@ func (r *Router) leave(j *Job) {
 	}
 	delete(r.offers, j)
 	delete(r.parked, j)
-	j.line, j.at, j.offered, j.recalled, r.dirty = nil, nil, time.Time{}, false, true
+	j.line, j.at, j.offered, r.dirty = nil, nil, time.Time{}, true
 }
 
 var errCancelled = wire.Errorf(wire.Cancelled, "it was cancelled")

@@ -39,6 +39,7 @@ func (p *place) take(d *wire.Demand) {
 	if fit := p.fit(d); fit.Free > 0 {
 		if p.advert.Free--; fit.Crew >= 0 {
 			p.advert.Crews[fit.Crew].Free--
+			p.advert.Crews[fit.Crew].Warm--
 		}
 	}
 }
@@ -120,8 +121,13 @@ func (r *Router) endSurvey() {
 func (r *Router) tickSurvey() {
 	if r.awaited != nil && r.now.Sub(r.began) >= surveyPatience {
 		r.endSurvey()
-	} else if len(r.parked) > 0 {
-		r.acquainted()
+		return
+	}
+	for j, since := range r.parked {
+		if j.plain || r.now.Sub(since) >= startPatience {
+			r.acquainted()
+			return
+		}
 	}
 }
 

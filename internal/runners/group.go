@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // group is the processes of one Spec. One whose spec has gone has only its name.
@@ -98,6 +99,14 @@ func (m *Manager) serves(s *slot) bool {
 	return slices.ContainsFunc(m.Core.PlacedNodes(), func(n core.PlacedNode) bool {
 		return n.Running && n.Graph == s.graph && slices.Contains(s.nodes, n.Node)
 	})
+}
+
+func (m *Manager) inRequest(s *slot) bool {
+	return s.graph != "" && slices.ContainsFunc(m.Core.PlacedNodes(), func(n core.PlacedNode) bool { return n.Graph == s.graph && n.Busy })
+}
+
+func (m *Manager) downloading(s *slot) bool {
+	return slices.ContainsFunc(m.Core.Downloads(), func(d wire.DownloadStatus) bool { return slices.Contains(d.Runners, m.Worker+"/"+s.name) })
 }
 
 func (s *slot) environ(m *Manager) []string {

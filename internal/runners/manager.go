@@ -8,6 +8,7 @@ package runners
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/supervise"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 const (
@@ -121,6 +123,9 @@ func (m *Manager) review(now time.Time, closing bool) {
 	duties := m.Core.Duties()
 	for _, s := range m.slots {
 		_, enlisted := duties[s.name]
+		if enlisted || s.graph != "" && s.ready || m.downloading(s) {
+			s.active = now
+		}
 		switch {
 		case !s.stopped.IsZero():
 			if now.Sub(s.stopped) >= killAfter {
@@ -128,8 +133,16 @@ func (m *Manager) review(now time.Time, closing bool) {
 			}
 		case duties[s.name].Halted >= killAfter:
 			m.Log.Warn("killing a runner that keeps a job which was given up", "runner", s.name)
+			m.Core.DischargeStuck(s.name)
 			s.stop(syscall.SIGKILL, now)
-		case closing, s.outdated && !enlisted:
+		case closing, s.outdated && !enlisted && !m.inRequest(s):
+			s.stop(syscall.SIGTERM, now)
+		case s.outdated:
+		case s.ready && now.Sub(s.active) >= killAfter:
+			m.warn(s.name, failure{wire.RunnerFailed, "it has stopped serving, and has not ended"})
+			s.stop(syscall.SIGTERM, now)
+		case now.Sub(s.active) >= s.group.StartTimeout:
+			m.rest(s.group, failure{wire.RunnerFailed, fmt.Sprintf("it did not serve within its start-timeout of %v", s.group.StartTimeout)}, now)
 			s.stop(syscall.SIGTERM, now)
 		}
 	}

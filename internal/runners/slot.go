@@ -26,7 +26,8 @@ type slot struct {
 	service *supervise.Service
 	output  *output
 
-	ready    bool // its current process has been
+	ready    bool      // its current process has been
+	active   time.Time // when that one started, or last served or waited for weights
 	failure  failure
 	due      time.Time // when its next process starts
 	restarts int
@@ -43,7 +44,7 @@ func (m *Manager) start(g *group, graph string, nodes []string, now time.Time) {
 		return
 	}
 	g.started++
-	s := &slot{name: fmt.Sprint(g.Name, "#", g.started), group: g, graph: graph, nodes: nodes}
+	s := &slot{name: fmt.Sprint(g.Name, "#", g.started), group: g, graph: graph, nodes: nodes, active: now}
 	s.output = &output{log: m.Log.With("runner", s.name)}
 	s.output.log.Info("starting a runner")
 	spec := supervise.Spec{Path: path, Args: g.Command[1:], Dir: g.Dir, Env: s.environ(m), Stdout: s.output, Stderr: s.output, Tree: true}
@@ -58,7 +59,7 @@ func (s *slot) stop(signal syscall.Signal, now time.Time) {
 
 func (m *Manager) hear(s *slot, e supervise.Event, now time.Time) {
 	g, wasReady := s.group, s.ready
-	if s.ready = e.Kind == supervise.Ready; s.ready {
+	if s.ready, s.active = e.Kind == supervise.Ready, now.Add(e.Delay); s.ready {
 		s.failure, g.failure, g.backoff = failure{}, failure{}, 0
 		return
 	} else if e.Kind == supervise.Ended {
@@ -114,7 +115,7 @@ func (m *Manager) Status() (all []wire.RunnerStatus) {
 		for _, s := range g.slots {
 			r := base
 			r.Name, r.Graph, r.Active, r.Restarts, r.Status, r.Reason = s.name, s.graph, duties[s.name].Jobs, s.restarts, wire.RunnerStarting, s.failure.reason
-			if _, enlisted := duties[s.name]; enlisted || s.ready {
+			if _, enlisted := duties[s.name]; enlisted || s.ready && s.graph != "" {
 				r.Status = wire.RunnerRunning
 			} else if time.Now().Before(s.due) {
 				r.Status = s.failure.status

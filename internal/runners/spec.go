@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	maxSpecs     = 256
-	maxProcesses = 1024
-	defaultIdle  = 5 * time.Minute
+	maxSpecs            = 256
+	maxProcesses        = 1024
+	defaultIdle         = 5 * time.Minute
+	defaultStartTimeout = 10 * time.Minute
 )
 
 // Spec is a command that a worker may start. It runs either the jobs of a
@@ -34,10 +35,13 @@ type Spec struct {
 	Concurrency int           // jobs of one process: 1 by default
 	Min, Max    int           // processes: from 0 to 1 by default
 	Idle        time.Duration // after which one is stopped: 5 minutes by default
+	// StartTimeout is how long one may take to serve, beside downloads: 10 minutes by default.
+	StartTimeout time.Duration
 }
 
 func (s Spec) withDefaults() Spec {
 	s.Concurrency, s.Max, s.Idle = cmp.Or(s.Concurrency, 1), cmp.Or(s.Max, max(s.Min, 1)), cmp.Or(s.Idle, defaultIdle)
+	s.StartTimeout = cmp.Or(s.StartTimeout, defaultStartTimeout)
 	return s
 }
 
@@ -67,7 +71,7 @@ func (s Spec) Check(earlier []Spec) error {
 		why = `"graph" goes with "nodes", not with a channel`
 	case s.Channel == "" && (s.Concurrency != 0 || s.Min != 0 || s.Idle != 0):
 		why = `"concurrency", "min" and "idle" go with a channel; a runner of nodes lasts as long as its graph`
-	case d.Min < 0 || d.Min > d.Max || d.Max > maxProcesses || d.Concurrency < 0 || d.Concurrency > 1<<16 || d.Idle < 0:
+	case d.Min < 0 || d.Min > d.Max || d.Max > maxProcesses || d.Concurrency < 0 || d.Concurrency > 1<<16 || d.Idle < 0 || d.StartTimeout < 0:
 		why = fmt.Sprintf(`"min" must be from 0 to "max", "max" at most %d, and "concurrency" from 1 to 65536`, maxProcesses)
 	case slices.ContainsFunc(s.Env, func(entry string) bool { return strings.IndexByte(entry, '=') < 1 }):
 		why = "an entry of its environment has no name"

@@ -18,7 +18,8 @@ type Advert struct {
 	Free              int      // of the worker's own limit
 	Crews             []Crew   // its runners
 	Graphs            []string // that are ready
-	Listening         []string // channels that had a consumer at that Survey
+	Listening         []Crew   // channels that had a consumer at that Survey, without labels
+	Finishing         bool     // in place of Draining, to itself: it still runs its own jobs, but no graph takes a request
 }
 
 // MaxAdvertised bounds each list of an Advert.
@@ -34,7 +35,8 @@ func (f *Advert) fields(c *Codec) {
 	unsigned(c, &f.Free)
 	list(c, &f.Crews, MaxAdvertised, nested[Crew])
 	list(c, &f.Graphs, MaxAdvertised, text[string])
-	list(c, &f.Listening, MaxAdvertised, text[string])
+	list(c, &f.Listening, MaxAdvertised, nested[Crew])
+	flag(c, &f.Finishing)
 }
 
 // Crew is the runners of one worker that are alike. Its labels include the worker's.
@@ -43,6 +45,7 @@ type Crew struct {
 	Labels, Mandatory []string
 	Free              int    // jobs that it could take, with the runners that may be started
 	Trouble           string // why none can be, if there is none
+	Warm              int    // those of Free that need no start
 }
 
 func (f *Crew) fields(c *Codec) {
@@ -51,6 +54,7 @@ func (f *Crew) fields(c *Codec) {
 	labels(c, &f.Mandatory)
 	unsigned(c, &f.Free)
 	text(c, &f.Trouble)
+	unsigned(c, &f.Warm)
 }
 
 // HopLimit is how many workers may pass one offer on.

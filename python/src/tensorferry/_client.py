@@ -394,7 +394,10 @@ class Client:
         times = _jobs.microseconds("patience", patience), _jobs.microseconds("keep", keep)
         job = Job(self, self._connection(timeout), on_log)
         job._begin(
-            (demand, attempts, not queue, *times), Message((), tensors, metadata, timeout), timeout, stream
+            (demand, attempts, not queue, *times),
+            Message((), tensors, metadata, timeout),
+            timeout if queue else 0,
+            stream,
         )
         return job
 
