@@ -3,6 +3,7 @@
 //
 // A send copies host tensors once, into the worker's shared memory. A received
 // Pass is a set of read-only views of that memory, or of another worker's.
+// Graphs (Submit, Serve), jobs (SubmitJob, ServeJobs) and shared weights are built on that.
 //
 // # Lifetimes
 //

@@ -1,3 +1,5 @@
+//go:build cgo
+
 package client_test
 
 import (
@@ -44,6 +46,7 @@ func Example() {
 	defer func() { _ = pass.Close() }()
 	ids, _ := pass.Tensor("ids") // a view of a's arena, until the pass is closed
 	fmt.Printf("request %s has the ids %d\n", pass.Metadata()["request"], ids.Data)
+	// Output: request 7 has the ids [1 2 3]
 }
 
 func dial(worker string) *client.Client {
@@ -59,7 +62,7 @@ func ExampleClient_Start() {
 	defer func() { _ = c.Close() }()
 
 	hidden := tensor.Tensor{Name: "hidden", DType: tensor.BF16, Shape: []int64{4096}, Data: make([]byte, 8192)}
-	receipt := c.Start(ctx, client.Message{To: []string{"a/log", "b/inbox"}, Tensors: []tensor.Tensor{hidden}, TTL: time.Second})
+	receipt := c.Start(ctx, client.Message{To: []string{"a/log", "b/unread"}, Tensors: []tensor.Tensor{hidden}, TTL: 10 * time.Millisecond})
 	if err := receipt.Staged(ctx); err != nil {
 		log.Fatal(err)
 	}
@@ -67,9 +70,12 @@ func ExampleClient_Start() {
 
 	if failure, ok := errors.AsType[*client.SendError](receipt.Done(ctx)); ok {
 		for _, outcome := range failure.Outcomes {
-			fmt.Println(outcome.To, outcome.Result, outcome.Err)
+			fmt.Println(outcome.To, outcome.Result, errors.Is(outcome.Err, client.ErrExpired))
 		}
 	}
+	// Output:
+	// a/log failed true
+	// b/unread failed true
 }
 
 func ExampleClient_Reserve() {
@@ -87,6 +93,8 @@ func ExampleClient_Reserve() {
 	if err := r.Send(ctx, client.Message{To: []string{"b/images"}}); err != nil {
 		log.Fatal(err)
 	}
+	fmt.Println(c.Purge(ctx, "b/images"))
+	// Output: 1 <nil>
 }
 
 func ExampleClient_RecvMany() {
@@ -113,7 +121,11 @@ func ExampleClient_Await() {
 	ctx, c := context.Background(), dial("b")
 	defer func() { _ = c.Close() }()
 
-	// A client of a publishes it by sending a Message whose Key is "kv-7".
+	go func() {
+		prefill := dial("a")
+		defer func() { _ = prefill.Close() }()
+		_ = prefill.Send(ctx, client.Message{Key: "kv-7", Tensors: []tensor.Tensor{{Name: "k", DType: tensor.U8, Shape: []int64{16}, Data: make([]byte, 16)}}})
+	}()
 	pass, err := c.Await(ctx, "a/kv-7", "k")
 	if err != nil {
 		log.Fatal(err)
@@ -123,4 +135,33 @@ func ExampleClient_Await() {
 		log.Fatal(err)
 	}
 	fmt.Println(len(pass.At(0).Data)) // the view outlives the key
+	// Output: 16
+}
+
+func ExampleClient_SubmitJob() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	runner, submitter := dial("b"), dial("a")
+	defer func() { _, _ = runner.Close(), submitter.Close() }()
+	go func() {
+		_ = runner.ServeJobs(ctx, client.JobRunner{Channel: "echo", Labels: []string{"model=v2"}, Handle: func(_ context.Context, job *client.Assignment) error {
+			job.SetResult(job.Input.Tensors(), nil)
+			return nil
+		}})
+	}()
+
+	run, err := submitter.SubmitJob(ctx, client.Job{
+		Channel: "echo", Labels: [][]string{{"model=v2"}}, Patience: 30 * time.Second,
+		Tensors: []tensor.Tensor{{Name: "ids", DType: tensor.U8, Shape: []int64{3}, Data: []byte{1, 2, 3}}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := run.Wait(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = result.Close() }()
+	fmt.Println(result.At(0).Data)
+	// Output: [1 2 3]
 }

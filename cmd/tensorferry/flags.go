@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // durationFlag is a duration that is not negative.
@@ -42,6 +44,38 @@ func (w *workerFlag) String() string { return string(*w) }
 func (w *workerFlag) Set(text string) error {
 	*w = workerFlag(text)
 	return wire.CheckWorkerName(text)
+}
+
+// metadataFlag is entries to add to a file's metadata.
+type metadataFlag map[string]string
+
+func (m *metadataFlag) add(cmd *cobra.Command) {
+	*m = make(metadataFlag)
+	cmd.Flags().Var(m, "metadata", "a `NAME=VALUE` to add to the file's metadata")
+}
+
+func (m *metadataFlag) Type() string   { return "NAME=VALUE" }
+func (m *metadataFlag) String() string { return "" }
+
+func (m *metadataFlag) Set(pair string) error {
+	name, value, ok := strings.Cut(pair, "=")
+	if !ok {
+		return errors.New("it is not of the form NAME=VALUE")
+	}
+	(*m)[name] = value
+	return nil
+}
+
+func (m *metadataFlag) with(file *tensor.File) map[string]string {
+	all := make(map[string]string)
+	maps.Copy(all, file.Metadata)
+	maps.Copy(all, *m)
+	return all
+}
+
+// openFile opens a file of tensors, which may be a pipe that never ends.
+func openFile(cmd *cobra.Command, path string) (*tensor.File, error) {
+	return interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
 }
 
 // startGrace is how long a command waits for a worker that is not there yet, as

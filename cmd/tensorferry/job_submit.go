@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"strings"
 	"time"
@@ -15,14 +14,13 @@ import (
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/job"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 type jobSubmit struct {
 	connection
 	job            client.Job
 	labels, others []string
-	metadata       []string
+	metadata       metadataFlag
 	output         string
 	wait           bool
 }
@@ -48,7 +46,7 @@ If the command gives up or is interrupted before that, the job is cancelled.`,
 	flags.StringArrayVar(&s.labels, "label", nil, "a `LABEL` that the taker must have; may be repeated")
 	flags.StringArrayVar(&s.others, "or", nil, "another set of `LABELS` that will do, with commas; may be repeated")
 	flags.StringArrayVar(&s.job.Exclude, "exclude", nil, "a `LABEL` that it must not have; may be repeated")
-	flags.StringArrayVar(&s.metadata, "metadata", nil, "a `NAME=VALUE` to add to the file's metadata")
+	s.metadata.add(cmd)
 	flags.IntVar(&s.job.Attempts, "attempts", 3, "how often it may be begun, if its runner or worker dies")
 	flags.BoolVar(&s.job.NoWait, "no-queue", false, "fail if all that match are full")
 	flags.Var((*durationFlag)(&s.job.Timeout), "deadline", "how long the whole job may take, even after the command has returned")
@@ -78,13 +76,7 @@ func (s *jobSubmit) check(cmd *cobra.Command) error {
 	for _, set := range s.others {
 		s.job.Labels = append(s.job.Labels, splitLabels(set))
 	}
-	s.job.Exclude, s.job.Metadata = splitLabels(s.job.Exclude...), make(map[string]string)
-	for _, pair := range s.metadata {
-		name, value, ok := strings.Cut(pair, "=")
-		if s.job.Metadata[name] = value; !ok {
-			return fmt.Errorf("--metadata %q is not of the form NAME=VALUE", pair)
-		}
-	}
+	s.job.Exclude = splitLabels(s.job.Exclude...)
 	if s.job.Attempts < 1 || s.job.Keep == 0 {
 		return errors.New("--attempts and --keep must be more than zero")
 	} else if cmd.Flags().Changed("output") && (s.output == "" || isStdout(s.output)) {
@@ -102,15 +94,12 @@ func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
 	if err := s.check(cmd); err != nil {
 		return usage(err)
 	}
-	file, err := interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
+	file, err := openFile(cmd, path)
 	if err != nil {
 		return s.explain(cmd, err)
 	}
 	defer func() { _ = file.Close() }()
-	extra := s.job.Metadata
-	s.job.Tensors, s.job.Metadata = file.Tensors, make(map[string]string)
-	maps.Copy(s.job.Metadata, file.Metadata)
-	maps.Copy(s.job.Metadata, extra)
+	s.job.Tensors, s.job.Metadata = file.Tensors, s.metadata.with(file)
 	var out *atomicfile.File
 	if s.output != "" {
 		if out, err = atomicfile.Create(s.output); err != nil {

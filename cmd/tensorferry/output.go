@@ -3,9 +3,11 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 	"time"
 	"unicode"
 
@@ -88,4 +90,15 @@ func (p *progress) end() {
 	if p.bar != nil {
 		_ = p.bar.Finish()
 	}
+}
+
+// table prints aligned columns.
+type table struct{ *tabwriter.Writer }
+
+func newTable() table { return tableTo(os.Stdout) }
+
+func tableTo(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
+
+func (t table) row(format string, args ...any) {
+	_, _ = fmt.Fprintln(t, printable(fmt.Sprintf(format, args...))) // Flush reports errors
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,13 +11,12 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 type put struct {
 	connection
 	message  client.Message
-	metadata []string
+	metadata metadataFlag
 	wait     bool
 	cache    bool
 }
@@ -45,7 +42,7 @@ and prints the hash. Any worker's clients can then ask for the file by that alon
 	flags.StringArrayVar(&p.message.To, "to", nil, "a `WORKER/CHANNEL` to send to; repeat it to fan out")
 	flags.StringVar(&p.message.Key, "key", "", "a `KEY` to publish the pass under")
 	flags.Var((*durationFlag)(&p.message.TTL), "ttl", "how long the pass may wait in a channel, or stay under its key")
-	flags.StringArrayVar(&p.metadata, "metadata", nil, "a `NAME=VALUE` to add to the file's metadata")
+	p.metadata.add(cmd)
 	flags.BoolVar(&p.wait, "wait", false, "also wait until consumers have finished the pass")
 	flags.BoolVar(&p.cache, "cache", false, "publish the file under its SHA-256, and print that")
 	cmd.MarkFlagsOneRequired("to", "key", "cache")
@@ -78,22 +75,12 @@ func (p *put) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return usage(err)
 	}
-	extra := make(map[string]string)
-	for _, pair := range p.metadata {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return usagef("--metadata %q is not of the form NAME=VALUE", pair)
-		}
-		extra[name] = value
-	}
-	file, err := interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
+	file, err := openFile(cmd, path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	p.message.Tensors, p.message.Metadata = file.Tensors, make(map[string]string)
-	maps.Copy(p.message.Metadata, file.Metadata)
-	maps.Copy(p.message.Metadata, extra)
+	p.message.Tensors, p.message.Metadata = file.Tensors, p.metadata.with(file)
 
 	ctx, cancel := p.bounded(cmd)
 	defer cancel()

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -82,17 +80,6 @@ func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
 	screen := termtext.ScreenOf(os.Stdout)
 	_, err := fmt.Print(termtext.Join(t.Lines(screen.Width), screen))
 	return err
-}
-
-// table prints aligned columns.
-type table struct{ *tabwriter.Writer }
-
-func newTable() table { return tableTo(os.Stdout) }
-
-func tableTo(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
-
-func (t table) row(format string, args ...any) {
-	_, _ = fmt.Fprintln(t, printable(fmt.Sprintf(format, args...))) // Flush reports errors
 }
 
 func printStatus(s *client.Status) error {

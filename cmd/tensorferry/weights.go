@@ -13,7 +13,6 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // quietTime is the longest that a worker should take to grow its arena by some
@@ -24,7 +23,7 @@ func quietTime(bytes int64) time.Duration {
 }
 
 func (p *put) putWeights(cmd *cobra.Command, path string) error {
-	file, err := interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
+	file, err := openFile(cmd, path)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,184 @@
+"""Every command in the README and the manual runs, and the pages agree with the program and each other."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# Commands that need the checkout, or minutes, are run by the file named here, where the text beside it shows that.
+ELSEWHERE = {
+    r"make test": (".ci/run", "make test"),
+    r"make build": (".ci/run", "make build"),
+    r"make gpu-check": (".ci/run", "make gpu-check"),
+    r"dist/gpu-check/run\.sh": (".ci/run", "dist/gpu-check/run.sh"),
+    r"python examples/.*|export PATH=.*": ("python/tests/test_examples.py", "examples/README.md"),
+    r"go test \./internal/graph -seeds \d+": ("internal/graph/model_test.go", '"seeds"'),
+}
+
+# A page runs in namespaces of its own, so that its ports, names and folders are as it gives them, and all that it starts ends.
+SANDBOX = ["unshare", "--user", "--map-root-user"] * (os.geteuid() != 0) or ["unshare"]
+SANDBOX += ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+PRELUDE = r"""
+set -eu
+ip link set lo up
+mount -t tmpfs none /var/lib
+echo "127.0.0.1 localhost head.example $(uname -n)" > hosts
+mount --bind hosts /etc/hosts
+until_interrupted() { timeout --preserve-status -s INT 1 "$@"; }
+"""
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    lines = (re.sub(r"(^|\s+)#.*", "", line) for block in blocks(page, "sh") for line in block.splitlines())
+    return list(filter(None, lines))
+
+
+def is_run_elsewhere(command):
+    for pattern, (path, text) in ELSEWHERE.items():
+        if re.fullmatch(pattern, command):
+            assert text in (ROOT / path).read_text(), f"{path} no longer runs `{command}`"
+            return True
+    return False
+
+
+@pytest.fixture
+def sandbox(program, safetensors, tmp_path):
+    """Returns a function that runs commands among the files that the pages speak of."""
+    from safetensors.numpy import save_file
+
+    if (
+        not shutil.which("curl")
+        or subprocess.run([*SANDBOX, "ip", "link"], capture_output=True, check=False).returncode
+    ):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs curl, ip and namespaces")
+    save_file({"name": np.arange(6, dtype=np.float32)}, tmp_path / "model.safetensors")
+    save_file({"x": np.arange(3)}, tmp_path / "in.safetensors")
+    env = {
+        **os.environ,
+        "PATH": f"{Path(program).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "TENSORFERRY_DIR": str(tmp_path / "run"),
+        "TENSORFERRY_DEVICE": "cpu",
+        "TENSORFERRY_SEGMENT": "4MiB",
+    }
+
+    def run(lines):
+        if not any("--name a" in line for line in lines):
+            lines = ["tensorferry worker --name a &", "tensorferry worker --name b &", *lines]
+        lines = [f"until_interrupted {line}" if "--follow" in line else line for line in lines]
+        background = sum(line.endswith("&") for line in lines)
+        script = "\n".join(
+            [PRELUDE, "set -x", *lines, "sleep 0.3", f"test $(jobs -r | wc -l) = {background}"]
+        )
+        with open(tmp_path / "log", "w+") as log:
+            status = subprocess.call(
+                [*SANDBOX, "bash", "-c", script], cwd=tmp_path, env=env, stdout=log, stderr=log, timeout=120
+            )
+            assert status == 0, (tmp_path / "log").read_text()[-4000:]
+        return (tmp_path / "log").read_text()
+
+    return run
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+def test_every_command_runs(page, sandbox, tmp_path):
+    for block in blocks(page, "yaml") + blocks(page, "python"):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
+            (tmp_path / named[1]).write_text(block)
+    if lines := [command for command in commands(page) if not is_run_elsewhere(command)]:
+        sandbox(lines)
+    for copy in {"out.safetensors", "copy.safetensors"} & set(
+        re.findall(r"get .* -o (\S+)", "\n".join(lines))
+    ):
+        assert (tmp_path / copy).read_bytes()[-24:] == (tmp_path / "model.safetensors").read_bytes()[-24:]
+
+
+def test_the_python_of_the_readme_runs(sandbox, torch, tmp_path):
+    (code,) = blocks(ROOT / "README.md", "python")
+    (tmp_path / "readme.py").write_text(code + "\nprint(ids.tolist(), sorted(tensors))")
+    assert "[1, 2, 3] ['hidden', 'ids']" in sandbox(["python readme.py"])
+
+
+def test_the_python_of_the_weights_page_runs(sandbox, torch, tmp_path):
+    (code,) = blocks(ROOT / "docs/weights.md", "python")
+    head = "import tensorferry\na, b = map(tensorferry.connect, 'ab')\n"
+    (tmp_path / "page.py").write_text(head + code.replace("cuda:0", "cpu") + "print(state['name'].sum())")
+    assert "tensor(15.)" in sandbox(["python page.py"])
+
+
+def test_the_go_of_the_manual_compiles(tmp_path):
+    module, source = "github.com/tensorferry/tensorferry", ROOT / "examples/manual/manual.go"
+    code = f"""package manual
+import ("context"; "fmt"; "time"; "{module}/client"; "{module}/tensor"; "{module}/worker")
+var (ctx context.Context; a, b, c *client.Client; decrement func(tensor.Tensor) tensor.Tensor)
+"""
+    for block in (block for page in PAGES for block in blocks(page, "go")):
+        code += f"func _() (err error) {{ {{\n{block}\n_ = err\n}}; return }}\n"
+    (tmp_path / "manual.go").write_text(code)
+    (tmp_path / "overlay").write_text(f'{{"Replace": {{"{source}": "{tmp_path}/manual.go"}}}}')
+    subprocess.run(
+        ["go", "build", "-overlay", tmp_path / "overlay", "./examples/manual"], cwd=ROOT, check=True
+    )
+
+
+def usages(program, *command):
+    text = subprocess.check_output([program, *command, "--help"], text=True)
+    yield command, set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", text.split("Flags:", 1)[1], re.MULTILINE))
+    if "Available Commands:" in text:
+        for name in re.findall(
+            r"^  (\w+)", text.split("Available Commands:")[1].split("\n\n")[0], re.MULTILINE
+        ):
+            if name not in ("help", "completion"):
+                yield from usages(program, *command, name)
+
+
+def test_the_manual_has_every_command_and_flag_and_no_other(program):
+    manual, offered = "\n".join(page.read_text() for page in PAGES), dict(usages(program))
+    flags = set().union(*offered.values())
+    assert [command for command in offered if " ".join(command) not in manual] == []
+    assert {
+        flag for flag in flags - {"--help"} if flag not in manual and f"| `{flag[2:]}`" not in manual
+    } == set()
+    of_other_programs = {
+        "--check",
+        "--retry",
+        "--retry-connrefused",
+        "--unix",
+    }  # the last is an arrow of a diagram
+    assert set(re.findall(r"(?<![\w-])--[a-z][\w-]+", manual)) - flags - of_other_programs == set()
+
+
+def anchors(page):
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    return {
+        re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+        for title in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    }
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{name_of(page)}: {path}#{anchor}")
+    assert broken == []
+    readme = PAGES[0].read_text()
+    assert [name_of(page) for page in PAGES[1:] if f"({name_of(page)})" not in readme] == []
