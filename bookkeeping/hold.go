@@ -121,7 +121,8 @@ func (s *Store) drop(ids []ID, persistent bool, freed []Freed) []Freed {
 			s.records.at(id).persists--
 		}
 		count := s.counts.at(id)
-		if *count--; *count != 0 {
+		*count--
+		if *count != 0 {
 			continue
 		}
 		r := s.records.at(id)

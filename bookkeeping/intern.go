@@ -54,7 +54,8 @@ func (t *interner) release(sym symbol) {
 		return
 	}
 	e := &t.entries[sym]
-	if e.users--; e.users == 0 {
+	e.users--
+	if e.users == 0 {
 		delete(t.index, e.text)
 		e.text = ""
 		t.free = append(t.free, sym)

@@ -148,7 +148,8 @@ func (c *Context) Run(p *Pass, s Stream, dir Direction, batch bool) (Report, err
 		to_host: C.bool(dir), batch: C.bool(batch),
 	}, unsafe.SliceData(p.spans), unsafe.SliceData(p.rounds), unsafe.SliceData(p.copies))
 
-	if err = c.check(r.result); err == nil && int(r.good_spans) < len(p.spans) {
+	err = c.check(r.result)
+	if err == nil && int(r.good_spans) < len(p.spans) {
 		bad := p.spans[r.good_spans]
 		err = &SpanError{uint64(bad.start), int64(bad.size), bool(bad.one_tensor)}
 	}

@@ -58,7 +58,8 @@ func share(moves []Move, total, helpers int) {
 	j.work()
 	crew.job.CompareAndSwap(j, nil)
 	for spins := 0; int(j.done.Load()) < len(j.cuts)-1; spins++ {
-		if relax(); spins > spinsPerYield {
+		relax()
+		if spins > spinsPerYield {
 			yield()
 		}
 	}
@@ -109,7 +110,8 @@ func help() {
 // awaitJobAfter spins a little, and reports whether the crew's job has changed.
 func awaitJobAfter(j *job) bool {
 	for range spinsPerYield {
-		if relax(); crew.job.Load() != j {
+		relax()
+		if crew.job.Load() != j {
 			return true
 		}
 	}

@@ -124,7 +124,8 @@ func (d *Device) transfer(copies []cuda.Copy, toHost bool) error {
 	copies = cuda.Merge(copies)
 	for i := range copies {
 		host, device := copies[i].Host, copies[i].Device
-		if total += len(host); copies[i].Pattern != nil {
+		total += len(host)
+		if copies[i].Pattern != nil {
 			if err := d.copyStrided(copies[i], toHost); err != nil {
 				return err
 			}
@@ -152,7 +153,8 @@ func (d *Device) transfer(copies []cuda.Copy, toHost bool) error {
 			host, device = host[n:], device+cuda.Ptr(n)
 		}
 	}
-	if *pooled = moves; total > 0 {
+	*pooled = moves
+	if total > 0 {
 		Copy(moves)
 		d.syncs.Add(1)
 		d.copies.Add(uint64(len(moves) + strided))

@@ -63,7 +63,7 @@ func (b *builder) build(copies []cuda.Copy) error {
 
 func (b *builder) stridedPath(c cuda.Copy) cuda.Path {
 	switch r := b.route; {
-	case isImported(b.imports, c.Device, c.Pattern.Extent()):
+	case isImported(b.imports, c.Device, c.Pattern.Extent()): // no kernel may touch it
 	case r.dense == cuda.PathPacked:
 		return cuda.PathPacked
 	case r.direct && isMapped(b.chunks, c.Host):
@@ -126,7 +126,9 @@ func (b *builder) addPacked(c cuda.Copy) {
 		if b.tail == nil {
 			b.tail = c.Host[done:done]
 		}
-		b.tail, b.used, done = b.tail[:len(b.tail)+n], b.used+uint64(n), done+n
+		b.tail = b.tail[:len(b.tail)+n]
+		b.used += uint64(n)
+		done += n
 	}
 }
 

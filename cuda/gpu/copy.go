@@ -83,7 +83,7 @@ func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, 
 			dense, denseBytes = dense+1, denseBytes+size
 		case c.Pattern.Size() != size:
 			return r, 0, fmt.Errorf("the strided tensor at %#x has %d bytes, not %d", uint64(c.Device), c.Pattern.Size(), size)
-		case isImported(d.imports.snapshot(), c.Device, c.Pattern.Extent()):
+		case isImported(d.imports.snapshot(), c.Device, c.Pattern.Extent()): // no kernel may touch it
 		case isMapped(chunks, c.Host) && d.prove(cuda.PathKernel):
 			r.direct = true
 		default:

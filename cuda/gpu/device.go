@@ -94,7 +94,8 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 	if card != nil {
 		d.link = card.link
 		if d.xids, err = card.watch(d.loss.report); err != nil {
-			d.info.Warnings = append(d.info.Warnings, fmt.Sprintf("Xid errors are not watched, so only a failing call shows that the GPU is lost: %v.", err))
+			d.info.Warnings = append(d.info.Warnings,
+				fmt.Sprintf("Xid errors are not watched, so only a failing call shows that the GPU is lost: %v.", err))
 		}
 	}
 

@@ -111,7 +111,8 @@ func (t *importTable) remove(base cuda.Ptr) error {
 	if !found {
 		return errNotImported
 	}
-	if list[i].opens--; list[i].opens == 0 {
+	list[i].opens--
+	if list[i].opens == 0 {
 		list = slices.Delete(list, i, i+1)
 	}
 	t.memory.Store(&list)

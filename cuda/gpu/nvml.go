@@ -72,7 +72,8 @@ func (c *card) refine(info *cuda.Info) error {
 		info.MemoryBytes = int64(memory.Total)
 	}
 	var ret nvml.Return
-	if info.MaxPCIe, ret = readLink(c.board.GetMaxPcieLinkGeneration, c.board.GetMaxPcieLinkWidth); ret != nvml.SUCCESS {
+	info.MaxPCIe, ret = readLink(c.board.GetMaxPcieLinkGeneration, c.board.GetMaxPcieLinkWidth)
+	if ret != nvml.SUCCESS {
 		return fmt.Errorf("NVML cannot read it: %w", ret)
 	}
 	c.link = func() cuda.Link {

@@ -42,7 +42,8 @@ func Create(path string) (*File, error) {
 	path = follow(path)
 	dir := folder(path)
 	f := &File{path: path, temp: dir + ".tensorferry-" + rand.Text()}
-	if f.File, err = os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o666); err != nil {
+	f.File, err = os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o666)
+	if err != nil {
 		f.File, err = os.OpenFile(f.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		f.named = err == nil
 	}
@@ -88,7 +89,8 @@ func (f *File) Commit() error {
 		return err
 	}
 	if !f.named {
-		if err := unix.Linkat(unix.AT_FDCWD, fmt.Sprintf("/proc/self/fd/%d", f.Fd()), unix.AT_FDCWD, f.temp, unix.AT_SYMLINK_FOLLOW); err != nil {
+		unnamed := fmt.Sprintf("/proc/self/fd/%d", f.Fd())
+		if err := unix.Linkat(unix.AT_FDCWD, unnamed, unix.AT_FDCWD, f.temp, unix.AT_SYMLINK_FOLLOW); err != nil {
 			return &fs.PathError{Op: "link", Path: f.path, Err: err}
 		}
 		f.named = true

@@ -87,7 +87,8 @@ func (m *Machine) Learn(f Fact) Outcome {
 	if m.outcome != 0 {
 		return 0
 	}
-	if m.known[f] = true; len(m.Missing()) == 0 {
+	m.known[f] = true
+	if len(m.Missing()) == 0 {
 		m.outcome = Available
 	}
 	return m.outcome

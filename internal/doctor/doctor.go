@@ -45,7 +45,8 @@ func Run(ctx context.Context, wanted string, arena, segment int64, report func(F
 		}
 		report(trial.finding)
 	}
-	report(judgeMemory(len(devices), arena, shm.CheckHeadroom(min(arena, segment)), shm.CheckHeadroom(int64(len(devices))*min(arena, 1<<50))))
+	allArenas := int64(len(devices)) * min(arena, 1<<50) // so that it cannot overflow
+	report(judgeMemory(len(devices), arena, shm.CheckHeadroom(min(arena, segment)), shm.CheckHeadroom(allArenas)))
 	checkDirectory(ctx, report)
 }
 

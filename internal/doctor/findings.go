@@ -45,7 +45,8 @@ func judgeDriver(gpus []cuda.Info, err error) Finding {
 	}
 	f := fine("driver", "CUDA %s, with %s", gpus[0].Driver, termtext.Count(len(gpus), "GPU", "GPUs"))
 	var major, minor int
-	if _, _ = fmt.Sscanf(gpus[0].Driver, "%d.%d", &major, &minor); major*100+minor < 1208 {
+	_, _ = fmt.Sscanf(gpus[0].Driver, "%d.%d", &major, &minor)
+	if major*100+minor < 1208 {
 		f.Detail += "; it has no batched copy, so many small tensors are slow"
 		return f.but(Warning, "upgrade to a driver for CUDA 12.8 or later")
 	}

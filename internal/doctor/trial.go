@@ -52,7 +52,8 @@ func try(ctx context.Context, device cuda.Info) trial {
 		}
 		if status.Device.UnpinnedBytes > 0 {
 			t.finding.Detail += ", but through memory that the driver would not pin"
-			t.finding = t.finding.but(Warning, "free some memory, and lift the limit on locked memory (ulimit -l, docker run --ulimit memlock=-1)")
+			t.finding = t.finding.but(Warning,
+				"free some memory, and lift the limit on locked memory (ulimit -l, docker run --ulimit memlock=-1)")
 		}
 		for _, warning := range status.Warnings {
 			if strings.Contains(warning, "NUMA") {
@@ -117,8 +118,12 @@ func timeCopies(ctx context.Context, w *worker.Worker, dir string) (best time.Du
 			return 0, err
 		}
 		same := bytes.Equal(p.At(0).Data, want)
-		if err := p.Close(); err != nil || !same {
-			return 0, errors.Join(err, errors.New("the bytes that arrived are not those that were sent"))
+		err = p.Close()
+		if !same {
+			err = errors.Join(err, errors.New("the bytes that arrived are not those that were sent"))
+		}
+		if err != nil {
+			return 0, err
 		}
 	}
 	return best, nil

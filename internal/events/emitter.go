@@ -75,12 +75,16 @@ func (e *Emitter) begin(f *wire.Begin) (wire.Submission, error) {
 	t, pool, result := &task{root: root}, &h.roots, wire.SubmitAccepted
 	var parent *Operation
 	if root != nil {
-		if pool, parent, root.used = &h.children, &root.Operation, true; root.children == nil {
+		pool, parent = &h.children, &root.Operation
+		root.used = true
+		if root.children == nil {
 			root.children = make(map[*task]struct{})
 		}
 		root.children[t] = struct{}{}
 	}
-	if t.pass.Client, t.unreserved = e.client, pool.used >= pool.limit; t.unreserved {
+	t.pass.Client = e.client
+	t.unreserved = pool.used >= pool.limit
+	if t.unreserved {
 		h.health.unreserved++
 		result = wire.SubmitUnreserved
 	} else {
@@ -103,7 +107,10 @@ func (e *Emitter) emit(f *wire.Emit) (wire.Submission, error) {
 	} else if f.Operation != 0 {
 		op = &Operation{ended: true}
 	}
-	detail := &Detail{Severity: f.Severity, Subjects: f.Subjects, Summary: f.Summary, Reason: f.Reason, Progress: wire.EventProgress{Done: f.Done, Total: f.Total}}
+	detail := &Detail{
+		Severity: f.Severity, Subjects: f.Subjects, Summary: f.Summary, Reason: f.Reason,
+		Progress: wire.EventProgress{Done: f.Done, Total: f.Total},
+	}
 	result := e.hub.submit(op, occurrence{kind, time.Now().UnixNano(), detail})
 	if t != nil && result == wire.SubmitAccepted && classOf[kind] == terminal {
 		e.endChildrenSoon(t)

@@ -82,7 +82,8 @@ func (h *Hub) status() wire.EventsStatus {
 	}
 	for kind := range wire.NumEventKinds {
 		if count := h.out.terminals[kind]; count > 0 {
-			if s.Terminals[kind.String()] = count; kind.Info().Family() == "request" {
+			s.Terminals[kind.String()] = count
+			if kind.Info().Family() == "request" {
 				s.PassesEnded += count
 			}
 		}

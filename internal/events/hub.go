@@ -87,9 +87,18 @@ func (h *Hub) Receive(op *Operation, pass Pass, now time.Time) {
 	h.submit(op, occurrence{kind: wire.KindRequestReceived, time: now.UnixNano()})
 }
 
+// RequestWeights begins the operation of a download, which Submit must end.
+func (h *Hub) RequestWeights(op *Operation, now time.Time, d *Detail) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.begin(op, nil, wire.KindWeightsFailed)
+	h.submit(op, occurrence{wire.KindWeightsRequested, now.UnixNano(), d})
+}
+
 func (h *Hub) begin(op, root *Operation, orphaned wire.EventKind) {
 	h.lastID++
-	if op.id, op.orphaned = h.lastID, orphaned; root != nil {
+	op.id, op.orphaned = h.lastID, orphaned
+	if root != nil {
 		op.parent = root.id
 	}
 	if !op.unreserved && !h.closed {
@@ -136,7 +145,8 @@ func (h *Hub) tick() {
 	}
 	unreported := h.reportHealth(now)
 	h.flush()
-	if h.armed = false; unreported || h.in.sampling.Len() > 0 || h.in.pending.Len() > 0 {
+	h.armed = false
+	if unreported || h.in.sampling.Len() > 0 || h.in.pending.Len() > 0 {
 		h.arm()
 	}
 }

@@ -34,7 +34,8 @@ type reducer struct {
 func (r *reducer) reduce(op *Operation, o occurrence) {
 	c := classOf[o.kind]
 	duplicate := c != diagnostic && op.seq != 0 && op.latest.kind == o.kind && op.latest.detail.equal(o.detail)
-	if op.over || duplicate || c == progress && o.kind == op.measure && o.detail.Progress.Done < op.done {
+	falling := c == progress && o.kind == op.measure && o.detail.Progress.Done < op.done
+	if op.over || duplicate || falling {
 		r.rejected[c]++
 		return
 	}

@@ -52,7 +52,8 @@ func (h *Hub) Stream(ctx context.Context, name string, request *wire.Subscribe, 
 		}
 		return context.Cause(ctx)
 	}
-	if err = write(nil); err == nil && notices != nil {
+	err = write(nil)
+	if err == nil && notices != nil {
 		err = write(notices())
 	}
 	for more := request.Follow; err == nil; more = h.read(s) {
@@ -116,7 +117,8 @@ func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() 
 			return events
 		}
 	}
-	s.next, s.follows, s.records = last+1, request.Follow, h.out.since(s.next, nil)
+	s.records = h.out.since(s.next, nil)
+	s.next, s.follows = last+1, request.Follow
 	h.subscribers[s] = struct{}{}
 	s.wake <- struct{}{} // to find out whether the hub has closed
 	return notices, nil
@@ -126,15 +128,19 @@ func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() 
 func (h *Hub) read(s *subscriber) (more bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if s.records = s.records[:0]; s.next < h.out.oldest && h.closed {
+	s.records = s.records[:0]
+	if s.next < h.out.oldest && h.closed {
 		// It cannot resume from a worker that has stopped, so it gets what is left.
-		gap := occurrence{wire.KindStreamGap, time.Now().UnixNano(), Say(fmt.Sprintf("%d events were missed as the worker stopped", h.out.oldest-s.next))}
-		s.records, s.next = append(s.records, record{occurrence: gap, seq: h.out.oldest - 1}), h.out.oldest
+		missed := Say(fmt.Sprintf("%d events were missed as the worker stopped", h.out.oldest-s.next))
+		gap := occurrence{wire.KindStreamGap, time.Now().UnixNano(), missed}
+		s.records = append(s.records, record{occurrence: gap, seq: h.out.oldest - 1})
+		s.next = h.out.oldest
 	} else if s.next < h.out.oldest {
 		h.cutOff(s, "fell out of the replay window")
 		return false
 	}
-	s.next, s.records = h.out.last+1, h.out.since(s.next, s.records)
+	s.records = h.out.since(s.next, s.records)
+	s.next = h.out.last + 1
 	return !h.closed || h.in.pending.Len() > 0
 }
 

@@ -55,15 +55,18 @@ type Ticket struct {
 func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) (*Ticket, error) {
 	g := rt.graph
 	partitions, err := rt.partitionsFor(f.Steer, names)
-	t := &Ticket{since: rt.now, inputs: make(map[string]bookkeeping.Hold), partitions: partitions}
 	if err != nil {
 		return nil, err
-	} else if len(f.Params) > wire.MaxParams {
+	}
+	if len(f.Params) > wire.MaxParams {
 		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d", len(f.Params), wire.MaxParams)
-	} else if rt.admit(); rt.queue.Len() >= g.MaxQueued && (rt.queue.Len() > 0 || len(rt.tickets) >= g.MaxActive || rt.choose() == nil) {
+	}
+	rt.admit()
+	if rt.queue.Len() >= g.MaxQueued && rt.wouldWait() {
 		return nil, wire.Errorf(wire.Full, "graph %q has %d active requests and %d queued on worker %q, and admits no more: %s",
 			g.Name, len(rt.tickets), rt.queue.Len(), rt.workerName(rt.self), rt.gate())
 	}
+	t := &Ticket{since: rt.now, inputs: make(map[string]bookkeeping.Hold), partitions: partitions}
 	t.handle = wire.Handle{Conductor: uint32(rt.self), Generation: rt.workers[rt.self].generation, Number: rt.host.Number()}
 	t.Name, t.params = rt.nameOf(t.handle), bytes.Clone(f.Params)
 	t.holder = rt.store.NewHolder(rt.holderName(t.Name))
@@ -75,6 +78,11 @@ func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) 
 	}
 	rt.queue.Push(&t.link, t)
 	return t, nil
+}
+
+// wouldWait reports whether a new request would stay in the queue.
+func (rt *Runtime) wouldWait() bool {
+	return rt.queue.Len() > 0 || len(rt.tickets) >= rt.graph.MaxActive || rt.choose() == nil
 }
 
 // partitionsFor returns the partitions of a new request, unless it does not fit the graph.
@@ -116,15 +124,18 @@ func (rt *Runtime) admit() (admitted bool) {
 	for rt.queue.Len() > 0 && len(rt.tickets) < rt.graph.MaxActive {
 		replicas := rt.choose()
 		t := rt.queue.Front().Value
-		if replicas != nil {
+		switch {
+		case replicas != nil:
 			t.link.Remove()
 			rt.begin(t, replicas)
-		} else if rt.workers[rt.self].draining {
-			rt.Cancel(t, wire.Errorf(wire.Unavailable, "worker %q is draining, and cannot admit the request: %s", rt.workerName(rt.self), rt.gate()))
-		} else if rt.Retired() {
-			rt.Cancel(t, wire.Errorf(wire.Closed, "graph %q was replaced by none that takes the request on worker %q, and cannot admit it: %s", rt.graph.Name, rt.workerName(rt.self), rt.gate()))
-		} else {
-			break
+		case rt.workers[rt.self].draining:
+			rt.Cancel(t, wire.Errorf(wire.Unavailable, "worker %q is draining, and cannot admit the request: %s",
+				rt.workerName(rt.self), rt.gate()))
+		case rt.Retired():
+			rt.Cancel(t, wire.Errorf(wire.Closed, "graph %q was replaced by none that takes the request on worker %q, and cannot admit it: %s",
+				rt.graph.Name, rt.workerName(rt.self), rt.gate()))
+		default:
+			return admitted
 		}
 		admitted = true
 	}
@@ -156,7 +167,8 @@ func (rt *Runtime) absence(stage *spec.Stage, id spec.WorkerID) string {
 	w := &rt.workers[id]
 	if w.serves == nil {
 		return fmt.Sprintf("worker %q is not running", rt.workerName(id))
-	} else if w.draining && id != rt.self {
+	}
+	if w.draining && id != rt.self {
 		return fmt.Sprintf("worker %q is draining", rt.workerName(id))
 	}
 	var names []string
@@ -176,7 +188,8 @@ func (rt *Runtime) begin(t *Ticket, replicas []uint64) {
 	r := rt.addRequest(&admit, t.holder)
 	rt.tickets[t.handle], rt.workers[rt.self].admitted = t, t.handle.Number
 	r.ticket = t
-	t.routing, t.params, t.items = r.routing, nil, make([]uint64, len(rt.graph.Streams))
+	t.routing, t.params = r.routing, nil
+	t.items = make([]uint64, len(rt.graph.Streams))
 	t.workers = union(slices.Clone(r.routing.workers), r.conductor)
 	for _, w := range t.workers {
 		if w != rt.self {
@@ -214,7 +227,8 @@ func (rt *Runtime) end(t *Ticket, failure wire.Error) {
 	t.ended = true
 	var times []wire.NodeTime
 	for name, time := range t.times {
-		if time.Node = rt.graph.Names[name]; time.Steps > 0 && failure.Code == "" {
+		time.Node = rt.graph.Names[name]
+		if time.Steps > 0 && failure.Code == "" {
 			times = append(times, time)
 		}
 	}
@@ -236,14 +250,16 @@ func (rt *Runtime) lose(t *Ticket, w spec.WorkerID, why wire.Error) {
 		rt.end(t, why)
 		t.removing = slices.Clone(t.workers)
 	}
-	if rt.confirmed(t, w); len(t.removing) > 0 {
+	rt.confirmed(t, w)
+	if len(t.removing) > 0 {
 		rt.postAll(t.removing, &wire.Letter{Kind: wire.LetterRemove, Request: t.handle, Flag: true})
 	}
 }
 
 func (rt *Runtime) confirmed(t *Ticket, w spec.WorkerID) {
 	var found bool
-	if t.removing, found = without(t.removing, w); found && len(t.removing) == 0 {
+	t.removing, found = without(t.removing, w)
+	if found && len(t.removing) == 0 {
 		rt.end(t, wire.Error{})
 		delete(rt.tickets, t.handle)
 		for stage, replica := range t.routing.replicas {
@@ -259,7 +275,10 @@ func (rt *Runtime) reported(t *Ticket, from spec.WorkerID, l *wire.Letter) {
 		for figures := range slices.Chunk(l.Numbers, 5) {
 			if len(figures) == 5 && figures[0] < uint64(len(t.times)) {
 				time := &t.times[figures[0]]
-				time.Steps, time.Queue, time.Compute, time.Transfer = time.Steps+figures[1], time.Queue+figures[2], time.Compute+figures[3], time.Transfer+figures[4]
+				time.Steps += figures[1]
+				time.Queue += figures[2]
+				time.Compute += figures[3]
+				time.Transfer += figures[4]
 			}
 		}
 		rt.confirmed(t, from)

@@ -22,7 +22,8 @@ func (rt *Runtime) SetCrowded(crowded bool) (changed bool) {
 	if crowded == rt.crowded {
 		return false
 	}
-	if rt.crowded = crowded; !crowded {
+	rt.crowded = crowded
+	if !crowded {
 		rt.requeue(&rt.heldBack)
 		return true
 	}
@@ -42,7 +43,8 @@ func (rt *Runtime) holdBack(runner *Runner) {
 	for _, n := range runner.nodes {
 		for link := rt.ready[n.ID].Front(); link != nil; {
 			ns := link.Value
-			if link = link.Next(); !rt.goesOn(ns.ws.request) {
+			link = link.Next()
+			if !rt.goesOn(ns.ws.request) {
 				ns.link.Remove()
 				rt.heldBack.Push(&ns.link, ns)
 			}
@@ -112,7 +114,8 @@ func (rt *Runtime) requeue(list *fifo.List[*nodeState]) {
 		link.Remove()
 		n := link.Value.node
 		queue := &rt.ready[n.ID]
-		if queue.InsertBefore(link, queue.Front()); rt.runners[n.NameID] != nil {
+		queue.InsertBefore(link, queue.Front())
+		if rt.runners[n.NameID] != nil {
 			rt.runners[n.NameID].dirty = true
 		}
 	}

@@ -15,11 +15,13 @@ type directive struct {
 
 // lead announces a step to the followers, if its node runs in a group.
 func (rt *Runtime) lead(s *step) {
-	if s.followers = s.tasks[0].request.routing.groupOf(s.node)[1:]; len(s.followers) == 0 {
+	s.followers = s.tasks[0].request.routing.groupOf(s.node)[1:]
+	if len(s.followers) == 0 {
 		return
 	}
 	for _, t := range s.tasks {
-		take := wire.Letter{Kind: wire.LetterTake, Request: t.request.handle, Pass: t.request.walks[s.node.Walk.Partition.Index].pass, Loops: t.loops}
+		pass := t.request.walks[s.node.Walk.Partition.Index].pass
+		take := wire.Letter{Kind: wire.LetterTake, Request: t.request.handle, Pass: pass, Loops: t.loops}
 		take.Flag = t.state != nil && t.state.ahead == t
 		rt.postAll(s.followers, &take)
 	}
@@ -65,7 +67,8 @@ func (rt *Runtime) obey(from spec.WorkerID, order *directive, about []directive)
 		i := slices.IndexFunc(leader.steps, func(s *step) bool { return s.leaders == order.Count })
 		if i < 0 {
 			return true
-		} else if !leader.steps[i].answered {
+		}
+		if !leader.steps[i].answered {
 			return false
 		}
 		s := leader.steps[i]
@@ -75,7 +78,10 @@ func (rt *Runtime) obey(from spec.WorkerID, order *directive, about []directive)
 				continue
 			}
 			i := slices.IndexFunc(about, func(l directive) bool { return l.Request == t.request.handle })
-			if failed := i >= 0 && about[i].Flag; !failed && (i >= 0) != (t.outcome == wire.TaskNotYet) {
+			if i >= 0 && about[i].Flag { // it failed at the leader
+				continue
+			}
+			if deferred := i >= 0; deferred != (t.outcome == wire.TaskNotYet) {
 				rt.fail(t.request, wire.Errorf(wire.Rejected, "the ranks of node %q did not all answer \"not yet\"", s.node.Name))
 			}
 		}
@@ -120,7 +126,8 @@ func (rt *Runtime) followStep(leader *worker, order *directive, takes []directiv
 	}
 	rt.askToStage(runner)
 	s := rt.newStep(runner, n)
-	s.following, s.leaders, leader.steps = true, order.Count, append(leader.steps, s)
+	s.following, s.leaders = true, order.Count
+	leader.steps = append(leader.steps, s)
 	for i := range takes {
 		switch how, ns, view := rt.standingOf(n, &takes[i]); how {
 		case runnable:
@@ -143,15 +150,18 @@ func (rt *Runtime) standingOf(n *spec.Node, take *directive) (how standing, ns *
 	r := rt.requests[take.Request]
 	if r == nil && rt.workers[take.Request.Conductor].mayAdmit(take.Request) {
 		return awaited, nil, view
-	} else if r == nil || r.broken || r.routing.rankIn(n) <= 0 {
+	}
+	if r == nil || r.broken || r.routing.rankIn(n) <= 0 {
 		return hopeless, nil, view
-	} else if r.doomed { // what it lacks may never come
+	}
+	if r.doomed { // what it lacks may never come
 		how = hopeless
 	}
 	ws := &r.walks[n.Walk.Partition.Index]
 	if ws.pass < take.Pass {
 		return how, nil, view
-	} else if ws.pass > take.Pass || !ws.active || ws.walk != n.Walk {
+	}
+	if ws.pass > take.Pass || !ws.active || ws.walk != n.Walk {
 		return hopeless, nil, view
 	}
 	ns, view.loops = &ws.nodes[n.Index], ws.indices(n.Loop)

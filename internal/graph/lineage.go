@@ -19,7 +19,9 @@ type Lineage struct {
 
 // Add makes a new runtime one of the lineage's.
 func (l *Lineage) Add(rt *Runtime) {
-	rt.lineage, l.runtimes, l.stirred = l, append(l.runtimes, rt), true
+	rt.lineage = l
+	l.runtimes = append(l.runtimes, rt)
+	l.stirred = true
 }
 
 func (l *Lineage) remove(rt *Runtime) {
@@ -42,7 +44,9 @@ func (l *Lineage) owesStep(rt *Runtime, leader string, arrival uint64) bool {
 			return false
 		}
 		id, ours := other.graph.Worker(leader)
-		return ours && slices.ContainsFunc(other.workers[id].orders, func(d directive) bool { return d.Kind == wire.LetterGo && d.arrival < arrival })
+		return ours && slices.ContainsFunc(other.workers[id].orders, func(d directive) bool {
+			return d.Kind == wire.LetterGo && d.arrival < arrival
+		})
 	})
 }
 
@@ -97,7 +101,8 @@ func (rt *Runtime) HandOver(to *Runtime) (moved []*Ticket) {
 		if err != nil {
 			break
 		}
-		if t.partitions, t.handle.Conductor = partitions, uint32(to.self); t.times != nil {
+		t.partitions, t.handle.Conductor = partitions, uint32(to.self)
+		if t.times != nil {
 			t.times = make([]wire.NodeTime, len(to.graph.Names))
 		}
 		t.link.Remove()

@@ -25,11 +25,13 @@ type mail struct {
 func (rt *Runtime) Receive(from spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID) error {
 	if !l.Kind.Known() {
 		return nil
-	} else if !rt.valid(from, l) {
+	}
+	if !rt.valid(from, l) {
 		return wire.Errorf(wire.Invalid, "a letter of kind %d does not fit graph %q", l.Kind, rt.graph.Name)
 	}
 	m := mail{Letter: *l, peer: from}
-	if m.Body = bytes.Clone(l.Body); carriesTensors(l.Kind) {
+	m.Body = bytes.Clone(l.Body)
+	if carriesTensors(l.Kind) {
 		m.hold = rt.store.Hold(rt.holder, rt.now, ids)
 	}
 	rt.open(m)
@@ -59,9 +61,14 @@ func carriesTensors(kind wire.LetterKind) bool {
 func (rt *Runtime) valid(from spec.WorkerID, l *wire.Letter) bool {
 	g := rt.graph
 	walk, ok := at(g.Walks, l.Walk)
-	if !ok || int(l.Request.Conductor) >= len(g.Workers) || l.Shard.Parts > 0 && (l.Shard.Part >= l.Shard.Parts || !carriesTensors(l.Kind)) {
+	if !ok || int(l.Request.Conductor) >= len(g.Workers) {
 		return false
-	} else if l.Kind >= wire.LetterAdmit && l.Kind <= wire.LetterRemove && l.Request.Conductor != uint32(from) {
+	}
+	if l.Shard.Parts > 0 && (l.Shard.Part >= l.Shard.Parts || !carriesTensors(l.Kind)) {
+		return false
+	}
+	onlyFromConductor := l.Kind >= wire.LetterAdmit && l.Kind <= wire.LetterRemove
+	if onlyFromConductor && l.Request.Conductor != uint32(from) {
 		return false
 	}
 	index, depth := int(l.Index), int(l.Loops.Depth)
@@ -169,7 +176,8 @@ func (rt *Runtime) due(r *request, l *wire.Letter) timing {
 	ws := &r.walks[walk.Partition.Index]
 	if t := compare(l.Pass, ws.pass); t != due {
 		return t
-	} else if !ws.active || ws.walk != walk {
+	}
+	if !ws.active || ws.walk != walk {
 		return late
 	}
 	var chain []*spec.Loop
@@ -196,7 +204,8 @@ func (rt *Runtime) due(r *request, l *wire.Letter) timing {
 func compare[T uint32 | uint64](letter, request T) timing {
 	if letter < request {
 		return late
-	} else if letter > request {
+	}
+	if letter > request {
 		return early
 	}
 	return due

@@ -41,7 +41,8 @@ func (rt *Runtime) goOn(t *Ticket, p *spec.Partition) {
 		rt.startWalk(t, ps.walk, nil)
 	case ps.steered:
 		after := ""
-		if ps.asked = true; ps.walk != nil {
+		ps.asked = true
+		if ps.walk != nil {
 			after = ps.walk.Name
 		}
 		rt.host.Turn(t, p.Name, after)
@@ -64,7 +65,8 @@ func (rt *Runtime) Steer(t *Ticket, f *wire.Steer, names []string, ids []bookkee
 		return
 	}
 	ps, r := &t.partitions[p.Index], rt.requests[t.handle]
-	if ps.asked = false; f.Walk == "" {
+	ps.asked = false
+	if f.Walk == "" {
 		rt.endPartition(t, p)
 		return
 	}
@@ -101,7 +103,8 @@ func (rt *Runtime) setOwners(t *Ticket, p *spec.Partition, name string, owners [
 			rt.post(w, &wire.Letter{Kind: wire.LetterUnpersist, Request: t.handle, Walk: uint32(p.Order[0].Index), Body: []byte(name)})
 		}
 	}
-	if ps.owners[name] = owners; owners == nil {
+	ps.owners[name] = owners
+	if owners == nil {
 		delete(ps.owners, name)
 	}
 }
@@ -109,14 +112,18 @@ func (rt *Runtime) setOwners(t *Ticket, p *spec.Partition, name string, owners [
 func (rt *Runtime) startWalk(t *Ticket, walk *spec.Walk, drop []string) {
 	p := walk.Partition
 	ps := &t.partitions[p.Index]
-	ps.walk, ps.pass, ps.again, ps.drop = walk, ps.pass+1, false, append(ps.drop, drop...)
+	ps.walk, ps.again = walk, false
+	ps.pass++
+	ps.drop = append(ps.drop, drop...)
 	l := wire.Letter{Kind: wire.LetterFeed, Request: t.handle, Walk: uint32(walk.Index), Pass: ps.pass}
 	for i, in := range walk.Inputs {
 		l.Index = uint32(i)
-		if _, given := t.inputs[in.Name]; ps.owners[in.Name] != nil {
+		_, given := t.inputs[in.Name]
+		if owners := ps.owners[in.Name]; owners != nil {
 			l.Flag = false
-			rt.postAll(ps.owners[in.Name], &l)
-		} else if l.Flag = true; given {
+			rt.postAll(owners, &l)
+		} else if given {
+			l.Flag = true
 			rt.post(rt.self, &l)
 		} else {
 			rt.Cancel(t, wire.Errorf(wire.Invalid, "walk %q needs %q, which the request has not given or persisted", walk.Name, in.Name))
@@ -144,9 +151,10 @@ func (rt *Runtime) letGo(t *Ticket, p *spec.Partition) {
 		}
 	}
 	for name := range t.inputs {
-		if !slices.ContainsFunc(rt.graph.Partitions, func(other *spec.Partition) bool {
+		wanted := slices.ContainsFunc(rt.graph.Partitions, func(other *spec.Partition) bool {
 			return t.partitions[other.Index].mayTake(other, name) && (other != p || !slices.Contains(ps.drop, name))
-		}) {
+		})
+		if !wanted {
 			delete(t.inputs, name)
 			rt.post(rt.self, &wire.Letter{Kind: wire.LetterUnpersist, Request: t.handle, Body: []byte(name), Flag: true})
 		}
@@ -191,7 +199,8 @@ func (rt *Runtime) endPartition(t *Ticket, p *spec.Partition) {
 	rt.letGo(t, p)
 	for _, s := range rt.graph.Streams {
 		if s.Producer == p {
-			rt.postAll(t.routing.groups[s.Stage.Index], &wire.Letter{Kind: wire.LetterClose, Request: t.handle, Index: uint32(s.Index), Count: t.items[s.Index]})
+			l := wire.Letter{Kind: wire.LetterClose, Request: t.handle, Index: uint32(s.Index), Count: t.items[s.Index]}
+			rt.postAll(t.routing.groups[s.Stage.Index], &l)
 		}
 	}
 }

@@ -61,13 +61,15 @@ func (rt *Runtime) addRequest(l *wire.Letter, holder bookkeeping.Holder) *reques
 		walks: make([]walkState, len(rt.graph.Partitions)), streams: make([]stream, len(rt.graph.Streams)),
 		persisted: make(map[signal]persisted),
 	}
-	if r.leaders = slices.Clone(r.routing.leaders); holder == 0 {
+	r.leaders = slices.Clone(r.routing.leaders)
+	if holder == 0 {
 		r.holder = rt.store.NewHolder(rt.holderName(r.name))
 	}
 	if l.Flag {
 		r.times = make([]wire.NodeTime, len(rt.graph.Names))
 	}
-	if rt.requests[r.handle] = r; rt.oldest[r.handle.Conductor] == 0 {
+	rt.requests[r.handle] = r
+	if rt.oldest[r.handle.Conductor] == 0 {
 		rt.oldest = nil
 	}
 	return r
@@ -85,12 +87,14 @@ func (rt *Runtime) touch(r *request) {
 
 // attend does what a change in a request may have allowed.
 func (rt *Runtime) attend(r *request) {
-	if r.noted = false; r.removed {
+	r.noted = false
+	if r.removed {
 		return
 	}
 	for i := 0; i < len(r.parked); {
 		m := r.parked[i]
-		if when := rt.due(r, &m.Letter); when == early || when != late && m.Shard.Parts > 1 && !rt.complete(r, &m) {
+		when := rt.due(r, &m.Letter)
+		if when == early || when != late && m.Shard.Parts > 1 && !rt.complete(r, &m) {
 			i++
 		} else {
 			r.parked = slices.Delete(r.parked, i, i+1)

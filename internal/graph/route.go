@@ -46,7 +46,8 @@ func (rt *Runtime) emit(ws *walkState, out *spec.Output, in *spec.Loop, safety *
 		when := due
 		if slot.Back && ws.ending(in) {
 			continue
-		} else if slot.Back {
+		}
+		if slot.Back {
 			when = next
 		}
 		way.to, way.reader = ro.groupOf(slot.Node), rt.runners[slot.Node.NameID]
@@ -71,10 +72,12 @@ func (rt *Runtime) dispatch(r *request, l *wire.Letter, hold bookkeeping.Hold, w
 		c, part, parts, ok := feeds(way.from, rank, way.to, j, way.axis)
 		if !ok {
 			continue
-		} else if to == rt.self && l.Kind != wire.LetterResult && rt.canRead(way, hold) {
+		}
+		if to == rt.self && l.Kind != wire.LetterResult && rt.canRead(way, hold) {
 			rt.arrive(r, mail{Letter: *l, peer: to, hold: rt.share(r, hold)})
 			continue
-		} else if way.axis == 0 && len(r.outbox) == 0 && !r.broken && rt.findReadable(hold) && rt.handOver(r, to, l) {
+		}
+		if way.axis == 0 && len(r.outbox) == 0 && !r.broken && rt.findReadable(hold) && rt.handOver(r, to, l) {
 			continue
 		}
 		m := mail{Letter: *l, peer: to, hold: rt.share(r, hold), cut: c, signal: way.signal}
@@ -95,7 +98,8 @@ func (rt *Runtime) canRead(way *route, hold bookkeeping.Hold) bool {
 		return false
 	}
 	for _, id := range rt.store.IDs(hold) {
-		if keeper := rt.tensors.Origin(id).Runner; keeper != nil && keeper != way.reader || keeper == nil && way.axis != 0 {
+		keeper := rt.tensors.Origin(id).Runner
+		if keeper != nil && keeper != way.reader || keeper == nil && way.axis != 0 {
 			return false
 		}
 	}
@@ -107,7 +111,8 @@ func (rt *Runtime) canRead(way *route, hold bookkeeping.Hold) bool {
 func (rt *Runtime) findReadable(hold bookkeeping.Hold) bool {
 	rt.ids = rt.ids[:0]
 	for _, id := range rt.store.IDs(hold) {
-		if id = rt.tensors.readable(id); id == 0 {
+		id = rt.tensors.readable(id)
+		if id == 0 {
 			return false
 		}
 		rt.ids = append(rt.ids, id)
@@ -141,7 +146,8 @@ func (rt *Runtime) send(r *request, m mail) {
 // flush sends a request's letters, up to the first whose tensors are not staged.
 func (rt *Runtime) flush(r *request) {
 	sent := 0
-	for ; sent < len(r.outbox) && rt.sendOff(r, r.outbox[sent]); sent++ {
+	for sent < len(r.outbox) && rt.sendOff(r, r.outbox[sent]) {
+		sent++
 	}
 	r.outbox = slices.Delete(r.outbox, 0, sent)
 }
@@ -158,7 +164,8 @@ func (rt *Runtime) sendOff(r *request, m mail) bool {
 	defer rt.release(&original)
 	if m.cut.axis != 0 {
 		var err error
-		if m.hold, m.Shard.Shapes, err = rt.tensors.slice(r.holder, rt.ids, m.cut, m.Shard.Part > 0, rt.now); err != nil {
+		m.hold, m.Shard.Shapes, err = rt.tensors.slice(r.holder, rt.ids, m.cut, m.Shard.Part > 0, rt.now)
+		if err != nil {
 			rt.fail(r, wire.Errorf(wire.Invalid, "the sharded signal %q: %v", m.signal, err))
 			return true
 		}

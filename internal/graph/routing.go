@@ -39,7 +39,9 @@ func (rt *Runtime) routingFor(replicas []uint64) *routing {
 	for i, stage := range rt.graph.Stages {
 		group := stage.Replicas[replicas[i]]
 		rank := slices.Index(group, rt.self)
-		ro.groups, ro.ranks, ro.workers = append(ro.groups, group), append(ro.ranks, rank), union(ro.workers, group)
+		ro.groups = append(ro.groups, group)
+		ro.ranks = append(ro.ranks, rank)
+		ro.workers = union(ro.workers, group)
 		if rank > 0 {
 			ro.leaders = union(ro.leaders, group[:1])
 		}
@@ -49,12 +51,14 @@ func (rt *Runtime) routingFor(replicas []uint64) *routing {
 		for _, loop := range slices.Backward(walk.Loops) { // inner ones first
 			own := &loops[loop.Index]
 			for _, n := range loop.Nodes {
-				if own.workers = union(own.workers, ro.groupOf(n)); ro.runs(n) {
+				own.workers = union(own.workers, ro.groupOf(n))
+				if ro.runs(n) {
 					own.members++
 				}
 			}
 			for _, inner := range loop.Loops {
-				if own.workers = union(own.workers, loops[inner.Index].workers); loops[inner.Index].members > 0 {
+				own.workers = union(own.workers, loops[inner.Index].workers)
+				if loops[inner.Index].members > 0 {
 					own.members++
 				}
 			}
@@ -90,5 +94,6 @@ func feeds(from []spec.WorkerID, rank int, to []spec.WorkerID, j int, axis spec.
 	s, d := len(from), len(to)
 	low, high := max(rank*d, j*s), min((rank+1)*d, (j+1)*s)
 	first, last := j*s/d, ((j+1)*s-1)/d
-	return cut{axis, int64(low - rank*d), int64(high - rank*d), int64(d), int64(s)}, rank - first, last - first + 1, low < high
+	c = cut{axis: axis, from: int64(low - rank*d), to: int64(high - rank*d), over: int64(d), sources: int64(s)}
+	return c, rank - first, last - first + 1, low < high
 }

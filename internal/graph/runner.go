@@ -41,9 +41,11 @@ func (rt *Runtime) Check(offers []wire.Offer) error {
 		index := slices.Index(g.Names, offer.Node)
 		if index < 0 {
 			return wire.Errorf(wire.Invalid, "graph %q has no node %.80q; it has %s", g.Name, offer.Node, strings.Join(g.Names, ", "))
-		} else if offer.MaxBatch < 1 || offer.MaxBatch > maxBatch {
+		}
+		if offer.MaxBatch < 1 || offer.MaxBatch > maxBatch {
 			return wire.Errorf(wire.Invalid, "the largest batch of node %q must be from 1 to %d, not %d", offer.Node, maxBatch, offer.MaxBatch)
-		} else if other := rt.runners[index]; other != nil {
+		}
+		if other := rt.runners[index]; other != nil {
 			return wire.Errorf(wire.Busy, "%s serves node %q on worker %q already", other.name, offer.Node, rt.workerName(rt.self))
 		}
 	}
@@ -70,7 +72,9 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 		}
 		for _, n := range g.Nodes {
 			if duty, here := rt.dutyOf(n); here && n.NameID == spec.NameID(index) {
-				r.nodes, r.limits[n.NameID], duties[uint32(n.ID)] = append(r.nodes, n), offer.MaxBatch, duty
+				r.nodes = append(r.nodes, n)
+				r.limits[n.NameID] = offer.MaxBatch
+				duties[uint32(n.ID)] = duty
 			}
 		}
 	}
@@ -115,7 +119,8 @@ func (rt *Runtime) Detach(runner *Runner, cause string) {
 			names = append(names, quoted)
 		}
 	}
-	why := wire.Errorf(wire.Lost, "the runner of node %s on worker %q, %s, %s", strings.Join(names, " and "), rt.workerName(rt.self), runner.name, cause)
+	why := wire.Errorf(wire.Lost, "the runner of node %s on worker %q, %s, %s",
+		strings.Join(names, " and "), rt.workerName(rt.self), runner.name, cause)
 	rt.attached, _ = without(rt.attached, runner)
 	rt.assign(runner, nil)
 	for name := range runner.limits {
@@ -132,7 +137,8 @@ func (rt *Runtime) Detach(runner *Runner, cause string) {
 		for _, n := range runner.nodes {
 			if !r.routing.runs(n) {
 				continue
-			} else if r.lost == nil {
+			}
+			if r.lost == nil {
 				r.lost = make(map[spec.NameID]wire.Error)
 			}
 			r.lost[n.NameID] = why
@@ -170,7 +176,8 @@ func (r *Runner) want(key wire.Resident, id bookkeeping.ID) {
 }
 
 func (r *Runner) drop(key wire.Resident) {
-	if r.dropped = append(r.dropped, key); len(r.wanted) > 0 {
+	r.dropped = append(r.dropped, key)
+	if len(r.wanted) > 0 {
 		delete(r.wanted, key)
 	}
 }
@@ -194,9 +201,12 @@ func (rt *Runtime) Staged(r *Runner, f *wire.Stage, ids []bookkeeping.ID) {
 	}
 	for i, key := range f.Residents {
 		o := rt.tensors.Origin(r.wanted[key])
-		if delete(r.wanted, key); o.Runner != r {
+		delete(r.wanted, key)
+		if o.Runner != r {
 			continue
-		} else if rt.touch(o.request); failure.Code != "" {
+		}
+		rt.touch(o.request)
+		if failure.Code != "" {
 			rt.fail(o.request, wire.Errorf(failure.Code, "%s could not stage an output: %v", r.name, failure))
 		} else {
 			o.bytes = rt.store.Hold(rt.tensors.holder, rt.now, ids[i:i+1])
@@ -208,7 +218,8 @@ func (rt *Runtime) Staged(r *Runner, f *wire.Stage, ids []bookkeeping.ID) {
 func (rt *Runtime) tellToForget(r *Runner) {
 	for dropped, gone := r.dropped, r.gone; len(dropped)+len(gone) > 0; {
 		n, m := min(len(dropped), maxValue), min(len(gone), maxValue)
-		r.forget.Residents, r.forget.Requests, dropped, gone = dropped[:n], gone[:m], dropped[n:], gone[m:]
+		r.forget.Residents, dropped = dropped[:n], dropped[n:]
+		r.forget.Requests, gone = gone[:m], gone[m:]
 		rt.host.Tell(r, &r.forget)
 	}
 	if len(r.gone) > 0 { // it may have room now
@@ -217,7 +228,8 @@ func (rt *Runtime) tellToForget(r *Runner) {
 	r.dropped, r.gone = r.dropped[:0], r.gone[:0]
 }
 
-// Runners calls report for each placement of a node on this worker, with the labels that chose it and how its last runner ended, if one has.
+// Runners calls report for each placement of a node on this worker, with the labels
+// that chose it and how its last runner ended, if one has.
 func (rt *Runtime) Runners(report func(node string, labels *label.Selector, running bool, lastEnd string)) {
 	for _, stage := range rt.graph.Stages {
 		if slices.Contains(slices.Concat(stage.Replicas...), rt.self) {

@@ -121,7 +121,9 @@ func (rt *Runtime) SetTime(now time.Time) { rt.now = now }
 // Advance does all that the calls since the last one have made possible.
 func (rt *Runtime) Advance() {
 	for again := true; again; again = len(rt.inbox) > 0 { // building a step can fail a request
-		for rt.settle(); rt.follow(); rt.settle() {
+		rt.settle()
+		for rt.follow() {
+			rt.settle()
 		}
 		if len(rt.freed) > 0 {
 			rt.freed = slices.Grow(rt.freed, len(rt.freed)) // for the copies that go with them
@@ -130,7 +132,8 @@ func (rt *Runtime) Advance() {
 		}
 		for _, r := range rt.attached {
 			rt.askToStage(r)
-			if rt.tellToForget(r); r.dirty {
+			rt.tellToForget(r)
+			if r.dirty {
 				r.dirty = false
 				rt.schedule(r)
 			}
@@ -193,10 +196,10 @@ func (rt *Runtime) nameOf(h wire.Handle) string {
 func (rt *Runtime) workerName(w spec.WorkerID) string { return rt.graph.Workers[w].Name }
 
 func at[T any](list []T, i uint32) (element T, ok bool) {
-	if ok = int(i) < len(list); ok {
-		element = list[i]
+	if int(i) >= len(list) {
+		return element, false
 	}
-	return element, ok
+	return list[i], true
 }
 
 // reuse returns n zero elements, in the memory of list if it has enough.

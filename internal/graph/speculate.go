@@ -74,7 +74,10 @@ func (rt *Runtime) speculate(r *Runner, running *step) {
 		rt.pop(s) // first, so that those in the running step cannot keep newcomers out for ever
 		for _, t := range running.tasks {
 			source := t.state
-			if source == nil || source.task != t || t.request.broken || t.request.doomed || edge.Back && source.ws.ending(edge.Loop) || rt.isFull(s) {
+			if source == nil || source.task != t || t.request.broken || t.request.doomed {
+				continue
+			}
+			if edge.Back && source.ws.ending(edge.Loop) || rt.isFull(s) {
 				continue
 			}
 			if target, view, ok := lookAhead(source, edge); ok {
@@ -98,7 +101,8 @@ func (rt *Runtime) takeAhead(s *step, target *nodeState, view outlook) {
 func (rt *Runtime) discardAhead(ns *nodeState) {
 	if t := ns.ahead; t != nil {
 		rt.counters.discarded++
-		if ns.ahead, t.state = nil, nil; t.settled {
+		ns.ahead, t.state = nil, nil
+		if t.settled {
 			rt.recycle(t)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -31,13 +30,15 @@ func (rt *Runtime) Status() wire.GraphStatus {
 		Steps: rt.counters.steps, Speculated: rt.counters.speculated, Discarded: rt.counters.discarded,
 	}
 	for i, w := range rt.graph.Workers {
-		s.Workers, s.ParkedPlans = append(s.Workers, w.Name), s.ParkedPlans+len(rt.workers[i].early)+len(rt.workers[i].orders)
+		s.Workers = append(s.Workers, w.Name)
+		s.ParkedPlans += len(rt.workers[i].early) + len(rt.workers[i].orders)
 	}
 	oldest := slices.SortedFunc(maps.Values(rt.requests), func(a, b *request) int {
 		return cmp.Or(a.since.Compare(b.since), cmp.Compare(a.handle.Number, b.handle.Number))
 	})
 	for i, r := range oldest {
-		if s.ParkedPlans += len(r.outbox) + len(r.parked); i < shownRequests {
+		s.ParkedPlans += len(r.outbox) + len(r.parked)
+		if i < shownRequests {
 			s.Requests = append(s.Requests, wire.RequestStatus{ID: r.name, AgeSeconds: rt.now.Sub(r.since).Seconds(), Waiting: rt.explain(r)})
 		}
 	}
@@ -142,8 +143,7 @@ func (rt *Runtime) explainNode(ns *nodeState) string {
 		return "is running"
 	case in != nil && in.Stream != nil:
 		s := &r.streams[in.Stream.Index]
-		cut := map[bool]spec.Cut{true: in.Stream.First, false: in.Stream.Rest}[s.seen == 0]
-		return fmt.Sprintf("lacks input %q: its stream has %d of the %d items of a chunk", in.Name, len(s.items), cut.Take)
+		return fmt.Sprintf("lacks input %q: its stream has %d of the %d items of a chunk", in.Name, len(s.items), s.cut(in.Stream).Take)
 	case in != nil:
 		loops := ns.ws.indices(ns.node.Loop)
 		if from := slotFor(in, &loops).From; from != nil {

@@ -125,14 +125,16 @@ func (rt *Runtime) addTask(s *step, ns *nodeState, view outlook) *task {
 	}
 	if len(rt.ids) > wire.MaxTensors {
 		rt.work.Inputs, rt.ids = rt.work.Inputs[:inputs], rt.ids[:ids]
-		rt.fail(r, wire.Errorf(wire.TooLarge, "a step of node %q would have more than %d tensors, which is the limit", s.node.Name, wire.MaxTensors))
+		rt.fail(r, wire.Errorf(wire.TooLarge, "a step of node %q would have more than %d tensors, which is the limit",
+			s.node.Name, wire.MaxTensors))
 		rt.addFailed(s, r, r.name)
 		return nil
 	}
 	t, described := rt.newTask(s, r, r.name)
 	t.state, t.loops, described.Loops = ns, view.loops, view.loops
 	f := rt.fatesOf(s, r, &t.loops)
-	t.stage, t.keep, described.Stage, described.StageOnStop, described.Keep = f.stage, f.keep, f.stage, f.onStop, f.keep
+	t.stage, t.keep = f.stage, f.keep
+	described.Stage, described.StageOnStop, described.Keep = f.stage, f.onStop, f.keep
 	if r.times != nil && r.routing.rankIn(s.node) == 0 && view.after == nil {
 		r.times[s.node.NameID].Queue += microseconds(rt.now.Sub(ns.since))
 		ns.since = time.Time{}
@@ -186,11 +188,15 @@ func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task)
 	rt.lineage.tasks++
 	t := spare(&rt.spareTasks)
 	*t = task{request: r, run: rt.lineage.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
-	s.tasks, rt.work.Tasks = append(s.tasks, t), append(rt.work.Tasks, wire.Task{Request: name, Run: t.run})
+	s.tasks = append(s.tasks, t)
+	rt.work.Tasks = append(rt.work.Tasks, wire.Task{Request: name, Run: t.run})
 	described := &rt.work.Tasks[len(rt.work.Tasks)-1]
 	if r != nil {
-		if r.inFlight++; !slices.Contains(r.seenBy, s.runner) {
-			r.seenBy, r.begun, described.New, described.Params = append(r.seenBy, s.runner), true, true, r.params
+		r.inFlight++
+		if !slices.Contains(r.seenBy, s.runner) {
+			r.seenBy = append(r.seenBy, s.runner)
+			r.begun = true
+			described.New, described.Params = true, r.params
 			s.params += len(r.params)
 		}
 	}
@@ -201,7 +207,8 @@ func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task)
 func (rt *Runtime) launch(s *step) {
 	rt.counters.steps++
 	rt.lineage.steps++
-	s.number, rt.work.Number, rt.lastRun[s.node.ID] = rt.lineage.steps, rt.lineage.steps, rt.lineage.steps
+	s.number = rt.lineage.steps
+	rt.work.Number, rt.lastRun[s.node.ID] = s.number, s.number
 	s.runner.steps = append(s.runner.steps, s)
 	if !s.following {
 		rt.lead(s)
@@ -217,14 +224,16 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 		return
 	}
 	s, failure := r.steps[i], f.Error
-	r.steps, r.dirty, s.answered = slices.Delete(r.steps, i, i+1), true, true
+	r.steps = slices.Delete(r.steps, i, i+1)
+	r.dirty, s.answered = true, true
 	if failure.Code == "" && !s.fits(f.Results, len(ids)) {
 		failure = wire.Errorf(wire.Invalid, "the results of %s do not fit its step", r.name)
 	} else if failure.Code != "" && failure.Code != wire.Lost {
 		if failure.Code == wire.TooLarge && len(s.tasks) > 1 {
 			failure.Message += fmt.Sprintf(", or give the node a batch smaller than this one of %d", len(s.tasks))
 		}
-		failure = wire.Errorf(failure.Code, "the outputs of node %q on worker %q could not be staged: %v", s.node.Name, rt.workerName(rt.self), failure)
+		failure = wire.Errorf(failure.Code, "the outputs of node %q on worker %q could not be staged: %v",
+			s.node.Name, rt.workerName(rt.self), failure)
 	}
 	elapsed := min(microseconds(rt.now.Sub(s.since)), microseconds(rt.now.Sub(r.idle)))
 	r.idle = rt.now
@@ -236,7 +245,9 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 		}
 		if req := t.request; req != nil && req.times != nil && !s.following {
 			times := &req.times[s.node.NameID]
-			times.Steps, times.Compute, times.Transfer = times.Steps+1, times.Compute+f.Compute, times.Transfer+elapsed-min(f.Compute, elapsed)
+			times.Steps++
+			times.Compute += f.Compute
+			times.Transfer += elapsed - min(f.Compute, elapsed)
 		}
 	}
 	if !s.following {
@@ -259,9 +270,11 @@ func (s *step) fits(results []wire.TaskResult, staged int) bool {
 		}
 		for j, count := range result.Counts {
 			n := max(int(count), 1) - 1
-			if total += n; n > maxValue {
+			total += n
+			if n > maxValue {
 				return false
-			} else if result.Staged&(1<<j) != 0 {
+			}
+			if result.Staged&(1<<j) != 0 {
 				staged -= n
 			} else if n > 0 && s.tasks[i].stage&(1<<j) != 0 {
 				return false
@@ -274,8 +287,10 @@ func (s *step) fits(results []wire.TaskResult, staged int) bool {
 // record stores a task's outputs under safety holds, and returns the ids that are other tasks'.
 func (rt *Runtime) record(s *step, t *task, result *wire.TaskResult, ids []bookkeeping.ID) []bookkeeping.ID {
 	r := t.request
-	if t.outcome = result.Outcome; t.outcome == wire.TaskFailed {
-		t.failure = wire.Errorf(wire.Rejected, "node %q on worker %q failed the request: %.*s", s.node.Name, rt.workerName(rt.self), wire.MaxReason, result.Reason)
+	t.outcome = result.Outcome
+	if t.outcome == wire.TaskFailed {
+		t.failure = wire.Errorf(wire.Rejected, "node %q on worker %q failed the request: %.*s",
+			s.node.Name, rt.workerName(rt.self), wire.MaxReason, result.Reason)
 	}
 	for i, count := range result.Counts {
 		var staged []bookkeeping.ID
@@ -305,8 +320,10 @@ func (rt *Runtime) record(s *step, t *task, result *wire.TaskResult, ids []bookk
 func (rt *Runtime) settleStep(s *step) {
 	for _, t := range s.tasks {
 		r, ns := t.request, t.state
-		if t.settled = true; r != nil {
-			if r.inFlight--; r.doomed {
+		t.settled = true
+		if r != nil {
+			r.inFlight--
+			if r.doomed {
 				rt.touch(r)
 			}
 		}
@@ -325,7 +342,8 @@ func (rt *Runtime) settleStep(s *step) {
 // apply makes a settled task's result that of its node.
 func (rt *Runtime) apply(t *task) {
 	r, ns := t.request, t.state
-	switch ns.task = nil; {
+	ns.task = nil
+	switch {
 	case r.broken || r.removed:
 	case t.outcome == wire.TaskDone:
 		rt.completeNode(ns, t)

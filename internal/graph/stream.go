@@ -24,6 +24,14 @@ type cursor struct {
 	flushed bool   // the rest has been given
 }
 
+// cut returns how the chunk at the cursor is cut.
+func (c cursor) cut(policy *spec.Stream) spec.Cut {
+	if c.seen == 0 {
+		return policy.First
+	}
+	return policy.Rest
+}
+
 type chunk struct {
 	from, to uint64
 	overlap  uint32
@@ -35,10 +43,7 @@ func (s *stream) received() uint64 { return s.start + uint64(len(s.items)) }
 
 // peek returns the chunk at a cursor, if its items are there.
 func (s *stream) peek(policy *spec.Stream, c cursor) (chunk, bool) {
-	cut, have := policy.Rest, s.received()
-	if c.seen == 0 {
-		cut = policy.First
-	}
+	cut, have := c.cut(policy), s.received()
 	ch := chunk{from: c.start, to: c.start + cut.Take, overlap: uint32(c.seen - c.start)}
 	switch {
 	case c.flushed:
@@ -80,7 +85,8 @@ func (rt *Runtime) stream(r *request, l *wire.Letter, hold bookkeeping.Hold) {
 		for end < count && rt.tensors.Origin(ids[end]).Continues {
 			end++
 		}
-		s.items, first = append(s.items, rt.store.Hold(r.holder, rt.now, ids[first:end])), end
+		s.items = append(s.items, rt.store.Hold(r.holder, rt.now, ids[first:end]))
+		first = end
 	}
 	if len(r.parked) > 0 {
 		rt.touch(r)

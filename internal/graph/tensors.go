@@ -93,7 +93,8 @@ func (t *Tensors) Collect(freed []bookkeeping.Freed, giveBack func(source any, s
 func (t *Tensors) keep(o Origin, count int, copies []bookkeeping.ID, now time.Time) bookkeeping.Hold {
 	t.putting = slices.Grow(t.putting[:0], count)[:count] // only their tags are ever set
 	for i := range t.putting {
-		if o.Resident.Position = uint32(i); copies != nil {
+		o.Resident.Position = uint32(i)
+		if copies != nil {
 			o.bytes = t.store.Hold(t.holder, now, copies[i:i+1])
 		}
 		t.putting[i].Tag = t.Tag(o)
@@ -122,7 +123,9 @@ type cut struct {
 }
 
 // slice gives a holder slices of some staged tensors, and a digest of their shapes.
-func (t *Tensors) slice(holder bookkeeping.Holder, ids []bookkeeping.ID, c cut, continues bool, now time.Time) (bookkeeping.Hold, uint64, error) {
+func (t *Tensors) slice(
+	holder bookkeeping.Holder, ids []bookkeeping.ID, c cut, continues bool, now time.Time,
+) (bookkeeping.Hold, uint64, error) {
 	t.store.Describe(ids, &t.described)
 	digest := uint64(len(ids))
 	for i := range t.described.List {
@@ -133,7 +136,8 @@ func (t *Tensors) slice(holder bookkeeping.Holder, ids []bookkeeping.ID, c cut, 
 		rows := d.Shape[0]
 		if rows > 1<<40 || rows*c.sources%c.over != 0 {
 			return 0, 0, fmt.Errorf("%d ranks of %d rows each do not divide among %d ranks", c.sources, rows, c.over)
-		} else if rows > 0 && d.Size%rows != 0 {
+		}
+		if rows > 0 && d.Size%rows != 0 {
 			return 0, 0, fmt.Errorf("a row of %s%v is not a whole number of bytes", d.DType, d.Shape)
 		}
 		digest = digest*0x100000001b3 ^ uint64(d.DType)
@@ -142,7 +146,8 @@ func (t *Tensors) slice(holder bookkeeping.Holder, ids []bookkeeping.ID, c cut, 
 		}
 		first, last, row := rows*c.from/c.over, rows*c.to/c.over, d.Size/max(rows, 1)
 		d.Shape[0], d.Size = last-first, (last-first)*row
-		if d.Offset, d.Span = d.Offset+first*row, 0; d.Size == 0 {
+		d.Offset, d.Span = d.Offset+first*row, 0
+		if d.Size == 0 {
 			d.Location = bookkeeping.Location{}
 		}
 	}

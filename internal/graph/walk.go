@@ -129,13 +129,13 @@ func slotFor(in *spec.Input, loops *wire.Indices) *spec.Slot {
 func (ns *nodeState) lacks() (lacking *spec.Input) {
 	loops := ns.ws.indices(ns.node.Loop)
 	for _, in := range ns.node.Inputs {
-		if in.Stream == nil && ns.ws.slots[slotFor(in, &loops).Index][current] == 0 {
-			return in
-		} else if in.Stream != nil {
+		if in.Stream != nil {
 			s := &ns.ws.request.streams[in.Stream.Index]
 			if _, ok := s.peek(in.Stream, s.cursor); !ok {
 				lacking = in
 			}
+		} else if ns.ws.slots[slotFor(in, &loops).Index][current] == 0 {
+			return in
 		}
 	}
 	return lacking
@@ -155,11 +155,13 @@ func (rt *Runtime) consider(ns *nodeState) {
 		ns.since = rt.now
 	}
 	if t := ns.ahead; t != nil && t.loops == ns.ws.indices(ns.node.Loop) {
-		if ns.task, ns.ahead = t, nil; t.settled {
+		ns.task, ns.ahead = t, nil
+		if t.settled {
 			rt.settled = append(rt.settled, t)
 		}
 	} else if rank == 0 && !r.doomed {
-		if rt.ready[ns.node.ID].Push(&ns.link, ns); runner != nil {
+		rt.ready[ns.node.ID].Push(&ns.link, ns)
+		if runner != nil {
 			runner.dirty = true
 		}
 	}
@@ -181,8 +183,10 @@ func (rt *Runtime) completeNode(ns *nodeState, t *task) {
 			streams++
 		}
 	}
-	for _, loop := range n.Loop.Chain {
-		ws.loops[loop.Index].stop = ws.loops[loop.Index].stop || streams > 0 && dry == streams
+	if streams > 0 && dry == streams {
+		for _, loop := range n.Loop.Chain {
+			ws.loops[loop.Index].stop = true
+		}
 	}
 	for _, loop := range t.stops {
 		rt.stop(ws, n, loop)
@@ -223,7 +227,10 @@ func (rt *Runtime) stop(ws *walkState, by *spec.Node, loop *spec.Loop) {
 		around = around.Parent
 	}
 	r := ws.request
-	l := wire.Letter{Kind: wire.LetterStop, Request: r.handle, Walk: uint32(ws.walk.Index), Pass: ws.pass, Index: uint32(loop.Index), Loops: ws.indices(around)}
+	l := wire.Letter{
+		Kind: wire.LetterStop, Request: r.handle, Walk: uint32(ws.walk.Index), Pass: ws.pass,
+		Index: uint32(loop.Index), Loops: ws.indices(around),
+	}
 	for _, w := range ws.routes[loop.Index].workers {
 		if w == rt.self {
 			ws.stopFromOutside(loop, l.Loops)
@@ -241,9 +248,11 @@ func (ws *walkState) stopFromOutside(loop *spec.Loop, at wire.Indices) {
 
 func (rt *Runtime) memberDone(ws *walkState, loop *spec.Loop) {
 	ls, r := &ws.loops[loop.Index], ws.request
-	if ls.pending--; ls.pending > 0 {
+	ls.pending--
+	if ls.pending > 0 {
 		return
-	} else if loop.Parent == nil {
+	}
+	if loop.Parent == nil {
 		rt.report(ws)
 		return
 	}
@@ -264,7 +273,9 @@ func (rt *Runtime) memberDone(ws *walkState, loop *spec.Loop) {
 
 func (rt *Runtime) hear(ws *walkState, loop *spec.Loop, stop bool) {
 	ls := &ws.loops[loop.Index]
-	if ls.heard, ls.heardStop = ls.heard+1, ls.heardStop || stop; ls.pending == 0 && ws.routes[loop.Index].members > 0 {
+	ls.heard++
+	ls.heardStop = ls.heardStop || stop
+	if ls.pending == 0 && ws.routes[loop.Index].members > 0 {
 		rt.endIteration(ws, loop)
 	}
 }
@@ -283,7 +294,8 @@ func (rt *Runtime) endIteration(ws *walkState, loop *spec.Loop) {
 	for _, slot := range loop.Slots {
 		s := &ws.slots[slot.Index]
 		rt.release(&s[current])
-		if s[current], s[upcoming] = s[upcoming], 0; ending {
+		s[current], s[upcoming] = s[upcoming], 0
+		if ending {
 			rt.release(&s[current])
 		}
 	}
@@ -318,7 +330,8 @@ func (rt *Runtime) endLoop(ws *walkState, loop *spec.Loop) {
 			rt.ids = append(rt.ids, rt.store.IDs(hold)...)
 		}
 		if len(rt.ids) > maxValue {
-			rt.fail(r, wire.Errorf(wire.TooLarge, "loop %q accumulated %d tensors of %q, above the limit of %d", loop.Name, len(rt.ids), out.Name, maxValue))
+			rt.fail(r, wire.Errorf(wire.TooLarge, "loop %q accumulated %d tensors of %q, above the limit of %d",
+				loop.Name, len(rt.ids), out.Name, maxValue))
 			return
 		}
 		all := rt.store.Hold(r.holder, rt.now, rt.ids)

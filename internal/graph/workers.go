@@ -97,7 +97,8 @@ func (rt *Runtime) roster() *wire.Letter {
 func (rt *Runtime) announce() {
 	if own := &rt.workers[rt.self]; own.tenure == retired && len(rt.tickets)+rt.queue.Len() == 0 {
 		own.tenure, rt.news = finished, true
-	} else if !rt.news {
+	}
+	if !rt.news {
 		return
 	}
 	rt.news, rt.lineage.stirred = false, true
@@ -111,7 +112,8 @@ func (rt *Runtime) announce() {
 
 func (rt *Runtime) readRoster(from spec.WorkerID, l *wire.Letter) {
 	w := &rt.workers[from]
-	w.serves, w.draining, w.admitted = make([]bool, len(rt.graph.Names)), l.Flag, max(w.admitted, l.Request.Number)
+	w.serves, w.draining = make([]bool, len(rt.graph.Names)), l.Flag
+	w.admitted = max(w.admitted, l.Request.Number)
 	w.links, w.tenure = l.Body, tenure(min(l.Count, uint64(finished)))
 	rt.superseded, rt.lineage.stirred = rt.superseded || w.tenure != serving, true
 	for _, name := range l.Numbers {

@@ -71,14 +71,16 @@ func (f *Fleet) watch(events <-chan supervise.Event, log *slog.Logger) {
 			if proven[e.Name] {
 				log.Info("a worker is ready again", "worker", e.Name, "pid", e.PID)
 			}
-			if ready[e.Name], proven[e.Name] = true, true; len(ready) == len(f.services) && !announced {
+			ready[e.Name], proven[e.Name] = true, true
+			if len(ready) == len(f.services) && !announced {
 				announced = true
 				close(f.ready)
 			}
 		case supervise.Died:
 			log.Warn("a worker died, and will be restarted", "worker", e.Name, "exit", e.Exit.String(), "after", e.Delay.String())
 		case supervise.Ended:
-			if running--; e.Exit.Status == 0 || e.Stopped {
+			running--
+			if e.Exit.Status == 0 || e.Stopped {
 				break
 			}
 			cause := cmp.Or(e.Err, fmt.Errorf("%v", e.Exit))

@@ -61,7 +61,8 @@ func StartRunners(g *spec.Graph, folder string, dir *rundir.Dir, failed func(err
 			}
 			p, err := supervise.Start(supervise.Spec{
 				Path: path, Args: stage.Command[1:], Dir: folder, Stdout: os.Stderr, Stderr: os.Stderr, Tree: true,
-				Env: append(Environ(dir), "TENSORFERRY_GRAPH="+g.Name, "TENSORFERRY_WORKER="+worker, "TENSORFERRY_NODES="+strings.Join(nodes, ",")),
+				Env: append(Environ(dir),
+					"TENSORFERRY_GRAPH="+g.Name, "TENSORFERRY_WORKER="+worker, "TENSORFERRY_NODES="+strings.Join(nodes, ",")),
 			})
 			if err != nil {
 				return runners, err

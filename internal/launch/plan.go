@@ -16,7 +16,11 @@ type Worker struct {
 // so that a restart finds the same GPU even if another has gone.
 func OnGPUs(gpus []cuda.Info) (workers []Worker) {
 	for _, gpu := range gpus {
-		workers = append(workers, Worker{fmt.Sprint("gpu", gpu.Ordinal), []string{"--device=cuda:0"}, []string{"CUDA_VISIBLE_DEVICES=" + gpu.UUID}})
+		workers = append(workers, Worker{
+			Name: fmt.Sprint("gpu", gpu.Ordinal),
+			Args: []string{"--device=cuda:0"},
+			Env:  []string{"CUDA_VISIBLE_DEVICES=" + gpu.UUID},
+		})
 	}
 	return workers
 }

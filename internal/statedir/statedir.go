@@ -24,7 +24,8 @@ func Claim(path string) (*Dir, error) {
 	folder, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("the state folder: %w", err)
-	} else if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	}
+	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		_ = folder.Close()
 		return nil, fmt.Errorf("another process uses the state folder %s", path)
 	}
@@ -50,7 +51,8 @@ func (d *Dir) Write(name string, content []byte) error {
 	_, err = file.Write(content)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
-	} else if err := os.Rename(file.Name(), d.Path(name)); err != nil {
+	}
+	if err := os.Rename(file.Name(), d.Path(name)); err != nil {
 		return err
 	}
 	return d.folder.Sync()
@@ -97,7 +99,8 @@ func Dial(ctx context.Context, path, name string, grace time.Duration) (net.Conn
 		if err == nil {
 			var conn net.Conn
 			conn, err = net.Dial("unix", socket(folder, name))
-			if _ = folder.Close(); err == nil {
+			_ = folder.Close()
+			if err == nil {
 				return conn, nil
 			}
 			err = errors.Unwrap(err)

@@ -131,7 +131,8 @@ func (p *Process) run(stdin *os.File, started chan<- error) {
 	if err == nil {
 		err = p.cmd.Start()
 	}
-	if started <- err; err == nil {
+	started <- err
+	if err == nil {
 		_ = p.cmd.Wait()
 	}
 }

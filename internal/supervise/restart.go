@@ -30,7 +30,8 @@ func (r *restarts) after(exit Exit, wasReady bool, readyFor time.Duration) (time
 		return 0, false
 	}
 	if !r.proven {
-		if r.kills++; exit.Signal == 0 || r.kills > earlyKills {
+		r.kills++
+		if exit.Signal == 0 || r.kills > earlyKills {
 			return 0, false
 		}
 	}

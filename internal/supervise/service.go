@@ -68,7 +68,8 @@ func (s *Service) Stop(signal syscall.Signal) {
 	s.stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.signal = signal; s.process != nil {
+	s.signal = signal
+	if s.process != nil {
 		s.process.Signal(signal)
 	}
 }
@@ -77,7 +78,8 @@ func (s *Service) Stop(signal syscall.Signal) {
 func (s *Service) adopt(p *Process) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.process = p; s.signal != 0 {
+	s.process = p
+	if s.signal != 0 {
 		p.Signal(s.signal)
 	}
 }

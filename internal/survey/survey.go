@@ -101,7 +101,8 @@ func One(ctx context.Context, dir *rundir.Dir, name string, grace time.Duration)
 	}
 	for start := time.Now(); ; time.Sleep(pause) {
 		status, err := admin.Status(ctx, dir, name)
-		early := errors.Is(err, wire.Unreachable) || err == nil && status.State == wire.StateBooting && status.UptimeSeconds < grace.Seconds()
+		justBegun := err == nil && status.State == wire.StateBooting && status.UptimeSeconds < grace.Seconds()
+		early := justBegun || errors.Is(err, wire.Unreachable)
 		if !early || time.Since(start) >= grace || ctx.Err() != nil {
 			return status, err
 		}
@@ -114,7 +115,8 @@ func InPool(ctx context.Context, dir *rundir.Dir, member string) (name string) {
 	for _, w := range All(ctx, dir, Patience) {
 		if !w.Serving() || w.Pool == nil {
 			continue
-		} else if slices.Contains(w.Pool.Members, member) {
+		}
+		if slices.Contains(w.Pool.Members, member) {
 			return w.Name
 		}
 		name = cmp.Or(name, w.Name)

@@ -70,7 +70,8 @@ func (t *Table) fit(width int) []int {
 	}
 	widths, left := make([]int, len(wanted)), width+gap
 	for i, column := range t.Columns {
-		if widths[i] = wanted[i]; column.Least > 0 {
+		widths[i] = wanted[i]
+		if column.Least > 0 {
 			widths[i] = min(wanted[i], column.Least)
 		}
 		if widths[i] > 0 {

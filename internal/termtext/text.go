@@ -107,7 +107,8 @@ func cut(text string, width int) string {
 func head(text string, width int) string {
 	for rest, state := text, -1; rest != ""; {
 		_, after, cells, next := uniseg.FirstGraphemeClusterInString(rest, state)
-		if width -= cells; width < 0 {
+		width -= cells
+		if width < 0 {
 			return text[:len(text)-len(rest)]
 		}
 		rest, state = after, next
@@ -135,7 +136,8 @@ func Hang(prefix Line, text Span, width int) []Line {
 			part = part[:space]
 		}
 		lines = append(lines, append(prefix[:len(prefix):len(prefix)], text.Style.Of(part)))
-		if rest = strings.TrimLeft(rest[len(part):], " "); rest == "" {
+		rest = strings.TrimLeft(rest[len(part):], " ")
+		if rest == "" {
 			return lines
 		}
 	}

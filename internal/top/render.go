@@ -70,7 +70,8 @@ func share(tables []*tt.Table, room int) []int {
 		return true
 	}
 	for grew := len(tables) > 0; grew; {
-		if grew = grow(0); !grew {
+		grew = grow(0)
+		if !grew {
 			for i := range tables {
 				grew = grow(i) || grew
 			}
@@ -95,7 +96,9 @@ func (m *Model) heading(width int) tt.Line {
 			serving++
 		}
 		if w.rates != nil {
-			staged, delivered, rated = staged+w.rates.bytesStaged, delivered+w.rates.bytesDelivered, true
+			staged += w.rates.bytesStaged
+			delivered += w.rates.bytesDelivered
+			rated = true
 		}
 	}
 	text, clock := "  "+tt.Count(len(m.workers), "worker", "workers"), "  "+m.at.Format("15:04:05")
@@ -198,7 +201,8 @@ func (m *Model) holderTable() *tt.Table {
 			continue
 		}
 		for _, h := range w.Holders {
-			rows = append(rows, owned{h.AgeSeconds, []tt.Span{tt.Text(h.Name), tt.Text(w.Name), number(h.Tensors), size(h.Bytes), age(h.AgeSeconds)}})
+			cells := []tt.Span{tt.Text(h.Name), tt.Text(w.Name), number(h.Tensors), size(h.Bytes), age(h.AgeSeconds)}
+			rows = append(rows, owned{h.AgeSeconds, cells})
 		}
 	}
 	return oldestFirst([]tt.Column{

@@ -57,7 +57,8 @@ func NewExporter(t *testing.T, size int) *Exporter {
 	e.in, e.out = gob.NewEncoder(requests), gob.NewDecoder(answers)
 	e.crash = sync.OnceFunc(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), answers.Close() })
 	t.Cleanup(func() {
-		if e.Kill(); t.Failed() {
+		e.Kill()
+		if t.Failed() {
 			t.Logf("the exporter said:\n%s", &log)
 		}
 	})
@@ -99,7 +100,8 @@ func export(t *testing.T, size int) {
 	p.check(errors.Join(out.Encode(memory), out.Encode(eventHandle)))
 	for {
 		var fill exporterFill
-		if err = in.Decode(&fill); errors.Is(err, io.EOF) {
+		err = in.Decode(&fill)
+		if errors.Is(err, io.EOF) {
 			return
 		}
 		p.check(err)

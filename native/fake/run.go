@@ -115,9 +115,11 @@ func OnDevice(t *testing.T) bool {
 // OnRealDriver, Rerun skips the test.
 func Rerun(t *testing.T, opts Options) bool {
 	t.Helper()
-	if name := os.Getenv(rerunVariable); name == t.Name() {
+	name := os.Getenv(rerunVariable)
+	if name == t.Name() {
 		return true
-	} else if name != "" {
+	}
+	if name != "" {
 		t.Fatalf("this process already runs on the fake, for %s; call Rerun in a test or in its subtests, not both", name)
 	}
 	self, err := os.Executable()
