@@ -3,8 +3,14 @@
 // release.
 //
 // The driver is loaded with dlopen, so building needs no CUDA toolkit and the
-// program starts on a machine without one. Every call may come from any
-// goroutine, and leaves the thread's current context as it found it.
+// program starts on a machine without one.
+//
+// Invariants:
+//   - Every call may come from any goroutine, and leaves the thread's current
+//     context as it found it. A [Pass] is for one goroutine at a time.
+//   - The driver is loaded once and never unloaded. If it lacks a symbol that is
+//     needed, [List] and [Open] name it; no later call finds one missing.
+//   - [Context.Run] synchronises once, and leaves nothing of its pass in flight.
 package native
 
 /*
@@ -128,88 +134,3 @@ func describe(ordinal int) (Properties, C.int, error) {
 // Close drops the reference. The last one in the process destroys the context
 // and everything in it.
 func (c *Context) Close() error { return c.check(C.tf_release(c.device)) }
-
-// Alloc returns the address of size new bytes of device memory.
-func (c *Context) Alloc(size int64) (uint64, error) {
-	r := C.tf_alloc(c.handle, C.size_t(size))
-	return uint64(r.value), c.check(r)
-}
-
-// Free undoes Alloc.
-func (c *Context) Free(ptr uint64) error { return c.check(C.tf_free(c.handle, C.tf_ptr(ptr))) }
-
-// Register page-locks host, which must be writable. The driver keeps its
-// address, so Go memory must stay pinned until Unregister.
-func (c *Context) Register(host []byte) error {
-	return c.check(C.tf_register(c.handle, unsafe.Pointer(unsafe.SliceData(host)), C.size_t(len(host))))
-}
-
-// Unregister undoes Register.
-func (c *Context) Unregister(host []byte) error {
-	return c.check(C.tf_unregister(c.handle, unsafe.Pointer(unsafe.SliceData(host))))
-}
-
-// MappedAddress returns where a kernel finds registered memory.
-func (c *Context) MappedAddress(host []byte) (uint64, error) {
-	r := C.tf_host_address(c.handle, unsafe.Pointer(unsafe.SliceData(host)))
-	return uint64(r.value), c.check(r)
-}
-
-// AllocHost returns pinned host memory, which a kernel finds at its own address.
-func (c *Context) AllocHost(size int) ([]byte, error) {
-	var host unsafe.Pointer
-	if err := c.check(C.tf_host_alloc(c.handle, C.size_t(size), &host)); err != nil {
-		return nil, err
-	}
-	return unsafe.Slice((*byte)(host), size), nil
-}
-
-// FreeHost undoes AllocHost. The driver may first wait for all of the GPU's work.
-func (c *Context) FreeHost(host []byte) error {
-	return c.check(C.tf_host_free(c.handle, unsafe.Pointer(unsafe.SliceData(host))))
-}
-
-// Stream is a CUstream.
-type Stream uintptr
-
-// NewStream returns a stream that has no implicit order with the legacy stream.
-func (c *Context) NewStream() (Stream, error) {
-	r := C.tf_stream_create(c.handle)
-	return Stream(r.value), c.check(r)
-}
-
-// Sync waits for the work on s.
-func (c *Context) Sync(s Stream) error { return c.check(C.tf_stream_sync(c.handle, C.uintptr_t(s))) }
-
-// DestroyStream undoes NewStream.
-func (c *Context) DestroyStream(s Stream) error {
-	return c.check(C.tf_stream_destroy(c.handle, C.uintptr_t(s)))
-}
-
-// Event is a CUevent.
-type Event uintptr
-
-// NewEvent returns an event without timing. It counts as done until recorded.
-func (c *Context) NewEvent() (Event, error) {
-	r := C.tf_event_create(c.handle, 0)
-	return Event(r.value), c.check(r)
-}
-
-// Record makes e stand for the work queued on s so far.
-func (c *Context) Record(e Event, s Stream) error {
-	return c.check(C.tf_event_record(c.handle, C.uintptr_t(e), C.uintptr_t(s)))
-}
-
-// Done reports, without waiting, whether the work that e stands for has ended.
-func (c *Context) Done(e Event) (bool, error) {
-	r := C.tf_event_query(c.handle, C.uintptr_t(e))
-	if r.code == C.TF_NOT_READY {
-		return false, nil
-	}
-	return r.code == 0, c.check(r)
-}
-
-// DestroyEvent undoes NewEvent.
-func (c *Context) DestroyEvent(e Event) error {
-	return c.check(C.tf_event_destroy(c.handle, C.uintptr_t(e)))
-}

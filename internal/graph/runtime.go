@@ -152,15 +152,6 @@ func (rt *Runtime) settle() {
 	}
 }
 
-// drain empties a list that may grow meanwhile.
-func drain[T any](list *[]T, do func(*T)) {
-	for i := 0; i < len(*list); i++ {
-		do(&(*list)[i])
-	}
-	clear(*list)
-	*list = (*list)[:0]
-}
-
 // Close fails every request and frees all that the runtime holds. Its runners
 // are told nothing more.
 func (rt *Runtime) Close(why wire.Error) {
@@ -194,28 +185,3 @@ func (rt *Runtime) nameOf(h wire.Handle) string {
 }
 
 func (rt *Runtime) workerName(w spec.WorkerID) string { return rt.graph.Workers[w].Name }
-
-func at[T any](list []T, i uint32) (element T, ok bool) {
-	if int(i) >= len(list) {
-		return element, false
-	}
-	return list[i], true
-}
-
-// reuse returns n zero elements, in the memory of list if it has enough.
-func reuse[T any](list []T, n int) []T {
-	if n > cap(list) {
-		return make([]T, n)
-	}
-	clear(list[:n])
-	return list[:n]
-}
-
-func without[T comparable](list []T, element T) (_ []T, found bool) {
-	for i := range list {
-		if list[i] == element {
-			return append(list[:i], list[i+1:]...), true
-		}
-	}
-	return list, false
-}

@@ -1,6 +1,6 @@
 // Package top shows the workers of a host on a terminal.
 //
-// A Model takes surveys, Render turns it into a frame, and neither does any IO.
+// A model takes surveys, render turns it into a frame, and neither does any IO.
 // A rate is the difference between two answers of one generation of a worker:
 // across a restart or a silence there is none.
 package top
@@ -14,10 +14,10 @@ import (
 // trendLength is how many rates a worker's trend shows.
 const trendLength = 20
 
-// Model is the latest survey, and what follows from those before it.
-type Model struct {
-	Dir      string
-	Interval time.Duration
+// model is the latest survey, and what follows from those before it.
+type model struct {
+	dir      string
+	interval time.Duration
 
 	at      time.Time
 	workers []worker
@@ -34,8 +34,8 @@ type rates struct {
 	passesStaged, bytesStaged, passesDelivered, bytesDelivered float64
 }
 
-// Add takes the next survey.
-func (m *Model) Add(at time.Time, workers []survey.Worker) {
+// add takes the next survey.
+func (m *model) add(at time.Time, workers []survey.Worker) {
 	earlier := make(map[string]worker)
 	for _, w := range m.workers {
 		earlier[w.Name] = w

@@ -25,16 +25,16 @@ const (
 func Once(ctx context.Context, dir *rundir.Dir, interval time.Duration, out io.Writer, width int) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	model, surveys := &Model{Dir: dir.Path(), Interval: interval}, watch(ctx, dir, interval)
-	for round := 0; round == 0 || round == 1 && len(model.workers) > 0; round++ {
+	m, surveys := &model{dir: dir.Path(), interval: interval}, watch(ctx, dir, interval)
+	for round := 0; round == 0 || round == 1 && len(m.workers) > 0; round++ {
 		select {
 		case workers := <-surveys:
-			model.Add(time.Now(), workers)
+			m.add(time.Now(), workers)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	_, err := io.WriteString(out, strings.Join(Render(model, termtext.Screen{Width: width}), "\n")+"\n")
+	_, err := io.WriteString(out, strings.Join(render(m, termtext.Screen{Width: width}), "\n")+"\n")
 	return err
 }
 
@@ -52,14 +52,14 @@ func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration, in, out 
 	if err := t.enter(); err != nil {
 		return err
 	}
-	model, surveys, keys := &Model{Dir: dir.Path(), Interval: interval}, watch(ctx, dir, interval), t.keys(ctx)
+	m, surveys, keys := &model{dir: dir.Path(), interval: interval}, watch(ctx, dir, interval), t.keys(ctx)
 	for {
 		var err error
 		select {
 		case <-ctx.Done():
 			return nil
 		case workers := <-surveys:
-			model.Add(time.Now(), workers)
+			m.add(time.Now(), workers)
 		case <-redraw:
 		case key, open := <-keys:
 			if !open || key == 'q' || key == 'Q' || key == ctrlC {
@@ -69,8 +69,8 @@ func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration, in, out 
 				err = t.suspend()
 			}
 		}
-		if err == nil && !model.at.IsZero() {
-			err = t.draw(model)
+		if err == nil && !m.at.IsZero() {
+			err = t.draw(m)
 		}
 		if err != nil {
 			return err

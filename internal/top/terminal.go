@@ -75,11 +75,11 @@ func (t *terminal) keys(ctx context.Context) <-chan byte {
 	return keys
 }
 
-func (t *terminal) draw(m *Model) error {
+func (t *terminal) draw(m *model) error {
 	screen := termtext.ScreenOf(t.out)
 	screen.Width, screen.Height = cmp.Or(screen.Width, 80), cmp.Or(screen.Height, 24)
 	var b strings.Builder
-	for i, line := range Render(m, screen) {
+	for i, line := range render(m, screen) {
 		fmt.Fprintf(&b, "\x1b[%dH\x1b[2K%s", i+1, line)
 	}
 	_, err := t.out.WriteString(b.String())
