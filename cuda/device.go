@@ -2,9 +2,15 @@
 // copies. It needs no cgo: package gpu implements Device with the NVIDIA
 // driver, and package cpu with host memory.
 //
-// One call of ToHost or ToDevice is one pass: one submission and one
-// synchronisation, however many copies it lists. When it returns, with or
-// without an error, none of its copies is in flight.
+// Invariants of every Device:
+//   - One call of ToHost or ToDevice is one pass: one submission and one
+//     synchronisation, however many copies it lists.
+//   - When that call returns, with or without an error, none of its copies is
+//     in flight.
+//   - The copies of a pass are unordered, so their destinations must not overlap.
+//
+// [Merge], [Pattern] and [Planner] touch no device, and serve those who
+// implement one.
 package cuda
 
 import "context"

@@ -4,6 +4,13 @@
 // A large pass is split among threads, and written with non-temporal stores:
 // they skip reading the destination into the cache, where a pass of that size
 // would not stay anyway. BenchmarkMethods measures where each choice pays.
+//
+// Invariants:
+//   - When a copy returns, no thread still reads or writes its memory, and its
+//     bytes are visible to whoever is told of them next.
+//   - The caller copies too, so it never waits for a helper to start. Helpers
+//     end when they have been idle for half a millisecond.
+//   - A [Device] touches no device address outside what its Alloc returned.
 package cpu
 
 // Move copies Src to the start of Dst, which must be at least as long.

@@ -1,5 +1,10 @@
 // Package kernel holds the gather kernel and its scatter twin, as source and as
 // PTX. It is not for direct use: its API may change in any release.
+//
+// Invariants:
+//   - The first line of [PTX] has the hash of the source that it was built
+//     from, and a test fails if that is not the source beside it.
+//   - The fake driver runs the same [Indexing] as a GPU does.
 package kernel
 
 import _ "embed"
