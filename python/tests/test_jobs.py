@@ -106,6 +106,24 @@ def test_jobs_run_together_and_are_cancelled_either_way(pool, a, b):
         until(lambda: a.status()["tensors"] == b.status()["tensors"] == 0)
 
 
+def test_every_task_that_awaits_a_job_is_woken(pool, a, b):
+    go = threading.Event()
+
+    def work(job):
+        assert go.wait(30)
+        return {"y": job.input["x"]}
+
+    async def await_twice(job):
+        tasks = [asyncio.ensure_future(job.aresult()) for _ in range(2)]
+        await asyncio.sleep(0)  # both wait now
+        go.set()
+        return await asyncio.wait_for(asyncio.gather(*tasks), 30)
+
+    with serving(pool, work):
+        first, second = asyncio.run(await_twice(a.submit_job(X, channel="work")))
+        assert first is second and first["y"][4] == 4
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from . import _errors, _wire
 from ._connection import GRACE, Connection
 from ._errors import Error
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
 
@@ -50,17 +53,7 @@ class Call(Generic[T]):
             raise
 
     async def run_async(self, timeout: float | None, kind: int, *fields: object) -> T:
-        import asyncio
-
-        loop = asyncio.get_running_loop()
-        answered = asyncio.Event()
-
-        def notify() -> None:
-            try:
-                loop.call_soon_threadsafe(answered.set)
-            except RuntimeError:  # the event loop has closed
-                self.abandon()
-
+        answered, notify = async_signal(self.abandon)
         try:
             self.then(notify).send(timeout, kind, *fields)
             await answered.wait()
@@ -92,7 +85,11 @@ class Call(Generic[T]):
         self._result.clear()
 
     def answer(self, frame: _wire.Frame) -> None:
-        failure = frame[2] if frame[0] == _wire.REPLY else frame[3] if frame[0] == _wire.PROGRESS else None
+        failure = None
+        if frame[0] == _wire.REPLY:
+            failure = frame[2]
+        elif frame[0] == _wire.PROGRESS:
+            failure = frame[3]
         self._end(_errors.decode(failure, self._cause) if failure else self._convert(self.connection, frame))
 
     def fail(self, error: Error) -> None:
@@ -113,11 +110,25 @@ class Call(Generic[T]):
 
     def _unanswered(self) -> None:
         self.abandon()
-        self._end(
-            _errors.decode(("cancelled", f"worker {self.connection.worker!r} does not answer"), self._cause)
-        )
+        self._end(_errors.unanswered(self.connection.worker, self._cause))
 
 
 def ask(connection: Connection) -> Call[_wire.Frame]:
     """Makes a call whose result is the answering frame."""
     return Call(connection, lambda _, frame: frame)
+
+
+def async_signal(too_late: Callable[[], object] = lambda: None) -> tuple[asyncio.Event, Callable[[], None]]:
+    """Returns an event of the running asyncio loop, and a function with which any thread sets it.
+    Once that loop has closed, the function calls too_late instead."""
+    import asyncio
+
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+    def signal() -> None:
+        try:
+            loop.call_soon_threadsafe(event.set)
+        except RuntimeError:
+            too_late()
+
+    return event, signal

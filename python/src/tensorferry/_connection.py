@@ -33,7 +33,7 @@ _ANSWERS = frozenset(
     + [_wire.JOB_NEWS, _wire.ASSIGN, _wire.HALT]
 )
 # The field that has a frame's parcels.
-PARCELS = {_wire.OUTPUT: 7, _wire.WORK: 6, _wire.JOB_NEWS: 4, _wire.ASSIGN: 4}
+_PARCELS = {_wire.OUTPUT: 7, _wire.WORK: 6, _wire.JOB_NEWS: 4, _wire.ASSIGN: 4}
 
 
 class Pending(Protocol):
@@ -165,8 +165,8 @@ class Connection:
                 request.answer(frame)
             elif kind == _wire.DELIVER:
                 self.link.post(_wire.encode(_wire.CANCEL, frame[1], False, True))
-            elif kind in PARCELS:
-                unwanted = [parcel[0][0] for parcel in frame[PARCELS[kind]]]
+            elif kind in _PARCELS:
+                unwanted = [parcel[0][0] for parcel in frame[_PARCELS[kind]]]
                 self.link.post(b"".join(_wire.encode(_wire.RELEASE, delivery) for delivery in unwanted))
         elif kind == _wire.LEND:
             self.leases.add(frame, self.own.writable.get(frame[2]))
@@ -189,8 +189,9 @@ class Connection:
         if self.error is not None:
             return
         self.error = error
-        for delivery in sorted(self.unended) if verdict else ():
-            self.link.post(_wire.encode(_wire.END, delivery, verdict))
+        if verdict:
+            for delivery in sorted(self.unended):
+                self.link.post(_wire.encode(_wire.END, delivery, verdict))
         self.link.post(_wire.encode(_wire.LEAVE))
         for ident in list(self.pending):
             request = self.pending.pop(ident, None)

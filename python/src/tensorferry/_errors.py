@@ -117,6 +117,16 @@ def timed_out(seconds: float) -> Timeout:
     return Timeout(f"timed out after {seconds:g} s")
 
 
+def unanswered(worker: str, cause: Error | None) -> Error:
+    """Makes the error of a call that gave up for cause, and then heard nothing."""
+    return decode(("cancelled", f"worker {worker!r} does not answer"), cause)
+
+
+def underlying(error: Error) -> Error:
+    """Returns why a send with one destination failed, without the words about the send."""
+    return (error.outcomes[0].error if error.outcomes else None) or error
+
+
 def fresh(error: Error) -> Error:
     """Copies a stored error, to raise. A traceback on it would keep the caller's tensors alive."""
     copy = type(error)(*error.args)

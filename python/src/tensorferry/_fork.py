@@ -18,7 +18,8 @@ class Inherited(Protocol):
         """Runs in the child: drops what belongs to the parent, and sends nothing."""
 
 
-#: Held from getting a file descriptor until it is watched, and across a fork.
+#: Held across a fork, and so by whatever a child must not find half done, such as
+#: getting a file descriptor and watching it. Nothing waits while it holds it.
 lock = threading.RLock()
 
 _watched: weakref.WeakSet[Inherited] = weakref.WeakSet()

@@ -48,10 +48,8 @@ def next_frames(link: Link, worker: str, deadline: float) -> list[_wire.Frame]:
     poll = select.poll()
     while True:
         poll.register(link.socket, select.POLLIN | (0 if link.flush() else select.POLLOUT))
-        if (
-            not poll.poll(min(max(deadline - time.monotonic(), 0.0), 3600.0) * 1000)
-            and time.monotonic() >= deadline
-        ):
+        seconds = min(max(deadline - time.monotonic(), 0.0), 3600.0)
+        if not poll.poll(seconds * 1000) and time.monotonic() >= deadline:
             raise Timeout(f"worker {worker!r} does not answer")
         try:
             frames = [frame for frame, _ in link.read()]

@@ -44,8 +44,7 @@ class Imports:
     def _locked(self, timeout: float | None) -> Iterator[None]:
         """Takes the lock, whose holder may be waiting for the worker."""
         if not self._lock.acquire(timeout=-1 if timeout is None else min(timeout + GRACE, 1e9)):
-            why = f"worker {self._connection.worker!r} does not answer"
-            raise _errors.decode(("cancelled", why), _errors.timed_out(timeout or 0))
+            raise _errors.unanswered(self._connection.worker, _errors.timed_out(timeout or 0))
         try:
             yield
         finally:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import logging
 import os
-import queue
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, final
+from typing import Any, final
 
 from . import _errors, _jobs, _wire
 from ._connection import Connection
 from ._errors import CancelledError, ClosedError, Error, InvalidError, UnavailableError, WorkerLostError
+from ._inbox import Inbox
 from ._pass import Pass
+from ._session import Session
 from ._values import Message
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 _log = logging.getLogger("tensorferry")
 _NOTHING = ("", 0, 0)
@@ -43,7 +41,7 @@ class Assignment:
 
     def log(self, text: str) -> None:
         """Sends a line to the job's submitter, if the rate allows."""
-        self._report(logs=((_clip(_wire.text("a log line", text)),),))
+        self._report(logs=((_wire.reason(_wire.text("a log line", text)),),))
 
     def progress(self, done: int, total: int = 0) -> None:
         """Says how far the whole job has come."""
@@ -54,7 +52,7 @@ class Assignment:
         to stop, it raises CancelledError, which the function should let through."""
         if self._stopping:
             raise CancelledError(f"job {self.id} has been cancelled")
-        self._report(step=_fraction(_clip(_wire.text("a step's name", name)), done, total))
+        self._report(step=_fraction(_wire.reason(_wire.text("a step's name", name)), done, total))
 
     def _report(
         self,
@@ -70,10 +68,6 @@ class Assignment:
         )
 
 
-def _clip(text: str) -> str:
-    return text[: _wire.MAX_REASON].encode(errors="replace").decode()
-
-
 def _fraction(name: str, done: int, total: int) -> tuple[str, int, int]:
     if not (0 <= done < 1 << 64 and 0 <= total < 1 << 64):
         raise InvalidError(f"progress must be two counts, not {done!r} of {total!r}")
@@ -83,31 +77,33 @@ def _fraction(name: str, done: int, total: int) -> tuple[str, int, int]:
 Function = Callable[[Assignment], Mapping[str, Any] | None]
 
 
-class Enlistment:
-    """A runner of jobs. answer and fail run on the connection's thread, so that a job hears of its end while it runs."""
+class Enlistment(Inbox[int | Assignment]):
+    """A runner of jobs. Its items are the worker's limit on them, and then the jobs.
 
-    def __init__(self, client: Client, connection: Connection, function: Function) -> None:
-        self._client, self._connection, self._function = client, connection, function
-        self._id = connection.next_id()
-        self._items: queue.SimpleQueue[int | Assignment | Error] = queue.SimpleQueue()
+    answer and fail run on the connection's thread, so that a job hears of its end while it runs.
+    """
+
+    def __init__(self, client: Session, connection: Connection, function: Function) -> None:
+        self._client, self._function = client, function
         self._running: dict[tuple[str, int], Assignment] = {}
+        super().__init__(connection)
 
     def answer(self, frame: _wire.Frame) -> None:
         if frame[0] == _wire.ASSIGN:
-            given = Pass(self._connection, frame[4][0][0], self._connection)
-            self._running[frame[2][:2]] = job = Assignment(self._connection, frame[2][:2], given)
-            self._items.put(job)
+            given = Pass(self.connection, frame[4][0][0], self.connection)
+            self._running[frame[2][:2]] = job = Assignment(self.connection, frame[2][:2], given)
+            self.items.put(job)
         elif frame[0] == _wire.HALT:
             self._halt(self._running.get(frame[2][:2]), frame[3] == _wire.AT_ONCE)
         elif frame[2]:  # a Reply or a Detached
             self.fail(_errors.decode(frame[2]))
         else:
-            self._items.put(frame[3])
+            self.items.put(frame[3])
 
     def fail(self, error: Error) -> None:
         for job in self._running.copy().values():
             self._halt(job, True)
-        self._items.put(error)
+        self.items.put(error)
 
     @staticmethod
     def _halt(job: Assignment | None, at_once: bool) -> None:
@@ -117,14 +113,12 @@ class Enlistment:
                 job.aborted.set()
 
     def serve(self, channel: str, labels: list[str], mandatory: list[str], concurrency: int) -> None:
-        connection, threads = self._connection, None
-        name = os.environ.get("TENSORFERRY_RUNNER", "")
-        frame = _wire.encode(_wire.ENLIST, self._id, channel, labels, mandatory, concurrency, name)
-        connection.check_may_wait()
-        connection.expect(self._id, self)
+        threads, name = None, os.environ.get("TENSORFERRY_RUNNER", "")
         try:
-            connection.link.post(frame)
-            while not isinstance(item := self._items.get(), Error):
+            frame = _wire.encode(_wire.ENLIST, self.id, channel, labels, mandatory, concurrency, name)
+            self.connection.check_may_wait()
+            self.connection.link.post(frame)
+            while not isinstance(item := self.items.get(), Error):
                 if isinstance(item, int):
                     threads = ThreadPoolExecutor(item, "tensorferry-job") if item > 1 else None
                 elif threads is None:
@@ -135,8 +129,7 @@ class Enlistment:
             if not isinstance(item, ClosedError):
                 raise item
         finally:
-            connection.forget(self._id)
-            connection.link.post(_wire.encode(_wire.CANCEL, self._id))
+            self.cancel()
             self.fail(ClosedError("the runner has stopped"))
             if threads is not None:
                 threads.shutdown(cancel_futures=True)
@@ -148,7 +141,7 @@ class Enlistment:
             if result is not None or job.result_metadata:
                 frame = _wire.encode(_wire.JOB_RESULT, (job.id, job.attempt))
                 message = Message((), {} if result is None else result, job.result_metadata)
-                _jobs.enclose(self._client, self._connection, frame, message, None, None)
+                _jobs.enclose(self._client, self.connection, frame, message, None, None)
             phase = _wire.COMPLETED
         except Exception as error:  # noqa: BLE001 - it fails the job, and not the runner
             why = f"{type(error).__name__}: {error}"
@@ -159,4 +152,4 @@ class Enlistment:
         finally:
             del self._running[job.id, job.attempt]
             job.input.close()
-            job._report(_wire.INTERRUPTED if job.aborted.is_set() else phase, ("rejected", _clip(why)))
+            job._report(_wire.INTERRUPTED if job.aborted.is_set() else phase, ("rejected", _wire.reason(why)))

@@ -7,17 +7,18 @@ import math
 import queue
 import time
 from collections.abc import Callable, Iterable
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, final
 
 from . import _errors, _wire
 from ._connection import Connection
 from ._errors import Error, ExpiredError, InvalidError, Timeout
+from ._inbox import Inbox
 from ._pass import Pass
+from ._session import Session
 from ._values import Message
 
 if TYPE_CHECKING:
-    from ._client import Client
+    from ._client_jobs import JobCalls
 
 Labels = str | Iterable[str]
 _News = tuple[dict[str, Any], bool, Pass | None]
@@ -48,36 +49,27 @@ def microseconds(what: str, seconds: float | None) -> int:
 
 
 def enclose(
-    client: Client, connection: Connection, frame: bytes, message: Message, timeout: float | None, stream: Any
+    client: Session,
+    connection: Connection,
+    frame: bytes,
+    message: Message,
+    timeout: float | None,
+    stream: Any,
 ) -> None:
     """Sends a pass with a frame about a job, and raises its failure as the job's own."""
     try:
         client._begin(connection, [message], timeout, True, stream, frame)
     except Error as error:
-        cause = error.outcomes[0].error if error.outcomes else None
-        raise _errors.fresh(cause or error) from None
+        raise _errors.fresh(_errors.underlying(error)) from None
 
 
-class _Inbox:
-    """Takes a job's frames. It is apart from the Job, so that dropping that cancels it."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.id = connection, connection.next_id()
-        self.items: queue.SimpleQueue[_News | Error] = queue.SimpleQueue()
-        self.wake: Callable[[], object] = lambda: None
-        connection.expect(self.id, self)
-
+class _Inbox(Inbox[_News]):
     def answer(self, frame: _wire.Frame) -> None:
         _, _, body, last, parcels, *_ = frame
         if last:
             self.connection.forget(self.id)
         result = Pass(self.connection, parcels[0][0], self.connection) if parcels else None
-        self.items.put((json.loads(body), last, result))
-        self.wake()
-
-    def fail(self, error: Error) -> None:
-        self.items.put(error)
-        self.wake()
+        self.put((json.loads(body), last, result))
 
 
 @final
@@ -88,7 +80,7 @@ class Job:
     """
 
     def __init__(
-        self, client: Client, connection: Connection, on_log: Callable[[dict[str, Any]], object] | None
+        self, client: JobCalls, connection: Connection, on_log: Callable[[dict[str, Any]], object] | None
     ) -> None:
         self._client, self._on_log = client, on_log
         self._status: dict[str, Any] = {}
@@ -169,21 +161,10 @@ class Job:
 
     async def aresult(self) -> Pass | None:
         """result, for asyncio. Cancelling it leaves the job running."""
-        import asyncio
-
-        loop, arrived, inbox = asyncio.get_running_loop(), asyncio.Event(), self._inbox
-
-        def wake() -> None:
-            try:
-                loop.call_soon_threadsafe(arrived.set)
-            except RuntimeError:  # the event loop has closed
-                pass
-
-        inbox.wake = wake
+        inbox = self._inbox
         while not self._end:
             if inbox.items.empty():
-                await arrived.wait()
-                arrived.clear()
+                await inbox.arrival()
             else:
                 self._take(inbox.items.get())
         if self._is_kept():
@@ -193,17 +174,15 @@ class Job:
     def close(self) -> None:
         """Gives up the outcome, and cancels the job gracefully unless it is detached or has ended."""
         if hasattr(self, "_inbox") and not self._end:  # else the connection had ended
-            inbox, self._end = self._inbox, [_errors.ClosedError("the job is closed")]
-            inbox.connection.forget(inbox.id)
-            inbox.connection.link.post(_wire.encode(_wire.CANCEL, inbox.id))
-            inbox.fail(_errors.ClosedError("the job is closed"))  # for a thread that waits
+            closed = _errors.ClosedError("the job is closed")
+            self._end = [closed]
+            self._inbox.cancel()
+            self._inbox.put(closed)  # for a thread that waits
 
     __del__ = close
 
     def __enter__(self) -> Job:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

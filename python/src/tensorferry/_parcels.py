@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _torch, _wire
+from . import _dtypes, _torch, _wire
 from ._connection import Connection
 from ._copyout import copy_out
 from ._memory import Array
@@ -44,6 +45,28 @@ def to_numpy(shards: Shards) -> Array:
     views = [piece[""] for piece in shards.pieces]
     whole = views[0] if len(views) == 1 else np.concatenate(views)
     return np.moveaxis(whole, 0, shards.axis) if shards.axis else whole
+
+
+def as_received(kept: Any, device: Any) -> Any:
+    """Gives a kept tensor the type that it would have if it had come from another process."""
+    torch = _torch.loaded()
+    if torch is not None and isinstance(kept, torch.Tensor):
+        if device is not None:
+            return kept.detach().to(device) if kept.requires_grad or kept.device != device else kept
+        with contextlib.suppress(TypeError):
+            return kept.numpy(force=True)
+        dtype = _dtypes.from_torch(kept.dtype)
+        bits = kept.detach().view(torch.int16 if dtype.bits == 16 else torch.uint8)
+        return bits.numpy(force=True).view(_dtypes.to_numpy(dtype))
+    if not isinstance(kept, (np.ndarray, np.generic, bool, int, float)):
+        return kept
+    if device is None:
+        return np.asarray(kept)
+    array = np.array(kept, order="C")
+    with contextlib.suppress(TypeError):
+        return _torch.load().from_numpy(array).to(device)
+    raw = array.reshape(-1).view(np.uint8)
+    return _torch.wrap(raw, _dtypes.from_numpy(array.dtype), array.shape).to(device)
 
 
 class Upload:

@@ -87,7 +87,9 @@ class Pass(Views):
         library = _torch.load()
         device = library.device(device)
         tensors = {}
-        for name in self._table if names is None else [names] if isinstance(names, str) else names:
+        if isinstance(names, str):
+            names = [names]
+        for name in self._table if names is None else names:
             spec = self._spec(name)
             try:
                 dtype, shape = _torch.describe(spec.dtype, spec.shape)
@@ -121,7 +123,7 @@ class Pass(Views):
 
     def fail(self, reason: str) -> None:
         """Ends the pass as failed. The reason reaches the sender."""
-        self._conclude(_wire.FAIL, str(reason)[: _wire.MAX_REASON].encode(errors="replace").decode())
+        self._conclude(_wire.FAIL, _wire.reason(str(reason)))
 
     def requeue(self) -> None:
         """Puts the pass back at the front of its channel, as if it had never been delivered."""

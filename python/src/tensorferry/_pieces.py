@@ -65,7 +65,9 @@ class Runs(NamedTuple):
             return list(map(self.addresses[0].__add__, pieces.positions)), pieces.addresses, pieces.sizes
         arena, own, sizes = [], [], []
         for position, address, size, pattern in pieces.rows():
-            for offset, at, length in self.cut(position, size) if pattern is None else ():
+            if pattern is not None:
+                continue
+            for offset, at, length in self.cut(position, size):
                 arena.append(at)
                 own.append(address + offset)
                 sizes.append(length)

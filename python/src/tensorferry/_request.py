@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import queue
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 from . import _errors, _parcels, _wire
 from ._connection import GRACE, Connection
 from ._errors import Error, ExpiredError, InvalidError, Timeout, TooLargeError
+from ._inbox import Inbox
 from ._memory import Array
 from ._parcels import Shards
+from ._session import Session
 from ._transfer import Transfer
 from ._values import Message
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 
 @dataclass(frozen=True)
@@ -76,15 +73,12 @@ class Output:
         return tensors
 
 
-class _Inbox:
-    """Takes a request's frames. It is apart from the Request, so that dropping that cancels it."""
+# An output, a frame for the caller's thread, or None for the end.
+_Item = Output | _wire.Frame | None
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.id = connection, connection.next_id()
-        self.name = ""
-        self.items: queue.SimpleQueue[Output | _wire.Frame | Error | None] = queue.SimpleQueue()
-        self.wake: Callable[[], object] = lambda: None
-        connection.expect(self.id, self)
+
+class _Inbox(Inbox[_Item]):
+    name = ""  # the request's, once the worker has said it
 
     def answer(self, frame: _wire.Frame) -> None:
         if frame[0] == _wire.SUBMITTED:
@@ -97,19 +91,14 @@ class _Inbox:
 
     def fail(self, error: Error | None) -> None:
         self.connection.forget(self.id)
-        self.connection.loop.clear_alarm(self.id)
         self.put(error)
-
-    def put(self, item: Output | _wire.Frame | Error | None) -> None:
-        self.items.put(item)
-        self.wake()
 
 
 def _own(error: BaseException | None) -> Error | None:
     """Words the failure of a request's pass as the request's own."""
     if not isinstance(error, Error):
         return None
-    cause = (error.outcomes[0].error if error.outcomes else None) or error
+    cause = _errors.underlying(error)
     return Timeout(str(cause)) if isinstance(cause, ExpiredError) else _errors.fresh(cause)
 
 
@@ -123,7 +112,7 @@ class Request:
 
     def __init__(
         self,
-        client: Client,
+        client: Session,
         connection: Connection,
         steer: dict[str, Callable[[str | None], str | Walk | None]],
         timeout: float | None,
@@ -202,7 +191,7 @@ class Request:
             tensors.setdefault(output.name, []).extend(output.tensors)
         return tensors
 
-    def _take(self, item: Output | _wire.Frame | Error | None) -> Output | None:
+    def _take(self, item: _Item | Error) -> Output | None:
         if isinstance(item, Output):
             return item
         if not isinstance(item, tuple):
@@ -244,21 +233,10 @@ class Request:
         return self
 
     async def __anext__(self) -> Output:
-        import asyncio
-
-        loop, arrived, inbox = asyncio.get_running_loop(), asyncio.Event(), self._inbox
-
-        def wake() -> None:
-            try:
-                loop.call_soon_threadsafe(arrived.set)
-            except RuntimeError:  # the event loop has closed
-                pass
-
-        inbox.wake = wake
+        inbox = self._inbox
         while not self._end:
             if inbox.items.empty():
-                await arrived.wait()
-                arrived.clear()
+                await inbox.arrival()
             elif (output := self._take(inbox.items.get())) is not None:
                 return output
         self._raise()
@@ -267,7 +245,5 @@ class Request:
     def __enter__(self) -> Request:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

@@ -102,7 +102,6 @@ class Reservation(Views):
             if (view := ref()) is not None:
                 view.flags.writeable = False
         send = Send(connection, self._id, [(0, route) for route in routes], client)
-
         send.transfer._size = sum(spec.size for spec in self._table.values())
 
         def begin() -> None:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import queue
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, final, overload
 
 from . import _errors, _parcels, _torch, _wire
 from ._client import connect
-from ._connection import Connection
 from ._errors import Error, InvalidError, NotFoundError
 from ._greeting import same_gpu
+from ._inbox import Inbox
 from ._serving import Function, Serving
 from ._task import Duty, Task
 
@@ -21,19 +20,12 @@ F = TypeVar("F", bound=Callable[[list[Task]], Sequence[Mapping[str, Any] | None]
 G = TypeVar("G", bound=Callable[[str], object])
 
 
-class _Inbox:
-    """Takes a runner's frames, on the connection's thread."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.id = connection, connection.next_id()
-        self.items: queue.SimpleQueue[tuple[_wire.Frame, list[Any]] | Error | None] = queue.SimpleQueue()
-        connection.expect(self.id, self)
+class _Inbox(Inbox[tuple[_wire.Frame, list[Any]] | None]):
+    """Has frames with their parcels, and None after Runner.stop."""
 
     def answer(self, frame: _wire.Frame) -> None:
-        self.items.put((frame, _parcels.receive(self.connection, frame[6]) if frame[0] == _wire.WORK else []))
-
-    def fail(self, error: Error) -> None:
-        self.items.put(error)
+        received = _parcels.receive(self.connection, frame[6]) if frame[0] == _wire.WORK else []
+        self.items.put((frame, received))
 
 
 @final
@@ -62,10 +54,8 @@ class Runner:
         wait: float | None = 30.0,
         dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        graph, worker = (
-            graph or os.environ.get("TENSORFERRY_GRAPH"),
-            worker or os.environ.get("TENSORFERRY_WORKER"),
-        )
+        graph = graph or os.environ.get("TENSORFERRY_GRAPH")
+        worker = worker or os.environ.get("TENSORFERRY_WORKER")
         if not graph or not worker:
             raise InvalidError("name a graph and a worker, or set TENSORFERRY_GRAPH and TENSORFERRY_WORKER")
         self._graph = _wire.text("a graph's name", graph)
@@ -133,8 +123,7 @@ class Runner:
                 pass
         finally:
             self._stopped.clear()
-            inbox.connection.forget(inbox.id)
-            inbox.connection.link.post(_wire.encode(_wire.CANCEL, inbox.id))
+            inbox.cancel()
             self._inbox = None
             serving.forget_all()
 
@@ -173,9 +162,12 @@ class Runner:
             return False
         elif not frame[2]:
             serving.duties = {int(number): Duty.read(duty) for number, duty in json.loads(frame[4]).items()}
-        elif frame[0] != _wire.REPLY or not isinstance(error := _errors.decode(frame[2]), NotFoundError):
-            raise _errors.decode(frame[2])
-        elif not self._stopped.wait(0.02):
-            serving.say_once(f"waiting: {error}")
-            self._attach(inbox)
+        else:
+            error = _errors.decode(frame[2])
+            undeployed = frame[0] == _wire.REPLY and isinstance(error, NotFoundError)
+            if not undeployed:
+                raise _errors.fresh(error)
+            if not self._stopped.wait(0.02):
+                serving.say_once(f"waiting: {error}")
+                self._attach(inbox)
         return True

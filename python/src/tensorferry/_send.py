@@ -141,8 +141,8 @@ class Send:
             if self._writers:  # so the worker has not been asked yet
                 self.connection.loop.set_alarm(self.id, GRACE, self._unanswered)
             elif not self.transfer.accepted.done():
-                why = f"worker {self.connection.worker!r} does not answer"
-                self._assume(_errors.decode(("cancelled", why), self._cause), final=not self._committed)
+                error = _errors.unanswered(self.connection.worker, self._cause)
+                self._assume(error, final=not self._committed)
 
     def answer(self, frame: _wire.Frame) -> None:
         with self._lock:

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from . import _dtypes, _errors, _parcels, _pieces, _torch, _wire
+from . import _errors, _parcels, _pieces, _wire
 from ._connection import Connection
 from ._errors import Error, InvalidError
 from ._parcels import Resident, Shards
+from ._session import Session
 from ._task import Duty, Task
 from ._transfer import Step
 from ._values import Message
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 Function = Callable[[list[Task]], Any]
 
@@ -39,7 +36,7 @@ class _Guest:
 class Serving:
     def __init__(
         self,
-        client: Client,
+        client: Session,
         connection: Connection,
         ident: int,
         device: Any,
@@ -107,33 +104,8 @@ class Serving:
             if isinstance(one, Shards):
                 tensors.append(_parcels.to_numpy(one) if self._device is None else upload.add(one))
             elif one is not None:
-                tensors.append(self._convert(self._kept[one][0]))
+                tensors.append(_parcels.as_received(self._kept[one][0], self._device))
         return tensors
-
-    def _convert(self, kept: Any) -> Any:
-        """Gives a kept tensor the type that it would have if it had come from another process."""
-        torch = _torch.loaded()
-        if torch is not None and isinstance(kept, torch.Tensor):
-            if self._device is not None:
-                return (
-                    kept.detach().to(self._device)
-                    if kept.requires_grad or kept.device != self._device
-                    else kept
-                )
-            with contextlib.suppress(TypeError):
-                return kept.numpy(force=True)
-            dtype = _dtypes.from_torch(kept.dtype)
-            bits = kept.detach().view(torch.int16 if dtype.bits == 16 else torch.uint8)
-            return bits.numpy(force=True).view(_dtypes.to_numpy(dtype))
-        if not isinstance(kept, (np.ndarray, np.generic, bool, int, float)):
-            return kept
-        if self._device is None:
-            return np.asarray(kept)
-        array = np.array(kept, order="C")
-        with contextlib.suppress(TypeError):
-            return _torch.load().from_numpy(array).to(self._device)
-        raw = array.reshape(-1).view(np.uint8)
-        return _torch.wrap(raw, _dtypes.from_numpy(array.dtype), array.shape).to(self._device)
 
     def _promised(self, task: Task, guest: _Guest, run: int, output: int) -> list[Any]:
         """Returns an output of the task that this one was built on. Without it the task is
@@ -141,7 +113,7 @@ class Serving:
         for before, outcome, outputs in guest.last.values():
             if before == run:
                 if outcome == _wire.TASK_DONE and (tensors := outputs[output]) is not None:
-                    return list(map(self._convert, tensors))
+                    return [_parcels.as_received(tensor, self._device) for tensor in tensors]
                 task.failed = task.ranks > 1 and outcome != _wire.TASK_NOT_YET
         task._outcome = _wire.TASK_SKIPPED
         return []
@@ -193,9 +165,12 @@ class Serving:
         run, keep, duty = task._order[1], task._order[8], task._duty
         if duty.speculates and (guest := self._known.get(task.id)) is not None:
             guest.last[node] = run, task._outcome, task._outputs
-        for output, tensors in enumerate(task._outputs if task._outcome == _wire.TASK_DONE else ()):
-            for position, tensor in enumerate(tensors or () if keep >> output & 1 else ()):
-                self._kept[run, output, position] = tensor, duty.axes[output]
+        if task._outcome != _wire.TASK_DONE:
+            return
+        for output, tensors in enumerate(task._outputs):
+            if tensors and keep >> output & 1:
+                for position, tensor in enumerate(tensors):
+                    self._kept[run, output, position] = tensor, duty.axes[output]
 
     def stage(self, residents: Sequence[Resident]) -> None:
         def frame(keys: Sequence[Resident], error: tuple[str, str] | None = None) -> bytes:
@@ -208,8 +183,9 @@ class Serving:
         except Error as error:
             if len(residents) == 1:
                 self._fail(functools.partial(frame, residents), error)
-            for key in residents if len(residents) > 1 else ():  # find those that are to blame
-                self.stage([key])
+            else:
+                for key in residents:  # find those that are to blame
+                    self.stage([key])
         else:
             if staged is not None:
                 staged.exception()
@@ -233,8 +209,7 @@ class Serving:
 
     def _fail(self, frame: Callable[..., bytes], error: BaseException | None) -> None:
         if isinstance(error, Error):
-            cause = (error.outcomes[0].error if error.outcomes else None) or error
-            self._connection.link.post(frame(_errors.encode(cause)))
+            self._connection.link.post(frame(_errors.encode(_errors.underlying(error))))
 
 
 @functools.lru_cache(maxsize=64)

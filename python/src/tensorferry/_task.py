@@ -124,7 +124,7 @@ class Task:
         """Fails this request alone. The reason reaches its client."""
         if self._outcome != _wire.TASK_FAILED and not self.failed:
             self._outcome = _wire.TASK_FAILED
-            self._reason = str(reason)[: _wire.MAX_REASON].encode(errors="replace").decode()
+            self._reason = _wire.reason(str(reason))
 
     def not_yet(self) -> None:
         """Puts the request off. It is offered again when another is gone, or after 5 ms."""

@@ -93,3 +93,8 @@ def text(what: str, value: object) -> str:
     if not isinstance(value, str):
         raise InvalidError(f"{what} must be a str, not {type(value).__name__}")
     return value
+
+
+def reason(words: str) -> str:
+    """Cuts words to the length of a reason, and replaces what is not valid Unicode."""
+    return words[:MAX_REASON].encode(errors="replace").decode()
