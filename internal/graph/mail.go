@@ -25,11 +25,13 @@ type mail struct {
 func (rt *Runtime) Receive(from spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID) error {
 	if !l.Kind.Known() {
 		return nil
-	} else if !rt.valid(from, l) {
+	}
+	if !rt.valid(from, l) {
 		return wire.Errorf(wire.Invalid, "a letter of kind %d does not fit graph %q", l.Kind, rt.graph.Name)
 	}
 	m := mail{Letter: *l, peer: from}
-	if m.Body = bytes.Clone(l.Body); carriesTensors(l.Kind) {
+	m.Body = bytes.Clone(l.Body)
+	if carriesTensors(l.Kind) {
 		m.hold = rt.store.Hold(rt.holder, rt.now, ids)
 	}
 	rt.open(m)
@@ -59,9 +61,14 @@ func carriesTensors(kind wire.LetterKind) bool {
 func (rt *Runtime) valid(from spec.WorkerID, l *wire.Letter) bool {
 	g := rt.graph
 	walk, ok := at(g.Walks, l.Walk)
-	if !ok || int(l.Request.Conductor) >= len(g.Workers) || l.Shard.Parts > 0 && (l.Shard.Part >= l.Shard.Parts || !carriesTensors(l.Kind)) {
+	if !ok || int(l.Request.Conductor) >= len(g.Workers) {
 		return false
-	} else if l.Kind >= wire.LetterAdmit && l.Kind <= wire.LetterRemove && l.Request.Conductor != uint32(from) {
+	}
+	if l.Shard.Parts > 0 && (l.Shard.Part >= l.Shard.Parts || !carriesTensors(l.Kind)) {
+		return false
+	}
+	onlyFromConductor := l.Kind >= wire.LetterAdmit && l.Kind <= wire.LetterRemove
+	if onlyFromConductor && l.Request.Conductor != uint32(from) {
 		return false
 	}
 	index, depth := int(l.Index), int(l.Loops.Depth)
@@ -145,109 +152,6 @@ func (rt *Runtime) arrive(r *request, m mail) {
 	} else {
 		rt.deliver(r, m)
 	}
-}
-
-// timing is how a letter's pass and iteration compare with its request's.
-type timing int8
-
-const (
-	late timing = iota - 1
-	due
-	early
-	next // it is for the next iteration, and has a slot to wait in
-)
-
-func (rt *Runtime) due(r *request, l *wire.Letter) timing {
-	switch l.Kind {
-	case wire.LetterItems:
-		return compare(l.Count, r.streams[l.Index].received())
-	case wire.LetterEdge, wire.LetterVerdict, wire.LetterStop:
-	default:
-		return due
-	}
-	walk := rt.graph.Walks[l.Walk]
-	ws := &r.walks[walk.Partition.Index]
-	if t := compare(l.Pass, ws.pass); t != due {
-		return t
-	} else if !ws.active || ws.walk != walk {
-		return late
-	}
-	var chain []*spec.Loop
-	back := false
-	switch l.Kind {
-	case wire.LetterEdge:
-		chain, back = walk.Slots[l.Index].Loop.Chain, walk.Slots[l.Index].Back
-	case wire.LetterVerdict:
-		chain = walk.Loops[l.Index].Chain
-	}
-	for i, loop := range chain {
-		switch ls, index := &ws.loops[loop.Index], l.Loops.At[i]; {
-		case ls.ended:
-			return late
-		case back && i == len(chain)-1 && index == ls.index+1:
-			return next
-		case index != ls.index:
-			return compare(index, ls.index)
-		}
-	}
-	return due
-}
-
-func compare[T uint32 | uint64](letter, request T) timing {
-	if letter < request {
-		return late
-	} else if letter > request {
-		return early
-	}
-	return due
-}
-
-func siblings(a, b *mail) bool {
-	return a.Kind == b.Kind && a.Walk == b.Walk && a.Pass == b.Pass && a.Index == b.Index &&
-		a.Loops == b.Loops && a.Count == b.Count && a.Shard.Parts == b.Shard.Parts
-}
-
-// complete reports whether a parked part is the first, and all its siblings have come.
-func (rt *Runtime) complete(r *request, m *mail) bool {
-	if m.Shard.Part != 0 {
-		return false
-	}
-	found := uint32(0)
-	for i := range r.parked {
-		if siblings(m, &r.parked[i]) {
-			found++
-		}
-	}
-	return found >= m.Shard.Parts
-}
-
-// join takes the parked siblings of a first part, and lists each tensor's rows in rank order.
-func (rt *Runtime) join(r *request, first *mail) bool {
-	parts, agree := make([]bookkeeping.Hold, first.Shard.Parts), true
-	parts[0] = first.hold
-	count := len(rt.store.IDs(first.hold))
-	r.parked = slices.DeleteFunc(r.parked, func(m mail) bool {
-		if !siblings(first, &m) {
-			return false
-		}
-		parts[m.Shard.Part], agree = m.hold, agree && m.Shard.Shapes == first.Shard.Shapes
-		return true
-	})
-	if !agree || slices.ContainsFunc(parts, func(h bookkeeping.Hold) bool { return h == 0 || len(rt.store.IDs(h)) != count }) {
-		rt.fail(r, wire.Errorf(wire.Invalid, "the ranks that make %s gave shards of different shapes or types", rt.describe(&first.Letter)))
-		return false
-	}
-	ids := rt.ids[:0]
-	for i := range count {
-		for _, part := range parts {
-			ids = append(ids, rt.store.IDs(part)[i])
-		}
-	}
-	first.hold, rt.ids = rt.store.Hold(r.holder, rt.now, ids), ids
-	for i := range parts {
-		rt.release(&parts[i])
-	}
-	return true
 }
 
 // deliver acts on a letter that is not early, and owns its hold.

@@ -121,7 +121,9 @@ func (rt *Runtime) SetTime(now time.Time) { rt.now = now }
 // Advance does all that the calls since the last one have made possible.
 func (rt *Runtime) Advance() {
 	for again := true; again; again = len(rt.inbox) > 0 { // building a step can fail a request
-		for rt.settle(); rt.follow(); rt.settle() {
+		rt.settle()
+		for rt.follow() {
+			rt.settle()
 		}
 		if len(rt.freed) > 0 {
 			rt.freed = slices.Grow(rt.freed, len(rt.freed)) // for the copies that go with them
@@ -130,7 +132,8 @@ func (rt *Runtime) Advance() {
 		}
 		for _, r := range rt.attached {
 			rt.askToStage(r)
-			if rt.tellToForget(r); r.dirty {
+			rt.tellToForget(r)
+			if r.dirty {
 				r.dirty = false
 				rt.schedule(r)
 			}
@@ -147,15 +150,6 @@ func (rt *Runtime) settle() {
 		drain(&rt.inbox, func(m *mail) { rt.open(*m) })
 		drain(&rt.touched, func(r **request) { rt.attend(*r) })
 	}
-}
-
-// drain empties a list that may grow meanwhile.
-func drain[T any](list *[]T, do func(*T)) {
-	for i := 0; i < len(*list); i++ {
-		do(&(*list)[i])
-	}
-	clear(*list)
-	*list = (*list)[:0]
 }
 
 // Close fails every request and frees all that the runtime holds. Its runners
@@ -191,28 +185,3 @@ func (rt *Runtime) nameOf(h wire.Handle) string {
 }
 
 func (rt *Runtime) workerName(w spec.WorkerID) string { return rt.graph.Workers[w].Name }
-
-func at[T any](list []T, i uint32) (element T, ok bool) {
-	if ok = int(i) < len(list); ok {
-		element = list[i]
-	}
-	return element, ok
-}
-
-// reuse returns n zero elements, in the memory of list if it has enough.
-func reuse[T any](list []T, n int) []T {
-	if n > cap(list) {
-		return make([]T, n)
-	}
-	clear(list[:n])
-	return list[:n]
-}
-
-func without[T comparable](list []T, element T) (_ []T, found bool) {
-	for i := range list {
-		if list[i] == element {
-			return append(list[:i], list[i+1:]...), true
-		}
-	}
-	return list, false
-}
