@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/config"
+	"github.com/tensorferry/tensorferry/internal/soak"
 )
 
 func demoCommand() *cobra.Command {
@@ -92,12 +94,17 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
 	flags.StringVar(&options.Device, "device", "auto", config.DeviceHelp)
 	flags.StringVar(&options.CopyPath, "copy-path", "auto", config.CopyPathHelp)
-	cmd.AddCommand(&cobra.Command{
-		Use:    "role ARGS...",
-		Hidden: true,
-		RunE:   func(cmd *cobra.Command, args []string) error { return bench.Serve(cmd.Context(), args) },
-	})
+	cmd.AddCommand(soakCommand(), roleCommand("role", bench.Serve), roleCommand(soak.PlayCommand, soak.Play))
 	return cmd
+}
+
+// roleCommand is how a benchmark starts its other processes.
+func roleCommand(name string, play func(context.Context, []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:    name + " ARGS...",
+		Hidden: true,
+		RunE:   func(cmd *cobra.Command, args []string) error { return play(cmd.Context(), args) },
+	}
 }
 
 func benchError(cmd *cobra.Command, err error) error {

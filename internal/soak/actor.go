@@ -1,0 +1,190 @@
+package soak
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/tensor"
+)
+
+// The lines that a client reads on its standard input.
+const (
+	workOrder = "work"
+	restOrder = "rest"
+)
+
+const (
+	idKey       = "id"
+	longestHold = 8 * time.Second
+	// holdBudget is how many bytes a client keeps for long. All together must leave an arena room to work.
+	holdBudget = arenaSize / 16
+)
+
+// actor is a client process. Its standard output is the journal.
+type actor struct {
+	life
+	serial  atomic.Uint64
+	holding atomic.Int64
+
+	mu       sync.Mutex
+	random   *rand.Rand
+	shift    context.Context // it has ended while the actor rests
+	endShift context.CancelFunc
+	busy     sync.WaitGroup // what a rest waits for
+}
+
+// Play is a client process of Run, which gives it args. It serves until ctx
+// ends, and dials again whenever it loses its worker.
+func Play(ctx context.Context, args []string) error {
+	if len(args) != 4 {
+		return fmt.Errorf("%q is not a role, a worker, a number and a seed", args)
+	}
+	number, badNumber := strconv.ParseUint(args[2], 10, 64)
+	seed, badSeed := strconv.ParseUint(args[3], 10, 64)
+	if err := errors.Join(badNumber, badSeed); err != nil {
+		return err
+	}
+	a := &actor{life: life{role(args[0]), args[1], number}, random: rand.New(rand.NewPCG(seed, number))}
+	serve := map[role]func(context.Context, *client.Client) error{
+		producerRole: a.produce, consumerRole: a.consume, graphRole: a.serveGraph, jobsRole: a.serveJobs,
+	}[a.Role]
+	if serve == nil {
+		return fmt.Errorf("there is no role %q", a.Role)
+	}
+	a.shift, a.endShift = context.WithCancel(ctx)
+	a.endShift()
+	go a.obey(ctx)
+	for ; ctx.Err() == nil; sleep(ctx, 10*time.Millisecond) {
+		c, err := client.Dialer{Name: a.String()}.Dial(ctx, a.Worker)
+		if err == nil {
+			err = serve(ctx, c)
+		}
+		if ctx.Err() != nil && c != nil {
+			a.rest() // or Close would finish passes unrecorded
+			return c.Close()
+		} else if ctx.Err() == nil && !workerIsAway(err) {
+			return fmt.Errorf("%s cannot go on: %w", a, err)
+		}
+	}
+	return nil
+}
+
+func workerIsAway(err error) bool {
+	return errors.Is(err, client.ErrLost) || errors.Is(err, client.ErrUnreachable) || errors.Is(err, client.ErrUnavailable)
+}
+
+func (a *actor) obey(ctx context.Context) {
+	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+		if orders.Text() == restOrder {
+			a.rest()
+			a.record(entry{Event: rested})
+			continue
+		}
+		a.mu.Lock()
+		a.shift, a.endShift = context.WithCancel(ctx)
+		a.mu.Unlock()
+	}
+}
+
+func (a *actor) rest() {
+	a.mu.Lock()
+	a.endShift()
+	a.mu.Unlock()
+	a.busy.Wait()
+}
+
+// spawn starts work, unless the actor rests.
+func (a *actor) spawn(work func(shift context.Context)) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	shift := a.shift
+	if shift.Err() != nil {
+		return false
+	}
+	a.busy.Go(func() { work(shift) })
+	return true
+}
+
+func (a *actor) record(e entry) {
+	e.Who = a.life
+	_ = record(os.Stdout, e) // it fails only once the soak has gone, which ends this process
+}
+
+func (a *actor) newID() string { return fmt.Sprintf("%s.%d", a, a.serial.Add(1)) }
+
+func (a *actor) below(n int) int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.random.IntN(n)
+}
+
+func (a *actor) oneIn(n int) bool { return a.below(n) == 0 }
+
+func (a *actor) upTo(d time.Duration) time.Duration { return time.Duration(a.below(int(d))) }
+
+// size returns one below most, with each power of two about as likely.
+func (a *actor) size(most int) int { return max(minTensor, a.below(max(most>>a.below(12), 1))) }
+
+func (a *actor) check(when, id string, tensors []tensor.Tensor, released int) {
+	if err := verify(id, tensors, released); err != nil {
+		a.record(entry{Event: corrupted, Detail: fmt.Sprintf("%s: %v", when, err)})
+	}
+}
+
+// view is tensors in an arena that this process holds.
+type view struct {
+	id       string
+	tensors  []tensor.Tensor
+	released int // the first few
+	release  func()
+}
+
+// look verifies tensors that have just come.
+func (a *actor) look(id string, tensors []tensor.Tensor, release func()) *view {
+	a.check("on receipt", id, tensors, 0)
+	return &view{id: id, tensors: tensors, release: release}
+}
+
+func (a *actor) lookAt(id string, p *client.Pass) *view {
+	return a.look(id, p.Tensors(), func() { _ = p.Close() }) // which fails if the worker has gone
+}
+
+func (a *actor) letGo(v *view) {
+	a.check("before release", v.id, v.tensors, v.released)
+	v.release()
+}
+
+// keep lets go of a view: mostly at once, but sometimes only after as much as longest.
+func (a *actor) keep(v *view, longest time.Duration) {
+	size := bytesOf(v.tensors[v.released:])
+	hold := func(shift context.Context) {
+		id := a.newID()
+		a.record(entry{Event: held, ID: id})
+		sleep(shift, a.upTo(longest))
+		a.letGo(v)
+		a.holding.Add(-size)
+		a.record(entry{Event: rechecked, ID: id})
+	}
+	if a.holding.Add(size) > holdBudget || !a.oneIn(10) || !a.spawn(hold) {
+		a.holding.Add(-size)
+		a.letGo(v)
+	}
+}
+
+// sleep reports whether ctx has lasted.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,125 @@
+package soak
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// settled enters a script about something that a's producer sends. Its steps are
+// EVENT, EVENT:CODE, died:ROLE@WORKER, fickle (for sent) and again (for received).
+func settled(to, script string) *Report {
+	l := newLedger(new(Report))
+	for step := range strings.FieldsSeq(script) {
+		name, detail, _ := strings.Cut(step, ":")
+		e := entry{Event: event(name), Who: life{producerRole, "a", 0}, ID: "p", To: to, Code: wire.Code(detail)}
+		switch name {
+		case "died":
+			what, worker, _ := strings.Cut(detail, "@")
+			e.Who = life{role(what), worker, 0}
+		case "fickle":
+			e.Event, e.Fickle = sent, true
+		case "again":
+			e.Event, e.Redelivered = received, true
+		}
+		l.enter(e)
+	}
+	l.settle()
+	return l.report
+}
+
+func TestLedgerAcceptsWhatThePromisesAllow(t *testing.T) {
+	delivered, reported, abandoned := Tally{Accepted: 1, Delivered: 1}, Tally{Accepted: 1, Reported: 1}, Tally{Accepted: 1, Abandoned: 1}
+	for _, c := range []struct {
+		to, script string
+		want       Tally
+	}{
+		{"b", "sent received finished accepted done", delivered},
+		{"b", "sent accepted received requeued received finished done", delivered},
+		{"b", "sent accepted received finished died:consumer@b again finished done", delivered},
+		{"b", "sent accepted died:producer@a received finished", delivered},
+		{"b", "sent accepted received failed done:rejected", reported},
+		{"b", "sent accepted died:consumer@b died:consumer@b died:consumer@b done:rejected", reported},
+		{"b", "sent accepted died:worker@b done:lost", reported},
+		{"b", "sent accepted died:worker@a done:lost", reported},
+		{"b", "fickle accepted done:expired", reported},
+		{"b", "sent accepted died:producer@a died:worker@b", abandoned},
+		{"b", "sent died:producer@a", Tally{}},
+		{"b", "died:worker@b sent accepted:unreachable", Tally{Refused: 1}},
+		{toGraph, "sent accepted done", delivered},
+		{toGraph, "died:graph-runner@d sent accepted done:lost", reported},
+		{toJobs, "sent accepted died:producer@a", abandoned},
+	} {
+		r := settled(c.to, c.script)
+		assert.Empty(t, r.Broken, c.script)
+		assert.Equal(t, c.want, *r.Outcomes.of(c.to), c.script)
+	}
+}
+
+func TestLedgerFindsWhatThePromisesForbid(t *testing.T) {
+	for _, c := range [][3]string{
+		{"b", "sent accepted", "lost: "},
+		{"b", "sent accepted received finished", "lost: "},
+		{"b", "sent accepted died:worker@b", "lost: "},
+		{"b", "sent accepted received died:consumer@b done", "lost: "},
+		{"b", "sent accepted died:producer@a", "lost: "},
+		{"b", "died:worker@b sent accepted died:producer@a died:worker@c", "lost: "},
+		{"b", "sent accepted died:producer@a received died:consumer@b", "lost: "},
+		{toGraph, "sent accepted died:graph-runner@a", "lost: "},
+		{toJobs, "sent accepted done:incomplete", "lost: "},
+		{"b", "sent", "neither accepted nor refused"},
+		{"b", "sent accepted:unreachable", "refused for no reason"},
+		{"b", "sent accepted died:worker@c done:lost", "failed for no reason"},
+		{"b", "sent accepted done:expired", "failed for no reason"},
+		{"b", "sent accepted died:consumer@b died:consumer@b died:consumer@c done:rejected", "failed for no reason"},
+		{toJobs, "sent accepted died:graph-runner@a done:lost", "failed for no reason"},
+		{"b", "sent accepted received received finished done", "2 times as new"},
+		{"b", "sent accepted received again again again finished done", "3 as redelivered"},
+		{"b", "received", "nobody sent"},
+		{"b", "corrupted", "corrupted: "},
+	} {
+		r := settled(c[0], c[1])
+		require.Len(t, r.Broken, 1, c[1])
+		assert.Contains(t, r.Broken[0], c[2], c[1])
+		assert.Equal(t, c[2] == "lost: ", r.Lost == 1, c[1])
+		assert.Equal(t, c[2] == "corrupted: ", r.Corrupted == 1, c[1])
+	}
+}
+
+func TestOnlyGrowthThatGoesOnBreaksAPromise(t *testing.T) {
+	broken := func(at func(i int64) Sample) string {
+		r := &Report{Workers: []*Worker{{Name: "a"}}}
+		for i := range int64(120) {
+			r.Workers[0].Samples = append(r.Workers[0].Samples, at(i))
+		}
+		r.checkGrowth()
+		return strings.Join(r.Broken, "\n")
+	}
+	assert.Empty(t, broken(func(i int64) Sample { return Sample{MemoryBytes: min(i, 50) << 20, OpenFiles: 50 + i%20} }))
+	assert.Contains(t, broken(func(i int64) Sample { return Sample{MemoryBytes: i << 19} }), "memory of worker a")
+	assert.Contains(t, broken(func(i int64) Sample { return Sample{OpenFiles: i / 2} }), "files of worker a")
+}
+
+func TestVerifyFindsEveryKindOfDamage(t *testing.T) {
+	good := sealed("p", minTensor, 100_000, 100_000)
+	require.NoError(t, verify("p", good, 0))
+	assert.Error(t, verify("q", good, 0), "another pass")
+	assert.Error(t, verify("p", good[:2], 0), "a tensor is missing")
+	assert.Error(t, verify("p", nil, 0), "all are")
+	swapped := slices.Clone(good)
+	swapped[1], swapped[2] = good[2], good[1]
+	assert.Error(t, verify("p", swapped, 0), "two have changed places")
+	for _, at := range []int{0, 70_000, 99_999} {
+		good[2].Data[at] ^= 1
+		assert.Error(t, verify("p", good, 0), "a bit of byte %d", at)
+		good[2].Data[at] ^= 1
+	}
+	clear(good[0].Data)
+	assert.Error(t, verify("p", good, 0), "its pages were punched out")
+	assert.NoError(t, verify("p", good, 1), "but it has been released")
+}

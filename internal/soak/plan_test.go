@@ -1,0 +1,43 @@
+package soak
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func plan(seed uint64, rounds int) (all [][][]fault) {
+	p := newPlanner(seed, allParts())
+	for range rounds {
+		all = append(all, p.round(longestRound))
+	}
+	return all
+}
+
+func TestTheSeedAloneChoosesTheFaults(t *testing.T) {
+	assert.Equal(t, plan(7, 3), plan(7, 3))
+	assert.NotEqual(t, plan(7, 3), plan(8, 3))
+}
+
+func TestThirtySecondsHaveEveryFaultAndSpareTheSteadyWorkers(t *testing.T) {
+	parts := allParts()
+	for seed := range uint64(100) {
+		seen := make(map[card]bool)
+		for _, round := range plan(seed, 3) {
+			for i, faults := range round {
+				var free time.Duration
+				for _, f := range faults {
+					require.GreaterOrEqual(t, f.at, free)
+					free = f.at + f.lasts
+					require.LessOrEqual(t, free, longestRound)
+					if seen[card{parts[i].role, f.kind}] = true; parts[i].role == workerRole && !parts[i].site.mortal {
+						require.Equal(t, stop, f.kind)
+					}
+				}
+			}
+		}
+		require.Len(t, seen, 5*4, "seed %d", seed)
+	}
+}

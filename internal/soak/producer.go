@@ -1,0 +1,229 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	beat     = 5 * time.Millisecond // between a producer's errands
+	inFlight = 128
+)
+
+// incomplete is the soak's own code, for a request that is said to be done but lacks outputs.
+const incomplete wire.Code = "incomplete"
+
+// producer is an actor's errands on one connection. Most have no deadline, so
+// one that the workers forget is still unanswered at the next rest.
+type producer struct {
+	*actor
+	c         *client.Client
+	reserving sync.Mutex // several reservations could fill the arena that an earlier send waits for
+}
+
+func (a *actor) produce(ctx context.Context, c *client.Client) error {
+	lost := make(chan error, 1)
+	go func() {
+		_, err := c.Recv(ctx, "silence")
+		lost <- err
+	}()
+	p := &producer{actor: a, c: c}
+	errands := []func(context.Context){p.send, p.send, p.send, p.send, p.build, p.share, p.request, p.job, p.job, p.job}
+	slots := make(chan struct{}, inFlight)
+	for ; ; sleep(ctx, beat) {
+		select {
+		case err := <-lost:
+			return err
+		case slots <- struct{}{}:
+		}
+		errand := errands[a.below(len(errands))]
+		if !a.spawn(func(context.Context) { errand(ctx); <-slots }) {
+			<-slots
+		}
+	}
+}
+
+// message returns a pass without tensors, for one or more workers.
+func (p *producer) message() (id string, m client.Message) {
+	id, first := p.newID(), p.below(len(sites))
+	for i := range max(1, p.below(len(sites))) {
+		m.To = append(m.To, sites[(first+i)%len(sites)].name+"/"+inbox)
+	}
+	m.Metadata = map[string]string{idKey: id}
+	return id, m
+}
+
+func (p *producer) sizes() []int {
+	sizes := make([]int, 1+p.below(6))
+	for i := range sizes {
+		sizes[i] = p.size(segmentSize / 4)
+	}
+	return sizes
+}
+
+// send sends a batch. Now and then it is one that the producer takes back.
+func (p *producer) send(ctx context.Context) {
+	batch := make([]client.Message, max(1, p.below(3)))
+	whim, bounded := p.below(100), ctx
+	for i := range batch {
+		id, m := p.message()
+		sizes := p.sizes()
+		if whim == 0 && i == 0 {
+			sizes[0] = segmentSize + p.below(segmentSize/2) // others must retire to make room for it
+		} else if whim == 1 {
+			m.TTL = 1 + p.upTo(20*time.Millisecond)
+		}
+		m.Tensors = sealed(id, sizes...)
+		batch[i] = m
+	}
+	if whim == 0 || whim == 2 {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithTimeout(ctx, 50*time.Millisecond+p.upTo(200*time.Millisecond))
+		defer cancel()
+	}
+	routes := p.announce(whim <= 3, batch...)
+	receipt := p.c.Start(bounded, batch...)
+	if whim == 3 {
+		time.AfterFunc(p.upTo(5*time.Millisecond), receipt.Cancel)
+	}
+	if receipt.Staged(ctx) == nil {
+		for _, m := range batch {
+			for _, t := range m.Tensors {
+				clear(t.Data) // as a model's next step would
+			}
+		}
+	}
+	p.follow(ctx, routes, receipt)
+}
+
+// build writes a pass straight into the arena.
+func (p *producer) build(ctx context.Context) {
+	if !p.reserving.TryLock() {
+		return
+	}
+	defer p.reserving.Unlock()
+	reservation, err := p.c.Reserve(ctx, blank([]int{p.size(segmentSize / 4)})...)
+	if err != nil {
+		return
+	}
+	id, m := p.message()
+	seal(id, reservation.Tensors)
+	sleep(ctx, p.upTo(10*time.Millisecond))
+	whole := m
+	whole.Tensors = reservation.Tensors
+	routes := p.announce(false, whole)
+	p.follow(ctx, routes, reservation.Start(ctx, m))
+}
+
+// announce records a batch that is about to be sent, and returns an entry for each destination.
+func (p *producer) announce(fickle bool, batch ...client.Message) (routes []entry) {
+	for _, m := range batch {
+		for _, to := range m.To {
+			address, _ := wire.ParseAddress(to)
+			routes = append(routes, p.open(m.Metadata[idKey], address.Worker, bytesOf(m.Tensors), fickle))
+		}
+	}
+	return routes
+}
+
+func (p *producer) open(id, to string, bytes int64, fickle bool) entry {
+	p.record(entry{Event: sent, ID: id, To: to, Bytes: bytes, Fickle: fickle})
+	return entry{ID: id, To: to}
+}
+
+func (p *producer) follow(ctx context.Context, routes []entry, receipt *client.Receipt) {
+	tell := func(event event, err error) {
+		each, _ := errors.AsType[*client.SendError](err)
+		for i, route := range routes {
+			if each != nil {
+				err = each.Outcomes[i].Err
+			}
+			p.answer(ctx, route, event, err)
+		}
+	}
+	tell(accepted, receipt.Accepted(ctx))
+	tell(done, receipt.Done(ctx))
+}
+
+// answer records what the producer has heard, unless it is exiting, and reports whether that was good news.
+func (p *producer) answer(ctx context.Context, route entry, event event, err error) bool {
+	if ctx.Err() == nil {
+		p.record(route.with(event, err))
+	}
+	return err == nil
+}
+
+// share publishes a pass in place of the last, and fetches that of some worker.
+// Either may fail, as keys expire; only their bytes are checked.
+func (p *producer) share(ctx context.Context) {
+	const key = "latest"
+	id := p.newID()
+	_ = p.c.TrySend(ctx, client.Message{Key: key, TTL: 200 * time.Millisecond, Tensors: sealed(id, p.sizes()...), Metadata: map[string]string{idKey: id}})
+	if pass, err := p.c.Fetch(ctx, sites[p.below(len(sites))].name+"/"+key); err == nil {
+		p.keep(p.lookAt(pass.Metadata()[idKey], pass), longestHold)
+	}
+}
+
+func (p *producer) request(ctx context.Context) {
+	id, fickle := p.newID(), p.oneIn(20)
+	inputs := sealed(after(id, 0), p.size(smallTensor))
+	inputs[0].Name = "x"
+	route := p.open(id, toGraph, bytesOf(inputs), fickle)
+	s, err := p.c.Submit(ctx, client.Request{Graph: graphName, Inputs: inputs, Params: []byte(id)})
+	if !p.answer(ctx, route, accepted, err) {
+		return
+	}
+	defer s.Close()
+	if fickle {
+		defer time.AfterFunc(p.upTo(5*time.Millisecond), s.Cancel).Stop()
+	}
+	var got [turns + 1]int
+	output, err := s.Next()
+	for ; err == nil; output, err = s.Next() {
+		steps := turns
+		if output.Name == "x" {
+			steps = stepsBefore(output.Loops)
+		}
+		got[steps]++
+		p.keep(p.look(after(id, steps+1), output.Tensors, output.Release), longestHold)
+	}
+	if err == io.EOF {
+		if err = nil; got != [...]int{1, 1, 1, 1} {
+			err = wire.Errorf(incomplete, "it ended well with %v outputs of its steps", got)
+		}
+	}
+	p.answer(ctx, route, done, err)
+}
+
+func (p *producer) job(ctx context.Context) {
+	id := p.newID()
+	job := client.Job{Channel: jobChannel, Tensors: sealed(after(id, 0), p.size(smallTensor)), Metadata: map[string]string{idKey: id}, Patience: patience}
+	if p.oneIn(2) {
+		job.Labels = [][]string{{labelOf(sites[p.below(len(sites))])}}
+	}
+	if p.oneIn(20) {
+		job.Timeout = 1 + p.upTo(20*time.Millisecond)
+	}
+	route := p.open(id, toJobs, bytesOf(job.Tensors), job.Timeout > 0)
+	run, err := p.c.SubmitJob(ctx, job)
+	if !p.answer(ctx, route, accepted, err) {
+		return
+	}
+	defer run.Close()
+	result, err := run.Wait(ctx)
+	if result != nil {
+		p.keep(p.lookAt(after(id, 1), result), longestHold)
+	} else if err == nil {
+		err = wire.Errorf(incomplete, "it completed without its result")
+	}
+	p.answer(ctx, route, done, err)
+}
+
+func labelOf(s site) string { return fmt.Sprint("site=", s.name) }

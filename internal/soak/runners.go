@@ -1,0 +1,81 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tensorferry/tensorferry/client"
+)
+
+// graphFile has a speculating loop, whose outputs both stay in the runner and go
+// to the client, and then an edge between workers. Each node has a mortal replica.
+const graphFile = `
+name: soak
+inputs: [x]
+admission: {active: 16}
+walks:
+  main:
+    - loop: turns
+      max: 3
+      body: [{node: turn, speculate: true, inputs: [x], outputs: {x: [turn, client]}}]
+      final: {x: last}
+    - {node: last, inputs: [x], outputs: {y: client}}
+placement:
+  - {nodes: [turn], workers: [a, c]}
+  - {nodes: [last], workers: [b, d]}
+`
+
+const (
+	graphName  = "soak"
+	turns      = 3
+	jobChannel = "work"
+	// smallTensor bounds those of requests and jobs, whose results need room beside their inputs.
+	smallTensor = arenaSize / 64
+)
+
+// after is the id of a request's tensor, or a job's, after some steps.
+func after(id string, steps int) string { return fmt.Sprint(id, "+", steps) }
+
+// stepsBefore returns how many steps a request has taken when a node runs.
+func stepsBefore(loops []uint32) int {
+	if len(loops) == 0 {
+		return turns
+	}
+	return int(loops[0])
+}
+
+func (a *actor) serveGraph(ctx context.Context, c *client.Client) error {
+	node := func(output string) client.Node {
+		return client.Node{MaxBatch: 8, Handle: func(ctx context.Context, batch []*client.Task) error {
+			var views []*view
+			for _, task := range batch {
+				id, steps := string(task.Params), stepsBefore(task.Loops)
+				views = append(views, a.look(after(id, steps), task.Inputs("x"), func() {}))
+				task.Output(output, sealed(after(id, steps+1), a.size(smallTensor))...)
+			}
+			a.compute(ctx, views...)
+			return nil
+		}}
+	}
+	return c.Serve(ctx, client.Runner{Graph: graphName, Nodes: map[string]client.Node{"turn": node("x"), "last": node("y")}})
+}
+
+func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
+	return c.ServeJobs(ctx, client.JobRunner{Channel: jobChannel, Concurrency: 4, Handle: func(ctx context.Context, job *client.Assignment) error {
+		id := job.Input.Metadata()[idKey]
+		a.compute(ctx, a.look(after(id, 0), job.Input.Tensors(), func() {}))
+		job.SetResult(sealed(after(id, 1), a.size(smallTensor), a.size(smallTensor)), nil)
+		return nil
+	}})
+}
+
+// compute takes a while over inputs, which the library releases afterwards.
+func (a *actor) compute(ctx context.Context, inputs ...*view) {
+	if a.oneIn(20) {
+		sleep(ctx, a.upTo(200*time.Millisecond))
+	}
+	for _, v := range inputs {
+		a.letGo(v)
+	}
+}
