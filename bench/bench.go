@@ -2,13 +2,15 @@
 // bytes, and runs the demo. docs/performance.md gives the method.
 //
 // It serves the commands `tensorferry bench` and `tensorferry demo`, and starts
-// that program again for its workers and consumers.
+// the running program again for its workers and consumers. So it is of no use
+// to another program, and exports only what those commands need.
 package bench
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -17,14 +19,14 @@ import (
 
 // Options selects what to measure. The zero value measures everything.
 type Options struct {
-	// Program is the path of the tensorferry binary: by default, this process's.
-	Program string
 	// Device and CopyPath are as for a worker.
 	Device, CopyPath string
 	// Workloads lists what to send, in place of the standard workloads: their
 	// names, "COUNTxSIZE", "COUNTxDTYPE[SHAPE]", either of those after "rows:",
 	// or paths of safetensors files.
 	Workloads []string
+	// Sweep adds workloads whose tensors grow from 256 bytes to 64 MiB.
+	Sweep bool
 	// Control measures the control path too, as an empty Workloads does in CPU
 	// mode. On a GPU it is an error.
 	Control bool
@@ -46,6 +48,9 @@ const quickTime = 20 * time.Second
 func Run(ctx context.Context, options Options) (*Report, error) {
 	if options.Pool < 0 || options.Pool > maxPool {
 		return nil, wire.Errorf(wire.Invalid, "the pool must have at most %d workers, not %d", maxPool, options.Pool)
+	}
+	if options.Sweep {
+		options.Workloads = slices.Concat(options.Workloads, sweepNames())
 	}
 	everything := len(options.Workloads) == 0
 	if everything {
@@ -152,7 +157,7 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 	remote := b.remoteWorkloads(workloads)
 	b.steps = len(workloads)*len(paths) + len(remote) + len(controls)
 	for _, w := range workloads {
-		if err := b.pool.load(w); err != nil {
+		if err := b.sources.load(w); err != nil {
 			return err
 		}
 		methods := ceiling.methods(w)

@@ -17,9 +17,9 @@ const asyncLoop = "async loop, one sync"
 
 // ceiling copies a workload's bytes into shared memory, and does nothing else.
 type ceiling struct {
-	gpu    *gpu.Device // nil in CPU mode; it makes a driver call for each copy
-	pool   *pool
-	target []byte
+	gpu     *gpu.Device // nil in CPU mode; it makes a driver call for each copy
+	sources *sources
+	target  []byte
 }
 
 // method is one way to copy a rotation.
@@ -32,12 +32,12 @@ type method struct {
 
 func newCeiling(r *rig) (*ceiling, error) {
 	info := r.device.Info()
-	segment, err := shm.CreateOn("tensorferry:ceiling", int64(len(r.pool.host)), info.NUMANode)
+	segment, err := shm.CreateOn("tensorferry:ceiling", int64(len(r.sources.host)), info.NUMANode)
 	if err != nil {
 		return nil, err
 	}
 	r.onClose(segment.Close)
-	c := &ceiling{pool: r.pool, target: segment.Bytes()}
+	c := &ceiling{sources: r.sources, target: segment.Bytes()}
 	if !r.onGPU() {
 		return c, nil
 	}
@@ -74,10 +74,10 @@ func (c *ceiling) gpuMethods(w *workload) []method {
 	whole, each := make([][]cuda.Copy, w.passes()), make([][]cuda.Copy, w.passes())
 	for pass := range w.passes() {
 		at := pass * w.padded
-		whole[pass] = []cuda.Copy{{Host: c.target[at:][:w.bytes], Device: c.pool.device + cuda.Ptr(at)}}
+		whole[pass] = []cuda.Copy{{Host: c.target[at:][:w.bytes], Device: c.sources.device + cuda.Ptr(at)}}
 		for i, from := range w.offsets(pass) {
 			// With no capacity to spare, neighbours are not merged.
-			each[pass] = append(each[pass], cuda.Copy{Host: slices.Clip(c.target[at:][:w.sizes[i]]), Device: c.pool.device + cuda.Ptr(from)})
+			each[pass] = append(each[pass], cuda.Copy{Host: slices.Clip(c.target[at:][:w.sizes[i]]), Device: c.sources.device + cuda.Ptr(from)})
 			at += aligned(w.sizes[i])
 		}
 	}
@@ -112,7 +112,7 @@ func (c *ceiling) split(w *workload, threads int) [][]cpu.Move {
 		}
 		dst := c.target[pass*w.padded:]
 		for i, from := range offsets {
-			src := c.pool.host[from:][:sizes[i]]
+			src := c.sources.host[from:][:sizes[i]]
 			for at := 0; at < len(src); {
 				n, thread := min(len(src)-at, part-done%part), done/part
 				shares[thread] = append(shares[thread], cpu.Move{Dst: dst[at:][:n], Src: src[at:][:n]})

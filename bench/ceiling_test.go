@@ -10,12 +10,12 @@ import (
 func TestCeilingMovesExactlyTheWorkload(t *testing.T) {
 	for _, name := range []string{"token", "16x4KiB", "7x1001", "rows:7x1001", "1x300KiB", fileOf(t, 7001, 0, 3, 4096)} {
 		w := mustParse(t, name, 256<<10)
-		c := &ceiling{pool: &pool{host: make([]byte, w.extent())}, target: make([]byte, w.extent())}
-		for i := range c.pool.host {
-			c.pool.host[i] = byte(1 + i%251) // never zero, which is what the target has elsewhere
+		c := &ceiling{sources: &sources{host: make([]byte, w.extent())}, target: make([]byte, w.extent())}
+		for i := range c.sources.host {
+			c.sources.host[i] = byte(1 + i%251) // never zero, which is what the target has elsewhere
 		}
 		var want []byte
-		for _, pass := range w.rotation(c.pool, false) {
+		for _, pass := range w.rotation(c.sources, false) {
 			for _, source := range pass {
 				want = append(want, source.Data...)
 			}

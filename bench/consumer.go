@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"time"
@@ -116,8 +115,14 @@ type consumer struct {
 	reports *json.Decoder
 }
 
-func newConsumer(pid int, stdout io.Reader) *consumer {
-	return &consumer{pid, json.NewDecoder(stdout)}
+func (r *rig) startConsumer(dir, worker, channel string) (*consumer, error) {
+	reports, stdout, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	r.onClose(reports.Close)
+	pid, err := r.start(dir, stdout, "bench", "role", "consumer", worker, channel)
+	return &consumer{pid, json.NewDecoder(reports)}, errors.Join(err, stdout.Close())
 }
 
 func (c *consumer) report() (received []int64, err error) {

@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -40,7 +39,7 @@ func (b *bench) controls() []control {
 }
 
 func (b *bench) small(name string) (*workload, error) {
-	return parseWorkload(name, len(b.pool.host), nil)
+	return parseWorkload(name, len(b.sources.host), nil)
 }
 
 func (b *bench) latency(ctx context.Context, pace pace) ([]Check, error) {
@@ -85,7 +84,7 @@ func (b *bench) inFlight(ctx context.Context, pace pace) ([]Check, error) {
 		return nil, err
 	}
 	var messages []client.Message
-	for _, tensors := range token.rotation(b.pool, false) {
+	for _, tensors := range token.rotation(b.sources, false) {
 		messages = append(messages, client.Message{To: bulk.to, Tensors: tensors})
 	}
 	inBatches := func(size int) trial {
@@ -157,12 +156,9 @@ func holds(ctx context.Context, pace pace) ([]Check, error) {
 	if err != nil {
 		return nil, err
 	}
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	_, _ = ours(ctx)
-	runtime.ReadMemStats(&after)
-	detail := fmt.Sprintf("%.0f ns, %.0f ns; %d allocations a batch", 1e9/rates[0].median(), 1e9/rates[1].median(), (after.Mallocs-before.Mallocs)/repeats)
-	return []Check{atLeast("256 holds / a locked Go map", rates[0].median()/rates[1].median(), 5, detail)}, nil
+	allocated, err := allocations(ctx, ours)
+	detail := fmt.Sprintf("%.0f ns, %.0f ns; %d allocations a batch", 1e9/rates[0].median(), 1e9/rates[1].median(), allocated/repeats)
+	return []Check{atLeast("256 holds / a locked Go map", rates[0].median()/rates[1].median(), 5, detail)}, err
 }
 
 // scaling stages tensors so small that their number is the whole cost.
@@ -178,7 +174,7 @@ func (b *bench) scaling(ctx context.Context, pace pace) ([]Check, error) {
 	}
 	tensors := make([]tensor.Tensor, many)
 	for i := range tensors {
-		tensors[i] = tensor.Tensor{Name: fmt.Sprintf("request.%d", i), DType: tensor.U8, Shape: []int64{size}, Data: b.pool.host[2*size*i:][:size]}
+		tensors[i] = tensor.Tensor{Name: fmt.Sprintf("request.%d", i), DType: tensor.U8, Shape: []int64{size}, Data: b.sources.host[2*size*i:][:size]}
 	}
 	for live := 0; live < others; live += many {
 		if err := workers[1].Send(ctx, client.Message{Key: strconv.Itoa(live), Tensors: tensors[:min(many, others-live)]}); err != nil {
@@ -203,7 +199,7 @@ func (b *bench) scaling(ctx context.Context, pace pace) ([]Check, error) {
 func (b *bench) idle(ctx context.Context, pace pace) ([]Check, error) {
 	const clients = 16
 	for range clients {
-		if _, err := b.dial(ctx, b.a); err != nil {
+		if _, err := b.dial(ctx, b.dir, b.a); err != nil {
 			return nil, err
 		}
 	}

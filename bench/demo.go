@@ -10,9 +10,9 @@ import (
 )
 
 // Demo sends a few workloads from this process through two workers to a
-// consumer process, which verifies them, and tells the story on out. It uses
-// the options Program and Device.
-func Demo(ctx context.Context, out io.Writer, options Options) error {
+// consumer process, which verifies them, and tells the story on out. The device
+// is as for a worker.
+func Demo(ctx context.Context, out io.Writer, device string) error {
 	const span = 64 << 20 // enough to get past most caches, and quick to set up
 	var workloads []*workload
 	for _, name := range standardNames() {
@@ -22,7 +22,7 @@ func Demo(ctx context.Context, out io.Writer, options Options) error {
 		}
 		workloads = append(workloads, w)
 	}
-	return withRig(ctx, options, needsOf(workloads), func(ctx context.Context, r *rig) error {
+	return withRig(ctx, Options{Device: device}, needsOf(workloads), func(ctx context.Context, r *rig) error {
 		p, err := newChannelPath(r, "inbox", "b")
 		if err != nil {
 			return err
@@ -65,7 +65,7 @@ func demonstrate(ctx context.Context, p *channelPath, w *workload) (speed string
 		}
 	}
 	rate := rates.median()
-	if speed = fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9); describeMachine(p.device.Info()).Fake {
+	if speed = fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9); isFake(p.device.Info()) {
 		speed = "not timed: the driver is a fake"
 	}
 	return speed, p.end(ctx)
@@ -76,7 +76,7 @@ func (r *rig) awaitEmpty(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	for _, name := range []string{r.a, "b"} {
-		conn, err := r.dial(ctx, name)
+		conn, err := r.dial(ctx, r.dir, name)
 		if err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func (r *rig) pingUnix() (*pinger, error) {
 		return nil, err
 	}
 	r.onClose(listener.Close)
-	if _, _, err := r.start("bench", "role", "echo-unix", listener.Addr().String()); err != nil {
+	if _, err := r.start(r.dir, nil, "bench", "role", "echo-unix", listener.Addr().String()); err != nil {
 		return nil, err
 	}
 	_ = listener.SetDeadline(time.Now().Add(startPatience))
@@ -82,7 +82,7 @@ func (r *rig) pingZeroMQ() (*pinger, error) {
 	if err := errors.Join(socket.SetLinger(0), socket.SetSndtimeo(startPatience), socket.SetRcvtimeo(startPatience), socket.Bind(endpoint)); err != nil {
 		return nil, err
 	}
-	_, _, err = r.start("bench", "role", "echo-zmq", endpoint)
+	_, err = r.start(r.dir, nil, "bench", "role", "echo-zmq", endpoint)
 	message := make([]byte, 8)
 	return &pinger{exchange: func() error {
 		if _, err := socket.SendBytes(message, 0); err != nil {

@@ -33,7 +33,7 @@ func (b *bench) runnerBusy(ctx context.Context, pace pace) ([]Check, error) {
 func (b *bench) busyShare(ctx context.Context, speculate bool, steps int) (float64, error) {
 	var clients [2]*client.Client
 	for i := range clients {
-		c, err := client.Dialer{Dir: b.dir}.Dial(ctx, "b")
+		c, err := b.dial(ctx, b.dir, "b")
 		if err != nil {
 			return 0, err
 		}

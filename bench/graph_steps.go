@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"time"
 
@@ -127,18 +126,10 @@ func graphSteps(ctx context.Context, pace pace) ([]Check, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The least of several tries, since other goroutines allocate too.
-	allocations := ^uint64(0)
-	for range 5 {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		_, err = trials[0](ctx)
-		runtime.ReadMemStats(&after)
-		allocations = min(allocations, after.Mallocs-before.Mallocs)
-	}
+	allocated, err := allocations(ctx, trials[0])
 	us := func(i int) float64 { return 1e6 / rates[i].median() }
 	return []Check{
-		atMost("graph step of 128 requests, us", us(0), 50, fmt.Sprintf("%d allocations in 8 steps", allocations)),
+		atMost("graph step of 128 requests, us", us(0), 50, fmt.Sprintf("%d allocations in 8 steps", allocated)),
 		atMost("graph step per request, batch 1,024 / 16", us(2)/1024/(us(1)/16), 1.5, fmt.Sprintf("%.0f us, %.1f us a step", us(2), us(1))),
 		atMost("graph step, 10,000 idle requests / none", us(3)/us(0), 1.2, fmt.Sprintf("%.0f us, %.0f us", us(3), us(0))),
 	}, err

@@ -36,12 +36,16 @@ func describeMachine(info cuda.Info) Machine {
 		CopyPath: info.CopyPath,
 	}
 	if info.Kind == cuda.KindCUDA {
-		m.GPU, m.Driver, m.Fake = info.Name, info.Driver, strings.HasPrefix(info.Name, "Fake")
+		m.GPU, m.Driver, m.Fake = info.Name, info.Driver, isFake(info)
 		if link := info.MaxPCIe; link.Width > 0 {
 			m.PCIe = fmt.Sprintf("Gen%d x%d", link.Generation, link.Width)
 		}
 	}
 	return m
+}
+
+func isFake(info cuda.Info) bool {
+	return info.Kind == cuda.KindCUDA && strings.HasPrefix(info.Name, "Fake")
 }
 
 func cpuModel() string {

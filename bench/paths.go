@@ -34,7 +34,7 @@ type stagePath struct {
 }
 
 func newStagePath(ctx context.Context, r *rig) (*stagePath, error) {
-	reader, err := r.dial(ctx, r.embedded.Name())
+	reader, err := r.dial(ctx, r.dir, r.embedded.Name())
 	return &stagePath{rig: r, reader: reader}, err
 }
 
@@ -47,7 +47,7 @@ func (p *stagePath) name() string {
 
 func (p *stagePath) begin(_ context.Context, w *workload) error {
 	p.messages = nil
-	for i, tensors := range w.rotation(p.pool, true) {
+	for i, tensors := range w.rotation(p.sources, true) {
 		p.messages = append(p.messages, client.Message{Key: strconv.Itoa(i % max(w.kept(), 2)), Tensors: tensors})
 	}
 	return nil
@@ -91,7 +91,7 @@ func (p *stagePath) end(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if checksum(pass.Tensors(), nil) != checksum(sent, p.pool) {
+		if checksum(pass.Tensors(), nil) != checksum(sent, p.sources) {
 			err = fmt.Errorf("the bytes staged as %s are not those sent", address)
 		}
 		if err := errors.Join(err, pass.Close(), p.reader.Drop(ctx, address)); err != nil {
@@ -115,7 +115,7 @@ type channelPath struct {
 }
 
 func newChannelPath(r *rig, label, worker string) (*channelPath, error) {
-	consumer, err := r.startConsumer(worker, label)
+	consumer, err := r.startConsumer(r.dir, worker, label)
 	return &channelPath{rig: r, from: r.producer, onDevice: r.onGPU(), label: label, to: []string{worker + "/" + label}, consumer: consumer}, err
 }
 
@@ -128,7 +128,7 @@ func (p *channelPath) send(ctx context.Context, tensors []tensor.Tensor, metadat
 }
 
 func (p *channelPath) begin(ctx context.Context, w *workload) error {
-	p.passes = w.rotation(p.pool, p.onDevice)
+	p.passes = w.rotation(p.sources, p.onDevice)
 	return p.send(ctx, nil, map[string]string{keepKey: strconv.Itoa(w.kept())})
 }
 
@@ -163,7 +163,7 @@ func (p *channelPath) latencies(ctx context.Context) ([]float64, error) {
 
 func (p *channelPath) end(ctx context.Context) error {
 	for _, tensors := range p.passes {
-		if err := p.send(ctx, tensors, map[string]string{checksumKey: checksum(tensors, p.pool)}); err != nil {
+		if err := p.send(ctx, tensors, map[string]string{checksumKey: checksum(tensors, p.sources)}); err != nil {
 			return err
 		}
 	}

@@ -6,35 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/tensorferry/tensorferry/cuda/cpu"
 	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/coordinator"
 	"github.com/tensorferry/tensorferry/internal/trust"
-	"github.com/tensorferry/tensorferry/worker"
 )
 
-const (
-	loopback     = "127.0.0.1:0"
-	standardPool = 200
-	maxPool      = 1000
-)
-
-// Convergence is how long workers that start at once take until each knows them all.
-type Convergence struct {
-	Workers int     `json:"workers"`
-	Seconds float64 `json:"seconds"`
-}
+const loopback = "127.0.0.1:0"
 
 // startPool runs a coordinator in this process, and returns a token for any number of workers.
 func (r *rig) startPool(ctx context.Context, name string) (token string, _ error) {
-	c, err := coordinator.Start(ctx, coordinator.Config{Listen: loopback, State: filepath.Join(r.dir, name), Log: slog.New(slog.DiscardHandler)})
+	c, err := coordinator.Start(ctx, coordinator.Config{Listen: loopback, State: filepath.Join(r.dir, name), Log: quiet})
 	if err != nil {
 		return "", err
 	}
@@ -56,15 +43,13 @@ func newRemotePath(ctx context.Context, r *rig, arena int64) (*channelPath, erro
 	p := &channelPath{rig: r, label: "remote", to: []string{"far/remote"}}
 	for _, name := range []string{"far", "near"} {
 		dir := filepath.Join(r.dir, name)
-		if _, _, err := r.startIn(dir, "worker", "--name", name, "--device", "cpu", "--arena", fmt.Sprint(capFor(arena)), "--segment", fmt.Sprint(arena),
-			"--listen", loopback, "--join-file", tokenFile); err != nil {
+		if _, err := r.startWorker(dir, name, arena, "--listen", loopback, "--join-file", tokenFile); err != nil {
 			return nil, err
-		} else if p.from, err = r.dialIn(ctx, dir, name); err != nil {
+		} else if p.from, err = r.dial(ctx, dir, name); err != nil {
 			return nil, err
 		}
 	}
-	pid, stdout, err := r.startIn(filepath.Join(r.dir, "far"), "bench", "role", "consumer", "far", p.label)
-	p.consumer = newConsumer(pid, stdout)
+	p.consumer, err = r.startConsumer(filepath.Join(r.dir, "far"), "far", p.label)
 	return p, err
 }
 
@@ -144,49 +129,9 @@ func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceilin
 	}
 	bare, err := newBareTLS(b.rig)
 	for i := 0; err == nil && i < len(workloads); i++ {
-		if err = b.pool.load(workloads[i]); err == nil {
+		if err = b.sources.load(workloads[i]); err == nil {
 			err = b.measure(ctx, workloads[i], p, bare.methods(ceiling, workloads[i]))
 		}
 	}
 	return err
-}
-
-// converge starts workers in this process, all at once, and stops them again.
-func (r *rig) converge(ctx context.Context, count int) (*Convergence, error) {
-	token, err := r.startPool(ctx, "crowd")
-	if err != nil {
-		return nil, err
-	}
-	workers, errs, start := make([]*worker.Worker, count), make(chan error), time.Now()
-	for i := range workers {
-		go func() {
-			var err error
-			workers[i], err = worker.Start(worker.Config{
-				Name: fmt.Sprint("member", i), Dir: r.dir, Device: "cpu", Arena: 1 << 20, Listen: loopback, Join: token, Log: slog.New(slog.DiscardHandler),
-			})
-			errs <- err
-		}()
-	}
-	for range workers {
-		if failure := <-errs; failure != nil {
-			err = failure
-		}
-	}
-	workers = slices.DeleteFunc(workers, func(w *worker.Worker) bool { return w == nil })
-	for _, w := range workers {
-		for err == nil && len(w.Status().Pool.Members) < count {
-			if time.Sleep(time.Millisecond); time.Since(start) > 4*startPatience {
-				err = fmt.Errorf("worker %s does not learn of all the others", w.Name())
-			}
-			err = errors.Join(err, ctx.Err())
-		}
-	}
-	result := &Convergence{count, time.Since(start).Seconds()}
-	for _, w := range workers {
-		go func() { errs <- w.Close() }()
-	}
-	for range workers {
-		err = errors.Join(err, <-errs)
-	}
-	return result, err
 }

@@ -9,7 +9,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -18,22 +17,25 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/internal/launch"
+	"github.com/tensorferry/tensorferry/internal/supervise"
 	"github.com/tensorferry/tensorferry/worker"
 )
 
 const startPatience = 30 * time.Second
 
+var quiet = slog.New(slog.DiscardHandler)
+
 // rig is workers in a runtime directory of their own, with this process as the
 // producer. On a GPU it sends device memory through the worker that it embeds.
 // In CPU mode that one serves only path stage, and it is a client of another.
 type rig struct {
-	program  string
 	dir      string
 	embedded *worker.Worker
 	a        string // the name of the producer's worker
 	device   cuda.Device
 	pidOfA   int // in CPU mode
-	pool     *pool
+	sources  *sources
 	producer producer
 
 	abort   context.CancelCauseFunc // called when a process ends too soon
@@ -49,7 +51,7 @@ type producer interface {
 func withRig(ctx context.Context, options Options, n needs, work func(context.Context, *rig) error) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r := &rig{program: options.Program, abort: abort}
+	r := &rig{abort: abort}
 	err := r.open(ctx, options, n)
 	if err == nil {
 		err = work(ctx, r)
@@ -67,17 +69,12 @@ func withRig(ctx context.Context, options Options, n needs, work func(context.Co
 func (r *rig) onClose(closer func() error) { r.closers = append(r.closers, closer) }
 
 func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
-	if r.program == "" {
-		if r.program, err = os.Executable(); err != nil {
-			return err
-		}
-	}
 	if r.dir, err = os.MkdirTemp("", "tensorferry-bench-"); err != nil {
 		return err
 	}
 	r.onClose(func() error { return os.RemoveAll(r.dir) })
 	// Worker b only passes descriptors on.
-	if _, _, err := r.start("worker", "--name", "b", "--device", "cpu", "--segment", "1MiB"); err != nil {
+	if _, err := r.start(r.dir, nil, "worker", "--name", "b", "--device", "cpu", "--segment", "1MiB"); err != nil {
 		return err
 	}
 	config := worker.Config{Name: "producer", Device: options.Device, CopyPath: options.CopyPath, Segment: n.arena}
@@ -87,15 +84,15 @@ func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
 	r.device, r.producer, r.a = r.embedded.Device(), r.embedded, config.Name
 	if !r.onGPU() {
 		r.a = "a"
-		if r.pidOfA, _, err = r.start("worker", "--name", r.a, "--device", "cpu", "--arena", fmt.Sprint(capFor(n.arena)), "--segment", fmt.Sprint(n.arena)); err != nil {
+		if r.pidOfA, err = r.startWorker(r.dir, r.a, n.arena); err != nil {
 			return err
 		}
 	}
-	if r.pool, err = newPool(r, n.sources); err != nil {
+	if r.sources, err = newSources(r, n.sources); err != nil {
 		return err
 	}
-	if _, err = r.dial(ctx, "b"); err == nil && !r.onGPU() {
-		r.producer, err = r.dial(ctx, r.a)
+	if _, err = r.dial(ctx, r.dir, "b"); err == nil && !r.onGPU() {
+		r.producer, err = r.dial(ctx, r.dir, r.a)
 	}
 	return err
 }
@@ -106,7 +103,7 @@ func capFor(segment int64) int64 { return 2*segment - 4096 }
 
 // embed starts a worker in this process.
 func (r *rig) embed(config worker.Config) (*worker.Worker, error) {
-	config.Dir, config.Arena, config.Log = r.dir, capFor(config.Segment), slog.New(slog.DiscardHandler)
+	config.Dir, config.Arena, config.Log = r.dir, capFor(config.Segment), quiet
 	w, err := worker.Start(config)
 	if err == nil {
 		r.onClose(w.Close)
@@ -116,11 +113,7 @@ func (r *rig) embed(config worker.Config) (*worker.Worker, error) {
 
 func (r *rig) onGPU() bool { return r.device.Info().Kind == cuda.KindCUDA }
 
-func (r *rig) dial(ctx context.Context, worker string) (*client.Client, error) {
-	return r.dialIn(ctx, r.dir, worker)
-}
-
-func (r *rig) dialIn(ctx context.Context, dir, worker string) (*client.Client, error) {
+func (r *rig) dial(ctx context.Context, dir, worker string) (*client.Client, error) {
 	conn, err := client.Dialer{Dir: dir, Name: "producer", Wait: startPatience}.Dial(ctx, worker)
 	if err == nil {
 		r.onClose(conn.Close)
@@ -128,44 +121,32 @@ func (r *rig) dialIn(ctx context.Context, dir, worker string) (*client.Client, e
 	return conn, err
 }
 
-func (r *rig) startConsumer(worker, channel string) (*consumer, error) {
-	pid, stdout, err := r.start("bench", "role", "consumer", worker, channel)
-	return newConsumer(pid, stdout), err
+// startWorker starts one in CPU mode, whose first segment is all that it should need.
+func (r *rig) startWorker(dir, name string, segment int64, more ...string) (pid int, _ error) {
+	args := []string{"worker", "--name", name, "--device", "cpu", "--arena", fmt.Sprint(capFor(segment)), "--segment", fmt.Sprint(segment)}
+	return r.start(dir, nil, append(args, more...)...)
 }
 
-// start runs the program until the rig closes, or this process dies.
-func (r *rig) start(args ...string) (pid int, stdout io.Reader, err error) {
-	return r.startIn(r.dir, args...)
-}
-
-func (r *rig) startIn(dir string, args ...string) (pid int, stdout io.Reader, err error) {
-	cmd := exec.Command(r.program, args...)
-	// The host's own settings would change what is measured, or join these workers to its pool.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return strings.HasPrefix(name, "TENSORFERRY_") && name != "TENSORFERRY_SPIN"
-	})
-	cmd.Env = append(cmd.Env, "TENSORFERRY_DIR="+dir)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+// start runs this program until the rig closes, or this process dies.
+func (r *rig) start(dir string, stdout io.Writer, args ...string) (pid int, _ error) {
+	program, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
 	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	if stdout, err = cmd.StdoutPipe(); err != nil {
-		return 0, nil, err
+	p, err := supervise.Start(supervise.Spec{Path: program, Args: args, Env: launch.Apart(dir), Stdout: stdout, Stderr: &stderr})
+	if err != nil {
+		return 0, err
 	}
-	if err := cmd.Start(); err != nil {
-		return 0, nil, err
-	}
-	ended := make(chan struct{})
 	go func() {
-		defer close(ended)
-		if err := cmd.Wait(); !r.closing.Load() {
-			r.abort(fmt.Errorf("%q ended too soon (%v): %s", strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes())))
+		if exit := p.Wait(); !r.closing.Load() {
+			r.abort(fmt.Errorf("%q ended too soon (%v): %s", strings.Join(args, " "), exit, bytes.TrimSpace(stderr.Bytes())))
 		}
 	}()
 	r.onClose(func() error {
-		_ = cmd.Process.Kill() // it may have ended
-		<-ended
+		p.Signal(syscall.SIGKILL)
+		p.Wait()
 		return nil
 	})
-	return cmd.Process.Pid, stdout, nil
+	return p.PID(), nil
 }

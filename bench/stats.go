@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -38,6 +39,21 @@ func quantile(values []float64, q float64) float64 {
 		return 0
 	}
 	return slices.Sorted(slices.Values(values))[min(int(q*float64(len(values))), len(values)-1)]
+}
+
+// allocations returns those of a trial: the least of several tries, since other goroutines allocate too.
+func allocations(ctx context.Context, t trial) (uint64, error) {
+	least := ^uint64(0)
+	for range 5 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		if _, err := t(ctx); err != nil {
+			return 0, err
+		}
+		runtime.ReadMemStats(&after)
+		least = min(least, after.Mallocs-before.Mallocs)
+	}
+	return least, nil
 }
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

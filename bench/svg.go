@@ -10,22 +10,7 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/tensorferry/tensorferry/internal/units"
 )
-
-// SweepWorkloads returns workloads whose tensors grow from 256 bytes to 64 MiB:
-// 256 a pass, or as many as make 64 MiB.
-func SweepWorkloads() (names []string) {
-	for size := 256; size <= 64<<20; size *= 4 {
-		names = append(names, fmt.Sprintf("%dx%s", min(256, 64<<20/size), shortSize(size)))
-	}
-	return names
-}
-
-func shortSize(size int) string {
-	return strings.NewReplacer(".0 ", "", " ", "").Replace(units.Size(int64(size)))
-}
 
 type point struct{ size, gbps float64 }
 

@@ -53,6 +53,19 @@ func standardNames() (names []string) {
 	return names
 }
 
+// sweepNames returns workloads whose tensors grow from 256 bytes to 64 MiB:
+// 256 a pass, or as many as make 64 MiB.
+func sweepNames() (names []string) {
+	for size := 256; size <= 64<<20; size *= 4 {
+		names = append(names, fmt.Sprintf("%dx%s", min(256, 64<<20/size), shortSize(size)))
+	}
+	return names
+}
+
+func shortSize(size int) string {
+	return strings.NewReplacer(".0 ", "", " ", "").Replace(units.Size(int64(size)))
+}
+
 var customPattern = regexp.MustCompile(`^(rows:)?(\d+)x(?:(\w+)\[([\d, ]*)\]|([\d.]+\w*))$`)
 
 // parseWorkload reads a standard name, COUNTxSIZE, COUNTxDTYPE[SHAPE], either
@@ -141,7 +154,7 @@ func (w *workload) passes() int {
 // extent returns how much memory the sources of a rotation lie in.
 func (w *workload) extent() int { return max(w.span, w.passes()*w.padded) }
 
-// offsets returns where in the pool the tensors of a pass lie.
+// offsets returns where in the sources the tensors of a pass lie.
 func (w *workload) offsets(pass int) []int {
 	const prime = 1_000_003
 	offsets, slots := make([]int, len(w.sizes)), w.passes()*len(w.sizes)
@@ -160,7 +173,7 @@ func (w *workload) offsets(pass int) []int {
 }
 
 // rotation returns the tensors of each pass, in device memory or the host's.
-func (w *workload) rotation(p *pool, onDevice bool) [][]tensor.Tensor {
+func (w *workload) rotation(p *sources, onDevice bool) [][]tensor.Tensor {
 	passes := make([][]tensor.Tensor, w.passes())
 	for pass := range passes {
 		passes[pass] = slices.Clone(w.tensors)

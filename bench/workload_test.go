@@ -61,7 +61,7 @@ func TestWorkloadsAreParsed(t *testing.T) {
 		w := mustParse(t, name, rotation)
 		require.Equal(t, want, shape{len(w.tensors), w.bytes, w.tensors[0].DType, w.lie}, name)
 	}
-	for _, name := range SweepWorkloads() {
+	for _, name := range sweepNames() {
 		require.LessOrEqual(t, mustParse(t, name, rotation).bytes, 64<<20)
 	}
 }
@@ -94,7 +94,7 @@ func TestBadWorkloadsAreNamed(t *testing.T) {
 }
 
 func TestSourcesAreDisjointAndOutgrowCaches(t *testing.T) {
-	names := slices.Concat(standardNames(), SweepWorkloads(), []string{"7x100001", "rows:7x100001", "1x300MiB", fileOf(t, 70_001, 3, 4096)})
+	names := slices.Concat(standardNames(), sweepNames(), []string{"7x100001", "rows:7x100001", "1x300MiB", fileOf(t, 70_001, 3, 4096)})
 	for _, name := range names {
 		w := mustParse(t, name, rotation)
 		var sources [][2]int

@@ -19,22 +19,22 @@ import (
 )
 
 func demoCommand() *cobra.Command {
-	var options bench.Options
+	var device string
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Send tensors through two workers, verify them and print the throughput",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return benchError(cmd, bench.Demo(cmd.Context(), os.Stdout, options))
+			return benchError(cmd, bench.Demo(cmd.Context(), os.Stdout, device))
 		},
 	}
-	cmd.Flags().StringVar(&options.Device, "device", "auto", config.DeviceHelp)
+	cmd.Flags().StringVar(&device, "device", "auto", config.DeviceHelp)
 	return cmd
 }
 
 func benchCommand() *cobra.Command {
 	var options bench.Options
-	var asJSON, sweep bool
+	var asJSON bool
 	var svg string
 	cmd := &cobra.Command{
 		Use:   "bench",
@@ -60,9 +60,6 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 				}
 				defer plot.Discard()
 			}
-			if sweep {
-				options.Workloads = append(options.Workloads, bench.SweepWorkloads()...)
-			}
 			options.Progress = showDoing
 			report, err := bench.Run(cmd.Context(), options)
 			showDoing("")
@@ -87,7 +84,7 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	flags.BoolVar(&options.Quick, "quick", false, "take fewer rounds")
 	flags.StringArrayVar(&options.Workloads, "workload", nil, "a `WORKLOAD` to run, in place of the standard ones; may be repeated")
-	flags.BoolVar(&sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
+	flags.BoolVar(&options.Sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
 	flags.BoolVar(&options.Control, "control", false, "with --workload or --sweep: measure the control path too (CPU mode only)")
 	flags.BoolVar(&options.Remote, "remote", false, "send every workload between two hosts, and not only large")
 	flags.IntVar(&options.Pool, "pool", 0, "time a pool of `N` workers that start at once (a full run in CPU mode has 200)")

@@ -11,14 +11,14 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// pool is the sources: the same random bytes on the host and on the device.
-type pool struct {
+// sources is what is sent: the same random bytes on the host and on the device.
+type sources struct {
 	host   mmap.MMap
 	device cuda.Ptr
 	owner  cuda.Device
 }
 
-func newPool(r *rig, size int) (*pool, error) {
+func newSources(r *rig, size int) (*sources, error) {
 	host, err := mmap.MapRegion(nil, size, mmap.COPY, mmap.ANON, 0)
 	if err != nil {
 		return nil, err
@@ -30,14 +30,16 @@ func newPool(r *rig, size int) (*pool, error) {
 		return nil, err
 	}
 	r.onClose(func() error { return r.device.Free(device) })
-	p := &pool{host, device, r.device}
+	p := &sources{host, device, r.device}
 	return p, p.upload()
 }
 
-func (p *pool) upload() error { return p.owner.ToDevice([]cuda.Copy{{Host: p.host, Device: p.device}}) }
+func (p *sources) upload() error {
+	return p.owner.ToDevice([]cuda.Copy{{Host: p.host, Device: p.device}})
+}
 
-// load puts the bytes of a workload that comes from a file into the pool.
-func (p *pool) load(w *workload) error {
+// load puts the bytes of a workload that comes from a file into the sources.
+func (p *sources) load(w *workload) error {
 	if w.lie != inOrder {
 		return nil
 	}
@@ -51,9 +53,9 @@ func (p *pool) load(w *workload) error {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// checksum covers tensors' names, types, shapes and bytes. The pool is needed
+// checksum covers tensors' names, types, shapes and bytes. The sources are needed
 // only for those in device memory.
-func checksum(tensors []tensor.Tensor, p *pool) string {
+func checksum(tensors []tensor.Tensor, p *sources) string {
 	sum := crc32.New(castagnoli)
 	for _, t := range tensors {
 		if t.DevicePtr != 0 {
