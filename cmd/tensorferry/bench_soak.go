@@ -30,15 +30,14 @@ was corrupted, lost without a report or leaked, or if another promise broke.`,
 			report, err := soak.Run(cmd.Context(), options)
 			showDoing("")
 			switch {
-			case err != nil:
-				return benchError(cmd, err)
+			case report == nil:
 			case asJSON:
-				err = printJSON(report)
+				err = errors.Join(err, printJSON(report))
 			default:
-				err = printSoak(report)
+				err = errors.Join(err, printSoak(report))
 			}
-			if err == nil && len(report.Broken) > 0 {
-				return errors.New("promises broke:\n  " + strings.Join(report.Broken, "\n  "))
+			if err = benchError(cmd, err); report != nil && len(report.Broken) > 0 {
+				return errors.Join(errors.New("promises broke:\n  "+strings.Join(report.Broken, "\n  ")), err)
 			}
 			return err
 		},
@@ -80,12 +79,12 @@ func printSoak(r *soak.Report) error {
 	}
 
 	const rows = 10
-	t.row("\nWORKER\tAT\tMEMORY\tOPEN FILES")
+	t.row("\nWORKER\tAT\tMEMORY\tOPEN FILES\tJOBS")
 	for _, w := range r.Workers {
 		step := (len(w.Samples) + rows - 1) / rows
 		for i, s := range w.Samples {
 			if (len(w.Samples)-1-i)%step == 0 {
-				t.row("%s\t%.0f s\t%s\t%d", w.Name, s.Seconds, units.Size(s.MemoryBytes), s.OpenFiles)
+				t.row("%s\t%.0f s\t%s\t%d\t%d", w.Name, s.Seconds, units.Size(s.MemoryBytes), s.OpenFiles, s.Jobs)
 			}
 		}
 	}

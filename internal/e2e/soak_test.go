@@ -78,6 +78,7 @@ func TestSoakKeepsEveryPromise(t *testing.T) {
 	faults := report.FaultsByRole["worker"]
 	assert.Equal(t, len(report.Workers)+faults["kill"]+faults["hang"]+faults["restart"], lives)
 	assert.Positive(t, spilled)
+	assert.Positive(t, report.Workers[0].Samples[2].Jobs)
 	h.requireNoTrace()
 }
 
@@ -115,15 +116,19 @@ func TestSoakReportsADeathThatItDidNotCause(t *testing.T) {
 }
 
 func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
-		h := newSoakHost(t)
-		p := h.startSoak("--duration 10m")
-		require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGSTOP))
-		if p.signal(signal); signal == syscall.SIGINT {
-			p.exits(1).complains("interrupted")
-			h.requireNoTrace()
-		}
-		eventually(t, "its processes have gone", func() (bool, any) { return len(h.processes()) == 0, h.processes() })
+		t.Run(signal.String(), func(t *testing.T) {
+			h := newSoakHost(t)
+			p := h.startSoak("--duration 10m --json")
+			require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGSTOP))
+			if p.signal(signal); signal == syscall.SIGINT {
+				p.exits(1).complains("interrupted")
+				assert.Positive(t, soakReport(t, p).Seconds)
+				h.requireNoTrace()
+			}
+			eventually(t, "its processes have gone", func() (bool, any) { return len(h.processes()) == 0, h.processes() })
+		})
 	}
 }
 

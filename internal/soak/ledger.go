@@ -25,6 +25,7 @@ type ledger struct {
 	deaths   []death
 
 	mortal map[string]bool // the workers that have ever died
+	jobs   map[string]int  // that each worker has accepted since it last did
 }
 
 // route is a pass at one destination, or a request, or a job.
@@ -46,7 +47,10 @@ type death struct {
 }
 
 func newLedger(report *Report) *ledger {
-	return &ledger{report: report, accounts: map[route]*account{}, views: map[string]int{}, rested: map[life]bool{}, mortal: map[string]bool{}}
+	return &ledger{
+		report: report, accounts: map[route]*account{}, views: map[string]int{}, rested: map[life]bool{},
+		mortal: map[string]bool{}, jobs: map[string]int{},
+	}
 }
 
 func (l *ledger) enter(e entry) {
@@ -68,11 +72,14 @@ func (l *ledger) enter(e entry) {
 		l.rested[e.Who] = true
 	case died:
 		if l.deaths = append(l.deaths, death{e.Who, l.now}); e.Who.Role == workerRole {
-			l.mortal[e.Who.Worker] = true
+			l.mortal[e.Who.Worker], l.jobs[e.Who.Worker] = true, 0
 		}
 	case marked:
 		l.marks++
 	default:
+		if e.Event == accepted && e.To == toJobs && e.Code == "" {
+			l.jobs[e.Who.Worker]++
+		}
 		if a := l.accounts[key]; a != nil {
 			a.enter(e)
 		} else {

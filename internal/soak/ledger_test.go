@@ -100,8 +100,10 @@ func TestOnlyGrowthThatGoesOnBreaksAPromise(t *testing.T) {
 		r.checkGrowth()
 		return strings.Join(r.Broken, "\n")
 	}
-	assert.Empty(t, broken(func(i int64) Sample { return Sample{MemoryBytes: min(i, 50) << 20, OpenFiles: 50 + i%20} }))
-	assert.Contains(t, broken(func(i int64) Sample { return Sample{MemoryBytes: i << 19} }), "memory of worker a")
+	assert.Empty(t, broken(func(i int64) Sample {
+		return Sample{MemoryBytes: min(i, 50) << 20, OpenFiles: 50 + i%20, Jobs: int(i) * 330}
+	}))
+	assert.Contains(t, broken(func(i int64) Sample { return Sample{MemoryBytes: i << 18, Jobs: int(i) * 330} }), "memory of worker a")
 	assert.Contains(t, broken(func(i int64) Sample { return Sample{OpenFiles: i / 2} }), "files of worker a")
 }
 

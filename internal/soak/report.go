@@ -61,6 +61,7 @@ type Sample struct {
 	Seconds     float64 `json:"seconds"`
 	MemoryBytes int64   `json:"memory_bytes"` // resident and private, so without the arena
 	OpenFiles   int64   `json:"open_files"`
+	Jobs        int     `json:"jobs"` // that its process has owned
 }
 
 func (o *Outcomes) of(to string) *Tally {
@@ -88,33 +89,37 @@ func (r *Report) addFault(role role, kind faultKind) {
 	r.Faults++
 }
 
-// What a worker may gain between the third quarter of a run and the last. By
-// half-time of a long run its bounded histories, of jobs and events, are full.
+// What a worker may gain from the first half of its samples to the second.
 const (
-	memorySlack = 8 << 20
+	memorySlack = 4 << 20
 	filesSlack  = 8
-	minSamples  = 12
 )
+
+// rememberedJobs is how many ended jobs a worker keeps. Until it has had that many, its memory does grow.
+const rememberedJobs = 16_384
 
 func (r *Report) checkGrowth() {
 	for _, w := range r.Workers {
-		if len(w.Samples) < minSamples {
-			continue
+		var memory, files []int64
+		for _, s := range w.Samples {
+			if files = append(files, s.OpenFiles); s.Jobs > rememberedJobs {
+				memory = append(memory, s.MemoryBytes)
+			}
 		}
-		if before, after := w.medians(func(s Sample) int64 { return s.MemoryBytes }); after > before+memorySlack {
-			r.breakf("the memory of worker %s still grows: from %s to %s", w.Name, units.Size(before), units.Size(after))
+		if before, after := halves(memory); after > before+memorySlack {
+			r.breakf("the memory of worker %s grows: from %s to %s", w.Name, units.Size(before), units.Size(after))
 		}
-		if before, after := w.medians(func(s Sample) int64 { return s.OpenFiles }); after > before+filesSlack {
-			r.breakf("the open files of worker %s still grow: from %d to %d", w.Name, before, after)
+		if before, after := halves(files); after > before+filesSlack {
+			r.breakf("the open files of worker %s grow: from %d to %d", w.Name, before, after)
 		}
 	}
 }
 
-// medians returns those of the last two quarters of the samples.
-func (w *Worker) medians(of func(Sample) int64) (third, last int64) {
-	var values []int64
-	for _, s := range w.Samples[len(w.Samples)/2:] {
-		values = append(values, of(s))
+// halves returns the median of each half of the values, or zeros if they are too few to tell.
+func halves(values []int64) (first, second int64) {
+	const fewest = 24
+	if len(values) < fewest {
+		return 0, 0
 	}
 	median := func(v []int64) int64 { return slices.Sorted(slices.Values(v))[len(v)/2] }
 	return median(values[:len(values)/2]), median(values[len(values)/2:])

@@ -59,6 +59,7 @@ func (s *soak) rest(ctx context.Context) error {
 		sample.Seconds = time.Since(s.began).Seconds()
 		s.locked(func() {
 			w := s.report.Workers[i]
+			sample.Jobs = s.ledger.jobs[w.Name]
 			w.Lives, w.Samples = m.lives, append(w.Samples, sample)
 		})
 	}

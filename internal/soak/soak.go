@@ -63,7 +63,8 @@ type soak struct {
 }
 
 // Run soaks until the duration is over, or the round in which a promise broke.
-// That is in the report, and no error.
+// That is in the report, and no error. If ctx ends first, the error comes with
+// the report of the rounds so far.
 func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	if options.Duration < time.Second {
 		return nil, wire.Errorf(wire.Invalid, "the duration must be at least 1s, not %v", options.Duration)
@@ -88,12 +89,12 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	s.ledger = newLedger(s.report)
 	err = s.withJournal(ctx, s.run)
 	if errors.As(err, new(breach)) {
-		s.report.Broken = append(s.report.Broken, err.Error())
-	} else if err != nil {
+		s.report.Broken, err = append(s.report.Broken, err.Error()), nil
+	} else if err != nil && ctx.Err() == nil {
 		return nil, err
 	}
 	s.report.Seconds = time.Since(s.began).Seconds()
-	return s.report, nil
+	return s.report, err
 }
 
 // withJournal runs work while the ledger reads the journal, and then kills every process.
