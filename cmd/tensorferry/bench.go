@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,25 +15,26 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/config"
+	"github.com/tensorferry/tensorferry/internal/soak"
 )
 
 func demoCommand() *cobra.Command {
-	var options bench.Options
+	var device string
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Send tensors through two workers, verify them and print the throughput",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return benchError(cmd, bench.Demo(cmd.Context(), os.Stdout, options))
+			return benchError(cmd, bench.Demo(cmd.Context(), os.Stdout, device))
 		},
 	}
-	cmd.Flags().StringVar(&options.Device, "device", "auto", config.DeviceHelp)
+	cmd.Flags().StringVar(&device, "device", "auto", config.DeviceHelp)
 	return cmd
 }
 
 func benchCommand() *cobra.Command {
 	var options bench.Options
-	var asJSON, sweep bool
+	var asJSON bool
 	var svg string
 	cmd := &cobra.Command{
 		Use:   "bench",
@@ -58,9 +60,6 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 				}
 				defer plot.Discard()
 			}
-			if sweep {
-				options.Workloads = append(options.Workloads, bench.SweepWorkloads()...)
-			}
 			options.Progress = showDoing
 			report, err := bench.Run(cmd.Context(), options)
 			showDoing("")
@@ -85,19 +84,24 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	flags.BoolVar(&options.Quick, "quick", false, "take fewer rounds")
 	flags.StringArrayVar(&options.Workloads, "workload", nil, "a `WORKLOAD` to run, in place of the standard ones; may be repeated")
-	flags.BoolVar(&sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
+	flags.BoolVar(&options.Sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
 	flags.BoolVar(&options.Control, "control", false, "with --workload or --sweep: measure the control path too (CPU mode only)")
 	flags.BoolVar(&options.Remote, "remote", false, "send every workload between two hosts, and not only large")
 	flags.IntVar(&options.Pool, "pool", 0, "time a pool of `N` workers that start at once (a full run in CPU mode has 200)")
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
 	flags.StringVar(&options.Device, "device", "auto", config.DeviceHelp)
 	flags.StringVar(&options.CopyPath, "copy-path", "auto", config.CopyPathHelp)
-	cmd.AddCommand(&cobra.Command{
-		Use:    "role ARGS...",
-		Hidden: true,
-		RunE:   func(cmd *cobra.Command, args []string) error { return bench.Serve(cmd.Context(), args) },
-	})
+	cmd.AddCommand(soakCommand(), roleCommand("role", bench.Serve), roleCommand(soak.PlayCommand, soak.Play))
 	return cmd
+}
+
+// roleCommand is how a benchmark starts its other processes.
+func roleCommand(name string, play func(context.Context, []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:    name + " ARGS...",
+		Hidden: true,
+		RunE:   func(cmd *cobra.Command, args []string) error { return play(cmd.Context(), args) },
+	}
 }
 
 func benchError(cmd *cobra.Command, err error) error {
