@@ -90,7 +90,10 @@ user in the temporary directory.`,
 		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(), jobCommand(),
 		coordinatorCommand(), tokenCommand(), clusterCommand(),
 		statusCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
+		versionCommand(),
 	)
+	addVersionFlag(root)
+	addCompletion(root)
 	return root
 }
 

@@ -1,9 +1,10 @@
 package cluster
 
 import (
-	"runtime/debug"
 	"time"
 
+	"github.com/tensorferry/tensorferry"
+	"github.com/tensorferry/tensorferry/internal/buildinfo"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -19,10 +20,10 @@ const (
 
 // Software returns the version of this build, which is only for people to read.
 func Software() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
+	if commit := buildinfo.Commit(); commit != "" {
+		return tensorferry.Version() + "+" + commit
 	}
-	return ""
+	return tensorferry.Version()
 }
 
 // Hello opens a worker's session. Its TLS key says who it is, unless it brings a secret.

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -6,6 +7,8 @@ import zipfile
 from pathlib import Path
 
 from support import numbered, run_python, take
+
+import tensorferry
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -17,7 +20,7 @@ def test_the_wheel_works_outside_the_tree(a, need, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "python", source, ignore=shutil.ignore_patterns("tests", ".*", "__pycache__"))
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, stdout=subprocess.DEVNULL)
-    (wheel,) = tmp_path.glob("tensorferry-*-py3-none-any.whl")
+    (wheel,) = tmp_path.glob(f"tensorferry-{tensorferry.__version__}-py3-none-any.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
     assert (site / "tensorferry/py.typed").exists()
@@ -32,3 +35,8 @@ def test_the_wheel_works_outside_the_tree(a, need, tmp_path, monkeypatch):
         print(tensorferry.__file__)
     """)
     assert output.startswith(str(site)) and take(a) == 2
+
+
+def test_the_program_has_the_version_of_the_package(program):
+    printed = subprocess.run([program, "version", "--json"], check=True, capture_output=True).stdout
+    assert json.loads(printed)["version"] == tensorferry.__version__
