@@ -1,12 +1,12 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/hex"
 	"encoding/json"
-	goflag "flag"
 	"fmt"
-	"os"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,15 +14,14 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tensorferry/tensorferry/arena"
+	records "github.com/tensorferry/tensorferry/internal/record"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// goldenPath holds the client protocol as this package encodes it.
-// python/tests/test_golden.py plays the worker's frames in it to the Python
-// client, and compares what that sends with the rest.
+// goldenPath holds the protocol as this package encodes it. `make api` rewrites it.
+// python/tests/test_golden.py plays the worker's lines of "frame" to the Python
+// client, and compares what that sends with the rest of them.
 const goldenPath = "testdata/golden.jsonl"
-
-var update = goflag.Bool("update", false, "rewrite "+goldenPath)
 
 type goldenFrame struct {
 	label string
@@ -162,6 +161,60 @@ func goldenFrames() []goldenFrame {
 	}
 }
 
+// goldenPeerFrames are those between workers, and from operators.
+func goldenPeerFrames() []goldenFrame {
+	var table Table
+	table.AddName("x")
+	table.AddSpec(tensor.F32, []int64{2}, 0)
+	places := Places{}.Resize(1)
+	places.Set(0, 3, 64)
+	metadata, _ := EncodeMetadata(map[string]string{"request": "7"})
+	local := Delivery{ID: 21, Table: table, Places: places, Metadata: metadata}
+	remote := Delivery{ID: 22, Table: table, Key: 9, Inline: []byte{1, 2, 3, 4, 5, 6, 7, 8}}
+	attempt, hash := Attempt{"b/8000000000-1", 2}, strings.Repeat("5e", 32)
+	crew := Crew{Channel: "c", Labels: []string{"big"}, Mandatory: []string{"eu"}, Free: 4, Trouble: "why", Warm: 1}
+
+	return []goldenFrame{
+		{"control status", &Control{Version: Version, Worker: "b", Verb: VerbStatus}},
+		{"control drain", &Control{Version: Version, Worker: "b", Verb: VerbDrain, Timeout: 30_000_000}},
+		{"control reload", &Control{Version: Version, Worker: "b", Verb: VerbReload, Drain: true}},
+		{"control reload-peer", &Control{Version: Version, Worker: "b", Verb: VerbReloadPeer, Timeout: 1000, Drain: true, Peer: "a"}},
+		{"reload", &Reload{ID: 2, Worker: "a", Timeout: 1000, Drain: true}},
+
+		{"peer hello", &PeerHello{Version: Version, Name: "a", Generation: 88, Link: 1<<63 + 5, Key: []byte{1, 2, 3}}},
+		{"envelope", &Envelope{Version: Version, Link: 1<<63 + 5, From: 88, To: 99, Seq: 7, Ack: 6}},
+		{"ship", &Ship{Channel: "inbox", TTL: 1_500_000, Pass: local}},
+		{"ship an input to another host", &Ship{Channel: "c", Pass: remote, NoWait: true, Job: attempt}},
+		{"ship a result", &Ship{Pass: local, Job: attempt, Result: true}},
+		{"shipped", &Shipped{Shipment: 21, Step: Done, Error: Error{Rejected, "why"}}},
+		{"revoke", &Revoke{Shipment: 22}},
+		{"leaving", &Leaving{}},
+
+		{"deploy with a placement", &Deploy{ID: 3, Source: []byte("name: g"), Instance: 11, Replace: true, Placement: Placement{Workers: []string{"a", "b"}, Takers: []string{"c"}}}},
+		{"mail", &Mail{Instance: 11, Parcels: []Parcel{{Delivery: local, Axis: 1}}, Letter: Letter{
+			Kind: LetterEdge, Request: Handle{Conductor: 1, Generation: 88, Number: 2}, Walk: 3, Pass: 4, Index: 5,
+			Loops: Indices{Depth: 2, At: [MaxLoopDepth]uint32{1, 2}}, Count: 6, Flag: true, Shard: Shard{Part: 1, Parts: 2, Shapes: 7},
+			Numbers: []uint64{8, 9}, Body: []byte{0, 255}, Error: Error{Lost, "c went"},
+		}}},
+
+		{"seek weights", &SeekWeights{ID: 4, Hash: hash}},
+		{"have weights", &HaveWeights{ID: 4, Hash: hash, Stock: StockHeld}},
+		{"weights progress", &WeightsProgress{ID: 5, Hash: hash, Done: 1, Total: 8}},
+		{"grant weights", &GrantWeights{ID: 5, Hash: hash, Pass: local, Header: "{}"}},
+		{"refuse weights", &GrantWeights{ID: 6, Hash: hash, Error: Error{NotFound, "it was evicted"}}},
+		{"doubt weights", &DoubtWeights{Hash: hash}},
+
+		{"survey", &Survey{Round: 7}},
+		{"advert", &Advert{
+			Round: 7, Labels: []string{"gpu"}, Mandatory: []string{"eu"}, Draining: true, Free: 256,
+			Crews: []Crew{crew}, Graphs: []string{"g"}, Listening: []Crew{{Channel: "inbox"}},
+		}},
+		{"advert to itself", &Advert{Round: 8, Finishing: true}},
+		{"job offer", &JobOffer{Attempt: attempt, Demand: Demand{Graph: "g", Labels: [][]string{{"gpu"}}, Exclude: []string{"spot"}}, Tried: []string{"c"}, Keep: 2000}},
+		{"job ack", &JobAck{Attempt: attempt, Error: Error{Full, "no room"}, Next: "d", Plain: true}},
+	}
+}
+
 // goldenLines returns the file's objects: constants, dtypes, codes and frames.
 func goldenLines(t *testing.T) (lines []any) {
 	type object = map[string]any
@@ -185,17 +238,38 @@ func goldenLines(t *testing.T) (lines []any) {
 		Expired, Purged, Rejected, Stale, Closed, Device, Busy, WrongWorker, Unavailable, Internal,
 	}})
 	for _, g := range goldenFrames() {
-		encoded := Append(nil, g.frame)
-		var values any
-		require.NoError(t, msgpack.Unmarshal(encoded, &values))
-		lines = append(lines, struct {
-			Frame  string `json:"frame"`
-			Kind   string `json:"kind"`
-			Values any    `json:"values"`
-			Hex    string `json:"hex"`
-		}{g.label, Name(g.frame), spellBytes(values), hex.EncodeToString(encoded)})
+		lines = append(lines, g.line(t, goldenLine{Frame: g.label}))
+	}
+	for _, constants := range []object{
+		{"STOCK_NONE": StockNone, "STOCK_SEEKING": StockSeeking, "STOCK_PULLING": StockPulling, "STOCK_HELD": StockHeld},
+		{"ROSTER": LetterRoster, "ADMIT": LetterAdmit, "FEED": LetterFeed, "UNPERSIST": LetterUnpersist, "START": LetterStart, "CLOSE": LetterClose, "REMOVE": LetterRemove},
+		{"RESULT": LetterResult, "DONE": LetterDone, "FAIL": LetterFail, "REMOVED": LetterRemoved, "LEFT": LetterLeft},
+		{"EDGE": LetterEdge, "ITEMS": LetterItems, "VERDICT": LetterVerdict, "STOP": LetterStop},
+		{"TAKE": LetterTake, "GO": LetterGo, "DEFER": LetterDefer, "SETTLE": LetterSettle, "LAST": LetterLast},
+	} {
+		for _, name := range slices.Sorted(maps.Keys(constants)) {
+			lines = append(lines, object{"peer_constant": []any{name, constants[name]}})
+		}
+	}
+	for _, g := range goldenPeerFrames() {
+		lines = append(lines, g.line(t, goldenLine{PeerFrame: g.label}))
 	}
 	return lines
+}
+
+type goldenLine struct {
+	Frame     string `json:"frame,omitempty"`
+	PeerFrame string `json:"peer_frame,omitempty"`
+	Kind      string `json:"kind"`
+	Values    any    `json:"values"`
+	Hex       string `json:"hex"`
+}
+
+func (g goldenFrame) line(t *testing.T, line goldenLine) goldenLine {
+	encoded := Append(nil, g.frame)
+	require.NoError(t, msgpack.Unmarshal(encoded, &line.Values))
+	line.Kind, line.Values, line.Hex = Name(g.frame), spellBytes(line.Values), hex.EncodeToString(encoded)
+	return line
 }
 
 // spellBytes replaces each byte string by {"bin": its hex}.
@@ -211,29 +285,64 @@ func spellBytes(value any) any {
 	return value
 }
 
-func TestGoldenFile(t *testing.T) {
-	var want bytes.Buffer
-	for _, line := range goldenLines(t) {
-		require.NoError(t, json.NewEncoder(&want).Encode(line))
-	}
-	if *update {
-		require.NoError(t, os.WriteFile(goldenPath, want.Bytes(), 0o644))
-	}
-	got, err := os.ReadFile(goldenPath)
-	require.NoError(t, err)
-	require.Equal(t, strings.Split(want.String(), "\n"), strings.Split(string(got), "\n"),
-		"if the protocol has grown, run `go test ./internal/wire -run Golden -update`, and then the Python tests")
+// goldenRecord names a line by its start: its key, and its label or first constant.
+var goldenRecord = records.File{
+	Path: goldenPath,
+	Name: regexp.MustCompile(`^\{"codes"|^\{"\w+":[\[{]?[^,:]*`).FindString,
+	Extends: func(before, now string) bool {
+		promise := func(line string) (object map[string]any) {
+			decoder := json.NewDecoder(strings.NewReader(line))
+			decoder.UseNumber()
+			_ = decoder.Decode(&object)
+			delete(object, "hex") // it says what the values do
+			return object
+		}
+		return hasGrown(promise(before), promise(now))
+	},
 }
 
-func TestGoldenFramesDecodeAndCoverTheClientProtocol(t *testing.T) {
-	seen := make(map[string]bool)
-	for _, name := range []string{ // between workers, and from operators
-		"PeerHello", "Envelope", "Ship", "Shipped", "Revoke", "Leaving", "Mail",
-		"Control", "Survey", "Advert", "JobOffer", "JobAck", "Reload", "SeekWeights", "HaveWeights", "GrantWeights", "WeightsProgress", "DoubtWeights",
-	} {
-		seen[name] = true
+// hasGrown reports whether now is before, but for new keys and for more at the end of arrays.
+func hasGrown(before, now any) bool {
+	switch before := before.(type) {
+	case []any:
+		now, ok := now.([]any)
+		return ok && len(now) >= len(before) && slices.EqualFunc(before, now[:len(before)], hasGrown)
+	case map[string]any:
+		now, ok := now.(map[string]any)
+		for key, value := range before {
+			ok = ok && hasGrown(value, now[key])
+		}
+		return ok
 	}
-	for _, g := range goldenFrames() {
+	return before == now
+}
+
+func TestGoldenFileIsRecorded(t *testing.T) {
+	var lines []string
+	for _, object := range goldenLines(t) {
+		line, err := json.Marshal(object)
+		require.NoError(t, err)
+		lines = append(lines, string(line))
+	}
+	goldenRecord.Check(t, lines)
+}
+
+func TestGoldenFramesMayGrowOnlyAtTheirEnd(t *testing.T) {
+	const before = `{"values":[1,["a"],9223372036854775815],"hex":"01"}`
+	for values, want := range map[string]bool{
+		`[1,["a"],9223372036854775815,2]`: true,
+		`[1,["a",0],9223372036854775815]`: true,
+		`[1,["a"],9223372036854775816]`:   false,
+		`[1,0,["a"],9223372036854775815]`: false,
+		`[1,["a"]]`:                       false,
+	} {
+		require.Equal(t, want, goldenRecord.Extends(before, `{"values":`+values+`,"hex":"02"}`), values)
+	}
+}
+
+func TestGoldenFramesDecodeAndCoverEveryKind(t *testing.T) {
+	seen := make(map[string]bool)
+	for _, g := range slices.Concat(goldenFrames(), goldenPeerFrames()) {
 		// Printing makes nil and empty slices equal, as they are on the wire.
 		require.Equal(t, fmt.Sprintf("%+v", g.frame), fmt.Sprintf("%+v", decode(t, Append(nil, g.frame))), g.label)
 		seen[Name(g.frame)] = true
