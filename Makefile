@@ -5,7 +5,7 @@ NVCC ?= nvcc
 CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,bulk core events httpd peer supervise wire/sock)
 PYTHON_SOURCE := python/src/tensorferry $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build demo test test-thorough lint bench bench-peers gpu-check kernel deps clean
+.PHONY: build demo test test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
 
 build: deps
 	go build -o bin/tensorferry ./cmd/tensorferry
@@ -14,7 +14,7 @@ demo: build
 	bin/tensorferry demo
 
 # The tag overwrites freed bytes, in the tests' worker processes too.
-test: build
+test: python-deps build
 	go test -vet=off -tags invariants ./...
 	go test -vet=off -race $(CONCURRENT)
 	scripts/test-python.sh
@@ -30,6 +30,17 @@ lint: deps
 	ruff check .
 	ruff format --check $$(git ls-files '*.py')
 	mypy --strict --cache-dir .cache/mypy $(PYTHON_SOURCE)
+
+# Rewrites the records of what users rely on. Their tests tell a break from an addition.
+api: python-deps deps
+	UPDATE_RECORDS=1 go test -count=1 -v -run 'IsRecorded$$' ./internal ./internal/wire ./internal/cluster ./cmd/tensorferry
+	UPDATE_RECORDS=1 scripts/test-python.sh -q -s tests/test_api.py -k is_recorded
+
+dist: deps
+	scripts/build-dist.sh dist
+
+check-install: dist
+	scripts/check-install.sh dist
 
 bench: build
 	bin/tensorferry bench
@@ -47,6 +58,10 @@ kernel:
 
 deps:
 	@scripts/install-deps.sh
+
+# It comes first, so that one message names all that is missing, before the long part.
+python-deps:
+	@scripts/test-python.sh --prepare
 
 clean:
 	rm -rf bin dist .cache

@@ -6,27 +6,17 @@ cd "$(dirname "$0")/.."
 out=${1:?usage: build-gpu-check.sh DIR}
 limit_kib=$((48 * 1024))
 
-mkdir -p "$out"
-for folder in bin lib python bench native examples; do
+scripts/bundle-program.sh "$out"
+for folder in python bench native examples; do
 	rm -rf "${out:?}/$folder"
 	mkdir "$out/$folder"
 done
-go build -ldflags='-s -w' -o "$out/bin/tensorferry" ./cmd/tensorferry
 go test -c -ldflags='-s -w' -o "$out/bin/gpu.test" ./cuda/gpu
 go test -c -ldflags='-s -w' -o "$out/bin/worker.test" ./worker
 gzip -1 "$out"/bin/*.test
 install -m 755 scripts/gpu-check.sh "$out/run.sh"
 tar -c --exclude=__pycache__ python/pyproject.toml python/src/tensorferry python/tests/conftest.py \
 	python/tests/gpu bench/gpu_torch.py native/fake/delayed_fill.ptx examples/speech | tar -x -C "$out"
-
-# libzmq and what it needs, but for the C and C++ runtimes: those must be the
-# host's, which its driver and its Python were built against.
-ldd "$out/bin/tensorferry" | awk '$3 ~ /^\// { print $1, $3 }' | while read -r name path; do
-	case $name in
-	libc.so* | libm.so* | libdl.so* | libpthread.so* | libresolv.so* | librt.so* | libstdc++.so* | libgcc_s.so*) ;;
-	*) cp -L "$path" "$out/lib/$name" ;;
-	esac
-done
 
 size=$(du -sk --apparent-size "$out" | cut -f1)
 if [ "$size" -ge "$limit_kib" ]; then

@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Installs tensorferry in each way that docs/install.md gives, and runs the main job
+# from there. DIR has what build-dist.sh wrote. All happens in namespaces that have
+# no network and cannot see the checkout, and that end with the script.
+set -euo pipefail
+module=github.com/tensorferry/tensorferry
+
+if [ "${1:-}" != --inside ]; then
+	release=$(realpath "${1:?usage: check-install.sh DIR}")
+	root=$(cd "$(dirname "$0")/.." && pwd)
+	python=$("$root/scripts/find-python.sh" numpy msgpack pip setuptools wheel)
+	work=$(mktemp -d)
+	trap 'rm -rf "$work"' EXIT
+	cd "$root"
+	go mod download
+	cp -r "$release"/{SHA256SUMS,*.tar.gz,*.whl} scripts/testdata/* "$work"
+
+	# The working tree, as a repository to install from.
+	git init -q --bare "$work/repository"
+	snapshot=(git --git-dir="$work/repository" --work-tree=. -c user.name=check -c user.email=check@example.invalid)
+	"${snapshot[@]}" add -A
+	"${snapshot[@]}" -c commit.gpgsign=false commit -q --no-verify -m snapshot
+
+	namespaces=(--mount --net --pid --fork --kill-child --mount-proc)
+	[ "$(id -u)" = 0 ] || namespaces+=(--map-root-user)
+	cd "$work"
+	unshare "${namespaces[@]}" "$root/scripts/check-install.sh" --inside "$root" "$python"
+	exit
+fi
+
+root=$2 python=$3 work=$PWD
+unset PYTHONPATH LD_LIBRARY_PATH "${!TENSORFERRY_@}"
+export TENSORFERRY_DIR=$work/run
+
+fail() {
+	echo "$0: $*" >&2
+	exit 1
+}
+
+# pip_install VENV WHAT makes an environment that borrows NumPy, msgpack and pip.
+pip_install() {
+	"$python" -m venv --without-pip "$1"
+	"$python" -c 'import sys; print(*filter(None, sys.path), sep="\n")' >"$(echo "$1"/lib/python*/site-packages)/borrowed.pth"
+	"$1/bin/python" -m pip --isolated install -q --no-index --no-build-isolation --no-cache-dir --disable-pip-version-check --force-reinstall --no-deps "$2"
+	"$1/bin/python" -m pip --isolated show tensorferry | grep -qx 'Requires: msgpack, numpy' || fail "$2 does not ask for what it needs"
+}
+
+# The checkout's sources are covered. Its .cache may have the Python in use.
+for folder in "$root"/*/; do mount -t tmpfs none "$folder"; done
+
+# Go sees its module cache where it always is, so that what it has compiled still
+# counts, but writes to a layer above it. That cache is also the only proxy.
+cache=$(go env GOMODCACHE)
+mkdir layer && mount -t tmpfs none layer && mkdir layer/{upper,work}
+mount -t overlay overlay -o "lowerdir=$cache,upperdir=$work/layer/upper,workdir=$work/layer/work" "$cache"
+export GOPROXY=file://$cache/cache/download GOPRIVATE=$module GOSUMDB=off GOBIN=$work/go
+export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=url.file://$work/repository.insteadOf GIT_CONFIG_VALUE_0=https://$module
+
+go install "$module/cmd/tensorferry@latest"
+go/tensorferry version | grep "^commit  *$(git -C repository rev-parse --short=12 HEAD)\$" >/dev/null || fail "the installed program does not know its commit"
+pip_install from-git "git+file://$work/repository#subdirectory=python"
+(
+	cd importer
+	export CGO_ENABLED=0
+	go mod init example.com/importer
+	go get "$module/client@latest"
+	go build
+) 2>importer.log || fail "another module cannot import the client: $(cat importer.log)"
+PATH=$work/go:$PATH from-git/bin/python main_job.py importer/importer
+echo "ok: go install, pip install from git, and a module that imports the client without cgo"
+
+sha256sum --quiet -c SHA256SUMS
+read -r tarball wheel <<<"$(awk '{ print $2 }' SHA256SUMS | xargs)"
+mkdir "an odd place" links
+tar -xzf "$tarball" -C "an odd place" --strip-components=1
+ln -s "$work/an odd place/bin/tensorferry" links
+pip_install from-wheel "./$wheel"
+for library in "an odd place"/lib/*; do
+	[ -s "an odd place/licenses/${library##*/}.txt" ] || fail "the tarball has no licence for ${library##*/}"
+done
+
+# All of the system's libraries that the program would use go, but for the C and C++ runtimes.
+for library in $(ldd go/tensorferry | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.so/ { print $3 }'); do
+	mount --bind /dev/null "$(realpath "$library")"
+done
+! go/tensorferry version >/dev/null 2>&1 || fail "the system's libzmq is not hidden"
+PATH=$work/links:$PATH from-wheel/bin/python main_job.py
+echo "ok: the tarball and the wheel, without the system's libzmq"

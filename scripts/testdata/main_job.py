@@ -1,0 +1,60 @@
+"""The README's job, with the `tensorferry` on the PATH and the package that this Python has.
+
+An argument names a program that sends [7, 8, 9] to b/go.
+"""
+
+import importlib.metadata
+import json
+import random
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tensorferry
+
+
+def run(line):
+    return subprocess.run(["tensorferry", *line.split()], check=True, stdout=subprocess.PIPE).stdout
+
+
+def put_and_get():
+    header = b'{"w":{"dtype":"F32","shape":[1024,1024],"data_offsets":[0,4194304]}}'.ljust(72)
+    content = struct.pack("<Q", len(header)) + header + random.randbytes(4 << 20)
+    Path("model.safetensors").write_bytes(content)
+    run("put model.safetensors --worker a --to b/inbox")
+    run("get --worker b --channel inbox -o out.safetensors")
+    assert Path("out.safetensors").read_bytes() == content
+
+
+def send_and_recv():
+    hidden = np.random.default_rng().random((256, 256))
+    with tensorferry.connect("a") as a:
+        a.send("b/inbox", {"hidden": hidden}, metadata={"request": "7"}, timeout=60)
+    with tensorferry.connect("b") as b, b.recv("inbox", timeout=60) as p:
+        assert np.array_equal(p["hidden"], hidden) and p.metadata == {"request": "7"}
+
+
+def hear_from(program):
+    subprocess.run([program], check=True)
+    with tensorferry.connect("b") as b, b.recv("go", timeout=60) as p:
+        assert p["ids"].tolist() == [7, 8, 9]
+
+
+assert Path(tensorferry.__file__).is_relative_to(sys.prefix), tensorferry.__file__
+version = json.loads(run("version --json"))["version"]
+assert version == tensorferry.__version__ == importlib.metadata.version("tensorferry")
+
+flags = ["--device=cpu", "--arena=32MiB", "--segment=16MiB", "--log-level=error"]
+workers = [subprocess.Popen(["tensorferry", "worker", "--name", name, *flags]) for name in "ab"]
+try:
+    put_and_get()
+    send_and_recv()
+    for program in sys.argv[1:]:
+        hear_from(program)
+finally:
+    for worker in workers:
+        worker.terminate()
+assert [worker.wait(60) for worker in workers] == [0, 0]
