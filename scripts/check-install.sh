@@ -15,7 +15,9 @@ if [ "${1:-}" != --inside ]; then
 	go mod download
 	cp -r "$release"/{SHA256SUMS,*.tar.gz,*.whl} scripts/testdata/* "$work"
 
-	# The working tree, as a repository to install from.
+	# The working tree, as a repository to install from. With a fixed date, the same tree
+	# is the same version, which Go need not compile again.
+	export GIT_AUTHOR_DATE=2020-01-01T00:00:00Z GIT_COMMITTER_DATE=2020-01-01T00:00:00Z
 	git init -q --bare "$work/repository"
 	snapshot=(git --git-dir="$work/repository" --work-tree=. -c user.name=check -c user.email=check@example.invalid)
 	"${snapshot[@]}" add -A

@@ -26,7 +26,6 @@ elif sudo -n true 2>/dev/null; then
 	sudo=sudo
 else
 	printf 'Some packages are missing. Run this, then try again:\n\n    sudo apt-get update && sudo apt-get install -y%s\n\n' "$missing" >&2
-	echo "docs/install.md has the ways that need no root." >&2
 	exit 1
 fi
 echo "Installing$missing" >&2
