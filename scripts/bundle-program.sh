@@ -9,9 +9,13 @@ for folder in bin lib licenses; do
 	mkdir -p "$out/$folder"
 done
 
+# A bundle names its commit, even where GOFLAGS leaves that out of other builds.
+vcs=auto
+git rev-parse HEAD >/dev/null 2>&1 || vcs=false
+
 # Unlike the newer RUNPATH, an RPATH also serves the libraries' own dependencies.
 # shellcheck disable=SC2016
-go build -ldflags='-s -w -extldflags=-Wl,--disable-new-dtags,-rpath,$ORIGIN/../lib' -o "$out/bin/tensorferry" ./cmd/tensorferry
+go build -buildvcs=$vcs -ldflags='-s -w -extldflags=-Wl,--disable-new-dtags,-rpath,$ORIGIN/../lib' -o "$out/bin/tensorferry" ./cmd/tensorferry
 
 fail() {
 	echo "$0: $*" >&2

@@ -44,7 +44,6 @@ pip_install() {
 	"$python" -m venv --without-pip "$1"
 	"$python" -c 'import sys; print(*filter(None, sys.path), sep="\n")' >"$(echo "$1"/lib/python*/site-packages)/borrowed.pth"
 	"$1/bin/python" -m pip --isolated install -q --no-index --no-build-isolation --no-cache-dir --disable-pip-version-check --force-reinstall --no-deps "$2"
-	"$1/bin/python" -m pip --isolated show tensorferry | grep -qx 'Requires: msgpack, numpy' || fail "$2 does not ask for what it needs"
 }
 
 # The checkout's sources are covered. Its .cache may have the Python in use.

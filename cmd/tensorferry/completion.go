@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -60,7 +61,7 @@ func flagCompleter(flag *pflag.Flag) cobra.CompletionFunc {
 func operandCompleter(cmd *cobra.Command) cobra.CompletionFunc {
 	_, operands, _ := strings.Cut(cmd.Use, " ")
 	if strings.HasPrefix(operands, "[-- COMMAND") {
-		return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+		return func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 0 {
 				return nil, cobra.ShellCompDirectiveNoFileComp
 			}
@@ -73,7 +74,9 @@ func operandCompleter(cmd *cobra.Command) cobra.CompletionFunc {
 	case complete == nil:
 		return nil
 	case placeholder == "FILE" && cmd.Parent().Name() == "graph":
-		complete = files("yaml", "yml")
+		complete = fileOperand("yaml", "yml")
+	case placeholder == "FILE":
+		complete = fileOperand("safetensors", "npy")
 	}
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
@@ -105,6 +108,21 @@ func placeholderCompleter(placeholder string) cobra.CompletionFunc {
 
 func files(extensions ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(extensions, cobra.ShellCompDirectiveFilterFileExt)
+}
+
+// fileOperand is files, but lists them itself for an empty word. There cobra adds the
+// required flags to the answer, which a shell would take for extensions and evaluate.
+func fileOperand(extensions ...string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
+		if typed != "" {
+			return files(extensions...)(cmd, args, typed)
+		}
+		for _, extension := range extensions {
+			found, _ := filepath.Glob("*." + extension)
+			names = append(names, found...)
+		}
+		return slices.DeleteFunc(names, needsQuoting), cobra.ShellCompDirectiveDefault
+	}
 }
 
 func words(choices ...string) cobra.CompletionFunc {

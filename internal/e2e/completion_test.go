@@ -51,6 +51,8 @@ func TestCompletionOffersWhatEachFlagTakes(t *testing.T) {
 	h := newHost(t)
 	alpha, beta := h.worker("alpha"), h.worker("beta")
 	h.worker("dead").kill()
+	h.write("g.yaml", nil)
+	h.write("m.npy", nil)
 	send(t, alpha.dial("writer"), message("alpha/inbox", 1, 8), message("beta/frames", 2, 8), keyed("kv", 3, 8))
 	for line, want := range map[string]string{
 		"status --worker ":              "alpha beta " + nothingElse,
@@ -66,9 +68,12 @@ func TestCompletionOffersWhatEachFlagTakes(t *testing.T) {
 		"get --worker beta --channel ":  "frames " + nothingElse,
 		"get --channel ":                "frames inbox " + nothingElse,
 		"get -o ":                       anyFile,
-		"put --worker alpha ":           anyFile,
+		"put m":                         "safetensors npy " + byExtension,
 		"put --timeout ":                nothingElse,
-		"graph check ":                  "yaml yml " + byExtension,
+		"graph check ":                  "g.yaml " + anyFile,
+		"put --worker a --key k ":       "m.npy " + anyFile,
+		"put ":                          "--cache --key --to --worker m.npy " + anyFile,
+		"graph check g":                 "yaml yml " + byExtension,
 		"worker --config ":              "yaml yml " + byExtension,
 		"worker --spill ":               onlyFolders,
 		"worker --name ":                nothingElse,
@@ -89,7 +94,7 @@ func TestCompletionOffersTheDevicesAndGraphsThatAreThere(t *testing.T) {
 	assert.Equal(t, "auto cpu cuda:0 cuda:1 "+nothingElse, h.offers("worker --device ", fake.Env(t, fake.Options{Devices: 2})...))
 	assert.Equal(t, "auto cpu "+nothingElse, h.offers("demo --device ", fake.Env(t, fake.Options{Devices: fake.NoDevices})...))
 	h.worker("a")
-	h.writeVersion(1, "{n: a}", "n")
+	h.writeVersion(1, "[{nodes: [n], workers: [a]}]", "n")
 	h.run("graph deploy v1")
 	assert.Equal(t, "g "+nothingElse, h.offers("graph remove "))
 }
@@ -112,13 +117,14 @@ func TestCompletionLeavesOutNamesThatAShellWouldExpand(t *testing.T) {
 
 func TestShellsCompleteALine(t *testing.T) {
 	lines := map[string]string{
-		"tensorferry doct":                "doctor",
-		"tensorferry status --wor":        "--worker",
-		"tensorferry status --worker al":  "alpha",
-		"tensorferry purge alpha/i":       "alpha/inbox",
-		"tensorferry demo --device cp":    "cpu",
-		"tensorferry put --worker a mode": "model.safetensors",
-		"tensorferry graph check gra":     "graph.yaml",
+		"tensorferry doct":               "doctor",
+		"tensorferry status --wor":       "--worker",
+		"tensorferry status --worker al": "alpha",
+		"tensorferry purge alpha/i":      "alpha/inbox",
+		"tensorferry demo --device cp":   "cpu",
+		"tensorferry get -o scr":         "script",
+		"tensorferry put mo":             "model.safetensors",
+		"tensorferry graph check gra":    "graph.yaml",
 	}
 	prepare := func(t *testing.T, shell string) (h *host, path string) {
 		need(t, shell)
@@ -164,7 +170,7 @@ func TestShellsCompleteALine(t *testing.T) {
 		for line, want := range lines {
 			cmd := h.program("fish", "--no-config", "-c", "source ./script; complete -C $argv[1]", line)
 			cmd.Env = append(cmd.Env, path, "HOME="+h.folder)
-			assert.Regexp(t, `^`+want+`(\t.*)?\n$`, launch(t, cmd).exits(0).stdout.String(), line)
+			assert.Regexp(t, `(?m)^`+want+`(\t.*)?$`, launch(t, cmd).exits(0).stdout.String(), line)
 		}
 	})
 }

@@ -42,9 +42,9 @@ def members(cls):
     """Yields the methods, fields and attributes that the class's own source defines."""
     body = parse(cls).body
     for node in ast.walk(ast.Module(body, [])):
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if ast.unparse(node.value) == "self":
-                yield node.attr, "attribute"
+        assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if assigned and ast.unparse(node.value) == "self":
+            yield node.attr, "attribute"
     fields = [node for node in body if isinstance(node, ast.AnnAssign)]
     for position, node in enumerate(fields):
         default = f" = {ast.unparse(node.value)}" if node.value else ""
