@@ -32,7 +32,7 @@ var layers = [][]string{
 	{"shm"},
 	{"internal/wire"},
 	{"tensor"},
-	{"internal/atomicfile", "internal/fifo", "internal/units"}, // they import nothing of ours
+	{".", "internal/atomicfile", "internal/fifo", "internal/units"}, // they import nothing of ours
 }
 
 // layer returns a package's position in layers, or -1.

@@ -40,9 +40,8 @@ func run() int {
 	var watch func(*cobra.Command)
 	watch = func(parent *cobra.Command) {
 		for _, cmd := range parent.Commands() {
-			if work := cmd.RunE; cmd.HasSubCommands() {
-				watch(cmd)
-			} else {
+			watch(cmd)
+			if work := cmd.RunE; work != nil {
 				cmd.RunE = func(cmd *cobra.Command, args []string) error {
 					running = true
 					return work(cmd, args)

@@ -42,6 +42,7 @@ from ._runner import Runner
 from ._task import Task
 from ._transfer import Step, Transfer
 from ._values import Blocks, Message, Raw, Rows
+from ._version import __version__ as __version__
 
 __all__ = [
     "Assignment",
