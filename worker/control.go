@@ -23,7 +23,7 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 	var answer any
 	switch timeout := wire.Duration(f.Timeout); f.Verb {
 	case wire.VerbStatus:
-		answer = w.Status()
+		answer = abridge(w.Status())
 	case wire.VerbDrain:
 		report := w.drain(context.Background(), timeout)
 		defer w.end(report.Err())

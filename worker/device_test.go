@@ -202,6 +202,16 @@ func TestDriverWithoutBatchesGivesTheSameBytesAndSaysSo(t *testing.T) {
 	require.Contains(t, strings.Join(status.Warnings, "\n"), "cuMemcpyBatchAsync")
 }
 
+func TestThousandsOfBlocksMakeOneSync(t *testing.T) {
+	if !fake.OnDevice(t) {
+		return
+	}
+	a := start(t, worker.Config{Device: "cuda:0", Arena: 32 * mib})
+	device, host := a.onDevice(4096, 8192, 8256)
+	a.sendWithOneSync(to("a/in", device...))
+	a.expect(a.dial(), "in", host...)
+}
+
 func TestHundredThousandTensorsMakeOneSync(t *testing.T) {
 	if !fake.OnDevice(t) {
 		return

@@ -41,12 +41,18 @@ func (r *relay) run() error {
 				return err
 			}
 		}
+		if r.err == sock.ErrLarge {
+			r.err = nil
+			if err := r.w.room.Read(r.conn, func(f wire.Frame) { r.sort(f); r.flush() }); err != nil {
+				return err
+			}
+		}
 		if r.err != nil {
 			return r.err
 		}
 		switch f := r.slow.(type) {
 		case *wire.Inspect:
-			body, err := json.Marshal(r.w.Status())
+			body, err := json.Marshal(abridge(r.w.Status()))
 			r.conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
 		case *wire.Deploy:
 			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.deploy(f))})
@@ -67,35 +73,7 @@ func (r *relay) take() bool {
 	for more := true; more; more = r.conn.Buffered() {
 		frame, files, err := r.conn.TryRead()
 		sock.CloseFiles(files)
-		answered := false
-		switch f := frame.(type) {
-		case nil:
-		case *wire.Inspect, *wire.Import, *wire.Deploy:
-			r.slow = f
-		case *wire.Unimport:
-			if answered = r.flush(); answered {
-				r.imports.remove(f)
-			}
-		case *wire.Pull:
-			if answered = r.flush(); answered {
-				r.imports.pull(f)
-			}
-		case *wire.Begin, *wire.Emit, *wire.Conclude:
-			if answered = r.flush(); answered {
-				emit(r.emitter, r.conn, f)
-			}
-		case *wire.Undeploy:
-			if r.w.pool != nil { // the coordinator decides
-				r.slow = f
-			} else {
-				r.frames = append(r.frames, f)
-			}
-		case *wire.Leave:
-			r.emitter.Close()
-			r.frames = append(r.frames, f)
-		default:
-			r.frames = append(r.frames, f)
-		}
+		answered := r.sort(frame)
 		if err != nil || r.slow != nil || r.err != nil {
 			if r.flush() {
 				r.err = err
@@ -107,6 +85,42 @@ func (r *relay) take() bool {
 		}
 	}
 	return r.endBurst()
+}
+
+// sort puts a frame where it belongs, and reports whether it has been answered already.
+func (r *relay) sort(frame wire.Frame) (answered bool) {
+	switch f := frame.(type) {
+	case nil:
+	case *wire.Inspect, *wire.Import, *wire.Deploy:
+		r.slow = f
+	case *wire.Unimport:
+		if answered = r.flush(); answered {
+			r.imports.remove(f)
+		}
+	case *wire.Pull:
+		if answered = r.flush(); answered {
+			r.imports.pull(f)
+		}
+	case *wire.Begin, *wire.Emit, *wire.Conclude:
+		if answered = r.flush(); answered {
+			emit(r.emitter, r.conn, f)
+		}
+	case *wire.Undeploy:
+		if r.w.pool != nil { // the coordinator decides
+			r.slow = f
+		} else {
+			r.frames = append(r.frames, f)
+		}
+	case *wire.JobQuery: // a burst of these could ask for gigabytes
+		r.frames = append(r.frames, f)
+		answered = r.flush()
+	case *wire.Leave:
+		r.emitter.Close()
+		r.frames = append(r.frames, f)
+	default:
+		r.frames = append(r.frames, f)
+	}
+	return answered
 }
 
 // endBurst flushes, and reports whether the client may be served further.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -20,26 +19,8 @@ const (
 	partingPatience = 250 * time.Millisecond
 )
 
-func (w *Worker) accept() {
-	for {
-		conn, err := w.claim.Listener.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			w.log.Warn("cannot accept a connection", "cause", err)
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		w.running.Go(func() { w.serve(conn) })
-	}
-}
-
-func (w *Worker) serve(raw *net.UnixConn) {
-	conn, err := sock.New(raw)
-	if err != nil {
-		w.log.Warn("refused a connection", "cause", err)
-		return
-	}
+// serve takes a connection from the lobby, which leave takes it out of.
+func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 	subscriber := false
 	defer func() {
 		if !subscriber {
@@ -48,10 +29,14 @@ func (w *Worker) serve(raw *net.UnixConn) {
 	}()
 	stop := context.AfterFunc(w.closing, func() { hangUp(conn, partingPatience) })
 	defer stop()
-	timer := time.AfterFunc(greetingPatience, conn.Close)
+	timer := time.AfterFunc(greetingPatience, func() {
+		if leave() {
+			refuse(conn, wire.Errorf(wire.Expired, "no greeting came within the limit of %v", greetingPatience))
+		}
+	})
 	frame, files, err := conn.Read()
-	if !timer.Stop() {
-		// The timer is closing the connection. A session would take that for the client's EOF.
+	if timer.Stop(); !leave() {
+		// The timer or the lobby is closing the connection. A session would take that for the client's EOF.
 		sock.CloseFiles(files)
 		return
 	}
@@ -93,6 +78,10 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	if err := w.admit(hello.Worker); err != nil {
 		return err
 	}
+	if err := w.seat(); err != nil {
+		return err
+	}
+	defer w.unseat()
 	if err := w.poller.Adopt(conn); err != nil {
 		return err
 	}

@@ -62,6 +62,24 @@ func (w *Worker) status(details bool) *Status {
 	return &status
 }
 
+// maxListed keeps a status within a frame.
+const maxListed = 10_000
+
+// abridge cuts the lists that can be long, and warns of that.
+func abridge(s *Status) *Status {
+	s.Warnings = s.Warnings[:min(len(s.Warnings), maxListed/10)]
+	s.Holders, s.Channels, s.Keys = firstOf(s, "holders", s.Holders), firstOf(s, "channels", s.Channels), firstOf(s, "keys", s.Keys)
+	return s
+}
+
+func firstOf[T any](s *Status, what string, all []T) []T {
+	if len(all) <= maxListed {
+		return all
+	}
+	s.Warnings = append(s.Warnings, fmt.Sprintf("only %d of the %d %s are listed", maxListed, len(all), what))
+	return all[:maxListed]
+}
+
 func (w *Worker) describeDevice(status *Status) {
 	info, stats := w.device.Info(), w.device.Stats()
 	status.DeviceSyncs, status.DeviceCopies = stats.Syncs, stats.Copies

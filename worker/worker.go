@@ -72,6 +72,9 @@ type Worker struct {
 	remote   atomic.Int64 // bytes of segments on another node than that
 	unpinned atomic.Bool  // some of the arena is
 
+	clients atomic.Int32
+	room    sock.Room // for their large frames
+
 	session *core.Session // the embedding program's
 	sender  *outbound.Sender
 

@@ -23,6 +23,8 @@ type Ticket[T any] struct {
 	Value  T
 	Bytes  int64
 	Passes int
+	// Weight is the memory that its passes take outside the arena, until the last is finished.
+	Weight int64
 	// Placed says that its bytes were in the arena before it came to the gate.
 	Placed bool
 
@@ -38,10 +40,11 @@ type Ticket[T any] struct {
 // is stuck at another gate, or deadlock a send that waits for space with one
 // that has it.
 type Gate[T any] struct {
-	Limit int64
+	Limit, WeightLimit int64
 
 	line    fifo.List[*Ticket[T]]
 	bytes   int64
+	weight  int64
 	passes  int
 	tickets [stages]int
 }
@@ -51,6 +54,9 @@ func (g *Gate[T]) Bytes() int64 { return g.bytes }
 
 // Passes returns how many unfinished passes are through the gate.
 func (g *Gate[T]) Passes() int { return g.passes }
+
+// Weight returns the weight of the tickets that are through the gate.
+func (g *Gate[T]) Weight() int64 { return g.weight }
 
 // Crowded reports whether a ticket is in line.
 func (g *Gate[T]) Crowded() bool { return g.line.Len() > 0 }
@@ -71,11 +77,11 @@ func (t *Ticket[T]) Waiting() bool { return t.node.Listed() }
 // Advance it, if it can be, before asking again.
 func (g *Gate[T]) Next() *Ticket[T] {
 	for t := range g.line.All() {
-		fits := g.bytes+t.Bytes <= g.Limit && g.passes+t.Passes <= MaxUnfinished
+		fits := g.bytes+t.Bytes <= g.Limit && g.passes+t.Passes <= MaxUnfinished && g.weight+t.Weight <= g.WeightLimit
 		idle := g.tickets[Flowing] == 0
 		if fits && t.node.Prev() == nil || idle && (t.Placed || g.tickets[Reserving] == 0) {
 			t.node.Remove()
-			g.bytes, g.passes = g.bytes+t.Bytes, g.passes+t.Passes
+			g.bytes, g.passes, g.weight = g.bytes+t.Bytes, g.passes+t.Passes, g.weight+t.Weight
 			g.Advance(t, Pledged)
 			return t
 		}
@@ -105,6 +111,9 @@ func (g *Gate[T]) Finish(t *Ticket[T], bytes int64) {
 	t.Bytes, t.Passes = t.Bytes-bytes, t.Passes-1
 	if t.stage != waiting {
 		g.bytes, g.passes = g.bytes-bytes, g.passes-1
+		if t.Passes == 0 {
+			g.weight -= t.Weight
+		}
 	}
 	if t.Passes == 0 {
 		t.node.Remove()

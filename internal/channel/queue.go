@@ -54,6 +54,9 @@ func (q *Queue[T]) Push(e *Entry[T], value T) {
 	q.waiting.Push(&e.node, e)
 }
 
+// Front returns the first waiting entry, of which there must be one.
+func (q *Queue[T]) Front() *Entry[T] { return q.waiting.Front().Value }
+
 // Take hands out the first waiting entry, or nil.
 func (q *Queue[T]) Take() *Entry[T] {
 	front := q.waiting.Front()

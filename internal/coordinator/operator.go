@@ -85,10 +85,10 @@ func Ask(ctx context.Context, state string, request Request, grace time.Duration
 	return answer, answer.Error.Err()
 }
 
-func (c *Coordinator) serveOperator(ctx context.Context, conn net.Conn) {
+func (c *Coordinator) serveOperator(ctx context.Context, conn net.Conn, admitted func() bool) {
 	lines := trust.NewLines(conn, maxHello)
 	var request Request
-	if lines.Receive(&request, etcdPatience) == nil {
+	if lines.Receive(&request, etcdPatience) == nil && admitted() {
 		_ = lines.Send(c.Do(ctx, request), etcdPatience)
 	}
 }

@@ -33,7 +33,7 @@ type session struct {
 	told    *cluster.State
 }
 
-func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn) {
+func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn, admitted func() bool) {
 	ctx := c.life.Load()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	conn := tls.Server(raw, c.identity.Config(func([]byte) bool { return true }, cluster.Protocol)) // the greeting decides
@@ -49,6 +49,7 @@ func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn) {
 		s.refuse(err)
 		return
 	}
+	admitted() // if it has just been closed, serve notices
 	c.config.Log.Info("a worker has connected", "name", s.name, "address", hello.Address)
 	s.lines = trust.NewLines(conn, maxReport) // the worker says no more until it is answered
 	s.serve(ctx, &hello.Beat)

@@ -77,7 +77,7 @@ func (c *Core) joinGates(s *send) {
 		}
 		if l.gate = c.gates[l.to]; l.gate == nil {
 			l.gate = &gate{to: l.to}
-			l.gate.Limit = c.limitOf(l.to)
+			l.gate.Limit, l.gate.WeightLimit = c.limitOf(l.to), c.weightLimit()/4
 			if c.gates[l.to] = l.gate; l.to.demand != "" {
 				c.jobs.gates[l.gate] = struct{}{}
 				c.shareJobGates()

@@ -110,6 +110,8 @@ type Core struct {
 	held       []*send // that came while it was
 	unfinished int     // routes that are neither done nor published
 	guests     int     // passes of peers in this worker's channels
+	weight     int64   // of sends, and of those passes
+	claimed    int64   // by all parties
 
 	agenda  agenda
 	dirty   []*party

@@ -123,6 +123,7 @@ type delivery struct {
 	id      uint64
 	party   *party
 	request uint64   // the one that it answered
+	claim   int64    // what it then counts for
 	entry   *entry   // until a client ends a pass from a channel
 	route   *route   // until a peer reports a shipment done
 	kept    []uint32 // if adopted, the positions in the pass that the grip covers
@@ -176,11 +177,21 @@ func (s *scratch) resetFrame() {
 // answerWith answers a request with one pass that is in no channel.
 func (c *Core) answerWith(to *party, id uint64, g grip) {
 	d, described := c.deliver(to, g)
+	c.setClaim(to, &d.claim, claimOf(g.pass))
 	if d.request = id; !to.isPeer {
 		c.countDelivery(g.pass)
 	}
 	c.tell(to, &wire.Deliver{ID: id, Passes: []wire.Delivery{described}})
 	c.scratch.resetFrame()
+}
+
+// answerWithWhole is answerWith, on a new hold, for all that another grip has.
+func (c *Core) answerWithWhole(to *party, id uint64, from grip) {
+	if err := c.admitClaim(to, claimOf(from.pass)); err != nil {
+		c.refuse(to, id, err)
+	} else {
+		c.answerWith(to, id, c.hold(to.holder, from))
+	}
 }
 
 func (c *Core) countDelivery(p *pass) {
@@ -207,6 +218,7 @@ func (c *Core) releaseDelivery(d *delivery, positions []uint32) {
 func (c *Core) forgetIfSpent(d *delivery) {
 	if d.entry == nil && d.route == nil && !c.store.Live(d.hold) {
 		delete(d.party.deliveries, d.id)
+		c.setClaim(d.party, &d.claim, 0)
 	}
 }
 

@@ -37,6 +37,10 @@ func (c *Core) forgetUnusedKey(k *key) {
 }
 
 func (c *Core) publish(r *route) {
+	if err := c.admitKey(r.to.Name); err != nil {
+		c.settle(r, wire.AsError(err))
+		return
+	}
 	k := c.key(r.to.Name)
 	if k.route != nil {
 		c.vacate(k, wire.Error{})
@@ -56,6 +60,7 @@ func (c *Core) publish(r *route) {
 	if hash, ok := wire.HashOfKey(k.name); ok {
 		c.keepWeights(&weights{hash: hash, header: r.leg.send.pulls.header, grip: k.grip, key: k})
 	}
+	c.accept(r)
 }
 
 func (c *Core) unpublish(k *key, failure wire.Error) {
@@ -95,7 +100,9 @@ func (c *Core) fetch(p *party, f *wire.Fetch, name string) {
 		c.answerFetch(p, f.ID, k, f.Names)
 	} else if !f.Wait {
 		c.refuse(p, f.ID, c.noSuchKey(name))
-	} else if r := c.newRequest(p, f.ID); r != nil {
+	} else if err := c.admitKey(name); err != nil {
+		c.refuse(p, f.ID, err)
+	} else if r := c.newRequest(p, f.ID, f.Names...); r != nil {
 		r.key, r.names = c.key(name), f.Names
 		r.key.waiters.Push(&r.node, r)
 	}
@@ -103,7 +110,7 @@ func (c *Core) fetch(p *party, f *wire.Fetch, name string) {
 
 func (c *Core) answerFetch(p *party, id uint64, k *key, names []string) {
 	if len(names) == 0 {
-		c.answerWith(p, id, c.hold(p.holder, k.grip))
+		c.answerWithWhole(p, id, k.grip)
 		return
 	}
 	whole, all := k.grip.pass, c.store.IDs(k.grip.hold)
@@ -120,9 +127,13 @@ func (c *Core) answerFetch(p *party, id uint64, k *key, names []string) {
 		table.AddSpec(whole.layout.Tensors[at].DType, whole.layout.Tensors[at].Shape, 0)
 	}
 	layout, err := p.layouts.Parse(table)
+	part := &pass{layout: layout, metadata: whole.metadata}
+	if err == nil {
+		err = c.admitClaim(p, claimOf(part))
+	}
 	if err != nil {
 		c.refuse(p, id, err)
 		return
 	}
-	c.answerWith(p, id, grip{&pass{layout: layout, metadata: whole.metadata}, c.store.Hold(p.holder, c.now, ids)})
+	c.answerWith(p, id, grip{part, c.store.Hold(p.holder, c.now, ids)})
 }

@@ -28,7 +28,8 @@ type party struct {
 	segments   map[segmentKey]access // those it has been sent
 	sources    map[*Peer]struct{}    // likewise
 	layouts    wire.LayoutCache
-	reloads    int // that it has asked for, and that have not ended
+	claimed    int64 // the weight of its requests, and of the deliveries that answered some
+	reloads    int   // that it has asked for, and that have not ended
 }
 
 func (c *Core) join(p *party, name string, out Outbox) {
@@ -68,6 +69,7 @@ const maxRequests = 1 << 16
 type request struct {
 	party *party
 	id    uint64
+	claim int64
 	node  fifo.Node[*request]
 
 	queue *queue
@@ -85,15 +87,19 @@ type request struct {
 	arrival *arrival   // its answer, while that lands
 }
 
-// newRequest records a wait, or refuses it and returns nil.
-func (c *Core) newRequest(p *party, id uint64) *request {
-	switch {
+// newRequest records a wait that keeps some names, or refuses it and returns nil.
+func (c *Core) newRequest(p *party, id uint64, names ...string) *request {
+	claim := claimOfCall(names)
+	switch err := c.admitClaim(p, claim); {
 	case p.requests[id] != nil:
 		c.refuse(p, id, wire.Errorf(wire.Invalid, "request id %d is in use", id))
 	case len(p.requests) >= maxRequests:
 		c.refuse(p, id, wire.Errorf(wire.TooLarge, "%s has %d calls waiting, which is the limit", p.name, maxRequests))
+	case err != nil:
+		c.refuse(p, id, err)
 	default:
 		r := &request{party: p, id: id}
+		c.setClaim(p, &r.claim, claim)
 		p.requests[id] = r
 		return r
 	}
@@ -103,6 +109,7 @@ func (c *Core) newRequest(p *party, id uint64) *request {
 // endRequest forgets a wait. The caller answers it.
 func (c *Core) endRequest(r *request) {
 	delete(r.party.requests, r.id)
+	c.setClaim(r.party, &r.claim, 0)
 	r.node.Remove()
 	switch {
 	case r.queue != nil:

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -55,11 +56,7 @@ func (c *Core) enqueue(q *queue, g grip, ttl int64) *entry {
 }
 
 func (c *Core) recv(s *Session, f *wire.Recv) {
-	err := wire.CheckName("channel", f.Channel)
-	if err == nil {
-		err = s.admit()
-	}
-	if err != nil {
+	if err := cmp.Or(wire.CheckName("channel", f.Channel), s.admit(), c.admitChannel(f.Channel)); err != nil {
 		c.refuse(&s.party, f.ID, err)
 	} else if r := c.newRequest(&s.party, f.ID); r != nil {
 		r.queue, r.max = c.queue(f.Channel), min(max(f.Max, 1), wire.MaxPasses)
@@ -85,10 +82,15 @@ func (c *Core) serve(q *queue) {
 func (c *Core) answerRecv(r *request) {
 	// One more pass of the largest description must still fit the frame.
 	room := (wire.MaxFrame - wire.MaxDescription) / 2
+	var refusal error
 	for room > 0 && len(c.scratch.deliveries) < r.max && r.queue.Waiting() > 0 {
+		if refusal = c.admitClaim(r.party, claimOf(r.queue.Front().Value.pass)); refusal != nil {
+			break
+		}
 		e := r.queue.Take().Value
 		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
 		d.entry, d.request, described.Redelivered = e, r.id, e.Redelivered()
+		c.setClaim(r.party, &d.claim, claimOf(e.pass))
 		c.scratch.deliveries = append(c.scratch.deliveries, described)
 		if c.countDelivery(e.pass); e.job != nil {
 			c.began(e.job, r.party.name)
@@ -98,7 +100,11 @@ func (c *Core) answerRecv(r *request) {
 		}
 		room -= e.pass.layout.DescriptionSize(e.pass.metadata)
 	}
-	c.tell(r.party, &wire.Deliver{ID: r.id, Passes: c.scratch.deliveries})
+	if len(c.scratch.deliveries) == 0 {
+		c.refuse(r.party, r.id, refusal)
+	} else {
+		c.tell(r.party, &wire.Deliver{ID: r.id, Passes: c.scratch.deliveries})
+	}
 	c.scratch.resetFrame()
 	c.endRequest(r)
 }
@@ -159,6 +165,7 @@ func (c *Core) finish(e *entry, failure wire.Error) {
 		return
 	}
 	c.guests--
+	c.weight -= e.pass.weight()
 	delete(e.from.entries, e.shipment)
 	c.tell(&e.from.party, &wire.Shipped{Shipment: e.shipment, Step: wire.Done, Error: failure})
 }

@@ -103,6 +103,9 @@ func (c *Core) arrived(p *Peer, a *arrival) {
 	}
 	switch f := a.frame.(type) {
 	case *wire.Ship:
+		if failure.Code == "" {
+			failure = wire.AsError(c.admitShipment(f, own(&f.Pass).pass))
+		}
 		if failure.Code != "" {
 			c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: failure})
 			break
@@ -118,7 +121,7 @@ func (c *Core) arrived(p *Peer, a *arrival) {
 		if c.endRequest(r); failure.Code != "" {
 			c.refuse(r.party, r.id, failure)
 		} else {
-			c.answerWith(r.party, r.id, c.hold(r.party.holder, own(&f.Passes[0])))
+			c.answerWithWhole(r.party, r.id, own(&f.Passes[0]))
 		}
 	case *wire.Mail:
 		c.mailLanded(p, f, a.landings, failure)

@@ -75,6 +75,7 @@ func (c *Core) enterLanes(s *send) {
 		}
 		r.leg.last = r
 		r.leg.ticket.Bytes += r.pass.layout.Bytes
+		r.leg.ticket.Weight += r.pass.weight()
 		r.leg.ticket.Passes++
 	}
 }
@@ -105,15 +106,22 @@ func (c *Core) ship(l *leg) {
 			c.shipEnclosed(r)
 		case l.to.key:
 			c.publish(r)
-			c.accept(r)
 		default:
-			q := c.queue(l.to.Name)
-			r.entry = c.enqueue(q, c.holdFor(r, q.holder), r.pass.ttl)
-			r.entry.route = r
-			c.accept(r)
+			c.shipToChannel(r)
 		}
 		c.dropSafety(r.pass)
 	}
+}
+
+func (c *Core) shipToChannel(r *route) {
+	if err := c.admitChannel(r.to.Name); err != nil {
+		c.settle(r, wire.AsError(err))
+		return
+	}
+	q := c.queue(r.to.Name)
+	r.entry = c.enqueue(q, c.holdFor(r, q.holder), r.pass.ttl)
+	r.entry.route = r
+	c.accept(r)
 }
 
 // holdFor holds a route's pass at its destination.
@@ -225,6 +233,9 @@ func (c *Core) report(s *send) {
 		c.progress(s, wire.Done)
 	case s.unaccepted == 0 && s.reported < wire.Accepted:
 		c.progress(s, wire.Accepted)
+	}
+	if s.undone == 0 && s.state >= staged {
+		c.reweigh(s, 0)
 	}
 	if s.reported >= last && s.state >= staged && s.session.sends[s.id] == s {
 		delete(s.session.sends, s.id)

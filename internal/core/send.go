@@ -42,6 +42,7 @@ type send struct {
 	passes []outgoing
 	routes []route
 	legs   []*leg
+	weight int64
 
 	space   *space       // nil once staged or dropped
 	placed  bool         // space.extents are reserved, and it is this send's to free them
@@ -138,7 +139,7 @@ func (c *Core) handleReserve(s *Session, f *wire.Reserve) error {
 	layout, err := s.layouts.Parse(f.Table)
 	if err == nil {
 		send.space.add(layout)
-		err = cmp.Or(s.admit(), c.refusal.Err(), c.checkSize(send))
+		err = cmp.Or(s.admit(), c.refusal.Err(), c.checkSize(send), c.admitSend(send, weigh(layout, nil)))
 	}
 	if err != nil {
 		c.reject(send, err)
@@ -201,7 +202,7 @@ func (c *Core) read(s *send, passes []wire.Pass) error {
 	}
 	s.passes = make([]outgoing, len(passes))
 	var tensors, description int
-	var size int64
+	var size, weight int64
 	for i := range passes {
 		p := &passes[i]
 		layout, err := s.session.layouts.Parse(p.Table)
@@ -219,11 +220,11 @@ func (c *Core) read(s *send, passes []wire.Pass) error {
 		if size += layout.Bytes; size > wire.MaxBytes {
 			return wire.Errorf(wire.TooLarge, "a batch is larger than %d bytes", int64(wire.MaxBytes))
 		}
-		if s.bare == nil {
+		if weight += s.passes[i].weight() + int64(len(p.Enclosed)); s.bare == nil {
 			s.space.add(layout)
 		}
 	}
-	return nil
+	return c.admitSend(s, weight)
 }
 
 func (c *Core) readRoutes(s *send, out *outgoing, p *wire.Pass) error {

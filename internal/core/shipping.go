@@ -2,6 +2,7 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -119,9 +120,9 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 	if err != nil {
 		return err
 	}
-	if c.refusal.Code != "" && f.Job.Job == "" {
+	if err := cmp.Or(c.refusal.Err(), c.admitShipment(f, safety.pass)); err != nil && f.Job.Job == "" {
 		c.release(safety, nil)
-		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
+		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: wire.AsError(err)})
 		return nil
 	}
 	c.enqueueShipment(p, f, safety)
@@ -139,6 +140,7 @@ func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, safety grip) {
 	e := c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)
 	e.from, e.shipment, p.entries[f.Pass.ID] = p, f.Pass.ID, e
 	c.guests++
+	c.weight += e.pass.weight()
 }
 
 func (c *Core) receiveFetched(p *Peer, f *wire.Deliver) error {
@@ -151,7 +153,7 @@ func (c *Core) receiveFetched(p *Peer, f *wire.Deliver) error {
 	}
 	if r := p.asked[f.ID]; r != nil {
 		c.endRequest(r)
-		c.answerWith(r.party, r.id, c.hold(r.party.holder, safety))
+		c.answerWithWhole(r.party, r.id, safety)
 	}
 	c.release(safety, nil)
 	return nil
@@ -210,7 +212,11 @@ func (c *Core) locate(from *party, f wire.Frame, id *uint64, address string) (na
 	case from.isPeer:
 		c.refuse(from, *id, wire.Errorf(wire.Invalid, "worker %q does not forward requests of other workers", c.config.Name))
 	default:
-		if r := c.newRequest(from, *id); r != nil {
+		var names []string
+		if fetch, ok := f.(*wire.Fetch); ok {
+			names = fetch.Names
+		}
+		if r := c.newRequest(from, *id, names...); r != nil {
 			*id = c.nextID()
 			r.peer, r.peerID, r.forward = c.peer(to.Worker), *id, f
 			r.peer.asked[r.peerID] = r

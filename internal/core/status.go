@@ -141,6 +141,9 @@ func (c *Core) explain(s *send) wire.Error {
 	for _, l := range s.legs {
 		switch {
 		case !l.inLane.Listed():
+		case l.ticket.Waiting() && l.gate.Weight()+l.ticket.Weight > l.gate.WeightLimit:
+			return wire.Errorf(wire.Full, "channel %s is at its limit: the descriptions of %d unfinished passes take %s of %s, and those of this send %s; %s",
+				l.to.Address, l.gate.Passes(), units.Size(l.gate.Weight()), units.Size(l.gate.WeightLimit), units.Size(l.ticket.Weight), c.topHolders())
 		case l.ticket.Waiting():
 			return wire.Errorf(wire.Full, "channel %s is at its limit: %d unfinished passes take %s of %s, and this send has %s; %s",
 				l.to.Address, l.gate.Passes(), units.Size(l.gate.Bytes()), units.Size(l.gate.Limit), units.Size(l.ticket.Bytes), c.topHolders())
@@ -168,7 +171,7 @@ func (c *Core) noRoom(sp *space) wire.Error {
 // there are many, sends that fail together share one answer.
 func (c *Core) topHolders() string {
 	const shown, many, fresh = 5, 4096, 100 * time.Millisecond
-	if c.store.Len() > many && c.now.Sub(c.scratch.holdersAt) < fresh {
+	if c.store.Len()+len(c.keys)+c.unfinished+c.guests+len(c.sessions) > many && c.now.Sub(c.scratch.holdersAt) < fresh {
 		return c.scratch.holders
 	}
 	holders := c.holders(true)

@@ -82,6 +82,7 @@ func Listen(cfg Config) (*Server, error) {
 		WriteTimeout:   ioTimeout,
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: 16 << 10,
+		ConnState:      boundIdle(),
 		ErrorLog:       slog.NewLogLogger(cfg.Log.Handler(), slog.LevelWarn),
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 	}

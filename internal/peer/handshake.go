@@ -2,6 +2,7 @@ package peer
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -30,7 +31,10 @@ func (m *Mesh) Connect(worker string) {
 	go func() {
 		defer m.running.Done()
 		for began := time.Now(); m.closing.Err() == nil && m.core.Awaits(worker); time.Sleep(max(busyRetry, time.Since(began)/8)) {
-			err := m.dialAnywhere(worker, began)
+			err := sock.CheckSpareFiles()
+			if err == nil {
+				err = m.dialAnywhere(worker, began)
+			}
 			if err == nil {
 				return
 			}
@@ -97,7 +101,7 @@ func (m *Mesh) Accept(conn *sock.Conn, hello *wire.PeerHello, files []*os.File) 
 			sock.CloseFiles(files)
 		}
 	}()
-	if err := m.check(hello, files); err != nil {
+	if err := cmp.Or(m.check(hello, files), sock.CheckSpareFiles()); err != nil {
 		return err
 	}
 	if !m.enter() {

@@ -51,6 +51,8 @@ type Mesh struct {
 	receiving sync.WaitGroup // those that own a socket of the context
 	pool      atomic.Pointer[Pool]
 
+	dialingRouter sync.Mutex
+
 	mu     sync.Mutex
 	byName map[string]*link
 	byID   map[uint64]*link

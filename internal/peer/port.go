@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"time"
 
@@ -72,7 +71,9 @@ func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) 
 	}
 	config := pool.Identity.Config(func(key []byte) bool { return pool.withKey(key) != nil }, protocols...)
 	m.running.Go(func() {
-		trust.Serve(m.closing, listener, &m.running, func(_ context.Context, conn net.Conn) { m.sortConnection(pool, conn, config, inner) })
+		trust.Serve(m.closing, listener, &m.running, func(_ context.Context, conn net.Conn, admitted func() bool) {
+			m.sortConnection(pool, conn, config, inner, admitted)
+		})
 	})
 	return nil
 }
@@ -96,15 +97,14 @@ func admitKeys(gate *zmq4.Socket, pool *Pool) {
 	}
 }
 
-func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string) {
+func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string, admitted func() bool) {
 	const zeroMQ = 0xFF
 	first := make([]byte, 1)
 	_ = conn.SetDeadline(time.Now().Add(trust.HandshakePatience))
 	if _, err := conn.Read(first); err != nil {
 		return
 	} else if first[0] == zeroMQ {
-		_ = conn.SetDeadline(time.Time{}) // ZeroMQ has its own for a handshake
-		m.forward(conn, first, inner)
+		m.forward(&peeked{conn, first}, inner, admitted)
 		return
 	}
 	under := &bulk.Batched{Conn: &peeked{conn, first}}
@@ -114,25 +114,12 @@ func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inn
 	}
 	state := secure.ConnectionState()
 	switch member := pool.withKey(trust.KeyOf(state)); {
-	case member == nil:
+	case member == nil || !admitted():
 	case state.NegotiatedProtocol == linkProtocol:
 		m.acceptRemote(pool, secure, member)
 	case state.NegotiatedProtocol != "":
 		m.serveData(pool, secure, under, member, state.NegotiatedProtocol == plainProtocol)
 	}
-}
-
-func (m *Mesh) forward(conn net.Conn, first []byte, inner string) {
-	router, err := net.Dial("unix", inner)
-	if err != nil {
-		return
-	}
-	defer func() { _ = router.Close() }()
-	m.running.Go(func() {
-		_, _ = io.Copy(conn, router)
-		_ = conn.Close()
-	})
-	_, _ = io.Copy(router, &peeked{conn, first})
 }
 
 // peeked is a connection whose first byte has been read.

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire/lobby"
 )
 
 // Advertised returns the address at which others reach a listener. The given one
@@ -39,8 +41,13 @@ func Dialable(address string) bool {
 	return err == nil && number > 0 && host != "" && !net.ParseIP(host).IsUnspecified() && !strings.ContainsAny(host, ",;/ ")
 }
 
+// maxStrangers bounds the connections of a port that have yet to be admitted.
+const maxStrangers = 2048
+
 // Serve accepts connections until ctx ends. Each is closed when serve returns, or when ctx ends.
-func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup, serve func(context.Context, net.Conn)) {
+// Until serve calls admitted, it may also be closed to make room, and admitted then reports false.
+func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup, serve func(_ context.Context, _ net.Conn, admitted func() bool)) {
+	strangers := lobby.Lobby{Limit: maxStrangers}
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
 		conn, err := listener.Accept()
@@ -50,10 +57,12 @@ func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup, 
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
+		leave := strangers.Enter(func(error) { _ = conn.Close() })
 		running.Go(func() {
+			defer leave()
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 			defer func() { _ = conn.Close() }()
-			serve(ctx, conn)
+			serve(ctx, conn, leave)
 		})
 	}
 }

@@ -20,7 +20,7 @@ type bell struct {
 func newEpoll() (int, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
-		return 0, fmt.Errorf("epoll_create1 (%s): %w", fileLimit(), err)
+		return 0, fmt.Errorf("epoll_create1 (%s): %w", describeFileLimit(), err)
 	}
 	return fd, nil
 }

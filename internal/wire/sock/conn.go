@@ -82,32 +82,3 @@ func (c *Conn) Close() {
 func shutdown(raw syscall.RawConn, how int) {
 	_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), how) })
 }
-
-// CloseFiles closes the files that came with a frame and were not wanted.
-func CloseFiles(files []*os.File) {
-	for _, file := range files {
-		_ = file.Close()
-	}
-}
-
-// Dup returns a copy of file that the caller owns.
-func Dup(file *os.File) (*os.File, error) {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var copied int
-	if err := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); err != nil {
-		return nil, err
-	}
-	if err != nil {
-		return nil, fmt.Errorf("copy a file descriptor (%s): %w", fileLimit(), err)
-	}
-	return os.NewFile(uintptr(copied), file.Name()), nil
-}
-
-func fileLimit() string {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return fmt.Sprintf("the limit on open files, ulimit -n, is %d", limit.Cur)
-}

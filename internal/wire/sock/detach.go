@@ -18,7 +18,7 @@ func (c *Conn) detach() (fd int, err error) {
 		return 0, err
 	}
 	if err != nil {
-		return 0, fmt.Errorf("copy a socket (%s): %w", fileLimit(), err)
+		return 0, fmt.Errorf("copy a socket (%s): %w", describeFileLimit(), err)
 	}
 	// NewFile leaves a descriptor out of the poller if it blocks at that moment.
 	_ = unix.SetNonblock(fd, false)

@@ -23,6 +23,7 @@ type reader struct {
 	codec      wire.Codec
 	buf        []byte
 	start, end int // buf[start:end] is unread
+	confined   bool
 
 	// The arguments and results of recvmsg, kept here so that a read makes no closure.
 	wait           bool
@@ -70,7 +71,7 @@ func (r *reader) read() (wire.Frame, []*os.File, error) {
 	if err := r.need(headerSize); err != nil {
 		return nil, nil, err
 	}
-	size, files := int(binary.LittleEndian.Uint32(r.buf[r.start:])), int(r.buf[r.start+4])
+	size, files := r.header()
 	if size > wire.MaxFrame || files > wire.MaxFiles {
 		return nil, nil, wire.Errorf(wire.Invalid, "a frame of %d bytes and %d files is above the limits of %d and %d", size, files, wire.MaxFrame, wire.MaxFiles)
 	}
@@ -79,6 +80,14 @@ func (r *reader) read() (wire.Frame, []*os.File, error) {
 	}
 	body := bytes.Clone(r.buf[r.start+headerSize:][:size])
 	r.start += headerSize + size
+	return r.decode(body, files)
+}
+
+func (r *reader) header() (size, files int) {
+	return int(binary.LittleEndian.Uint32(r.buf[r.start:])), int(r.buf[r.start+4])
+}
+
+func (r *reader) decode(body []byte, files int) (wire.Frame, []*os.File, error) {
 	frame, rest, err := r.codec.Decode(body)
 	if err != nil {
 		return nil, nil, err
@@ -118,6 +127,8 @@ func (r *reader) need(n int) error {
 	for r.end-r.start < n {
 		unread := r.buf[r.start:r.end]
 		switch {
+		case len(unread) == len(r.buf) && r.confined:
+			return ErrLarge
 		case len(unread) == len(r.buf):
 			r.buf = make([]byte, min(2*len(r.buf), n))
 		case len(unread) == 0 && len(r.buf) > keptBuffer:
@@ -155,7 +166,7 @@ func (r *reader) fill() error {
 		}
 	}
 	if r.flags&unix.MSG_CTRUNC != 0 {
-		return fmt.Errorf("%w: %s", errTruncated, fileLimit())
+		return fmt.Errorf("%w: %s", errTruncated, describeFileLimit())
 	}
 	return nil
 }

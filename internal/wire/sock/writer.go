@@ -11,8 +11,14 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// keptBuffer is the largest buffer that a connection keeps for reuse.
-const keptBuffer = 4 << 20
+const (
+	// keptBuffer is the largest buffer that is kept for reuse.
+	keptBuffer = 4 << 20
+	// ownBuffer is the largest that an idle writer keeps to itself. Larger ones are shared.
+	ownBuffer = 64 << 10
+)
+
+var sharedBuffers sync.Pool // of *[]byte
 
 // writer never blocks its callers. Whoever calls Flush writes, in the same
 // goroutine; only when the socket is full does a goroutine take over.
@@ -49,7 +55,10 @@ func (b *batch) reset() {
 		_ = a.file.Close()
 	}
 	b.bytes, b.files = b.bytes[:0], nil
-	if cap(b.bytes) > keptBuffer {
+	if cap(b.bytes) > ownBuffer {
+		if cap(b.bytes) <= keptBuffer {
+			sharedBuffers.Put(new(b.bytes))
+		}
 		b.bytes = nil
 	}
 }
@@ -65,6 +74,11 @@ func (w *writer) Queue(f wire.Frame, file *os.File) {
 	defer w.mu.Unlock()
 	if w.ending {
 		return
+	}
+	if w.queued.bytes == nil {
+		if shared, ok := sharedBuffers.Get().(*[]byte); ok {
+			w.queued.bytes = *shared
+		}
 	}
 	start, files := len(w.queued.bytes), byte(0)
 	if file != nil {

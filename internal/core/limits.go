@@ -1,0 +1,111 @@
+package core
+
+import (
+	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// The arena bounds only tensors' bytes. These bound the memory that keeps track
+// of them. docs/limits.md lists them for users.
+const (
+	maxChannels = 1 << 16
+	maxKeys     = 1 << 18
+	maxQueued   = 1 << 19 // passes, once for each destination
+
+	// What is kept of a pass is weighed: its description, and this much for each tensor.
+	tensorWeight = 128
+	// A call that waits, or a pass that was handed out, weighs this much more.
+	claimWeight = 256
+	// smallClaims is what a party may claim however much the others have.
+	smallClaims = 64 << 10
+)
+
+// weightLimit grows with the arena, so that tensors of a few KiB fill that first.
+func (c *Core) weightLimit() int64 { return max(256<<20, c.arenaLimit/16) }
+
+func weigh(layout *wire.Layout, metadata wire.Metadata) int64 {
+	return int64(layout.DescriptionSize(metadata) + tensorWeight*len(layout.Tensors))
+}
+
+func (p *pass) weight() int64 { return weigh(p.layout, p.metadata) }
+
+// admitPasses refuses more passes, and more weight, than the worker may keep.
+func (c *Core) admitPasses(count int, weight int64) error {
+	if c.unfinished+c.guests+count > maxQueued {
+		return wire.Errorf(wire.TooLarge, "worker %q has %d unfinished passes, and %d more would be above the limit of %d",
+			c.config.Name, c.unfinished+c.guests, count, maxQueued)
+	} else if c.weight+weight > c.weightLimit() {
+		return wire.Errorf(wire.TooLarge, "the descriptions of the passes and keys of worker %q take %s, and %s more would be above the limit of %s",
+			c.config.Name, units.Size(c.weight), units.Size(weight), units.Size(c.weightLimit()))
+	}
+	return nil
+}
+
+// admitSend counts a send's weight, which stays until the last of its passes has
+// ended. What a running request or job sends is never refused: others wait for its end.
+func (c *Core) admitSend(s *send, weight int64) error {
+	if err := c.admitPasses(len(s.routes), weight-s.weight); err != nil && !s.running {
+		return err
+	}
+	c.reweigh(s, weight)
+	return nil
+}
+
+func (c *Core) reweigh(s *send, weight int64) { c.weight, s.weight = c.weight+weight-s.weight, weight }
+
+// admitShipment is admitSend for a pass that a peer puts in a channel.
+func (c *Core) admitShipment(f *wire.Ship, p *pass) error {
+	if f.Job.Job != "" {
+		return nil
+	} else if err := c.admitChannel(f.Channel); err != nil {
+		return err
+	}
+	return c.admitPasses(1, p.weight())
+}
+
+func (c *Core) admitChannel(name string) error {
+	if len(c.queues) >= maxChannels && c.queues[name] == nil {
+		return wire.Errorf(wire.TooLarge, "worker %q has %d channels, which is the limit", c.config.Name, maxChannels)
+	}
+	return nil
+}
+
+func (c *Core) admitKey(name string) error {
+	if len(c.keys) >= maxKeys && c.keys[name] == nil {
+		return wire.Errorf(wire.TooLarge, "worker %q has %d keys, which is the limit", c.config.Name, maxKeys)
+	}
+	return nil
+}
+
+// admitClaim refuses a party that would hold and wait for too much. An answer
+// that is unread is still held, so this also bounds what waits to be written.
+func (c *Core) admitClaim(p *party, weight int64) error {
+	switch limit := c.weightLimit() / 2; {
+	case p.claimed+weight > limit:
+		return wire.Errorf(wire.TooLarge, "the descriptions of what %s holds and waits for take %s, and %s more would be above the limit of %s",
+			p.name, units.Size(p.claimed), units.Size(weight), units.Size(limit))
+	case c.claimed+weight > 2*limit && p.claimed+weight > smallClaims:
+		return wire.Errorf(wire.TooLarge, "the descriptions of what the clients of worker %q hold and wait for take %s, and %s more would be above the limit of %s",
+			c.config.Name, units.Size(c.claimed), units.Size(weight), units.Size(2*limit))
+	}
+	return nil
+}
+
+// setClaim changes what one of a party's calls or deliveries counts for.
+func (c *Core) setClaim(p *party, claim *int64, weight int64) {
+	p.claimed += weight - *claim
+	c.claimed += weight - *claim
+	*claim = weight
+}
+
+// claimOf is the weight of a pass that is handed out. Its tensors' records are shared.
+func claimOf(p *pass) int64 { return claimWeight + int64(p.layout.DescriptionSize(p.metadata)) }
+
+// claimOfCall is the weight of a call that waits, with the names that it keeps.
+func claimOfCall(names []string) int64 {
+	weight := claimWeight + 16*len(names)
+	for _, name := range names {
+		weight += len(name)
+	}
+	return int64(weight)
+}

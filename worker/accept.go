@@ -1,0 +1,88 @@
+package worker
+
+import (
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/lobby"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
+)
+
+// maxClients also bounds the connections that have yet to greet. A client that is
+// dropped and does not read blocks two threads, and Go allows 10,000.
+const maxClients = 4096
+
+// accept keeps a descriptor in reserve, so that it can still say why it refuses
+// a connection when there is no other.
+func (w *Worker) accept() {
+	silent := lobby.Lobby{Limit: maxClients}
+	reserve, _ := os.Open("/")
+	defer func() { _ = reserve.Close() }()
+	for {
+		raw, err := w.claim.Listener.AcceptUnix()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil && reserve != nil:
+			_, reserve = reserve.Close(), nil
+			continue
+		case err != nil:
+			w.log.Warn("cannot accept a connection", "cause", err)
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		conn, err := sock.New(raw)
+		if err != nil {
+			w.log.Warn("refused a connection", "cause", err)
+			continue
+		}
+		conn.Confine()
+		leave := silent.Enter(func(why error) { refuse(conn, why) })
+		if reserve == nil {
+			reserve, _ = os.Open("/")
+		}
+		if why := lastFile(reserve); why != nil && leave() {
+			w.log.Warn("refused a connection", "cause", why)
+			refuseUnheard(raw, conn, why)
+		} else {
+			w.running.Go(func() { w.serve(conn, leave) })
+		}
+	}
+}
+
+// lastFile fails if a connection has taken the descriptor that was in reserve.
+func lastFile(reserve *os.File) error {
+	if reserve != nil {
+		return nil
+	}
+	return sock.CheckSpareFiles()
+}
+
+// refuseUnheard lets the greeting come first, or else the caller might fail to send it and never read why.
+func refuseUnheard(raw *net.UnixConn, conn *sock.Conn, why error) {
+	_ = raw.SetReadDeadline(time.Now().Add(partingPatience))
+	_, files, _ := conn.Read()
+	sock.CloseFiles(files)
+	refuse(conn, why)
+}
+
+func refuse(conn *sock.Conn, why error) {
+	conn.Post(&wire.Bye{Error: wire.AsError(why)})
+	conn.Close()
+}
+
+// seat counts a client in, unless it is one too many. unseat must follow.
+func (w *Worker) seat() error {
+	if err := sock.CheckSpareFiles(); err != nil {
+		return err
+	} else if w.clients.Add(1) > maxClients {
+		w.unseat()
+		return wire.Errorf(wire.TooLarge, "worker %q has %d clients, which is the limit", w.name, maxClients)
+	}
+	return nil
+}
+
+func (w *Worker) unseat() { w.clients.Add(-1) }
