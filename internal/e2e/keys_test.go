@@ -79,7 +79,7 @@ func TestASentAndKeptTensorIsFreedInEitherOrder(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
 	writer, reader := a.dial("writer"), b.dial("reader")
-	for i := range scaled(2000) {
+	for i := range either(500, 10_000) {
 		m := message("b/x", i, kib)
 		m.Key = "k"
 		send(t, writer, m)

@@ -22,7 +22,7 @@ const moduleRoot = "../.."
 
 var buildDir string
 
-var thorough = flag.Bool("thorough", false, "take four times as many turns, and send 2 GiB")
+var thorough = flag.Bool("thorough", false, "take more turns, send 2 GiB, and measure how costs grow")
 
 // The command with its checks, which are the race detector if the tests have it, and as users get it.
 var (

@@ -124,7 +124,7 @@ func TestAStoppedReaderKeepsItsBytes(t *testing.T) {
 		receipt := submit(t, from.dial("writer"), m)
 		reader.do("recv x").pause()
 		receipt.Cancel()
-		for end := time.Now().Add(m.TTL + time.Second); time.Now().Before(end); time.Sleep(moment) {
+		for end := time.Now().Add(either(m.TTL+time.Second, 35*time.Second)); time.Now().Before(end); time.Sleep(moment) {
 			from.churn()
 			_, err := to.observer.Purge(soon(t), to.at("x"))
 			require.NoError(t, err)
@@ -161,7 +161,7 @@ func TestCancelsAtRandomPointsLeakNothing(t *testing.T) {
 				kept = kept[1:]
 			}
 		}
-		count, warm := scaled(5000), int64(0)
+		count, warm := either(1250, 10_000), int64(0)
 		for i := range count {
 			if round(i); i == count/2 {
 				warm = residentBytes(t, from.pid())

@@ -26,7 +26,8 @@ type host struct {
 	t           *testing.T
 	binary      string
 	dir, folder string
-	namespace   string // of the network, if it has its own
+	namespace   string   // of the network, if it has its own
+	wrapper     []string // a command through which its programs are run
 }
 
 // newHost also makes the test parallel.
@@ -66,6 +67,9 @@ func list(t *testing.T, dir string) (names []string) {
 }
 
 func (h *host) program(path string, args ...string) *exec.Cmd {
+	if len(h.wrapper) > 0 {
+		path, args = h.wrapper[0], slices.Concat(h.wrapper[1:], []string{path}, args)
+	}
 	if h.namespace != "" {
 		path, args = "ip", append([]string{"netns", "exec", h.namespace, path}, args...)
 	}

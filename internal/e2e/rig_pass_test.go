@@ -146,3 +146,11 @@ func scaled(count int) int {
 	}
 	return count / 4
 }
+
+// either returns the first in a usual run, and the second in a thorough one.
+func either[T any](usual, inThorough T) T {
+	if *thorough {
+		return inThorough
+	}
+	return usual
+}

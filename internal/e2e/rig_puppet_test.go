@@ -27,6 +27,7 @@ const puppetVariable = "TENSORFERRY_TEST_PUPPET"
 //	release        release them
 //	send TO SIZE   send a pass
 //	flood TO SIZE  answer, and then send passes for ever
+//	count CHANNEL N answer, and then check that N serial tensors come
 //	reserve - SIZE reserve a tensor, and write half of it
 type puppet struct {
 	*process
@@ -36,9 +37,7 @@ type puppet struct {
 
 func (w *worker) puppet() *puppet {
 	w.t.Helper()
-	self, err := os.Executable()
-	require.NoError(w.t, err)
-	cmd := w.host.program(self)
+	cmd := w.host.program(self(w.t))
 	cmd.Env = append(cmd.Env, puppetVariable+"="+w.name)
 	orders, err := cmd.StdinPipe()
 	require.NoError(w.t, err)
@@ -102,6 +101,9 @@ func (s *puppetState) carryOut(ctx context.Context, verb, place string, size int
 				return err
 			}
 		}
+	case "count":
+		fmt.Println("counting")
+		return countSerials(ctx, s.c, place, size)
 	case "reserve":
 		tensors := message("", 0, size).Tensors
 		r, err := s.c.Reserve(ctx, tensors...)

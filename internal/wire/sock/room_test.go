@@ -27,7 +27,7 @@ func TestLargeFramesKeepTheirPlaceAndLeaveTheBufferSmall(t *testing.T) {
 		}
 		require.NoError(t, err)
 		require.Equal(t, want, got)
-		require.Len(t, b.reader.buf, readBuffer)
+		require.Len(t, b.buf, readBuffer)
 	}
 	require.Zero(t, room.used)
 }
