@@ -72,5 +72,5 @@ func ParseDType(name string) (DType, error) {
 			return d, nil
 		}
 	}
-	return 0, fmt.Errorf("unknown dtype %q", name)
+	return 0, fmt.Errorf("unknown dtype %.40q", name)
 }

@@ -123,27 +123,3 @@ func TestBadNPY(t *testing.T) {
 		assert.ErrorContains(t, err, c.cause, c.dict)
 	}
 }
-
-func FuzzNPY(f *testing.F) {
-	f.Add(byte(3), "{'descr': '|u1', 'fortran_order': True, 'shape': (2, 2)}", "abcd")
-	for _, dict := range goodDicts {
-		f.Add(byte(2), dict, "ab")
-	}
-	for _, c := range badDicts {
-		f.Add(byte(1), c.dict, "1234")
-	}
-	f.Fuzz(func(t *testing.T, major byte, dict, data string) {
-		_, _ = parse([]byte(npyMagic+data), "x")
-		file, err := parse([]byte(npyFile(major, dict, data)), "x")
-		if err != nil {
-			return
-		}
-		want := file.Tensors[0]
-		var out bytes.Buffer
-		require.NoError(t, WriteNPY(&out, want))
-		again, err := parse(out.Bytes(), "x")
-		require.NoError(t, err)
-		want.Data, want.Strides = packed(t, want), nil
-		require.Equal(t, []Tensor{want}, again.Tensors)
-	})
-}

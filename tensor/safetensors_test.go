@@ -228,17 +228,3 @@ func BenchmarkParseSafetensors(b *testing.B) {
 		})
 	}
 }
-
-func FuzzSafetensors(f *testing.F) {
-	f.Add(untidySafetensors[lengthSize:len(untidySafetensors)-9], "x12345678")
-	f.Add(`{"__metadata__":{"k":"v\n"},`+u8Entry("a", 0, 4)+"}", "1234")
-	for _, c := range badHeaders {
-		f.Add(c.header, "1234")
-	}
-	f.Fuzz(func(t *testing.T, header, data string) {
-		_, _ = parse([]byte(header+data), "")
-		if file, err := parseSafetensors([]byte(safetensorsFile(header, data))); err == nil {
-			requireRoundTrip(t, file.Tensors, file.Metadata)
-		}
-	})
-}

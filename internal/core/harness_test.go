@@ -1,8 +1,11 @@
 package core
 
 import (
+	"context"
 	"log/slog"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -77,6 +80,9 @@ func newNode(t require.TestingT, name string, channelLimit int64) *node {
 		ChannelLimit: channelLimit,
 		Log:          slog.New(slog.DiscardHandler),
 		Connect:      func(string) {},
+		Wake:         func() {},
+		Neighbours:   func() []string { return nil },
+		Reload:       func(context.Context, bool, time.Duration) wire.ReloadReport { return wire.ReloadReport{OK: true} },
 		Pin:          func(s *arena.Segment) { n.memory = s.Bytes() },
 		Unpin:        func(*arena.Segment) {},
 	})
@@ -113,6 +119,16 @@ func (n *node) rest(t require.TestingT) {
 func await(t require.TestingT, what string, done func() bool) {
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Microsecond) {
 		require.True(t, time.Now().Before(deadline), "waiting for %s", what)
+	}
+}
+
+// failDials fails every link that the core has asked for.
+func (n *node) failDials() {
+	n.lock()
+	dialled := slices.Sorted(maps.Keys(n.peers))
+	n.unlock()
+	for _, worker := range dialled {
+		n.Unreachable(worker, wire.Errorf(wire.Unreachable, "it is not running"))
 	}
 }
 

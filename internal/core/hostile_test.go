@@ -31,12 +31,24 @@ var (
 	}
 )
 
+// frameKinds is above the kind of every frame.
+const frameKinds = 80
+
+func ofKind(kind byte) wire.Frame {
+	f, _, _ := new(wire.Codec).Decode([]byte{0x91, kind})
+	return f
+}
+
 func (g *forger) frame(usual []wire.Frame) wire.Frame {
+	if g.oneIn(10) {
+		return g.like(ofKind(byte(g.IntN(frameKinds))))
+	}
+	return g.like(pick(g.dice, usual))
+}
+
+// like makes a frame of the same kind as f.
+func (g *forger) like(f wire.Frame) wire.Frame {
 	for {
-		f := pick(g.dice, usual)
-		if g.oneIn(10) {
-			f, _, _ = new(wire.Codec).Decode([]byte{0x91, byte(g.IntN(40))})
-		}
 		v := reflect.New(reflect.TypeOf(f).Elem())
 		g.fill(v.Elem(), "")
 		if send, ok := v.Interface().(*wire.Send); ok && !g.oneIn(20) {
@@ -73,7 +85,7 @@ func (g *forger) fill(v reflect.Value, name string) {
 		for i := range len(*p) / wire.PlaceSize {
 			p.Set(i, uint32(pick(g.dice, []uint64{1, 1, g.number()})), int64(g.number()))
 		}
-	case *wire.Metadata:
+	case *wire.Metadata, *wire.Indices:
 	case *string:
 		if *p = pick(g.dice, channels); name == "To" || name == "Address" {
 			*p = pick(g.dice, addresses)
@@ -155,7 +167,7 @@ func TestHostileFramesNeitherPanicNorLeak(t *testing.T) {
 		}
 		n.PeerDown(peer, errors.New("over"))
 		n.PeerReleased(peer)
-		n.Unreachable("c", wire.Unreachable)
+		n.failDials()
 		n.clearOut(t)
 		n.requireEmpty(t)
 	})

@@ -29,8 +29,13 @@ type Codec struct {
 	buf     []byte
 	reading bool
 	fields  uint32 // of the current array: written so far, or left to read
+	listed  int64  // elements of the frame's lists, read so far
 	err     error
 }
+
+// maxListed bounds the elements of all the lists of a frame. A nil takes one byte
+// and decodes to sixteen or more, so lists of lists could fill a gigabyte.
+const maxListed = 1 << 21
 
 // record is a struct that travels as an array of at most 15 fields.
 type record interface {
@@ -185,6 +190,8 @@ func list[T any](c *Codec, p *[]T, limit int, element func(*Codec, *T)) {
 		c.fields, c.buf, c.err = msgp.ReadArrayHeaderBytes(c.buf)
 		if n := int64(c.fields); c.err == nil && n > int64(min(limit, len(c.buf))) {
 			c.err = fmt.Errorf("a list of %d elements is longer than its frame or the limit of %d", n, limit)
+		} else if c.listed += n; c.err == nil && c.listed > maxListed {
+			c.err = fmt.Errorf("its lists have more than %d elements, which is the limit", maxListed)
 		}
 		if c.err == nil && c.fields > 0 {
 			*p = make([]T, c.fields)

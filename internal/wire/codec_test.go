@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/tensorferry/tensorferry/internal/parsetest"
 )
 
 // samples returns a frame of every kind, each field set to a value of its own,
@@ -153,17 +155,34 @@ func TestTTLNeitherVanishesNorOverflows(t *testing.T) {
 	require.Positive(t, Duration(math.MaxInt64))
 }
 
+func TestListsOfListsAreBounded(t *testing.T) {
+	to := pack(t, make([]any, MaxPasses)) // a pass whose addresses are all nil
+	buf := append([]byte{0x93, 12, 1, 0xdc, 0, 255}, bytes.Repeat(to, 255)...)
+	var err error
+	parsetest.BoundHeap(t, 16*maxListed, func() { _, _, err = new(Codec).Decode(buf) })
+	require.ErrorContains(t, err, "its lists have more than 2097152 elements")
+}
+
 func FuzzDecode(f *testing.F) {
 	for _, frame := range samples() {
 		f.Add(Append(nil, frame))
 	}
 	f.Fuzz(func(t *testing.T, buf []byte) {
-		frame, _, err := new(Codec).Decode(buf)
+		var frame Frame
+		var rest []byte
+		var err error
+		parsetest.BoundHeap(t, 256*len(buf), func() { frame, rest, err = new(Codec).Decode(buf) })
 		if err != nil {
 			require.ErrorIs(t, err, Invalid)
 			return
 		}
 		encoded := Append(nil, frame)
 		require.Equal(t, encoded, Append(nil, decode(t, encoded)))
+		require.Equal(t, frame, decode(t, buf[:len(buf)-len(rest)]), "what follows a frame is no part of it")
+
+		// Another implementation ends the frame at the same byte.
+		reader := bytes.NewReader(buf)
+		require.NoError(t, msgpack.NewDecoder(reader).Skip())
+		require.Len(t, rest, reader.Len())
 	})
 }

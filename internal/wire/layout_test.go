@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/parsetest"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -111,10 +112,20 @@ func FuzzParseLayout(f *testing.F) {
 		f.Add(table.Names[:min(len(table.Names), 64)], table.Specs)
 	}
 	f.Fuzz(func(t *testing.T, names, specs []byte) {
-		l, err := ParseLayout(Table{names, specs})
+		var l *Layout
+		var err error
+		parsetest.BoundHeap(t, 32*(len(names)+len(specs)), func() { l, err = ParseLayout(Table{names, specs}) })
 		if err != nil {
+			require.Contains(t, []Code{Invalid, TooLarge}, AsError(err).Code)
 			return
 		}
+		var total int64
+		for want, spec := range l.Tensors {
+			at, ok := l.Find(spec.Name)
+			require.True(t, ok && at == want)
+			total += spec.Size
+		}
+		require.Equal(t, total, l.Bytes)
 		again, err := ParseLayout(tableOf(l.Tensors...))
 		require.NoError(t, err)
 		require.Equal(t, l.Tensors, again.Tensors)
