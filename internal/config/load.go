@@ -92,7 +92,11 @@ func (l *loading) fromFile(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s: the configuration must be a regular file, which a reload can read again", path)
 	}
-	file, err := yamlfile.Read(path)
+	data, err := yamlfile.Read(path)
+	if err != nil {
+		return err
+	}
+	file, err := yamlfile.Parse(path, data)
 	if err != nil {
 		return err
 	}
@@ -115,7 +119,9 @@ func (v value) setNode(node *yaml.Node) error {
 	if node.Kind == yaml.SequenceNode && v.isList() {
 		var items []string
 		for _, item := range node.Content {
-			items = append(items, item.Value)
+			if items = append(items, item.Value); item.Kind != yaml.ScalarNode {
+				return errors.New("expected a list of plain values, as in [gpu=h100, llama]")
+			}
 		}
 		return v.set(strings.Join(items, ","))
 	} else if node.Kind != yaml.ScalarNode {

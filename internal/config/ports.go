@@ -1,10 +1,8 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"strconv"
 )
@@ -21,18 +19,6 @@ func (c Config) ForWorker(index int) (_ Config, err error) {
 		c.State = filepath.Join(c.State, c.Name)
 	}
 	return c, nil
-}
-
-// Token returns the token that the settings give, if any.
-func (c Config) Token() (string, error) {
-	if c.Join != "" || c.JoinFile == "" {
-		return c.Join, nil
-	}
-	text, err := os.ReadFile(c.JoinFile)
-	if err != nil {
-		return "", fmt.Errorf("the token's file: %w", errors.Unwrap(err)) // its name could be a token, given by mistake
-	}
-	return string(text), nil
 }
 
 func shift(address string, by int) (string, error) {

@@ -75,7 +75,7 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec runners.Spec, err e
 func wholeNumber(text string) (int, error) {
 	n, err := strconv.ParseUint(text, 10, 16)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not a whole number up to 65535", text)
+		return 0, fmt.Errorf("%.80q is not a whole number up to 65535", text)
 	}
 	return int(n), nil
 }

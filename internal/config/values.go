@@ -58,7 +58,7 @@ func hostPort(target *string) value {
 	return checked(target, func(text string) (string, error) {
 		_, port, _ := net.SplitHostPort(text)
 		if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
-			return "", fmt.Errorf("%q is not an address such as 10.0.0.5:7410 or 0.0.0.0:7410", text)
+			return "", fmt.Errorf("%.80q is not an address such as 10.0.0.5:7410 or 0.0.0.0:7410", text)
 		}
 		return text, nil
 	})
@@ -76,7 +76,7 @@ func oneOf(text string, choices ...string) (string, error) {
 	if lower := strings.ToLower(text); slices.Contains(choices, lower) {
 		return lower, nil
 	}
-	return "", fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
+	return "", fmt.Errorf("%.80q is not one of %s", text, strings.Join(choices, ", "))
 }
 
 func choice(target *string, choices ...string) value {
@@ -90,7 +90,7 @@ func device(target *string) value {
 		if lower := strings.ToLower(text); devicePattern.MatchString(lower) {
 			return lower, nil
 		}
-		return "", fmt.Errorf("%q is not auto, cpu or cuda:N", text)
+		return "", fmt.Errorf("%.80q is not auto, cpu or cuda:N", text)
 	})
 }
 
@@ -101,7 +101,7 @@ func address(target *string) value {
 			port = text
 		}
 		if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
-			return "", fmt.Errorf("%q is not an address such as 9400, 127.0.0.1:9400 or :9400", text)
+			return "", fmt.Errorf("%.80q is not an address such as 9400, 127.0.0.1:9400 or :9400", text)
 		}
 		return text, nil
 	})
@@ -121,7 +121,7 @@ func count(target *int) value {
 	return scalar(target, func(text string) (int, error) {
 		n, err := strconv.ParseUint(text, 10, 16)
 		if err != nil || n == 0 {
-			return 0, fmt.Errorf("%q is not a whole number from 1 to 65535", text)
+			return 0, fmt.Errorf("%.80q is not a whole number from 1 to 65535", text)
 		}
 		return int(n), nil
 	}, strconv.Itoa)
@@ -139,7 +139,7 @@ func boolean(target *bool) value {
 		case "false", "no", "off", "0":
 			return false, nil
 		}
-		return false, fmt.Errorf("%q is not true or false", text)
+		return false, fmt.Errorf("%.80q is not true or false", text)
 	}, strconv.FormatBool)
 }
 

@@ -23,13 +23,13 @@ func FuzzFarPeerFrames(f *testing.F) { fuzzFrames(f, twoHosts, thePeer) }
 
 const (
 	maxCues  = 512
-	maxEdits = 8
+	maxEdits = 32
 )
 
 func fuzzFrames(f *testing.F, r reach, suspect actor) {
 	g := &forger{dice: newDice(1)}
 	for kind := range byte(frameKinds) {
-		f.Add(kind, wire.Append(nil, g.like(ofKind(kind))), kind, []byte{0, kind, editField + kind%8, kind})
+		f.Add(kind, wire.Append(nil, g.like(ofKind(kind))), kind, []byte{0, kind, kind % editField, 3, 0, 2 * kind, editCopy + kind, kind})
 	}
 	var scripts [][]cue
 	f.Fuzz(func(t *testing.T, scene byte, frames []byte, at byte, edits []byte) {
@@ -63,7 +63,7 @@ func cuesOf(a actor, frames []byte) (cues []cue) {
 	return cues
 }
 
-// The kinds of edit. From editField on, each is the number of a field to change, and from editByte on, of a byte.
+// The kinds of edit. Each of the last three is a range, and says which field or byte.
 const (
 	editDrop = iota
 	editRepeat
@@ -72,31 +72,31 @@ const (
 	editHangUp
 	editWait
 	editField
+	editCopy = 96 // a copy with a changed field goes ahead of the frame
 	editByte = 192
 )
 
 func edited(s []cue, at int, kind, value byte) []cue {
-	c := s[at]
-	if kind >= editByte && len(c.body) > 0 {
+	switch c := s[at]; {
+	case kind == editDrop:
+		return slices.Delete(s, at, at+1)
+	case kind == editRepeat:
+		return slices.Insert(s, min(at+int(value), len(s)), c)
+	case kind == editMove:
+		return slices.Insert(slices.Delete(s, at, at+1), max(min(at+int(int8(value)), len(s)-1), 0), c)
+	case kind == editActor:
+		s[at].actor = actor(value) % actors
+	case kind == editHangUp:
+		return slices.Insert(s, at, cue{actor: actor(value) % theClock})
+	case kind == editWait:
+		return slices.Insert(s, at, cue{theClock, []byte{value}})
+	case kind < editCopy:
+		s[at].body = spoil(c.body, int(kind-editField), value)
+	case kind < editByte:
+		return slices.Insert(s, at, cue{c.actor, spoil(c.body, int(kind-editCopy), value)})
+	case len(c.body) > 0:
 		s[at].body = bytes.Clone(c.body)
 		s[at].body[int(kind-editByte)%len(c.body)] = value
-		return s
-	}
-	switch kind % 64 {
-	case editDrop:
-		return slices.Delete(s, at, at+1)
-	case editRepeat:
-		return slices.Insert(s, min(at+int(value), len(s)), c)
-	case editMove:
-		return slices.Insert(slices.Delete(s, at, at+1), max(min(at+int(int8(value)), len(s)-1), 0), c)
-	case editActor:
-		s[at].actor = actor(value) % actors
-	case editHangUp:
-		return slices.Insert(s, at, cue{actor: actor(value) % theClock})
-	case editWait:
-		return slices.Insert(s, at, cue{theClock, []byte{value}})
-	default:
-		s[at].body = spoil(c.body, int(kind%64-editField), value)
 	}
 	return s
 }

@@ -15,7 +15,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	words := strings.Fields(strings.ToLower(text))
 	duration, err := time.ParseDuration(strings.Join(words, ""))
 	if err != nil || duration < 0 || splitNumber.MatchString(strings.Join(words, " ")) {
-		return 0, fmt.Errorf("%q is not a duration such as 30s, 500ms or 2m", text)
+		return 0, fmt.Errorf("%.80q is not a duration such as 30s, 500ms or 2m", text)
 	}
 	return duration, nil
 }

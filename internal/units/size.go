@@ -10,14 +10,14 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-var sizePattern = regexp.MustCompile(`(?i)^(\d+(?:\.\d+)?|\.\d+) ?(?:([kmgt]) ?i? ?)?b?$`)
+var sizePattern = regexp.MustCompile(`(?i)^(\d{1,40}(?:\.\d{1,40})?|\.\d{1,40}) ?(?:([kmgt]) ?i? ?)?b?$`)
 
 // ParseSize reads a size such as "64MiB", "1.5G", "512m" or "4096". Every unit
 // is a power of 1024, and neither letter case nor spacing matters.
 func ParseSize(text string) (int64, error) {
 	match := sizePattern.FindStringSubmatch(strings.Join(strings.Fields(text), " "))
 	if match == nil || match[2] == "" && strings.Contains(match[1], ".") {
-		return 0, fmt.Errorf("%q is not a size such as 64MiB, 1.5G, 512m or a number of bytes", text)
+		return 0, fmt.Errorf("%.80q is not a size such as 64MiB, 1.5G, 512m or a number of bytes", text)
 	}
 	number, _ := new(big.Rat).SetString(match[1])
 	size := number.Num()
@@ -25,7 +25,7 @@ func ParseSize(text string) (int64, error) {
 		size.Lsh(size, 10*uint(1+strings.Index("kmgt", strings.ToLower(match[2]))))
 	}
 	if size.Quo(size, number.Denom()); !size.IsInt64() {
-		return 0, fmt.Errorf("the size %q is too large", text)
+		return 0, fmt.Errorf("the size %.80q is too large", text)
 	}
 	return size.Int64(), nil
 }

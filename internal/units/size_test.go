@@ -1,6 +1,7 @@
 package units
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,4 +20,10 @@ func TestParseSize(t *testing.T) {
 		_, err := ParseSize(text)
 		require.ErrorContains(t, err, text)
 	}
+}
+
+func TestAMillionDigitsAreNoSize(t *testing.T) {
+	_, err := ParseSize("." + strings.Repeat("1", 1_000_001) + "k") // big.Rat gives up on these
+	require.ErrorContains(t, err, "is not a size")
+	require.Less(t, len(err.Error()), 200)
 }

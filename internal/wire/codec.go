@@ -47,7 +47,7 @@ const fixarray = 0x90
 // Append appends the encoding of f to buf.
 func (c *Codec) Append(buf []byte, f Frame) []byte {
 	start := len(buf)
-	*c = Codec{buf: msgp.AppendUint8(append(buf, 0), uint8(f.kind())), fields: 1}
+	*c = Codec{buf: msgp.AppendUint32(append(buf, 0), uint32(f.kind())), fields: 1}
 	f.fields(c)
 	c.buf[start] = fixarray | byte(c.fields)
 	buf, c.buf = c.buf, nil

@@ -1,6 +1,9 @@
 package yamlfile
 
-import "go.yaml.in/yaml/v3"
+import (
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/unicode/norm"
+)
 
 // maxExpanded bounds a tree with its aliases written out: its text in bytes,
 // plus nodeCost for each node.
@@ -12,7 +15,8 @@ const (
 // expansion replaces aliases and merge keys in place, visiting each node once.
 type expansion struct {
 	*File
-	sizes map[*yaml.Node]int // zero while a node's children are being visited
+	sizes     map[*yaml.Node]int    // zero while a node's children are being visited
+	spellings map[string]*yaml.Node // the first scalar with each text, by its composed form
 }
 
 func (e *expansion) expand(node *yaml.Node) (size int, _ error) {
@@ -21,6 +25,9 @@ func (e *expansion) expand(node *yaml.Node) (size int, _ error) {
 			return 0, e.Errorf(node, "the anchor %q contains itself", node.Anchor)
 		}
 		return size, nil
+	}
+	if err := e.checkSpelling(node); err != nil {
+		return 0, err
 	}
 	e.sizes[node] = 0
 	size = nodeCost + len(node.Value)
@@ -41,6 +48,17 @@ func (e *expansion) expand(node *yaml.Node) (size int, _ error) {
 		return size, e.merge(node)
 	}
 	return size, nil
+}
+
+// checkSpelling refuses two texts that look alike and differ, which would name two things.
+func (e *expansion) checkSpelling(node *yaml.Node) error {
+	composed := norm.NFC.String(node.Value)
+	if first := e.spellings[composed]; first == nil {
+		e.spellings[composed] = node
+	} else if first.Value != node.Value {
+		return e.Errorf(node, "%+.80q looks like %+.80q on line %d, but its accents are encoded differently; copy one over the other", node.Value, first.Value, first.Line)
+	}
+	return nil
 }
 
 // merge checks a mapping's keys, and adds those that << brings and it lacks.

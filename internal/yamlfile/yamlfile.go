@@ -8,11 +8,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxBytes = 1 << 20
@@ -45,23 +44,20 @@ func (f *File) Errorf(at *yaml.Node, format string, args ...any) error {
 	return &Error{f.Name, at.Line, fmt.Sprintf(format, args...)}
 }
 
-// Read reads and parses the file at path.
-func Read(path string) (*File, error) {
-	data, err := ReadBytes(path)
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, data)
-}
-
-// ReadBytes reads enough of a file for Parse to take it or refuse it.
-func ReadBytes(path string) ([]byte, error) {
+// Read reads enough of a file for Parse to take it or refuse it.
+func Read(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
 	return io.ReadAll(io.LimitReader(file, maxBytes+1))
+}
+
+// Text decodes UTF-8, or UTF-16 with a byte order mark, and drops the mark.
+func Text(data []byte) string {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what it cannot decode
+	return string(text)
 }
 
 // Parse parses UTF-8, or UTF-16 with a byte order mark, with any line ending.
@@ -76,7 +72,7 @@ func Parse(name string, data []byte) (*File, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, syntaxError(name, err)
+			return nil, syntaxError(name, Text(data), err)
 		}
 		if root := document.Content[0]; IsNull(root) {
 			continue // as after a closing ---
@@ -88,7 +84,7 @@ func Parse(name string, data []byte) (*File, error) {
 	if f.Root == nil {
 		f.Root = &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Line: 1}
 	}
-	if _, err := (&expansion{File: f, sizes: map[*yaml.Node]int{}}).expand(f.Root); err != nil {
+	if _, err := (&expansion{File: f, sizes: map[*yaml.Node]int{}, spellings: map[string]*yaml.Node{}}).expand(f.Root); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -97,29 +93,4 @@ func Parse(name string, data []byte) (*File, error) {
 // IsNull says whether a node is a value left out, or written as null or ~.
 func IsNull(node *yaml.Node) bool {
 	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
-}
-
-var (
-	syntaxPattern = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-	// The library's parser counts lines from zero, and its scanner from one.
-	parserPattern   = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<document start>)`)
-	encodingPattern = regexp.MustCompile(`UTF-|Unicode|surrogate|control characters`)
-)
-
-func syntaxError(name string, err error) error {
-	match := syntaxPattern.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(match[1])
-	message := match[2]
-	switch {
-	case parserPattern.MatchString(message):
-		line++
-		message += " in what starts here; check its indentation, quotes and brackets"
-	case strings.Contains(message, "cannot start any token"):
-		message += "; indent with spaces, not tabs, and quote a value that starts with @, % or `"
-	case line == 0 && encodingPattern.MatchString(message):
-		return &Error{name, 0, message + "; save the file as UTF-8 text"}
-	case strings.HasPrefix(message, "unknown anchor"):
-		return &Error{name, 0, message + "; quote a value that starts with *"}
-	}
-	return &Error{name, max(line, 1), message} // it leaves out the number of the first line
 }

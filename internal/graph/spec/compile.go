@@ -28,7 +28,7 @@ type compiler struct {
 
 // Load compiles the file at path. Its error has a line for each mistake.
 func Load(path string) (*Graph, error) {
-	source, err := yamlfile.ReadBytes(path)
+	source, err := yamlfile.Read(path)
 	if err != nil {
 		return nil, err
 	}

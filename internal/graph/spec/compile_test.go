@@ -114,12 +114,3 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		require.ErrorContains(t, err, "g.yaml:"+c[2])
 	}
 }
-
-func FuzzCompile(f *testing.F) {
-	f.Add([]byte(valid))
-	f.Fuzz(func(t *testing.T, source []byte) {
-		if g, err := Compile("g.yaml", source); err == nil {
-			require.NotEmpty(t, g.Mermaid())
-		}
-	})
-}
