@@ -3,15 +3,13 @@
 package yamlfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const maxBytes = 1 << 20
@@ -54,25 +52,22 @@ func Read(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxBytes+1))
 }
 
-// Text decodes UTF-8, or UTF-16 with a byte order mark, and drops the mark.
-func Text(data []byte) string {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what it cannot decode
-	return string(text)
-}
-
 // Parse parses UTF-8, or UTF-16 with a byte order mark, with any line ending.
 // Its errors are of type *Error.
 func Parse(name string, data []byte) (*File, error) {
 	if len(data) > maxBytes {
 		return nil, &Error{name, 0, "the file is larger than 1 MiB"}
 	}
-	f := &File{Name: name}
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	f, text := &File{Name: name}, blankLine.ReplaceAllString(Text(data), "$1")
+	if err := checkCharacters(name, text); err != nil {
+		return nil, err
+	}
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, syntaxError(name, Text(data), err)
+			return nil, syntaxError(name, text, err)
 		}
 		if root := document.Content[0]; IsNull(root) {
 			continue // as after a closing ---

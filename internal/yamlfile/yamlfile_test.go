@@ -10,7 +10,7 @@ import (
 )
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	forms := parsetest.Resaved("a: 1  \nb: é \n")
+	forms := parsetest.Resaved("a: 1  \nb: é \n \t\n\t")
 	forms["merged"] = []byte("<<: {a: 1, b: x}\nb: é\n---\n")
 	for form, text := range forms {
 		file, err := Parse("f", text)
@@ -33,7 +33,8 @@ func TestMistakesNameTheirLineAndCause(t *testing.T) {
 		"a:\n\tb: 1":            "f:2: found character that cannot start any token; indent with spaces",
 		"a: 1\n---\nb: 2":       "f:2: a second document",
 		"a: &x [*x]":            "contains itself",
-		"a: \xe9":               "save the file as UTF-8",
+		"a: \xe9":               "f:1: a character cannot be decoded; save the file as UTF-8",
+		"a: 1\nb: \x1b":         "f:2: the character U+001B is not allowed",
 		"a: 1\nb:\u00a02\nc: 3": "f:2: a no-break space",
 		"a:1\nb: 2":             "f:2: mapping values are not allowed in this context; check the indentation, put a space after",
 		"a: \u00e9\nb: e\u0301": `f:2: "e\u0301" looks like "\u00e9" on line 1`,
