@@ -39,6 +39,7 @@ func parseAnything(t *testing.T, content string) (file *File) {
 func FuzzSafetensors(f *testing.F) {
 	f.Add(untidySafetensors[lengthSize:len(untidySafetensors)-9], "x12345678")
 	f.Add(`{"__metadata__":{"k":"v\n"},`+u8Entry("a", 0, 4)+"}", "1234")
+	f.Add("\x00\x00\x00\x05\x00\x00\x00\x00", "{}") // a header length that the file lacks
 	for _, c := range badHeaders {
 		f.Add(c.header, "1234")
 	}
@@ -69,6 +70,7 @@ func FuzzSafetensors(f *testing.F) {
 
 func FuzzNPY(f *testing.F) {
 	f.Add(byte(3), "{'descr': '|u1', 'fortran_order': True, 'shape': (2, 2)}", "abcd")
+	f.Add(byte(0), "", "\x02\x00\xff\xff\xff\x7f{}") // a header length that the file lacks
 	for _, dict := range goodDicts {
 		f.Add(byte(2), dict, "ab")
 	}

@@ -17,6 +17,15 @@ const (
 	metadataKey          = "__metadata__"
 )
 
+var errTotalOverflows = errors.New("the total size of the tensors overflows 64 bits")
+
+func checkHeaderLength(length uint64) error {
+	if length > maxSafetensorsHeader {
+		return fmt.Errorf("safetensors header length %d is above the limit of %d bytes", length, maxSafetensorsHeader)
+	}
+	return nil
+}
+
 // entry is one tensor in a header. Its offsets count from the header's end.
 type entry struct {
 	name       string
@@ -30,8 +39,8 @@ func parseSafetensors(data []byte) (*File, error) {
 		return nil, err
 	}
 	length := binary.LittleEndian.Uint64(data)
-	if length > maxSafetensorsHeader {
-		return nil, fmt.Errorf("safetensors header length %d is above the limit of %d bytes", length, maxSafetensorsHeader)
+	if err := checkHeaderLength(length); err != nil {
+		return nil, err
 	}
 	start := lengthSize + int64(length)
 	if err := need(data, start, "header"); err != nil {
@@ -42,7 +51,7 @@ func parseSafetensors(data []byte) (*File, error) {
 		return nil, err
 	}
 	if size >= math.MaxInt64-start {
-		return nil, errors.New("the total size of the tensors overflows 64 bits")
+		return nil, errTotalOverflows
 	}
 	if err := needExactly(data, start+size); err != nil {
 		return nil, err

@@ -98,7 +98,7 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 	var offset int64
 	for _, p := range list {
 		if p.size > math.MaxInt64-offset {
-			return nil, errors.New("the total size of the tensors overflows 64 bits")
+			return nil, errTotalOverflows
 		}
 		b = append(appendKey(b, p.Name), '{')
 		b = appendJSONString(appendKey(b, "dtype"), p.DType.String())
@@ -111,11 +111,11 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 	for len(b)%8 != 0 {
 		b = append(b, ' ')
 	}
-	length := len(b) - lengthSize
-	if length > maxSafetensorsHeader {
-		return nil, fmt.Errorf("safetensors header length %d is above the limit of %d bytes", length, maxSafetensorsHeader)
+	length := uint64(len(b) - lengthSize)
+	if err := checkHeaderLength(length); err != nil {
+		return nil, err
 	}
-	binary.LittleEndian.PutUint64(b, uint64(length))
+	binary.LittleEndian.PutUint64(b, length)
 	return b, nil
 }
 

@@ -1,9 +1,3 @@
-// Package tensor describes tensors, and reads and writes them as safetensors
-// and npy files.
-//
-// Elements are little-endian. A shape of length 0 is one element; a shape with
-// a zero in it is no element and no bytes. Types narrower than a byte are
-// packed, and a tensor of them must fill whole bytes.
 package tensor
 
 import (

@@ -56,7 +56,7 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec runners.Spec, err e
 				spec.Idle = max(spec.Idle, 1) // zero would mean the default
 			}
 		case key.Value == "command":
-			spec.Command, err = readCommand(node)
+			spec.Command, err = yamlfile.Command(node)
 		case key.Value == "env":
 			spec.Env, err = readEnvironment(node)
 		default:
@@ -78,21 +78,6 @@ func wholeNumber(text string) (int, error) {
 		return 0, fmt.Errorf("%.80q is not a whole number up to 65535", text)
 	}
 	return int(n), nil
-}
-
-// readCommand takes a list of words, or a line for the shell.
-func readCommand(node *yaml.Node) (words []string, _ error) {
-	if node.Kind == yaml.ScalarNode && !yamlfile.IsNull(node) && node.Value != "" {
-		return []string{"sh", "-c", node.Value}, nil
-	} else if node.Kind == yaml.MappingNode {
-		return nil, errors.New("expected a list of words, or a line for sh")
-	}
-	for _, word := range node.Content {
-		if words = append(words, word.Value); word.Kind != yaml.ScalarNode {
-			return nil, errors.New("a word must be a plain value")
-		}
-	}
-	return words, nil
 }
 
 func readEnvironment(node *yaml.Node) (env []string, _ error) {

@@ -54,10 +54,14 @@ func labels(target *[]string) value {
 
 func (v value) isList() bool { return v.field().Kind() == reflect.Slice }
 
+func isPort(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return err == nil
+}
+
 func hostPort(target *string) value {
 	return checked(target, func(text string) (string, error) {
-		_, port, _ := net.SplitHostPort(text)
-		if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
+		if _, port, _ := net.SplitHostPort(text); text != "" && !isPort(port) {
 			return "", fmt.Errorf("%.80q is not an address such as 10.0.0.5:7410 or 0.0.0.0:7410", text)
 		}
 		return text, nil
@@ -96,11 +100,7 @@ func device(target *string) value {
 
 func address(target *string) value {
 	return checked(target, func(text string) (string, error) {
-		_, port, err := net.SplitHostPort(text)
-		if err != nil {
-			port = text
-		}
-		if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != "" {
+		if _, port, _ := net.SplitHostPort(text); text != "" && !isPort(port) && !isPort(text) {
 			return "", fmt.Errorf("%.80q is not an address such as 9400, 127.0.0.1:9400 or :9400", text)
 		}
 		return text, nil

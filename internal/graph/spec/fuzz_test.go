@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
@@ -65,7 +64,7 @@ func FuzzCompile(f *testing.F) {
 			require.LessOrEqual(t, strings.Count(want, "\n"), maxMistakes, "a line for each mistake")
 			return
 		}
-		require.True(t, bytes.Equal(source, g.Source))
+		require.Equal(t, source, g.Source)
 		requireWired(t, g)
 		alone, err := g.Standalone()
 		require.NoError(t, err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 var deviceForm = regexp.MustCompile(`^(auto|cpu|cuda:[0-9]+)$`)
@@ -112,11 +113,10 @@ func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
 		c.readLabels(s, f)
 	}
 
-	if command := f["command"]; !absent(command) && command.Kind == yaml.ScalarNode {
-		s.Command = []string{"sh", "-c", command.Value}
-	} else {
-		for _, word := range items(command) {
-			s.Command = append(s.Command, c.text(word, "a word of a command"))
+	if at := f["command"]; at != nil {
+		var err error
+		if s.Command, err = yamlfile.Command(at); err != nil {
+			c.errorf(at, "command: %v", err)
 		}
 	}
 	walks := []*Walk{nil}
