@@ -74,6 +74,7 @@ func newStage(t *testing.T, name, other string, r reach) *stage {
 	s.SetCacheBudget(arenaSize / 2)
 	s.SetJobLimits(label.Profile{Labels: []string{name}}, 4)
 	s.bystander, s.held = s.receiveOwn(int64(len(heldBytes)))
+	clear(s.memory) // the tag "invariants" overwrites what is freed
 	copy(s.held, heldBytes)
 	for a := range theClock {
 		s.connect(a)
