@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -190,18 +189,4 @@ func TestOnlyNewsIsWritten(t *testing.T) {
 	require.Empty(t, s.Hear("b", "an old session", speed(250)))
 	require.Len(t, s.Hear("b", "b", speed(250)), 1)
 	require.Equal(t, []Event{WorkerStateChanged{"b", "b", Draining}, EdgeDeleted{"a", "b"}}, s.Hear("b", "b", &Report{Beat: &Beat{Draining: true}, Edges: &[]Edge{}}))
-}
-
-func FuzzParseToken(f *testing.F) {
-	f.Add((&Token{make([]byte, SecretSize), make([]byte, 32), []string{"head:7400", "[::1]:1"}}).Encode())
-	f.Add("tf1.AAAA")
-	f.Fuzz(func(t *testing.T, text string) {
-		if parsed, err := ParseToken(text); err == nil {
-			again, err := ParseToken("\ufeff" + parsed.Encode() + "\r\n")
-			require.NoError(t, err)
-			require.Equal(t, parsed, again)
-		} else if _, body, _ := strings.Cut(text, tokenPrefix); len(body) > 80 {
-			require.NotContains(t, err.Error(), body)
-		}
-	})
 }

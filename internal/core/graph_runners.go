@@ -68,7 +68,7 @@ func (c *Core) attach(s *Session, f *wire.Attach) ([]byte, error) {
 // check refuses an offer that an instance with its node refuses, or whose node none has.
 func (l *lineage) check(offers []wire.Offer) error {
 	for i, offer := range offers {
-		judges := except(l.instances, func(d *deployment) bool { return !slices.Contains(d.graph.Names, offer.Node) })
+		judges := except(l.instances, func(d *deployment) bool { return !d.runtime.Has(offer.Node) })
 		if len(judges) == 0 {
 			judges = append(judges, l.newest())
 		}
@@ -84,7 +84,7 @@ func (l *lineage) check(offers []wire.Offer) error {
 // bind has the runner serve an instance, but for the nodes that are another runner's in any.
 func (a *attachment) bind(d *deployment) error {
 	offers := except(a.offers, func(offer wire.Offer) bool {
-		return !slices.Contains(d.graph.Names, offer.Node) ||
+		return !d.runtime.Has(offer.Node) ||
 			slices.ContainsFunc(a.lineage.runners, func(other *attachment) bool { return other != a && other.serves(offer.Node) })
 	})
 	runner, duties, err := d.enter().Attach(a.session.name, offers)

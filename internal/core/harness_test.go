@@ -157,6 +157,7 @@ func (n *node) requireEmpty(t require.TestingT) {
 	for what, left := range map[string]int{
 		"queues": len(n.queues), "gates": len(n.gates), "keys": len(n.keys),
 		"sessions": len(n.sessions), "peers": len(n.peers), "links": len(n.links),
+		"weight": int(n.weight), "claims": int(n.claimed),
 	} {
 		require.Zero(t, left, "%s left on %s", what, n.name)
 	}

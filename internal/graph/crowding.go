@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"slices"
+
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -40,8 +42,8 @@ func (rt *Runtime) Idle() bool { return len(rt.requests)+rt.queue.Len() == 0 }
 
 // holdBack takes the requests that must wait out of a runner's queues.
 func (rt *Runtime) holdBack(runner *Runner) {
-	for _, n := range runner.nodes {
-		for link := rt.ready[n.ID].Front(); link != nil; {
+	for _, t := range slices.SortedFunc(slices.Values(runner.turns), func(a, b *turn) int { return a.order - b.order }) {
+		for link := rt.ready[t.node.ID].Front(); link != nil; {
 			ns := link.Value
 			link = link.Next()
 			if !rt.goesOn(ns.ws.request) {
@@ -116,7 +118,7 @@ func (rt *Runtime) requeue(list *fifo.List[*nodeState]) {
 		queue := &rt.ready[n.ID]
 		queue.InsertBefore(link, queue.Front())
 		if rt.runners[n.NameID] != nil {
-			rt.runners[n.NameID].dirty = true
+			rt.runners[n.NameID].noteReady(n)
 		}
 	}
 }

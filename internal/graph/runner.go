@@ -21,6 +21,8 @@ type Runner struct {
 
 	name     string
 	nodes    []*spec.Node
+	turnOf   map[spec.NodeID]*turn
+	turns    turns
 	limits   map[spec.NameID]int
 	steps    []*step   // that it has yet to answer, oldest first
 	idle     time.Time // when it last answered
@@ -38,19 +40,21 @@ type Runner struct {
 func (rt *Runtime) Check(offers []wire.Offer) error {
 	g := rt.graph
 	for _, offer := range offers {
-		index := slices.Index(g.Names, offer.Node)
-		if index < 0 {
+		if !rt.Has(offer.Node) {
 			return wire.Errorf(wire.Invalid, "graph %q has no node %.80q; it has %s", g.Name, offer.Node, strings.Join(g.Names, ", "))
 		}
 		if offer.MaxBatch < 1 || offer.MaxBatch > maxBatch {
 			return wire.Errorf(wire.Invalid, "the largest batch of node %q must be from 1 to %d, not %d", offer.Node, maxBatch, offer.MaxBatch)
 		}
-		if other := rt.runners[index]; other != nil {
+		if other := rt.runners[rt.named[offer.Node][0].NameID]; other != nil {
 			return wire.Errorf(wire.Busy, "%s serves node %q on worker %q already", other.name, offer.Node, rt.workerName(rt.self))
 		}
 	}
 	return nil
 }
+
+// Has reports whether the graph has a node.
+func (rt *Runtime) Has(node string) bool { return rt.named[node] != nil }
 
 // Serves reports whether the runner has a node.
 func (r *Runner) Serves(node string) bool {
@@ -63,15 +67,16 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 		return nil, nil, err
 	}
 	g, worker := rt.graph, rt.workerName(rt.self)
-	r := &Runner{name: name, limits: make(map[spec.NameID]int), wanted: make(map[wire.Resident]bookkeeping.ID), dirty: true}
+	r := &Runner{name: name, turnOf: make(map[spec.NodeID]*turn), limits: make(map[spec.NameID]int), wanted: make(map[wire.Resident]bookkeeping.ID), dirty: true}
 	duties := make(wire.Duties)
 	for _, offer := range offers {
-		index := slices.Index(g.Names, offer.Node)
-		if _, twice := r.limits[spec.NameID(index)]; twice {
+		if _, twice := r.limits[rt.named[offer.Node][0].NameID]; twice {
 			continue
 		}
-		for _, n := range g.Nodes {
-			if duty, here := rt.dutyOf(n); here && n.NameID == spec.NameID(index) {
+		for _, n := range rt.named[offer.Node] {
+			if duty, here := rt.dutyOf(n); here {
+				r.turnOf[n.ID] = &turn{node: n, order: len(r.nodes)}
+				r.noteReady(n)
 				r.nodes = append(r.nodes, n)
 				r.limits[n.NameID] = offer.MaxBatch
 				duties[uint32(n.ID)] = duty
@@ -115,7 +120,7 @@ func (rt *Runtime) assign(r, to *Runner) {
 func (rt *Runtime) Detach(runner *Runner, cause string) {
 	var names []string
 	for _, n := range runner.nodes {
-		if quoted := `"` + n.Name + `"`; !slices.Contains(names, quoted) {
+		if quoted := `"` + n.Name + `"`; len(names) == 0 || names[len(names)-1] != quoted { // those of one name are together
 			names = append(names, quoted)
 		}
 	}

@@ -74,6 +74,7 @@ type Runtime struct {
 	lineage    *Lineage
 	superseded bool // another worker has retired it
 
+	named    map[string][]*spec.Node
 	runners  []*Runner               // by spec.NameID
 	lastEnd  []string                // likewise
 	attached []*Runner               // each once
@@ -108,6 +109,10 @@ func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors,
 	}
 	rt.workers[self] = worker{generation: generation, linked: true, serves: make([]bool, len(g.Names))}
 	rt.conductor = newConductor(g)
+	rt.named = make(map[string][]*spec.Node, len(g.Names))
+	for _, n := range g.Nodes {
+		rt.named[n.Name] = append(rt.named[n.Name], n)
+	}
 	new(Lineage).Add(rt)
 	return rt
 }

@@ -66,16 +66,6 @@ func (rt *Runtime) schedule(r *Runner) {
 	}
 }
 
-// scan returns the runner's least recently run node that has a ready request, but for one.
-func (rt *Runtime) scan(r *Runner, except *spec.Node) (best *spec.Node) {
-	for _, n := range r.nodes {
-		if n != except && rt.ready[n.ID].Len() > 0 && (best == nil || rt.lastRun[n.ID] < rt.lastRun[best.ID]) {
-			best = n
-		}
-	}
-	return best
-}
-
 func (rt *Runtime) newStep(r *Runner, n *spec.Node) *step {
 	s := spare(&rt.spareSteps)
 	*s = step{node: n, runner: r, tasks: s.tasks[:0], since: rt.now}

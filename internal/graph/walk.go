@@ -123,7 +123,7 @@ func (rt *Runtime) consider(ns *nodeState) {
 	} else if rank == 0 && !r.doomed {
 		rt.ready[ns.node.ID].Push(&ns.link, ns)
 		if runner != nil {
-			runner.dirty = true
+			runner.noteReady(ns.node)
 		}
 	}
 }

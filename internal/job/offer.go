@@ -38,7 +38,8 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 	if j.Reason = fmt.Sprintf("it waits for a runner on worker %q", worker); f.Plain {
 		j.Reason = fmt.Sprintf("it waits for a consumer of %s/%s", worker, j.Channel)
 	}
-	j.plain, r.parked[j] = f.Plain, r.now
+	j.plain = f.Plain
+	r.park(j)
 	r.setState(j, wire.JobQueued)
 	r.host.Ship(j)
 }

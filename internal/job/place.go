@@ -24,10 +24,9 @@ type line struct {
 
 // wait puts a job in line: a new one last, and one that has been out first.
 func (r *Router) wait(j *Job) {
-	key := Key(&j.Demand)
-	if j.line = r.lines[key]; j.line == nil {
+	if j.line = r.lines[j.key]; j.line == nil {
 		j.line = new(line)
-		r.lines[key] = j.line
+		r.lines[j.key] = j.line
 	}
 	var before *fifo.Node[*Job]
 	if j.number < r.count {
@@ -199,12 +198,35 @@ func some(all []string) string {
 	return wire.Clip(strings.Join(all, "; "), wire.MaxReason)
 }
 
+func (r *Router) park(j *Job) {
+	if r.parked[j.key] == nil {
+		r.parked[j.key] = make(map[*Job]time.Time)
+	}
+	r.parked[j.key][j] = r.now
+}
+
+func (r *Router) unpark(j *Job) {
+	delete(r.parked[j.key], j)
+	if len(r.parked[j.key]) == 0 {
+		delete(r.parked, j.key)
+	}
+}
+
 // recall takes back the jobs that have not begun, and have a better place: those in a channel
 // that nobody listens to, and those whose runner is slow to start while another is free.
 func (r *Router) recall() {
 	taken := make(map[*place]int)
-	for j, since := range r.parked {
+	for _, alike := range r.parked {
+		r.recallAlike(alike, taken)
+	}
+}
+
+func (r *Router) recallAlike(parked map[*Job]time.Time, taken map[*place]int) {
+	for j, since := range parked {
 		least := r.least(&j.Demand)
+		if r.choose(&j.Demand, least, func(*place) bool { return true }) == nil {
+			return // nor is there room for any of the others
+		}
 		if j.recalled || j.plain && least == Consumer && j.at.fit(&j.Demand).Match == Consumer || !j.plain && r.now.Sub(since) < startPatience {
 			continue
 		}

@@ -54,6 +54,7 @@ type Job struct {
 	Owner any
 
 	order    wire.Job
+	key      string // of its demand
 	number   uint64
 	losses   int
 	lastLoss string
@@ -90,7 +91,7 @@ type Router struct {
 	jobs   map[string]*Job
 	lines  map[string]*line
 	offers map[*Job]struct{}
-	parked map[*Job]time.Time // those that are queued, and since when
+	parked map[string]map[*Job]time.Time // by demand, those that are queued, and since when
 	live   int
 	dirty  bool // a job may be placed, or must fail
 	totals wire.JobsStatus
@@ -103,7 +104,7 @@ type Router struct {
 func New(worker string, generation uint64, host Host) *Router {
 	r := &Router{
 		host: host, prefix: Prefix(worker, generation),
-		jobs: make(map[string]*Job), lines: make(map[string]*line), offers: make(map[*Job]struct{}), parked: make(map[*Job]time.Time),
+		jobs: make(map[string]*Job), lines: make(map[string]*line), offers: make(map[*Job]struct{}), parked: make(map[string]map[*Job]time.Time),
 	}
 	r.places = make(map[string]*place)
 	r.self = r.place(worker)
@@ -135,7 +136,7 @@ func (r *Router) Admit(order *wire.Job) error {
 func (r *Router) Submit(order *wire.Job, owner any) *Job {
 	r.count++
 	r.live++
-	j := &Job{Owner: owner, order: *order, number: r.count, patient: r.now.Add(wire.Duration(order.Patience))}
+	j := &Job{Owner: owner, order: *order, key: Key(&order.Demand), number: r.count, patient: r.now.Add(wire.Duration(order.Patience))}
 	j.JobStatus = wire.JobStatus{ID: fmt.Sprint(r.prefix, r.count), Demand: order.Demand, Attempt: 1, Submitted: r.now}
 	r.jobs[j.ID] = j
 	r.wait(j)
@@ -171,7 +172,7 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 	why := wire.Clip(f.Error.Message, wire.MaxReason)
 	switch f.Phase {
 	case wire.Began:
-		delete(r.parked, j)
+		r.unpark(j)
 		j.Runner, j.Reason = wire.Clip(f.Runner, 2*wire.MaxName), ""
 		r.setState(j, wire.JobRunning)
 	case wire.Completed:
@@ -227,7 +228,7 @@ func (r *Router) leave(j *Job) {
 		}
 	}
 	delete(r.offers, j)
-	delete(r.parked, j)
+	r.unpark(j)
 	j.line, j.at, j.offered, r.dirty = nil, nil, time.Time{}, true
 }
 

@@ -123,10 +123,12 @@ func (r *Router) tickSurvey() {
 		r.endSurvey()
 		return
 	}
-	for j, since := range r.parked {
-		if j.plain || r.now.Sub(since) >= startPatience {
-			r.acquainted()
-			return
+	for _, alike := range r.parked {
+		for j, since := range alike {
+			if j.plain || r.now.Sub(since) >= startPatience {
+				r.acquainted()
+				return
+			}
 		}
 	}
 }

@@ -163,11 +163,15 @@ func (c *LayoutCache) Parse(t Table) (*Layout, error) {
 		return l, nil
 	}
 	l, err := ParseLayout(t)
-	if err != nil || len(l.Tensors) > cachedTensors {
-		return l, err
+	if err != nil {
+		return nil, err
 	}
-	if c.tensors += len(l.Tensors); c.byHash == nil || len(c.byHash) == cachedLayouts || c.tensors > cachedTensors {
-		c.byHash, c.tensors = make(map[uint64]*Layout), len(l.Tensors)
+	tensors := max(len(l.Tensors), (len(t.Names)+len(t.Specs))/64) // long names count for more
+	if tensors > cachedTensors {
+		return l, nil
+	}
+	if c.tensors += tensors; c.byHash == nil || len(c.byHash) == cachedLayouts || c.tensors > cachedTensors {
+		c.byHash, c.tensors = make(map[uint64]*Layout), tensors
 	}
 	c.byHash[hash], c.last = l, l
 	return l, nil

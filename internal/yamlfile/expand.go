@@ -40,7 +40,7 @@ func (e *expansion) expand(node *yaml.Node) (size int, _ error) {
 			return 0, err
 		}
 		if size += more; size > maxExpanded {
-			return 0, e.Errorf(child, "the file is too large once its aliases are written out")
+			return 0, e.Errorf(child, "the file is too large once its aliases are written out; the limit is 16 MiB")
 		}
 	}
 	e.sizes[node] = size
