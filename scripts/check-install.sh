@@ -14,6 +14,7 @@ if [ "${1:-}" != --inside ]; then
 	cd "$root"
 	go mod download
 	cp -r "$release"/{SHA256SUMS,*.tar.gz,*.whl} scripts/testdata/* "$work"
+	awk '/^```sh/ { inside = 1; next } /^```/ { exit } inside' docs/install.md >"$work/from-the-manual.sh"
 
 	# The working tree, as a repository to install from. With a fixed date, the same tree
 	# is the same version, which Go need not compile again.
@@ -71,11 +72,13 @@ PATH=$work/go:$PATH from-git/bin/python main_job.py importer/importer
 echo "ok: go install, pip install from git, and a module that imports the client without cgo"
 
 sha256sum --quiet -c SHA256SUMS
-read -r tarball wheel <<<"$(awk '{ print $2 }' SHA256SUMS | xargs)"
+read -r tarball _ <<<"$(awk '{ print $2 }' SHA256SUMS | xargs)"
 mkdir "an odd place" links
 tar -xzf "$tarball" -C "an odd place" --strip-components=1
 ln -s "$work/an odd place/bin/tensorferry" links
-pip_install from-wheel "./$wheel"
+pip() { pip_install from-wheel "./$2"; }
+# shellcheck disable=SC1091
+HOME=$work/home source from-the-manual.sh
 for library in "an odd place"/lib/*; do
 	[ -s "an odd place/licenses/${library##*/}.txt" ] || fail "the tarball has no licence for ${library##*/}"
 done
@@ -85,5 +88,6 @@ for library in $(ldd go/tensorferry | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|p
 	mount --bind /dev/null "$(realpath "$library")"
 done
 ! go/tensorferry version >/dev/null 2>&1 || fail "the system's libzmq is not hidden"
+home/.local/bin/tensorferry version >/dev/null
 PATH=$work/links:$PATH from-wheel/bin/python main_job.py
 echo "ok: the tarball and the wheel, without the system's libzmq"

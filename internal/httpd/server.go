@@ -43,12 +43,6 @@ type Server struct {
 	served chan struct{}
 }
 
-// CheckAddr refuses an address that Listen would not understand.
-func CheckAddr(addr string) error {
-	_, err := complete(addr)
-	return err
-}
-
 func complete(addr string) (string, error) {
 	host, port, err := "", addr, error(nil)
 	if strings.Contains(addr, ":") {

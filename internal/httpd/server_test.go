@@ -77,7 +77,8 @@ func TestAddresses(t *testing.T) {
 		assert.Equal(t, want, got)
 	}
 	for _, addr := range []string{"", "localhost", "65536", "-1", ":", "::1", "localhost:http", "http://localhost:9400"} {
-		assert.ErrorContains(t, CheckAddr(addr), "is not PORT or HOST:PORT", addr)
+		_, err := Listen(Config{Addr: addr})
+		assert.ErrorContains(t, err, "is not PORT or HOST:PORT", addr)
 	}
 	_, err := Listen(Config{Addr: serve(t, Config{}).Addr()})
 	assert.ErrorContains(t, err, "address already in use")

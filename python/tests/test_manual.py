@@ -15,12 +15,23 @@ PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs"
 
 # Commands that need the checkout, or minutes, are run by the file named here, where the text beside it shows that.
 ELSEWHERE = {
+    r"make demo|make build": (".ci/run", "make demo"),
     r"make test": (".ci/run", "make test"),
-    r"make build": (".ci/run", "make build"),
     r"make gpu-check": (".ci/run", "make gpu-check"),
     r"dist/gpu-check/run\.sh": (".ci/run", "dist/gpu-check/run.sh"),
-    r"python examples/.*|export PATH=.*": ("python/tests/test_examples.py", "examples/README.md"),
+    r'python examples/.*|export PATH=".*': ("python/tests/test_examples.py", "examples/README.md"),
+    r".*~/\.local/.*|pip install tensorferry-.*": ("scripts/check-install.sh", "from-the-manual.sh"),
+    r"go install .*|export GOPRIVATE=.*|git config .*": ("scripts/check-install.sh", 'go install "$module'),
+    r"pip install ('git\+.*|\./python)": ("scripts/check-install.sh", "#subdirectory=python"),
+    r"sudo apt-get install .*": ("scripts/install-deps.sh", "libzmq3-dev"),
+    r"tensorferry bench soak --duration 30s .*": ("internal/e2e/soak_test.go", "--duration 30s"),
+    # CI runs fewer seeds, and the fuzz targets on their seeds alone. The costs are for `make test-thorough`.
     r"go test \./internal/graph -seeds \d+": ("internal/graph/model_test.go", '"seeds"'),
+    r"go test \./internal/e2e -run TestCostsGrowLinearly .*": (
+        "internal/e2e/growth_test.go",
+        "TestCostsGrowLinearly",
+    ),
+    r"scripts/fuzz\.sh .*": ("scripts/fuzz.sh", "-fuzz"),
 }
 
 # A page runs in namespaces of its own, so that its ports, names and folders are as it gives them, and all that it starts ends.
