@@ -31,7 +31,7 @@ ELSEWHERE = {
         "internal/e2e/growth_test.go",
         "TestCostsGrowLinearly",
     ),
-    r"scripts/fuzz\.sh .*": ("scripts/fuzz.sh", "-fuzz"),
+    r"scripts/fuzz\.sh.*": ("scripts/fuzz.sh", "-fuzz"),
 }
 
 # A page runs in namespaces of its own, so that its ports, names and folders are as it gives them, and all that it starts ends.
