@@ -162,6 +162,6 @@ func ExampleClient_SubmitJob() {
 		log.Fatal(err)
 	}
 	defer func() { _ = result.Close() }()
-	fmt.Println(result.At(0).Data)
+	fmt.Printf("%d\n", result.At(0).Data)
 	// Output: [1 2 3]
 }

@@ -56,6 +56,8 @@ func (w *Worker) drain(ctx context.Context, timeout time.Duration) DrainReport {
 			}
 		}
 	}
+	report.KeyCount, report.Keys = len(report.Keys), report.Keys[:min(len(report.Keys), maxListed)]
+	report.Holders = report.Holders[:min(len(report.Holders), maxListed)]
 	return report
 }
 

@@ -121,8 +121,8 @@ func drainCommand() *cobra.Command {
 				return admin.Drain(ctx, dir, name, c.timeout)
 			}, func(r *wire.DrainReport) (string, error) {
 				text := "drained in " + termtext.Age(r.Seconds)
-				if len(r.Keys) > 0 {
-					text += "; " + termtext.Count(len(r.Keys), "key", "keys") + " went with it"
+				if r.KeyCount > 0 {
+					text += "; " + termtext.Count(r.KeyCount, "key", "keys") + " went with it"
 				}
 				return text, r.Err()
 			})

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -146,4 +147,27 @@ func TestPeersEmptyTensorMustLieInNoSegment(t *testing.T) {
 	places.Set(0, 7, 0)
 	ship := &wire.Ship{Channel: "x", Pass: wire.Delivery{ID: 1, Table: table(0), Places: places}}
 	require.ErrorIs(t, n.HandlePeer(peer, []PeerFrame{{Frame: ship}}), wire.Invalid)
+}
+
+func TestOneClientsWaitingSendsLeaveRoomForTheOthers(t *testing.T) {
+	_, open := scripted(t, 4096)
+	stalled, other := open(), open()
+	metadata, err := wire.EncodeMetadata(map[string]string{"note": strings.Repeat("x", 8<<20)})
+	require.NoError(t, err)
+	heavy := func(id uint64, to string) *wire.Send {
+		f := sendTo(id, 4096, to)
+		f.Passes[0].Metadata = metadata
+		return f
+	}
+	for id := range uint64(33) {
+		stalled.post(heavy(id+1, "a/unread"))
+	}
+	refused := heard[*wire.Progress](stalled)
+	require.Len(t, refused, 33-1-7)
+	require.Contains(t, refused[0].Error.Message, "client has 7 passes waiting")
+	other.post(heavy(1, "a/read"))
+	require.Len(t, other.reserved(), 1)
+
+	stalled.post(&wire.Cancel{ID: 2}, heavy(40, "a/unread"))
+	require.Len(t, heard[*wire.Progress](stalled), len(refused)+1, "only the cancelled one is answered")
 }

@@ -25,7 +25,7 @@ func (c *Core) unwrap(s *send, passes []wire.Pass) (err error) {
 			to.Name = f.Graph
 			_, err = c.deployed(f.Graph)
 		case *wire.Job:
-			to, err = c.jobRoute(f)
+			to, err = c.jobRoute(s.session, f)
 		case *wire.JobResult:
 			s.running = true
 			to, err = c.resultRoute(s.session, f, p)

@@ -188,7 +188,7 @@ func (c *Core) advert(to string) *wire.Advert {
 // one's backlog does not keep the others out, and results still find room.
 func (c *Core) shareJobGates() {
 	for g := range c.jobs.gates {
-		g.Limit = c.limitOf(g.to)
+		g.Limit, g.WeightLimit = c.limitOf(g.to), c.weightLimit()/4/int64(len(c.jobs.gates))
 		c.agenda.gates.add(g)
 	}
 }

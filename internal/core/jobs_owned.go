@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -46,12 +47,12 @@ func (c *Core) handleJob(s *Session, f wire.Frame) bool {
 // maxDemands bounds the different demands of unfinished jobs, since each change of capacity looks at all of them.
 const maxDemands = 1024
 
-func (c *Core) jobRoute(f *wire.Job) (laneKey, error) {
+func (c *Core) jobRoute(s *Session, f *wire.Job) (laneKey, error) {
 	to := laneKey{Address: wire.Address{Worker: c.config.Name, Name: "(jobs for " + f.Demand.Channel + f.Demand.Graph + ")"}, graph: true, demand: job.Key(&f.Demand)}
 	if c.gates[to] == nil && len(c.jobs.gates) >= maxDemands {
 		return to, wire.Errorf(wire.TooLarge, "worker %q owns jobs with %d combinations of channel and labels, which is the limit", c.config.Name, maxDemands)
 	}
-	return to, c.jobs.router.Admit(f)
+	return to, cmp.Or(c.jobs.router.Admit(f), c.admitClaim(&s.party, claimWeight)) // for the results that it keeps
 }
 
 func (c *Core) submitJob(r *route, f *wire.Job) {
@@ -119,7 +120,8 @@ func (c *Core) tellOwner(o *ownedJob) {
 		news, to := &wire.JobNews{ID: o.id, Last: o.Over()}, &o.session.party
 		news.Body, _ = json.Marshal(wire.JobAnswer{Jobs: []wire.JobStatus{c.jobs.router.Status(o.Job)}, Logs: o.lines})
 		if o.result.pass != nil {
-			_, described := c.deliver(to, c.hold(to.holder, o.result))
+			d, described := c.deliver(to, c.hold(to.holder, o.result))
+			c.setClaim(to, &d.claim, claimOf(d.pass))
 			news.Parcels = []wire.Parcel{{Delivery: described}}
 			c.countDelivery(o.result.pass)
 		}

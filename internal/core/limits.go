@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -29,6 +31,8 @@ func weigh(layout *wire.Layout, metadata wire.Metadata) int64 {
 
 func (p *pass) weight() int64 { return weigh(p.layout, p.metadata) }
 
+func (p *outgoing) weight() int64 { return p.pass.weight() + p.enclosed }
+
 // admitPasses refuses more passes, and more weight, than the worker may keep.
 func (c *Core) admitPasses(count int, weight int64) error {
 	if c.unfinished+c.guests+count > maxQueued {
@@ -44,10 +48,34 @@ func (c *Core) admitPasses(count int, weight int64) error {
 // admitSend counts a send's weight, which stays until the last of its passes has
 // ended. What a running request or job sends is never refused: others wait for its end.
 func (c *Core) admitSend(s *send, weight int64) error {
-	if err := c.admitPasses(len(s.routes), weight-s.weight); err != nil && !s.running {
+	asked := backlog{len(s.routes), weight}
+	if err := cmp.Or(c.admitBacklog(s.session, asked), c.admitPasses(asked.passes, weight-s.weight)); err != nil && !s.running {
 		return err
 	}
 	c.reweigh(s, weight)
+	s.setBacklog(asked)
+	return nil
+}
+
+// backlog is what sends count for while they wait.
+type backlog struct {
+	passes int
+	weight int64
+}
+
+func (s *send) setBacklog(to backlog) {
+	all := &s.session.backlog
+	all.passes += to.passes - s.backlog.passes
+	all.weight += to.weight - s.backlog.weight
+	s.backlog = to
+}
+
+// admitBacklog keeps the waiting sends of one client from using up the worker's limits for all.
+func (c *Core) admitBacklog(s *Session, more backlog) error {
+	if has := s.backlog; has.passes > 0 && (has.passes+more.passes > maxQueued/4 || has.weight+more.weight > c.weightLimit()/4) {
+		return wire.Errorf(wire.TooLarge, "%s has %d passes waiting, whose descriptions take %s; the limit is %d and %s",
+			s.name, has.passes, units.Size(has.weight), maxQueued/4, units.Size(c.weightLimit()/4))
+	}
 	return nil
 }
 

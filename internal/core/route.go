@@ -236,6 +236,11 @@ func (c *Core) report(s *send) {
 	}
 	if s.undone == 0 && s.state >= staged {
 		c.reweigh(s, 0)
+		if len(s.passes) > 1 { // a view that is kept of one keeps them all
+			for i := range s.passes {
+				s.passes[i].metadata = nil
+			}
+		}
 	}
 	if s.reported >= last && s.state >= staged && s.session.sends[s.id] == s {
 		delete(s.session.sends, s.id)

@@ -53,6 +53,7 @@ type send struct {
 	pulls   pulling
 	giveUp  context.CancelFunc // ends the wait for the arena
 
+	backlog    backlog
 	atGates    int // legs that wait in line
 	unaccepted int // routes
 	undone     int
@@ -64,7 +65,8 @@ type send struct {
 type outgoing struct {
 	pass
 	ttl       int64
-	safety    grip // keeps the tensors until every route has its own hold
+	enclosed  int64 // bytes
+	safety    grip  // keeps the tensors until every route has its own hold
 	unshipped int
 
 	operation      events.Operation
@@ -181,6 +183,8 @@ func (s *send) setState(to state) {
 	}
 	if s.state = to; to < writing {
 		s.session.blocked++
+	} else {
+		s.setBacklog(backlog{})
 	}
 }
 
@@ -209,7 +213,7 @@ func (c *Core) read(s *send, passes []wire.Pass) error {
 		if err != nil {
 			return err
 		}
-		s.passes[i] = outgoing{pass: pass{layout: layout, metadata: bytes.Clone(p.Metadata)}, ttl: p.TTL}
+		s.passes[i] = outgoing{pass: pass{layout: layout, metadata: bytes.Clone(p.Metadata)}, ttl: p.TTL, enclosed: int64(len(p.Enclosed))}
 		if err := c.readRoutes(s, &s.passes[i], p); err != nil {
 			return err
 		}
@@ -220,7 +224,7 @@ func (c *Core) read(s *send, passes []wire.Pass) error {
 		if size += layout.Bytes; size > wire.MaxBytes {
 			return wire.Errorf(wire.TooLarge, "a batch is larger than %d bytes", int64(wire.MaxBytes))
 		}
-		if weight += s.passes[i].weight() + int64(len(p.Enclosed)); s.bare == nil {
+		if weight += s.passes[i].weight(); s.bare == nil {
 			s.space.add(layout)
 		}
 	}

@@ -17,6 +17,7 @@ type Session struct {
 	sends   map[uint64]*send
 	lanes   map[laneKey]*lane
 	blocked int      // sends that wait for their turn, a gate or space
+	backlog backlog  // of those
 	notes   []string // its slow paths
 
 	runners     map[uint64]*attachment

@@ -18,7 +18,8 @@ type DrainReport struct {
 	Holders  []HolderStatus  `json:"holders"`
 
 	// Keys are lost with the worker. A drain does not wait for them.
-	Keys []KeyStatus `json:"keys"`
+	Keys     []KeyStatus `json:"keys"`
+	KeyCount int         `json:"key_count"` // even if they are too many to list
 }
 
 // DrainError says what a drain left.

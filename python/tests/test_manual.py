@@ -165,13 +165,9 @@ def test_the_manual_has_every_command_and_flag_and_no_other(program):
     assert {
         flag for flag in flags - {"--help"} if flag not in manual and f"| `{flag[2:]}`" not in manual
     } == set()
-    of_other_programs = {
-        "--check",
-        "--retry",
-        "--retry-connrefused",
-        "--unix",
-    }  # the last is an arrow of a diagram
-    assert set(re.findall(r"(?<![\w-])--[a-z][\w-]+", manual)) - flags - of_other_programs == set()
+    of_other_programs = {"--check", "--global", "--retry", "--retry-connrefused", "--strip-components"}
+    mentioned = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", manual)) - {"--unix"}  # an arrow of a diagram
+    assert mentioned - flags - of_other_programs == set()
 
 
 def anchors(page):
