@@ -116,7 +116,12 @@ func TestJobsAreLimited(t *testing.T) {
 	different, same := func(i int) string { return fmt.Sprint("c", i) }, func(int) string { return "c0" }
 	require.NoError(t, submit(0, 1024, different))
 	refusedBy(t, submit(1024, 1, different), "jobs with 1024 combinations of channel and labels, which is the limit")
-	require.NoError(t, submit(1025, 65_536-1024, same))
+	a.carriesOn()
+
+	a.kill() // with so many combinations, the senders of one would wait
+	a = a.host.worker("a")
+	b = a.greeted()
+	require.NoError(t, submit(0, 65_536, same))
 	refusedBy(t, submit(1<<20, 1, same), "owns 65536 unfinished jobs, which is the limit")
 	a.carriesOn()
 }
