@@ -106,6 +106,7 @@ type Info struct {
 	UUID        string // as NVML prints it: "GPU-" and 8-4-4-4-12 hex digits
 	MemoryBytes int64
 	Driver      string // the CUDA version that the driver supports, such as "13.0"
+	Exclusive   bool   // only one process may have a context on the GPU
 	PCIe        Link   // the link as it is now
 	MaxPCIe     Link   // the best link that the GPU and its slot allow
 

@@ -2,10 +2,13 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "native.h"
 
 struct tf_driver tf_cu;
+unsigned tf_copy_flags;
 
 bool tf_load(const char **problem, const char **missing) {
 	// dlerror's text belongs to this thread, which the caller may leave.
@@ -29,6 +32,10 @@ bool tf_load(const char **problem, const char **missing) {
 	TF_REQUIRED(REQUIRE)
 	TF_SINCE_12_8(RESOLVE)
 	TF_SINCE_13_0(RESOLVE)
+
+	// Without the hint, the driver may copy on cores that the model needs.
+	const char *overlap = getenv("TENSORFERRY_COPY_OVERLAP");
+	tf_copy_flags = overlap && !strcmp(overlap, "0") ? 0 : TF_OVERLAP_WITH_COMPUTE;
 	return true;
 }
 
@@ -37,7 +44,7 @@ const char *tf_error_name(tf_code code) {
 	return tf_cu.cuGetErrorName(code, &name) ? NULL : name;
 }
 
-bool tf_is_sticky(tf_code code) {
+static bool is_sticky(tf_code code) {
 #define OR_EQUAL(name, value) || code == value
 	return false TF_STICKY_ERRORS(OR_EQUAL);
 }
@@ -67,6 +74,9 @@ tf_result tf_describe(int ordinal, tf_properties *out) {
 	if (!r.code) r = TF_CALL(cuDeviceTotalMem_v2, &out->memory, device);
 	if (!r.code)
 		r = TF_CALL(cuDeviceGetAttribute, &out->can_use_host_pointer, TF_CAN_USE_HOST_POINTER, device);
+	if (!r.code) r = TF_CALL(cuDeviceGetAttribute, &out->compute_mode, TF_COMPUTE_MODE, device);
+	if (!r.code)
+		r = TF_CALL(cuDeviceGetAttribute, &out->can_register_read_only, TF_CAN_REGISTER_READ_ONLY, device);
 	if (r.code) return r;
 
 	// These two are optional. The attribute came with CUDA 12.2.
@@ -140,6 +150,15 @@ tf_result tf_stream_sync(uintptr_t ctx, uintptr_t stream) {
 
 tf_result tf_stream_destroy(uintptr_t ctx, uintptr_t stream) {
 	return IN_CONTEXT(ctx, cuStreamDestroy_v2, (tf_stream)stream);
+}
+
+bool tf_is_lost(uintptr_t ctx, tf_code code) {
+	if (code != TF_UNKNOWN) return is_sticky(code);
+	tf_result stream = tf_stream_create(ctx);
+	if (stream.code) return true;
+	tf_result idle = IN_CONTEXT(ctx, cuStreamQuery, (tf_stream)stream.value);
+	tf_stream_destroy(ctx, stream.value);
+	return idle.code;
 }
 
 tf_result tf_event_create(uintptr_t ctx, unsigned flags) {

@@ -1,6 +1,6 @@
-// Package native binds the CUDA driver, and holds all of the project's C. It
-// exists for package gpu and is not for direct use: its API may change in any
-// release.
+// Package native binds the CUDA driver. It exists for package gpu and the Python
+// module, which compiles its C too, and is not for direct use: its API may
+// change in any release.
 //
 // The driver is loaded with dlopen, so building needs no CUDA toolkit and the
 // program starts on a machine without one.
@@ -48,6 +48,7 @@ type Properties struct {
 	PCIBusID      string // such as "0000:3B:00.0", or empty
 	HasBatch      bool   // the driver has cuMemcpyBatchAsync, in either signature
 	HostPointers  bool   // the GPU can use the host's address of registered memory
+	Exclusive     bool   // only one process may have a context on it
 }
 
 // Context is a reference to a GPU's primary context, which the whole process
@@ -128,6 +129,7 @@ func describe(ordinal int) (Properties, C.int, error) {
 		PCIBusID:      C.GoString(&p.pci_bus_id[0]),
 		HasBatch:      bool(C.tf_has_batch()),
 		HostPointers:  p.can_use_host_pointer != 0,
+		Exclusive:     p.compute_mode == C.TF_EXCLUSIVE_PROCESS,
 	}, p.device, nil
 }
 

@@ -47,6 +47,7 @@ typedef struct {
 
 // X(our name, NVIDIA's name, value)
 #define TF_CONSTANTS(X) \
+	X(TF_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2) \
 	X(TF_STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY, 34) \
 	X(TF_NEEDS_NEWER_DRIVER, CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER, 36) \
 	X(TF_DEVICE_UNAVAILABLE, CUDA_ERROR_DEVICE_UNAVAILABLE, 46) \
@@ -56,18 +57,25 @@ typedef struct {
 	X(TF_SYSTEM_NOT_READY, CUDA_ERROR_SYSTEM_NOT_READY, 802) \
 	X(TF_DRIVER_MISMATCH, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803) \
 	X(TF_COMPAT_UNSUPPORTED, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804) \
+	X(TF_UNKNOWN, CUDA_ERROR_UNKNOWN, 999) \
+	X(TF_COMPUTE_MODE, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 20) \
+	X(TF_EXCLUSIVE_PROCESS, CU_COMPUTEMODE_EXCLUSIVE_PROCESS, 3) \
+	X(TF_CAN_REGISTER_READ_ONLY, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113) \
 	X(TF_CAN_USE_HOST_POINTER, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
 	X(TF_HOST_NUMA_ID, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134) \
 	X(TF_POINTER_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) \
 	X(TF_POINTER_HAS_HANDLE, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
 	X(TF_REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1) \
 	X(TF_REGISTER_MAPPED, CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
+	X(TF_REGISTER_READ_ONLY, CU_MEMHOSTREGISTER_READ_ONLY, 8) \
 	X(TF_HOST_ALLOC_PORTABLE, CU_MEMHOSTALLOC_PORTABLE, 1) \
 	X(TF_HOST_ALLOC_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2) \
 	X(TF_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1) \
 	X(TF_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2) \
 	X(TF_EVENT_INTERPROCESS, CU_EVENT_INTERPROCESS, 4) \
 	X(TF_LAZY_PEER_ACCESS, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1) \
+	X(TF_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
+	X(TF_OVERLAP_WITH_COMPUTE, CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE, 1) \
 	X(TF_ACCESS_ORDER_STREAM, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)
 
 #define TF_ENUMERATOR(ours, theirs, value) ours = value,
@@ -89,8 +97,7 @@ enum { TF_CONSTANTS(TF_ENUMERATOR) };
 	X(CUDA_ERROR_LAUNCH_FAILED, 719) \
 	X(CUDA_ERROR_TENSOR_MEMORY_LEAK, 721) \
 	X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810) \
-	X(CUDA_ERROR_EXTERNAL_DEVICE, 911) \
-	X(CUDA_ERROR_UNKNOWN, 999)
+	X(CUDA_ERROR_EXTERNAL_DEVICE, 911)
 
 // X(exact symbol, parameters). An unsuffixed twin of a _v2 name resolves too,
 // but to an older ABI.
@@ -106,11 +113,14 @@ enum { TF_CONSTANTS(TF_ENUMERATOR) };
 	X(cuDeviceTotalMem_v2, (size_t *, int)) \
 	X(cuDeviceGetAttribute, (int *, unsigned, int)) \
 	X(cuDevicePrimaryCtxRetain, (tf_context *, int)) \
+	X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *)) \
 	X(cuDevicePrimaryCtxRelease_v2, (int)) \
 	X(cuCtxPushCurrent_v2, (tf_context)) \
 	X(cuCtxPopCurrent_v2, (tf_context *)) \
 	X(cuMemAlloc_v2, (tf_ptr *, size_t)) \
 	X(cuMemFree_v2, (tf_ptr)) \
+	X(cuMemAllocAsync, (tf_ptr *, size_t, tf_stream)) \
+	X(cuMemFreeAsync, (tf_ptr, tf_stream)) \
 	X(cuMemGetAddressRange_v2, (tf_ptr *, size_t *, tf_ptr)) \
 	X(cuPointerGetAttribute, (void *, unsigned, tf_ptr)) \
 	X(cuMemHostAlloc, (void **, size_t, unsigned)) \
@@ -120,7 +130,13 @@ enum { TF_CONSTANTS(TF_ENUMERATOR) };
 	X(cuMemHostUnregister, (void *)) \
 	X(cuMemcpyDtoHAsync_v2, (void *, tf_ptr, size_t, tf_stream)) \
 	X(cuMemcpyHtoDAsync_v2, (tf_ptr, const void *, size_t, tf_stream)) \
+	X(cuMemcpyDtoDAsync_v2, (tf_ptr, tf_ptr, size_t, tf_stream)) \
 	X(cuStreamCreate, (tf_stream *, unsigned)) \
+	X(cuStreamQuery, (tf_stream)) \
+	X(cuStreamWaitEvent, (tf_stream, tf_event, unsigned)) \
+	X(cuStreamIsCapturing, (tf_stream, unsigned *)) \
+	X(cuThreadExchangeStreamCaptureMode, (unsigned *)) \
+	X(cuLaunchHostFunc, (tf_stream, void (*)(void *), void *)) \
 	X(cuStreamSynchronize, (tf_stream)) \
 	X(cuStreamDestroy_v2, (tf_stream)) \
 	X(cuEventCreate, (tf_event *, unsigned)) \
@@ -153,7 +169,8 @@ struct tf_driver {
 	TF_SINCE_13_0(TF_FIELD)
 };
 
-// tf_cu is written by tf_load and only read after that.
+// These are written by tf_load and only read after that.
 extern struct tf_driver tf_cu;
+extern unsigned tf_copy_flags; // of the batch call
 
 #endif

@@ -13,6 +13,8 @@ type Error struct {
 	Call string // the symbol, such as "cuMemAlloc_v2"
 	Name string // CUDA's name for Code; empty if the driver has none
 	Code int
+
+	lost bool
 }
 
 func (e *Error) Error() string {
@@ -24,23 +26,31 @@ func (e *Error) Error() string {
 
 // Sticky reports whether the context is lost: all further work in it fails,
 // and only a new process can use the GPU again.
-func (e *Error) Sticky() bool { return bool(C.tf_is_sticky(C.tf_code(e.Code))) }
+func (e *Error) Sticky() bool { return e.lost }
 
 // Is makes "not supported" match errors.ErrUnsupported.
 func (e *Error) Is(target error) bool {
 	return target == errors.ErrUnsupported && e.Code == C.TF_NOT_SUPPORTED
 }
 
+func newError(r C.tf_result) *Error {
+	return &Error{Call: C.GoString(r.call), Name: C.GoString(C.tf_error_name(r.code)), Code: int(r.code)}
+}
+
 func check(r C.tf_result) error {
 	if r.code == 0 {
 		return nil
 	}
-	return &Error{Call: C.GoString(r.call), Name: C.GoString(C.tf_error_name(r.code)), Code: int(r.code)}
+	return newError(r)
 }
 
 func (c *Context) check(r C.tf_result) error {
-	err := check(r)
-	if err != nil && c.OnSticky != nil && bool(C.tf_is_sticky(r.code)) {
+	if r.code == 0 {
+		return nil
+	}
+	err := newError(r)
+	err.lost = bool(C.tf_is_lost(c.handle, r.code))
+	if err.lost && c.OnSticky != nil {
 		c.OnSticky(err)
 	}
 	return err

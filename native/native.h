@@ -1,4 +1,4 @@
-// The functions that Go calls.
+// The functions that Go and the Python module call.
 //
 // A goroutine may be on another thread at each call, and the current context is
 // per thread. So each function that needs one pushes it on entry and pops it on
@@ -28,7 +28,9 @@ typedef struct {
 // *problem, or with the name of a required symbol in *missing.
 bool tf_load(const char **problem, const char **missing);
 const char *tf_error_name(tf_code code);
-bool tf_is_sticky(tf_code code);
+// tf_is_lost reports whether a call's error has ended its context. The driver
+// does not say so of an unknown error, so after one it tries the context.
+bool tf_is_lost(uintptr_t ctx, tf_code code);
 bool tf_has_batch(void);
 
 // tf_init starts the driver and counts its devices.
@@ -37,7 +39,7 @@ tf_result tf_init(void);
 typedef struct {
 	int device;
 	int driver_version;
-	int can_use_host_pointer;
+	int can_use_host_pointer, can_register_read_only, compute_mode;
 	int numa_node;
 	size_t memory;
 	tf_uuid uuid;

@@ -141,7 +141,7 @@ func (w *Worker) confirm(Config) *Fault {
 func (w *Worker) startDevice(config Config) *Fault {
 	w.events.Note(wire.KindResourceBackendInitStarted, events.Say("", "device", config.Device))
 	var err error
-	if w.device, w.fallback, err = openDevice(config.Device); err != nil {
+	if w.device, w.fallback, err = openDevice(config.Device, config.Standalone); err != nil {
 		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "run `tensorferry doctor` to check the driver and the GPUs, or use --device cpu"}
 	}
 	if err := w.tune(config.CopyPath); err != nil {

@@ -30,6 +30,9 @@ type Config struct {
 	// loop, "all" lets the kernels compete too, and "batch", "loop", "kernel" and
 	// "packed" force one.
 	CopyPath string
+	// Standalone says that the models run in other processes. The worker then
+	// makes no context on a GPU in exclusive-process mode, which allows only one.
+	Standalone bool
 
 	// Arena is the size to which shared memory may grow: 4 GiB by default.
 	Arena int64

@@ -15,12 +15,12 @@ import (
 
 // openDevice opens the device that spec names. If "auto" finds no GPU, fallback
 // says why.
-func openDevice(spec string) (device cuda.Device, fallback string, err error) {
+func openDevice(spec string, standalone bool) (device cuda.Device, fallback string, err error) {
 	switch spec {
 	case "cpu":
 		return new(cpu.Device), "", nil
 	case "auto":
-		if device, err = gpu.Open(0); err != nil {
+		if device, err = openGPU(0, standalone); err != nil {
 			return new(cpu.Device), err.Error(), nil
 		}
 		return device, "", nil
@@ -29,7 +29,7 @@ func openDevice(spec string) (device cuda.Device, fallback string, err error) {
 	if err != nil {
 		return nil, "", err
 	}
-	if device, err = gpu.Open(ordinal); err != nil {
+	if device, err = openGPU(ordinal, standalone); err != nil {
 		return nil, "", fmt.Errorf("device %s: %w", spec, err)
 	}
 	return device, "", nil
@@ -47,6 +47,9 @@ func parseGPU(spec string) (ordinal int, err error) {
 func (w *Worker) tune(path string) error {
 	if device, ok := w.device.(*gpu.Device); ok {
 		return device.Tune(path)
+	}
+	if _, ok := w.device.(*exclusiveGPU); ok && path != "auto" {
+		return fmt.Errorf("copy path %q cannot be used: %w", path, errExclusive)
 	}
 	if path != "auto" {
 		return fmt.Errorf("copy path %q needs a GPU, and there is none: %s", path, cmp.Or(w.fallback, "the device is cpu"))

@@ -62,6 +62,7 @@ func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	if config.Join, err = s.Token(); err != nil && (!errors.Is(err, os.ErrNotExist) || !pool.HasCredential(s.State)) {
 		return err
 	}
+	config.Standalone = true
 	w, err := worker.Start(config)
 	if errors.Is(err, wire.Invalid) && !errors.As(err, new(*worker.Fault)) {
 		return usage(err)

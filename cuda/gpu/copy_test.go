@@ -293,7 +293,7 @@ func TestLostDevice(t *testing.T) {
 	require.ErrorIs(t, err, cuda.ErrDeviceLost)
 	var cause *native.Error
 	require.ErrorAs(t, err, &cause)
-	require.Equal(t, &native.Error{Call: "cuStreamSynchronize", Name: "CUDA_ERROR_ILLEGAL_ADDRESS", Code: illegalAddress}, cause)
+	require.EqualExportedValues(t, &native.Error{Call: "cuStreamSynchronize", Name: "CUDA_ERROR_ILLEGAL_ADDRESS", Code: illegalAddress}, cause)
 
 	require.ErrorIs(t, d.ToDevice([]cuda.Copy{{Host: make([]byte, 8), Device: device}}), cuda.ErrDeviceLost)
 	_, err = d.Record(0)

@@ -39,6 +39,7 @@ func describe(ordinal int, p native.Properties, loadNVML nvmlLoader) (cuda.Info,
 		Name:        p.Name,
 		UUID:        fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 		MemoryBytes: p.MemoryBytes,
+		Exclusive:   p.Exclusive,
 		NUMANode:    numaNode(os.DirFS("/"), p.NUMANode, p.PCIBusID),
 		Driver:      fmt.Sprintf("%d.%d", p.DriverVersion/1000, p.DriverVersion%1000/10),
 	}

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -63,6 +64,24 @@ func TestOnlyAStickyErrorLosesTheGPU(t *testing.T) {
 	require.NoError(t, d.Register(mapped(t, 4096)))
 	require.ErrorIs(t, d.Close(), cuda.ErrDeviceLost)
 	requireLost(t, d, "cuMemHostGetDevicePointer_v2")
+}
+
+func TestAnUnknownErrorLosesTheGPUOnlyIfItsContextIsGone(t *testing.T) {
+	for name, sticky := range map[string]bool{"passing": false, "lasting": true} {
+		t.Run(name, func(t *testing.T) {
+			unknown := []fake.Failure{{Symbol: "cuMemAlloc_v2", Nth: 1, Code: 999}}
+			if !fake.Rerun(t, fake.Options{Fail: unknown, StickyUnknown: sticky}) {
+				return
+			}
+			d, err := Open(0)
+			require.NoError(t, err)
+			_, err = d.Alloc(8)
+			require.ErrorContains(t, err, "CUDA_ERROR_UNKNOWN")
+			require.Equal(t, sticky, errors.Is(err, cuda.ErrDeviceLost))
+			require.Equal(t, sticky, d.Err() != nil)
+			require.Equal(t, sticky, d.Close() != nil)
+		})
+	}
 }
 
 func TestAFatalXidLosesItsGPU(t *testing.T) {

@@ -38,7 +38,9 @@
 //     destroys the event, importers get 400.
 //   - cuMemGetInfo_v2 covers the processes that have the same FAKE_CUDA_COUNTERS.
 //     An allocation counts until its exporter and all importers have let it go
-//     or died.
+//     or died, and until then no other can have its memory.
+//   - A sticky error belongs to one process. Its events never fire for the
+//     others, or with FAKE_CUDA_FAULTS_FIRE do so although their work was dropped.
 //
 // # Without Go
 //
@@ -54,6 +56,13 @@
 //	CUDA_VISIBLE_DEVICES      which of them the process sees, and in what order: indices or UUIDs
 //	FAKE_CUDA_HOST_POINTERS   0 for a GPU that cannot use the host's address of registered memory
 //	FAKE_CUDA_NO_IPC          1 makes the cuIpc calls answer 801
+//	FAKE_CUDA_READ_ONLY_PINS  0 for a GPU that cannot register memory read-only
+//	FAKE_CUDA_EXCLUSIVE       1 allows one context among the processes that share FAKE_CUDA_COUNTERS
+//	FAKE_CUDA_FAULTS_FIRE     1 shows other processes the events of a lost context as done
+//	FAKE_CUDA_STICKY_UNKNOWN  1 makes an injected 999 lose the context
+//	FAKE_CUDA_INTERLEAVE      1 runs the other streams in the middle of each copy
+//	FAKE_CUDA_PAGEABLE_WAITS  1 makes a copy of memory that is not pinned wait for its stream
+//	FAKE_CUDA_SLOW            SYMBOL,... makes each of those calls take 250 ms
 //	FAKE_CUDA_EVENT_DELAY_US  the background thread's delay; 5000 by default
 //	FAKE_CUDA_NUMA_NODE       device attribute 134; -1 by default
 //	FAKE_CUDA_FAIL            SYMBOL:NTH:CODE,... fails the nth call, or each if 0
@@ -62,7 +71,9 @@
 // The counters file appears when the first process loads the fake, and all
 // processes add to it. It is an array of 64-byte records, "=56sQ" to Python's
 // struct module: a symbol's exact name, padded with zeros, and how often it was
-// called, failures included. The fake keeps a second file beside it.
+// called, failures included. The record "hinted batch" counts the batches that
+// ask to overlap with compute. The fake keeps a second file beside it. The
+// function fake_calls, in src/api.h, gives one process's counts.
 //
 // To stall a stream, on the fake or on a GPU, give the text of delayed_fill.ptx
 // to cuModuleLoadData and launch its function delayed_fill as one block. It

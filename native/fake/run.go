@@ -29,6 +29,8 @@ type Options struct {
 	// registered memory, as under WSL.
 	NoHostPointers bool
 	NoIPC          bool // the IPC calls answer "not supported"
+	Exclusive      bool // one context among the processes that share Counters
+	StickyUnknown  bool // an injected error 999 loses the context
 	NUMANode       *int // device attribute 134; nil for -1
 	Fail           []Failure
 	Counters       *Counters // where to count calls, if the caller wants to read them
@@ -40,8 +42,8 @@ const NoDevices = -1
 // UUID returns the UUID of a fake GPU, by its index when all are visible.
 func UUID(index int) string { return fmt.Sprintf("GPU-face0203-0405-0607-0809-0a0b0c0d0e%02x", index) }
 
-// Failure makes a call return an error and do nothing. Codes 214, 700, 719 and
-// 999 also lose the context. Code 0 claims success, as a broken driver might.
+// Failure makes a call return an error and do nothing. Codes 214, 700 and 719
+// also lose the context. Code 0 claims success, as a broken driver might.
 type Failure struct {
 	Symbol string // the exact name, such as "cuMemHostRegister_v2"
 	Nth    int    // which of a process's calls, from 1; 0 means all
@@ -90,6 +92,8 @@ func Env(t testing.TB, opts Options) []string {
 		"CUDA_VISIBLE_DEVICES=" + *opts.Visible,
 		"FAKE_CUDA_HOST_POINTERS=" + digit[!opts.NoHostPointers],
 		"FAKE_CUDA_NO_IPC=" + digit[opts.NoIPC],
+		"FAKE_CUDA_EXCLUSIVE=" + digit[opts.Exclusive],
+		"FAKE_CUDA_STICKY_UNKNOWN=" + digit[opts.StickyUnknown],
 		fmt.Sprint("FAKE_CUDA_NUMA_NODE=", *opts.NUMANode),
 		"FAKE_CUDA_FAIL=" + strings.Join(failures, ","),
 		countersVariable + "=" + opts.Counters.path,

@@ -39,6 +39,9 @@
 	X(CUDA_ERROR_UNKNOWN, 999)
 
 #define FAKE_CONSTANTS(X) \
+	X(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 20) \
+	X(CU_COMPUTEMODE_EXCLUSIVE_PROCESS, 3) \
+	X(CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE, 1) \
 	X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
 	X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113) \
 	X(CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED, 125) \
@@ -77,6 +80,7 @@ typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
+typedef void (*CUhostFn)(void *);
 typedef struct {
 	char bytes[16];
 } CUuuid;
@@ -115,6 +119,7 @@ _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrde
 	X(cuDeviceTotalMem_v2, (size_t *, CUdevice)) \
 	X(cuDeviceGetAttribute, (int *, CUdevice_attribute, CUdevice)) \
 	X(cuDevicePrimaryCtxRetain, (CUcontext *, CUdevice)) \
+	X(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \
 	X(cuDevicePrimaryCtxRelease_v2, (CUdevice)) \
 	X(cuCtxSetCurrent, (CUcontext)) \
 	X(cuCtxGetCurrent, (CUcontext *)) \
@@ -148,6 +153,7 @@ _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrde
 	X(cuStreamDestroy_v2, (CUstream)) \
 	X(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *)) \
 	X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)) \
+	X(cuLaunchHostFunc, (CUstream, CUhostFn, void *)) \
 	X(cuEventCreate, (CUevent *, unsigned)) \
 	X(cuEventRecord, (CUevent, CUstream)) \
 	X(cuEventQuery, (CUevent)) \
@@ -166,5 +172,9 @@ _Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == 0, "srcAccessOrde
 
 #define FAKE_DECLARE(name, parameters) CUresult name parameters;
 FAKE_SYMBOLS(FAKE_DECLARE)
+
+// fake_calls is the fake's own. It returns how often this process, or its main
+// thread, has called a symbol, or -1 if there is no such symbol.
+long fake_calls(const char *symbol, int main_thread);
 
 #endif

@@ -58,7 +58,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 		*value = host_pointers;
 		return CUDA_SUCCESS;
 	case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
-		*value = 1;
+		*value = read_only_pins;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+		*value = exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : 0;
 		return CUDA_SUCCESS;
 	case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:
 		*value = has_ipc;
@@ -81,11 +84,20 @@ CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
 	ENTER_DEVICE(cuDevicePrimaryCtxRetain, device);
 	CUcontext ctx = &contexts[device];
+	if (exclusive && !claim_gpu(physical[device], true))
+		return refuse(CUDA_ERROR_DEVICE_UNAVAILABLE, "another process has this exclusive GPU");
 	if (!ctx->references++) {
 		ctx->device = device;
 		ctx->legacy = new_stream(ctx, false);
 	}
 	*out = ctx;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+	ENTER_DEVICE(cuDevicePrimaryCtxGetState, device);
+	*flags = 0;
+	*active = contexts[device].references > 0;
 	return CUDA_SUCCESS;
 }
 
@@ -98,6 +110,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
 		drop_events(ctx);
 		drop_memory(ctx);
 		drop_host_memory(ctx);
+		if (exclusive) claim_gpu(physical[device], false);
 	}
 	return CUDA_SUCCESS;
 }

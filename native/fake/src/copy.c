@@ -40,8 +40,10 @@ static CUresult copy(enum side to, uintptr_t dst, enum side from, uintptr_t src,
 	struct op op;
 	CUresult r = resolve(&s);
 	if (r || !size) return r;
-	if (!(r = prepare(&op, to, dst, from, src, size))) enqueue(s, op);
-	return r;
+	if ((r = prepare(&op, to, dst, from, src, size))) return r;
+	enqueue(s, op);
+	if (pageable_waits && to != from && !registration(to == HOST ? dst : src, size)) finish(s, s->queued);
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *dst, CUdeviceptr src, size_t size, CUstream s) {
@@ -80,6 +82,7 @@ static bool valid_attributes(const CUmemcpyAttributes *attrs, const size_t *firs
 		unsigned order = attrs[i].srcAccessOrder;
 		if (order < CU_MEMCPY_SRC_ACCESS_ORDER_STREAM || order > CU_MEMCPY_SRC_ACCESS_ORDER_ANY)
 			return false;
+		if (attrs[i].flags > CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE) return false;
 		if (firsts[i] >= count || (i && firsts[i] <= firsts[i - 1])) return false;
 	}
 	return true;
@@ -102,6 +105,7 @@ static CUresult batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs, const si
 	if (!count || count > MAX_BATCH) return refuse(CUDA_ERROR_INVALID_VALUE, "bad batch length");
 	if (!valid_attributes(attrs, firsts, attr_count, count))
 		return refuse(CUDA_ERROR_INVALID_VALUE, "bad attributes");
+	if (attrs[0].flags) count_call(CALL_HINTED_BATCH);
 
 	for (size_t i = count, a = attr_count - 1; i-- > 0;) {
 		if (i < firsts[a]) a--;

@@ -13,14 +13,17 @@
 #include <unistd.h>
 
 #define NAME(name, parameters) #name,
-static const char *const names[] = {FAKE_SYMBOLS(NAME)};
+static const char *const names[] = {FAKE_SYMBOLS(NAME) "hinted batch"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool initialised, forked;
 static __thread enum call running;
 
 int device_count, numa_node, physical[MAX_DEVICES];
-bool host_pointers, has_ipc;
+bool host_pointers, read_only_pins, exclusive;
+bool has_ipc, faults_fire_events, streams_interleave, pageable_waits;
+static bool unknown_is_sticky;
+static const char *slow_symbols;
 uint64_t signal_delay;
 const char *counters_path;
 
@@ -30,9 +33,9 @@ static struct counter {
 	uint64_t calls;
 } *counters;
 
-static uint64_t own_calls[CALL_COUNT];
+static uint64_t own_calls[CALL_COUNT], main_thread_calls[CALL_COUNT];
 
-enum { MAX_INJECTIONS = 16 };
+enum { MAX_INJECTIONS = 16, SLOW_NANOSECONDS = 250000000 };
 static struct injection {
 	enum call call;
 	unsigned long nth; // 0 means every call
@@ -143,6 +146,13 @@ __attribute__((constructor)) static void configure(void) {
 	choose_visible(getenv("CUDA_VISIBLE_DEVICES"));
 	host_pointers = atoi(setting("FAKE_CUDA_HOST_POINTERS", "1"));
 	has_ipc = !atoi(setting("FAKE_CUDA_NO_IPC", "0"));
+	read_only_pins = atoi(setting("FAKE_CUDA_READ_ONLY_PINS", "1"));
+	exclusive = atoi(setting("FAKE_CUDA_EXCLUSIVE", "0"));
+	faults_fire_events = atoi(setting("FAKE_CUDA_FAULTS_FIRE", "0"));
+	unknown_is_sticky = atoi(setting("FAKE_CUDA_STICKY_UNKNOWN", "0"));
+	streams_interleave = atoi(setting("FAKE_CUDA_INTERLEAVE", "0"));
+	pageable_waits = atoi(setting("FAKE_CUDA_PAGEABLE_WAITS", "0"));
+	slow_symbols = must(strdup(setting("FAKE_CUDA_SLOW", "")));
 	numa_node = atoi(setting("FAKE_CUDA_NUMA_NODE", "-1"));
 	signal_delay = 1000 * strtoull(setting("FAKE_CUDA_EVENT_DELAY_US", "5000"), NULL, 10);
 	parse_injections(setting("FAKE_CUDA_FAIL", ""));
@@ -171,18 +181,31 @@ static CUresult inject(CUresult code) {
 	CUcontext ctx = current();
 	if (!ctx) return code;
 	if (code == CUDA_ERROR_ILLEGAL_ADDRESS || code == CUDA_ERROR_LAUNCH_FAILED ||
-	    code == CUDA_ERROR_ECC_UNCORRECTABLE || code == CUDA_ERROR_UNKNOWN)
+	    code == CUDA_ERROR_ECC_UNCORRECTABLE || (code == CUDA_ERROR_UNKNOWN && unknown_is_sticky))
 		return lose(ctx, code);
 	// A real sync fails only once the work has ended, one way or another.
 	if (running == CALL_cuStreamSynchronize) drop_work(ctx);
 	return code;
 }
 
+void count_call(enum call call) {
+	own_calls[call]++;
+	main_thread_calls[call] += gettid() == getpid();
+	if (counters) __atomic_fetch_add(&counters[call].calls, 1, __ATOMIC_SEQ_CST);
+}
+
+long fake_calls(const char *symbol, int main_thread) {
+	for (int i = 0; i < CALL_COUNT; i++)
+		if (!strcmp(names[i], symbol)) return (long)(main_thread ? main_thread_calls : own_calls)[i];
+	return -1;
+}
+
 CUresult enter(enum call call, enum need need) {
 	pthread_mutex_lock(&lock);
+	if (strstr(slow_symbols, names[call])) sleep_unlocked(SLOW_NANOSECONDS);
 	running = call;
-	uint64_t nth = ++own_calls[call];
-	if (counters) __atomic_fetch_add(&counters[call].calls, 1, __ATOMIC_SEQ_CST);
+	count_call(call);
+	uint64_t nth = own_calls[call];
 
 	if (forked && (need >= NEED_INIT || call == CALL_cuInit))
 		return refuse(CUDA_ERROR_NOT_INITIALIZED, "the process was forked after cuInit");

@@ -19,7 +19,7 @@
 #define DEVICE_MEMORY ((size_t)16 << 30)
 
 #define FAKE_INDEX(name, parameters) CALL_##name,
-enum call { FAKE_SYMBOLS(FAKE_INDEX) CALL_COUNT };
+enum call { FAKE_SYMBOLS(FAKE_INDEX) CALL_HINTED_BATCH, CALL_COUNT };
 
 struct CUctx_st {
 	int device, references;
@@ -34,7 +34,9 @@ enum need { NEED_NOTHING, NEED_INIT, NEED_CONTEXT };
 extern int device_count; // the visible ones
 extern int physical[MAX_DEVICES]; // by ordinal: the number by which all processes know a GPU
 extern bool host_pointers; // device attribute 91
-extern bool has_ipc;
+extern bool read_only_pins; // device attribute 113
+extern bool exclusive;      // the compute mode
+extern bool has_ipc, faults_fire_events, streams_interleave, pageable_waits;
 extern int numa_node;
 extern uint64_t signal_delay; // in nanoseconds
 extern const char *counters_path;
@@ -42,6 +44,7 @@ extern const char *counters_path;
 // enter takes the lock, counts the call and returns its error, if it has one
 // coming.
 CUresult enter(enum call call, enum need need);
+void count_call(enum call call);
 void leave(const CUresult *unused);
 void sleep_unlocked(uint64_t nanoseconds);
 // wake_background has another thread call step, under the lock, until it
@@ -106,6 +109,9 @@ uint64_t new_account(int device);
 void charge(const struct range *r);
 void discharge(const struct range *r);
 size_t bytes_in_use(int device);
+// claim_gpu takes a GPU for this process alone, or gives it back. It reports
+// whether no other process has it.
+bool claim_gpu(int device, bool wanted);
 
 // memory.c
 
@@ -186,6 +192,7 @@ struct CUstream_st {
 	bool live;
 	bool blocking; // ordered with the legacy stream
 	bool polled;   // since the last op was queued
+	bool running;  // an op of it is half done
 	struct op *first, *last;
 	uint64_t queued, done;
 	unsigned signals; // how many of the ops are OP_SIGNAL

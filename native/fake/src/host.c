@@ -59,6 +59,8 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned flags) {
 	unsigned known = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
 			 CU_MEMHOSTREGISTER_READ_ONLY;
 	if (!size || flags & ~known) return refuse(CUDA_ERROR_INVALID_VALUE, "bad size or flags");
+	if (flags & CU_MEMHOSTREGISTER_READ_ONLY && !read_only_pins)
+		return refuse(CUDA_ERROR_NOT_SUPPORTED, "this GPU cannot register memory read-only");
 	if (size >= (size_t)2 << 30)
 		return refuse(CUDA_ERROR_INVALID_VALUE, "some kernels cannot pin 2 GiB at once");
 	if (registration(start, size))

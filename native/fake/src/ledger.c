@@ -54,3 +54,10 @@ static size_t locked(off_t start, off_t end) {
 size_t bytes_in_use(int device) {
 	return locked((off_t)(device * SPAN), (off_t)((device + 1) * SPAN));
 }
+
+// A GPU's claim is a byte past the offsets of all allocations.
+bool claim_gpu(int device, bool wanted) {
+	struct flock lock = {
+		.l_type = wanted ? F_WRLCK : F_UNLCK, .l_start = (off_t)(MAX_DEVICES * SPAN) + device, .l_len = 1};
+	return !fcntl(ledger(), F_SETLK, &lock);
+}

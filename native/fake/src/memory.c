@@ -72,7 +72,8 @@ uintptr_t import_address(size_t size) {
 static CUresult allocate(CUdeviceptr *out, size_t size, unsigned kind) {
 	if (!size) return refuse(CUDA_ERROR_INVALID_VALUE, "the size is 0");
 	uintptr_t start = first_fit(0, size);
-	if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
+	if (!start || bytes_in_use(physical[current()->device]) + size > DEVICE_MEMORY)
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	struct range r = {start, start + size, current(), kind, .bytes = backing + (start - window),
 			  .account = new_account(physical[current()->device])};
 	charge(&r);

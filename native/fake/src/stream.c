@@ -60,17 +60,32 @@ static void pop(CUstream s) {
 	free(op);
 }
 
+static uint64_t advance(CUstream s, uint64_t position);
+
+// copy_in_halves lets the other streams do all that they can in the middle of a copy.
+static void copy_in_halves(CUstream s, struct op op) {
+	size_t half = op.size / 2;
+	memmove(op.dst, op.src, half);
+	s->running = true;
+	for (CUstream other = streams; other; other = other->next) advance(other, other->queued);
+	s->running = false;
+	if (!s->ctx->lost) memmove(op.dst + half, op.src + half, op.size - half);
+}
+
 // advance does s's ops up to position. If one of them has yet to end, it stops
 // there and returns how long that will take.
 static uint64_t advance(CUstream s, uint64_t position) {
 	while (s->done < position) {
 		struct op *op = s->first;
 		uint64_t time = now();
+		if (s->running) return POLL_NANOSECONDS;
 		if (op->ends_at > time) return op->ends_at - time;
 		switch (op->kind) {
 		case OP_COPY:
 			if (op->export && op->export->gone)
 				fault(s->ctx, "a copy used imported memory that its exporter had freed");
+			else if (streams_interleave && !op->early)
+				copy_in_halves(s, *op);
 			else
 				memmove(op->dst, op->early ? op->early : op->src, op->size);
 			break;
@@ -164,8 +179,11 @@ void finish_kernels(const char *bytes, size_t size) {
 }
 
 void drop_work(CUcontext ctx) {
-	for (CUstream s = streams; s; s = s->next)
-		while (s->ctx == ctx && s->first) pop(s);
+	for (CUstream s = streams; s; s = s->next) {
+		for (; s->ctx == ctx && s->first; pop(s))
+			if (faults_fire_events && s->first->kind == OP_SIGNAL)
+				s->first->export->fired = s->first->position;
+	}
 }
 
 void drop_streams(CUcontext ctx) {
@@ -209,6 +227,21 @@ CUresult cuStreamDestroy_v2(CUstream s) {
 	if (r) return r;
 	if (s == s->ctx->legacy) return refuse(CUDA_ERROR_INVALID_HANDLE, "it is the legacy stream");
 	s->live = false;
+	return CUDA_SUCCESS;
+}
+
+static void call_host(CUcontext ctx, const struct op *op) {
+	(void)ctx;
+	((CUhostFn)op->arguments[0])((void *)op->arguments[1]);
+}
+
+// The function runs under the fake's lock, so one that calls the driver hangs.
+CUresult cuLaunchHostFunc(CUstream s, CUhostFn function, void *argument) {
+	ENTER(cuLaunchHostFunc, NEED_CONTEXT);
+	CUresult r = resolve(&s);
+	if (r) return r;
+	enqueue(s, (struct op){
+			   .kind = OP_CALL, .call = call_host, .arguments = {(uintptr_t)function, (uintptr_t)argument}});
 	return CUDA_SUCCESS;
 }
 
