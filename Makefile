@@ -5,12 +5,18 @@ NVCC ?= nvcc
 CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,bulk core events httpd peer supervise wire/sock)
 PYTHON_SOURCE := python/src/tensorferry $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build demo test test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
 
-build: deps
+build: program module
+
+program: deps
 	go build -o bin/tensorferry ./cmd/tensorferry
 
-demo: build
+# It leaves the Python package importable from python/src.
+module: deps
+	scripts/build-module.sh
+
+demo: program
 	bin/tensorferry demo
 
 # The tag overwrites freed bytes, in the tests' worker processes too.
@@ -18,6 +24,10 @@ test: python-deps build
 	go test -vet=off -tags invariants ./...
 	go test -vet=off -race $(CONCURRENT)
 	scripts/test-python.sh
+
+# The Python client's compiled module, under AddressSanitizer.
+test-module: python-deps build
+	scripts/test-module.sh
 
 # Every package and process under the race detector, with longer runs.
 test-thorough: build
@@ -28,11 +38,11 @@ lint: deps
 	test -z "$$(gofmt -l $$(git ls-files '*.go'))" || { gofmt -d $$(git ls-files '*.go'); exit 1; }
 	golangci-lint run ./...
 	ruff check .
-	ruff format --check $$(git ls-files '*.py')
+	ruff format --check $$(git ls-files '*.py' '*.pyi')
 	mypy --strict --cache-dir .cache/mypy $(PYTHON_SOURCE)
 
 # Rewrites the records of what users rely on. Their tests tell a break from an addition.
-api: python-deps deps
+api: python-deps module
 	UPDATE_RECORDS=1 go test -count=1 -v -run 'IsRecorded$$' ./internal ./internal/wire ./internal/cluster ./cmd/tensorferry
 	UPDATE_RECORDS=1 scripts/test-python.sh -q -s tests/test_api.py -k is_recorded
 
@@ -42,14 +52,14 @@ dist: deps
 check-install: dist
 	scripts/check-install.sh dist
 
-bench: build
+bench: program
 	bin/tensorferry bench
 
-# It needs NumPy, msgpack, torch and pyzmq.
+# It needs NumPy, torch and pyzmq.
 bench-peers: build
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers.py
 
-gpu-check: deps
+gpu-check: module
 	scripts/build-gpu-check.sh dist/gpu-check
 
 # NVCC must be CUDA 12.0's, so that every driver from then on loads the PTX.

@@ -32,6 +32,7 @@ PATIENCE = 30  # seconds after which the other side is taken for dead
 CEILING, OURS, OVERLAPPED = "one pinned copy", "tensorferry", "tensorferry, two in flight"
 TARGETS = {"kv": 0.9, "large": 0.9}  # of the ceiling
 CALLER_TARGET_US = 100
+VARIANTS = ("TENSORFERRY_PACK", "kernel"), ("TENSORFERRY_COPY_OVERLAP", "0")
 
 
 class Setup(NamedTuple):
@@ -54,7 +55,7 @@ class Setup(NamedTuple):
 
 
 _WORKLOADS = {"decode": (256, 8 << 10), "rows": (256, 8 << 10), "kv": (32, 1 << 20), "large": (1, 64 << 20)}
-REAL = Setup("cuda:0", _WORKLOADS, 256 << 20, 0.4, 8192)
+REAL = Setup("cuda:0", _WORKLOADS, 256 << 20, 0.25, 8192)
 DRY = Setup("cpu", dict.fromkeys(_WORKLOADS, (4, 1024)), 1 << 14, 0.0, 8)
 
 
@@ -130,7 +131,7 @@ def our_way(client: tensorferry.Client, work: Workload, overlap: bool) -> Way:
 
     def finish(i: int) -> bool:
         last.pop().accepted.result()
-        with client.fetch(f"a/k{i % 2}", timeout=PATIENCE) as got:
+        with client.fetch(f"{client.worker}/k{i % 2}", timeout=PATIENCE) as got:
             return digest(got.to_torch().values()) == digest(work.tensors(i).values())
 
     return Way(step, finish)
@@ -194,9 +195,9 @@ def measure(setup: Setup, model: Model, way: Way) -> tuple[float, float]:
     return seconds, model.run(way) / alone - 1
 
 
-def measure_kernel(setup: Setup) -> tuple[float, float]:
-    """Runs in a new process, since the variable is read once."""
-    os.environ["TENSORFERRY_PACK"] = "kernel"
+def measure_apart(setup: Setup, variables: dict[str, str]) -> tuple[float, float]:
+    """Runs in a new process, since the variables are read once."""
+    os.environ.update(variables)
     with tensorferry.connect("a") as client:
         return measure(setup, Model(setup), our_way(client, Workload(setup, "decode"), overlap=False))
 
@@ -209,9 +210,12 @@ def to_host(setup: Setup, client: tensorferry.Client) -> None:
         ways = torch_ways(setup, work)
         ways |= {OURS: our_way(client, work, False), OVERLAPPED: our_way(client, work, True)}
         results = {label: measure(setup, model, way) for label, way in ways.items()}
-        if name == "decode":  # the only one that is packed
+        with tensorferry.connect("cpu") as own:
+            results[f"{OURS}, the client's own copy"] = measure(setup, model, our_way(own, work, False))
+        for variable, value in VARIANTS if name == "decode" else ():  # the only one with many copies
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                results[f"{OURS}, TENSORFERRY_PACK=kernel"] = child.submit(measure_kernel, setup).result()
+                result = child.submit(measure_apart, setup, {variable: value}).result()
+            results[f"{variable}={value}"] = result
         for label, (seconds, slowdown) in results.items():
             ratio = results[CEILING][0] / seconds
             figures = (
@@ -303,7 +307,11 @@ def main() -> None:
         sys.exit("torch sees no GPU; --dry-run needs none")
     arena = 4 * setup.pool if setup.on_gpu else 16 << 20
     flags = ["--device", setup.device, "--segment", str(arena // 2)]
-    with tensorferry.testing.workers("a", arena=arena, flags=flags), tensorferry.connect("a") as client:
+    with (
+        tensorferry.testing.workers("a", arena=arena, flags=flags) as pool,
+        tensorferry.connect("a") as client,
+    ):
+        pool.start("cpu", "--device", "cpu")  # its clients copy as they do without IPC
         print(f"{client.status()['device']['name']}, torch {torch.__version__}\n")
         to_host(setup, client)
         callers_time(setup, client)

@@ -4,6 +4,9 @@ This process produces, and each contender has a consumer process of its own. One
 pass is in flight: the consumer gets every tensor as an array of its dtype and
 shape, reads from each page, and acknowledges. Bytes are verified outside the timing.
 
+The peers are given NumPy arrays, or torch tensors if those are cheaper for them.
+tensorferry is measured with both.
+
 Every pass carries its names, dtypes and shapes. They repeat, as a model's do, so
 every contender that can may remember what it worked out from them.
 """
@@ -48,8 +51,18 @@ Send = Callable[[int], object]
 #: Receives a pass, hands it to a function, and acknowledges it.
 Receive = Callable[[Callable[[Tensors], object]], object]
 
-WORKLOADS = {"decode": (256, 8 << 10), "kv": (32, 1 << 20), "large": (1, 64 << 20)}  # tensors, bytes each
+#: The tensors of a pass, and the bytes of each.
+WORKLOADS = {"decode": (256, 8 << 10), "kv": (32, 1 << 20), "large": (1, 64 << 20), "token": (1, 8)}
+#: The least rate, as a multiple of the fastest peer whose name has these words, or that keeps.
+TARGETS = [
+    ("decode", "reused buffer", 0.9),
+    ("decode", "keeps", 3.0),
+    ("kv", "reused buffer", 0.95),
+    ("large", "reused buffer", 0.95),
+    ("token", "pyzmq", 1.3),
+]
 ROTATION = 256 << 20  # of the sources, so that no cache holds them
+MAX_PASSES = 256  # in that rotation; only the smallest would have more
 CORES = len(os.sched_getaffinity(0))
 THREADS = min(CORES, 8)
 PATIENCE = 60  # seconds after which the other side is taken for dead
@@ -86,16 +99,25 @@ def views(header: bytes, buffer: Any) -> Tensors:
     return {name: np.ndarray(shape, dtype, buffer, offset) for name, shape, dtype, offset in layout(header)}
 
 
-def ferry_producer(link: Link, passes: list[Tensors]) -> Send:
+def ferry_producer(link: Link, passes: list[Any]) -> Send:
     client = link.cleanup.enter_context(tensorferry.connect("peers"))
-    return lambda i: client.send("peers/inbox", passes[i]).done.result(PATIENCE)
+    channel = os.path.basename(link.directory)
+    return lambda i: client.send(f"peers/{channel}", passes[i]).done.result(PATIENCE)
+
+
+def ferry_torch_producer(link: Link, passes: list[Tensors]) -> Send:
+    import torch
+
+    # Each has a storage of its own, as a model's outputs do.
+    return ferry_producer(link, [{name: torch.from_numpy(a) for name, a in one.items()} for one in passes])
 
 
 def ferry_consumer(link: Link) -> Receive:
     client = link.cleanup.enter_context(tensorferry.connect("peers"))
+    channel = os.path.basename(link.directory)
 
     def receive(use: Callable[[Tensors], object]) -> None:
-        with client.recv("inbox") as p:
+        with client.recv(channel) as p:
             use(dict(p.items()))
 
     return receive
@@ -266,7 +288,8 @@ class Contender(NamedTuple):
 
 
 CONTENDERS = [
-    Contender(OURS, True, ferry_producer, ferry_consumer),
+    Contender(f"{OURS}, from torch", True, ferry_torch_producer, ferry_consumer),
+    Contender(f"{OURS}, from NumPy", True, ferry_producer, ferry_consumer),
     Contender("torch.multiprocessing, fresh tensors", True, torch_fresh_producer, torch_fresh_consumer),
     Contender("torch.multiprocessing, reused buffer", False, torch_reused_producer, torch_reused_consumer),
     Contender("pyzmq, copy=False", True, zmq_producer, zmq_consumer),
@@ -349,7 +372,8 @@ class Pair:
 
 def rotation(pool: Array, tensors: int, size: int) -> list[Tensors]:
     """Cuts the pool into passes whose tensors are not neighbours."""
-    slots = pool.view(np.float16).reshape(-1, size // 128, 64)
+    row = min(size, 128)
+    slots = pool.view(np.float16).reshape(-1, size // row, row // 2)[: MAX_PASSES * tensors]
     order = np.random.default_rng(0).permutation(len(slots)).reshape(-1, tensors)
     return [{f"request.{i}": slots[slot] for i, slot in enumerate(row)} for row in order]
 
@@ -368,7 +392,7 @@ def measure(workload: str, passes: list[Tensors], rounds: int, seconds: float) -
                 pair.rates.append(pair.rate(max(round(guess * seconds), 2)))
                 pair.verify()
     medians = {pair.contender: statistics.median(pair.rates) for pair in pairs}
-    peers = {contender: rate for contender, rate in medians.items() if contender.name != OURS}
+    peers = {contender: rate for contender, rate in medians.items() if OURS not in contender.name}
     for pair in pairs:
         median = medians[pair.contender]
         yield {
@@ -391,9 +415,25 @@ def run(workloads: list[str], rounds: int, seconds: float, shrink: int) -> dict[
     with tensorferry.testing.workers("peers", arena="1GiB", flags=["--segment", str(ROTATION // shrink)]):
         for workload in workloads:
             tensors, size = WORKLOADS[workload]
-            results += measure(workload, rotation(pool, tensors, size // shrink), rounds, seconds)
+            results += measure(workload, rotation(pool, tensors, max(size // shrink, 8)), rounds, seconds)
     machine = {"cores": CORES, "python": platform.python_version(), **versions}
-    return {"machine": machine, "shrink": shrink, "results": results}
+    return {"machine": machine, "shrink": shrink, "results": results, "targets": list(judge(results))}
+
+
+def judge(results: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for workload, against, target in TARGETS:
+        measured = [r for r in results if r["workload"] == workload]
+        peers = [r for r in measured if OURS not in r["contender"]]
+        rivals = [r for r in peers if (r["keeps"] if against == "keeps" else against in r["contender"])]
+        for ours in (r for r in measured if r not in peers):
+            best = max(rivals, key=lambda r: r["passes_per_s"])
+            yield {
+                "workload": workload,
+                "contender": ours["contender"],
+                "peer": best["contender"],
+                "ratio": ours["passes_per_s"] / best["passes_per_s"],
+                "target": target,
+            }
 
 
 def table(report: dict[str, Any]) -> str:
@@ -411,6 +451,11 @@ def table(report: dict[str, Any]) -> str:
         "PASSES/S is the median of the rounds. KEEPS: the consumer may keep a pass, which otherwise the next",
         "one overwrites. The ratios are to the fastest peer of this run, and to the fastest that keeps.",
     ]
+    lines.append("")
+    for t in report["targets"]:
+        verdict = "met" if t["ratio"] >= t["target"] else "MISSED"
+        ratio = f"{t['contender']}: {t['ratio']:.2f} of {t['peer']}"
+        lines.append(f"{t['workload']}, {ratio}; target {t['target']}, {verdict}")
     if report["shrink"] > 1:
         lines.append(
             f"Every size was divided by {report['shrink']}, so these are not the workloads' figures."

@@ -3,7 +3,7 @@ FROM golang:1.26-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends libzmq3-dev
 WORKDIR /src
 COPY . .
-RUN make build
+RUN make program
 
 # No CUDA image is needed: the NVIDIA container runtime mounts the driver.
 FROM debian:bookworm-slim

@@ -40,14 +40,14 @@ and licenses/ those of the libraries and Go modules that come with it.
 EOF
 
 # setuptools leaves files beside the source, so it gets a copy.
-mkdir "$work/python"
-tar -C python -c --exclude=__pycache__ pyproject.toml src/tensorferry | tar -x -C "$work/python"
+tar -c --exclude=__pycache__ --exclude='*.so' native python/pyproject.toml python/setup.py python/native \
+	python/src/tensorferry | tar -x -C "$work"
 cp LICENSE "$work/python"
 if ! (cd "$work/python" && "$python" -c 'from setuptools import build_meta; build_meta.build_wheel("..")') >"$work/log" 2>&1; then
 	cat "$work/log" >&2
 	exit 1
 fi
-wheel=tensorferry-$version-py3-none-any.whl
+wheel=tensorferry-$version-cp311-abi3-linux_$(uname -m).whl
 
 mv "$tree" "$work/$name"
 mkdir -p "$out"

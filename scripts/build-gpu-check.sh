@@ -1,10 +1,10 @@
 #!/bin/sh
 # Writes a folder whose run.sh tests and measures tensorferry on a host that has
-# nothing but the NVIDIA driver. Python and torch are used if it has them.
+# the NVIDIA driver, and a Python with torch, NumPy, safetensors and pytest.
 set -eu
 cd "$(dirname "$0")/.."
 out=${1:?usage: build-gpu-check.sh DIR}
-limit_kib=$((48 * 1024))
+limit_kib=$((60 * 1024))
 
 scripts/bundle-program.sh "$out"
 for folder in python bench native examples; do
@@ -17,6 +17,7 @@ gzip -1 "$out"/bin/*.test
 install -m 755 scripts/gpu-check.sh "$out/run.sh"
 tar -c --exclude=__pycache__ python/pyproject.toml python/src/tensorferry python/tests/conftest.py \
 	python/tests/gpu bench/gpu_torch.py native/fake/delayed_fill.ptx examples/speech | tar -x -C "$out"
+strip "$out/python/src/tensorferry/_native.abi3.so"
 
 size=$(du -sk --apparent-size "$out" | cut -f1)
 if [ "$size" -ge "$limit_kib" ]; then

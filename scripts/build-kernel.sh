@@ -1,13 +1,12 @@
 #!/bin/sh
 # Compiles the gather and scatter kernels to PTX, for Go and for Python.
 #
-#   build-kernel.sh [NVCC]           writes both copies; NVCC must be CUDA 12.0's
-#   build-kernel.sh --check PTXAS... checks that they are current, and assembles them
+#   build-kernel.sh [NVCC]           writes it; NVCC must be CUDA 12.0's
+#   build-kernel.sh --check PTXAS... checks that it is current, and assembles it
 set -eu
 root=$(dirname "$0")/..
 dir=$root/native/kernel
 ptx=$dir/kernel.ptx
-copy=$root/python/src/tensorferry/_kernel.ptx
 
 fail() {
 	echo "$0: $*" >&2
@@ -26,7 +25,6 @@ if [ "${1:-}" = --check ]; then
 	shift
 	[ $# -gt 0 ] || fail "--check needs the path of a ptxas"
 	[ "$(head -n 1 "$ptx")" = "$stamp" ] || fail "$ptx is older than its source; run this script"
-	cmp -s "$ptx" "$copy" || fail "$copy differs from $ptx; run this script"
 	loads_on_12_0 "$ptx" || fail "$ptx is too new for a CUDA 12.0 driver"
 	for ptxas in "$@"; do
 		for arch in sm_75 sm_90; do
@@ -45,5 +43,3 @@ loads_on_12_0 "$work/kernel.ptx" || fail "this nvcc's PTX is too new for a CUDA 
 	echo "$stamp"
 	cat "$work/kernel.ptx"
 } >"$ptx"
-mkdir -p "$(dirname "$copy")"
-cp "$ptx" "$copy"

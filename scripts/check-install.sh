@@ -8,7 +8,7 @@ module=github.com/tensorferry/tensorferry
 if [ "${1:-}" != --inside ]; then
 	release=$(realpath "${1:?usage: check-install.sh DIR}")
 	root=$(cd "$(dirname "$0")/.." && pwd)
-	python=$("$root/scripts/find-python.sh" numpy msgpack pip setuptools wheel)
+	python=$("$root/scripts/find-python.sh" numpy pip setuptools wheel)
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	cd "$root"
@@ -40,7 +40,7 @@ fail() {
 	exit 1
 }
 
-# pip_install VENV WHAT makes an environment that borrows NumPy, msgpack and pip.
+# pip_install VENV WHAT makes an environment that borrows NumPy and pip.
 pip_install() {
 	"$python" -m venv --without-pip "$1"
 	"$python" -c 'import sys; print(*filter(None, sys.path), sep="\n")' >"$(echo "$1"/lib/python*/site-packages)/borrowed.pth"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prints the path of a Python, 3.10 or later, that has the named packages. That is
+# Prints the path of a Python, 3.11 or later, that has the named packages. That is
 # $PYTHON if it is set. If no other has them, it gets them: by pip into .cache/venv,
 # or else from Debian. Each package must have one name for import, pip and Debian.
 set -eu
@@ -11,7 +11,7 @@ packages=$*
 path_if_ready() {
 	"$1" -c '
 import importlib, sys
-assert sys.version_info >= (3, 10)
+assert sys.version_info >= (3, 11)
 for name in sys.argv[1].split():
     importlib.import_module(name)
 print(sys.executable)' "$packages" 2>/dev/null
@@ -30,7 +30,7 @@ by_pip() {
 
 if [ -n "${PYTHON:-}" ]; then
 	path_if_ready "$PYTHON" && exit
-	echo "PYTHON is $PYTHON, which is not Python 3.10 or later with these packages: $packages" >&2
+	echo "PYTHON is $PYTHON, which is not Python 3.11 or later with these packages: $packages" >&2
 	exit 1
 fi
 search && exit
@@ -39,5 +39,5 @@ echo "That did not work (see $venv.log); turning to Debian's packages" >&2
 # shellcheck disable=SC2046
 "$root/scripts/install-deps.sh" $(printf 'python3-%s ' "$@")
 search && exit
-echo "Set PYTHON to a Python 3.10 or later with these packages: $packages" >&2
+echo "Set PYTHON to a Python 3.11 or later with these packages: $packages" >&2
 exit 1

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Tests and measures tensorferry on this host's first GPU, within 8 minutes. It
-# goes on after a failure and prints a table last. Logs go to $OUT, or else to a
-# new temporary folder. $PYTHON names the interpreter, by default python3.
+# Tests and measures tensorferry on this host's first GPU, within 9 minutes. It goes
+# on after a failure and prints a table last. A part that could not run is a failure.
+# Logs go to $OUT, or else to a new temporary folder. $PYTHON names the interpreter,
+# by default python3. With arguments, only the parts of those names run, and each
+# has three times as long.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 out=${OUT:-$(mktemp -d)}
@@ -13,75 +15,73 @@ export TENSORFERRY_TEST_GPU=1 TENSORFERRY_DIR=$work/run PATH=$here/bin:$PATH
 export TENSORFERRY_BIN=$here/bin/tensorferry PYTHONDONTWRITEBYTECODE=1
 export PYTHONPATH=$here/python/src${PYTHONPATH:+:$PYTHONPATH}
 python=${PYTHON:-python3}
-for test in gpu.test worker.test; do
-	gzip -dc "$here/bin/$test.gz" >"$work/$test" && chmod +x "$work/$test"
-done
-
-budget=460
+log=$out/gpu-check.log
+chosen=" $* "
+names=' '
 table=
 failed=0
 
-row() { table+=$(printf '%-14s %4ds  %s' "$@")$'\n'; }
-
-# step NAME SECONDS COMMAND... runs a command for that long, or for what is left.
-step() {
-	local name=$1 limit=$2 start=$SECONDS result=ok
-	shift 2
-	((limit > budget - SECONDS)) && limit=$((budget - SECONDS))
-	echo "== $name" | tee -a "$out/gpu-check.log"
-	if ((limit <= 0)); then
-		result="FAILED (no time left)"
-		: >"$work/$name"
+# part NAME SECONDS NEEDS COMMAND... runs a command for that long at most. NEEDS, unless
+# it is empty, says what the host lacks for it.
+part() {
+	local name=$1 limit=$2 needs=$3 start=$SECONDS result=ok passed
+	shift 3
+	names+="$name "
+	[ "$chosen" = "  " ] || limit=$((3 * limit))
+	if [ "$chosen" != "  " ] && [[ $chosen != *" $name "* ]]; then
+		result="not chosen"
+	elif [ -n "$needs" ]; then
+		result="FAILED (did not run: $needs)"
 	else
-		timeout -k 2 "$limit" "$@" >"$work/$name" 2>&1 || result="FAILED (exit $?)"
-		cat "$work/$name" >>"$out/gpu-check.log"
+		echo "== $name" | tee -a "$log"
+		timeout -k 1 "$limit" "$@" >"$work/$name" 2>&1 || result="FAILED (exit $?)"
+		cat "$work/$name" >>"$log"
+		passed=$(grep -c '^--- PASS' "$work/$name") || passed=$(tail -n 1 "$work/$name" | grep -oP '\d+(?= passed)')
+		if [[ $name = *-tests && $result = ok ]]; then
+			[ -n "$passed" ] || result="FAILED (no test ran)"
+			! tail -n 1 "$work/$name" | grep -q ' skipped' || result="FAILED (tests were skipped)"
+		fi
+		[ "$result" = ok ] || grep -vE '^ *(=== |--- (PASS|SKIP))' "$work/$name" | tail -n 25
+		result+=${passed:+, $passed passed}
 	fi
-	if [ "$result" != ok ]; then
-		failed=1
-		grep -vE '^ *(=== |--- (PASS|SKIP))' "$work/$name" | tail -n 25
-	fi
-	local passed
-	if passed=$(grep -c '^--- PASS' "$work/$name"); then
-		result="$result, $passed passed"
-	elif passed=$(tail -n 1 "$work/$name" | grep -oE '[0-9]+ passed'); then
-		result="$result, $passed"
-	fi
-	row "$name" $((SECONDS - start)) "$result"
+	[[ $result != FAILED* ]] || failed=1
+	table+=$(printf '%-16s %4ds  %s' "$name" $((SECONDS - start)) "$result")$'\n'
 }
 
-# unless REASON NAME SECONDS COMMAND... is step, if there is no reason to skip it.
-unless() {
-	if [ -n "$1" ]; then row "$2" 0 "skipped: $1"; else step "${@:2}"; fi
-}
-
-python_can() { timeout -k 2 30 "$python" -c "$1" >>"$out/gpu-check.log" 2>&1; }
-
-command -v nvidia-smi >/dev/null && timeout 10 nvidia-smi >>"$out/gpu-check.log" 2>&1
-no_python= no_torch=
-python_can 'import sys, msgpack, numpy, pytest; sys.exit(sys.version_info < (3, 10))' ||
-	no_python="$python is not Python 3.10 or later with NumPy, msgpack and pytest"
-python_can 'import sys, torch; sys.exit(not torch.cuda.is_available())' ||
-	no_torch="$python has no torch that sees a GPU"
+for test in gpu.test worker.test; do
+	gzip -dc "$here/bin/$test.gz" >"$work/$test" && chmod +x "$work/$test"
+done
+command -v nvidia-smi >/dev/null && timeout 5 nvidia-smi >>"$log" 2>&1
+python_can() { timeout -k 1 "$1" "$python" -c "$2" >>"$log" 2>&1; }
+no_python= no_torch= no_files=
+python_can 5 'import pytest, tensorferry' || no_python="$python is not Python 3.11 or later with NumPy and pytest"
+python_can 25 'import sys, torch; sys.exit(not torch.cuda.is_available())' || no_torch="$python has no torch that sees a GPU"
+python_can 5 'import safetensors' || no_files="$python has no safetensors"
+no_torch=${no_python:-$no_torch}
 tests=$here/python/tests/gpu
 pytest=("$python" -m pytest -q -p no:cacheprovider)
+decode=(tensorferry bench --device cuda:0 --quick --workload decode)
 
-step device-tests 90 "$work/gpu.test" -test.v
-step worker-tests 90 "$work/worker.test" -test.v
-step demo 40 tensorferry demo --device cuda:0
-unless "${no_python:-$no_torch}" torch-tests 90 "${pytest[@]}" "$tests/test_torch_cuda.py"
-no_files=
-python_can 'import safetensors' || no_files="$python has no safetensors"
-unless "${no_python:-${no_torch:-$no_files}}" speech 60 env PATH="$(dirname "$(command -v "$python")"):$PATH" \
+# What users run comes first. The limits, with those above, add up to less than 9 minutes.
+part torch-tests 70 "$no_torch" "${pytest[@]}" "$tests/test_torch_cuda.py"
+part torch-bench 60 "$no_torch" "$python" "$here/bench/gpu_torch.py"
+part python-tests 170 "$no_python" "${pytest[@]}" -m 'not fake' "$tests"/test_device_*.py
+part speech 25 "${no_torch:-$no_files}" env PATH="$(dirname "$(command -v "$python")"):$PATH" \
 	"$python" "$here/examples/speech/speech.py" --check
-step bench 150 tensorferry bench --device cuda:0
-unless "${no_python:-$no_torch}" torch-bench 100 "$python" "$here/bench/gpu_torch.py"
-for path in kernel packed; do
-	step "bench-$path" 30 tensorferry bench --device cuda:0 --copy-path "$path" --quick --workload decode
-done
-unless "$no_python" python-tests 200 "${pytest[@]}" "$tests"/test_device_*.py
+part device-tests 30 "" "$work/gpu.test" -test.v
+part worker-tests 25 "" "$work/worker.test" -test.v
+part demo 10 "" tensorferry demo --device cuda:0
+part bench 40 "" tensorferry bench --device cuda:0 --quick
+part bench-hint 12 "" "${decode[@]}" --copy-path batch
+part bench-no-hint 12 "" env TENSORFERRY_COPY_OVERLAP=0 "${decode[@]}" --copy-path batch
+part bench-kernel 12 "" "${decode[@]}" --copy-path kernel
+part bench-packed 12 "" "${decode[@]}" --copy-path packed
 
-for name in bench bench-kernel bench-packed torch-bench; do
-	[ ! -f "$work/$name" ] || { echo && cat "$work/$name"; }
+for name in $names; do
+	[[ $name != *bench* || ! -f $work/$name ]] || { printf '\n== %s\n' "$name" && cat "$work/$name"; }
 done
-printf '\n%s\nThe full log is %s\n' "$table" "$out/gpu-check.log"
+for name in $chosen; do
+	[[ $names = *" $name "* ]] || { table+="$name is no part of the check"$'\n' && failed=1; }
+done
+printf '\n%s\nThe full log is %s\n' "$table" "$log"
 exit $failed

@@ -3,7 +3,7 @@
 # With --prepare, it only gets what they need. The interpreter is find-python.sh's.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
-python=$("$root/scripts/find-python.sh" numpy msgpack pytest)
+python=$("$root/scripts/find-python.sh" numpy pytest)
 [ "${1:-}" != --prepare ] || exit 0
 
 # A path from the caller must survive the change of folder.

@@ -23,11 +23,18 @@ HANDED_OUT = {
 
 
 def is_public(name):
-    return not name.startswith("_") or name.endswith("__") and name not in ("__slots__", "__del__")
+    return (
+        not name.startswith("_")
+        or name.endswith("__")
+        and name not in ("__slots__", "__del__", "__getattr__")
+    )
 
 
 def parse(thing):
     """Reads the source, since what inspect makes of annotations differs between Pythons."""
+    if thing.__module__ == "tensorferry._native":
+        stub = ast.parse((Path(tensorferry.__file__).parent / "_native.pyi").read_text())
+        return next(node for node in stub.body if getattr(node, "name", "") == thing.__name__)
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
@@ -60,7 +67,11 @@ def members(cls):
 
 
 def describe_class(name, cls, made_by_users):
-    bases = [base.__name__ for base in cls.__bases__ if is_public(base.__name__) and base is not object]
+    bases = [
+        base.__name__
+        for base in cls.__bases__
+        if base.__module__ != "tensorferry._native" and base is not object
+    ]
     found = {name: f"class({', '.join(bases)})"}
     for base in reversed(cls.__mro__):
         if (

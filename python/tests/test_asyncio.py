@@ -111,7 +111,7 @@ def test_reconnecting_does_not_block_the_loop_and_ends_with_the_client(pool):
     pool.start("a")
     client = tensorferry.connect("a", wait=2 * PATIENCE)
     pool.kill("a")
-    eventually(lambda: client._current.error)
+    eventually(lambda: client._session.current.ended)
 
     async def main():
         task = asyncio.ensure_future(client.arecv("inbox"))

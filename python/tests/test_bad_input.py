@@ -95,7 +95,7 @@ def test_bad_requests(a, refuses):
     refuses("16 MiB", a.reserve, {"x": (1 << 40, "U8")}, kind=tensorferry.TooLargeError)
     refuses("empty", a.recv, "")
     refuses("must be a str", a.recv, 1)
-    refuses("up to 0", a.recv_many, "inbox", 0)
+    refuses("limit must be an integer from 1", a.recv_many, "inbox", 0)
     refuses("WORKER/NAME", a.fetch, "key")
     refuses("0 tensors", a.fetch, "a/key", [])
     refuses("either", tensorferry.connect)

@@ -54,7 +54,7 @@ def test_operations(a):
         ("request.completed", {}, "only the worker"),
         ("kv.trim", {"summary": "x" * 513}, "512"),
         ("kv.trim", {"subjects": {"n": 7}}, "must be a str"),
-        ("kv.trim", {"done": -1}, "not negative"),
+        ("kv.trim", {"done": -1}, "must be an integer from 0"),
     ],
 )
 def test_bad_events_are_refused(a, kind, fields, cause):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,13 +13,16 @@ import pytest
 from support import PATIENCE
 
 import tensorferry
-from tensorferry import _dtypes, _errors, _wire
+from tensorferry import _errors, _native
+from tensorferry._protocol import frames
+from tensorferry._tensors.dtypes import DTYPES
 
 GOLDEN = Path(__file__).resolve().parents[2] / "internal/wire/testdata/golden.jsonl"
 LINES = [
     json.loads(line, object_hook=lambda o: bytes.fromhex(o["bin"]) if "bin" in o else o)
     for line in GOLDEN.read_text(encoding="utf-8").splitlines()
 ]
+HEADER = struct.Struct("<IB")  # the length, and how many file descriptors the frame takes
 FRAMES = {line["frame"]: line for line in LINES if "frame" in line}
 
 
@@ -36,11 +40,25 @@ def test_constants():
     golden = {name: value for line in LINES for name, value in line.get("constants", {}).items()}
     for line in FRAMES.values():
         golden[re.sub("(?<=.)(?=[A-Z])", "_", line["kind"]).upper()] = line["values"][0]
-    assert {name: value for name, value in vars(_wire).items() if type(value) is int} == golden
+    ours = {name: value for name, value in vars(frames).items() if type(value) is int}
+    compiled = c_constants(GOLDEN.parents[3] / "python/native/wire.h")
+    assert all(ours.get(name, value) == value for name, value in compiled.items())
+    ours |= compiled
+    assert set(ours) - set(golden) == {"NO_ANSWER", "STAGED", "STEPS", "HEADER_SIZE", "NAME_END"}
+    assert {name: ours.get(name) for name in golden} == golden
+
+
+def c_constants(path):
+    found, source = {}, re.sub("//.*", "", path.read_text())
+    for body in re.findall(r"enum \{(.*?)\}", source, re.DOTALL):
+        value = -1
+        for name, expression in re.findall(r"([A-Z_]+)(?: = ([^,]+))?", body):
+            found[name] = value = eval(expression) if expression else value + 1
+    return found
 
 
 def test_dtypes():
-    assert [list(dtype[:3]) for dtype in _dtypes.ALL] == [line["dtype"] for line in LINES if "dtype" in line]
+    assert [list(dtype[:3]) for dtype in DTYPES] == [line["dtype"] for line in LINES if "dtype" in line]
 
 
 def test_error_codes():
@@ -51,8 +69,8 @@ def test_error_codes():
 def test_codec():
     for label, line in FRAMES.items():
         body = bytes.fromhex(line["hex"])
-        assert plain(_wire.decode(body)) == plain(line["values"]), label
-        assert _wire.encode(*line["values"]) == _wire.HEADER.pack(len(body), 0) + body, label
+        assert plain(_native.decode(body)) == plain(line["values"]), label
+        assert _native.encode(*line["values"]) == body, label
 
 
 class Worker:
@@ -75,13 +93,13 @@ class Worker:
     def say(self, *labels, files=()):
         for label in labels:
             body = bytes.fromhex(FRAMES[label]["hex"])
-            socket.send_fds(self._socket, [_wire.HEADER.pack(len(body), len(files)) + body], files)
+            socket.send_fds(self._socket, [HEADER.pack(len(body), len(files)) + body], files)
         self._played.update(labels)
 
     def hear(self, *labels):
         for label in labels:
-            size, _ = _wire.HEADER.unpack(self._socket.recv(_wire.HEADER.size))
-            assert plain(_wire.decode(self._socket.recv(size))) == plain(FRAMES[label]["values"]), label
+            size, _ = HEADER.unpack(self._socket.recv(HEADER.size))
+            assert plain(_native.decode(self._socket.recv(size))) == plain(FRAMES[label]["values"]), label
         self._played.update(labels)
 
     def __enter__(self):
@@ -105,7 +123,7 @@ def test_conversation(pool, monkeypatch):
             call = thread.submit(tensorferry.connect, "b", name="golden")
             b.greet()
             client = call.result()
-            assert client._current.gpu == "GPU-1"
+            assert client._session.current.gpu == "GPU-1"
             asking(client, b, thread)
             sending(client, b, memory)
             reserving(client, b, thread, memory)
@@ -204,9 +222,7 @@ def receiving(client, b, a, thread, memory, pipe):
     b.say("other source", files=[pipe])
     b.say("retire", "source gone", "unwanted")
     b.hear("undo")
-    sources = client._current.sources
-    assert list(sources) == [0, 5] and not sources[5].readable
-    client._current.note("slow")
+    client._session.current.post(*FRAMES["note"]["values"])
     call = thread.submit(client.fetch, "a/kv", ["x"], wait=True)
     b.hear("note", "fetch")
 

@@ -115,7 +115,7 @@ def test_outputs_stream_and_a_node_stops(serve, a):
         (lambda task, outputs: task.fail("no room"), "failed the request: no room"),
         (lambda task, outputs: {**outputs, "y": 1}, "it has no output 'y'"),
         (lambda task, outputs: {"wide": outputs["wide"]}, 'gave no output "x"'),
-        (lambda task, outputs: {**outputs, "x": object()}, "output 'x': .* Python objects"),
+        (lambda task, outputs: {**outputs, "x": object()}, "output 'x': .*not a regular array"),
         (lambda task, outputs: {**outputs, "wide": np.zeros(3)}, "sharded along axis 1"),
         (lambda task, outputs: 7, "not a dict of outputs"),
     ],

@@ -41,8 +41,8 @@ def test_tiny_run(program, torch, need, peers, tmp_path_factory):
     assert [path for path in scratch.iterdir() if not path.name.startswith("torch")] == []
 
     for workload in "decode", "kv":
-        ours, *others = results = [r for r in report["results"] if r["workload"] == workload]
-        assert ours["contender"] == "tensorferry" and len(others) == 5
+        ours, _, *others = results = [r for r in report["results"] if r["workload"] == workload]
+        assert ours["contender"] == "tensorferry, from torch" and len(others) == 5
         for r in results:
             assert r["keeps"] == ("reused" not in r["contender"])
             assert len(r["rounds"]) == 3 and r["verified_passes"] == 4
@@ -50,6 +50,8 @@ def test_tiny_run(program, torch, need, peers, tmp_path_factory):
         rate = ours["passes_per_s"]
         assert ours["ratio_to_best"] == rate / max(r["passes_per_s"] for r in others)
         assert ours["ratio_to_best_keeping"] == rate / max(r["passes_per_s"] for r in others if r["keeps"])
+        judged = next(t for t in report["targets"] if t["workload"] == workload)
+        assert judged["ratio"] == rate / max(r["passes_per_s"] for r in others if not r["keeps"])
 
     rows = [line for line in peers.table(report).splitlines() if line.startswith(("decode ", "kv "))]
     for row, r in zip(rows, report["results"], strict=True):

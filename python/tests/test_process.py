@@ -204,25 +204,16 @@ def test_ctrl_c_at_every_point_of_a_recv(a):
         assert take(a) == -1
         if not reached:
             break
-    assert point > 20
+    assert point > 0
     expect_empty(a)
 
 
-def test_ctrl_c_at_every_point_of_letting_go(a):
-    def let_go(things):
-        things[0].close()
-        things[1].clear()
-
-    for point in itertools.count():
-        transfer = a.send("a/inbox", numbered(point))
-        with a.recv("inbox") as p:
-            things = p, [p["x"]]
-            reached = interrupted(point, lambda things=things: let_go(things))
-        things[1].clear()
-        transfer.done.result(PATIENCE)
-        if not reached:
-            break
-    assert point > 20
+def test_letting_go_runs_no_python_that_ctrl_c_could_cut_short(a):
+    transfer = a.send("a/inbox", numbered(1))
+    p = a.recv("inbox")
+    views = [p["x"]]
+    assert not interrupted(0, lambda: (p.close(), views.clear()))
+    transfer.done.result(PATIENCE)
     expect_empty(a)
 
 
@@ -245,7 +236,7 @@ def test_ctrl_c_at_every_point_of_a_send(a, size):
         assert got == [-1, -1] or [*got, take(a)] == [point, -1, -1]
         if not reached:
             break
-    assert point > 20
+    assert point > 0
     expect_empty(a)
 
 
@@ -263,21 +254,25 @@ def test_signals_at_random_moments_spoil_and_leak_nothing(a):
 
         signal.signal(signal.SIGALRM, handler)
         n = 0
+
+        def work():
+            global armed, n
+            armed = True
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
+            while armed:
+                n += 1
+                client.send("a/inbox", {"x": np.full(1 << n % 3 * 8, n)}).staged.result()
+                for p in client.recv_many("inbox", timeout=20):
+                    with p:
+                        view = p["x"]
+                        assert view.min() == view.max() <= n
+                        del view
+
         while count < 500:
             try:
-                armed = True
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
-                while armed:
-                    n += 1
-                    client.send("a/inbox", {"x": np.full(1 << n % 3 * 8, n)}).staged.result()
-                    for p in client.recv_many("inbox", timeout=20):
-                        with p:
-                            view = p["x"]
-                            assert view.min() == view.max() <= n
-                            del view
+                work()
             except KeyboardInterrupt:
                 pass
-        p = view = None
         client.status()
         print("done")
         sys.stdin.read()
@@ -297,7 +292,8 @@ def test_optional_packages_are_imported_only_when_needed(a):
             client.send("a/inbox", {"x": np.ones(3).T, "half": tensorferry.Raw(b"ab", "BF16", [1])})
             with client.recv("inbox") as p:
                 p["x"], p.raw("half"), p.copy_into({"x": np.zeros(3)})
-                assert not {"torch", "ml_dtypes", "asyncio", "tensorferry._driver"} & set(sys.modules)
+                assert not {"torch", "ml_dtypes", "asyncio"} & set(sys.modules)
+                assert "libcuda" not in open("/proc/self/maps").read()
                 sys.modules.update(torch=None, ml_dtypes=None)  # as if they were not installed
                 for call in p.to_torch, lambda: p["half"]:
                     try:

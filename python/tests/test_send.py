@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+from stalled import Stalled
 from support import (
     KIB,
     MIB,
@@ -26,7 +27,7 @@ from support import (
 )
 
 import tensorferry
-from tensorferry import Blocks, Message, Rows, _hostcopy
+from tensorferry import Blocks, Message, Rows
 
 
 def test_sends_of_every_size_arrive_in_call_order(a, b):
@@ -323,33 +324,34 @@ def test_leases_are_used_and_come_back_unasked(a, pool):
 
 
 @pytest.fixture
-def held_copies(monkeypatch):
-    """Makes large copies wait until the event is set, and lists the threads that make them."""
-    go, threads, copy = threading.Event(), [], _hostcopy._copy_unlocked
-
-    def held(*arguments):
-        threads.append(threading.current_thread())
-        assert go.wait(PATIENCE)
-        copy(*arguments)
-
-    monkeypatch.setattr(_hostcopy, "_copy_unlocked", held)
-    yield go, threads
-    go.set()
+def stalled():
+    with Stalled(8 * MIB) as source:
+        yield source
 
 
-def test_large_copies_use_several_threads(a, held_copies):
-    go, threads = held_copies
-    a.send("a/inbox", numbered(1, 12 * MIB), block=False)
-    eventually(lambda: len(set(threads)) >= min(len(os.sched_getaffinity(0)), 2))
-    go.set()
-    assert take(a) == 1 and threading.current_thread() not in threads
+def test_large_copies_use_several_threads(a, stalled):
+    a.send("a/inbox", {"x": stalled.array}, block=False)
+    eventually(lambda: len(stalled.readers()) >= min(len(os.sched_getaffinity(0)), 2))
+    assert threading.get_native_id() not in stalled.readers()
+    stalled.release()
+    assert take(a) == 0
 
 
-def test_closing_frees_space_only_after_the_copies_end(a, pool, held_copies):
-    go, threads = held_copies
+@pytest.mark.parametrize("size", [128 * KIB, 8 * MIB], ids=["lease", "round trip"])
+def test_a_caller_copies_too_and_lets_other_threads_run(a, size):
+    a.send("a/lend", numbered(1, 128 * KIB))
+    with concurrent.futures.ThreadPoolExecutor(1) as thread, Stalled(size) as source:
+        caller = thread.submit(threading.get_native_id).result()
+        thread.submit(a.send, "a/inbox", {"x": source.array})
+        eventually(lambda: caller in source.readers())
+        assert a.status()["name"] == "a"
+    assert take(a) == 0
+
+
+def test_closing_frees_space_only_after_the_copies_end(a, pool, stalled):
     client = pool.connect("a")
-    transfer = client.send("a/inbox", numbered(1, 8 * MIB), block=False)
-    eventually(lambda: threads)
+    transfer = client.send("a/inbox", {"x": stalled.array}, block=False)
+    eventually(stalled.readers)
     client.close(timeout=0)
     assert isinstance(transfer.accepted.exception(PATIENCE), tensorferry.ClosedError)
     with a.reserve({"x": (1, "I64")}) as r:  # the worker serves others meanwhile
@@ -358,23 +360,22 @@ def test_closing_frees_space_only_after_the_copies_end(a, pool, held_copies):
     assert take(a) == 2
     expect_used(a, 8 * MIB)
     assert not transfer.staged.done()
-    go.set()
+    stalled.release()
     assert isinstance(transfer.staged.exception(PATIENCE), tensorferry.ClosedError)
     expect_empty(a)
 
 
-def test_a_send_given_up_during_its_copy_is_never_delivered(a, held_copies):
-    go, threads = held_copies
+def test_a_send_given_up_during_its_copy_is_never_delivered(a, stalled):
 
     async def main():
-        task = asyncio.ensure_future(a.asend("a/inbox", numbered(1, 8 * MIB)))
-        await asyncio.to_thread(eventually, lambda: threads)
+        task = asyncio.ensure_future(a.asend("a/inbox", {"x": stalled.array}))
+        await asyncio.to_thread(eventually, stalled.readers)
         task.cancel()
         await asyncio.wait([task])
 
     asyncio.run(main())
     assert used(a) == 8 * MIB
-    go.set()
+    stalled.release()
     expect_empty(a)
 
 

@@ -17,14 +17,17 @@ def test_the_wheel_works_outside_the_tree(a, need, tmp_path, monkeypatch):
     if int(need("setuptools").__version__.split(".")[0]) < 71:  # later ones build wheels unaided
         need("wheel")
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "python", source, ignore=shutil.ignore_patterns("tests", ".*", "__pycache__"))
+    unwanted = shutil.ignore_patterns("tests", ".*", "__pycache__", "build", "*.so")
+    shutil.copytree(ROOT / "python", source, ignore=unwanted)
+    shutil.copytree(ROOT / "native", tmp_path / "native")
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, stdout=subprocess.DEVNULL)
-    (wheel,) = tmp_path.glob(f"tensorferry-{tensorferry.__version__}-py3-none-any.whl")
+    (wheel,) = tmp_path.glob(f"tensorferry-{tensorferry.__version__}-cp311-abi3-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    assert (site / "tensorferry/py.typed").exists()
-    assert (site / "tensorferry/_kernel.ptx").read_bytes() == (ROOT / "native/kernel/kernel.ptx").read_bytes()
+    assert all(
+        (site / "tensorferry" / name).exists() for name in ("py.typed", "_native.pyi", "_native.abi3.so")
+    )
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)

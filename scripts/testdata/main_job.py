@@ -47,7 +47,7 @@ assert Path(tensorferry.__file__).is_relative_to(sys.prefix), tensorferry.__file
 version = json.loads(run("version --json"))["version"]
 assert version == tensorferry.__version__ == importlib.metadata.version("tensorferry")
 requirements = " ".join(importlib.metadata.requires("tensorferry"))
-assert "numpy" in requirements and "msgpack" in requirements
+assert "numpy" in requirements
 
 flags = ["--device=cpu", "--arena=32MiB", "--segment=16MiB", "--log-level=error"]
 workers = [subprocess.Popen(["tensorferry", "worker", "--name", name, *flags]) for name in "ab"]

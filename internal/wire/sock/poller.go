@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -123,18 +124,22 @@ func (p *Poller) run() {
 		n = ready(p.epoll, events[:])
 		return n > 0
 	}
+	var late lateness
 	for {
-		for spinner.spin(poll) {
-			p.mu.Lock()
-			for _, event := range events[:n] {
-				if w := p.watches[event.Fd]; w != nil && !w.ready() {
-					p.forget(w)
-				}
+		start := time.Now()
+		for found := late.allowsSpin() && spinner.spin(poll); !found && !poll(); {
+			p.bell.arm(true)
+			if p.bell.wait() != nil {
+				return
 			}
-			p.mu.Unlock()
 		}
-		if p.bell.arm(true); p.bell.wait() != nil {
-			return
+		late.note(time.Since(start))
+		p.mu.Lock()
+		for _, event := range events[:n] {
+			if w := p.watches[event.Fd]; w != nil && !w.ready() {
+				p.forget(w)
+			}
 		}
+		p.mu.Unlock()
 	}
 }

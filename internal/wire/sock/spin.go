@@ -54,3 +54,24 @@ func (s *spinner) spin(poll func() bool) bool {
 	}
 	return true
 }
+
+// lateness says how often recent frames came too late for polling to find them.
+// Polling for those only takes the core from the threads that make them, such as
+// a sender's copy.
+type lateness int
+
+const (
+	tooLate  lateness = 4
+	mostLate lateness = 8
+)
+
+// note counts a late frame twice as much as a prompt one.
+func (l *lateness) note(waited time.Duration) {
+	if waited > spinTime() {
+		*l = min(*l+2, mostLate)
+	} else {
+		*l = max(*l-1, 0)
+	}
+}
+
+func (l *lateness) allowsSpin() bool { return *l < tooLate }

@@ -12,7 +12,6 @@ client may be shared among threads.
 """
 
 from ._client import Client, connect
-from ._client_recv import Passes
 from ._errors import (
     CancelledError,
     ClosedError,
@@ -33,13 +32,14 @@ from ._errors import (
     WorkerLostError,
 )
 from ._events import Events, Operation
-from ._job_runner import Assignment
-from ._jobs import Job
+from ._graphs.request import NodeTiming, Output, Request, Walk
+from ._graphs.runner import Runner
+from ._graphs.task import Task
+from ._jobs.job import Job
+from ._jobs.runner import Assignment
 from ._pass import Pass, TensorInfo
-from ._request import NodeTiming, Output, Request, Walk
+from ._passes import Passes
 from ._reservation import Reservation
-from ._runner import Runner
-from ._task import Task
 from ._transfer import Step, Transfer
 from ._values import Blocks, Message, Raw, Rows
 from ._version import __version__ as __version__

@@ -1,4 +1,4 @@
-"""The client, and connecting. Its calls are grouped by topic, in the _client_ modules."""
+"""The client, and connecting."""
 
 from __future__ import annotations
 
@@ -6,16 +6,27 @@ import json
 import math
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import TracebackType
 from typing import Any, final
 
-from . import _events, _rundir, _weights, _wire
-from ._client_graphs import GraphCalls
-from ._client_jobs import JobCalls
-from ._client_recv import RecvCalls
-from ._client_send import SendCalls
+from . import _events, _native, _weights
+from ._cuda.devices import uuid_of
 from ._errors import InvalidError
 from ._events import Events, Operation
+from ._graphs.request import Request, Walk
+from ._io import rundir
+from ._io.session import LINGER, Session
+from ._jobs import job as _job
+from ._jobs.job import Job
+from ._jobs.labels import words
+from ._jobs.runner import Assignment, Enlistment
+from ._pass import Pass
+from ._passes import Passes
+from ._protocol import checks, frames, requests
+from ._reservation import Reservation
+from ._transfer import Transfer
+from ._values import Message
 
 
 def connect(
@@ -38,22 +49,19 @@ def connect(
         raise InvalidError("give either a worker's name or a device")
     gpu = None
     if worker is None:
-        from ._driver import uuid_of
-
         gpu = uuid_of(device)
     else:
-        _rundir.check_name(worker)
+        rundir.check_name(worker)
     if name is None:
         program = os.path.basename(sys.argv[0] if sys.argv else "")
         name = program[:60] if program.isprintable() and program[:1] not in ("", "-") else "python"
-    seconds = _wire.seconds("wait", wait)
-    return Client(
-        _rundir.locate(dir), worker, gpu, _wire.text("name", name), math.inf if seconds is None else seconds
-    )
+    seconds = _native.seconds("wait", wait)
+    patience = math.inf if seconds is None else seconds
+    return Client(Session(rundir.locate(dir), worker, gpu, checks.text("name", name), patience))
 
 
 @final
-class Client(SendCalls, JobCalls, RecvCalls, GraphCalls):
+class Client:
     """A connection to a worker, made by connect. Threads may share it.
 
     When the worker restarts, calls in flight raise WorkerLostError, and the next
@@ -61,8 +69,181 @@ class Client(SendCalls, JobCalls, RecvCalls, GraphCalls):
     in seconds, and None waits for ever.
     """
 
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
     def __repr__(self) -> str:
-        return f"<tensorferry.Client of worker {self.worker!r}{', closed' * self._closed}>"
+        return f"<tensorferry.Client of worker {self.worker!r}{', closed' * self._session.closed}>"
+
+    @property
+    def worker(self) -> str:
+        """The name of the worker."""
+        return self._session.current.worker
+
+    def send(
+        self,
+        to: str | Sequence[str],
+        tensors: Mapping[str, Any],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        block: bool = True,
+        stream: Any = None,
+    ) -> Transfer:
+        """Sends one pass to "worker/channel", or the same bytes to several.
+
+        If block, it returns once the pass is accepted, and the sources may change as
+        soon as it returns or raises. Otherwise it returns at once, and those in host
+        memory must not change until the transfer is staged.
+
+        timeout bounds the time until it is accepted; with 0 it fails rather than wait
+        for room. ttl fails the pass if it waits that long in its channel. Tensors on a
+        GPU are read in the order of stream, by default the current one: after the work
+        queued so far, and before any that is queued later.
+        """
+        session = self._session
+        connection = session.connection(timeout)
+        return Transfer(
+            connection.send(session, timeout, block, stream, to, tensors, metadata, ttl, None, None)
+        )
+
+    def publish(
+        self,
+        key: str,
+        tensors: Mapping[str, Any],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        block: bool = True,
+        stream: Any = None,
+    ) -> Transfer:
+        """Publishes a pass as "worker/key", in place of any other, until it is dropped
+        or its ttl ends. Otherwise it is like send."""
+        session = self._session
+        connection = session.connection(timeout)
+        return Transfer(
+            connection.send(session, timeout, block, stream, (), tensors, metadata, ttl, key, None)
+        )
+
+    def send_batch(
+        self,
+        messages: Iterable[Message],
+        *,
+        timeout: float | None = None,
+        block: bool = True,
+        stream: Any = None,
+    ) -> Transfer:
+        """Sends several passes with one reservation and one device sync. See send."""
+        session = self._session
+        return Transfer(session.connection(timeout).send_batch(session, timeout, block, stream, messages))
+
+    async def asend(
+        self,
+        to: str | Sequence[str],
+        tensors: Mapping[str, Any],
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        stream: Any = None,
+    ) -> Transfer:
+        """send, for asyncio. Cancelling it gives the send up."""
+        return await self.asend_batch([Message(to, tensors, metadata, ttl)], timeout=timeout, stream=stream)
+
+    async def asend_batch(
+        self, messages: Iterable[Message], *, timeout: float | None = None, stream: Any = None
+    ) -> Transfer:
+        """send_batch, for asyncio."""
+        connection = await self._session.connection_async(timeout)
+        send = connection.send_batch(self._session, timeout, False, stream, messages)
+        try:
+            transfer = Transfer(send)
+            await transfer.accepted
+        except BaseException:
+            send.interrupt()
+            raise
+        return transfer
+
+    def reserve(
+        self, tensors: Mapping[str, tuple[Sequence[int] | int, Any]], *, timeout: float | None = None
+    ) -> Reservation:
+        """Waits for space in which to build a pass. tensors maps names to (shape, dtype)."""
+        session = self._session
+        return session.connection(timeout).reserve(timeout, tensors).reservation(session)
+
+    def recv(self, channel: str, *, timeout: float | None = None) -> Pass:
+        """Waits for the next pass of a channel of this worker. Its consumers share its passes."""
+        session = self._session
+        return (
+            session.connection(timeout)
+            .call(timeout, frames.RECV, checks.text("a channel", channel), 1)
+            .one_pass(session)
+        )
+
+    def recv_many(self, channel: str, limit: int = 64, *, timeout: float | None = None) -> list[Pass]:
+        """Waits for a pass, and returns it with those behind it, up to limit in all."""
+        session = self._session
+        return session.connection(timeout).call(timeout, *requests.recv(channel, limit)).passes(session)
+
+    async def arecv(self, channel: str, *, timeout: float | None = None) -> Pass:
+        """recv, for asyncio. Cancelling it loses no pass."""
+        return (await self._session.answer(timeout, *requests.recv(channel, 1))).one_pass(self._session)
+
+    async def arecv_many(self, channel: str, limit: int = 64, *, timeout: float | None = None) -> list[Pass]:
+        """recv_many, for asyncio."""
+        return (await self._session.answer(timeout, *requests.recv(channel, limit))).passes(self._session)
+
+    def passes(self, channel: str, *, timeout: float | None = None) -> Passes:
+        """Iterates over a channel, with for or async for. timeout bounds each wait."""
+        return Passes(
+            lambda: self.recv(channel, timeout=timeout), lambda: self.arecv(channel, timeout=timeout)
+        )
+
+    def fetch(
+        self,
+        address: str,
+        names: Iterable[str] | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> Pass:
+        """Returns the pass published as "worker/key", or only the named tensors of it.
+
+        If there is none, it raises NotFoundError, or with wait, waits for it.
+        """
+        session = self._session
+        return (
+            session.connection(timeout).call(timeout, *requests.fetch(address, names, wait)).one_pass(session)
+        )
+
+    async def afetch(
+        self,
+        address: str,
+        names: Iterable[str] | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> Pass:
+        """fetch, for asyncio."""
+        return (await self._session.answer(timeout, *requests.fetch(address, names, wait))).one_pass(
+            self._session
+        )
+
+    def weights(self, hash: str, *, timeout: float | None = None) -> Pass:
+        """Returns the tensors and metadata of the file with this SHA-256, from whichever
+        worker has it. They are not evicted until the pass and its views have gone.
+
+        It raises NotFoundError if no worker can give the file, TooLargeError if that exceeds
+        the cache's budget or the arena, and FullError if what takes its room is held.
+        """
+        session = self._session
+        return session.connection(timeout).call(timeout, *_weights.request(hash)).one_pass(session)
+
+    async def aweights(self, hash: str, *, timeout: float | None = None) -> Pass:
+        """weights, for asyncio."""
+        return (await self._session.answer(timeout, *_weights.request(hash))).one_pass(self._session)
 
     def put_weights(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> str:
         """Publishes a safetensors file until its key, "sha256/" and the hash, is dropped.
@@ -75,15 +256,115 @@ class Client(SendCalls, JobCalls, RecvCalls, GraphCalls):
 
     def drop(self, address: str, *, timeout: float | None = None) -> None:
         """Removes the key "worker/key". Those who fetched it keep their views."""
-        self._ask(timeout, _wire.DROP, _wire.text("an address", address))
+        self._session.ask(timeout, frames.DROP, checks.text("an address", address))
 
     def purge(self, address: str, *, timeout: float | None = None) -> int:
         """Fails the passes that wait in "worker/channel", and returns how many there were."""
-        return int(self._ask(timeout, _wire.PURGE, _wire.text("an address", address))[3])
+        return int(self._session.ask(timeout, frames.PURGE, checks.text("an address", address))[3])
 
     def status(self, *, timeout: float | None = None) -> dict[str, Any]:
         """Returns what `tensorferry status --json` prints."""
-        return dict(json.loads(self._ask(timeout, _wire.INSPECT)[4]))
+        return dict(json.loads(self._session.ask(timeout, frames.INSPECT)[4]))
+
+    def deploy(
+        self, path: str | os.PathLike[str], *, replace: bool = False, timeout: float | None = None
+    ) -> None:
+        """Gives a graph file to this worker, which passes it on to the graph's others. Its commands
+        are never run. With replace, a graph of that name serves until this one is ready."""
+        with open(path, "rb") as file:
+            self._session.ask(timeout, frames.DEPLOY, file.read(frames.MAX_DESCRIPTION), 0, bool(replace))
+
+    def undeploy(self, graph: str, *, timeout: float | None = None) -> None:
+        """Removes a graph from all its workers, and fails its requests."""
+        self._session.ask(timeout, frames.UNDEPLOY, checks.text("a graph's name", graph))
+
+    def submit(
+        self,
+        graph: str,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        params: bytes | str = b"",
+        timeout: float | None = None,
+        timings: bool = False,
+        steer: Mapping[str, Callable[[str | None], str | Walk | None]] | None = None,
+        stream: Any = None,
+    ) -> Request:
+        """Hands a request to this worker, which conducts it, and returns once it is queued there.
+
+        params reaches every node as it is. timeout is the deadline of the whole request.
+        steer chooses the walks of the named partitions, in place of the file: each function
+        gets None at the start and then the walk that has ended, and returns the next, or None.
+        """
+        request = Request(self._session, dict(steer or {}), _native.seconds("the timeout", timeout))
+        request._begin(checks.text("a graph's name", graph), inputs or {}, params, timings, stream)
+        return request
+
+    def submit_job(
+        self,
+        tensors: Mapping[str, Any],
+        *,
+        channel: str = "",
+        graph: str = "",
+        labels: str | Iterable[str] | Iterable[Iterable[str]] = (),
+        exclude: str | Iterable[str] = (),
+        metadata: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        patience: float = 0,
+        queue: bool = True,
+        attempts: int = 3,
+        keep: float | None = None,
+        on_log: Callable[[dict[str, Any]], object] | None = None,
+        stream: Any = None,
+    ) -> Job:
+        """Hands this worker a pass for whichever runner of a channel, or graph, has the labels and room.
+
+        labels is one set, or a list of alternative sets. timeout is the deadline of the whole job,
+        and patience how long it may wait for something to match. Without queue, it fails if all
+        are full. keep detaches it: it goes on without this client, and its result stays under a
+        key for that long. on_log gets each of the runner's lines while Job.result waits.
+        """
+        timeout = _native.seconds("the timeout", timeout)
+        order = _job.order(channel, graph, labels, exclude, attempts, queue, patience, keep)
+        job = Job(self._session, timeout, on_log)
+        job._begin(order, tensors, metadata, timeout, queue, stream)
+        return job
+
+    def jobs(self, worker: str | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """Returns the status of the latest 1,000 jobs that a worker owns, by default this one."""
+        return list(_job.query(self._session, timeout, f"{worker or self.worker}/*")["jobs"])
+
+    def job_status(self, job: str, *, timeout: float | None = None) -> dict[str, Any]:
+        """Returns what `tensorferry job status --json` prints."""
+        return dict(_job.query(self._session, timeout, job)["jobs"][0])
+
+    def job_logs(self, job: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """Returns the lines that the job's owner still has, each with text, step, attempt and unix_micros."""
+        return list(_job.query(self._session, timeout, job, logs=True).get("logs", ()))
+
+    def cancel_job(self, job: str, *, force: bool = False, timeout: float | None = None) -> None:
+        """Ends a job that has not begun. One that has is asked to stop after its current step,
+        and may yet complete; with force, it is cancelled at once."""
+        _job.cancel(self._session, job, force, timeout)
+
+    def serve_jobs(
+        self,
+        function: Callable[[Assignment], Mapping[str, Any] | None],
+        channel: str = "",
+        *,
+        labels: str | Iterable[str] = (),
+        mandatory_labels: str | Iterable[str] = (),
+        concurrency: int = 1,
+    ) -> None:
+        """Runs the jobs of a channel until the client is closed, or the worker no longer needs it.
+
+        function returns the result's tensors, or None. It runs on this thread, or with a
+        concurrency, on that many. If it raises, the job fails, unless that is WorkerLostError or
+        UnavailableError: then it is tried again. If the worker has started this process, its
+        configuration gives all but the function.
+        """
+        limit = checks.count("concurrency", concurrency, 1, 1 << 31)
+        profile = checks.text("a channel", channel), words(labels), words(mandatory_labels)
+        Enlistment(self._session, function).serve(*profile, limit)
 
     def events(
         self,
@@ -99,14 +380,14 @@ class Client(SendCalls, JobCalls, RecvCalls, GraphCalls):
         timeout bounds each wait. A loop that falls too far behind is cut off with
         FullError or WorkerLostError, and may resume from its cursor.
         """
-        self._check()
+        self._session.check()
         return Events(
-            self._directory, self.worker, cursor, follow, new, _wire.seconds("the timeout", timeout)
+            self._session.directory, self.worker, cursor, follow, new, _native.seconds("the timeout", timeout)
         )
 
     def operation(self) -> Operation:
         """Opens an operation, and reserves the slot for its terminal event. Use it in a with block."""
-        return Operation(self._connection(), 0)
+        return Operation(self._session.connection(), 0)
 
     def emit(
         self,
@@ -121,8 +402,18 @@ class Client(SendCalls, JobCalls, RecvCalls, GraphCalls):
         timeout: float | None = None,
     ) -> str:
         """Operation.emit, for a state event that belongs to no operation."""
-        connection = self._connection(_wire.seconds("the timeout", timeout))
+        connection = self._session.connection(timeout)
         return _events.emit(connection, 0, kind, subjects, summary, reason, severity, done, total, timeout)
+
+    def close(self, *, timeout: float | None = LINGER) -> None:
+        """Waits up to timeout for sends to be accepted, finishes the passes that have no
+        verdict, and makes blocked calls raise ClosedError. Views stay valid."""
+        self._session.close(False, _native.seconds("the timeout", timeout))
 
     def __enter__(self) -> Client:
         return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._session.close_after(error)

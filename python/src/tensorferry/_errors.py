@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Outcome(NamedTuple):
@@ -102,24 +102,58 @@ _KINDS: dict[str, type[Error]] = {
 }
 
 
-def decode(failure: Sequence[str], cause: Error | None = None) -> Error:
-    """Makes the error for a worker's failure. If this side gave up, cause says why."""
+Failure = Sequence[str]  # a code and a message
+
+
+def decode(failure: Failure, cause: Failure | None = None) -> Error:
+    """Makes the error for a failure. If this side gave up, cause says why."""
     code, message = failure[:2]
-    kind = _KINDS.get(code, Error)
+    kind = Timeout if code == "timeout" else _KINDS.get(code, Error)  # no worker sends that code
     if cause is None or code not in ("cancelled", "full"):
         return kind(message)
-    if not (code == "full" and isinstance(cause, Timeout)):
-        kind = type(cause)
-    return kind(f"{cause}: {message}")
+    if (code, cause[0]) != ("full", "timeout"):
+        kind = type(decode(cause))
+    return kind(f"{cause[1]}: {message}")
+
+
+def from_report(
+    routes: Sequence[tuple[int, str]],
+    whole: Failure | None,
+    unknown: bool,
+    failures: Sequence[Sequence[Any]] | None,
+    cause: Failure | None,
+) -> Error:
+    """Makes one error, of the first one's kind, for all of a send's destinations that are not ok.
+
+    failures lists (route, unknown, failure). whole and unknown are for the other routes.
+    """
+    listed = {one[0]: one[1:3] for one in failures or () if not (unknown and one[1])}
+    outcomes = []
+    for i, (message, to) in enumerate(routes):
+        is_unknown, failure = listed.get(i, (unknown, whole))
+        if failure is None:
+            outcomes.append(Outcome(message, to, "ok", None))
+        else:
+            outcomes.append(
+                Outcome(message, to, "unknown" if is_unknown else "failed", decode(failure, cause))
+            )
+    bad = [outcome for outcome in outcomes if outcome.error is not None]
+    if not bad:
+        return decode(whole or ("internal", "the send failed at a destination that it does not have"), cause)
+    lines: dict[str, str] = {}
+    for outcome in bad:
+        verb = "has an unknown outcome" if outcome.result == "unknown" else "failed"
+        lines.setdefault(str(outcome.error), f"send to {outcome.to} {verb}: {outcome.error}")
+    text = "; ".join(list(lines.values())[:4])
+    if len(outcomes) > 1:
+        text += f" ({len(bad)} of {len(outcomes)} destinations are not ok)"
+    error = type(bad[0].error or Error())(text)
+    error.outcomes = outcomes
+    return error
 
 
 def timed_out(seconds: float) -> Timeout:
     return Timeout(f"timed out after {seconds:g} s")
-
-
-def unanswered(worker: str, cause: Error | None) -> Error:
-    """Makes the error of a call that gave up for cause, and then heard nothing."""
-    return decode(("cancelled", f"worker {worker!r} does not answer"), cause)
 
 
 def underlying(error: Error) -> Error:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import math
 import time
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, final
 
-from . import _calls, _errors, _greeting, _rundir, _wire
-from ._connection import Connection
+from . import _errors
 from ._errors import InvalidError, UnreachableError, WorkerLostError
-from ._link import Link
+from ._io import greeting
+from ._native import Connection
+from ._protocol import checks, frames
 
 
 @final
@@ -27,30 +27,30 @@ class Events:
     ) -> None:
         #: Resumes after the last event that was returned.
         self.cursor = cursor
-        self._link: Link | None = None
-        self._worker, self._timeout = worker, math.inf if timeout is None else timeout
-        self._frames: deque[_wire.Frame] = deque()
+        self._worker, self._timeout = worker, timeout
         self._lines: deque[bytes] = deque()
-        start = "" if cursor is None else _wire.text("a cursor", cursor)
-        request = _wire.encode(_wire.SUBSCRIBE, _wire.VERSION, worker, start, bool(follow), bool(new))
-        self._link = link = _rundir.dial(directory, worker)
-        link.post(request)
-        self._read(link, time.monotonic() + _greeting.PATIENCE)
+        start = "" if cursor is None else checks.text("a cursor", cursor)
+        # It has no background thread, so a loop that does not read holds the worker's frames back.
+        self._connection = greeting.dial(directory, worker)
+        self._inbox = self._connection.greeting()
+        self._connection.post(frames.SUBSCRIBE, frames.VERSION, worker, start, bool(follow), bool(new))
+        self._open = True
+        self._read(greeting.PATIENCE)
 
-    def _read(self, link: Link, deadline: float) -> None:
+    def _read(self, timeout: float | None) -> None:
         try:
-            while not self._frames:
-                self._frames.extend(_greeting.next_frames(link, self._worker, deadline))
+            frame = greeting.next_frame(self._inbox, self._worker, timeout)
         except UnreachableError:
+            if not self._open:  # another thread has closed it
+                return
             self.close()
             raise WorkerLostError(
                 f"the events of worker {self._worker!r} broke off: "
                 "it has died, or cut off a subscriber that did not read"
             ) from None
-        frame = self._frames.popleft()
-        if frame[0] == _wire.EVENTS:
+        if frame[0] == frames.EVENTS:
             self._lines.extend(frame[1].splitlines())
-        elif frame[0] == _wire.BYE:
+        elif frame[0] == frames.BYE:
             self.close()
             if frame[1]:
                 raise _errors.decode(frame[1])
@@ -59,12 +59,12 @@ class Events:
         return self
 
     def __next__(self) -> dict[str, Any]:
-        deadline = time.monotonic() + self._timeout
+        timeout, start = self._timeout, time.monotonic()
         while not self._lines:
-            if self._link is None:
+            if not self._open:
                 raise StopIteration
             try:
-                self._read(self._link, deadline)
+                self._read(timeout and max(start + timeout - time.monotonic(), 0))
             except _errors.FullError:
                 raise
             except _errors.Timeout:
@@ -75,12 +75,9 @@ class Events:
 
     def close(self) -> None:
         """Ends the subscription."""
-        link, self._link = self._link, None
+        self._open = False
         self._lines.clear()
-        if link is not None:
-            link.close()
-
-    __del__ = close
+        self._connection.hang_up()
 
     def __enter__(self) -> Events:
         return self
@@ -96,7 +93,7 @@ class Operation:
 
     def __init__(self, connection: Connection, parent: int) -> None:
         self._connection, self._id, self._open = connection, connection.next_id(), True
-        connection.link.post(_wire.encode(_wire.BEGIN, 0, self._id, parent))
+        connection.post(frames.BEGIN, 0, self._id, parent)
 
     def operation(self) -> Operation:
         """Opens a child of this operation, which must be a root."""
@@ -129,9 +126,9 @@ class Operation:
         self._conclude(cancel=True)
 
     def _conclude(self, cancel: bool) -> None:
-        if self._open and self._connection.error is None:
+        if self._open and not self._connection.ended:
             self._open = False
-            self._connection.link.post(_wire.encode(_wire.CONCLUDE, 0, self._id, cancel))
+            self._connection.post(frames.CONCLUDE, 0, self._id, cancel)
 
     __del__ = close
 
@@ -154,22 +151,20 @@ def emit(
     total: int,
     timeout: float | None,
 ) -> str:
-    text = _wire.text
-    if not isinstance(subjects or {}, Mapping) or len(subjects or ()) > _wire.MAX_PASSES:
+    text = checks.text
+    if not isinstance(subjects or {}, Mapping) or len(subjects or ()) > frames.MAX_PASSES:
         raise InvalidError("subjects must be a small dict of str to str")
-    if not all(type(count) is int and 0 <= count < 1 << 64 for count in (done, total)):
-        raise InvalidError(f"done and total must be ints that are not negative, not {done!r} and {total!r}")
     pairs = [(text("a subject's key", k), text("a subject", v)) for k, v in (subjects or {}).items()]
-    reply = _calls.ask(connection).run(
-        _wire.seconds("the timeout", timeout),
-        _wire.EMIT,
+    reply = connection.call(
+        timeout,
+        frames.EMIT,
         operation,
         text("a kind", kind),
         text("a severity", severity),
         pairs,
         text("a summary", summary),
         text("a reason", reason),
-        done,
-        total,
-    )
+        checks.count("done", done),
+        checks.count("total", total),
+    ).reply()
     return str(json.loads(reply[4])["result"])

@@ -9,8 +9,8 @@ import os
 
 import numpy as np
 
-from . import _wire
 from ._errors import InvalidError, TooLargeError
+from ._protocol import checks, frames
 from ._values import Message, Raw
 
 _LENGTH_SIZE = 8
@@ -18,7 +18,7 @@ _LENGTH_SIZE = 8
 
 def request(digest: str) -> tuple[int, str, str]:
     runner = os.environ.get("TENSORFERRY_RUNNER", "").encode(errors="replace").decode()
-    return _wire.WEIGHTS, _wire.text("a hash", digest), runner
+    return frames.WEIGHTS, checks.text("a hash", digest), runner
 
 
 def describe(path: str | os.PathLike[str]) -> tuple[Message, str]:
@@ -28,9 +28,9 @@ def describe(path: str | os.PathLike[str]) -> tuple[Message, str]:
         start = _LENGTH_SIZE + length
         if start > os.fstat(file.fileno()).st_size:
             raise InvalidError(f"{os.fspath(path)} is not a safetensors file, or is truncated")
-        if length > _wire.MAX_WEIGHTS_HEADER:
+        if length > frames.MAX_WEIGHTS_HEADER:
             raise TooLargeError(
-                f"a safetensors header of {length} bytes is above the limit of {_wire.MAX_WEIGHTS_HEADER}"
+                f"a safetensors header of {length} bytes is above the limit of {frames.MAX_WEIGHTS_HEADER}"
             )
         content = np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
     try:

@@ -10,21 +10,25 @@ It needs the tensorferry program: $TENSORFERRY_BIN, or else on the PATH.
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
-from . import _fork
 from ._client import Client, connect
 from ._errors import Error, UnavailableError, UnreachableError
 
 __all__ = ["Workers", "workers"]
 
 _START_PATIENCE = 60.0
+
+_lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [lifeline.close() for lifeline in _lifelines])  # type: ignore[func-returns-value]
 
 
 class Workers:
@@ -36,8 +40,8 @@ class Workers:
         self._program, self._flags, self._env = program, flags, {**env, "TENSORFERRY_DIR": directory}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         # Their standard input, which ends with this process, however that ends and whatever it forked.
-        with _fork.lock:
-            self._input, self._lifeline = map(_fork.File, os.pipe())
+        self._input, self._lifeline = map(io.FileIO, os.pipe(), "rw")
+        _lifelines.add(self._lifeline)
 
     def start(self, name: str, *flags: str) -> None:
         """Starts a worker, or starts it again, with more flags, and waits until it serves."""
@@ -47,7 +51,7 @@ class Workers:
         with open(self._log_path(name), "ab") as log:
             process = subprocess.Popen(
                 command,
-                stdin=self._input.fd,
+                stdin=self._input,
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **self._env},

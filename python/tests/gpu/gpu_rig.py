@@ -1,6 +1,5 @@
 """A model's side of the GPU, with no torch: memory, streams, and tensors that speak DLPack."""
 
-import collections
 import ctypes
 import functools
 import os
@@ -9,8 +8,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-
-from tensorferry import _driver
 
 NATIVE = Path(__file__).resolve().parents[3] / "native"
 ON_REAL_DRIVER = os.environ.get("TENSORFERRY_TEST_GPU") == "1"
@@ -83,11 +80,15 @@ class Cuda:
         parameters = (ctypes.c_void_p * 4)(*(ctypes.addressof(words) + 8 * i for i in range(4)))
         self.call("cuLaunchKernel", self._fill, 1, 1, 1, 1024, 1, 1, 0, stream, parameters, None)
 
-    def tensor(self, array, exportable=True):
-        """Copies an array into an allocation of its own."""
+    def fault(self, stream):
+        """Queues a kernel that writes where there is no memory."""
+        self.stall(stream, 0, Tensor(self, 8, *[noise(8)] * 2))
+
+    def tensor(self, array, exportable=True, allocation=0):
+        """Copies an array into an allocation of its own, of at least that size."""
         if exportable:
             # A real driver packs smaller ones into one block, and torch never makes them.
-            base = self.make("cuMemAlloc_v2", max(array.nbytes, 2 * MIB * ON_REAL_DRIVER))
+            base = self.make("cuMemAlloc_v2", max(array.nbytes, allocation, 2 * MIB * ON_REAL_DRIVER))
         else:
             base = self.make("cuMemAllocAsync", array.nbytes, self._own)
         self.write(base, array)
@@ -135,6 +136,25 @@ class Tensor:
         return _new_capsule(self._managed, _CAPSULE_NAME, None)
 
 
+class Spy:
+    """Counts, from now on, the calls of the fake driver in this process or on its main thread."""
+
+    def __init__(self, count, main_thread):
+        self._count = lambda symbol: count(symbol.encode(), main_thread)
+        self._before = {symbol: self._count(symbol) for symbol in all_calls()}
+
+    def __getitem__(self, symbol):
+        return self._count(symbol) - self._before[symbol]
+
+    def called(self):
+        return {symbol for symbol in self._before if self[symbol]}
+
+
+def all_calls():
+    records = struct.iter_unpack("=56sQ", Path(os.environ["FAKE_CUDA_COUNTERS"]).read_bytes())
+    return {name.rstrip(b"\0").decode(): count for name, count in records}
+
+
 class Rig:
     """A GPU, and workers. `a` is a client of the worker "a", which runs on that GPU."""
 
@@ -153,21 +173,14 @@ class Rig:
         self.pool.start(name, "--device", "cuda:0", *flags)
         return self.pool.connect(name)
 
-    def spy(self):
-        """Counts, from now on, the calls of the driver that the package makes in this process."""
-        calls, raw = collections.Counter(), _driver.load().raw
-
-        def counted(name, function, *arguments):
-            calls[name] += 1
-            return function(*arguments)
-
-        raw.update({name: functools.partial(counted, name, function) for name, function in raw.items()})
-        return calls
+    def spy(self, main_thread=False):
+        """Returns a Spy, or None on a real driver."""
+        library = ctypes.CDLL("libcuda.so.1")
+        return Spy(library.fake_calls, main_thread) if hasattr(library, "fake_calls") else None
 
     def calls(self, symbol):
         """Returns how often all processes have called the fake driver."""
-        records = struct.iter_unpack("=56sQ", Path(os.environ["FAKE_CUDA_COUNTERS"]).read_bytes())
-        return {name.rstrip(b"\0").decode(): count for name, count in records}[symbol]
+        return all_calls()[symbol]
 
 
 def expect(client, tensors, channel="in"):
@@ -186,7 +199,7 @@ def round_trip(client, tensors, **options):
 
 
 def imports(client):
-    """Returns how many allocations the worker has open. Export buffers are among them."""
+    """Returns how many export buffers the worker has open."""
     return client.status()["device"]["imports"]
 
 

@@ -1,24 +1,13 @@
-"""How long the worker keeps a producer's memory open."""
+"""What the worker opens of a producer's memory, and for how long."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from gpu_rig import (
-    KIB,
-    MIB,
-    PATIENCE,
-    await_empty,
-    eventually,
-    expect,
-    imports,
-    noise,
-    round_trip,
-    warnings,
-)
+from gpu_rig import MIB, PATIENCE, await_empty, eventually, imports, noise, round_trip, warnings
 
-from tensorferry import _imports
+import tensorferry
 
 
 def producer(program):
@@ -27,26 +16,12 @@ def producer(program):
     return subprocess.Popen(command, cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
-def test_imports_are_cached_until_released_idle_or_closed(rig, monkeypatch):
-    a, x, calls = rig.a, rig.cuda.tensor(noise(4, MIB)), rig.spy()
+def test_only_the_export_buffer_is_imported_and_only_until_the_client_closes(rig):
+    a, x = rig.a, rig.cuda.tensor(noise(4, MIB))
     for i in range(4):
         round_trip(a, {"x": x[i]})
-    assert (imports(a), calls["cuIpcGetMemHandle"], calls["cuIpcGetEventHandle"]) == (2, 2, 1)
+    assert imports(a) == 1 and not warnings(a).count("itself")
 
-    stream = rig.cuda.stream()
-    rig.cuda.stall(stream, 0.3)
-    a.send("a/in", {"x": x}, stream=stream, block=False)
-    a.release_device_memory(timeout=PATIENCE)
-    expect(a, {"x": x})
-    a.release_device_memory(timeout=PATIENCE)
-    assert imports(a) == 1
-
-    monkeypatch.setattr(_imports, "_IDLE", 0.05)
-    for _ in range(2):
-        round_trip(a, {"x": x})
-        eventually(lambda: imports(a) == 1)
-
-    monkeypatch.undo()
     a.send("a/in", {"x": x})
     view, watcher = a.recv("in")["x"], rig.pool.connect("a")
     a.close()  # the view keeps the socket open
@@ -54,27 +29,16 @@ def test_imports_are_cached_until_released_idle_or_closed(rig, monkeypatch):
     assert (view == x.host).all()
 
 
-def test_reused_addresses_are_imported_again(rig):
-    for sizes in [2, 2, 2], [2, 2, 2], [6], [2, 4], [4, 2]:
-        tensors = {str(i): rig.cuda.tensor(noise(size * MIB)) for i, size in enumerate(sizes)}
-        round_trip(rig.a, dict(reversed(tensors.items())))
-        for tensor in tensors.values():
-            tensor.free()
-    assert "export buffer" not in warnings(rig.a)
-
-
-def test_imports_are_bounded(rig):
-    a, tensors = rig.start("a", "--arena", "128MiB"), [rig.cuda.tensor(noise(256 * KIB)) for _ in range(270)]
-    for first in range(0, 140, 10):
-        round_trip(a, {str(i): tensors[i] for i in range(first, first + 10)})
-    eventually(lambda: imports(a) == 128 + 1)
-    assert "export buffer" not in warnings(a)
-
-    round_trip(a, {str(i): tensor for i, tensor in enumerate(tensors)})
-    assert imports(a) == 256
-    assert "256 allocations, which is the limit" in warnings(a)
-    round_trip(a, {"one more": rig.cuda.tensor(noise(MIB))})
-    eventually(lambda: imports(a) <= 128 + 1)
+@pytest.mark.parametrize("block", [True, False])
+def test_memory_that_was_sent_can_go_back_to_the_driver_at_once(rig, block):
+    """That is how torch recovers when it runs out of memory."""
+    a, cuda = rig.a, rig.cuda
+    round_trip(a, {"warm": cuda.tensor(noise(8))})
+    most = cuda.free_bytes() * 2 // 3
+    for _ in range(3):
+        x = cuda.tensor(noise(4 * MIB), allocation=most)
+        round_trip(a, {"x": x}, block=block)
+        x.free()
 
 
 def test_a_killed_producer_leaves_nothing_behind(rig):
@@ -82,17 +46,18 @@ def test_a_killed_producer_leaves_nothing_behind(rig):
     round_trip(a, {"x": x})
     free = rig.cuda.free_bytes()
     with producer(
-        "x, stream = Tensor(cuda, cuda.make('cuMemAlloc_v2', 4 << 30), *[noise(MIB)] * 2), cuda.stream()\n"
+        "x, stream = cuda.tensor(noise(MIB)), cuda.stream()\n"
+        "round_trip(a, {'x': x})\n"
         "cuda.stall(stream, FOR_EVER)\n"
         "a.send('a/in', {'x': x, 'small': x[:9]}, stream=stream, block=False)\n"
         "print(flush=True); input()"
     ) as process:
         process.stdout.readline()
         eventually(lambda: a.status()["arena"]["used_bytes"] >= MIB)
-        assert imports(a) == 4 and rig.cuda.free_bytes() < free - (3 << 30)
+        assert imports(a) == 2 and rig.cuda.free_bytes() < free - 128 * MIB
         process.kill()
     await_empty(a)
-    eventually(lambda: imports(a) == 2 and rig.cuda.free_bytes() > free - (1 << 30))
+    eventually(lambda: imports(a) == 1 and rig.cuda.free_bytes() > free - 32 * MIB)
     round_trip(a, {"x": x})
 
 
@@ -109,3 +74,14 @@ def test_a_program_that_ends_without_closing_still_sends(rig, device):
         with a.recv("in", timeout=0) as got:
             assert (got["x"] == 7).all() and (got["strided"] == 7).all()
     eventually(lambda: imports(a) == 0)
+
+
+@pytest.mark.fake(exclusive=1)
+@pytest.mark.parametrize("device", ["cuda:0", "auto"])
+def test_an_exclusive_gpu_is_left_to_the_model(rig, device):
+    rig.pool.start("a", "--device", device)
+    x = rig.cuda.tensor(noise(300, 1000))  # which needs the GPU's one context
+    with tensorferry.connect(device="cuda:0") as a:
+        round_trip(a, {"x": x, "strided": x[:, ::3]})
+        assert "exclusive-process mode" in warnings(a)
+        assert a.status()["device"]["copy_path"] == "client"

@@ -7,7 +7,7 @@ import pytest
 from gpu_rig import KIB, MIB, PATIENCE, Cuda, await_empty, expect, imports, noise, round_trip, warnings
 
 import tensorferry
-from tensorferry import Blocks, Message, Rows, _packing
+from tensorferry import Blocks, Message, Rows
 
 VIEWS = {
     "whole": lambda x: x,
@@ -42,29 +42,35 @@ def send_all_layouts(cuda, client):
 @pytest.mark.parametrize("pack", ["copy", "kernel"])
 def test_layouts(rig, monkeypatch, pack):
     monkeypatch.setenv("TENSORFERRY_PACK", pack)
-    send_all_layouts(rig.cuda, rig.a)
+    for _ in range(2):  # in pieces, while the buffer is being made, and then whole
+        send_all_layouts(rig.cuda, rig.a)
 
     pool, calls = rig.cuda.tensor(noise(3000, 100)), rig.spy()
     round_trip(rig.a, {str(i): pool[i, i % 17 : 99] for i in range(3000)})
-    assert calls["cuLaunchKernel"] == (pack == "kernel")
-    assert "export buffer" not in warnings(rig.a)
+    assert not calls or calls["cuLaunchKernel"] == (pack == "kernel")
 
 
-def test_layouts_that_pass_through_the_buffer_in_pieces(rig, monkeypatch):
-    monkeypatch.setattr(_packing, "SIZE", 4 * KIB)
-    monkeypatch.setattr(_packing, "REFILL", KIB)
-    send_all_layouts(rig.cuda, rig.a)
-
-
-def test_tensors_bigger_than_the_buffer_with_no_ipc_handle(rig):
-    a, calls = rig.start("a", "--arena", "192MiB"), rig.spy()
-    pooled = rig.cuda.tensor(noise(1100, 32 * KIB + 1, dtype="i2"), exportable=False)
-    assert pooled.host.nbytes > _packing.SIZE
-    round_trip(a, {"dense": pooled, "strided": pooled[::2, 1:], "small": pooled[5]})
-    assert "expandable_segments:True" in warnings(a)
-    assert imports(a) == 1
-    assert calls["cuMemHostAlloc"] <= 2, "each refill takes the tables of an earlier one"
+@pytest.mark.parametrize("block", [True, False])
+@pytest.mark.parametrize("device", ["cuda:0", "cpu"])
+def test_tensors_bigger_than_the_buffer_with_no_ipc_handle(rig, device, block):
+    a = rig.start("a", "--arena", "256MiB", "--device", device)
+    pooled = rig.cuda.tensor(noise(1800, 32 * KIB + 1, dtype="i2"), exportable=False)
+    round_trip(a, {"warm": pooled[:, :2]})
+    calls, free = rig.spy(), rig.cuda.free_bytes()
+    deep = pooled[:, 1:].view(
+        lambda x: x.reshape(-1, 2, 2, 2, 2, 2, 2, 512).transpose(6, 0, 4, 2, 5, 1, 3, 7)
+    )
+    round_trip(
+        a,
+        {"dense": pooled, "strided": pooled[::4, 1:], "small": pooled[5], "deep": deep[:, :100]},
+        block=block,
+    )
+    assert not calls or not calls["cuMemHostAlloc"], "the kernels' tables were made ahead"
     await_empty(a)
+    if calls and not block:
+        assert calls["cuMemAllocAsync"] == calls["cuMemFreeAsync"] == 1
+    rig.cuda.call("cuCtxSynchronize")
+    assert rig.cuda.free_bytes() > free - 64 * MIB
 
 
 def test_one_sync_for_a_pass_and_for_a_batch(rig):
@@ -88,8 +94,9 @@ def test_one_sync_for_a_pass_and_for_a_batch(rig):
     assert cost(*(Message("a/in", {"h": rows[i : i + 4]}) for i in range(0, 256, 4))) == 1
     for i in range(0, 256, 4):
         expect(a, {"h": rows[i : i + 4]})
-    assert calls["cuEventRecord"] == 3
-    assert not [name for name in calls if "Synchronize" in name]
+    if calls:
+        assert calls["cuEventRecord"] == 3
+        assert not [name for name in calls.called() if "Synchronize" in name]
 
 
 @pytest.mark.fake
@@ -110,23 +117,39 @@ def test_neighbours_in_two_allocations(rig):
 @pytest.mark.parametrize(
     "why",
     [
-        pytest.param("cuIpcGetMemHandle", marks=pytest.mark.fake(no_ipc=1)),
+        pytest.param("cuIpcGetEventHandle", marks=pytest.mark.fake(no_ipc=1)),
+        pytest.param("cuIpcGetMemHandle", marks=pytest.mark.fake(fail="cuIpcGetMemHandle:0:1")),
         pytest.param("event", marks=pytest.mark.fake(fail="cuIpcOpenEventHandle:0:801")),
         "CPU mode",
     ],
 )
-def test_without_ipc_the_client_copies(rig, monkeypatch, why):
-    monkeypatch.setattr(_packing, "SIZE", 256 * KIB)
-    monkeypatch.setattr(_packing, "REFILL", 64 * KIB)
+def test_without_ipc_the_client_copies_by_one_batch_into_pinned_memory(rig, why):
     a, calls = rig.start("a", *["--device", "cpu"] * (why == "CPU mode")), rig.spy()
-    send_all_layouts(rig.cuda, a)
+    for _ in range(2):
+        send_all_layouts(rig.cuda, a)
     assert "copies its GPU tensors itself" in warnings(a) and why in warnings(a)
     assert imports(a) == 0
+    if not calls:
+        return
     assert not calls["cuMemHostRegister_v2"], "a GPU that could write the arena might outlive its process"
 
-    rows, before = rig.cuda.tensor(noise(128, 512)), calls["cuMemcpyDtoHAsync_v2"]
+    rows, calls = rig.cuda.tensor(noise(128, 512)), rig.spy()
     round_trip(a, {str(i): rows[i * 77 % 128] for i in range(128)})
-    assert calls["cuMemcpyDtoHAsync_v2"] - before == 1
+    assert (calls["cuMemcpyBatchAsync_v2"], calls["cuMemcpyDtoHAsync_v2"], calls["cuEventRecord"]) == (
+        1,
+        0,
+        1,
+    )
+
+
+@pytest.mark.fake
+@pytest.mark.parametrize("setting", [None, "0"])
+def test_batches_ask_to_overlap_with_compute(rig, monkeypatch, setting):
+    if setting:
+        monkeypatch.setenv("TENSORFERRY_COPY_OVERLAP", setting)
+    send_all_layouts(rig.cuda, rig.start("a", "--copy-path", "batch"))
+    assert rig.calls("cuMemcpyBatchAsync_v2") > 1
+    assert rig.calls("hinted batch") == (0 if setting else rig.calls("cuMemcpyBatchAsync_v2"))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """When a source is read, and what becomes of a send whose event is slow."""
 
+import contextlib
+import os
+import signal
 import threading
 import weakref
 
@@ -19,14 +22,13 @@ from gpu_rig import (
 )
 
 import tensorferry
-from tensorferry import _gpu, _packing
 
 WORKERS = pytest.mark.parametrize("device", ["cuda:0", "cpu"])
 
 
 def passes_of(x):
-    """Returns a pass for each way out of the GPU."""
-    return [{"direct": x}, {str(i): x[i, :100] for i in range(256)}, {"strided": x[:, ::64]}]
+    """Returns a pass for each way of packing."""
+    return [{"dense": x}, {str(i): x[i, :100] for i in range(256)}, {"strided": x[:, ::64]}]
 
 
 @WORKERS
@@ -50,7 +52,7 @@ def test_readers_see_what_a_slow_kernel_wrote(rig, device):
 
 
 @WORKERS
-def test_a_dropped_source_lives_until_it_is_staged_and_no_longer(rig, device):
+def test_a_dropped_source_lives_until_it_has_been_read_and_no_longer(rig, device):
     a, cuda, stream = rig.start("a", "--device", device), rig.cuda, rig.cuda.stream()
     for i in range(3):
         x = cuda.tensor(noise(256, KIB))
@@ -81,17 +83,66 @@ def test_a_slow_event_holds_up_no_other_pass(rig):
         transfer.cancel()
 
 
-def test_refills_do_not_wait_for_what_the_producer_queues_later(rig, monkeypatch):
-    monkeypatch.setattr(_packing, "SIZE", 64 * KIB)
-    monkeypatch.setattr(_packing, "REFILL", 16 * KIB)
-    cuda, stream = rig.cuda, rig.cuda.stream()
-    x = cuda.tensor(noise(512, KIB))[:, 1:]
-    round_trip(rig.a, {"warm": x})
+@contextlib.contextmanager
+def stopped(rig):
+    os.kill(rig.pool.pid("a"), signal.SIGSTOP)
+    os.waitid(os.P_PID, rig.pool.pid("a"), os.WSTOPPED | os.WNOWAIT)
+    try:
+        yield
+    finally:
+        os.kill(rig.pool.pid("a"), signal.SIGCONT)
+
+
+@WORKERS
+@pytest.mark.parametrize("rows", [300, 130 * KIB], ids=["whole", "in pieces"])
+def test_later_work_on_the_stream_never_changes_what_arrives(rig, device, rows):
+    """Each step writes the same memory, as the replay of a CUDA graph does, and the worker is late."""
+    a, cuda = rig.start("a", "--device", device, "--arena", "512MiB"), rig.cuda
+    x, stream = cuda.tensor(noise(rows, KIB)), cuda.stream()
+    for first in 1, 4:  # the client's first sends, and later ones
+        with stopped(rig):
+            for step in range(first, first + 3):
+                cuda.stall(stream, 0.001, x, step)
+                a.send("a/in", {"dense": x, "strided": x[:300, ::64]}, stream=stream, block=False)
+            cuda.stall(stream, 0, x, 255)
+            cuda.sync(stream)
+        for step in range(first, first + 3):
+            with a.recv("in", timeout=PATIENCE) as got:
+                assert all((view == step).all() for view in got.values())
+
+
+@pytest.mark.fake(
+    slow="cuModuleLoadData,cuMemHostAlloc,cuMemAlloc_v2,cuIpcOpenMemHandle_v2", pageable_waits=1
+)
+@WORKERS
+def test_the_first_send_leaves_all_that_is_slow_to_other_threads(rig, device):
+    a, cuda = rig.start("a", "--device", device), rig.cuda
+    x, stream = cuda.tensor(noise(256, KIB)), cuda.stream()
+    calls, tensors = rig.spy(main_thread=True), {"dense": x, "strided": x[::-2, 3::5]}
+    cuda.stall(stream, 1)
+    with stopped(rig):
+        transfer = a.send("a/in", tensors, stream=stream, block=False)
+        assert calls["cuLaunchKernel"] == 1, "the stall is the only kernel, so it did not wait for ours"
+    assert cuda.is_busy(stream)
+    expect(a, tensors)
+    assert transfer.done.exception(PATIENCE) is None
+    assert not calls.called() & {
+        "cuModuleLoadData",
+        "cuMemHostAlloc",
+        "cuMemAlloc_v2",
+        "cuMemHostRegister_v2",
+    }
+
+
+def test_pieces_do_not_wait_for_what_the_producer_queues_later(rig):
+    a, cuda, stream = rig.start("a", "--arena", "256MiB"), rig.cuda, rig.cuda.stream()
+    x = cuda.tensor(noise(130 * MIB))
+    round_trip(a, {"warm": x[:8]})
     cuda.stall(stream, 0.1, x, 7)
-    transfer = rig.a.send("a/in", {"x": x}, stream=stream, block=False)
+    transfer = a.send("a/in", {"x": x}, stream=stream, block=False)
     cuda.stall(stream, FOR_EVER)
     transfer.accepted.result(PATIENCE)
-    expect(rig.a, {"x": np.full_like(x.host, 7)})
+    expect(a, {"x": np.full_like(x.host, 7)})
 
 
 @WORKERS
@@ -121,7 +172,7 @@ def test_giving_up_during_the_wait_publishes_nothing(rig, device):
     round_trip(a, {"next": x}, stream=idle)
 
 
-def test_a_send_that_ends_early_gives_back_its_source_and_its_buffer(rig):
+def test_a_send_that_ends_early_gives_back_its_source(rig):
     a, cuda, stream = rig.a, rig.cuda, rig.cuda.stream()
     x = cuda.tensor(noise(256, KIB))
     round_trip(a, {"warm": x[0]})
@@ -134,7 +185,6 @@ def test_a_send_that_ends_early_gives_back_its_source_and_its_buffer(rig):
     def ends_with(kind, transfer, source):
         assert isinstance(transfer.staged.exception(PATIENCE), kind)
         eventually(lambda: source() is None)
-        assert not _packing.buffer_of(_gpu.get(0))._taken
 
     ends_with(tensorferry.Timeout, *begin("a/in", timeout=0.01))
     ends_with(tensorferry.InvalidError, *begin("no address"))
@@ -145,38 +195,25 @@ def test_a_send_that_ends_early_gives_back_its_source_and_its_buffer(rig):
     round_trip(a, {"direct": x, "small": x[0]})
 
 
-def test_sends_that_wait_on_a_full_channel_can_exhaust_the_buffer(rig, monkeypatch):
-    monkeypatch.setattr(_packing, "SIZE", 512 * KIB)
-    monkeypatch.setattr(_packing, "REFILL", 128 * KIB)
-    a, x = rig.start("a", "--channel-limit", "64KiB"), rig.cuda.tensor(noise(24, 60 * KIB))
-    transfers = [a.send("a/full", {"x": x[i]}, block=False) for i in range(24)]
-    eventually(lambda: a.status()["waiting_sends"] == 23)
-    round_trip(a, {"small": x[3], "strided": x[:, 1:]})
+@pytest.mark.parametrize(("count", "size"), [(40, 4 * MIB), (1100, 64)], ids=["bytes", "events"])
+def test_sends_that_wait_on_a_full_channel_can_exhaust_the_buffer(rig, count, size):
+    a, x = rig.start("a", "--channel-limit", "1"), rig.cuda.tensor(noise(count, size))
+    round_trip(a, {"warm": x[0]})
+    transfers = [a.send("a/full", {"x": x[i]}, block=False) for i in range(count)]
+    eventually(lambda: a.status()["waiting_sends"] == count - 1)
+    round_trip(a, {"small": x[3], "strided": x[:, 1:9]})
     transfers.pop().cancel()
-    for i in range(23):
+    for i in range(count - 1):
         expect(a, {"x": x[i]}, "full")
     for transfer in transfers:
         transfer.done.result(PATIENCE)
     await_empty(a)
 
 
-def test_the_limit_on_sends_in_flight_leaves_later_ones_unharmed(rig, monkeypatch):
-    monkeypatch.setattr(_gpu, "_MAX_SHARED", 8)
-    a, x = rig.start("a", "--channel-limit", "1"), rig.cuda.tensor(noise(64))
-    a.send("a/in", {"x": x})
-    for _ in range(2):
-        transfers = [a.send("a/in", {"x": x}, block=False) for _ in range(8)]
-        with pytest.raises(tensorferry.TooLargeError, match="8 sends from cuda:0"):
-            a.send("a/in", {"x": x}, block=False)
-        for _ in range(8):
-            expect(a, {"x": x})
-        transfers[-1].accepted.result(PATIENCE)
-
-
-def test_threads_share_a_client_and_the_buffer(rig, monkeypatch):
-    monkeypatch.setattr(_packing, "SIZE", 256 * KIB)
-    monkeypatch.setattr(_packing, "REFILL", 64 * KIB)
-    a, cuda = rig.a, rig.cuda
+@WORKERS
+@pytest.mark.parametrize("_", ["plain", pytest.param("interleaved", marks=pytest.mark.fake(interleave=1))])
+def test_threads_share_a_client_and_the_buffer(rig, device, _):
+    a, cuda = rig.start("a", "--device", device), rig.cuda
 
     def produce(name):
         stream, x = cuda.stream(), cuda.tensor(noise(300, KIB))
@@ -193,16 +230,8 @@ def test_threads_share_a_client_and_the_buffer(rig, monkeypatch):
     await_empty(a)
 
 
-def test_a_callback_is_refused_rather_than_left_to_wait_for_itself(rig):
-    a, x, errors = rig.a, rig.cuda.tensor(noise(MIB)), []
-
-    def send_again(_):
-        try:
-            a.send("a/in", {"x": x}, block=False)
-        except tensorferry.Error as error:
-            errors.append(str(error))
-
-    a.send("a/in", {"x": x}).done.add_done_callback(send_again)
+def test_a_callback_may_send_without_blocking(rig):
+    a, x = rig.a, rig.cuda.tensor(noise(MIB))
+    a.send("a/in", {"x": x}).done.add_done_callback(lambda _: a.send("a/in", {"again": x}, block=False))
     expect(a, {"x": x})
-    eventually(lambda: errors)
-    assert "cannot send from a GPU" in errors[0]
+    expect(a, {"again": x})

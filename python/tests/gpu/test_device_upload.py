@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from gpu_rig import KIB, MIB, PATIENCE, await_empty, eventually, noise, warnings
+from gpu_rig import MIB, PATIENCE, await_empty, eventually, noise, warnings
 
 import tensorferry
-from tensorferry import Blocks, _gpu
+from tensorferry import Blocks
 
 VIEWS = [
     lambda x: x,
@@ -26,15 +26,15 @@ def deliver(client, arrays):
     "warning",
     [
         "",
+        pytest.param("", marks=pytest.mark.fake(read_only_pins=0), id="no read-only pins"),
         pytest.param("one by one", marks=pytest.mark.fake(version=12040), id="12.4"),
         pytest.param("one by one", marks=pytest.mark.fake(host_pointers=0), id="no host pointers"),
         pytest.param("could not pin", marks=pytest.mark.fake(fail="cuMemHostRegister_v2:0:801")),
     ],
 )
-def test_copy_into_writes_its_targets_and_nothing_else(rig, monkeypatch, warning):
-    monkeypatch.setattr(_gpu, "_REGISTRATION", 256 * KIB)
+def test_copy_into_writes_its_targets_and_nothing_else(rig, warning):
     a, cuda, ids = rig.start("a", "--device", "cpu"), rig.cuda, [7, 0, 1, 4]
-    for stream in None, cuda.stream():
+    for stream in [None, cuda.stream()] * 2:  # before the arena is pinned, and after
         targets = {
             str(i): cuda.tensor(noise(5, 3, 7, 2, 3, 2, 5, dtype="i2")).view(v) for i, v in enumerate(VIEWS)
         }
@@ -55,7 +55,8 @@ def test_copy_into_writes_its_targets_and_nothing_else(rig, monkeypatch, warning
             tensor.host[(slice(None), ids) if name in caches else ...] = sent[name]
             assert np.array_equal(tensor.read_whole(), tensor.whole), name
     await_empty(a)
-    assert warning in warnings(a)
+    ours = [line for line in a.status()["warnings"] if "client" in line]
+    assert warning in warnings(a) if warning else not ours, ours
 
 
 def test_copy_into_does_not_wait_and_holds_the_bytes_until_they_land(rig):
@@ -75,21 +76,65 @@ def test_copy_into_does_not_wait_and_holds_the_bytes_until_they_land(rig):
     assert cuda.is_busy(stream)
     await_empty(watcher)
     assert np.array_equal(x.read_whole(), sent)
-    assert not [
-        name for name in calls if "Synchronize" in name or "Ipc" in name or name.endswith("Register_v2")
-    ]
-    eventually(lambda: calls["cuMemHostUnregister"] == 1)
+    if calls:
+        assert not [name for name in calls.called() if "Ipc" in name or name == "cuEventSynchronize"]
+        eventually(lambda: calls["cuMemHostUnregister"] == 1)
 
 
-def test_a_segment_is_registered_once_and_until_it_is_retired(rig):
+def await_pin(got, target, calls):
+    """Uploads until a copy goes straight from the arena."""
+
+    def is_direct():
+        relayed = calls["cuLaunchHostFunc"]
+        got.copy_into({"x": target})
+        return calls["cuMemHostRegister_v2"] and calls["cuLaunchHostFunc"] == relayed
+
+    eventually(is_direct)
+
+
+@pytest.mark.parametrize("_", [pytest.param(n, marks=pytest.mark.fake(read_only_pins=n)) for n in (0, 1)])
+def test_a_segment_is_registered_once_in_the_background_and_until_it_is_retired(rig, _):
     a, calls = rig.start("a", "--device", "cpu", "--segment", "1MiB", "--retire-after", "50ms"), rig.spy()
-    x, sent = rig.cuda.tensor(noise(3 * MIB)), noise(3 * MIB)
+    x, sent, mine = rig.cuda.tensor(noise(3 * MIB)), noise(3 * MIB), rig.spy(main_thread=True)
     with deliver(a, {"x": sent}) as got:
-        for _ in range(3):
-            got.copy_into({"x": x})
+        await_pin(got, x, calls)
         assert (calls["cuMemHostRegister_v2"], calls["cuMemHostUnregister"]) == (1, 0)
+        rig.cuda.sync(0)
+        x.whole[:] = 0
+        rig.cuda.write(x.base, x.whole)
+        got.copy_into({"x": x})
     eventually(lambda: calls["cuMemHostUnregister"] == 1)
+    assert not mine["cuMemHostRegister_v2"] and not mine["cuMemHostUnregister"]
     assert np.array_equal(x.read_whole(), sent)
+
+
+@pytest.mark.fake
+def test_a_copy_is_cut_where_two_registrations_meet(rig):
+    a, calls = rig.start("a", "--device", "cpu", "--arena", "1032MiB", "--segment", "1032MiB"), rig.spy()
+    x, sent = rig.cuda.tensor(noise(4 * MIB)), noise(4 * MIB)
+    with a.reserve({"filler": (1022 * MIB, "U8")}), deliver(a, {"x": sent}) as got:
+        await_pin(got, x, calls)
+        assert calls["cuMemHostRegister_v2"] == 2
+    rig.cuda.sync(0)
+    assert np.array_equal(x.read_whole(), sent)
+
+
+@pytest.mark.fake(pageable_waits=1, interleave=1)
+def test_a_spill_file_is_relayed_without_a_wait_and_never_pinned(rig, tmp_path):
+    a = rig.start("a", "--device", "cpu", "--arena", "4MiB", "--spill", str(tmp_path), "--spill-after", "1ms")
+    cuda, calls, sent = rig.cuda, rig.spy(), [noise(20 * MIB), noise(20 * MIB)]
+    passes = [deliver(a, {"x": one}) for one in sent]
+    targets, streams = [cuda.tensor(noise(20 * MIB)) for _ in sent], [cuda.stream() for _ in sent]
+    eventually(lambda: passes[0].copy_into({"x": targets[1]}) or calls["cuLaunchHostFunc"])
+    cuda.sync(0)
+    for got, target, stream in zip(passes, targets, streams, strict=True):  # they share the bounce buffer
+        cuda.stall(stream, 0.5)
+        got.copy_into({"x": target}, stream=stream)
+    assert all(map(cuda.is_busy, streams))
+    for target, stream, want in zip(targets, streams, sent, strict=True):
+        cuda.sync(stream)
+        assert np.array_equal(target.read_whole(), want)
+    assert not calls["cuMemHostRegister_v2"]
 
 
 def test_a_refused_copy_holds_nothing(rig):

@@ -18,7 +18,8 @@ MILLISECOND = 2_000_000  # roughly, in cycles
 
 @pytest.fixture(scope="module")
 def a(program):
-    with tensorferry.testing.workers("a", flags=["--device", GPU]), tensorferry.connect(device=GPU) as client:
+    workers = tensorferry.testing.workers("a", arena="1GiB", flags=["--device", GPU])
+    with workers, tensorferry.connect(device=GPU) as client:
         yield client
 
 
@@ -83,16 +84,64 @@ def test_the_caching_allocator_cannot_reuse_a_source_too_early(a, size):
             assert (got["x"] == i).all()
 
 
-def test_memory_that_was_given_back_to_the_driver_and_taken_again(a):
-    for size in 32, 32, 96, 24:
-        x = noise(size * MIB)
-        with deliver(a, {"x": x}) as got:
-            assert torch.equal(got.to_torch(GPU)["x"], x)
+@pytest.mark.parametrize("size", [4096, 4 * MIB, 160 * MIB])
+def test_the_replay_of_a_graph_does_not_change_what_was_sent(a, size):
+    out, graph = torch.zeros(size, dtype=torch.uint8, device=GPU), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out.add_(1)
+    for _ in range(4):
+        graph.replay()
+        a.send("a/in", {"out": out, "strided": out[::64]}, block=False)
+    out.zero_()
+    for step in range(1, 5):
+        with a.recv("in", timeout=PATIENCE) as got:
+            assert all((view == step).all() for view in got.values()), step
+
+
+@pytest.mark.parametrize("block", [True, False])
+def test_torch_recovers_from_running_out_of_memory_after_a_send(a, block):
+    torch.cuda.empty_cache()
+    most = torch.cuda.mem_get_info()[0] * 2 // 3
+    for more in range(3):  # each is too large for the last one's block, which torch must give back
+        x = torch.empty(most + more * 64 * MIB, dtype=torch.uint8, device=GPU)
+        a.send("a/in", {"x": x[: 4 * MIB].fill_(more)}, block=block)
+        with a.recv("in", timeout=PATIENCE) as got:
+            assert (got["x"] == more).all()
         del x
-        torch.cuda.empty_cache()
-    assert not [warning for warning in a.status()["warnings"] if "export buffer" in warning]
-    a.release_device_memory(timeout=PATIENCE)
+    torch.cuda.empty_cache()
     assert a.status()["device"]["imports"] == 1
+
+
+def test_a_send_that_does_not_block_waits_for_no_kernel(a):
+    x = noise(160, MIB)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(1000 * MILLISECOND)
+    for tensors in {"small": x[0], "strided": x[:, :9]}, {"large": x}:
+        a.send("a/in", tensors, block=False)
+    assert not torch.cuda.current_stream().query()
+    for _ in range(2):
+        a.recv("in", timeout=PATIENCE).close()
+
+
+def run_program(program, **variables):
+    env = {**os.environ, **variables}
+    env.pop("PYTORCH_ALLOC_CONF", None)
+    subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=60)
+
+
+def test_a_fault_in_the_model_fails_the_send(a):
+    run_program("""
+import pytest, tensorferry, torch
+x, wrong = torch.zeros(1 << 20, device="cuda:0"), torch.tensor([1 << 30], device="cuda:0")
+a = tensorferry.connect("a")
+a.send("a/fault", {"x": x}, timeout=20)
+x[wrong.clamp(max=0)]  # which loads the kernel
+torch.cuda._sleep(100_000_000)
+y = x[wrong]
+with pytest.raises(tensorferry.DeviceError):
+    a.send("a/fault", {"x": x, "y": y}, timeout=20)
+""")
+    assert a.purge("a/fault") == 1
 
 
 def test_copy_into_follows_the_current_stream_and_does_not_wait(a):
@@ -134,14 +183,12 @@ def test_a_graph_can_be_captured_beside_a_copy_but_not_around_one(a):
 def test_allocators_whose_memory_has_no_ipc_handle(a, setting):
     program = """
 import tensorferry, torch
-x = torch.randint(256, (70, 1 << 20), dtype=torch.uint8, device="cuda:0")
-tensors = {"large": x, "small": x[3, :99], "strided": x[::9, 1:]}
+x = torch.randint(256, (150, 1 << 20), dtype=torch.uint8, device="cuda:0")
 with tensorferry.connect("a") as a:
-    a.send("a/child", tensors, timeout=20)
-    with a.recv("child", timeout=20) as got:
-        assert all(torch.equal(own, tensors[name]) for name, own in got.to_torch("cuda:0").items())
-    assert "expandable_segments:True" in str(a.status()["warnings"])
+    for rows, block in (70, True), (70, False), (150, True), (150, False):
+        tensors = {"large": x[:rows], "small": x[3, :99], "strided": x[::9, 1:]}
+        a.send("a/child", tensors, timeout=20, block=block)
+        with a.recv("child", timeout=20) as got:
+            assert all(torch.equal(own, tensors[name]) for name, own in got.to_torch("cuda:0").items())
 """
-    env = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": setting}
-    env.pop("PYTORCH_ALLOC_CONF", None)
-    subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=60)
+    run_program(program, PYTORCH_CUDA_ALLOC_CONF=setting)

@@ -1,0 +1,174 @@
+// The socket, which carries frames and file descriptors.
+
+#include "connection.h"
+
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define READ_SIZE (64 * KIB)
+#define KEPT_BUFFER MIB // a larger one is freed when it is empty
+
+bool socket_open(Connection *c, const char *path) {
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+	struct ucred peer;
+	if ((c->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) < 0 ||
+	    (c->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
+	    (c->leader_bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
+	    connect(c->socket, (struct sockaddr *)&address, sizeof address) ||
+	    getsockopt(c->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) {
+		PyErr_SetFromErrno(PyExc_OSError);
+		return false;
+	}
+	if (peer.uid != geteuid()) {
+		PyErr_Format(PyExc_PermissionError, "it runs as user %u, and this process as user %u", peer.uid, geteuid());
+		return false;
+	}
+	c->reading = true;
+	return true;
+}
+
+static size_t begin_header(Connection *c) {
+	put_raw(&c->out, (char[HEADER_SIZE]){0}, HEADER_SIZE);
+	return c->out.count - HEADER_SIZE;
+}
+
+size_t frame_begin(Connection *c, int kind, size_t fields) {
+	size_t start = begin_header(c);
+	put_array(&c->out, 1 + fields);
+	put_uint(&c->out, kind);
+	return start;
+}
+
+void frame_end(Connection *c, size_t start) {
+	uint32_t size = c->out.count - start - HEADER_SIZE;
+	memcpy(c->out.at + start, &size, sizeof size);
+}
+
+void post(Connection *c, int kind, const char *fields, ...) {
+	size_t start = frame_begin(c, kind, strlen(fields));
+	va_list values;
+	va_start(values, fields);
+	for (; *fields; fields++) {
+		if (*fields == 'u')
+			put_uint(&c->out, va_arg(values, uint64_t));
+		else
+			put_bool(&c->out, va_arg(values, int));
+	}
+	va_end(values);
+	frame_end(c, start);
+}
+
+bool post_objects(Connection *c, PyObject *const *objects, Py_ssize_t count) {
+	Bytes body = {0};
+	bool encoded = put_objects(&body, objects, count);
+	if (encoded) {
+		size_t start = begin_header(c);
+		put_raw(&c->out, body.at, body.count);
+		frame_end(c, start);
+	}
+	CLEAR(body);
+	return encoded;
+}
+
+// consume removes the first bytes of a buffer.
+static void consume(Bytes *buffer, size_t size) {
+	buffer->count -= size;
+	if (buffer->count)
+		memmove(buffer->at, buffer->at + size, buffer->count);
+	else if (buffer->capacity > KEPT_BUFFER)
+		CLEAR(*buffer);
+}
+
+void flush(Connection *c) {
+	while (c->written < c->out.count) {
+		ssize_t sent = c->socket < 0 ? -1 : send(c->socket, c->out.at + c->written, c->out.count - c->written, MSG_NOSIGNAL);
+		if (sent >= 0)
+			c->written += sent;
+		else if (c->socket >= 0 && errno == EAGAIN)
+			break;
+		else
+			c->written = c->out.count; // the reader will find out why
+	}
+	if (c->written && c->written >= c->out.count / 2) {
+		consume(&c->out, c->written);
+		c->written = 0;
+	}
+	bool blocked = c->out.count;
+	if (blocked == c->blocked) return;
+	c->blocked = blocked;
+	attend(c, blocked ? 1 : -1);
+	schedule(c, 0);
+	if (c->failure) summon(c);
+}
+
+static void take_files(Connection *c, struct msghdr *message) {
+	for (struct cmsghdr *h = CMSG_FIRSTHDR(message); h; h = CMSG_NXTHDR(message, h)) {
+		for (size_t at = 0; h->cmsg_type == SCM_RIGHTS && CMSG_LEN(at + sizeof(int)) <= h->cmsg_len; at += sizeof(int)) {
+			int fd;
+			memcpy(&fd, CMSG_DATA(h) + at, sizeof fd);
+			PUSH(c->files, fd);
+		}
+	}
+}
+
+static bool read_socket(Connection *c) {
+	must(MAKE_ROOM(c->in, READ_SIZE));
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))];
+	struct iovec space = {c->in.at + c->in.count, c->in.capacity - c->in.count};
+	struct msghdr message = {.msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+	ssize_t size = recvmsg(c->socket, &message, MSG_CMSG_CLOEXEC);
+	if (size < 0 && errno == EAGAIN) return true;
+	if (size <= 0) {
+		PyErr_SetString(py.Error, !size || errno == ECONNRESET ? "it has stopped" : strerror(errno));
+		return false;
+	}
+	c->in.count += size;
+	take_files(c, &message);
+	if (!(message.msg_flags & MSG_CTRUNC)) return true;
+	struct rlimit limit = {0};
+	getrlimit(RLIMIT_NOFILE, &limit);
+	PyErr_Format(py.Error, "file descriptors were lost on their way in: the limit, ulimit -n, is %llu",
+		     (unsigned long long)limit.rlim_cur);
+	return false;
+}
+
+static bool handle(Connection *c, const char *body, size_t size, size_t files) {
+	if (files > c->files.count) return malformed("its file descriptors did not come");
+	PyObject *frame = decode_frame(body, size);
+	int none = -1;
+	bool handled = frame && dispatch(c, frame, files ? c->files.at : &none);
+	drop_later(frame);
+	for (size_t i = 0; i < files; i++)
+		if (c->files.at[i] >= 0) close(c->files.at[i]);
+	c->files.count -= files;
+	if (files) memmove(c->files.at, c->files.at + files, c->files.count * sizeof(int));
+	return handled;
+}
+
+static bool handle_all(Connection *c) {
+	size_t at = 0;
+	while (c->in.count - at >= HEADER_SIZE) {
+		uint32_t size;
+		memcpy(&size, c->in.at + at, sizeof size);
+		if (size > MAX_FRAME) return malformed("it is above the limit of 64 MiB");
+		if (c->in.count - at - HEADER_SIZE < size) break;
+		if (!handle(c, c->in.at + at + HEADER_SIZE, size, (uint8_t)c->in.at[at + 4])) return false;
+		at += HEADER_SIZE + size;
+	}
+	if (at) consume(&c->in, at);
+	return true;
+}
+
+void receive(Connection *c) {
+	if (!c->reading || (read_socket(c) && handle_all(c))) return;
+	c->reading = false;
+	c->lost = true;
+	PyObject *why = take_message();
+	shut(c, new_failure("lost", "worker %R was lost: %U", c->worker, why));
+	Py_DECREF(why);
+	summon(c);
+}

@@ -1,0 +1,247 @@
+// How callers wait, and read their own answers meanwhile.
+
+#include "gpu.h"
+#include "send.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+// A signal that comes just before a sleep, or to another thread, is seen after this long.
+#define LONGEST_SLEEP (100 * MILLISECOND)
+
+// Waking a sleeping thread costs more than all else in a small pass, so a caller polls
+// first. It polls for longer than a worker, since its answer takes several hops.
+enum { HOPS = 5 };
+static int64_t spin = HOPS * 200 * MICROSECOND;
+// Polling for an answer that comes late only takes the core from the threads that make it. So
+// each late answer counts against polling, and each prompt one half as much for it.
+enum { TOO_LATE = 4, MOST_LATE = 8 };
+// A yield that lasts this long went to a thread that is computing. A frame that came
+// meanwhile was delayed: had we slept, it would have preempted that thread.
+#define CROWDED (2 * MILLISECOND)
+
+typedef struct {
+	Node link;
+	bool (*ready)(void *);
+	void *argument;
+	bool leads;
+	_Atomic uint32_t woken; // a futex
+} Waiter;
+
+void configure_spin(void) {
+	static const struct {
+		const char *name;
+		int64_t span;
+	} units[] = {{"", 0}, {"ns", 1}, {"us", MICROSECOND}, {"µs", MICROSECOND}, {"ms", MILLISECOND}, {"s", SECOND}};
+	char *text = getenv("TENSORFERRY_SPIN"), *unit;
+	double number = text ? strtod(text, &unit) : -1;
+	for (size_t i = 0; number >= 0 && number < 1e8 && unit != text && i < sizeof units / sizeof *units; i++)
+		if (!strcmp(unit, units[i].name) && (units[i].span || !number)) spin = HOPS * number * units[i].span;
+}
+
+static void ring(int bell) {
+	if (bell >= 0) eventfd_write(bell, 1);
+}
+
+// tend_background makes sure that the background thread looks in time, now that no caller leads.
+static void tend_background(Connection *c) {
+	int64_t until = c->background_until;
+	if (c->due < until || (until && !c->background_reads && (until == NEVER || c->unattended))) ring(c->bell);
+}
+
+void schedule(Connection *c, int64_t when) {
+	int64_t due = c->due;
+	do {
+		if (when >= due) return;
+	} while (!atomic_compare_exchange_weak(&c->due, &due, when));
+	if (!c->led)
+		tend_background(c);
+	else if (when < c->leader_until)
+		ring(c->leader_bell);
+}
+
+void attend(Connection *c, int change) {
+	if (!atomic_fetch_add(&c->unattended, change) && !c->led) tend_background(c);
+}
+
+void summon(Connection *c) {
+	if (!atomic_exchange(&c->summoned, true)) ring(c->bell);
+}
+
+void call_soon(Connection *c, PyObject *callback) {
+	PUSH(c->callbacks, callback);
+	summon(c);
+}
+
+static void wake(Waiter *w) {
+	if (!atomic_exchange(&w->woken, 1)) syscall(SYS_futex, &w->woken, FUTEX_WAKE_PRIVATE, 1);
+}
+
+void wake_ready(Connection *c) {
+	EACH(Waiter, w, &c->waiters, link) {
+		if (!w->ready(w->argument)) continue;
+		if (!w->leads)
+			wake(w);
+		else if (c->leader_until)
+			ring(c->leader_bell);
+	}
+}
+
+void pump(Connection *c, bool read) {
+	int collects = PyGC_Disable(); // a collection could run any finalizer
+	c->due = NEVER;
+	if (read) receive(c);
+	expire_requests(c);
+	EACH(Send, s, &c->copying, copying) send_proceed(s);
+	poll_markers(c);
+	EACH(Hold, h, &c->dirty, dirty) hold_settle(h);
+	flush(c);
+	wake_ready(c);
+	if (collects) PyGC_Enable();
+}
+
+void visit(Connection *c) {
+	c->visits++;
+	pump(c, true);
+}
+
+bool in_callback(Connection *c) {
+	return c->has_background && pthread_equal(c->background, pthread_self());
+}
+
+bool check_may_wait(Connection *c) {
+	if (!in_callback(c)) return true;
+	PyErr_SetString(py.Error, "a callback runs on the client's background thread, and cannot wait for the worker");
+	return false;
+}
+
+static struct timespec span_until(int64_t until) {
+	int64_t span = MAX(until - now(), 0);
+	return (struct timespec){span / SECOND, span % SECOND};
+}
+
+// relax leaves the core's resources to its other hardware thread for a moment.
+static void relax(void) {
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+// poll_briefly offers the core to other threads between polls. It needs no GIL.
+static void poll_briefly(Connection *c, struct pollfd *fds, int64_t until) {
+	int64_t last = now(), took = 0;
+	for (int pauses = 0; !poll(fds, 2, 0); pauses = MIN(pauses + 16, 64)) {
+		if (last >= until) return;
+		sched_yield();
+		for (int i = 0; i < pauses; i++) relax();
+		took = now() - last;
+		last += took;
+	}
+	if (took > CROWDED) c->spin_after = last + MIN(10 * took, SECOND);
+}
+
+// lead sleeps on the socket, and then pumps. It reports whether something came.
+static bool lead(Connection *c, Waiter *w, int64_t until, bool spins) {
+	c->led = w->leads = true;
+	c->leader_until = until;
+	c->leader_until = MAX(until = MIN(until, c->due), 1);
+	short events = (c->reading ? POLLIN : 0) | (c->blocked ? POLLOUT : 0);
+	struct pollfd fds[] = {{events ? c->socket : -1, events, 0}, {c->leader_bell, POLLIN, 0}};
+
+	Py_BEGIN_ALLOW_THREADS
+	int64_t start = now();
+	if (spins && spin && c->lateness < TOO_LATE && start >= c->spin_after) {
+		poll_briefly(c, fds, MIN(start + spin, until));
+	} else {
+		struct timespec span = span_until(until);
+		ppoll(fds, 2, &span, NULL);
+	}
+	if (fds[1].revents) eventfd_read(fds[1].fd, &(eventfd_t){0});
+	c->leader_until = 0;
+	Py_END_ALLOW_THREADS
+
+	c->visits++;
+	pump(c, fds[0].revents & ~POLLOUT);
+	c->led = w->leads = false;
+	return fds[0].revents;
+}
+
+static void follow(Waiter *w, int64_t until) {
+	w->woken = 0;
+	Py_BEGIN_ALLOW_THREADS
+	struct timespec span = span_until(until);
+	syscall(SYS_futex, &w->woken, FUTEX_WAIT_PRIVATE, 0, &span);
+	Py_END_ALLOW_THREADS
+}
+
+// hand_over finds someone else to read.
+static void hand_over(Connection *c) {
+	if (c->led) return;
+	EACH(Waiter, w, &c->waiters, link) {
+		if (w->ready(w->argument)) continue;
+		wake(w);
+		return;
+	}
+	tend_background(c);
+	if (c->failure) summon(c);
+}
+
+int await_until(Connection *c, bool (*ready)(void *), void *argument, int64_t deadline) {
+	if (ready(argument)) return 1;
+	if (deadline != NEVER && now() >= deadline) {
+		visit(c);
+		drop_pending();
+		return ready(argument);
+	}
+	if (!check_may_wait(c)) return -1;
+
+	Waiter w = {.ready = ready, .argument = argument};
+	int64_t start = now();
+	for (bool spins = true;;) {
+		int64_t until = MIN(deadline, now() + LONGEST_SLEEP);
+		bool spun = spins;
+		link_before(&c->waiters, &w.link);
+		if (c->led || c->socket < 0)
+			follow(&w, until);
+		else
+			spins = lead(c, &w, until, spins);
+		unlink_node(&w.link);
+
+		// What follows may run Python for any time, and wait in its turn.
+		bool over = ready(argument) || now() >= deadline;
+		if (over || (!spun && !spins)) hand_over(c);
+		drop_pending();
+		if (!over && PyErr_CheckSignals()) {
+			hand_over(c);
+			return -1;
+		}
+		if (ready(argument) || now() >= deadline) {
+			if (!over) hand_over(c);
+			c->lateness = now() - start > spin ? MIN(c->lateness + 2, MOST_LATE) : MAX(c->lateness - 1, 0);
+			return ready(argument);
+		}
+	}
+}
+
+bool copy_interruptibly(Pieces *pieces, Direction direction) {
+	if (laid_size(pieces) < WORTH_UNLOCKING) {
+		copy_now(pieces, direction);
+		return true;
+	}
+	Job *job = job_start(pieces, direction, true, NULL, NULL);
+	bool interrupted = false;
+	for (bool ended = false; !ended;) {
+		Py_BEGIN_ALLOW_THREADS
+		ended = job_help(job);
+		Py_END_ALLOW_THREADS
+		if (!ended && !interrupted && (interrupted = PyErr_CheckSignals())) job_stop(job);
+	}
+	job_free(job);
+	return !interrupted;
+}

@@ -1,0 +1,1 @@
+"""Naming GPUs and their streams. The compiled module does the copies."""

@@ -1,0 +1,1 @@
+"""Requests to graphs, and the runners that serve their nodes."""

@@ -1,0 +1,1 @@
+"""Finding a worker, and keeping a connection to it."""

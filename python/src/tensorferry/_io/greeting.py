@@ -1,0 +1,105 @@
+"""Finding a worker, and opening a connection to it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+
+from .. import _errors
+from .._cuda.devices import same_gpu
+from .._errors import Error, Timeout, UnavailableError, UnreachableError
+from .._native import Connection, Inbox
+from .._pass import Pass
+from .._protocol import frames
+from .._reservation import Reservation
+from . import rundir
+
+#: How long a worker that listens may take to answer: it may still be making its arena.
+PATIENCE = 30.0
+
+
+def dial(directory: str, worker: str) -> Connection:
+    try:
+        with rundir.socket_path(directory, worker) as path:
+            return Connection(path, worker, Pass, Reservation)
+    except BlockingIOError:
+        raise Timeout(f"worker {worker!r} accepts no more connections") from None
+    except (FileNotFoundError, ConnectionRefusedError):
+        others = ", ".join(name for name in rundir.workers(directory) if name != worker)
+        raise UnreachableError(
+            f"no worker {worker!r} is running in {directory}" + (others and f" (it has {others})")
+        ) from None
+    except OSError as error:
+        raise Error(f"connect to worker {worker!r}: {error}") from error
+
+
+def next_frame(inbox: Inbox, worker: str, timeout: float | None) -> frames.Frame:
+    frame = inbox.get(timeout)
+    if frame is None:
+        raise Timeout(f"worker {worker!r} does not answer")
+    if frame[0] == frames.NO_ANSWER:
+        raise UnreachableError(f"worker {worker!r} went away before it answered")
+    return frame
+
+
+def greet(directory: str, worker: str, name: str, patience: float) -> Connection:
+    connection = dial(directory, worker)
+    try:
+        inbox = connection.greeting()
+        connection.post(frames.HELLO, frames.VERSION, name, os.getpid(), worker)
+        frame = next_frame(inbox, worker, patience)
+        if frame[0] == frames.BYE:
+            raise _errors.decode((frame[1][0], f"worker {worker!r} refused the connection: {frame[1][1]}"))
+        if frame[0] != frames.WELCOME or frame[1] < frames.MIN_VERSION:
+            raise Error(
+                f"worker {worker!r} speaks protocol version {frame[1]}, and this client {frames.VERSION}"
+            )
+        connection.gpu = frame[4]
+        return connection
+    except BaseException:
+        connection.hang_up()
+        raise
+
+
+def find(
+    directory: str,
+    worker: str | None,
+    gpu: str | None,
+    name: str,
+    wait: float,
+    patience: float,
+    check: Callable[[], None],
+) -> Connection:
+    """Connects to the named worker, or to one on the given GPU, waiting until it is available.
+
+    check raises if the wait should end.
+    """
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            if worker is not None:
+                return greet(directory, worker, name, max(deadline - time.monotonic(), patience))
+            return _greet_on(directory, gpu or "", name)
+        except (UnreachableError, UnavailableError):
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(0.02)
+        check()
+
+
+def _greet_on(directory: str, gpu: str, name: str) -> Connection:
+    seen = []
+    for worker in rundir.workers(directory):
+        try:
+            connection = greet(directory, worker, name, 1.0)
+        except UnavailableError as error:
+            seen.append(str(error))
+            continue
+        except Error:
+            continue
+        if same_gpu(connection.gpu, gpu):
+            return connection
+        connection.hang_up()
+        seen.append(f"{worker} is on {connection.gpu or 'the CPU'}")
+    raise UnreachableError("; ".join([f"no worker for {gpu} is running in {directory}", *seen]))

@@ -1,0 +1,107 @@
+"""A client's life: its connections, one after another, and its end."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import weakref
+
+from .. import _native
+from .._errors import ClosedError
+from .._native import Connection, Inbox
+from .._protocol.frames import Frame
+from . import aio, background, greeting
+
+#: How long closing waits for sends that have not been accepted.
+LINGER = 30.0
+#: How long a call that gave up waits for the worker to say what came of it.
+GRACE = 0.5
+
+
+class Session:
+    """What all of a client's calls stand on. Once a connection has ended, the next call makes another.
+
+    Open passes and sends refer to it, so that it is not collected before they have ended.
+    """
+
+    def __init__(self, directory: str, worker: str | None, gpu: str | None, name: str, wait: float) -> None:
+        self.directory, self._wanted, self._name, self._wait = directory, (worker, gpu), name, wait
+        self.closed = False
+        self.current = self._dial(None)
+        _sessions.add(self)
+
+    def _dial(self, timeout: float | None) -> Connection:
+        wait, patience = self._wait, greeting.PATIENCE
+        if timeout is not None:
+            wait, patience = min(wait, timeout), max(timeout, GRACE)
+        connection = greeting.find(self.directory, *self._wanted, self._name, wait, patience, self.check)
+        try:
+            background.start(connection, self.directory, self._name)
+            _native.warm_up_gpus()
+        except BaseException:
+            connection.close(False, 0)
+            raise
+        return connection
+
+    def check(self) -> None:
+        if self.closed:
+            raise ClosedError(f"the client of worker {self.current.worker!r} is closed")
+
+    def connection(self, timeout: float | None = None) -> Connection:
+        if self.current.ended or self.closed:
+            self._reconnect(timeout)
+        return self.current
+
+    def _reconnect(self, timeout: float | None) -> None:
+        self.check()
+        connection = self._dial(_native.seconds("the timeout", timeout))
+        # No other thread runs between this test and its assignment, which call nothing.
+        if self.current.ended and not self.closed:
+            self.current = connection
+        else:
+            connection.close(False, 0)
+        self.check()
+
+    async def answer(self, timeout: float | None, kind: int, *fields: object) -> Inbox:
+        """Makes a call for asyncio, and returns it once it has its answer."""
+        return await aio.answered((await self.connection_async(timeout)).call(timeout, kind, *fields))
+
+    async def connection_async(self, timeout: float | None) -> Connection:
+        import asyncio
+
+        if not self.current.ended:
+            return self.connection()
+        return await asyncio.to_thread(self.connection, timeout)
+
+    def ask(self, timeout: float | None, kind: int, *fields: object) -> Frame:
+        return self.connection(timeout).call(timeout, kind, *fields).reply()
+
+    def close(self, failed: bool, linger: float | None) -> None:
+        self.closed = True
+        self.current.close(failed, linger)
+
+    def close_after(self, error: BaseException | None) -> None:
+        """Closes at the end of a with block, or of the program."""
+        clean = error is None or isinstance(error, GeneratorExit)
+        failed = bool(error.code) if isinstance(error, SystemExit) else not clean
+        self.close(failed, 0 if failed else LINGER)
+
+    def __del__(self) -> None:
+        if hasattr(self, "current"):
+            self.current.close(False, 0)
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_sessions() -> None:
+    """Closes as a with block around the whole program would have, except that any
+    sys.exit is a clean end: Python does not tell its status."""
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for session in list(_sessions):
+        session.close_after(error)
+
+
+os.register_at_fork(after_in_child=_native.after_fork)

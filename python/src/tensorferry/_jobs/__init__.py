@@ -1,0 +1,1 @@
+"""Jobs, for those who submit them and those who run them."""

@@ -1,0 +1,36 @@
+"""The numbers of docs/protocol.md that Python uses. The compiled module has the others."""
+
+from typing import Any
+
+#: A decoded frame: its kind, and then its fields.
+Frame = tuple[Any, ...]
+
+#: The kind of the frame (NO_ANSWER, failure), with which an inbox says that its connection has ended.
+NO_ANSWER = 0
+
+VERSION = 1
+MIN_VERSION = 1
+
+HELLO, WELCOME, BYE = range(1, 4)
+CANCEL, REPLY, INSPECT = range(9, 12)
+PROGRESS = 17
+RECV, FETCH = 21, 22
+PURGE, DROP = 27, 28
+SUBSCRIBE, EVENTS, BEGIN, EMIT, CONCLUDE = range(40, 45)
+DEPLOY, UNDEPLOY, SUBMIT, SUBMITTED, OUTPUT, TURN, STEER, TIMED = range(45, 53)
+ATTACH, WORK, COMPLETE, STAGE, FORGET, DETACHED = range(53, 59)
+WEIGHTS = 60
+JOB, JOB_NEWS, JOB_QUERY, ENLIST, ASSIGN, JOB_REPORT, JOB_RESULT, HALT = range(67, 75)
+
+STAGED, ACCEPTED, DONE = range(3)  # the steps of a send
+TASK_DONE, TASK_FAILED, TASK_NOT_YET, TASK_SKIPPED = range(4)
+COMPLETED, FAILED, INTERRUPTED = range(2, 5)  # how a runner ends a job
+GRACEFULLY, AT_ONCE = 2, 3  # how one is stopped
+
+MAX_DESCRIPTION = 32 << 20
+MAX_TENSORS = 1 << 18
+MAX_PASSES = 1 << 16
+MAX_PARAMS = 1 << 20
+MAX_REASON = 4096
+MAX_WORKER_NAME = 64
+MAX_WEIGHTS_HEADER = 16 << 20
