@@ -134,6 +134,19 @@ static PyObject *close_connection(Connection *c, PyObject *const *a, Py_ssize_t 
 	return waited < 0 ? NULL : NONE;
 }
 
+static bool keeps_no_gpu_tensor(void *connection) {
+	Connection *c = connection;
+	EACH(Send, s, &c->copying, copying)
+		if (s->export && export_keeps_sources(s->export)) return false;
+	return !linked(&c->markers);
+}
+
+static PyObject *await_gpu(Connection *c, PyObject *timeout) {
+	int64_t span;
+	int ended = read_seconds("the timeout", timeout, &span) ? await_until(c, keeps_no_gpu_tensor, c, after(span)) : -1;
+	return ended < 0 ? NULL : PyBool_FromLong(ended);
+}
+
 // retire ends a connection that serves only the releases of adopted holds.
 static PyObject *retire(Connection *c, PyObject *unused) {
 	if (!c->failure) end(c, closed(c));
@@ -258,6 +271,7 @@ bool add_connection_type(PyObject *module) {
 		METHOD("greeting", open_greeting, METH_NOARGS),
 		METHOD("serve", serve, METH_NOARGS),
 		METHOD("close", close_connection, METH_FASTCALL),
+		METHOD("await_gpu", await_gpu, METH_O),
 		METHOD("retire", retire, METH_NOARGS),
 		METHOD("hang_up", hang_up, METH_NOARGS),
 		METHOD("orphans", orphans, METH_NOARGS),

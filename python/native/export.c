@@ -170,13 +170,21 @@ Export *export_begin(Connection *c, Batch *b, bool blocking) {
 	b->device = (Pieces){0};
 	e->rest = cursor_over(&e->sources);
 	c->busy++;
-	if (queue(e, stream, b->inspection.owners)) return e;
+	bool queued = queue(e, stream, b->inspection.gpu_owners);
+	drop_later(b->inspection.gpu_owners); // its marker has them now
+	b->inspection.gpu_owners = NULL;
+	if (queued) return e;
 	export_free(e);
 	return NULL;
 }
 
 bool export_is_one_pull(const Export *e) {
 	return !e->ready && !e->loads[0].on_host;
+}
+
+bool export_keeps_sources(const Export *e) {
+	const Marker *first = e->ready ? e->ready : e->loads[0].marker;
+	return !e->blocking && first && !first->fired;
 }
 
 // poll_later returns when to look again at something that began then. A thread that

@@ -172,6 +172,8 @@ bool export_is_one_pull(const Export *e);
 // export_advance reports whether all bytes are in the arena. runs is NULL until the send has
 // its places. If it has failed, it sets *failure.
 bool export_advance(Export *e, uint64_t send, const Runs *runs, PyObject **failure);
+// export_keeps_sources reports whether a send that does not block still refers to its tensors.
+bool export_keeps_sources(const Export *e);
 // export_stop reports whether the export no longer writes the arena.
 bool export_stop(Export *e);
 // export_free takes NULL, or an export that has ended, stopped or never advanced.

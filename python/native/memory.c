@@ -143,6 +143,11 @@ static bool read_capsule(PyObject *capsule, Memory *m) {
 	return true;
 }
 
+static bool keep(Inspection *in, const Memory *m, PyObject *owner) {
+	if (m->device != HOST && !in->gpu_owners && !(in->gpu_owners = PyList_New(0))) return false;
+	return !PyList_Append(m->device == HOST ? in->owners : in->gpu_owners, owner);
+}
+
 static bool call_for_size(const Method *method, PyObject *self, uint64_t *size) {
 	PyObject *result = call(method, self);
 	*size = result ? PyLong_AsSize_t(result) : 0;
@@ -156,7 +161,7 @@ static bool keep_storage(Inspection *in, PyObject *storage, const Memory *m) {
 	if (storage != in->storage) {
 		uint64_t start, size;
 		if (!call_for_size(&torch.start_of, storage, &start) || !call_for_size(&torch.size_of, storage, &size) ||
-		    PyList_Append(in->owners, storage))
+		    !keep(in, m, storage))
 			return false;
 		in->storage = storage;
 		in->storage_start = start;
@@ -213,7 +218,7 @@ static bool read_converted(Inspection *in, PyObject *value, Memory *m) {
 		m->is_torch = storage != Py_None;
 		if (code) m->dtype = dtype_by_code(code);
 		read = m->is_torch ? keep_storage(in, storage, m)
-				   : !PyList_Append(in->owners, data) && !PyList_Append(in->owners, value);
+				   : keep(in, m, data) && keep(in, m, value);
 	}
 	Py_XDECREF(converted);
 	return read;

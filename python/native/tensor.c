@@ -11,7 +11,8 @@ void inspection_end(Inspection *in) {
 	for (size_t i = 0; i < in->patterns.count; i++) free(in->patterns.at[i]);
 	CLEAR(in->patterns);
 	drop_later(in->owners);
-	in->owners = NULL;
+	drop_later(in->gpu_owners);
+	in->owners = in->gpu_owners = NULL;
 }
 
 // collapse describes a memory's dimensions from first on with the fewest of a

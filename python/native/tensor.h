@@ -10,7 +10,8 @@ enum { HOST = -1 }; // in place of a GPU's ordinal
 // An Inspection is what the tensors of one call share.
 typedef struct {
 	PyObject *stream; // a CUDA stream's handle, or None for the current one; borrowed
-	PyObject *owners; // a list of what keeps the bytes alive
+	// Lists of what keeps the bytes alive, in host memory and on a GPU. The second may be NULL.
+	PyObject *owners, *gpu_owners;
 	VECTOR(Pattern *) patterns;
 
 	// The torch storage that was seen last. Views of one tensor tend to come together.

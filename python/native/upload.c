@@ -119,7 +119,8 @@ bool upload_run(Upload *u, Connection *c, const Inspection *in, bool wait) {
 	tf_result r = {0};
 	Marker *m = marker_take(u->gpu, false, &r);
 	if (!m) return check_driver(r);
-	m->keep = Py_NewRef(in->owners);
+	m->keep = PyTuple_Pack(2, in->owners, in->gpu_owners);
+	must(m->keep);
 
 	Py_BEGIN_ALLOW_THREADS
 	unsigned entered = gpu_enter(u->gpu);

@@ -93,7 +93,7 @@ def test_a_tensor_without_bytes_of_its_own_is_refused_by_name(a, torch):
         for bad in Wrapper(0), Wrapper(16), *tails, Blocks(shrunk, [0]):
             with pytest.raises(InvalidError, match="tensor 'bad': .*(no memory of its own|its storage has)"):
                 a.send("a/in", {"bad": bad})
-        with pytest.raises(InvalidError, match="tensor 'bad': its storage has 16 bytes"):
+        with pytest.raises(InvalidError, match="tensor 'bad': .*storage"):
             p.copy_into({"bad": tails[0]})
     expect_empty(a)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, final
 
-from . import _events, _native, _weights
+from . import _errors, _events, _native, _weights
 from ._cuda.devices import uuid_of
 from ._errors import InvalidError
 from ._events import Events, Operation
@@ -172,6 +172,12 @@ class Client:
         """Waits for space in which to build a pass. tensors maps names to (shape, dtype)."""
         session = self._session
         return session.connection(timeout).reserve(timeout, tensors).reservation(session)
+
+    def release_device_memory(self, *, timeout: float | None = None) -> None:
+        """Waits until the GPU has made the copies that sends and copy_into have queued so far.
+        The client keeps their tensors until then, and lets go of them by itself afterwards."""
+        if not self._session.current.await_gpu(timeout):
+            raise _errors.timed_out(timeout or 0)
 
     def recv(self, channel: str, *, timeout: float | None = None) -> Pass:
         """Waits for the next pass of a channel of this worker. Its consumers share its passes."""

@@ -87,6 +87,9 @@ class Connection:
     def close(self, failed: bool, linger: float | None, /) -> None:
         """Waits for sends to be accepted, gives open passes their verdict, and fails all that waits."""
 
+    def await_gpu(self, timeout: float | None, /) -> bool:
+        """Waits until no copy that was queued on a stream keeps a tensor, and reports whether none does."""
+
     def retire(self) -> None:
         """Closes a connection that serves only adopted holds, once those have gone."""
 

@@ -68,6 +68,25 @@ def test_a_dropped_source_lives_until_it_has_been_read_and_no_longer(rig, device
         expect(a, want)
 
 
+@WORKERS
+def test_a_send_that_waits_for_room_does_not_keep_its_source(rig, device):
+    a, cuda, stream = rig.start("a", "--device", device, "--channel-limit", "1"), rig.cuda, rig.cuda.stream()
+    x = cuda.tensor(noise(256, KIB))
+    a.send("a/in", {"x": x})
+    source = x[1:]
+    cuda.stall(stream, 0.5)
+    transfer, kept = a.send("a/in", {"x": source}, stream=stream, block=False), weakref.ref(source)
+    del source
+    with pytest.raises(tensorferry.Timeout):
+        a.release_device_memory(timeout=0.01)
+    assert kept() is not None
+    a.release_device_memory(timeout=PATIENCE)
+    eventually(lambda: kept() is None)
+    assert not transfer.staged.done()
+    expect(a, {"x": x})
+    expect(a, {"x": x[1:]})
+
+
 def test_a_slow_event_holds_up_no_other_pass(rig):
     a, cuda, x = rig.a, rig.cuda, rig.cuda.tensor(noise(256, KIB))
     other, slow, quick = rig.pool.connect("a"), cuda.stream(), cuda.stream()
