@@ -1,9 +1,11 @@
 package shm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -20,7 +22,7 @@ const margin = 16 << 20
 const (
 	hostFix   = "free some memory or use a smaller arena"
 	cgroupFix = "raise the limit (docker run --memory, a pod's resources.limits.memory, " +
-		"systemd's MemoryMax) or use a smaller arena"
+		"systemd's MemoryMax and MemoryHigh) or use a smaller arena"
 )
 
 // A limit is one bound on the memory that this process may still commit.
@@ -35,40 +37,47 @@ func CheckHeadroom(size int64) error { return checkHeadroom(os.DirFS("/"), size)
 
 // checkHeadroom fails if committing size bytes would exhaust the host or a
 // cgroup, which the kernel answers by killing a process and not with an error.
-// root is the file system's root. A limit that cannot be read is ignored.
-func checkHeadroom(root fs.FS, size int64) error {
-	limits := cgroupLimits(root)
+// root is the file system's root.
+func checkHeadroom(root fs.FS, size int64) error { return tightestLimit(root).admit(size) }
+
+// tightestLimit ignores a limit that cannot be read.
+func tightestLimit(root fs.FS) limit {
+	limits := append(cgroupLimits(root), limit{left: math.MaxInt64})
 	if kib, ok := field(readText(root, "/proc/meminfo"), "MemAvailable:"); ok {
 		limits = append(limits, limit{kib << 10, "on the host (MemAvailable)", hostFix})
 	}
-	if len(limits) == 0 {
-		return nil
-	}
-	tightest := limits[0]
-	for _, l := range limits[1:] {
-		if l.left < tightest.left {
-			tightest = l
-		}
-	}
+	return slices.MinFunc(limits, func(a, b limit) int { return cmp.Compare(a.left, b.left) })
+}
+
+func (l limit) admit(size int64) error {
 	overhead := margin + size/512 // a page table entry is 8 bytes for 4 KiB
-	if size <= tightest.left-overhead {
+	if size <= l.left-overhead {
 		return nil
 	}
 	return fmt.Errorf("%w: need %s for shared memory and %s to spare, but %s is left %s; %s", ErrNoMemory,
-		byteCount(size), byteCount(overhead), byteCount(tightest.left), tightest.name, tightest.fix)
+		byteCount(size), byteCount(overhead), byteCount(l.left), l.name, l.fix)
 }
 
 // A controller names the files of one version of the memory cgroup.
 type controller struct {
-	limit, usage string
+	// Above the first limit the kernel kills. Above the second it throttles, and
+	// without swap that never ends, since shared memory cannot be reclaimed.
+	limits [2]string
+	usage  string
 	// cache lists the keys of memory.stat that count reclaimable page cache.
 	// Shared memory is on the anonymous lists, so they leave it out.
 	cache [2]string
 }
 
 var (
-	cgroupV1 = controller{"memory.limit_in_bytes", "memory.usage_in_bytes", [2]string{"total_active_file", "total_inactive_file"}}
-	cgroupV2 = controller{"memory.max", "memory.current", [2]string{"active_file", "inactive_file"}}
+	cgroupV1 = controller{
+		[2]string{"memory.limit_in_bytes"}, "memory.usage_in_bytes",
+		[2]string{"total_active_file", "total_inactive_file"},
+	}
+	cgroupV2 = controller{
+		[2]string{"memory.max", "memory.high"}, "memory.current",
+		[2]string{"active_file", "inactive_file"},
+	}
 )
 
 // cgroupLimits returns the limits of this process's memory cgroup and of every
@@ -134,9 +143,15 @@ func (c controller) mountedAs(fsType, options string) bool {
 
 // read returns the limit of the cgroup at dir, if it has one.
 func (c controller) read(root fs.FS, dir string) (limit, bool) {
-	file := path.Join(dir, c.limit)
-	most, ok := number(readText(root, file))
-	if !ok {
+	var file string
+	var most int64
+	for _, name := range c.limits {
+		bytes, ok := number(readText(root, path.Join(dir, name)))
+		if ok && (file == "" || bytes < most) {
+			file, most = path.Join(dir, name), bytes
+		}
+	}
+	if file == "" {
 		return limit{}, false
 	}
 	stat := readText(root, path.Join(dir, "memory.stat"))

@@ -101,17 +101,17 @@ func populate(b []byte, advice int) error {
 	return nil
 }
 
-// commit backs every page of b, the mapping of the new and unshared file f.
-func commit(f *os.File, b []byte) error {
+// commit backs every page of b, which maps the new and unshared file f from offset.
+func commit(f *os.File, offset int64, b []byte) error {
 	if err := populate(b, unix.MADV_POPULATE_WRITE); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
-	return commitByTouch(f, b)
+	return commitByTouch(f, offset, b)
 }
 
 // commitByTouch allocates the pages first, so that touching them cannot fault.
-func commitByTouch(f *os.File, b []byte) error {
-	if err := allocate(f, int64(len(b))); err != nil {
+func commitByTouch(f *os.File, offset int64, b []byte) error {
+	if err := allocate(f, offset, int64(len(b))); err != nil {
 		return err
 	}
 	for page := range slices.Chunk(b, os.Getpagesize()) {

@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strconv"
 
@@ -30,10 +31,18 @@ func Create(name string, size int64) (*Segment, error) { return CreateOn(name, s
 // none if node is negative. A preference that cannot be met is no error:
 // [Segment.Node] tells where the pages went.
 func CreateOn(name string, size int64, node int) (*Segment, error) {
+	return createUnder(os.DirFS("/"), name, size, node)
+}
+
+func createUnder(root fs.FS, name string, size int64, node int) (*Segment, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	if err := CheckHeadroom(size); err != nil {
+	return retryOvertaken(func() (*Segment, error) { return tryCreate(root, name, size, node) })
+}
+
+func tryCreate(root fs.FS, name string, size int64, node int) (*Segment, error) {
+	if err := checkHeadroom(root, size); err != nil { // a hopeless size could not even be mapped
 		return nil, err
 	}
 	f, err := sealedMemfd(name[:min(len(name), maxName)], size)
@@ -45,8 +54,11 @@ func CreateOn(name string, size int64, node int) (*Segment, error) {
 		return nil, err
 	}
 	prefer(s.Bytes(), node)
-	if err := commit(f, s.Bytes()); err != nil {
-		return nil, errors.Join(commitError(size, err), s.Close())
+	err = fill(root, size, func(offset, step int64) error {
+		return commitError(size, commit(f, offset, s.Bytes()[offset:offset+step]))
+	})
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
@@ -83,6 +95,9 @@ func adopt(f *os.File, size int64) (*Segment, error) {
 }
 
 func commitError(size int64, err error) error {
+	if err == nil {
+		return nil
+	}
 	// Populating reports as EFAULT what a touch would have met as SIGBUS.
 	if errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EFAULT) {
 		return fmt.Errorf("%w: the kernel refused the pages for a segment of %s (%w); %s",
@@ -128,13 +143,13 @@ func (s *Segment) Close() error {
 	return errors.Join(s.mapping.Close(), s.readOnly.Close(), s.readWrite.Close())
 }
 
-// allocate backs the first size bytes of f with pages or blocks. It goes in
+// allocate backs size bytes of f, from start, with pages or blocks. It goes in
 // steps because older kernels undo a tmpfs fallocate that a signal interrupts,
 // so that one long call might never finish.
-func allocate(f *os.File, size int64) error {
+func allocate(f *os.File, start, size int64) error {
 	const step = 16 << 20
 	for offset := int64(0); offset < size; offset += step {
-		if err := fallocate(f, 0, offset, min(step, size-offset)); err != nil {
+		if err := fallocate(f, 0, start+offset, min(step, size-offset)); err != nil {
 			return err
 		}
 	}

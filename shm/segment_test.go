@@ -77,7 +77,7 @@ func TestFallbacksForOldKernels(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, s.Close()) }()
 
-	require.NoError(t, commitByTouch(f, s.Bytes()))
+	require.NoError(t, commitByTouch(f, 0, s.Bytes()))
 	resident, _ := smaps(t, s.Bytes())
 	assert.GreaterOrEqual(t, resident, int64(size))
 

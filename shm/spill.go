@@ -62,12 +62,12 @@ func claimDisk(f *os.File, size int64) error {
 	if fs.Blocks > 0 && fs.Bsize > 0 && uint64(size/int64(fs.Bsize)) > fs.Bavail {
 		return full(unix.ENOSPC)
 	}
+	var err error
 	if fs.Type == unix.TMPFS_MAGIC {
-		if err := CheckHeadroom(size); err != nil {
-			return err
-		}
+		err = fill(os.DirFS("/"), size, func(offset, step int64) error { return allocate(f, offset, step) })
+	} else {
+		err = allocate(f, 0, size)
 	}
-	err := allocate(f, size)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		err = writeZeros(f, size)
 	}

@@ -1,0 +1,54 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// rivals is how many processes may each take a step at once without using up the headroom.
+	rivals  = 32
+	minStep = 2 << 20 // a huge page, and so a multiple of any page size
+	// Two that lost to each other try again, at different times.
+	maxTries = 4
+	maxPause = 100 * time.Millisecond
+)
+
+// errOvertaken marks an ErrNoMemory that came after the headroom had been enough.
+var errOvertaken = errors.New("another process took memory meanwhile")
+
+// fill commits size bytes in steps, each a small share of the headroom, and checks before each that the
+// rest still fits. Other processes see the same headroom, and no lock would bind them all.
+func fill(root fs.FS, size int64, commit func(offset, size int64) error) error {
+	for done := int64(0); done < size; {
+		bound := tightestLimit(root)
+		err := bound.admit(size - done)
+		if err != nil && done > 0 {
+			return fmt.Errorf("%w (%w)", err, errOvertaken)
+		}
+		if err != nil {
+			return err
+		}
+		step := min(max(bound.left/rivals/minStep, 1)*minStep, size-done)
+		err = commit(done, step)
+		if err != nil {
+			return err
+		}
+		done += step
+	}
+	return nil
+}
+
+// retryOvertaken repeats an attempt that lost its headroom, which must have given its pages back.
+func retryOvertaken(attempt func() (*Segment, error)) (*Segment, error) {
+	for try := 1; ; try++ {
+		s, err := attempt()
+		if !errors.Is(err, errOvertaken) || try == maxTries {
+			return s, err
+		}
+		time.Sleep(rand.N(maxPause))
+	}
+}
