@@ -9,6 +9,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // Status is what `tensorferry status --json` prints.
@@ -115,6 +116,10 @@ func (w *Worker) describeDevice(status *Status) {
 	}
 	if spilled := status.Arena.SpilledBytes; spilled > 0 {
 		status.Warnings = append(status.Warnings, units.Size(spilled)+" did not fit the arena and lie in spill files")
+	}
+	if waiting := sock.WaitingFiles(); waiting > 0 {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("%d connections wait because this user has more "+
+			"file descriptors in flight than ulimit -n; raise that, or end the processes that do not read", waiting))
 	}
 }
 

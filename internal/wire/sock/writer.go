@@ -142,6 +142,9 @@ func (w *writer) write(wait bool) {
 		case err == nil && w.err == unix.EAGAIN:
 			go w.write(true)
 			return
+		case err == nil && w.err == unix.ETOOMANYREFS:
+			go w.writeLater()
+			return
 		case err != nil || w.err != nil:
 			w.sent = len(w.current.bytes)
 			w.fail()
