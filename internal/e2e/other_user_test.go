@@ -36,6 +36,8 @@ func yielding(paths []string) []string {
 		greeting := []byte("{}\n")
 		if filepath.Base(path) == "a.sock" {
 			greeting = framed(wire.Append(nil, &wire.Hello{Version: wire.Version, Name: "other"}))
+		} else if filepath.Ext(path) != ".sock" {
+			greeting = nil // ZeroMQ speaks first
 		}
 		_ = conn.SetDeadline(time.Now().Add(patience))
 		_, _ = conn.Write(greeting)

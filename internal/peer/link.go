@@ -101,7 +101,7 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func()
 	defer context.AfterFunc(m.closing, func() { l.fail(errors.New("this worker is stopping")) })()
 	defer l.disconnect()
 	if err := l.connect(f); err != nil {
-		l.fail(fmt.Errorf("ZeroMQ: %w", err))
+		l.fail(fmt.Errorf("cannot connect to it: %w", err))
 	}
 	var pull core.Puller
 	if f != nil {

@@ -36,6 +36,9 @@ import (
 // linger is how long Close waits for peers to acknowledge the last frames.
 const linger = 250 * time.Millisecond
 
+// maxSockets bounds the links, each of which has one. ZeroMQ's own default is 1,023.
+const maxSockets = 1 << 14
+
 // Mesh is a worker's links to its peers.
 type Mesh struct {
 	name       string
@@ -69,7 +72,12 @@ func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, polle
 	if m.zmq, err = zmq4.NewContext(); err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
-	router, err := m.bind(dir.Endpoint(name), func(*zmq4.Socket) error { return nil })
+	err = errors.Join(m.zmq.SetMaxSockets(maxSockets), m.openGate())
+	if err != nil {
+		_ = m.zmq.Term()
+		return nil, fmt.Errorf("start ZeroMQ: %w", err)
+	}
+	router, err := m.bind(dir.Endpoint(name), hostDomain, func(*zmq4.Socket) error { return nil })
 	if err != nil {
 		_ = m.zmq.Term()
 		return nil, fmt.Errorf("bind %s: %w", dir.Endpoint(name), err)
@@ -91,12 +99,12 @@ func (m *Mesh) socket(kind zmq4.Type) (*zmq4.Socket, error) {
 	return socket, nil
 }
 
-func (m *Mesh) bind(endpoint string, prepare func(*zmq4.Socket) error) (*zmq4.Socket, error) {
+func (m *Mesh) bind(endpoint, domain string, prepare func(*zmq4.Socket) error) (*zmq4.Socket, error) {
 	router, err := m.socket(zmq4.ROUTER)
 	if err != nil {
 		return nil, err
 	}
-	if err = errors.Join(router.SetRouterMandatory(1), prepare(router)); err == nil {
+	if err = errors.Join(router.SetRouterMandatory(1), router.SetZapDomain(domain), prepare(router)); err == nil {
 		err = router.Bind(endpoint)
 	}
 	if err != nil {

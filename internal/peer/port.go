@@ -3,7 +3,6 @@ package peer
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -48,19 +47,12 @@ func (p *Pool) withKey(key []byte) *cluster.Worker {
 // JoinPool serves other hosts on one port, and owns the listener. The first byte
 // of a connection tells TLS from ZeroMQ, which is passed on to a CURVE socket.
 func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) (err error) {
-	inner := "@tensorferry-" + rand.Text()
-	gate, err := m.socket(zmq4.REP)
-	if err != nil {
-		return err
-	} else if err := gate.Bind("inproc://zeromq.zap.01"); err != nil {
-		return errors.Join(err, gate.Close())
-	}
-	m.receiving.Go(func() { admitKeys(gate, pool) })
-	router, err := m.bind("ipc://"+inner, func(s *zmq4.Socket) error {
-		return errors.Join(s.SetCurveServer(1), s.SetCurveSecretkey(pool.CurveSecret), s.SetZapDomain("pool"))
+	inner := m.dir.PoolSocket(m.name)
+	router, err := m.bind("ipc://"+inner, poolDomain, func(s *zmq4.Socket) error {
+		return errors.Join(s.SetCurveServer(1), s.SetCurveSecretkey(pool.CurveSecret))
 	})
 	if err != nil {
-		return fmt.Errorf("ZeroMQ CURVE: %w", err)
+		return fmt.Errorf("ZeroMQ CURVE at %s: %w", inner, err)
 	}
 	m.receiving.Go(func() { m.receive(poller, router, true) })
 	m.pool.Store(pool)
@@ -76,25 +68,6 @@ func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) 
 		})
 	})
 	return nil
-}
-
-// admitKeys answers ZeroMQ's question whether to admit a key, with its worker's name.
-func admitKeys(gate *zmq4.Socket, pool *Pool) {
-	defer func() { _ = gate.Close() }()
-	for {
-		request, err := gate.RecvMessage(0)
-		if err != nil {
-			return
-		}
-		status, name := "400", ""
-		if len(request) == 7 && request[5] == "CURVE" {
-			key := zmq4.Z85encode(request[6])
-			if w := pool.find(func(w *cluster.Worker) bool { return w.Curve == key }); w != nil {
-				status, name = "200", w.Name
-			}
-		}
-		_, _ = gate.SendMessage(request[0], request[1], status, "", name, "")
-	}
 }
 
 func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string, admitted func() bool) {

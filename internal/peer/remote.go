@@ -28,7 +28,8 @@ const (
 	plainProtocol = "tensorferry-plain-data" // it drops TLS after the handshake
 )
 
-const maxSignal = 64 << 10
+// maxSignal has room for a heartbeat with the most labels, each of whose bytes JSON may spell with six.
+const maxSignal = 8 * wire.MaxLabels * wire.MaxName
 
 // signal is a line on a link's own connection.
 type signal struct {
@@ -44,12 +45,13 @@ type signal struct {
 
 // far is what a link to another host has in place of a Unix socket and a pipe.
 type far struct {
-	member  *cluster.Worker
-	address string
-	lines   *trust.Lines
-	plain   bool
-	puller  *bulk.Puller
-	ctx     context.Context // ends with the link, and closes its data connections
+	member   *cluster.Worker
+	address  string // as it advertises it
+	endpoint string // the IP address and port behind that; set before the link is up
+	lines    *trust.Lines
+	plain    bool
+	puller   *bulk.Puller
+	ctx      context.Context // ends with the link, and closes its data connections
 
 	mu              sync.Mutex
 	latency, jitter float64
@@ -85,7 +87,7 @@ func (m *Mesh) dialRemote(pool *Pool, member *cluster.Worker) error {
 	} else if !m.confirm(l) {
 		return errBusy
 	}
-	l.runRemote(pool, lines, &answer, member)
+	l.runRemote(pool, lines, &answer, member, conn.RemoteAddr().String())
 	return nil
 }
 
@@ -120,16 +122,19 @@ func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *cluster.Worker) 
 	}
 	defer m.unregister(l)
 	if lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence) == nil {
-		l.runRemote(pool, lines, &greeting, member)
+		l.runRemote(pool, lines, &greeting, member, "")
 	}
 }
 
-// runRemote serves a link to another host until it ends.
-func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *cluster.Worker) {
+// runRemote serves a link to another host until it ends. reached is the IP address that it dialled, if it did.
+func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *cluster.Worker, reached string) {
 	ctx, end := context.WithCancel(context.Background())
 	f := &far{member: member, address: member.Address, lines: lines, plain: pool.Plain && greeting.Plain, ctx: ctx}
 	if trust.Dialable(greeting.Address) {
 		f.address = greeting.Address
+	}
+	if f.address == member.Address {
+		f.endpoint = reached
 	}
 	f.puller = bulk.NewPuller(l.id, pool.Silence, func() (net.Conn, error) { return f.dialData(pool) })
 	var beating sync.WaitGroup
@@ -180,7 +185,7 @@ func (f *far) dialData(pool *Pool) (net.Conn, error) {
 	if f.plain {
 		protocol = plainProtocol
 	}
-	raw, err := (&net.Dialer{Timeout: trust.HandshakePatience}).DialContext(f.ctx, "tcp", f.address)
+	raw, err := (&net.Dialer{Timeout: trust.HandshakePatience}).DialContext(f.ctx, "tcp", f.endpoint)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,12 @@ import (
 
 // connect opens the link's DEALER.
 func (l *link) connect(f *far) (err error) {
+	if f != nil {
+		err = f.locate(l.mesh.pool.Load())
+		if err != nil {
+			return err
+		}
+	}
 	l.sendMu.Lock()
 	defer l.sendMu.Unlock()
 	if l.dealer, err = l.mesh.socket(zmq4.DEALER); err != nil {
@@ -23,12 +29,15 @@ func (l *link) connect(f *far) (err error) {
 	} else if f == nil {
 		return l.dealer.Connect(l.mesh.dir.Endpoint(l.worker))
 	}
-	// ZeroMQ resolves a name again at each reconnect.
-	pool, address := l.mesh.pool.Load(), f.address
-	if err := errors.Join(l.dealer.ClientAuthCurve(f.member.Curve, pool.CurvePublic, pool.CurveSecret), l.dealer.SetIpv6(address[0] == '[')); err != nil {
+	pool := l.mesh.pool.Load()
+	err = errors.Join(
+		l.dealer.ClientAuthCurve(f.member.Curve, pool.CurvePublic, pool.CurveSecret),
+		l.dealer.SetIpv6(f.endpoint[0] == '['),
+	)
+	if err != nil {
 		return err
 	}
-	return l.dealer.Connect("tcp://" + address)
+	return l.dealer.Connect("tcp://" + f.endpoint)
 }
 
 // disconnect closes it, which keeps its messages from the peer's next life.

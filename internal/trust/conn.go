@@ -3,7 +3,6 @@ package trust
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
@@ -16,17 +15,6 @@ import (
 
 // HandshakePatience bounds connecting, and a greeting.
 const HandshakePatience = 5 * time.Second
-
-// Dial resolves an address afresh, connects, and shakes hands.
-func Dial(ctx context.Context, address string, config *tls.Config) (*tls.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, HandshakePatience)
-	defer cancel()
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	return conn.(*tls.Conn), nil
-}
 
 // Lines carries JSON values, one a line. Unknown fields are ignored. One
 // goroutine may receive, and any may send.

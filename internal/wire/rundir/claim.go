@@ -46,7 +46,7 @@ func (d *Dir) Claim(name string, alive func() bool) (*Claim, error) {
 		_, err = fmt.Fprintln(lock, os.Getpid())
 	}
 	if err == nil {
-		err = errors.Join(d.remove(name+socketSuffix), d.remove(name+zmqSuffix))
+		err = errors.Join(d.remove(name+socketSuffix), d.remove(name+zmqSuffix), d.remove(name+poolSuffix))
 	}
 	if err == nil {
 		c.Listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: d.address(name + socketSuffix), Net: "unix"})
@@ -97,7 +97,7 @@ func (c *Claim) Release() {
 	if c.Listener != nil {
 		_ = c.Listener.Close()
 	}
-	for _, suffix := range []string{zmqSuffix, lockSuffix} {
+	for _, suffix := range []string{zmqSuffix, poolSuffix, lockSuffix} {
 		_ = c.dir.remove(c.name + suffix)
 	}
 	_ = c.lock.Close()

@@ -1,8 +1,8 @@
 // Package rundir finds the runtime directory, where the workers of one host
 // keep their sockets, and claims names in it.
 //
-// A worker named w owns w.lock, w.sock and w.zmq. The kernel drops the lock
-// when the worker dies, so whoever holds it may remove the other two.
+// A worker named w owns w.lock, w.sock and w.zmq, and in a pool w.pool. The kernel
+// drops the lock when the worker dies, so whoever holds it may remove the others.
 package rundir
 
 import (
@@ -108,6 +108,7 @@ const (
 	lockSuffix   = ".lock"
 	socketSuffix = ".sock"
 	zmqSuffix    = ".zmq"
+	poolSuffix   = ".pool"
 )
 
 // address names a socket in the directory, through its descriptor if the path
@@ -123,6 +124,9 @@ func (d *Dir) address(file string) string {
 func (d *Dir) Endpoint(worker string) string {
 	return "ipc://" + d.address(worker+zmqSuffix)
 }
+
+// PoolSocket returns the path of the socket to which the named worker passes other hosts' ZeroMQ connections.
+func (d *Dir) PoolSocket(worker string) string { return d.address(worker + poolSuffix) }
 
 // Workers lists the workers that have a socket here, alive or not.
 func (d *Dir) Workers() []string {
