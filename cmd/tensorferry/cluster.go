@@ -118,6 +118,9 @@ func clusterCommand() *cobra.Command {
 func tabulatePool(t table, a *coordinator.Answer) {
 	s, text := a.Status, termtext.Escape
 	t.row("coordinators: %s; %s so far", strings.Join(s.Coordinators, ", "), termtext.Count(s.Index, "event", "events"))
+	for _, warning := range s.Warnings {
+		t.row("warning: %s", text(warning))
+	}
 	var jobs []string
 	for _, state := range slices.Sorted(maps.Keys(s.Jobs)) {
 		jobs = append(jobs, fmt.Sprint(s.Jobs[state], " ", state))

@@ -62,20 +62,27 @@ func (r *Record) Event() (Event, error) {
 	return e.Elem().Interface().(Event), nil
 }
 
-// Apply returns the state after the next record.
-func (s *State) Apply(r *Record) (*State, error) {
-	if r.Index != s.Index+1 {
-		return nil, fmt.Errorf("event %d does not follow event %d", r.Index, s.Index)
-	}
-	e, err := r.Event()
-	if err != nil {
-		return nil, err
+// Apply returns the state after the next records. Many at once cost less than each by itself.
+func (s *State) Apply(records ...*Record) (*State, error) {
+	if len(records) == 0 {
+		return s, nil
 	}
 	next := *s
-	if next.Index = r.Index; !slices.Contains(s.Recent, r.ID) {
-		next.Recent = slices.Concat(s.Recent[max(len(s.Recent)+1-remembered, 0):], []string{r.ID})
-		e.apply(&next)
+	for _, r := range records {
+		if r.Index != next.Index+1 {
+			return nil, fmt.Errorf("event %d does not follow event %d", r.Index, next.Index)
+		}
+		e, err := r.Event()
+		if err != nil {
+			return nil, err
+		}
+		next.Index = r.Index
+		if !slices.Contains(next.Recent, r.ID) {
+			next.Recent = slices.Concat(next.Recent[max(len(next.Recent)+1-remembered, 0):], []string{r.ID})
+			e.apply(&next)
+		}
 	}
+	next.ownsTasks = false
 	return &next, nil
 }
 

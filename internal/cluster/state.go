@@ -28,6 +28,8 @@ type State struct {
 	Edges        map[string]*Edge     `json:"edges"`   // by Edge.key
 	Profiles     map[string]*Profile  `json:"profiles"`
 	Tasks        map[string]*Task     `json:"tasks"`
+
+	ownsTasks bool // only within Apply: no other state shares Tasks
 }
 
 // Grant is what is stored of a token.

@@ -18,6 +18,8 @@ const (
 	maxBatchBytes = 256 << 10
 	maxEndedTasks = 1 << 13
 	keepTasksFor  = 24 * time.Hour
+	// forgetSlack lets old tasks gather, so that one event forgets many.
+	forgetSlack = time.Hour
 )
 
 // Task is the pool's record of a job. Only its owner reports on it, until that is gone.
@@ -39,23 +41,33 @@ func ownerOf(task string) string {
 	return owner
 }
 
-// TasksCreated adds tasks, as pending.
+// ownTasks lets an event change Tasks in place. There are too many to copy for each event of a replay.
+func (s *State) ownTasks() {
+	if s.Tasks == nil {
+		s.Tasks = make(map[string]*Task)
+	} else if !s.ownsTasks {
+		s.Tasks = maps.Clone(s.Tasks)
+	}
+	s.ownsTasks = true
+}
+
+// TasksCreated adds tasks, in the state in which they were first reported.
 type TasksCreated struct{ Tasks []wire.JobStatus }
 
 func (e TasksCreated) apply(s *State) {
-	tasks := make(map[string]*Task, len(s.Tasks)+len(e.Tasks))
+	s.ownTasks()
 	for _, status := range e.Tasks {
-		tasks[status.ID] = &Task{JobStatus: status}
+		if s.Tasks[status.ID] == nil {
+			s.Tasks[status.ID] = &Task{JobStatus: status}
+		}
 	}
-	maps.Copy(tasks, s.Tasks)
-	s.Tasks = tasks
 }
 
 // TasksUpdated replaces the status of tasks, but for those that have their outcome.
 type TasksUpdated struct{ Tasks []wire.JobStatus }
 
 func (e TasksUpdated) apply(s *State) {
-	s.Tasks = maps.Clone(s.Tasks)
+	s.ownTasks()
 	for _, status := range e.Tasks {
 		if old := s.Tasks[status.ID]; old != nil && !old.Over() {
 			s.Tasks[status.ID] = &Task{status, old.Saga}
@@ -67,7 +79,7 @@ func (e TasksUpdated) apply(s *State) {
 type TasksDeleted struct{ IDs []string }
 
 func (e TasksDeleted) apply(s *State) {
-	s.Tasks = maps.Clone(s.Tasks)
+	s.ownTasks()
 	for _, id := range e.IDs {
 		delete(s.Tasks, id)
 	}
@@ -84,7 +96,7 @@ type TasksPrepared struct{ Entries []Preparation }
 func (e TasksPrepared) apply(s *State) { s.advanceSagas(e.Entries, 1) }
 
 func (s *State) advanceSagas(entries []Preparation, from int) {
-	s.Tasks = maps.Clone(s.Tasks)
+	s.ownTasks()
 	for _, entry := range entries {
 		if old := s.Tasks[entry.Task]; old != nil && len(old.Saga) == from {
 			s.Tasks[entry.Task] = &Task{old.JobStatus, append(slices.Clip(old.Saga), entry)}
@@ -121,8 +133,8 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 		if ownerOf(status.ID) != worker {
 			return nil, wire.Errorf(wire.Invalid, "worker %q does not own job %.80q", worker, status.ID)
 		} else if old == nil {
-			old = &Task{JobStatus: wire.JobStatus{ID: status.ID, State: wire.JobPending, Demand: status.Demand, Attempt: 1, Submitted: status.Submitted}}
-			created = append(created, old.JobStatus)
+			created = append(created, status)
+			continue
 		}
 		if !old.Over() && (status.Attempt > old.Attempt || status.Attempt == old.Attempt && rank(status.State) > rank(old.State)) {
 			updated = append(updated, status)
@@ -158,9 +170,13 @@ func (s *State) taskSagas(now time.Time) (events []Event) {
 	for id, t := range s.Tasks {
 		switch {
 		case len(t.Saga) == 0:
-			preparing = append(preparing, Preparation{Task: id})
+			entry := Preparation{Task: id}
 			if instance := s.Instances[t.Graph]; instance != nil {
-				preparing[len(preparing)-1].Instance = instance.ID
+				entry.Instance = instance.ID
+			}
+			preparing = append(preparing, entry)
+			if t.Worker != "" { // both entries then take one write
+				prepared = append(prepared, Preparation{id, entry.Instance, t.Worker})
 			}
 		case len(t.Saga) == 1 && t.Worker != "":
 			prepared = append(prepared, Preparation{id, t.Saga[0].Instance, t.Worker})
@@ -191,7 +207,8 @@ func (s *State) taskSagas(now time.Time) (events []Event) {
 
 func expired(ended []*Task, now time.Time) (ids []string) {
 	old := func(t *Task) bool { return now.Sub(t.Ended) > keepTasksFor }
-	if len(ended) <= maxEndedTasks+MaxTaskBatch && !slices.ContainsFunc(ended, old) {
+	overdue := func(t *Task) bool { return now.Sub(t.Ended) > keepTasksFor+forgetSlack }
+	if len(ended) <= maxEndedTasks+MaxTaskBatch && !slices.ContainsFunc(ended, overdue) {
 		return nil
 	}
 	slices.SortFunc(ended, func(a, b *Task) int { return cmp.Or(a.Ended.Compare(b.Ended), cmp.Compare(a.ID, b.ID)) })

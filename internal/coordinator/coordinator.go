@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,6 +47,7 @@ type Coordinator struct {
 	log      *eventLog
 	leading  atomic.Bool
 	failures failures
+	quota    quotaWatch
 	beats    sync.Map // of sessions to their latest *cluster.Beat
 
 	stop    context.CancelFunc
@@ -88,6 +88,9 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	}
 	c.running.Go(func() { c.log.follow(running, func(err error) { c.warn(running, err) }) })
 	c.running.Go(func() { c.campaign(running) })
+	if len(config.Etcd.URLs) > 0 {
+		c.running.Go(func() { c.quota.run(running, c.log.client, config) })
+	}
 	for start := time.Now(); c.life.Load() == nil; time.Sleep(time.Millisecond) {
 		if ctx.Err() != nil || time.Since(start) > etcdPatience {
 			return nil, errors.Join(errors.New("etcd grants no lease"), ctx.Err(), operators.Close())
@@ -99,12 +102,12 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 }
 
 func (c *Coordinator) open(ctx context.Context, dir *statedir.Dir) error {
-	client, closeEtcd, err := openEtcd(c.config.Etcd, c.config.State)
+	client, closeEtcd, err := openEtcd(ctx, c.config)
 	if err != nil {
 		return err
 	}
 	c.closers = append(c.closers, closeEtcd)
-	log, key, err := openLog(ctx, client, strings.TrimSuffix(cmp.Or(c.config.Etcd.Prefix, "/tensorferry"), "/")+"/")
+	log, key, err := openLog(ctx, client, c.config.Etcd.prefix())
 	if err != nil {
 		return err
 	} else if c.identity, err = trust.NewIdentity(key); err != nil {

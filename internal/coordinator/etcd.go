@@ -1,15 +1,18 @@
 package coordinator
 
 import (
+	"cmp"
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 )
 
@@ -20,49 +23,47 @@ type Etcd struct {
 	Prefix        string // of all the pool's keys
 }
 
-// openEtcd returns a client, and what closes it.
-func openEtcd(config Etcd, state string) (*clientv3.Client, func(), error) {
-	if len(config.URLs) == 0 {
-		return embedEtcd(filepath.Join(state, "etcd"))
+func (e Etcd) prefix() string { return strings.TrimSuffix(cmp.Or(e.Prefix, "/tensorferry"), "/") + "/" }
+
+// tlsConfig is nil unless files were given.
+func (e Etcd) tlsConfig() (*tls.Config, error) {
+	if e.CA == "" && e.Cert == "" && e.Key == "" {
+		return nil, nil
 	}
-	options := clientv3.Config{
-		Endpoints: config.URLs, Logger: zap.NewNop(),
-		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 5 * time.Second,
-	}
-	if config.CA != "" || config.Cert != "" || config.Key != "" {
-		var err error
-		if options.TLS, err = (transport.TLSInfo{TrustedCAFile: config.CA, CertFile: config.Cert, KeyFile: config.Key}).ClientConfig(); err != nil {
-			return nil, nil, fmt.Errorf("TLS for etcd: %w", err)
-		}
-	}
-	client, err := clientv3.New(options)
+	config, err := transport.TLSInfo{TrustedCAFile: e.CA, CertFile: e.Cert, KeyFile: e.Key}.ClientConfig()
 	if err != nil {
-		return nil, nil, fmt.Errorf("etcd: %w", err)
+		return nil, fmt.Errorf("TLS for etcd: %w", err)
+	}
+	return config, nil
+}
+
+// openEtcd returns a client, and what closes it.
+func openEtcd(ctx context.Context, config Config) (*clientv3.Client, func(), error) {
+	if len(config.Etcd.URLs) == 0 {
+		return embedEtcd(ctx, filepath.Join(config.State, "etcd"), config.Log)
+	}
+	secure, err := config.Etcd.tlsConfig()
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: config.Etcd.URLs, TLS: secure, Logger: zap.NewNop(),
+		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 5 * time.Second,
+	})
+	if err != nil {
+		return nil, nil, etcdError(err)
 	}
 	return client, func() { _ = client.Close() }, nil
 }
 
-// embedEtcd starts a server that listens nowhere, and is reached by function calls.
-func embedEtcd(dir string) (*clientv3.Client, func(), error) {
-	config := embed.NewConfig()
-	config.Dir, config.ListenClientUrls, config.ListenPeerUrls = dir, nil, nil
-	config.TickMs, config.ElectionMs = 50, 250 // it is its own only voter
-	config.AutoCompactionMode, config.AutoCompactionRetention = embed.CompactorModeRevision, "10000"
-	config.MaxRequestBytes = 4 << 20
-	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
-	server, err := embed.StartEtcd(config)
-	if err != nil {
-		return nil, nil, fmt.Errorf("the embedded etcd in %s: %w", dir, err)
+// etcdError says where an error is from, and what to do about it.
+func etcdError(err error) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrNoSpace):
+		return fmt.Errorf("etcd has reached its quota: %w; its operator must compact and defragment it, "+
+			"run `etcdctl alarm disarm`, and set %s", err, compactionSetting)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("etcd does not answer: %w", err)
 	}
-	select {
-	case <-server.Server.ReadyNotify():
-	case <-time.After(time.Minute):
-		server.Close()
-		return nil, nil, errors.New("the embedded etcd did not become ready")
-	}
-	client := v3client.New(server.Server)
-	return client, func() {
-		_ = client.Close()
-		server.Close()
-	}, nil
+	return fmt.Errorf("etcd: %w", err)
 }

@@ -14,7 +14,6 @@ import (
 const (
 	leaseSeconds = 3
 	sagaEvery    = 100 * time.Millisecond
-	compactEvery = 1000 // events
 )
 
 // life is the time of one lease. Without one, a coordinator may know an old state,
@@ -36,7 +35,7 @@ func (c *Coordinator) campaign(ctx context.Context) {
 	for ; ctx.Err() == nil; pause(ctx, 500*time.Millisecond) {
 		session, err := concurrency.NewSession(c.log.client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
 		if err != nil {
-			c.warn(ctx, err)
+			c.warn(ctx, etcdError(err))
 			continue
 		}
 		term, end := context.WithCancel(ctx)
@@ -70,7 +69,6 @@ func (c *Coordinator) campaign(ctx context.Context) {
 func (c *Coordinator) lead(term context.Context, fence clientv3.Cmp) error {
 	sagas := cluster.Sagas{Stable: c.config.Stable, Silence: c.config.Silence}
 	var alive []string
-	var compacted uint64
 	for tick := 0; term.Err() == nil; tick++ {
 		if tick%10 == 0 {
 			candidates, err := c.log.client.Get(term, c.log.prefix+"leader/", clientv3.WithPrefix())
@@ -89,11 +87,10 @@ func (c *Coordinator) lead(term context.Context, fence clientv3.Cmp) error {
 				return err
 			}
 		}
-		if s.Index >= compacted+compactEvery {
+		if c.log.wantsSnapshot(s) {
 			if err := c.log.compact(term, s, fence); err != nil {
 				return err
 			}
-			compacted = s.Index
 		}
 		pause(term, sagaEvery)
 	}

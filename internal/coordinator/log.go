@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -19,17 +20,28 @@ import (
 )
 
 const (
-	etcdPatience  = 10 * time.Second
-	maxAppend     = 100 // events in a transaction, which etcd limits to 128 operations
-	snapshotChunk = 512 << 10
+	etcdPatience = 10 * time.Second
+	// By default, etcd limits a transaction to 128 operations and 1.5 MiB.
+	maxAppend      = 100        // events in one
+	maxAppendBytes = 1440 << 10 // their records
+	partSize       = 512 << 10  // of a snapshot, or of a record that does not fit
+
+	// An etcd that is not compacted keeps every snapshot for ever. So one is taken only after compactEvery
+	// events, and only when they are compactRatio times as large as the last: snapshots add a fixed share.
+	compactEvery = 1000
+	compactRatio = 4
 )
+
+// formatKey is in the first write of every pool.
+const formatKey = "format"
 
 // eventLog is the pool's log in etcd, under a prefix:
 //
 //	format            the version of all this
 //	key               the pool's private key
 //	head              the index of the last event
-//	log/INDEX         an event
+//	log/INDEX         an event, or the id of its parts
+//	parts/INDEX/ID/N  the parts of an event that did not fit its transaction
 //	snapshot          the index of the latest snapshot
 //	snapshots/INDEX/N its parts
 //	leader/LEASE      the election
@@ -42,19 +54,29 @@ type eventLog struct {
 	mu      sync.Mutex
 	state   *cluster.State
 	changed chan struct{} // closed when state is replaced
+
+	// Of the latest snapshot that was read or written here, and of the events since.
+	snapshotIndex           atomic.Uint64
+	snapshotBytes, logBytes atomic.Int64
+}
+
+// entry is a value under log/.
+type entry struct {
+	cluster.Record
+	Parts string `json:"parts"`
 }
 
 // openLog refuses a newer format before it writes anything, and returns the pool's key.
 func openLog(ctx context.Context, client *clientv3.Client, prefix string) (*eventLog, ed25519.PrivateKey, error) {
 	l := &eventLog{client: client, prefix: prefix, state: new(cluster.State), changed: make(chan struct{})}
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	asking, cancel := context.WithTimeout(ctx, etcdPatience)
 	defer cancel()
-	format, key := l.prefix+"format", trust.NewKey()
-	found, err := client.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(format), "=", 0)).
+	format, key := l.prefix+formatKey, trust.NewKey()
+	found, err := client.Txn(asking).If(clientv3.Compare(clientv3.CreateRevision(format), "=", 0)).
 		Then(clientv3.OpPut(format, strconv.Itoa(cluster.FormatVersion)), clientv3.OpPut(l.prefix+"key", string(key)), clientv3.OpPut(l.prefix+"head", "0")).
 		Else(clientv3.OpGet(format), clientv3.OpGet(l.prefix+"key")).Commit()
 	if err != nil {
-		return nil, nil, fmt.Errorf("etcd does not answer: %w", err)
+		return nil, nil, fmt.Errorf("cannot open the pool's state: %w", etcdError(err))
 	} else if !found.Succeeded {
 		if version := valueOf(found, 0); version != strconv.Itoa(cluster.FormatVersion) {
 			return nil, nil, fmt.Errorf("the pool's state has format version %.20s, and this tensorferry reads version %d; it was left as it is", version, cluster.FormatVersion)
@@ -98,50 +120,105 @@ func (l *eventLog) refresh(ctx context.Context) error {
 	return l.catchUp(ctx)
 }
 
-func (l *eventLog) catchUp(ctx context.Context) error {
-	s, _ := l.current()
-	for {
-		tail := clientv3.OpGet(l.at("log", s.Index+1), clientv3.WithRange(clientv3.GetPrefixRangeEnd(l.prefix+"log/")), clientv3.WithLimit(1000))
-		got, err := l.client.Txn(ctx).Then(clientv3.OpGet(l.prefix+"snapshot"), tail).Commit()
-		if err != nil {
-			return fmt.Errorf("etcd: %w", err)
-		}
-		if index, _ := strconv.ParseUint(valueOf(got, 0), 10, 64); index > s.Index { // what follows s has been compacted
-			if s, err = l.loadSnapshot(ctx, index, got.Header.Revision); err != nil {
-				return err
-			}
-			continue
-		}
-		events := got.Responses[1].GetResponseRange()
-		for _, pair := range events.Kvs {
-			var record cluster.Record
-			if err = json.Unmarshal(pair.Value, &record); err == nil {
-				s, err = s.Apply(&record)
-			}
-			if err != nil {
-				return fmt.Errorf("the pool's log: %w", err)
-			}
-		}
-		if l.publish(s); !events.More {
-			return nil
-		}
+func (l *eventLog) catchUp(ctx context.Context) (err error) {
+	for more := true; more && err == nil; {
+		more, err = l.readPage(ctx)
 	}
+	return err
 }
 
-func (l *eventLog) loadSnapshot(ctx context.Context, index uint64, revision int64) (*cluster.State, error) {
-	parts, err := l.client.Get(ctx, l.at("snapshots", index)+"/", clientv3.WithPrefix(), clientv3.WithRev(revision))
+// readPage takes the next events, or the snapshot that has replaced them.
+func (l *eventLog) readPage(ctx context.Context) (more bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	defer cancel()
+	s, _ := l.current()
+	end := clientv3.GetPrefixRangeEnd(l.prefix + "log/")
+	tail := clientv3.OpGet(l.at("log", s.Index+1), clientv3.WithRange(end), clientv3.WithLimit(1000))
+	got, err := l.client.Txn(ctx).Then(clientv3.OpGet(l.prefix+"snapshot"), tail).Commit()
 	if err != nil {
-		return nil, fmt.Errorf("etcd: %w", err)
+		return false, etcdError(err)
 	}
-	var whole []byte
+	snapshot, _ := strconv.ParseUint(valueOf(got, 0), 10, 64)
+	if snapshot > s.Index {
+		return true, l.loadSnapshot(ctx, snapshot, got.Header.Revision)
+	}
+	page := got.Responses[1].GetResponseRange()
+	records, size := make([]*cluster.Record, len(page.Kvs)), 0
+	for i, pair := range page.Kvs {
+		records[i], err = l.decode(ctx, pair.Value, got.Header.Revision)
+		if err != nil {
+			return false, fmt.Errorf("the pool's log: %w", err)
+		}
+		size += len(pair.Value)
+	}
+	s, err = s.Apply(records...)
+	if err != nil {
+		return false, fmt.Errorf("the pool's log: %w", err)
+	}
+	l.logBytes.Add(int64(size))
+	l.publish(s)
+	return page.More, nil
+}
+
+func (l *eventLog) decode(ctx context.Context, value []byte, revision int64) (*cluster.Record, error) {
+	var e entry
+	err := json.Unmarshal(value, &e)
+	if err != nil || e.Parts == "" {
+		return &e.Record, err
+	}
+	whole, err := l.getParts(ctx, l.at("parts", e.Index)+"/"+e.Parts, revision)
+	if err != nil {
+		return nil, err
+	}
+	l.logBytes.Add(int64(len(whole)))
+	return &e.Record, json.Unmarshal(whole, &e.Record)
+}
+
+func (l *eventLog) loadSnapshot(ctx context.Context, index uint64, revision int64) error {
+	whole, err := l.getParts(ctx, l.at("snapshots", index), revision)
+	if err != nil {
+		return err
+	}
+	s := new(cluster.State)
+	err = json.Unmarshal(whole, s)
+	if err != nil || s.Index != index {
+		return errors.Join(fmt.Errorf("the pool's snapshot at event %d is damaged", index), err)
+	}
+	l.noteSnapshot(index, len(whole))
+	l.publish(s)
+	return nil
+}
+
+func (l *eventLog) getParts(ctx context.Context, folder string, revision int64) (whole []byte, _ error) {
+	parts, err := l.client.Get(ctx, folder+"/", clientv3.WithPrefix(), clientv3.WithRev(revision))
+	if err != nil {
+		return nil, etcdError(err)
+	}
 	for _, part := range parts.Kvs {
 		whole = append(whole, part.Value...)
 	}
-	s := new(cluster.State)
-	if err := json.Unmarshal(whole, s); err != nil || s.Index != index {
-		return nil, errors.Join(fmt.Errorf("the pool's snapshot at event %d is damaged", index), err)
+	return whole, nil
+}
+
+func (l *eventLog) putParts(ctx context.Context, folder string, whole []byte, fence ...clientv3.Cmp) error {
+	for i, part := range slices.Collect(slices.Chunk(whole, partSize)) {
+		err := l.fenced(ctx, fence, clientv3.OpPut(fmt.Sprintf("%s/%06d", folder, i), string(part)))
+		if err != nil {
+			return err
+		}
 	}
-	return s, nil
+	return nil
+}
+
+func (l *eventLog) fenced(ctx context.Context, fence []clientv3.Cmp, ops ...clientv3.Op) error {
+	done, err := l.client.Txn(ctx).If(fence...).Then(ops...).Commit()
+	if err != nil {
+		return etcdError(err)
+	}
+	if !done.Succeeded {
+		return errDeposed
+	}
+	return nil
 }
 
 var errDeposed = errors.New("this coordinator is no longer the leader")
@@ -176,24 +253,29 @@ func (l *eventLog) append(ctx context.Context, origin string, decide func(*clust
 // store appends events to s, and reports whether that was still the head.
 func (l *eventLog) store(ctx context.Context, s *cluster.State, id, origin string, events []cluster.Event, fence []clientv3.Cmp) (bool, error) {
 	head, was := l.prefix+"head", strconv.FormatUint(s.Index, 10)
-	var puts []clientv3.Op
+	var records []*cluster.Record
 	for i, e := range events {
-		record, err := cluster.NewRecord(s.Index+1, fmt.Sprint(id, ".", i), origin, time.Now(), e)
-		if err == nil {
-			s, err = s.Apply(&record)
-		}
+		record, err := cluster.NewRecord(s.Index+1+uint64(i), fmt.Sprint(id, ".", i), origin, time.Now(), e)
 		if err != nil {
 			return false, err
 		}
-		encoded, _ := json.Marshal(record)
-		puts = append(puts, clientv3.OpPut(l.at("log", s.Index), string(encoded)))
+		records = append(records, &record)
+	}
+	s, err := s.Apply(records...)
+	if err != nil {
+		return false, err
+	}
+	puts, size, err := l.encode(ctx, records, fence)
+	if err != nil {
+		return false, err
 	}
 	done, err := l.client.Txn(ctx).If(append(fence, clientv3.Compare(clientv3.Value(head), "=", was))...).
 		Then(append(puts, clientv3.OpPut(head, strconv.FormatUint(s.Index, 10)))...).Else(clientv3.OpGet(head)).Commit()
 	switch {
 	case err != nil:
-		return false, fmt.Errorf("etcd: %w", err)
+		return false, etcdError(err)
 	case done.Succeeded:
+		l.logBytes.Add(int64(size))
 		l.publish(s)
 	case valueOf(done, 0) == was:
 		return false, errDeposed
@@ -201,32 +283,61 @@ func (l *eventLog) store(ctx context.Context, s *cluster.State, id, origin strin
 	return done.Succeeded, nil
 }
 
+// encode returns the puts of one transaction, and the records' size. What does not fit is stored ahead, in parts.
+func (l *eventLog) encode(
+	ctx context.Context, records []*cluster.Record, fence []clientv3.Cmp,
+) (puts []clientv3.Op, size int, _ error) {
+	room := maxAppendBytes
+	for _, record := range records {
+		value, _ := json.Marshal(record)
+		size += len(value)
+		if len(value) > room {
+			id := rand.Text() // another coordinator may be storing parts for this index
+			err := l.putParts(ctx, l.at("parts", record.Index)+"/"+id, value, fence...)
+			if err != nil {
+				return nil, 0, err
+			}
+			value, _ = json.Marshal(entry{cluster.Record{Index: record.Index}, id})
+		}
+		room -= len(value)
+		puts = append(puts, clientv3.OpPut(l.at("log", record.Index), string(value)))
+	}
+	return puts, size, nil
+}
+
+func (l *eventLog) noteSnapshot(index uint64, size int) {
+	l.snapshotIndex.Store(index)
+	l.snapshotBytes.Store(int64(size))
+	l.logBytes.Store(0)
+}
+
+func (l *eventLog) wantsSnapshot(s *cluster.State) bool {
+	return s.Index >= l.snapshotIndex.Load()+compactEvery && l.logBytes.Load() >= compactRatio*l.snapshotBytes.Load()
+}
+
 // compact stores a snapshot of s, and deletes the events and snapshots before it.
 func (l *eventLog) compact(ctx context.Context, s *cluster.State, fence clientv3.Cmp) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
 	defer cancel()
-	fenced := func(ops ...clientv3.Op) error {
-		done, err := l.client.Txn(ctx).If(fence).Then(ops...).Commit()
-		if err == nil && !done.Succeeded {
-			return errDeposed
-		}
-		return err
-	}
 	whole, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
 	folder := l.at("snapshots", s.Index)
-	for i, part := range slices.Collect(slices.Chunk(whole, snapshotChunk)) {
-		if err := fenced(clientv3.OpPut(fmt.Sprintf("%s/%06d", folder, i), string(part))); err != nil {
-			return err
-		}
+	err = l.putParts(ctx, folder, whole, fence)
+	if err != nil {
+		return err
 	}
-	return fenced(
+	err = l.fenced(ctx, []clientv3.Cmp{fence},
 		clientv3.OpPut(l.prefix+"snapshot", strconv.FormatUint(s.Index, 10)),
 		clientv3.OpDelete(l.at("log", 0), clientv3.WithRange(l.at("log", s.Index+1))),
+		clientv3.OpDelete(l.at("parts", 0), clientv3.WithRange(l.at("parts", s.Index+1))),
 		clientv3.OpDelete(l.at("snapshots", 0), clientv3.WithRange(folder)),
 	)
+	if err == nil {
+		l.noteSnapshot(s.Index, len(whole))
+	}
+	return err
 }
 
 // follow keeps the state current until ctx ends. The watch only wakes it, so a
@@ -239,9 +350,8 @@ func (l *eventLog) follow(ctx context.Context, failed func(error)) {
 			if n := len(news.Events); n > 0 && string(news.Events[n-1].Kv.Value) == strconv.FormatUint(s.Index, 10) {
 				continue
 			}
-			reading, stop := context.WithTimeout(ctx, etcdPatience)
-			err := l.refresh(reading)
-			if stop(); err != nil {
+			err := l.refresh(ctx)
+			if err != nil {
 				failed(err)
 				break
 			}

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"fmt"
+	"log/slog"
 	"sync"
 	"testing"
 
@@ -12,9 +13,11 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cluster"
 )
 
+var quiet = slog.New(slog.DiscardHandler)
+
 func embedded(t *testing.T) *clientv3.Client {
 	t.Parallel()
-	client, closeEtcd, err := embedEtcd(t.TempDir())
+	client, closeEtcd, err := embedEtcd(t.Context(), t.TempDir(), quiet)
 	require.NoError(t, err)
 	t.Cleanup(closeEtcd)
 	return client
@@ -68,7 +71,7 @@ func TestASnapshotAndTheTailRestoreTheState(t *testing.T) {
 	client := embedded(t)
 	l, behind, fence := open(t, client), open(t, client), lead(t, client)
 	for round := range 2 {
-		large := cluster.InstanceCreated{Instance: cluster.Instance{Name: fmt.Sprint(round), Source: make([]byte, snapshotChunk/2)}}
+		large := cluster.InstanceCreated{Instance: cluster.Instance{Name: fmt.Sprint(round), Source: make([]byte, partSize/2)}}
 		require.NoError(t, l.append(t.Context(), "test", func(*cluster.State) ([]cluster.Event, error) { return []cluster.Event{large}, nil }))
 		s, _ := l.current()
 		require.NoError(t, l.append(t.Context(), "test", oneMore))
@@ -105,4 +108,23 @@ func TestANewerFormatIsRefusedUnharmed(t *testing.T) {
 	_, _, err = openLog(t.Context(), client, "/")
 	require.ErrorContains(t, err, "format version 2, and this tensorferry reads version 1")
 	require.Equal(t, before, everything(t, client, "/"))
+}
+
+func TestEventsOfAnySizeAreStoredTogether(t *testing.T) {
+	client := embedded(t) // it has etcd's default limits
+	l, fence := open(t, client), lead(t, client)
+	var events []cluster.Event
+	for _, size := range []int{1 << 20, 1 << 20, 3 << 20, 1} {
+		instance := cluster.Instance{Name: fmt.Sprint(len(events)), Source: make([]byte, size)}
+		events = append(events, cluster.InstanceCreated{Instance: instance})
+	}
+	decide := func(*cluster.State) ([]cluster.Event, error) { return events, nil }
+	require.NoError(t, l.append(t.Context(), "test", decide))
+	want, _ := l.current()
+	got, _ := open(t, client).current()
+	require.Len(t, got.Instances, len(events))
+	require.Equal(t, want, got)
+
+	require.NoError(t, l.compact(t.Context(), want, fence))
+	require.Empty(t, everything(t, client, "/parts/"))
 }

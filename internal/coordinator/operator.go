@@ -51,6 +51,7 @@ type Status struct {
 	Runners      []cluster.Runner `json:"runners"`
 	Links        []*cluster.Edge  `json:"links"`
 	Jobs         map[string]int   `json:"jobs"` // by state
+	Warnings     []string         `json:"warnings"`
 }
 
 // InstanceStatus is a graph of the pool, without its text.
@@ -133,7 +134,7 @@ func (c *Coordinator) describe(s *cluster.State) Status {
 		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
 		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Runners: append([]cluster.Runner{}, slices.Concat(sorted(s.Runners)...)...),
 	}
-	status.Jobs = make(map[string]int)
+	status.Jobs, status.Warnings = make(map[string]int), c.quota.warnings()
 	for _, task := range s.Tasks {
 		status.Jobs[task.State]++
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	maxReport   = 2 << 20 // bytes: a graph file, encoded
+	maxReport   = 128 << 20 // bytes: the labels of all the runners that a worker may have, encoded
 	maxHello    = 16 << 10
 	maxFailures = 20 // joins of one address in a minute
 )

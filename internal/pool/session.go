@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +20,10 @@ const (
 	maxNotice    = 1 << 28
 	profileEvery = 10 * time.Minute
 	measureEvery = time.Minute // a link's figures; one that comes or goes is reported at once
+
+	// maxHelloLabels keeps a greeting within the little that a coordinator takes from a stranger, however
+	// JSON spells the labels. More come with the first report, which is what graphs are placed by.
+	maxHelloLabels = 1024 // bytes
 )
 
 // session is a connection to a coordinator that has admitted the worker.
@@ -57,6 +62,9 @@ func (m *Member) greet(address string) (*session, error) {
 	hello := cluster.Hello{
 		Version: wire.Version, Name: m.config.Name, Secret: m.secret, Curve: m.CurvePublic,
 		Address: m.address, Life: m.config.Life, Beat: m.host.Beat(), Profile: describeHost(m.profile),
+	}
+	if len(strings.Join(hello.Beat.Labels, `","`)) > maxHelloLabels {
+		hello.Beat.Labels = nil
 	}
 	stop := context.AfterFunc(m.closing, s.lines.Close)
 	var first cluster.Notice

@@ -1,0 +1,125 @@
+package coordinator
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tensorferry/tensorferry/internal/units"
+)
+
+const (
+	compactionSetting = "--auto-compaction-retention"
+	defaultQuota      = 2 << 30
+	measureEvery      = time.Minute
+	remindEvery       = time.Hour
+)
+
+// usage is how full a site's etcd is. At its quota, it takes no more writes.
+type usage struct {
+	size, quota int64
+	compacted   bool // at least once
+}
+
+// warning is empty while there is nothing to do.
+func (u usage) warning() string {
+	figures := fmt.Sprintf("etcd has used %s of its quota of %s, at which it takes no more writes",
+		units.Size(u.size), units.Size(u.quota))
+	switch {
+	case !u.compacted && u.size >= u.quota/10:
+		return fmt.Sprintf("%s, and has never been compacted; start it with %s=1h", figures, compactionSetting)
+	case u.size >= u.quota/2:
+		return fmt.Sprintf("%s; set or shorten its %s and defragment it, or raise its --quota-backend-bytes",
+			figures, compactionSetting)
+	}
+	return ""
+}
+
+// quotaWatch warns of a site's etcd that is filling up. It never compacts: that affects all of etcd's users.
+type quotaWatch struct{ latest atomic.Pointer[string] }
+
+func (w *quotaWatch) warnings() []string {
+	warning := w.latest.Load()
+	if warning == nil || *warning == "" {
+		return []string{}
+	}
+	return []string{*warning}
+}
+
+func (w *quotaWatch) run(ctx context.Context, client *clientv3.Client, config Config) {
+	var logged time.Time
+	for ; ctx.Err() == nil; pause(ctx, measureEvery) {
+		var warning string
+		var err error
+		for _, url := range config.Etcd.URLs { // the first member that answers speaks for all
+			var u usage
+			u, err = measure(ctx, client, config.Etcd, url)
+			if err == nil {
+				warning = u.warning()
+				break
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			warning = fmt.Sprintf("cannot tell how full etcd is, which needs %s: %v", compactionSetting, err)
+		}
+		w.latest.Store(&warning)
+		if warning != "" && time.Since(logged) > remindEvery {
+			config.Log.Warn(warning)
+			logged = time.Now()
+		}
+	}
+}
+
+func measure(ctx context.Context, client *clientv3.Client, etcd Etcd, url string) (usage, error) {
+	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	defer cancel()
+	status, err := client.Status(ctx, url)
+	if err != nil {
+		return usage{}, err
+	}
+	_, err = client.Get(ctx, etcd.prefix()+formatKey, clientv3.WithRev(1))
+	compacted := errors.Is(err, rpctypes.ErrCompacted)
+	if err != nil && !compacted {
+		return usage{}, err
+	}
+	quota := status.DbSizeQuota
+	if quota == 0 {
+		quota = cmp.Or(quotaInMetrics(ctx, etcd, url), defaultQuota)
+	}
+	return usage{status.DbSize, quota, compacted}, nil
+}
+
+// quotaInMetrics serves for an etcd before 3.6, whose status lacks the quota. It returns zero if it cannot tell.
+func quotaInMetrics(ctx context.Context, etcd Etcd, url string) int64 {
+	if !strings.Contains(url, "://") {
+		url = "http://" + url
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(url, "/")+"/metrics", nil)
+	if err != nil {
+		return 0
+	}
+	secure, _ := etcd.tlsConfig() // the client was made with it
+	answer, err := (&http.Transport{TLSClientConfig: secure, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = answer.Body.Close() }()
+	for lines := bufio.NewScanner(answer.Body); lines.Scan(); {
+		figure, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes ")
+		if found {
+			quota, _ := strconv.ParseFloat(figure, 64)
+			return int64(quota)
+		}
+	}
+	return 0
+}
