@@ -11,7 +11,9 @@ RUN apt-get update && apt-get install -y --no-install-recommends libzmq5 \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /run/tensorferry
 COPY --from=build /src/bin/tensorferry /usr/local/bin/
-ENV TENSORFERRY_DIR=/run/tensorferry NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV TENSORFERRY_DIR=/run/tensorferry
+# Without the first, that runtime mounts nothing. `docker run --gpus` and Kubernetes override it.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000:1000
 ENTRYPOINT ["tensorferry"]
 CMD ["up"]

@@ -17,7 +17,7 @@ spec:
       # The device plugin gives a GPU to one container only, so the workers run
       # in the model's. `up` starts the model once they are ready; at SIGTERM it
       # stops the model first, and then drains them.
-      command: [tensorferry, up, --require-gpu, --arena=4GiB, "--http=0.0.0.0:9400", --, python, serve.py]
+      command: [tensorferry, up, --require-gpu, --arena=4GiB, "--http=0.0.0.0:7450", --, python, serve.py]
       env:
         - {name: TENSORFERRY_DIR, value: /run/tensorferry}
         - {name: TENSORFERRY_LOG_FORMAT, value: json}
@@ -28,17 +28,20 @@ spec:
           nvidia.com/gpu: 2
           memory: 25Gi # 2 workers x (4 GiB of arena + 0.5 GiB), and 16 GiB for the model
       ports:
-        - {name: gpu0, containerPort: 9400}
-        - {name: gpu1, containerPort: 9401}
-      # A probe takes one port, so two of them cover both workers at start-up.
+        - {name: gpu0, containerPort: 7450}
+        - {name: gpu1, containerPort: 7451}
+      # An HTTP probe takes one port, and so one worker. These name them all.
       startupProbe:
-        httpGet: {path: /readyz, port: gpu1}
+        exec: {command: [tensorferry, probe, gpu0, gpu1]}
         periodSeconds: 2
+        timeoutSeconds: 5
         failureThreshold: 60
       readinessProbe:
-        httpGet: {path: /readyz, port: gpu0}
-        periodSeconds: 2
+        exec: {command: [tensorferry, probe, gpu0, gpu1]}
+        periodSeconds: 5
+        timeoutSeconds: 5
       livenessProbe:
-        httpGet: {path: /healthz, port: gpu0}
+        exec: {command: [tensorferry, probe, --live, gpu0, gpu1]}
         periodSeconds: 10
+        timeoutSeconds: 5
         failureThreshold: 12 # `up` restarts a dead worker first

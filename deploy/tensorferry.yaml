@@ -1,4 +1,4 @@
 arena: 8GiB
-http: 9400 # gpu0's; gpu1 takes 9401
+http: 7450 # gpu0's; gpu1 takes 7451
 drain-timeout: 30s
 log-format: json

@@ -88,7 +88,7 @@ user in the temporary directory.`,
 		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
 		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(), jobCommand(),
 		coordinatorCommand(), tokenCommand(), clusterCommand(),
-		statusCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
+		statusCommand(), probeCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
 		versionCommand(),
 	)
 	addVersionFlag(root)

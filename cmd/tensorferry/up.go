@@ -45,7 +45,7 @@ CPU mode, named cpu0. A worker that dies is restarted.
 COMMAND starts once all are ready. When it ends they stop, and up exits with its
 status. SIGTERM drains the workers, SIGINT stops them at once, and SIGHUP reloads
 them. With --http, each worker takes the next port.`,
-		Example: "  tensorferry up --arena 8GiB --http 9400\n  tensorferry up --cpu 2 -- python pipeline.py",
+		Example: "  tensorferry up --arena 8GiB --http 7450\n  tensorferry up --cpu 2 -- python pipeline.py",
 	}
 	flags := config.Register(cmd.Flags(), "name")
 	cmd.Flags().IntVar(&u.cpus, "cpu", 0, "run `N` workers in CPU mode, whatever GPUs there are")

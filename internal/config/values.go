@@ -101,7 +101,7 @@ func device(target *string) value {
 func address(target *string) value {
 	return checked(target, func(text string) (string, error) {
 		if _, port, _ := net.SplitHostPort(text); text != "" && !isPort(port) && !isPort(text) {
-			return "", fmt.Errorf("%.80q is not an address such as 9400, 127.0.0.1:9400 or :9400", text)
+			return "", fmt.Errorf("%.80q is not an address such as 7450, 127.0.0.1:7450 or :7450", text)
 		}
 		return text, nil
 	})
