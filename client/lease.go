@@ -41,6 +41,8 @@ func (c *Client) begin(ctx context.Context, b *outbound.Batch) (_ *Receipt, writ
 	}
 	// The space is taken, and the copy is short, so ctx may not interrupt it.
 	if err := c.fill(context.Background(), b, l.places, nil); err != nil {
+		l.open[0].Offset = b.Frame.Offset // the worker expects the next send there
+		l.open[0].Size += b.Frame.End - b.Frame.Offset
 		return c.sender.Refused(err), true
 	}
 	return c.sender.Begin(ctx, b, true), true

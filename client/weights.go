@@ -2,19 +2,23 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
 	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// Weights is a safetensors file in shared memory, with the file's tensors and
-// metadata. It is not evicted until it has been released.
+// Weights is a safetensors file or a checkpoint in shared memory, with its tensors
+// and metadata. It is not evicted until it has been released.
 type Weights struct {
 	*Pass
 	header string
+	files  []checkpoint.File
+	hidden int // the last tensors of the pass hold small files
 }
 
 // PutWeights publishes a safetensors file on the client's worker, until its key,
@@ -24,17 +28,22 @@ func (c *Client) PutWeights(ctx context.Context, file *tensor.File) (hash string
 	if err != nil {
 		return "", err
 	}
-	status, err := c.Status(ctx)
-	if err == nil && !outbound.WasPut(status, hash) {
-		err = c.Send(ctx, m)
-	}
+	err = c.putOnce(ctx, m, hash)
 	if err != nil {
 		return "", err
 	}
 	return hash, nil
 }
 
-// Weights returns the file with the given SHA-256, from whichever worker has it.
+func (c *Client) putOnce(ctx context.Context, m Message, hash string) error {
+	status, err := c.Status(ctx)
+	if err != nil || outbound.WasPut(status, hash) {
+		return err
+	}
+	return c.Send(ctx, m)
+}
+
+// Weights returns the file or checkpoint with the given hash, from whichever worker has it.
 // Meanwhile Status shows the download. The error matches ErrNotFound if no worker
 // can give it, ErrTooLarge if it exceeds the cache's budget or the arena, and
 // ErrFull if what takes its room is held.
@@ -49,23 +58,24 @@ func (c *Client) Weights(ctx context.Context, hash string) (*Weights, error) {
 	} else if len(a.passes) == 0 {
 		return nil, c.unexpected(request)
 	}
-	return &Weights{a.passes[0], a.frame.(*wire.Deliver).Header}, nil
+	w := &Weights{Pass: a.passes[0], header: a.frame.(*wire.Deliver).Header}
+	if checkpoint.IsManifest(w.header) {
+		err := w.describeFiles()
+		if err != nil {
+			return nil, errors.Join(err, w.Close())
+		}
+	}
+	return w, nil
 }
 
-// WriteTo writes the file, byte for byte. No tensor may have been released.
+// WriteTo writes a single file, byte for byte. No tensor may have been released.
 func (w *Weights) WriteTo(out io.Writer) (written int64, _ error) {
-	pieces := [][]byte{tensor.Preamble(w.header)}
-	for _, t := range w.Tensors() {
-		if t.Data == nil {
-			return 0, wire.Errorf(wire.Closed, "tensor %q has been released", t.Name)
-		}
-		pieces = append(pieces, t.Data)
+	if w.files != nil {
+		return 0, wire.Errorf(wire.Invalid, "the weights are a checkpoint of %d files; Open gives each", len(w.files))
 	}
-	for _, piece := range pieces {
-		n, err := out.Write(piece)
-		if written += int64(n); err != nil {
-			return written, err
-		}
+	file, err := w.reader(tensor.Preamble(w.header), 0, w.Len())
+	if err != nil {
+		return 0, err
 	}
-	return written, nil
+	return io.Copy(out, file)
 }

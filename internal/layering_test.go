@@ -29,10 +29,10 @@ var layers = [][]string{
 	{"cuda/gpu", "cuda/cpu"},
 	{"cuda"},
 	{"native"},
-	{"shm"},
 	{"internal/wire"},
 	{"tensor"},
-	{".", "internal/atomicfile", "internal/fifo", "internal/units"}, // they import nothing of ours
+	{"shm"},
+	{".", "internal/atomicfile", "internal/fifo", "internal/filemap", "internal/units"}, // they import nothing of ours
 }
 
 // layer returns a package's position in layers, or -1.

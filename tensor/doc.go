@@ -1,5 +1,5 @@
-// Package tensor describes tensors, and reads and writes them as safetensors
-// and npy files.
+// Package tensor describes tensors, and reads and writes them as safetensors,
+// npy and npz files.
 //
 // # Invariants
 //
@@ -11,8 +11,9 @@
 // [File.Close], and has passed [Tensor.Size]: no element lies outside its Data.
 //
 // A file may come from anyone. Reading one runs nothing in it, and takes memory
-// in proportion to its size, whatever its header claims. Its tensors have distinct
-// names, and cover its data with no gap and no overlap.
+// in proportion to its size, whatever its header claims; what is compressed is
+// unpacked only if that much is free. Its tensors have distinct names. Those of
+// a safetensors file cover its data with no gap and no overlap.
 //
 // A writer checks every tensor before it writes a byte, and the same tensors
 // always give the same file.

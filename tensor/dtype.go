@@ -5,7 +5,7 @@ import "fmt"
 // DType is an element type. The numbers travel on the wire and never change.
 type DType uint8
 
-// The element types of the safetensors format.
+// The element types: those of the safetensors format, and C128, which it lacks.
 const (
 	Bool DType = iota + 1
 	U8
@@ -29,6 +29,7 @@ const (
 	F6E2M3
 	F6E3M2
 	F4
+	C128
 )
 
 var dtypes = [...]struct {
@@ -46,7 +47,8 @@ var dtypes = [...]struct {
 	F8E4M3FNUZ: {"F8_E4M3FNUZ", 8}, F8E5M2FNUZ: {"F8_E5M2FNUZ", 8},
 	F8E8M0: {"F8_E8M0", 8},
 	F6E2M3: {"F6_E2M3", 6}, F6E3M2: {"F6_E3M2", 6},
-	F4: {"F4", 4},
+	F4:   {"F4", 4},
+	C128: {"C128", 128},
 }
 
 // Bits returns the width of one element, or 0 for an unknown type.
@@ -57,7 +59,7 @@ func (d DType) Bits() int {
 	return int(dtypes[d].bits)
 }
 
-// String returns the type's safetensors name, such as "BF16".
+// String returns the type's name, such as "BF16", as safetensors spells it.
 func (d DType) String() string {
 	if d.Bits() == 0 {
 		return fmt.Sprintf("DType(%d)", uint8(d))
@@ -65,7 +67,7 @@ func (d DType) String() string {
 	return dtypes[d].name
 }
 
-// ParseDType returns the type with the given safetensors name.
+// ParseDType returns the type with the given name.
 func ParseDType(name string) (DType, error) {
 	for d := Bool; int(d) < len(dtypes); d++ {
 		if dtypes[d].name == name {

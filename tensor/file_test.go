@@ -111,7 +111,7 @@ func TestStreamIsReadOnlyAsFarAsNeeded(t *testing.T) {
 	}
 	src := strings.NewReader(tail)
 	_, err := loadStream(src, "")
-	require.ErrorContains(t, err, "not a safetensors or npy file")
+	require.ErrorContains(t, err, "not a safetensors, npy or npz file")
 	require.NotZero(t, src.Len())
 	require.False(t, isMapped(t, "tensor-stream"))
 }

@@ -11,7 +11,10 @@ import (
 // sniffLen is how much of a file is enough to tell what it is.
 const sniffLen = 512
 
-var errEmpty = errors.New("the file is empty")
+var (
+	errEmpty    = errors.New("the file is empty")
+	errNoMemory = errors.New("that is more memory than this process has left")
+)
 
 // truncatedError reports a file that ends before some part of it does.
 type truncatedError struct {
@@ -32,11 +35,17 @@ func need(data []byte, end int64, part string) error {
 }
 
 // needExactly fails unless data stops where its tensors do.
-func needExactly(data []byte, end int64) error {
-	if int64(len(data)) > end {
+func needExactly(data []byte, end int64) error { return endsAt(int64(len(data)), end) }
+
+// endsAt is needExactly for a file of which only the length is known.
+func endsAt(length, end int64) error {
+	switch {
+	case length > end:
 		return fmt.Errorf("the file has trailing bytes after its tensor data, which ends at byte %d", end)
+	case length < end:
+		return &truncatedError{part: "tensor data", want: end, have: length}
 	}
-	return need(data, end, "tensor data")
+	return nil
 }
 
 // foreignFormats are the things most often mistaken for a tensor file.
@@ -45,14 +54,13 @@ var foreignFormats = []struct {
 	what   string
 }{
 	{[]string{"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"}, "a Python pickle, which can run code when loaded; save it as safetensors"},
-	{[]string{"PK\x03\x04", "PK\x05\x06"}, "a zip archive, such as a torch.save pickle or an npz; save it as safetensors, or unzip the npz"},
 	{[]string{"GGUF"}, "a GGUF model"},
 	{[]string{"\x89HDF"}, "an HDF5 file"},
 	{[]string{"\x1f\x8b\x08"}, "gzip data; decompress it first"},
 	{[]string{"version https://git-lfs", "version https://hawser"}, `a Git LFS pointer; fetch the real file with "git lfs pull"`},
 }
 
-// parse reads a whole file of either format. The tensors alias data, and
+// parse reads a whole file of any format. The tensors alias data, and
 // nothing else does. An npy file's tensor gets the given name.
 func parse(data []byte, name string) (*File, error) {
 	head := string(data[:min(len(data), sniffLen)])
@@ -64,14 +72,16 @@ func parse(data []byte, name string) (*File, error) {
 	case plausibleSafetensors(data[:len(head)]):
 		// Safetensors has no magic, and its length can begin like anyone else's.
 		return parseSafetensors(data)
+	case isZip(head):
+		return parseNPZ(data)
 	}
 	if what := identify(head); what != "" {
-		return nil, fmt.Errorf("not a safetensors or npy file: it is %s", what)
+		return nil, fmt.Errorf("not a safetensors, npy or npz file: it is %s", what)
 	}
 	if len(head) <= lengthSize || head[lengthSize] == '{' {
 		return parseSafetensors(data) // to say what is wrong with its length
 	}
-	return nil, fmt.Errorf("not a safetensors or npy file: it starts with % x", head[:min(len(head), 16)])
+	return nil, fmt.Errorf("not a safetensors, npy or npz file: it starts with % x", head[:min(len(head), 16)])
 }
 
 // plausibleSafetensors reports whether head is a legal header length followed

@@ -21,6 +21,9 @@ func parseAnything(t *testing.T, content string) (file *File) {
 		require.Less(t, len(err.Error()), 4096, "an error quotes only a little of the file")
 		return nil
 	}
+	if len(file.packed) > 0 || isZip(content) {
+		return nil // its tensors are not simply the rest of the file
+	}
 	var tensors []byte
 	for _, x := range file.Tensors {
 		_, err := x.Size()

@@ -2,6 +2,7 @@ package tensor
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -23,7 +24,7 @@ const (
 // npyCodes gives NumPy's kind and width for each dtype that it has.
 var npyCodes = [...]string{
 	Bool: "b1", U8: "u1", I8: "i1", U16: "u2", I16: "i2", U32: "u4", I32: "i4",
-	U64: "u8", I64: "i8", F16: "f2", F32: "f4", F64: "f8", C64: "c8",
+	U64: "u8", I64: "i8", F16: "f2", F32: "f4", F64: "f8", C64: "c8", C128: "c16",
 }
 
 // npyRefused names the NumPy types, by code or by kind, that have no DType.
@@ -32,41 +33,77 @@ var npyRefused = map[string]string{
 	"S": "byte strings", "a": "byte strings", "U": "Unicode strings",
 	"V": "void, which is raw or structured records",
 	"M": "datetime64", "m": "timedelta64",
-	"c16": "complex128", "c24": "complex192", "c32": "complex256",
+	"c24": "complex192", "c32": "complex256",
 	"f12": "float96", "f16": "float128",
 }
 
 func parseNPY(data []byte, name string) (*File, error) {
+	f := new(File)
+	err := f.addNPY(data, name)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// addNPY adds the array of a whole npy file.
+func (f *File) addNPY(data []byte, name string) error {
+	array, err := describeNPY(data)
+	if err != nil {
+		return err
+	}
+	err = needExactly(data, array.start+array.size)
+	if err != nil {
+		return err
+	}
+	elements := data[array.start:]
+	if !array.bigEndian {
+		f.Tensors = append(f.Tensors, array.tensor(name, elements))
+		return nil
+	}
+	f.addPacked(array, name, func(dst []byte) error {
+		copy(dst, elements)
+		return nil
+	})
+	return nil
+}
+
+// describeNPY reads the header at the start of an npy file.
+func describeNPY(data []byte) (npyArray, error) {
 	header, start, err := cutNPYHeader(data)
 	if err != nil {
-		return nil, err
+		return npyArray{}, err
 	}
 	array, err := parseNPYHeader(header)
+	if err == nil {
+		array.start = start
+		array.size, err = ByteSize(array.dtype, array.shape)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("npy header: %w", err)
+		return npyArray{}, fmt.Errorf("npy header: %w", err)
 	}
-	size, err := ByteSize(array.dtype, array.shape)
-	if err != nil {
-		return nil, fmt.Errorf("npy header: %w", err)
-	}
-	if err := needExactly(data, start+size); err != nil {
-		return nil, err
-	}
-	t := Tensor{Name: name, DType: array.dtype, Shape: array.shape, Data: data[start:]}
-	if array.fortran && len(t.Shape) > 1 && size > 0 {
+	return array, nil
+}
+
+func (a *npyArray) tensor(name string, data []byte) Tensor {
+	t := Tensor{Name: name, DType: a.dtype, Shape: a.shape, Data: data}
+	if a.fortran && len(t.Shape) > 1 && a.size > 0 {
 		stride := int64(1)
 		for _, dim := range t.Shape {
 			t.Strides = append(t.Strides, stride)
 			stride *= dim
 		}
 	}
-	return &File{Tensors: []Tensor{t}}, nil
+	return t
 }
 
 // cutNPYHeader returns a copy of the dict literal, and where the data starts.
 func cutNPYHeader(data []byte) (header string, start int64, err error) {
 	if err := need(data, npyLengthAt, "npy version"); err != nil {
 		return "", 0, err
+	}
+	if string(data[:len(npyMagic)]) != npyMagic {
+		return "", 0, errors.New("it is not an npy file")
 	}
 	major, minor := data[len(npyMagic)], data[len(npyMagic)+1]
 	if major < 1 || major > 3 || minor != 0 {
@@ -98,11 +135,7 @@ func parseDescr(descr string) (DType, error) {
 		code = code[1:]
 	}
 	if i := slices.Index(npyCodes[:], code); i > 0 {
-		dtype := DType(i)
-		if descr[0] == '>' && dtype.Bits() > 8 {
-			return 0, fmt.Errorf("dtype %q is big-endian; convert it with astype(%q)", descr, "<"+code)
-		}
-		return dtype, nil
+		return DType(i), nil
 	}
 	for _, key := range []string{code, code[:min(len(code), 1)]} {
 		if what, ok := npyRefused[key]; ok {
@@ -116,18 +149,27 @@ func parseDescr(descr string) (DType, error) {
 // Data. The format has no place for the name, and no BF16 and no float type of
 // 8 bits or fewer. If the tensor is refused, nothing is written.
 func WriteNPY(w io.Writer, t Tensor) error {
-	size, err := t.hostSize()
+	size, err := t.npySize()
 	if err != nil {
 		return err
-	}
-	if int(t.DType) >= len(npyCodes) || npyCodes[t.DType] == "" {
-		return named(t.Name, fmt.Errorf("npy has no %s dtype; write safetensors instead", t.DType))
 	}
 	if _, err := w.Write(encodeNPYHeader(t.DType, t.Shape)); err != nil {
 		return err
 	}
 	s := streamer{w: w}
-	return s.write(&t, size)
+	return guard([]Tensor{t}, func() error { return s.write(&t, size) })
+}
+
+// npySize is Size for a tensor that is about to be written as npy.
+func (t *Tensor) npySize() (int64, error) {
+	size, err := t.hostSize()
+	if err != nil {
+		return 0, err
+	}
+	if int(t.DType) >= len(npyCodes) || npyCodes[t.DType] == "" {
+		return 0, named(t.Name, fmt.Errorf("npy has no %s dtype; write safetensors instead", t.DType))
+	}
+	return size, nil
 }
 
 // encodeNPYHeader returns everything that comes before the data, laid out as

@@ -9,9 +9,10 @@ import (
 
 // npyArray is what an npy header says.
 type npyArray struct {
-	dtype   DType
-	fortran bool
-	shape   []int64
+	dtype              DType
+	bigEndian, fortran bool
+	shape              []int64
+	start, size        int64 // of its data
 }
 
 var npyKeys = [...]string{"descr", "fortran_order", "shape"}
@@ -61,6 +62,7 @@ func (a *npyArray) parseValue(c *pythonCursor, key string) error {
 			return err
 		}
 		a.dtype, err = parseDescr(descr)
+		a.bigEndian = strings.HasPrefix(descr, ">") && a.dtype.Bits() > 8
 		return err
 	case "fortran_order":
 		if a.fortran = c.accept("True"); !a.fortran && !c.accept("False") {

@@ -26,7 +26,7 @@ func npyDict(descr, shape string) string {
 func TestNPYCarriesOrRefusesEveryDType(t *testing.T) {
 	descrs := map[DType]string{
 		Bool: "|b1", U8: "|u1", I8: "|i1", U16: "<u2", I16: "<i2", U32: "<u4", I32: "<i4",
-		U64: "<u8", I64: "<i8", F16: "<f2", F32: "<f4", F64: "<f8", C64: "<c8",
+		U64: "<u8", I64: "<i8", F16: "<f2", F32: "<f4", F64: "<f8", C64: "<c8", C128: "<c16",
 	}
 	for i, d := range wireOrder {
 		dtype := DType(i + 1)
@@ -88,13 +88,12 @@ func TestFortranOrderIsAViewOfTheFile(t *testing.T) {
 
 // badDicts are npy headers for four bytes of data.
 var badDicts = []struct{ dict, cause string }{
-	{npyDict("'>f4'", "()"), "big-endian"},
 	{npyDict("'|O'", "()"), "pickle"},
 	{npyDict("[('a', '<i4')]", "()"), "structured"},
 	{npyDict("'<U1'", "()"), "Unicode strings"},
 	{npyDict("'|S4'", "()"), "byte strings"},
 	{npyDict("'<V2'", "(2,)"), "void"},
-	{npyDict("'<c16'", "()"), "complex128"},
+	{npyDict("'<c32'", "()"), "complex256"},
 	{npyDict("'<f16'", "()"), "float128"},
 	{npyDict("'<M8[ns]'", "()"), "datetime64"},
 	{npyDict("''", "()"), "unknown dtype"},

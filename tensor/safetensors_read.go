@@ -17,7 +17,10 @@ const (
 	metadataKey          = "__metadata__"
 )
 
-var errTotalOverflows = errors.New("the total size of the tensors overflows 64 bits")
+var (
+	errTotalOverflows = errors.New("the total size of the tensors overflows 64 bits")
+	errNoC128         = errors.New("safetensors has no complex128 dtype; npz and npy have")
+)
 
 func checkHeaderLength(length uint64) error {
 	if length > maxSafetensorsHeader {
@@ -197,6 +200,9 @@ func (e *entry) parseField(c *jsonCursor, field string) (err error) {
 			return err
 		}
 		e.dtype, err = ParseDType(name)
+		if e.dtype == C128 {
+			return errNoC128
+		}
 		return err
 	case "shape":
 		e.shape, err = c.naturals(nil, MaxRank)

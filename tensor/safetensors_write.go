@@ -41,6 +41,10 @@ func WriteSafetensors(w io.Writer, tensors []Tensor, metadata map[string]string)
 	if err != nil {
 		return err
 	}
+	return guard(tensors, func() error { return writePlaced(w, header, list) })
+}
+
+func writePlaced(w io.Writer, header []byte, list []placed) error {
 	// The buffer gathers small tensors; large ones pass it by.
 	buffered := bufio.NewWriterSize(w, 64<<10)
 	if _, err := buffered.Write(header); err != nil {
@@ -66,6 +70,8 @@ func place(tensors []Tensor) ([]placed, error) {
 			return nil, named(t.Name, errors.New("safetensors reserves this name"))
 		case !utf8.ValidString(t.Name):
 			return nil, named(t.Name, errors.New("its name is invalid UTF-8"))
+		case t.DType == C128:
+			return nil, named(t.Name, errNoC128)
 		case seen[t.Name]:
 			return nil, named(t.Name, errors.New("duplicate name"))
 		}

@@ -44,6 +44,10 @@ func TestSampleContents(t *testing.T) {
 		{"burn_multi_layer.safetensors", "norm1.bias", F32, []int64{4}, []float32{0, 0, 0, 0}},
 		{"candle_arange10.npy", "candle_arange10", I64, []int64{10}, []int64{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}},
 		{"npyio_float32_2x3_corder.npy", "npyio_float32_2x3_corder", F32, []int64{2, 3}, []float32{0, 1, 2, 3, 4, 5}},
+		{"numpy/npyz_compressed.npz", "ints", I64, []int64{4}, []int64{1, 2, 3, 4}},
+		{"numpy/npyz_compressed.npz", "floats", F64, []int64{2, 1}, []float64{1, 2}},
+		{"numpy/npyio_float64_forder.npz", "arr0", F64, []int64{2, 3}, []float64{0, 2, 4, 1, 3, 5}},
+		{"numpy/gonpy_complex128.npy", "gonpy_complex128", C128, []int64{4, 2}, []complex128{0, 1, 2, 3, 4, 5, 6, 7}},
 		{"npyio_float64_2x3_forder.npy", "npyio_float64_2x3_forder", F64, []int64{2, 3}, []float64{0, 2, 4, 1, 3, 5}},
 	} {
 		var got Tensor
@@ -103,6 +107,6 @@ func TestSamplesAreRewrittenByteForByte(t *testing.T) {
 		} else {
 			require.NoError(t, WriteSafetensors(&out, f.Tensors, f.Metadata))
 		}
-		assert.True(t, bytes.Equal(f.mapping, out.Bytes()), name)
+		assert.True(t, bytes.Equal(f.mapping.Bytes, out.Bytes()), name)
 	}
 }

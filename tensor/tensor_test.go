@@ -21,7 +21,7 @@ var wireOrder = []struct {
 	{"BOOL", 8}, {"U8", 8}, {"I8", 8}, {"U16", 16}, {"I16", 16}, {"U32", 32}, {"I32", 32}, {"U64", 64}, {"I64", 64},
 	{"F16", 16}, {"BF16", 16}, {"F32", 32}, {"F64", 64}, {"C64", 64},
 	{"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"F8_E8M0", 8},
-	{"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4},
+	{"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4}, {"C128", 128},
 }
 
 func noise(n int) []byte {
@@ -45,7 +45,7 @@ func TestDTypes(t *testing.T) {
 		assert.Equal(t, DType(i+1), dtype)
 		assert.Equal(t, want.name, dtype.String())
 		assert.Equal(t, want.bits, dtype.Bits())
-		assert.Contains(t, writeOrder, dtype)
+		assert.Equal(t, dtype != C128, slices.Contains(writeOrder, dtype))
 	}
 	assert.Equal(t, "DType(0)", DType(0).String())
 	assert.Zero(t, DType(len(wireOrder)+1).Bits())

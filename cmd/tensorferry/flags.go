@@ -73,11 +73,6 @@ func (m *metadataFlag) with(file *tensor.File) map[string]string {
 	return all
 }
 
-// openFile opens a file of tensors, which may be a pipe that never ends.
-func openFile(cmd *cobra.Command, path string) (*tensor.File, error) {
-	return interruptible(cmd.Context(), func() (*tensor.File, error) { return tensor.Open(path) })
-}
-
 // startGrace is how long a command waits for a worker that is not there yet, as
 // when a script has only just started it in the background.
 const startGrace = 2 * time.Second

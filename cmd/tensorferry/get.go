@@ -8,9 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -18,7 +16,6 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 type get struct {
@@ -35,13 +32,14 @@ func getCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get --worker NAME (--channel CHANNEL | --key WORKER/KEY | --cache HASH) -o FILE",
 		Short: "Receive one pass and write it to a file",
-		Long: `Receive one pass and write it as safetensors, or as npy if FILE ends in .npy.
+		Long: `Receive one pass and write it as safetensors, or as npy or npz if FILE ends so.
 FILE may be - for standard output.
 
 The file appears whole or not at all. The pass is finished only then; if the
 write fails, it goes back to the front of its channel.
 
 With --cache it writes the very file that has the hash, from whichever worker has it.
+For a checkpoint, FILE is a new or empty folder.
 Time in which the download advances does not count towards --timeout.`,
 		Example: "  tensorferry get --worker b --channel inbox -o out.safetensors",
 		Args:    cobra.NoArgs,
@@ -74,15 +72,17 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 	} else {
 		err = wire.CheckName("channel", g.channel)
 	}
-	if err == nil && g.output == "" {
-		err = errors.New("the output's name is empty")
+	if err == nil {
+		err = g.checkOutput()
 	}
 	if err != nil {
 		return usage(err)
 	}
 	signal.Ignore(syscall.SIGPIPE) // a closed pipe is then a failed write, which requeues
 	file, toStdout := &atomicfile.File{File: os.Stdout}, isStdout(g.output)
-	if !toStdout {
+	if g.hash != "" && namesFolder(g.output) {
+		file = nil
+	} else if !toStdout {
 		file, err = interruptible(cmd.Context(), func() (*atomicfile.File, error) { return atomicfile.Create(g.output) })
 		if err != nil {
 			return g.explain(cmd, err)
@@ -103,8 +103,9 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 		defer func() { _ = pass.Release() }()
-		if err := g.write(cmd.Context(), file, pass); err != nil {
-			if err = fmt.Errorf("write %s: %w", g.output, err); g.key == "" && pass.Requeue() == nil {
+		err = writeTensors(cmd.Context(), file, g.output, pass.Tensors(), pass.Metadata())
+		if err != nil {
+			if g.key == "" && pass.Requeue() == nil {
 				return fmt.Errorf("%w; the pass is back in %s", err, address)
 			}
 			return err
@@ -117,6 +118,16 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 		}
 		return nil
 	})
+}
+
+func (g *get) checkOutput() error {
+	switch {
+	case g.output == "":
+		return errors.New("the output's name is empty")
+	case g.hash != "" && isNumPy(g.output):
+		return fmt.Errorf("%s: --cache writes the very file that was put; name a .safetensors file", g.output)
+	}
+	return checkOutputName(g.output)
 }
 
 // isStdout also knows standard output by its other names, such as /dev/stdout.
@@ -134,23 +145,6 @@ func (g *get) receive(ctx context.Context, conn *client.Client) (*client.Pass, e
 		return conn.Await(ctx, g.key, g.names...)
 	}
 	return conn.Fetch(ctx, g.key, g.names...)
-}
-
-func (g *get) write(ctx context.Context, file *atomicfile.File, pass *client.Pass) error {
-	tensors, metadata := pass.Tensors(), pass.Metadata()
-	return writeWatched(ctx, file, totalSize(tensors), func(out *bufio.Writer) (err error) {
-		switch {
-		case !strings.EqualFold(filepath.Ext(g.output), ".npy"):
-			err = tensor.WriteSafetensors(out, tensors, metadata)
-		case len(tensors) != 1:
-			err = fmt.Errorf("an npy file holds one tensor, and the pass has %d; name a .safetensors file", len(tensors))
-		default:
-			if err = tensor.WriteNPY(out, tensors[0]); err == nil && len(metadata) > 0 {
-				fmt.Fprintln(os.Stderr, "tensorferry: npy has no place for the pass's metadata, so it is left out")
-			}
-		}
-		return err
-	})
 }
 
 // writeWatched fills a file of about the given size, with a progress bar, and commits it.

@@ -52,8 +52,13 @@ func graphRunCommand() *cobra.Command {
 			return err
 		} else if r.settings, err = loadSettings(flags, nil); err != nil {
 			return err
-		} else if err = r.open(); err != nil {
-			return err
+		}
+		err = r.check()
+		if err == nil {
+			err = r.open(cmd.Context(), &c)
+		}
+		if err != nil {
+			return c.explain(cmd, err)
 		}
 		ctx, cancel := c.bounded(cmd)
 		defer cancel()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -31,24 +30,36 @@ type requests struct {
 
 func (r *requests) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&r.inputs, "input", nil, "a safetensors `FILE` of a request's inputs; repeat it, with -o, for requests that run together")
-	flags.StringArrayVarP(&r.outputs, "output", "o", nil, "the safetensors `FILE` for its outputs")
+	flags.StringArrayVar(&r.inputs, "input", nil, "a safetensors, npy or npz `FILE` of a request's inputs; repeat it, with -o, for requests that run together")
+	flags.StringArrayVarP(&r.outputs, "output", "o", nil, "the `FILE` for its outputs: safetensors, or npy or npz if it ends so")
 	flags.StringVar(&r.params, "params", "", "`TEXT` that reaches every node as the request's parameters")
 	flags.BoolVar(&r.timings, "timings", false, "print the queue, compute and transfer times of each node")
 	_ = cmd.MarkFlagRequired("output")
 }
 
-// open finds out about bad files before any work is done. Call close even if it fails.
-func (r *requests) open() error {
+func (r *requests) check() error {
 	if len(r.inputs) != len(r.outputs) && (len(r.inputs) > 0 || len(r.outputs) > 1) {
 		return usagef("give one -o for each --input")
 	}
 	for i, path := range r.outputs {
-		source, err := new(tensor.File), error(nil)
 		if slices.Contains(r.outputs[:i], path) || isStdout(path) {
 			return usagef("each -o needs a file of its own, not %q", path)
-		} else if len(r.inputs) > 0 {
-			if source, err = tensor.Open(r.inputs[i]); err != nil {
+		}
+		err := checkOutputName(path)
+		if err != nil {
+			return usage(err)
+		}
+	}
+	return nil
+}
+
+// open finds out about bad files before any work is done. Call close even if it fails.
+func (r *requests) open(ctx context.Context, c *connection) (err error) {
+	for i, path := range r.outputs {
+		source := new(tensor.File)
+		if len(r.inputs) > 0 {
+			source, err = c.openFile(ctx, r.inputs[i])
+			if err != nil {
 				return err
 			}
 		}
@@ -99,15 +110,9 @@ func (r *requests) runOne(ctx context.Context, conn *client.Client, request clie
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(r.files[i])
-	if err = tensor.WriteSafetensors(out, tensors, nil); err == nil {
-		err = out.Flush()
-	}
-	if err == nil {
-		err = r.files[i].Commit()
-	}
+	err = writeTensors(context.WithoutCancel(ctx), r.files[i], r.outputs[i], tensors, nil) // writing has no time limit
 	if err != nil {
-		return fmt.Errorf("write %s: %w", r.outputs[i], err)
+		return err
 	}
 	t := tableTo(report)
 	if t.row("wrote %s to %s", summary(tensors), r.outputs[i]); r.timings {
@@ -128,9 +133,14 @@ func graphSubmitCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			defer r.close()
-			if err := r.open(); err != nil {
-				return err
-			} else if err := c.findWorker(cmd.Context(), args[0]); err != nil {
+			err := r.check()
+			if err == nil {
+				err = c.findWorker(cmd.Context(), args[0])
+			}
+			if err == nil {
+				err = r.open(cmd.Context(), &c)
+			}
+			if err != nil {
 				return err
 			}
 			return c.with(cmd, func(ctx context.Context, conn *client.Client) error { return r.run(ctx, conn, args[0]) })

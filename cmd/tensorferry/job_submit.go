@@ -29,8 +29,8 @@ func jobSubmitCommand() *cobra.Command {
 	s := jobSubmit{job: client.Job{Keep: 10 * time.Minute}}
 	cmd := &cobra.Command{
 		Use:   "submit FILE --worker NAME (--channel CHANNEL | --graph GRAPH) [--label L]...",
-		Short: "Submit a safetensors or npy file as a job, and print its id",
-		Long: `Submit a safetensors or npy file as a job, and print its id.
+		Short: "Submit a safetensors, npy or npz file as a job, and print its id",
+		Long: `Submit a safetensors, npy or npz file as a job, and print its id.
 
 It returns once a worker has taken the job, which goes on without it. With -o or
 --wait, it stays until the job ends and prints its log lines to standard error.
@@ -84,6 +84,10 @@ func (s *jobSubmit) check(cmd *cobra.Command) error {
 	} else if s.wait = s.wait || s.output != ""; s.wait {
 		s.job.Keep = 0
 	}
+	err := checkOutputName(s.output)
+	if err != nil {
+		return err
+	}
 	if s.job.Patience = startGrace; s.timeout > 0 {
 		s.job.Patience = min(startGrace, s.timeout/2)
 	}
@@ -94,7 +98,7 @@ func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
 	if err := s.check(cmd); err != nil {
 		return usage(err)
 	}
-	file, err := openFile(cmd, path)
+	file, err := s.openFile(cmd.Context(), path)
 	if err != nil {
 		return s.explain(cmd, err)
 	}
@@ -116,10 +120,8 @@ func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
 			return err
 		} else if result == nil {
 			return fmt.Errorf("the job has completed without a result, so %s is not written", s.output)
-		} else if err := (&get{output: s.output}).write(cmd.Context(), out, result); err != nil {
-			return fmt.Errorf("write %s: %w", s.output, err)
 		}
-		return nil
+		return writeTensors(cmd.Context(), out, s.output, result.Tensors(), result.Metadata())
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
 )
 
 type put struct {
@@ -25,14 +26,15 @@ func putCommand() *cobra.Command {
 	var p put
 	cmd := &cobra.Command{
 		Use:   "put FILE --worker NAME (--to WORKER/CHANNEL... | --key KEY | --cache)",
-		Short: "Send a safetensors or npy file as one pass",
-		Long: `Send a safetensors or npy file as one pass. FILE may be - for standard input.
+		Short: "Send a safetensors, npy or npz file as one pass",
+		Long: `Send a safetensors, npy or npz file as one pass. FILE may be - for standard input.
 
 It returns once the pass is queued at every destination. Time spent copying
 does not count towards --timeout.
 
 With --cache it publishes a safetensors file as weights, under the key sha256/HASH,
-and prints the hash. Any worker's clients can then ask for the file by that alone.`,
+and prints the hash. Any worker's clients can then ask for the file by that alone.
+FILE may then be a checkpoint's folder or index, whose shards and small files share one hash.`,
 		Example: "  tensorferry put model.safetensors --worker a --to b/inbox",
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return p.explain(cmd, p.run(cmd, args[0])) },
@@ -68,14 +70,20 @@ func (p *put) addresses() (addresses []wire.Address, err error) {
 }
 
 func (p *put) run(cmd *cobra.Command, path string) error {
-	if p.cache {
+	isCheckpoint := path != "-" && checkpoint.Is(path)
+	switch {
+	case isCheckpoint && p.cache:
+		return p.putCheckpoint(cmd, path)
+	case isCheckpoint:
+		return fmt.Errorf("%s is a directory or an index, which only --cache takes", path)
+	case p.cache:
 		return p.putWeights(cmd, path)
 	}
 	addresses, err := p.addresses()
 	if err != nil {
 		return usage(err)
 	}
-	file, err := openFile(cmd, path)
+	file, err := p.openFile(cmd.Context(), path)
 	if err != nil {
 		return err
 	}

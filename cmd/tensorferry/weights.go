@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -23,7 +24,7 @@ func quietTime(bytes int64) time.Duration {
 }
 
 func (p *put) putWeights(cmd *cobra.Command, path string) error {
-	file, err := openFile(cmd, path)
+	file, err := p.openFile(cmd.Context(), path)
 	if err != nil {
 		return err
 	}
@@ -32,6 +33,11 @@ func (p *put) putWeights(cmd *cobra.Command, path string) error {
 	if p.message, hash, err = outbound.Weights(cmd.Context(), file); err != nil {
 		return err
 	}
+	return p.putOnce(cmd, hash)
+}
+
+// putOnce sends p.message, unless the worker has those weights already.
+func (p *put) putOnce(cmd *cobra.Command, hash string) error {
 	return p.with(cmd, func(ctx context.Context, conn *client.Client) error {
 		status, err := conn.Status(ctx)
 		if err == nil && !outbound.WasPut(status, hash) {
@@ -44,7 +50,7 @@ func (p *put) putWeights(cmd *cobra.Command, path string) error {
 	})
 }
 
-// getWeights writes the file, and returns a summary of it.
+// getWeights writes the file or folder, and returns a summary of it. file is nil if -o names a folder.
 func (g *get) getWeights(ctx context.Context, conn *client.Client, file *atomicfile.File) (string, error) {
 	waiting, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
@@ -56,10 +62,19 @@ func (g *get) getWeights(ctx context.Context, conn *client.Client, file *atomicf
 	}
 	defer func() { _ = weights.Release() }()
 	tensors := weights.Tensors()
-	err = writeWatched(ctx, file, totalSize(tensors), func(out *bufio.Writer) error {
-		_, err := weights.WriteTo(out)
-		return err
-	})
+	switch {
+	case weights.Files() != nil && isStdout(g.output):
+		err = errors.New("the weights are a checkpoint, which needs a folder")
+	case weights.Files() != nil:
+		err = writeCheckpoint(ctx, weights, g.output)
+	case file == nil:
+		err = errors.New("it names a folder, and the weights are one file")
+	default:
+		err = writeWatched(ctx, file, totalSize(tensors), func(out *bufio.Writer) error {
+			_, err := weights.WriteTo(out)
+			return err
+		})
+	}
 	if err != nil {
 		return "", fmt.Errorf("write %s: %w", g.output, err)
 	}

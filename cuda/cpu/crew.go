@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,7 @@ type job struct {
 	cuts    []cut // where each chunk starts, and then where the last ends
 	claimed atomic.Int32
 	done    atomic.Int32
+	fault   atomic.Pointer[any] // what a chunk panicked with
 }
 
 // cut is a point in a list of moves.
@@ -63,6 +65,10 @@ func share(moves []Move, total, helpers int) {
 			yield()
 		}
 	}
+	fault := j.fault.Load()
+	if fault != nil {
+		panic(*fault)
+	}
 }
 
 func cutUp(moves []Move, left, threads int) []cut {
@@ -86,14 +92,26 @@ func (j *job) work() (worked bool) {
 		if i > chunks {
 			break
 		}
-		from, to := j.cuts[i-1], j.cuts[i]
-		stream(j.moves[from.move:to.move+1], from.offset, to.offset)
-		j.done.Add(1)
+		j.copyChunk(j.cuts[i-1], j.cuts[i])
 	}
 	return worked
 }
 
+// copyChunk keeps a fault, as in a mapped file that was cut short, until all
+// threads have ended. The caller then panics with it, and may recover.
+func (j *job) copyChunk(from, to cut) {
+	defer func() {
+		cause := recover()
+		if cause != nil {
+			j.fault.Store(new(cause))
+		}
+		j.done.Add(1)
+	}()
+	stream(j.moves[from.move:to.move+1], from.offset, to.offset)
+}
+
 func help() {
+	debug.SetPanicOnFault(true)
 	defer crew.helpers.Add(-1)
 	for idle := time.Now(); time.Since(idle) < poll; {
 		if j := crew.job.Load(); j != nil && j.work() {

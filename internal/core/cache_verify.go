@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -14,7 +15,7 @@ func describesWeights(header string, layout *wire.Layout) (wire.Metadata, error)
 	if err := wire.CheckWeightsHeader(header); err != nil {
 		return nil, err
 	}
-	file, err := tensor.ParseHeader(header)
+	file, err := parseWeightsHeader(header)
 	if err != nil {
 		return nil, wire.Errorf(wire.Invalid, "%v", err)
 	}
@@ -26,9 +27,32 @@ func describesWeights(header string, layout *wire.Layout) (wire.Metadata, error)
 	return wire.EncodeMetadata(file.Metadata)
 }
 
-// hashesTo checks a file's hash. It is slow, so it must run without the lock.
+// parseWeightsHeader reads a safetensors header, or a checkpoint's manifest.
+func parseWeightsHeader(header string) (*tensor.File, error) {
+	if !checkpoint.IsManifest(header) {
+		return tensor.ParseHeader(header)
+	}
+	manifest, err := checkpoint.Parse(header)
+	if err != nil {
+		return nil, err
+	}
+	return &tensor.File{Tensors: manifest.Tensors, Metadata: manifest.Metadata}, nil
+}
+
+func hashWeights(ctx context.Context, header string, runs [][]byte) (string, error) {
+	if !checkpoint.IsManifest(header) {
+		return wire.HashWeights(ctx, header, runs)
+	}
+	manifest, err := checkpoint.Parse(header)
+	if err != nil {
+		return "", err
+	}
+	return manifest.Hash(ctx, runs)
+}
+
+// hashesTo checks the hash of weights. It is slow, so it must run without the lock.
 func hashesTo(ctx context.Context, hash, header string, runs [][]byte) error {
-	got, err := wire.HashWeights(ctx, header, runs)
+	got, err := hashWeights(ctx, header, runs)
 	if err == nil && got != hash {
 		return wire.Errorf(wire.Invalid, "the bytes are corrupt: their SHA-256 is %s", got)
 	}

@@ -85,12 +85,12 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 	h := newHost(t)
 	a, good := h.worker("a"), numberedFile(t, 1, 100)
 	for cause, file := range map[string][]byte{
-		"empty":      nil,
-		"truncated":  good[:len(good)-1],
-		"pickle":     []byte("\x80\x04\x95\x05\x00\x00\x00\x00\x00\x00\x00]\x94K\x01a."),
-		"Git LFS":    []byte("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"),
-		"big-endian": npy("{'descr': '>i2', 'fortran_order': False, 'shape': (1,), }", 0, 1),
-		"overflow":   npy("{'descr': '<i8', 'fortran_order': False, 'shape': (4611686018427387904, 4), }"),
+		"empty":     nil,
+		"truncated": good[:len(good)-1],
+		"pickle":    []byte("\x80\x04\x95\x05\x00\x00\x00\x00\x00\x00\x00]\x94K\x01a."),
+		"Git LFS":   []byte("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"),
+		"strings":   npy("{'descr': '|S2', 'fortran_order': False, 'shape': (1,), }", 0, 1),
+		"overflow":  npy("{'descr': '<i8', 'fortran_order': False, 'shape': (4611686018427387904, 4), }"),
 	} {
 		h.write("in", file)
 		h.start("put in --worker a --to a/x").exits(1).complains(cause)

@@ -84,7 +84,7 @@ func TestGeneratedFilesSurviveTheRoundTrip(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
 	var every, many []tensor.Tensor
-	for dtype := tensor.Bool; dtype.Bits() > 0; dtype++ {
+	for dtype := tensor.Bool; dtype <= tensor.F4; dtype++ {
 		for _, shape := range [][]int64{{}, {0}, {3, 0, 2}, {4}, {3, 4, 5}} {
 			if size, err := tensor.ByteSize(dtype, shape); err == nil {
 				name := fmt.Sprint(dtype, shape)

@@ -30,7 +30,7 @@ def test_bad_tensors(a, refuses):
         ("regular array", None),
         ("regular array", "text"),
         ("regular array", {"nested": X}),
-        ("complex128", np.zeros(1, np.complex128)),
+        ("complex256", np.zeros(1, np.clongdouble)),
         ("datetime64", np.zeros(1, "datetime64[s]")),
         ("not one of safetensors", np.zeros(1, [("field", "u1")])),
         ("big-endian", X.astype(">f4")),
@@ -60,7 +60,7 @@ def test_bad_torch_tensors(a, refuses, torch):
         ("nested", torch.nested.nested_tensor([eye, eye[:1]])),
         ("quantized", torch.quantize_per_tensor(eye, 1.0, 0, torch.qint8)),
         ("meta", eye.to("meta")),
-        ("complex128", eye.to(torch.complex128)),
+        ("complex32", torch.ones(2, dtype=torch.float16).view(torch.complex32)),
     ]:
         refuses(f"tensor 'bad': .*{words}", a.send, "a/inbox", {"good": eye, "bad": value})
 

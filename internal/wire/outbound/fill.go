@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/tensorferry/tensorferry/internal/filemap"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -27,8 +28,15 @@ type Target struct {
 	Copied *atomic.Int64
 }
 
-// Fill copies the batch's host sources to their places.
+// Fill copies the batch's host sources to their places. It fails if one lies in a file that has changed.
 func (b *Batch) Fill(ctx context.Context, t Target) error {
+	if !filemap.Any() {
+		return b.fill(ctx, t)
+	}
+	return GuardFiles(b.hostSources, func() error { return b.fill(ctx, t) })
+}
+
+func (b *Batch) fill(ctx context.Context, t Target) error {
 	if len(t.Places) != len(b.Sources)*wire.PlaceSize {
 		return wire.Errorf(wire.Invalid, "the worker reserved %d places for %d tensors", len(t.Places)/wire.PlaceSize, len(b.Sources))
 	}

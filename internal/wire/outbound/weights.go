@@ -19,7 +19,11 @@ func Weights(ctx context.Context, file *tensor.File) (m Message, hash string, er
 	for i := range runs {
 		runs[i] = file.Tensors[i].Data
 	}
-	if hash, err = wire.HashWeights(ctx, file.Header, runs); err != nil {
+	err = GuardFiles(slices.Values(runs), func() error {
+		hash, err = wire.HashWeights(ctx, file.Header, runs)
+		return err
+	})
+	if err != nil {
 		return m, "", err
 	}
 	return Message{Key: wire.WeightsPrefix + hash, Tensors: file.Tensors, Metadata: map[string]string{wire.WeightsHeader: file.Header}}, hash, nil

@@ -43,6 +43,7 @@ from ._reservation import Reservation
 from ._transfer import Step, Transfer
 from ._values import Blocks, Message, Raw, Rows
 from ._version import __version__ as __version__
+from ._weights import Weights
 
 __all__ = [
     "Assignment",
@@ -82,6 +83,7 @@ __all__ = [
     "UnavailableError",
     "UnreachableError",
     "Walk",
+    "Weights",
     "WorkerLostError",
     "connect",
 ]

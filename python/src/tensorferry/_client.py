@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Any, final
 
@@ -27,6 +28,7 @@ from ._protocol import checks, frames, requests
 from ._reservation import Reservation
 from ._transfer import Transfer
 from ._values import Message
+from ._weights import Weights
 
 
 def connect(
@@ -237,28 +239,26 @@ class Client:
             self._session
         )
 
-    def weights(self, hash: str, *, timeout: float | None = None) -> Pass:
-        """Returns the tensors and metadata of the file with this SHA-256, from whichever
-        worker has it. They are not evicted until the pass and its views have gone.
+    def weights(self, hash: str, *, timeout: float | None = None) -> Weights:
+        """Returns the tensors and metadata of the file or checkpoint with this hash, from
+        whichever worker has it. They are not evicted until the pass and its views have gone.
 
         It raises NotFoundError if no worker can give the file, TooLargeError if that exceeds
         the cache's budget or the arena, and FullError if what takes its room is held.
         """
         session = self._session
-        return session.connection(timeout).call(timeout, *_weights.request(hash)).one_pass(session)
+        received = session.connection(timeout).call(timeout, *_weights.request(hash)).one_pass(session)
+        return _weights.from_pass(received)
 
-    async def aweights(self, hash: str, *, timeout: float | None = None) -> Pass:
+    async def aweights(self, hash: str, *, timeout: float | None = None) -> Weights:
         """weights, for asyncio."""
-        return (await self._session.answer(timeout, *_weights.request(hash))).one_pass(self._session)
+        received = (await self._session.answer(timeout, *_weights.request(hash))).one_pass(self._session)
+        return _weights.from_pass(received)
 
     def put_weights(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> str:
-        """Publishes a safetensors file until its key, "sha256/" and the hash, is dropped.
-        Returns the hash, which is the file's SHA-256 in hexadecimal."""
-        message, digest = _weights.describe(path)
-        held = self.status(timeout=timeout)["cache"]["weights"]
-        if not any(one["hash"] == digest and not one["from"] for one in held):
-            self.send_batch([message], timeout=timeout)
-        return digest
+        """Publishes a safetensors file, or a checkpoint's folder or index, until its key, "sha256/"
+        and the hash, is dropped. Returns the hash, which for a file is its SHA-256 in hexadecimal."""
+        return _weights.put(self, Path(os.fsdecode(path)), timeout)
 
     def drop(self, address: str, *, timeout: float | None = None) -> None:
         """Removes the key "worker/key". Those who fetched it keep their views."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterable, Mapping, ValuesView
-from typing import TYPE_CHECKING, Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._protocol import checks
@@ -20,7 +20,6 @@ class TensorInfo(NamedTuple):
     nbytes: int
 
 
-@final
 class Pass(_native.Delivery, Mapping[str, Array]):
     """Named tensors and metadata. p[name] is a read-only view of shared memory.
 

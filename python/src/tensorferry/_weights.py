@@ -1,19 +1,70 @@
-"""Safetensors files that are known by their SHA-256."""
+"""Safetensors files and checkpoints that are known by their SHA-256."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
-import json
-import mmap
+import logging
 import os
+import re
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, final
 
-import numpy as np
-
-from ._errors import InvalidError, TooLargeError
+from . import _checkpoints
+from ._errors import InvalidError
+from ._pass import Pass
 from ._protocol import checks, frames
-from ._values import Message, Raw
+from ._tensors.dtypes import Array
+from ._weight_files import FILE_PREFIX, Source, check_header_size
 
-_LENGTH_SIZE = 8
+if TYPE_CHECKING:
+    import torch  # type: ignore[import-not-found,unused-ignore]
+
+    from ._client import Client
+
+_log = logging.getLogger("tensorferry")
+
+_CHECKPOINT_MARKER = "tensorferry.checkpoint"
+_BAD_IN_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
+
+
+@final
+class Weights(Pass):
+    """The tensors of a safetensors file, or of all the shards of a checkpoint."""
+
+    @functools.cached_property
+    def files(self) -> Mapping[str, bytes]:
+        """Copies of a checkpoint's small files, such as "config.json". Read it before closing."""
+        return {
+            name.removeprefix(FILE_PREFIX): self.raw(name).tobytes()
+            for name in super().__iter__()
+            if name not in self._names
+        }
+
+    @functools.cached_property
+    def _names(self) -> dict[str, None]:
+        """The model's tensors, without those that hold small files."""
+        is_checkpoint = _CHECKPOINT_MARKER in self.metadata
+        return {n: None for n in super().__iter__() if not (is_checkpoint and n.startswith(FILE_PREFIX))}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def items(self) -> ItemsView[str, Array]:
+        return ItemsView(self)
+
+    def values(self) -> ValuesView[Array]:
+        return ValuesView(self)
+
+    def to_torch(self, device: Any = "cpu", names: Iterable[str] | None = None) -> dict[str, torch.Tensor]:
+        return super().to_torch(device, list(self) if names is None else names)
 
 
 def request(digest: str) -> tuple[int, str, str]:
@@ -21,31 +72,69 @@ def request(digest: str) -> tuple[int, str, str]:
     return frames.WEIGHTS, checks.text("a hash", digest), runner
 
 
-def describe(path: str | os.PathLike[str]) -> tuple[Message, str]:
-    """Returns the message that publishes a file, and its hash. The worker checks the header in full."""
-    with open(path, "rb") as file:
-        length = int.from_bytes(file.read(_LENGTH_SIZE), "little")
-        start = _LENGTH_SIZE + length
-        if start > os.fstat(file.fileno()).st_size:
-            raise InvalidError(f"{os.fspath(path)} is not a safetensors file, or is truncated")
-        if length > frames.MAX_WEIGHTS_HEADER:
-            raise TooLargeError(
-                f"a safetensors header of {length} bytes is above the limit of {frames.MAX_WEIGHTS_HEADER}"
+def from_pass(received: Pass) -> Weights:
+    """Turns a pass into Weights, in place: the compiled module makes only one class of them."""
+    received.__class__ = Weights
+    return cast(Weights, received)
+
+
+class _Upload(NamedTuple):
+    sources: list[Source]
+    header: str
+    digest: str
+
+
+def put(client: Client, path: Path, timeout: float | None) -> str:
+    is_checkpoint = path.is_dir() or _checkpoints.is_index(path.name)
+    sources, header, digest = _describe_checkpoint(path) if is_checkpoint else _describe_file(path)
+    held = client.status(timeout=timeout)["cache"]["weights"]
+    if any(one["hash"] == digest and not one["from"] for one in held):
+        return digest
+    specs = {name: (entry.shape, entry.dtype) for s in sources for name, entry in s.entries.items()}
+    with client.reserve(specs, timeout=timeout) as space:
+        for source in sources:
+            source.read_into(space)
+        space.send(key=f"sha256/{digest}", metadata={"header": header}, timeout=timeout)
+    return digest
+
+
+def _describe_file(path: Path) -> _Upload:
+    source = Source(path)
+    header = source.describe_shard("")
+    return _Upload([source], header, source.hash())
+
+
+def _describe_checkpoint(path: Path) -> _Upload:
+    choice = _checkpoints.Choice(path)
+    sources: dict[str, Source] = {}
+    owners: dict[str, str] = {}
+    fields = ["checkpoint"]
+    for name in choice.taken:
+        if _BAD_IN_NAME.search(name):
+            raise InvalidError(f"{name!r}: a file's name must be UTF-8 without control characters or '\\'")
+        source = sources[name] = Source(choice.root / name)
+        if _checkpoints.is_shard(name):
+            folder = name[: name.rfind("/") + 1]
+            fields += name, source.describe_shard(folder)
+            _claim(owners, name, source.entries)
+        else:
+            fields += name, source.describe_small(name)
+    manifest = "\0".join(fields)
+    check_header_size(len(manifest.encode()))
+    if choice.left_out:
+        names = ", ".join(name if name.isprintable() else repr(name) for name in choice.left_out)
+        _log.warning("left out of %s, as neither shards of the model nor small files: %s", path, names)
+    listing = "".join(f"{sources[name].hash()}  {name}\n" for name in sorted(sources))
+    return _Upload(list(sources.values()), manifest, hashlib.sha256(listing.encode()).hexdigest())
+
+
+def _claim(owners: dict[str, str], shard: str, tensors: Iterable[str]) -> None:
+    """Records the shard of each tensor, and refuses a name that is taken."""
+    for name in tensors:
+        if name.startswith(FILE_PREFIX):
+            raise InvalidError(f"{shard}: tensor {name!r}: names that start with 'file:' are kept for files")
+        if name in owners:
+            raise InvalidError(
+                f"{shard}: tensor {name!r} is in {owners[name]} too; name one index or one file"
             )
-        content = np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
-    try:
-        header = content[_LENGTH_SIZE:start].tobytes().decode()
-        entries = json.loads(header)
-        entries.pop("__metadata__", None)
-        tensors, at = {}, 0
-        for begin, end, name in sorted((*entry["data_offsets"], name) for name, entry in entries.items()):
-            if begin != at or end < begin:
-                raise ValueError(f"tensor {name!r} does not begin where the one before it ends")
-            data, at = content[start + begin : start + end], end
-            tensors[name] = Raw(data, entries[name]["dtype"], entries[name]["shape"])
-        if start + at != len(content):
-            raise ValueError(f"it has {len(content)} bytes, and its header calls for {start + at}")
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise InvalidError(f"{os.fspath(path)} is not a safetensors file: {error}") from None
-    digest = hashlib.sha256(content.data).hexdigest()
-    return Message((), tensors, {"header": header}, key=f"sha256/{digest}"), digest
+        owners[name] = shard

@@ -56,6 +56,7 @@ DTYPES = (
     DType(20, "F6_E2M3", 6, None, None, -1),
     DType(21, "F6_E3M2", 6, None, None, -1),
     DType(22, "F4", 4, None, "float4_e2m1fn_x2", -1),
+    _same(23, "C128", 128, "complex128", 5),  # which safetensors lacks
 )
 
 BY_CODE = {d.code: d for d in DTYPES}
@@ -77,14 +78,14 @@ def _from_plain_numpy(dtype: np.dtype[Any]) -> DType:
     if dtype.byteorder == ">":
         raise InvalidError(f"its dtype {dtype.str} is big-endian; convert it with astype")
     if dtype.name not in _BY_NUMPY:
-        raise InvalidError(f"its dtype {dtype} is not one of safetensors")
+        raise InvalidError(f"its dtype {dtype} is not one of safetensors, nor complex128")
     return _BY_NUMPY[dtype.name]
 
 
 @functools.cache
 def from_torch(dtype: object) -> DType:
     if str(dtype) not in _BY_TORCH:
-        raise InvalidError(f"its dtype {dtype} is not one of safetensors")
+        raise InvalidError(f"its dtype {dtype} is not one of safetensors, nor complex128")
     return _BY_TORCH[str(dtype)]
 
 

@@ -68,7 +68,8 @@ def convert(tensor: Any, stream: int | None) -> tuple[object, bool, int, object]
         storage = plain.untyped_storage()
         if not storage.data_ptr() and plain.numel():
             raise InvalidError(no_memory)
-        words = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[plain.element_size()]
+        by_size = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+        words = by_size[plain.element_size()]
         return torch.utils.dlpack.to_dlpack(plain.view(words)), not lazy, dtype.code, storage
     except RuntimeError as error:
         raise InvalidError(f"{no_memory} ({error})") from error
