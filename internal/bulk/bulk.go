@@ -102,33 +102,34 @@ func (s *stream) answer(r request, open Open) error {
 	return errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush())
 }
 
-// pull adds to filled as bytes come, and takes that back if it fails.
-func (s *stream) pull(r request, runs [][]byte, filled *atomic.Int64) (err error) {
-	var got int64
-	read := func(piece []byte) (int, error) {
+// pull asks for a range, and returns how many of its bytes came, which it adds to
+// filled as they do. It waits so long for the first.
+func (s *stream) pull(r request, runs [][]byte, filled *atomic.Int64, wait time.Duration) (got uint64, _ error) {
+	_ = s.conn.SetDeadline(time.Now().Add(wait))
+	err := errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush())
+	if err != nil {
+		return 0, err
+	}
+	status, err := s.in.ReadByte()
+	if err != nil {
+		return 0, err
+	} else if status != granted {
+		return 0, errRefused
+	}
+	s.renew()
+	err = s.within(runs, r.Offset, r.Size, func(piece []byte) (int, error) {
 		n, err := io.ReadFull(s.in, piece)
-		got += int64(n)
+		got += uint64(n)
 		filled.Add(int64(n))
 		return n, err
-	}
-	defer func() {
-		if err != nil {
-			filled.Add(-got)
-		}
-	}()
-	s.renew()
-	if err := errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush()); err != nil {
-		return err
-	} else if status, err := s.in.ReadByte(); err != nil {
-		return err
-	} else if status != granted {
-		return errRefused
-	} else if err := s.within(runs, r.Offset, r.Size, read); err != nil {
-		return err
+	})
+	if err != nil {
+		return got, err
 	}
 	var trailer request
-	if err := binary.Read(s.in, binary.LittleEndian, &trailer); err != nil || trailer == r {
-		return err
+	err = binary.Read(s.in, binary.LittleEndian, &trailer)
+	if err == nil && trailer != r {
+		err = errors.New("the bytes did not end in their trailer")
 	}
-	return errors.New("the bytes did not end in their trailer")
+	return got, err
 }

@@ -49,10 +49,10 @@ func pull(t *testing.T, size int, shipment uint64, breakAt func(connection int32
 		})
 		return near, nil
 	})
-	var filled atomic.Int64
-	err := p.Pull(t.Context(), shipment, slices.Collect(slices.Chunk(got, 4099)), &filled)
+	var progress Progress
+	err := p.Pull(t.Context(), shipment, slices.Collect(slices.Chunk(got, 4099)), &progress)
 	if err == nil {
-		require.EqualValues(t, len(got), filled.Load(), "a part that starts again counts once")
+		require.EqualValues(t, len(got), progress.Filled(), "a part that starts again counts once")
 	}
 	for range Streams {
 		if s := <-p.idle; s != nil {
@@ -83,7 +83,9 @@ func TestOnlyWhatWasSentCanBePulled(t *testing.T) {
 }
 
 func TestASilentSenderFailsThePull(t *testing.T) {
-	near, _ := net.Pipe()
-	p := NewPuller(7, 10*time.Millisecond, func() (net.Conn, error) { return near, nil })
-	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}, new(atomic.Int64)), os.ErrDeadlineExceeded)
+	p := NewPuller(7, 10*time.Millisecond, func() (net.Conn, error) {
+		near, _ := net.Pipe()
+		return near, nil
+	})
+	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}, new(Progress)), os.ErrDeadlineExceeded)
 }

@@ -7,16 +7,17 @@ import (
 	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 const (
 	// Streams is how many connections a link has at most.
 	Streams = 4
-	// A pass is split among streams in parts of at least minPart bytes. A part has
-	// at most maxPart, so that a huge pass does not keep the others waiting.
-	minPart, maxPart = 512 << 10, 16 << 20
+	// tries is how many new connections a part gets.
+	tries = 3
+	// idlePatience is how long a connection that has been idle may take to answer.
+	// A firewall may have forgotten it, and a new one costs only a handshake.
+	idlePatience = 2 * time.Second
 )
 
 // Puller pulls over one link. Its methods may be called concurrently.
@@ -39,57 +40,94 @@ func NewPuller(link uint64, patience time.Duration, dial func() (net.Conn, error
 	return p
 }
 
-// Pull fills runs with a shipment's bytes, and counts in filled those that have
-// come. When it returns, nothing is writing to them.
-func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte, filled *atomic.Int64) error {
+// Pull fills runs with those of a shipment's bytes that progress lacks. When it returns, nothing is writing to them.
+func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte, progress *Progress) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var parts sync.WaitGroup
 	var start time.Time
 	size := total(runs)
-	part := min(max((size+Streams-1)/Streams, minPart), maxPart)
-	for offset := uint64(0); offset < size && ctx.Err() == nil; offset += part {
+	part, lacking := partSize(size), size-uint64(progress.Filled())
+	if progress.parts == nil {
+		progress.parts = make([]uint64, (size+part-1)/part)
+	}
+	for i := 0; i < len(progress.parts) && ctx.Err() == nil; i++ {
+		offset := uint64(i) * part
+		whole := request{p.link, shipment, offset, min(part, size-offset)}
+		if progress.parts[i] == whole.Size {
+			continue
+		}
 		select {
 		case s := <-p.idle:
 			start = cmp.Or(start, time.Now())
 			parts.Go(func() {
-				if err := p.pullPart(ctx, s, request{p.link, shipment, offset, min(part, size-offset)}, runs, filled); err != nil {
+				err := p.pullPart(ctx, s, whole, runs, progress, &progress.parts[i])
+				if err != nil {
 					fail(err)
 				}
 			})
 		case <-ctx.Done():
 		}
 	}
-	if parts.Wait(); ctx.Err() == nil && size >= minPart {
+	parts.Wait()
+	if ctx.Err() == nil && lacking >= minPart {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		rate := float64(size) / time.Since(start).Seconds()
+		rate := float64(lacking) / time.Since(start).Seconds()
 		p.rate = 0.75*cmp.Or(p.rate, rate) + 0.25*rate
 	}
 	return context.Cause(ctx)
 }
 
-// pullPart starts the part again on a new connection if its own breaks, but not if the sender is silent.
-func (p *Puller) pullPart(ctx context.Context, s *stream, r request, runs [][]byte, filled *atomic.Int64) (err error) {
+// pullPart pulls a part, of which it has some leading bytes, and goes on over a new connection if its own fails.
+func (p *Puller) pullPart(
+	ctx context.Context, s *stream, part request, runs [][]byte, progress *Progress, has *uint64,
+) error {
 	defer func() { p.idle <- s }()
-	for range 3 {
-		if s == nil {
+	for dials := 0; ; {
+		reused, wait := s != nil, min(idlePatience, p.patience)
+		if !reused {
 			conn, err := p.dial()
 			if err != nil {
 				return err
 			}
-			s = newStream(conn, p.patience)
+			s, wait = newStream(conn, p.patience), p.patience
+			dials++
 		}
 		conn := s.conn
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		if err = s.pull(r, runs, filled); !stop() || err != nil {
+		rest := request{part.Link, part.Shipment, part.Offset + *has, part.Size - *has}
+		got, err := s.pull(rest, runs, &progress.filled, wait)
+		if !stop() || err != nil {
 			_, s = conn.Close(), nil
 		}
-		if err == nil || ctx.Err() != nil || errors.Is(err, errRefused) || errors.Is(err, os.ErrDeadlineExceeded) {
-			break
+		if err == nil || progress.Hashed {
+			*has += got
+		} else {
+			progress.filled.Add(-int64(got))
+		}
+		if err == nil || ctx.Err() != nil || errors.Is(err, errRefused) || dials == tries {
+			return err
+		}
+		if reused && errors.Is(err, os.ErrDeadlineExceeded) {
+			p.closeIdle()
 		}
 	}
-	return err
+}
+
+// closeIdle closes the connections that are not in use. Where one has died in silence, so have the others.
+func (p *Puller) closeIdle() {
+	for range Streams {
+		select {
+		case s := <-p.idle:
+			if s != nil {
+				_ = s.conn.Close()
+			}
+			p.idle <- nil
+		default:
+			return
+		}
+	}
 }
 
 // Rate returns the recent bytes a second of large passes, or zero.

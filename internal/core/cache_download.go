@@ -23,6 +23,7 @@ type download struct {
 	timer     *time.Timer
 
 	round
+	resumption
 	skipped map[string]string // holders that have failed it, and how
 	detours int               // rounds spent waiting for a peer that then got nothing
 }
@@ -111,6 +112,8 @@ func (c *Core) endDownload(d *download, kind wire.EventKind, detail *events.Deta
 	delete(c.cache.downloads, d.hash)
 	stop(d.timer)
 	c.endRound(d)
+	c.dropRemains(d)
+	c.refundCache(d)
 	c.config.Events.Submit(&d.operation, kind, c.now, detail)
 }
 

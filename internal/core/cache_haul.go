@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -27,13 +27,14 @@ type haul struct {
 	header   string
 	layout   *wire.Layout
 	size     int64 // of the file
-	filled   atomic.Int64
+	progress *bulk.Progress
+	ended    chan struct{}
 	cancel   context.CancelFunc
 
-	space   space
-	placed  bool
-	crowded bool  // it waits for room in the arena
-	charged int64 // to the budget
+	space     space
+	placed    bool
+	crowded   bool  // it waits for room in the arena
+	inherited int64 // bytes that earlier hauls brought
 }
 
 func (c *Core) beginHaul(d *download, f *wire.GrantWeights) error {
@@ -50,11 +51,17 @@ func (c *Core) beginHaul(d *download, f *wire.GrantWeights) error {
 	h := &haul{
 		source: d.source, shipment: f.Pass.ID, inline: bytes.Clone(f.Pass.Inline),
 		header: f.Header, layout: layout, size: fileSize(f.Header, layout), cancel: cancel,
+		progress: &bulk.Progress{Hashed: true}, ended: make(chan struct{}),
 	}
 	h.space.add(layout)
-	d.haul, d.state = h, "reserving"
+	previous := d.latest
+	d.haul, d.latest, d.state = h, h, "reserving"
 	c.reservers.Go(func() {
+		defer close(h.ended)
 		defer cancel()
+		if previous != nil {
+			<-previous.ended
+		}
 		metadata, err := c.runHaul(ctx, d, h)
 		c.lock()
 		defer c.unlock()
@@ -93,7 +100,7 @@ func (c *Core) runHaul(ctx context.Context, d *download, h *haul) (wire.Metadata
 		for _, run := range runs {
 			inline = inline[copy(run, inline):]
 		}
-	} else if err := h.source.pull(ctx, h.shipment, runs, &h.filled); err != nil {
+	} else if err := h.source.pull(ctx, h.shipment, runs, h.progress); err != nil {
 		return nil, wire.Errorf(wire.Lost, "the bytes could not be pulled: %v", err)
 	}
 	if err := locked(func() error { d.state = verifying; return nil }); err != nil {
@@ -107,16 +114,19 @@ func (c *Core) admitHaul(d *download, h *haul) error {
 		return wire.Errorf(wire.TooLarge, "weights %s need %s, and the arena of worker %q holds at most %s; raise --arena and --cache",
 			brief(d.hash), units.Size(span), c.config.Name, units.Size(c.arenaLimit))
 	}
+	c.refundCache(d)
 	err := c.chargeCache(d.hash, h.size)
-	if err == nil {
-		h.charged = h.size
+	if err != nil {
+		return err
 	}
-	return err
+	d.charged = h.size
+	c.inheritRemains(d, h)
+	return nil
 }
 
 // reserveHaul makes room by evicting copies, and failing that, waits a little.
 func (c *Core) reserveHaul(ctx context.Context, h *haul, locked func(func() error) error) error {
-	for began := time.Now(); ; {
+	for began := time.Now(); !h.placed; {
 		err := c.arena.ReserveNow(ctx, h.space.items, h.space.extents)
 		if h.placed = err == nil; h.placed {
 			return nil
@@ -136,12 +146,17 @@ func (c *Core) reserveHaul(ctx context.Context, h *haul, locked func(func() erro
 			time.Sleep(cacheTick / 10)
 		}
 	}
+	return nil
 }
 
 // endHaul takes the outcome of a haul, into whose space nothing is writing.
 func (c *Core) endHaul(d *download, h *haul, metadata wire.Metadata, err error) {
 	c.tell(&h.source.party, &wire.Release{Delivery: h.shipment})
-	if h.placed && (err != nil || d.haul != h) {
+	switch {
+	case !h.placed, err == nil && d.haul == h:
+	case c.downloading(d) && h.progress.Filled() > 0 && !errors.Is(err, wire.Invalid):
+		d.remains = h
+	default:
 		c.arena.Free(h.space.extents)
 	}
 	switch {
@@ -151,8 +166,10 @@ func (c *Core) endHaul(d *download, h *haul, metadata wire.Metadata, err error) 
 		c.remote.bytes += uint64(h.layout.Bytes)
 		g := grip{&pass{layout: h.layout, metadata: metadata}, c.stamp(c.cache.holder, h.layout, h.space.extents)}
 		c.keepWeights(&weights{hash: d.hash, header: h.header, grip: g, from: h.source.worker})
-	case errors.Is(err, wire.Invalid), errors.Is(err, wire.Lost):
-		c.skipHolder(d, err, errors.Is(err, wire.Invalid))
+	case errors.Is(err, wire.Invalid):
+		c.refuseCorrupt(d, h, err)
+	case errors.Is(err, wire.Lost):
+		c.sourceBroke(d, err)
 	default:
 		c.failDownload(d, wire.AsError(err))
 	}

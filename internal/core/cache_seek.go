@@ -37,7 +37,7 @@ type round struct {
 
 func (r *round) progress() (done, total int64) {
 	if h := r.haul; h != nil {
-		return h.size - h.layout.Bytes + h.filled.Load(), h.size
+		return h.size - h.layout.Bytes + h.progress.Filled(), h.size
 	}
 	return r.done, r.total
 }
@@ -72,7 +72,6 @@ func (c *Core) beginRound(d *download) {
 func (c *Core) endRound(d *download) {
 	if d.haul != nil {
 		d.haul.cancel()
-		c.cache.used -= d.haul.charged
 	} else if d.source != nil {
 		c.tell(&d.source.party, &wire.Cancel{ID: d.id})
 	}
@@ -184,7 +183,9 @@ func (c *Core) skipHolder(d *download, why error, corrupt bool) {
 func (c *Core) cachePeerDown(p *Peer, why wire.Error) {
 	for _, d := range c.cache.downloads {
 		if d.source == p && d.state != verifying {
-			c.skipHolder(d, why, false)
+			c.sourceBroke(d, why)
+			continue
+		} else if c.redial(d, p) {
 			continue
 		} else if _, pending := d.pending[p]; pending {
 			d.unreached[p.worker] = why.Message

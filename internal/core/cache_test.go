@@ -3,11 +3,11 @@ package core
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -47,7 +47,7 @@ func TestOnlyTheRightGrantReachesAClient(t *testing.T) {
 			n, toClient, toPeer := newNode(t, "a", arenaSize), new(box), new(box)
 			defer func() { require.NoError(t, n.Close()) }()
 			n.config.Neighbours, n.config.CacheBudget = func() []string { return nil }, arenaSize
-			broken := func(context.Context, uint64, [][]byte, *atomic.Int64) error { return errors.New("broken") }
+			broken := func(context.Context, uint64, [][]byte, *bulk.Progress) error { return errors.New("broken") }
 			s, peer := n.Open("client", toClient, false), n.PeerUp(&wire.PeerHello{Name: "b", Link: 1}, toPeer, nil, broken)
 
 			require.NoError(t, n.Handle(s, &wire.Weights{ID: 1, Hash: hash}))

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -117,7 +117,7 @@ func (s *stage) connect(a actor) {
 }
 
 // pullZeros takes a millisecond, so that frames can come meanwhile.
-func pullZeros(ctx context.Context, _ uint64, runs [][]byte, _ *atomic.Int64) error {
+func pullZeros(ctx context.Context, _ uint64, runs [][]byte, _ *bulk.Progress) error {
 	select {
 	case <-ctx.Done():
 	case <-time.After(time.Millisecond):

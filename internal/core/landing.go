@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -71,7 +71,7 @@ func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
 			return true, err
 		} else if p.entries[f.Pass.ID] != nil || p.arriving[f.Pass.ID] != nil {
 			return true, wire.Errorf(wire.Invalid, "shipment %d came twice", f.Pass.ID)
-		} else if c.refusal.Code != "" && !f.Result {
+		} else if c.refusal.Code != "" && f.Job.Job == "" { // a job was admitted when it was offered
 			c.tell(&p.party, &wire.Release{Delivery: f.Pass.ID})
 			c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: c.refusal})
 			return true, nil
@@ -229,7 +229,7 @@ func (c *Core) begin(p *Peer, l *landing) bool {
 			runs, err = c.gotSpace(l, wait(ctx, l.space.items, l.space.extents))
 		}
 		if err == nil && pull {
-			if err = p.pull(ctx, shipment, runs, new(atomic.Int64)); err != nil {
+			if err = p.pull(ctx, shipment, runs, new(bulk.Progress)); err != nil {
 				err = wire.Errorf(wire.Lost, "worker %q could not pull the bytes from worker %q: %v", c.config.Name, p.worker, err)
 			}
 		}

@@ -3,9 +3,9 @@ package core
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -15,8 +15,8 @@ const (
 )
 
 // Puller fills runs with the bytes of a shipment of a peer on another host, and
-// counts in filled those that have come. When it returns, nothing may be writing to them.
-type Puller func(ctx context.Context, shipment uint64, runs [][]byte, filled *atomic.Int64) error
+// records in progress those that have come. When it returns, nothing may be writing to them.
+type Puller func(ctx context.Context, shipment uint64, runs [][]byte, progress *bulk.Progress) error
 
 // farPeer is the part of a Peer that only one on another host has.
 type farPeer struct {
