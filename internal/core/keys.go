@@ -80,7 +80,8 @@ func (c *Core) vacate(k *key, failure wire.Error) {
 }
 
 func (c *Core) noSuchKey(name string) error {
-	return wire.Errorf(wire.NotFound, "worker %q has no key %q", c.config.Name, name)
+	why := wire.Errorf(wire.NotFound, "worker %q has no key %q", c.config.Name, name)
+	return c.suggestKey(why, c.config.Name+"/"+name)
 }
 
 func (c *Core) drop(p *party, id uint64, name string) {
@@ -103,7 +104,7 @@ func (c *Core) fetch(p *party, f *wire.Fetch, name string) {
 	} else if err := c.admitKey(name); err != nil {
 		c.refuse(p, f.ID, err)
 	} else if r := c.newRequest(p, f.ID, f.Names...); r != nil {
-		r.key, r.names = c.key(name), f.Names
+		r.key, r.names, r.address = c.key(name), f.Names, f.Address
 		r.key.waiters.Push(&r.node, r)
 	}
 }

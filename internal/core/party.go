@@ -75,8 +75,9 @@ type request struct {
 	queue *queue
 	max   int
 
-	key   *key
-	names []string
+	key     *key
+	names   []string
+	address string // of the key that it is for, here or on a peer
 
 	download *download
 	runner   string
@@ -142,7 +143,7 @@ func (c *Core) cancelRequest(r *request) {
 			c.tell(&r.peer.party, &wire.Cancel{ID: r.peerID})
 		}
 	}
-	c.refuse(r.party, r.id, why)
+	c.refuse(r.party, r.id, c.suggestKey(why, r.address))
 }
 
 // handleShared handles the frames that clients and peers may both send, and

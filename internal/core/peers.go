@@ -117,7 +117,7 @@ func (c *Core) forsake(p *Peer, why wire.Error) {
 	}
 	for _, r := range p.asked {
 		c.endRequest(r)
-		c.refuse(r.party, r.id, why)
+		c.refuse(r.party, r.id, c.suggestKey(why, r.address))
 	}
 }
 

@@ -78,7 +78,7 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 	case *wire.Reply:
 		if r := p.asked[f.ID]; r != nil {
 			c.endRequest(r)
-			f.ID = r.id
+			f.ID, f.Error = r.id, c.suggestKey(f.Error, r.address)
 			c.tell(r.party, f)
 		}
 	default:
@@ -219,7 +219,7 @@ func (c *Core) locate(from *party, f wire.Frame, id *uint64, address string) (na
 		if r := c.newRequest(from, *id, names...); r != nil {
 			*id = c.nextID()
 			r.peer, r.peerID, r.forward = c.peer(to.Worker), *id, f
-			r.peer.asked[r.peerID] = r
+			r.peer.asked[r.peerID], r.address = r, keyAddress(f)
 			c.ask(r)
 		}
 	}
