@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,7 +36,7 @@ was corrupted, lost without a report or leaked, or if another promise broke.`,
 				err = errors.Join(err, printSoak(report))
 			}
 			if err = benchError(cmd, err); report != nil && len(report.Broken) > 0 {
-				return errors.Join(errors.New("promises broke:\n  "+strings.Join(report.Broken, "\n  ")), err)
+				return errors.Join(errors.New("promises broke:"), errorOfLines(report.Broken), err)
 			}
 			return err
 		},

@@ -164,7 +164,7 @@ A worker elsewhere in the pool is reached through one of this host.`,
 
 func tellReload(r *wire.ReloadReport) (string, error) {
 	if !r.OK {
-		return "", fmt.Errorf("kept the old configuration: %s", strings.Join(r.Errors, "\n"))
+		return "", fmt.Errorf("kept the old configuration: %w", errorOfLines(r.Errors))
 	}
 	text := "changed " + strings.Join(r.Changed, ", ")
 	if len(r.Changed) == 0 {

@@ -197,7 +197,7 @@ func printGraph(byWorker map[string]client.GraphStatus) {
 		}
 	}
 	head := fmt.Sprintf("%s: %s, on %s; %d active and %d queued requests", first.Name, readiness(first.Ready), strings.Join(first.Workers, ", "), active, queued)
-	fmt.Println(printable(strings.Join(append([]string{head}, lines...), "\n  ")))
+	printList(head, lines)
 }
 
 func readiness(ready bool) string {

@@ -43,7 +43,7 @@ func graphDeployCommand() *cobra.Command {
 				if err == nil && len(missing) == 0 {
 					fmt.Printf("deployed %s, which is ready\n", g.Name)
 				} else if err == nil {
-					fmt.Println(printable(fmt.Sprintf("deployed %s, which waits:\n  %s", g.Name, strings.Join(missing, "\n  "))))
+					printList("deployed "+g.Name+", which waits:", missing)
 				}
 				return err
 			})

@@ -54,7 +54,11 @@ func run() int {
 	if status, said := errors.AsType[exitStatus](err); said || err == nil {
 		return int(status)
 	}
-	fmt.Fprintln(os.Stderr, "tensorferry:", cluster.Redact(printable(err.Error())))
+	text := printableError(err)
+	if !running {
+		text = printableUsage(err)
+	}
+	fmt.Fprintln(os.Stderr, "tensorferry:", cluster.Redact(text))
 	if !running || errors.As(err, new(usageError)) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage

@@ -5,11 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
@@ -19,18 +16,22 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// printable escapes what a terminal would act on, since messages quote text
-// that other programs chose.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' || unicode.Is(unicode.Bidi_Control, r) {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
+// printable keeps text that other programs chose on one line, and escapes what a terminal would act on.
+func printable(text string) string { return termtext.Escape(text) }
+
+// escaped formats a value as its verb says, and makes that printable.
+type escaped struct{ value any }
+
+func (e escaped) Format(to fmt.State, verb rune) {
+	_, _ = io.WriteString(to, printable(fmt.Sprintf(fmt.FormatString(to, verb), e.value)))
+}
+
+// printList prints a line, and items indented under it.
+func printList(head string, items []string) {
+	fmt.Println(printable(head))
+	for _, item := range items {
+		fmt.Println("  " + printable(item))
 	}
-	return b.String()
 }
 
 func printJSON(value any) error {
@@ -99,6 +100,11 @@ func newTable() table { return tableTo(os.Stdout) }
 
 func tableTo(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
 
+// row prints a line. Only the format can end a cell or a line, and no argument can.
 func (t table) row(format string, args ...any) {
-	_, _ = fmt.Fprintln(t, printable(fmt.Sprintf(format, args...))) // Flush reports errors
+	cells := make([]any, len(args))
+	for i, arg := range args {
+		cells[i] = escaped{arg}
+	}
+	_, _ = fmt.Fprintf(t, format+"\n", cells...) // Flush reports errors
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/logging"
@@ -82,7 +81,7 @@ func (s *settings) reload(apply func(worker.Config) error) worker.ReloadReport {
 	}
 	if err != nil {
 		log.Error("kept the old configuration", "cause", err)
-		report.Errors = strings.Split(err.Error(), "\n")
+		report.Errors = errorLines(err)
 		return report
 	}
 	if len(change.Changed) > 0 {
