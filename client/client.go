@@ -76,11 +76,12 @@ type answer struct {
 // Worker returns the name of the worker that c is connected to.
 func (c *Client) Worker() string { return c.worker }
 
-// Close finishes the passes that the caller was handed and has not ended, and
-// makes every blocked call return. Views stay valid until they are released.
-// It may be called more than once.
+// Close makes every blocked call return, and finishes the passes that the caller
+// has not ended; if a panic runs it, they go back as redelivered. Those of RecvMany
+// that the caller never touched go back as never delivered. Views stay valid until
+// they are released. It may be called more than once.
 func (c *Client) Close() error {
-	c.shut(wire.Errorf(wire.Closed, "the client of worker %q is closed", c.worker), true)
+	c.shut(wire.Errorf(wire.Closed, "the client of worker %q is closed", c.worker), closingVerdict(panicking()))
 	c.home.drain()
 	return nil
 }
@@ -91,8 +92,9 @@ func (c *Client) closed() bool {
 	return c.err != nil
 }
 
-// shut ends the client's use of its worker, once.
-func (c *Client) shut(why error, finish bool) {
+// shut ends the client's use of its worker, once. The verdict, unless zero, is
+// for the passes that the caller has touched. Leave requeues the others.
+func (c *Client) shut(why error, verdict wire.Verdict) {
 	c.mu.Lock()
 	if c.err != nil {
 		c.mu.Unlock()
@@ -100,8 +102,13 @@ func (c *Client) shut(why error, finish bool) {
 	}
 	c.err = why
 	for p := range c.passes.All() {
-		if finish {
-			p.end(wire.Finish, "", false)
+		if verdict != 0 && p.touched.Load() {
+			p.end(verdict, "", false)
+		}
+	}
+	for _, in := range c.inboxes {
+		if in.leave != nil {
+			in.leave()
 		}
 	}
 	c.home.conn.Post(&wire.Leave{})
@@ -131,7 +138,7 @@ func (c *Client) read() {
 	if err == io.EOF {
 		err = errors.New("it has stopped")
 	}
-	c.shut(wire.Errorf(wire.Lost, "worker %q was lost: %v", c.worker, err), false)
+	c.shut(wire.Errorf(wire.Lost, "worker %q was lost: %v", c.worker, err), 0)
 	c.rehome()
 	c.home.conn.Discard()
 }

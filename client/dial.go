@@ -23,7 +23,8 @@ type Dialer struct {
 	// Name is how status and errors name this client. By default it is the
 	// program's name.
 	Name string
-	// Wait is how long to wait for a worker that is not running, or not available.
+	// Wait is how long to wait for a worker that is not running, is not available or
+	// does not answer. If it is zero, only the context bounds the wait for an answer.
 	Wait time.Duration
 }
 
@@ -82,9 +83,18 @@ func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, greeting
 	}
 	defer dir.Close()
 	d.Dir = dir.Path()
-	for deadline := time.Now().Add(d.Wait); ; {
-		conn, answer, files, err := rundir.Greet[A](ctx, dir, worker, greeting, nil)
+	deadline, bounded := time.Now().Add(d.Wait), ctx
+	if d.Wait > 0 {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithDeadline(ctx, deadline.Add(outbound.Grace))
+		defer cancel()
+	}
+	for {
+		conn, answer, files, err := rundir.Greet[A](bounded, dir, worker, greeting, nil)
 		sock.CloseFiles(files)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			return nil, none, wire.Errorf(wire.Unavailable, "worker %q has not answered within %v", worker, d.Wait)
+		}
 		mayCome := errors.Is(err, wire.Unreachable) || errors.Is(err, wire.Unavailable)
 		if !mayCome || !time.Now().Before(deadline) {
 			return conn, answer, err

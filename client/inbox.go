@@ -16,6 +16,7 @@ type inbox struct {
 	letters []letter
 	err     error // comes after them
 	changed chan struct{}
+	leave   func() // unless nil, posts what the worker must hear before the client leaves
 }
 
 // letter is a frame, and the passes of its parcels. A resident parcel has none.
@@ -25,7 +26,7 @@ type letter struct {
 }
 
 func (l letter) release() {
-	_ = CloseAll(slices.DeleteFunc(l.passes, func(p *Pass) bool { return p == nil }))
+	_ = conclude(slices.DeleteFunc(l.passes, func(p *Pass) bool { return p == nil }), wire.Finish, "", true)
 }
 
 func (c *Client) openInbox() *inbox {

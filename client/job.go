@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -32,7 +33,7 @@ type Job struct {
 	Labels  [][]string
 	Exclude []string
 
-	// Timeout, unless zero, bounds the whole job.
+	// Timeout, unless zero, bounds the job, and the wait for the worker to take it.
 	Timeout time.Duration
 	// Patience is how long to wait for something to match, before failing with ErrNotFound.
 	Patience time.Duration
@@ -55,8 +56,11 @@ type JobRun struct {
 
 	in     *inbox
 	watch  func(*JobStatus, []LogLine)
-	unread *letter
 	status *JobStatus
+	lines  []LogLine // that came with it
+	unseen bool      // Watch has yet to be told of them
+	result *Pass     // until Wait returns it
+	told   bool      // Wait has given the outcome
 }
 
 // SubmitJob hands a job to the client's worker, which owns it from then on. The
@@ -71,16 +75,49 @@ func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 		Attempts: job.Attempts, NoWait: job.NoWait, Patience: wire.Microseconds(job.Patience), Keep: wire.Microseconds(job.Keep),
 	}
 	input := Message{Tensors: job.Tensors, Metadata: job.Metadata, TTL: job.Timeout}
-	err := sole(c.enclose(ctx, order, input, wire.Send{ID: order.ID, NoWait: job.NoWait}).Accepted(context.Background()))
-	if err == nil {
-		var first letter
-		if first, _, err = run.next(context.Background()); err == nil {
-			run.ID, run.unread = run.status.ID, &first
-			return run, nil
-		}
+	err := run.submit(ctx, order, input)
+	if err != nil {
+		run.Close()
+		return nil, err
 	}
-	run.Close()
-	return nil, err
+	return run, nil
+}
+
+// submit returns once the worker has named the job.
+func (r *JobRun) submit(ctx context.Context, order *wire.Job, input Message) error {
+	c, bounded := r.in.c, ctx
+	if input.TTL > 0 {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithDeadline(ctx, time.Now().Add(input.TTL).Add(outbound.Grace))
+		defer cancel()
+	}
+	receipt := c.enclose(bounded, order, input, wire.Send{ID: order.ID, NoWait: order.NoWait})
+	err := sole(receipt.Accepted(context.Background()))
+	if err == nil {
+		err = r.awaitName(bounded)
+	}
+	if err == nil {
+		r.ID = r.status.ID
+	} else if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+		why := wire.Errorf(wire.Expired, "the job was not taken within its timeout of %v", input.TTL)
+		return fmt.Errorf("%w: %w", why, err)
+	}
+	return err
+}
+
+// awaitName waits for the news that follows the acceptance, for a short while even if ctx has ended.
+func (r *JobRun) awaitName(ctx context.Context) error {
+	err := r.next(ctx)
+	if err == nil || err != ctx.Err() {
+		return err
+	}
+	grace, cancel := context.WithTimeout(context.Background(), outbound.Grace)
+	defer cancel()
+	err = r.next(grace)
+	if err != nil && err == grace.Err() {
+		return because(ctx, wire.Errorf(wire.Cancelled, "worker %q does not answer", r.in.c.worker))
+	}
+	return err
 }
 
 // sole returns the failure of a send that has one destination.
@@ -91,22 +128,27 @@ func sole(err error) error {
 	return err
 }
 
-func (r *JobRun) next(ctx context.Context) (l letter, _ []LogLine, err error) {
+// next takes the job's next news.
+func (r *JobRun) next(ctx context.Context) error {
 	for {
-		if r.unread != nil {
-			l, r.unread = *r.unread, nil
-		} else if l, err = r.in.next(ctx); l.frame == nil {
-			return l, nil, err
+		l, err := r.in.next(ctx)
+		if l.frame == nil {
+			return err
 		}
-		if news, ok := l.frame.(*wire.JobNews); ok {
-			answer, err := readAnswer(news.Body, true)
-			if err != nil {
-				l.release()
-				return l, nil, err
-			}
-			r.status = &answer.Jobs[0]
-			return l, answer.Logs, nil
+		news, ok := l.frame.(*wire.JobNews)
+		if !ok {
+			continue
 		}
+		answer, err := readAnswer(news.Body, true)
+		if err != nil {
+			l.release()
+			return err
+		}
+		r.status, r.lines, r.unseen = &answer.Jobs[0], answer.Logs, true
+		if len(l.passes) > 0 {
+			r.result = l.passes[0]
+		}
+		return nil
 	}
 }
 
@@ -126,25 +168,34 @@ func readAnswer(body []byte, one bool) (*wire.JobAnswer, error) {
 // if its attempts are used up, ErrExpired or ErrCancelled.
 func (r *JobRun) Wait(ctx context.Context) (*Pass, error) {
 	for {
-		l, lines, err := r.next(ctx)
-		if err != nil && err == ctx.Err() {
+		if r.unseen && r.watch != nil {
+			r.unseen = false
+			r.watch(r.status, r.lines)
+		}
+		if r.status.Over() && !r.told {
+			return r.outcome(ctx)
+		}
+		err := r.next(ctx)
+		if err != nil && err == ctx.Err() && !r.told {
 			return nil, fmt.Errorf("%w: job %s is still %s", err, r.ID, r.status.State)
 		} else if err != nil {
 			return nil, err
-		} else if r.watch != nil {
-			r.watch(r.status, lines)
 		}
-		if !r.status.Over() {
-			continue
-		}
-		r.in.close(wire.Errorf(wire.Closed, "job %s has ended, and Wait has said how", r.ID))
-		if len(l.passes) > 0 {
-			return l.passes[0], nil
-		} else if r.status.Result != "" {
-			return r.in.c.Fetch(ctx, r.status.Result)
-		}
-		return nil, r.status.Err()
 	}
+}
+
+// outcome gives the outcome of a job that has ended. It keeps it for the next call if ctx ends first.
+func (r *JobRun) outcome(ctx context.Context) (*Pass, error) {
+	r.in.close(wire.Errorf(wire.Closed, "job %s has ended, and Wait has said how", r.ID))
+	result, err := r.result, r.status.Err()
+	if result == nil && r.status.Result != "" {
+		result, err = r.in.c.Fetch(ctx, r.status.Result)
+		if err != nil && ctx.Err() != nil {
+			return nil, err
+		}
+	}
+	r.result, r.told = nil, true
+	return result, err
 }
 
 // Close cancels the job gracefully, unless it is detached or has ended. It is not needed after Wait has given the outcome.
@@ -152,10 +203,11 @@ func (r *JobRun) Close() {
 	if r.status == nil || !r.status.Over() {
 		r.in.c.home.conn.Post(&wire.Cancel{ID: r.in.id})
 	}
-	if r.in.close(wire.Errorf(wire.Closed, "the job's run is closed")); r.unread != nil {
-		r.unread.release()
-		r.unread = nil
+	r.in.close(wire.Errorf(wire.Closed, "the job's run is closed"))
+	if r.result != nil {
+		_ = r.result.Close()
 	}
+	r.result, r.unseen, r.told = nil, false, true
 }
 
 func (c *Client) queryJobs(ctx context.Context, request *wire.JobQuery, one bool) (*wire.JobAnswer, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -39,12 +40,32 @@ type Assignment struct {
 	abort    context.CancelFunc
 	stopping atomic.Bool
 	result   atomic.Pointer[Message]
+
+	mu       sync.Mutex
+	cleanups []func()
 }
 
 // SetResult gives the job's result, which is sent once Handle has returned nil.
 // The tensors must not change until then, and may be those of Input.
 func (a *Assignment) SetResult(tensors []tensor.Tensor, metadata map[string]string) {
 	a.result.Store(&Message{Tensors: tensors, Metadata: metadata})
+}
+
+// Cleanup has f called once Handle has returned and the result has been sent, so that
+// the result's memory can be freed. Functions are called last to first.
+func (a *Assignment) Cleanup(f func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.cleanups = append(a.cleanups, f)
+}
+
+func (a *Assignment) cleanUp() {
+	a.mu.Lock()
+	cleanups := a.cleanups
+	a.mu.Unlock()
+	for _, f := range slices.Backward(cleanups) {
+		f()
+	}
 }
 
 // Log sends a line to the job's submitter, if the rate allows.
@@ -73,8 +94,8 @@ func (a *Assignment) report(f wire.JobReport) {
 }
 
 // ServeJobs runs jobs until ctx ends, the worker is lost, or the worker no longer
-// needs the runner, which gives nil. Jobs that it has not finished are tried again.
-// It returns once no Handle is running.
+// needs the runner, which gives nil. Jobs that it has not finished are tried again,
+// and those that never reached Handle lose no attempt by that. It returns once no Handle is running.
 func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 	if r.Handle == nil || r.Concurrency < 0 {
 		return wire.Errorf(wire.Invalid, "the runner has no Handle, or a negative Concurrency")
@@ -82,9 +103,12 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 	in := c.openInbox()
 	ctx, abort := context.WithCancel(ctx)
 	var handlers sync.WaitGroup
-	var running sync.Map // of wire.Attempt to *Assignment
+	running := &shift{in: in, jobs: make(map[wire.Attempt]*Assignment)}
+	c.mu.Lock()
+	in.leave = running.end
+	c.mu.Unlock()
 	defer func() {
-		c.home.conn.Post(&wire.Cancel{ID: in.id})
+		running.end()
 		in.close(ErrClosed)
 		abort()
 		handlers.Wait()
@@ -106,17 +130,17 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 			}
 			own, cancel := context.WithCancel(ctx)
 			a := &Assignment{ID: f.Attempt.Job, Attempt: f.Attempt.Number, Graph: f.Graph, Input: l.passes[0], c: c, attempt: f.Attempt, abort: cancel}
-			running.Store(f.Attempt, a)
+			if !running.add(a) {
+				cancel()
+				l.release()
+				continue
+			}
 			handlers.Go(func() {
-				defer running.Delete(f.Attempt)
+				defer running.remove(a)
 				a.run(own, r.Handle)
 			})
 		case *wire.Halt:
-			if a, ok := running.Load(f.Attempt); ok {
-				if a.(*Assignment).stopping.Store(true); f.Urge == wire.AtOnce {
-					a.(*Assignment).abort()
-				}
-			}
+			running.halt(f)
 		case *wire.Detached:
 			if f.Error.Code == wire.Closed {
 				return nil
@@ -126,8 +150,61 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 	}
 }
 
+// shift is the jobs that a runner has begun and not ended.
+type shift struct {
+	in *inbox
+
+	mu    sync.Mutex // locked after Client.mu
+	jobs  map[wire.Attempt]*Assignment
+	ended bool
+}
+
+// add reports whether the job may begin.
+func (s *shift) add(a *Assignment) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended {
+		s.jobs[a.attempt] = a
+	}
+	return !s.ended
+}
+
+func (s *shift) remove(a *Assignment) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.jobs, a.attempt)
+}
+
+func (s *shift) halt(f *wire.Halt) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.jobs[f.Attempt]
+	if a == nil {
+		return
+	}
+	a.stopping.Store(true)
+	if f.Urge == wire.AtOnce {
+		a.abort()
+	}
+}
+
+// end tells the worker, once, which jobs are interrupted. It takes the others back as never begun.
+func (s *shift) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return
+	}
+	s.ended = true
+	for _, a := range s.jobs {
+		a.report(wire.JobReport{Phase: wire.Interrupted, Error: wire.Errorf(wire.Cancelled, "it has stopped serving")})
+	}
+	s.in.c.home.conn.Post(&wire.Cancel{ID: s.in.id, Undo: true})
+}
+
 func (a *Assignment) run(ctx context.Context, handle func(context.Context, *Assignment) error) {
 	defer a.abort()
+	defer a.cleanUp()
 	err := handle(ctx, a)
 	if result := a.result.Load(); err == nil && result != nil {
 		err = sole(a.c.enclose(ctx, &wire.JobResult{Attempt: a.attempt}, *result, wire.Send{}).Accepted(context.Background()))

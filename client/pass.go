@@ -3,6 +3,7 @@ package client
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -15,6 +16,7 @@ type Pass struct {
 	c        *Client
 	layout   *wire.Layout
 	delivery wire.Delivery
+	touched  atomic.Bool // the caller has asked for it alone, or has looked at it
 
 	// Guarded by c.mu.
 	node     fifo.Node[*Pass]
@@ -79,17 +81,27 @@ func view(layout *wire.Layout, places wire.Places, ms mappings, i int) tensor.Te
 }
 
 // Len returns the number of tensors.
-func (p *Pass) Len() int { return len(p.layout.Tensors) }
+func (p *Pass) Len() int {
+	p.touched.Store(true)
+	return len(p.layout.Tensors)
+}
 
 // Metadata returns a copy of the pass's metadata.
-func (p *Pass) Metadata() map[string]string { return p.delivery.Metadata.Map() }
+func (p *Pass) Metadata() map[string]string {
+	p.touched.Store(true)
+	return p.delivery.Metadata.Map()
+}
 
-// Redelivered reports whether an earlier consumer died with this pass.
-func (p *Pass) Redelivered() bool { return p.delivery.Redelivered }
+// Redelivered reports whether an earlier consumer died or panicked with this pass.
+func (p *Pass) Redelivered() bool {
+	p.touched.Store(true)
+	return p.delivery.Redelivered
+}
 
 // At returns the i-th tensor, in the sender's order. Once the tensor has been
 // released, its Data is nil.
 func (p *Pass) At(i int) tensor.Tensor {
+	p.touched.Store(true)
 	p.c.mu.Lock()
 	defer p.c.mu.Unlock()
 	return p.at(i)
@@ -97,6 +109,7 @@ func (p *Pass) At(i int) tensor.Tensor {
 
 // Tensor returns the named tensor, as At does.
 func (p *Pass) Tensor(name string) (tensor.Tensor, bool) {
+	p.touched.Store(true)
 	i, ok := p.layout.Find(name)
 	if !ok {
 		return tensor.Tensor{}, false
@@ -136,11 +149,20 @@ func (p *Pass) Fail(reason string) error {
 // been delivered.
 func (p *Pass) Requeue() error { return conclude([]*Pass{p}, wire.Requeue, "", false) }
 
-// Close finishes the pass, unless it has been ended, and releases all of it.
-func (p *Pass) Close() error { return conclude([]*Pass{p}, wire.Finish, "", true) }
+// Close finishes the pass, unless it has been ended, and releases all of it. If it
+// is deferred and a panic runs it, the pass goes back to its channel as redelivered.
+func (p *Pass) Close() error { return conclude([]*Pass{p}, closingVerdict(panicking()), "", true) }
 
-// CloseAll closes passes, with one write for those of one client.
-func CloseAll(passes []*Pass) error { return conclude(passes, wire.Finish, "", true) }
+// CloseAll closes passes, with one write for those of one client. If a panic runs
+// it, those of RecvMany that the caller never touched go back as never delivered.
+func CloseAll(passes []*Pass) error { return conclude(passes, closingVerdict(panicking()), "", true) }
+
+func closingVerdict(panicking bool) wire.Verdict {
+	if panicking {
+		return wire.Abandon
+	}
+	return wire.Finish
+}
 
 func conclude(passes []*Pass, verdict wire.Verdict, reason string, release bool) (err error) {
 	for len(passes) > 0 {
@@ -161,6 +183,7 @@ func conclude(passes []*Pass, verdict wire.Verdict, reason string, release bool)
 // Release gives back the memory of the named tensors, or with no names, of all.
 // It does not end the pass. Releasing a tensor twice is harmless.
 func (p *Pass) Release(names ...string) error {
+	p.touched.Store(true)
 	positions := make([]uint32, len(names))
 	for n, name := range names {
 		i, ok := p.layout.Find(name)
@@ -197,6 +220,9 @@ func (p *Pass) end(verdict wire.Verdict, reason string, release bool) {
 	together := release && !p.ended && p.link == p.c.home
 	if !p.ended {
 		p.ended = true
+		if verdict == wire.Abandon && !p.touched.Load() {
+			verdict = wire.Requeue
+		}
 		p.c.home.conn.Queue(&wire.End{Delivery: p.delivery.ID, Verdict: verdict, Reason: reason, Release: together}, nil)
 	}
 	if release && !together {

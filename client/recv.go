@@ -2,19 +2,35 @@ package client
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 // Recv waits for the next pass of a channel on the client's worker. Consumers
 // of one channel share its passes.
 func (c *Client) Recv(ctx context.Context, channel string) (*Pass, error) {
-	return first(c.RecvMany(ctx, channel, 1))
+	return c.first(c.recv(ctx, channel, 1))
 }
 
 // RecvMany waits for a pass, and returns it with as many of those behind it as
 // are there, up to limit in all.
 func (c *Client) RecvMany(ctx context.Context, channel string, limit int) ([]*Pass, error) {
+	passes, err := c.recv(ctx, channel, limit)
+	if err == nil {
+		err = c.handOver(passes, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return passes, nil
+}
+
+func (c *Client) recv(ctx context.Context, channel string, limit int) ([]*Pass, error) {
 	if err := wire.CheckName("channel", channel); err != nil {
 		return nil, err
 	}
@@ -22,7 +38,33 @@ func (c *Client) RecvMany(ctx context.Context, channel string, limit int) ([]*Pa
 		return nil, wire.Errorf(wire.Invalid, "cannot receive up to %d passes", limit)
 	}
 	request := &wire.Recv{ID: c.sender.NextID(), Channel: channel, Max: limit}
-	return c.receive(ctx, request.ID, request)
+	passes, err := c.receive(ctx, request.ID, request)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, c.suggestChannel(err, channel)
+	}
+	return passes, err
+}
+
+// suggestChannel adds to a time-out the channel that was probably meant, if an address was given for its name.
+func (c *Client) suggestChannel(err error, channel string) error {
+	worker, name, _ := strings.Cut(channel, "/")
+	switch {
+	case name == "":
+	case worker == c.worker:
+		return fmt.Errorf("%w; did you mean channel %q?", err, name)
+	case c.isNeighbour(worker):
+		return fmt.Errorf("%w; did you mean channel %q, on a client of worker %q?", err, name, worker)
+	}
+	return err
+}
+
+func (c *Client) isNeighbour(worker string) bool {
+	dir, err := rundir.Open(c.dialer.Dir)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	return slices.Contains(dir.Workers(), worker)
 }
 
 // Fetch returns the pass published as "worker/key", or only the named tensors
@@ -48,14 +90,34 @@ func (c *Client) fetch(ctx context.Context, request *wire.Fetch) (*Pass, error) 
 		return nil, err
 	}
 	request.ID = c.sender.NextID()
-	return first(c.receive(ctx, request.ID, request))
+	return c.first(c.receive(ctx, request.ID, request))
 }
 
-func first(passes []*Pass, err error) (*Pass, error) {
+// first hands the caller the one pass that it asked for.
+func (c *Client) first(passes []*Pass, err error) (*Pass, error) {
+	if err == nil {
+		err = c.handOver(passes, true)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return passes[0], nil
+}
+
+// handOver is the moment from which passes are the caller's. If the client has
+// been closed since they came, they are back in their channel, and it releases them.
+func (c *Client) handOver(passes []*Pass, touched bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil || !errors.Is(c.err, wire.Closed) {
+		passes[0].touched.Store(touched)
+		return nil
+	}
+	for _, p := range passes {
+		p.end(wire.Requeue, "", true)
+	}
+	c.home.conn.Flush()
+	return c.err
 }
 
 func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame) ([]*Pass, error) {

@@ -98,6 +98,7 @@ type Submission struct {
 	receipt *Receipt
 	steer   map[string]func(string) (Walk, error)
 	stop    func() bool
+	turn    *wire.Turn // while it is being steered, and so after a panic there
 }
 
 // Submit hands a request to the client's worker, which conducts it, and returns
@@ -145,13 +146,14 @@ func (s *Submission) Close() {
 	if s.stop() {
 		s.Cancel()
 	}
+	s.turn = nil
 	s.in.close(wire.Errorf(wire.Closed, "the submission is closed"))
 }
 
 // Next waits for the next output. After the last it returns io.EOF, or why the request failed.
 func (s *Submission) Next() (*Output, error) {
 	for {
-		l, err := s.in.next(context.Background())
+		l, err := s.nextLetter()
 		switch f := l.frame.(type) {
 		case *wire.Output:
 			o := &Output{Name: f.Name, Node: f.Node, Walk: f.Walk, Loops: f.Loops.List(), Repeats: f.Repeats, from: l}
@@ -182,8 +184,17 @@ func (s *Submission) Next() (*Output, error) {
 	}
 }
 
+func (s *Submission) nextLetter() (letter, error) {
+	if s.turn != nil {
+		return letter{frame: s.turn}, nil
+	}
+	return s.in.next(context.Background())
+}
+
 func (s *Submission) takeTurn(f *wire.Turn) error {
+	s.turn = f
 	next, err := s.steer[f.Partition](f.After)
+	s.turn = nil
 	if err != nil {
 		return fmt.Errorf("steering partition %q: %w", f.Partition, err)
 	}

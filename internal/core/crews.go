@@ -195,6 +195,21 @@ func (c *Core) discharge(r *jobRunner, why wire.Error) {
 	c.capacityChanged("")
 }
 
+// resign ends a runner at its own wish. With undo, it has reported on every job
+// that it began, so the others go back to their owners and lose no attempt.
+func (c *Core) resign(r *jobRunner, undo bool) {
+	if undo {
+		c.returnJobs(r)
+	}
+	c.discharge(r, wire.Errorf(wire.Cancelled, "has stopped serving"))
+}
+
+func (c *Core) returnJobs(r *jobRunner) {
+	for a := range r.jobs {
+		c.conclude(a, wire.Returned, wire.Error{})
+	}
+}
+
 // retire takes a crew off the advert. Its runners finish the jobs that they have.
 func (c *Core) retire(crew *crew) {
 	crew.retired, c.jobs.crews = true, without(c.jobs.crews, crew)

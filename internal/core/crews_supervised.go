@@ -106,9 +106,7 @@ func (c *Core) DischargeStuck(name string) {
 	defer c.unlock()
 	for r := range c.jobRunners {
 		if r.name == name {
-			for a := range r.jobs {
-				c.conclude(a, wire.Returned, wire.Error{})
-			}
+			c.returnJobs(r)
 			c.discharge(r, wire.Errorf(wire.Cancelled, "kept a job that was given up"))
 		}
 	}

@@ -101,6 +101,14 @@ func (c *Core) began(a *assignment, runner string) {
 	c.relay(a, wire.Began, wire.Error{})
 }
 
+// requeued undoes began, for an input that its consumer has put back in its channel.
+func (c *Core) requeued(a *assignment) {
+	a.begun = false
+	c.jobs.unclaimed[a.Demand.Channel]++
+	c.relay(a, wire.Requeued, wire.Error{})
+	c.capacityChanged(a.owner)
+}
+
 func (c *Core) claim(a *assignment) {
 	if channel := a.Demand.Channel; a.crew == nil && !a.begun {
 		if c.jobs.unclaimed[channel]--; c.jobs.unclaimed[channel] == 0 {

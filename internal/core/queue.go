@@ -138,6 +138,9 @@ func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
 		c.finish(e, wire.Errorf(wire.Lost, "%s did not finish it", d.party.name))
 	case e.queue.PutBack(&e.Entry, verdict == wire.Abandon):
 		c.agenda.queues.add(e.queue)
+		if e.job != nil {
+			c.requeued(e.job)
+		}
 	default:
 		c.finish(e, wire.Errorf(wire.Rejected, "the pass was delivered %d times and never finished, last to %s", channel.MaxDeliveries, d.party.name))
 	}

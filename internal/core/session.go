@@ -94,7 +94,7 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 		if o := s.jobs[f.ID]; o != nil && !f.UnlessAccepted {
 			c.disown(o)
 		} else if r := s.enlisted[f.ID]; r != nil {
-			c.discharge(r, wire.Errorf(wire.Cancelled, "has stopped serving"))
+			c.resign(r, f.Undo)
 		}
 		if send := s.sends[f.ID]; send != nil {
 			c.cancel(send, f.UnlessAccepted)

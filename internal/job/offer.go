@@ -35,13 +35,19 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 	p.offers--
 	p.take(&j.Demand)
 	j.offered, j.Worker, p.backoff, r.dirty = time.Time{}, worker, 0, true
-	if j.Reason = fmt.Sprintf("it waits for a runner on worker %q", worker); f.Plain {
-		j.Reason = fmt.Sprintf("it waits for a consumer of %s/%s", worker, j.Channel)
-	}
 	j.plain = f.Plain
+	r.queue(j)
+	r.host.Ship(j)
+}
+
+// queue notes that a job waits on the worker that has it.
+func (r *Router) queue(j *Job) {
+	j.Reason = fmt.Sprintf("it waits for a runner on worker %q", j.Worker)
+	if j.plain {
+		j.Reason = fmt.Sprintf("it waits for a consumer of %s/%s", j.Worker, j.Channel)
+	}
 	r.park(j)
 	r.setState(j, wire.JobQueued)
-	r.host.Ship(j)
 }
 
 // declined follows a reroute, unless that has gone on for too long or in a circle.

@@ -175,6 +175,9 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 		r.unpark(j)
 		j.Runner, j.Reason = wire.Clip(f.Runner, 2*wire.MaxName), ""
 		r.setState(j, wire.JobRunning)
+	case wire.Requeued:
+		j.Runner, j.recalled, r.dirty = "", false, true
+		r.queue(j)
 	case wire.Completed:
 		j.Result = wire.Clip(f.Result, 2*wire.MaxName)
 		r.end(j, wire.Error{})

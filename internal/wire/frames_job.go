@@ -146,7 +146,7 @@ func (f *Assign) fields(c *Codec) {
 // Phase is what a JobReport says of its attempt. Zero says that nothing has changed.
 type Phase uint8
 
-// The phases. All but the first end the attempt, and a runner may say the next three.
+// The phases. All but the first and the last end the attempt, and a runner may say the next three.
 const (
 	Began       Phase = iota + 1
 	Completed         // it was run
@@ -154,6 +154,7 @@ const (
 	Interrupted       // it may be tried again
 	Returned          // it never began
 	Refused           // likewise, and should not come back
+	Requeued          // its consumer has put it back, and it waits as it did before it began
 )
 
 // JobReport goes from a runner to its worker, and in batches from there to the job's owner.
