@@ -46,7 +46,8 @@ func (w *Worker) runnerStatus() []wire.RunnerStatus {
 }
 
 // serveGraphJobs connects only once there is such a job.
-func (w *Worker) serveGraphJobs() {
+func (w *Worker) serveGraphJobs(config Config) {
+	jobs := runners.GraphJobs{Dir: w.dir.Path(), Worker: w.name, Arena: config.Arena, Spill: config.Spill}
 	for {
 		select {
 		case <-w.closing.Done():
@@ -54,7 +55,8 @@ func (w *Worker) serveGraphJobs() {
 		case <-w.demand.graphs:
 		}
 		for w.closing.Err() == nil && w.core.JobsOf(wire.GraphJobs) > 0 {
-			if err := runners.ServeGraphJobs(w.closing, w.dir.Path(), w.name); w.closing.Err() == nil {
+			err := jobs.Serve(w.closing)
+			if w.closing.Err() == nil {
 				w.log.Warn("cannot run jobs for graphs", "cause", err)
 				time.Sleep(100 * time.Millisecond)
 			}

@@ -113,7 +113,7 @@ func Start(config Config) (*Worker, error) {
 		return nil, errors.Join(fault, w.close())
 	}
 	w.running.Go(func() { w.runners.Run(w.closing) })
-	w.running.Go(w.serveGraphJobs)
+	w.running.Go(func() { w.serveGraphJobs(config) })
 	return w, nil
 }
 
