@@ -10,11 +10,13 @@ import (
 )
 
 // assemble turns parcels into tensors. One that came whole is a view; shards are joined into a copy.
-func assemble(name string, parcels []wire.Parcel, passes []*Pass, kept map[wire.Resident]keepsake) (tensors []tensor.Tensor, _ error) {
+func assemble(name string, parcels []wire.Parcel, passes []*Pass, kept *keeper) (tensors []tensor.Tensor, _ error) {
 	for len(parcels) > 0 {
-		t, pieces := kept[parcels[0].Resident].Tensor, 1
+		t, pieces := tensor.Tensor{}, 1
 		if passes[0] != nil {
 			t = passes[0].At(0)
+		} else if kept != nil {
+			t = kept.input(parcels[0].Resident)
 		}
 		for t.Name = name; pieces < len(parcels) && parcels[pieces].Continues; pieces++ {
 			more := passes[pieces].At(0)

@@ -43,8 +43,9 @@ type serving struct {
 
 	answers map[uint64]answered // by the id of their send
 	known   map[string]*guest
-	kept    map[wire.Resident]keepsake
-	views   [][2]uintptr // the address ranges of the current step's inputs in the arena
+	kept    keeper
+	reading map[wire.Resident]bool // the current step's inputs among those
+	views   [][2]uintptr           // the address ranges of the current step's inputs in the arena
 }
 
 // guest is a request that the runner has seen.
@@ -54,9 +55,9 @@ type guest struct {
 }
 
 type outcome struct {
-	run     uint64
-	how     wire.TaskOutcome
-	outputs [][]tensor.Tensor
+	run    uint64
+	how    wire.TaskOutcome
+	counts []uint32 // as in wire.TaskResult
 }
 
 // Serve runs nodes until ctx ends, the worker is lost, or the graph is removed,
@@ -65,7 +66,8 @@ type outcome struct {
 func (c *Client) Serve(ctx context.Context, r Runner) error {
 	s := &serving{
 		Runner: r, c: c, in: c.openInbox(),
-		answers: make(map[uint64]answered), known: make(map[string]*guest), kept: make(map[wire.Resident]keepsake),
+		answers: make(map[uint64]answered), known: make(map[string]*guest),
+		kept: keeper{tensors: make(map[wire.Resident]keepsake)}, reading: make(map[wire.Resident]bool),
 	}
 	defer func() {
 		c.home.conn.Post(&wire.Cancel{ID: s.in.id})
@@ -97,7 +99,7 @@ func (c *Client) Serve(ctx context.Context, r Runner) error {
 			s.stage(ctx, f)
 		case *wire.Forget:
 			for _, key := range f.Residents {
-				delete(s.kept, key)
+				delete(s.kept.tensors, key)
 			}
 			for _, request := range f.Requests {
 				s.forget(request)
@@ -158,43 +160,61 @@ func (s *serving) forget(request string) {
 
 func (s *serving) stage(ctx context.Context, f *wire.Stage) {
 	var staged []tensor.Tensor
+	intact := &wire.Stage{ID: f.ID}
 	for _, key := range f.Residents {
-		staged = s.kept[key].appendTo(staged)
+		err := s.kept.check(key)
+		if err != nil {
+			why := wire.Errorf(wire.Rejected, "%v", err)
+			s.c.home.conn.Post(&wire.Stage{ID: f.ID, Residents: []wire.Resident{key}, Error: why})
+			continue
+		}
+		intact.Residents = append(intact.Residents, key)
+		staged = s.kept.tensors[key].appendTo(staged)
 	}
-	s.answer(ctx, f, staged, &f.Error)
+	s.answer(ctx, answered{frame: intact, failure: &intact.Error}, staged)
 }
 
 // answer sends a frame with its tensors, or if they cannot be staged, alone with the reason.
-func (s *serving) answer(ctx context.Context, f wire.Frame, staged []tensor.Tensor, failure *wire.Error) {
+func (s *serving) answer(ctx context.Context, a answered, staged []tensor.Tensor) {
 	if len(staged) == 0 {
-		s.c.home.conn.Post(f)
+		s.c.home.conn.Post(a.frame)
 		return
 	}
-	b, err := describeEnclosed(ctx, f, Message{Tensors: staged})
-	if *failure = wire.AsError(err); err != nil {
-		s.c.home.conn.Post(f)
+	b, err := describeEnclosed(ctx, a.frame, Message{Tensors: staged})
+	if err != nil {
+		s.fail(a, wire.AsError(err))
 		return
 	}
 	id := s.c.sender.NextID()
-	s.answers[id] = answered{f, failure}
+	s.answers[id] = a
 	s.in.alias(id, true)
 	s.c.sendBatch(ctx, b, wire.Send{ID: id})
 }
 
-// answered is a frame whose tensors are on their way, and its Error.
+// answered is a frame whose tensors are on their way, its Error, and the outputs that stay if it arrives.
 type answered struct {
 	frame   wire.Frame
 	failure *wire.Error
+	kept    []wire.Resident
 }
 
 func (s *serving) confirm(p *wire.Progress) {
-	a := s.answers[p.ID]
+	a, why := s.answers[p.ID], p.Error
 	delete(s.answers, p.ID)
 	s.in.alias(p.ID, false)
-	if *a.failure = p.Error; len(p.Failures) > 0 {
-		*a.failure = p.Failures[0].Error
+	if len(p.Failures) > 0 {
+		why = p.Failures[0].Error
 	}
-	if a.failure.Code != "" {
-		s.c.home.conn.Post(a.frame)
+	if why.Code != "" {
+		s.fail(a, why)
+	}
+}
+
+// fail sends a frame without its tensors. The worker then never learns of the outputs that were kept.
+func (s *serving) fail(a answered, why wire.Error) {
+	*a.failure = why
+	s.c.home.conn.Post(a.frame)
+	for _, key := range a.kept {
+		delete(s.kept.tensors, key)
 	}
 }

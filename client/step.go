@@ -2,9 +2,11 @@ package client
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"reflect"
+	"runtime/debug"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -16,6 +18,7 @@ func (s *serving) work(ctx context.Context, w *wire.Work, l letter) {
 	defer l.release()
 	duty, tasks, passes := s.duties[w.Node], make([]Task, len(w.Tasks)), l.passes
 	s.noteViews(passes)
+	clear(s.reading)
 	var batch []*Task
 	for i := range tasks {
 		t, order := &tasks[i], &w.Tasks[i]
@@ -35,47 +38,100 @@ func (s *serving) work(ctx context.Context, w *wire.Work, l letter) {
 			batch = append(batch, t)
 		}
 	}
-	start := time.Now()
+	done := &wire.Complete{ID: s.in.id, Number: w.Number}
 	if len(batch) > 0 {
-		if err := s.Nodes[duty.Node].Handle(ctx, batch); err != nil {
-			for _, t := range batch {
-				t.Fail(err)
-			}
-		}
+		done.Compute = uint64(s.run(ctx, duty.Node, batch).Microseconds())
 	}
-	done := &wire.Complete{ID: s.in.id, Number: w.Number, Compute: uint64(time.Since(start).Microseconds())}
+	answer := answered{frame: done, failure: &done.Error}
 	var staged []tensor.Tensor
 	for i := range tasks {
-		staged = s.collect(&tasks[i], w.Node, staged)
+		staged = s.collect(&tasks[i], w.Node, staged, &answer)
 		done.Results = append(done.Results, tasks[i].result)
 	}
-	s.answer(ctx, done, staged, &done.Error)
+	s.answer(ctx, answer, staged)
+}
+
+// run gives a node its batch, and returns how long the node took.
+func (s *serving) run(ctx context.Context, node string, batch []*Task) time.Duration {
+	s.kept.copyExcept(s.reading)
+	start := time.Now()
+	failure := s.handle(ctx, node, batch)
+	took := time.Since(start)
+	if failure != nil && len(batch) > 1 {
+		failure = fmt.Errorf("a batch of %d requests failed, and another may be the cause: %w", len(batch), failure)
+	}
+	for _, t := range batch {
+		err := failure
+		for i := 0; err == nil && i < len(t.kept); i++ {
+			err = s.kept.check(t.kept[i])
+		}
+		if err != nil {
+			t.Fail(err)
+		}
+	}
+	return took
+}
+
+// handle calls a node's function. A write to an input in the arena is an error, and not a crash.
+func (s *serving) handle(ctx context.Context, node string, batch []*Task) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		cause := recover()
+		fault, isFault := cause.(interface{ Addr() uintptr })
+		if isFault && s.inView(fault.Addr()) {
+			err = errors.New("it wrote to an input, and inputs are read-only")
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
+	return s.Nodes[node].Handle(ctx, batch)
 }
 
 // read takes a task's inputs off the front of a step's, and returns the passes that are left.
 func (s *serving) read(t *Task, w *wire.Work, passes []*Pass) []*Pass {
 	t.chunks, w.Inputs = w.Inputs[:len(t.duty.Inputs)], w.Inputs[len(t.duty.Inputs):]
 	for i, in := range t.chunks {
-		list, err := assemble(t.duty.Inputs[i], w.Parcels[:in.Parcels], passes, s.kept)
+		list, err := assemble(t.duty.Inputs[i], w.Parcels[:in.Parcels], passes, &s.kept)
+		for j, p := range passes[:in.Parcels] {
+			if p == nil {
+				s.noteKept(t, w.Parcels[j].Resident)
+			}
+		}
 		if w.Parcels, passes = w.Parcels[in.Parcels:], passes[in.Parcels:]; err != nil {
 			t.Fail(err)
 			t.Failed = t.Ranks > 1
 		} else if in.Run != 0 {
-			list = s.promised(t, in)
+			list = s.promised(t, t.duty.Inputs[i], in)
 		}
 		t.inputs = append(t.inputs, list)
 	}
 	return passes
 }
 
+func (s *serving) noteKept(t *Task, key wire.Resident) {
+	t.kept = append(t.kept, key)
+	s.reading[key] = true
+}
+
 // promised returns an output of the task that this one was built on. Without it
 // the task is skipped, but a group must still see it, unless all its ranks put it off.
-func (s *serving) promised(t *Task, in wire.Input) []tensor.Tensor {
+func (s *serving) promised(t *Task, name string, in wire.Input) (list []tensor.Tensor) {
 	for _, before := range s.known[t.Request].last {
 		if before.run != in.Run {
 			continue
-		} else if before.how == wire.TaskDone && before.outputs[in.Output] != nil {
-			return before.outputs[in.Output]
+		}
+		if before.how == wire.TaskDone && before.counts[in.Output] > 0 {
+			for position := range before.counts[in.Output] - 1 {
+				key := wire.Resident{Run: in.Run, Output: in.Output, Position: position}
+				if _, there := s.kept.tensors[key]; !there { // its step could not be staged
+					t.result.Outcome, t.Failed = wire.TaskSkipped, t.Ranks > 1
+					return nil
+				}
+				s.noteKept(t, key)
+				list = append(list, s.kept.input(key))
+				list[position].Name = name
+			}
+			return list
 		}
 		t.Failed = t.Ranks > 1 && before.how != wire.TaskNotYet
 	}
@@ -84,29 +140,35 @@ func (s *serving) promised(t *Task, in wire.Input) []tensor.Tensor {
 }
 
 // collect keeps the outputs that stay, and appends those that leave.
-func (s *serving) collect(t *Task, node uint32, staged []tensor.Tensor) []tensor.Tensor {
-	if g := s.known[t.Request]; g != nil && t.duty.Speculates {
-		g.last[node] = outcome{t.order.Run, t.result.Outcome, t.outputs}
-	}
-	if t.result.Staged = t.order.Stage; len(t.result.Stops) > 0 {
+func (s *serving) collect(t *Task, node uint32, staged []tensor.Tensor, answer *answered) []tensor.Tensor {
+	t.result.Staged = t.order.Stage
+	if len(t.result.Stops) > 0 {
 		t.result.Staged |= t.order.StageOnStop
 	}
 	for i := 0; i < len(t.outputs) && t.result.Outcome == wire.TaskDone; i++ {
-		if t.result.Counts = append(t.result.Counts, 0); t.outputs[i] != nil {
+		t.result.Counts = append(t.result.Counts, 0)
+		if t.outputs[i] != nil {
 			t.result.Counts[i] = uint32(len(t.outputs[i]) + 1)
 		}
-		for position, out := range t.outputs[i] {
+		for position, one := range t.outputs[i] {
+			out := keepsake{Tensor: one, axis: t.duty.Axes[i], node: t.duty.Node}
 			if t.order.Keep&(1<<i) != 0 {
-				if len(out.Strides) > 0 || s.isView(out.Data) {
-					out, _ = rowMajor(out) // Output has checked it
+				copies := len(out.Strides) > 0 || s.inView(reflect.ValueOf(out.Data).Pointer())
+				if copies {
+					out.Tensor, _ = rowMajor(one) // Output has checked it
 				}
-				t.outputs[i][position] = out
-				s.kept[wire.Resident{Run: t.order.Run, Output: uint32(i), Position: uint32(position)}] = keepsake{out, t.duty.Axes[i]}
+				out.Name = t.duty.Outputs[i]
+				key := wire.Resident{Run: t.order.Run, Output: uint32(i), Position: uint32(position)}
+				s.kept.keep(key, out, copies)
+				answer.kept = append(answer.kept, key)
 			}
 			if t.result.Staged&(1<<i) != 0 {
-				staged = keepsake{out, t.duty.Axes[i]}.appendTo(staged)
+				staged = out.appendTo(staged)
 			}
 		}
+	}
+	if g := s.known[t.Request]; g != nil && t.duty.Speculates {
+		g.last[node] = outcome{t.order.Run, t.result.Outcome, t.result.Counts}
 	}
 	return staged
 }
@@ -122,21 +184,7 @@ func (s *serving) noteViews(passes []*Pass) {
 	}
 }
 
-// isView reports whether bytes are those of an input, which the step's end releases.
-func (s *serving) isView(data []byte) bool {
-	start := reflect.ValueOf(data).Pointer()
-	return slices.ContainsFunc(s.views, func(view [2]uintptr) bool { return view[0] <= start && start < view[1] })
-}
-
-// keepsake is an output, and its axis as in wire.Parcel.
-type keepsake struct {
-	tensor.Tensor
-	axis int
-}
-
-func (k keepsake) appendTo(staged []tensor.Tensor) []tensor.Tensor {
-	if k.Name = strconv.Itoa(len(staged)); k.axis > 1 {
-		k.Tensor = moveAxis(k.Tensor, k.axis-1, 0)
-	}
-	return append(staged, k.Tensor)
+// inView reports whether an address is in an input that the step's end releases.
+func (s *serving) inView(address uintptr) bool {
+	return slices.ContainsFunc(s.views, func(view [2]uintptr) bool { return view[0] <= address && address < view[1] })
 }

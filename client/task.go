@@ -9,7 +9,7 @@ import (
 )
 
 // Task is one request in a node's batch. It and its inputs are valid until the
-// handler returns, and the inputs are read-only.
+// handler returns. The inputs are read-only: writing to one fails the request.
 type Task struct {
 	Request string // its id
 	Params  []byte
@@ -25,6 +25,7 @@ type Task struct {
 	order   *wire.Task
 	chunks  []wire.Input
 	inputs  [][]tensor.Tensor
+	kept    []wire.Resident   // those of its inputs that were in the runner
 	outputs [][]tensor.Tensor // nil if left out
 	result  wire.TaskResult
 }
@@ -77,8 +78,8 @@ func (t *Task) Chunk(name string) (final bool, overlap int) {
 }
 
 // Output gives an output its list of tensors, which may be empty. They must be in
-// host memory, and may be inputs. Their bytes must not change afterwards, as the
-// runner may keep them. An unknown name fails the request.
+// host memory, and may be inputs. They are read when the handler returns, and a later
+// step may reuse their buffers unless they are its inputs. An unknown name fails the request.
 func (t *Task) Output(name string, tensors ...tensor.Tensor) {
 	i := slices.Index(t.duty.Outputs, name)
 	if i < 0 {

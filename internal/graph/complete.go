@@ -25,6 +25,10 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 		if failure.Code == wire.TooLarge && len(s.tasks) > 1 {
 			failure.Message += fmt.Sprintf(", or give the node a batch smaller than this one of %d", len(s.tasks))
 		}
+		if len(s.tasks) > 1 {
+			failure.Message = fmt.Sprintf("a batch of %d requests failed, and another may be the cause: %s",
+				len(s.tasks), failure.Message)
+		}
 		failure = wire.Errorf(failure.Code, "the outputs of node %q on worker %q could not be staged: %v",
 			s.node.Name, rt.workerName(rt.self), failure)
 	}

@@ -171,7 +171,7 @@ func (rt *Runtime) standingOf(n *spec.Node, take *directive) (how standing, ns *
 	case order == 0 && ns.lacks() == nil:
 		return runnable, ns, view
 	case order < 0 && take.Flag && ns.task != nil && len(n.Ahead) > 0:
-		if _, ahead, ok := lookAhead(ns, n.Ahead[0]); ok && ahead.loops == take.Loops {
+		if _, ahead, ok := rt.lookAhead(ns, n.Ahead[0]); ok && ahead.loops == take.Loops {
 			return runnableAhead, ns, ahead
 		}
 	}

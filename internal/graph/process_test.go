@@ -22,7 +22,8 @@ type process struct {
 	known   map[string]string // parameters, by request
 	gone    map[string]bool
 	kept    map[wire.Resident]piece
-	made    map[uint64][]*value // by run; nil if that failed
+	made    map[uint64][]*value    // by run; nil if that failed
+	spoiled map[wire.Resident]bool // by their last reader
 	batches []string
 }
 
@@ -44,6 +45,7 @@ func (h *host) attach(maxBatch int, names ...spec.NameID) *process {
 	p := &process{
 		host: h, line: offers[0].Node + "@" + h.workerName(h.id),
 		known: map[string]string{}, gone: map[string]bool{}, kept: map[wire.Resident]piece{}, made: map[uint64][]*value{},
+		spoiled: map[wire.Resident]bool{},
 	}
 	var err error
 	p.runner, p.duties, err = h.Attach(p.line, offers)
@@ -80,6 +82,7 @@ func (h *host) Tell(r *Runner, frame wire.Frame) {
 			var tensors [][]int64
 			for _, key := range f.Residents {
 				require.Contains(h.t, p.kept, key)
+				require.False(h.t, p.spoiled[key], "a tensor is staged after its last reader")
 				tensors = append(tensors, p.kept[key].rows)
 			}
 			p.do(p.line+" back", func() { h.put(tensors, func(ids []bookkeeping.ID) { h.Staged(r, f, ids) }) })
@@ -110,7 +113,13 @@ func (p *process) work(w *wire.Work, pieces []piece) {
 		if !task.Failed {
 			require.Contains(p.host.t, p.known, task.Request)
 			kept := true
+			var read, owned []wire.Resident
 			for _, in := range w.Inputs[:len(duty.Inputs)] {
+				keys := p.residents(in, pieces[:in.Parcels])
+				read = append(read, keys...)
+				if in.LastReader {
+					owned = append(owned, keys...)
+				}
 				v := p.read(in, pieces[:in.Parcels])
 				if pieces, kept = pieces[in.Parcels:], kept && v != nil; kept {
 					c.inputs = append(c.inputs, argument{*v, in.Final, int(in.Overlap)})
@@ -118,6 +127,7 @@ func (p *process) work(w *wire.Work, pieces []piece) {
 			}
 			if w.Inputs, a.outcome = w.Inputs[len(duty.Inputs):], wire.TaskSkipped; kept {
 				a = p.host.function(duty, c)
+				p.spoil(read, owned, a.outcome)
 			}
 		}
 		done.Results = append(done.Results, p.answer(duty, task, a, &staged))
@@ -128,6 +138,34 @@ func (p *process) work(w *wire.Work, pieces []piece) {
 		line += " at once"
 	}
 	p.do(line, func() { p.host.put(staged, func(ids []bookkeeping.ID) { p.host.Complete(p.runner, done, ids) }) })
+}
+
+// residents lists the kept tensors of an input.
+func (p *process) residents(in wire.Input, pieces []piece) (keys []wire.Resident) {
+	if made, _ := at(p.made[in.Run], in.Output); made != nil {
+		for position := range made.tensors {
+			keys = append(keys, wire.Resident{Run: in.Run, Output: in.Output, Position: uint32(position)})
+		}
+	}
+	for _, piece := range pieces {
+		if piece.resident.Run != 0 {
+			keys = append(keys, piece.resident)
+		}
+	}
+	return keys
+}
+
+// spoil stands for a node that overwrites every input of which it is the last reader.
+func (p *process) spoil(read, owned []wire.Resident, outcome wire.TaskOutcome) {
+	times := make(map[wire.Resident]int)
+	for _, key := range read {
+		require.False(p.host.t, p.spoiled[key], "a tensor is read after its last reader")
+		times[key]++
+	}
+	for _, key := range owned {
+		require.Equal(p.host.t, 1, times[key], "a tensor's last reader has it twice")
+		p.spoiled[key] = outcome == wire.TaskDone
+	}
 }
 
 func (p *process) read(in wire.Input, pieces []piece) *value {

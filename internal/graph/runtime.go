@@ -92,6 +92,7 @@ type Runtime struct {
 	letter, emitting wire.Letter
 	work             wire.Work
 	ids              []bookkeeping.ID
+	counts           []int
 }
 
 // New returns the runtime of a graph on the worker self, whose generation is given.

@@ -1,6 +1,8 @@
 package graph
 
 import (
+	"slices"
+
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -14,8 +16,8 @@ type outlook struct {
 	back  *spec.Loop // which is assumed to count up then, if any is
 }
 
-// input finds an input's holds, or the promise of it.
-func (o *outlook) input(ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookkeeping.Hold, ok bool) {
+// input finds an input's holds, or the promise of it. Its LastReader does not yet count other holds.
+func (o *outlook) input(rt *Runtime, ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookkeeping.Hold, ok bool) {
 	if in.Stream != nil {
 		s := &ns.ws.request.streams[in.Stream.Index]
 		ch, ok := s.peek(in.Stream, s.cursor)
@@ -28,7 +30,8 @@ func (o *outlook) input(ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookke
 		if !ok {
 			return wire.Input{}, nil, false
 		}
-		return wire.Input{Final: ch.final, Overlap: ch.overlap}, s.items[ch.from-s.start : ch.to-s.start], true
+		input := wire.Input{Final: ch.final, Overlap: ch.overlap, LastReader: ch.after.start == ch.to}
+		return input, s.items[ch.from-s.start : ch.to-s.start], true
 	}
 	slot := slotFor(in, &o.loops)
 	holds, which := ns.ws.slots[slot.Index][:], current
@@ -36,14 +39,25 @@ func (o *outlook) input(ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookke
 		which = upcoming
 	}
 	if o.after != nil && slot.From != nil && slot.From.Loop == nil && slot.From.Node == o.after.node && slot.Back == (o.back != nil) {
-		return wire.Input{Run: o.after.task.run, Output: uint32(slot.From.Index)}, nil, true
+		last := !slot.Held && rt.readsAlone(slot)
+		return wire.Input{Run: o.after.task.run, Output: uint32(slot.From.Index), LastReader: last}, nil, true
 	}
-	return wire.Input{}, holds[which : which+1], holds[which] != 0
+	return wire.Input{LastReader: !slot.Held}, holds[which : which+1], holds[which] != 0
+}
+
+// readsAlone reports whether nothing but an edge needs the tensors that its runner keeps for it.
+// Readers in other processes do not count, since their copy is staged with the step.
+func (rt *Runtime) readsAlone(edge *spec.Slot) bool {
+	out, runner := edge.From, rt.runners[edge.Node.NameID]
+	otherEdge := func(s *spec.Slot) bool { return s != edge && rt.runners[s.Node.NameID] == runner }
+	stream := func(s *spec.Stream) bool { return rt.runners[s.Reader] == runner }
+	return len(out.Persists)+len(out.Caches) == 0 &&
+		!slices.ContainsFunc(out.Slots, otherEdge) && !slices.ContainsFunc(out.Streams, stream)
 }
 
 // lookAhead returns the outlook from a running node along one of its edges, if
 // the node at the other end would then have all its inputs.
-func lookAhead(source *nodeState, edge *spec.Slot) (target *nodeState, view outlook, ok bool) {
+func (rt *Runtime) lookAhead(source *nodeState, edge *spec.Slot) (target *nodeState, view outlook, ok bool) {
 	ws := source.ws
 	target, view = &ws.nodes[edge.Node.Index], outlook{loops: ws.indices(edge.Node.Loop), after: source}
 	if edge.Back {
@@ -55,7 +69,7 @@ func lookAhead(source *nodeState, edge *spec.Slot) (target *nodeState, view outl
 	}
 	promised := false
 	for _, in := range edge.Node.Inputs {
-		input, _, there := view.input(target, in)
+		input, _, there := view.input(rt, target, in)
 		if !there {
 			return nil, view, false
 		}
@@ -80,7 +94,7 @@ func (rt *Runtime) speculate(r *Runner, running *step) {
 			if edge.Back && source.ws.ending(edge.Loop) || rt.isFull(s) {
 				continue
 			}
-			if target, view, ok := lookAhead(source, edge); ok {
+			if target, view, ok := rt.lookAhead(source, edge); ok {
 				rt.takeAhead(s, target, view)
 			}
 		}

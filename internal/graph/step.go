@@ -96,11 +96,12 @@ func (rt *Runtime) addTask(s *step, ns *nodeState, view outlook) *task {
 	inputs, ids := len(rt.work.Inputs), len(rt.ids)
 	for _, in := range s.node.Inputs {
 		before := len(rt.ids)
-		input, holds, _ := view.input(ns, in)
+		input, holds, _ := view.input(rt, ns, in)
 		for _, hold := range holds {
 			rt.ids = append(rt.ids, rt.store.IDs(hold)...)
 		}
 		input.Parcels = uint32(len(rt.ids) - before)
+		input.LastReader = input.LastReader && rt.heldOnce(rt.ids[before:])
 		rt.work.Inputs = append(rt.work.Inputs, input)
 	}
 	if len(rt.ids) > wire.MaxTensors {
@@ -120,6 +121,17 @@ func (rt *Runtime) addTask(s *step, ns *nodeState, view outlook) *task {
 		ns.since = time.Time{}
 	}
 	return t
+}
+
+// heldOnce reports whether those of the tensors that are in a runner have no second hold.
+func (rt *Runtime) heldOnce(ids []bookkeeping.ID) bool {
+	rt.counts = rt.store.Counts(ids, rt.counts[:0])
+	for i, count := range rt.counts {
+		if count > 1 && rt.tensors.Origin(ids[i]).Runner != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // fates is what becomes of a task's outputs, a bit for each, and all that this depends on.

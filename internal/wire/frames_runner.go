@@ -104,6 +104,8 @@ type Input struct {
 
 	Final   bool   // it is a stream's last chunk
 	Overlap uint32 // items that were in an earlier chunk too
+	// LastReader says that nothing else needs those of its tensors that the runner has kept.
+	LastReader bool
 }
 
 func (f *Input) fields(c *Codec) {
@@ -112,6 +114,7 @@ func (f *Input) fields(c *Codec) {
 	unsigned(c, &f.Output)
 	flag(c, &f.Final)
 	unsigned(c, &f.Overlap)
+	flag(c, &f.LastReader)
 }
 
 // Complete answers a Work. It is enclosed in the pass of the staged outputs, if there are any.

@@ -14,8 +14,10 @@ placement: [{nodes: [n, m], workers: [a]}]
 """
 
 
-def test_a_step_takes_one_sync_and_what_stays_is_not_copied(rig, tmp_path):
+def test_a_step_takes_one_sync_and_what_stays_is_not_staged(rig, tmp_path):
     a, out, kept, seen = rig.a, rig.cuda.tensor(noise(8, KIB)), rig.cuda.tensor(noise(KIB)), []
+    copy = rig.cuda.tensor(kept.host)
+    kept.__deepcopy__ = lambda memo: copy  # which is how a library other than torch is asked for one
     (tmp_path / "g").write_text(GRAPH)
     a.deploy(tmp_path / "g")
     requests = [a.submit("g", timeout=PATIENCE) for _ in range(8)]
@@ -32,4 +34,4 @@ def test_a_step_takes_one_sync_and_what_stays_is_not_copied(rig, tmp_path):
         thread.join()
     after = a.status()
     assert (after["device_syncs"] - before["device_syncs"], after["bytes_staged"]) == (3, 3 * 8 * KIB)
-    assert len(seen) == 24 and all(tensor is kept for tensor in seen)
+    assert len(seen) == 24 and all(tensor is copy for tensor in seen)

@@ -14,6 +14,7 @@ from .._protocol import frames
 from .._tensors import dtypes
 from .._tensors import torch as _torch
 from .._tensors.dtypes import Array
+from .ownership import read_only
 
 Resident = tuple[int, int, int]  # the task, the output, and the position in its list
 
@@ -49,24 +50,26 @@ def to_numpy(shards: Shards) -> Array:
 
 
 def as_received(kept: Any, device: Any) -> Any:
-    """Gives a kept tensor the type that it would have if it had come from another process."""
-    torch = _torch.loaded()
-    if torch is not None and isinstance(kept, torch.Tensor):
-        if device is not None:
-            return kept.detach().to(device) if kept.requires_grad or kept.device != device else kept
-        with contextlib.suppress(TypeError):
-            return kept.numpy(force=True)
-        dtype = dtypes.from_torch(kept.dtype)
-        bits = kept.detach().view(torch.int16 if dtype.bits == 16 else torch.uint8)
-        return bits.numpy(force=True).view(dtypes.to_numpy(dtype.code))
+    """Gives a kept tensor the type that it would have if it had come from another process.
+    Unless it is returned itself, no write to the result can reach it."""
+    if _torch.is_tensor(kept):
+        return read_only(_torch_to_numpy(kept)) if device is None else kept.to(device)
     if not isinstance(kept, (np.ndarray, np.generic, bool, int, float)):
         return kept
     if device is None:
-        return np.asarray(kept)
+        return read_only(np.asarray(kept))
     array = np.array(kept, order="C")
     with contextlib.suppress(TypeError):
         return _torch.load().from_numpy(array).to(device)
     return _torch.from_array(array, dtypes.from_numpy(array.dtype)).to(device)
+
+
+def _torch_to_numpy(tensor: Any) -> Any:
+    with contextlib.suppress(TypeError):
+        return tensor.numpy(force=True)
+    torch, dtype = _torch.load(), dtypes.from_torch(tensor.dtype)
+    bits = tensor.view(torch.int16 if dtype.bits == 16 else torch.uint8)
+    return bits.numpy(force=True).view(dtypes.to_numpy(dtype.code))
 
 
 class Upload:

@@ -16,8 +16,9 @@ from .._native import Connection, Inbox
 from .._protocol import checks, frames
 from .._tensors import torch as _torch
 from . import parcels
+from .result import Duty
 from .serving import Function, Serving
-from .task import Duty, Task
+from .task import Task
 
 F = TypeVar("F", bound=Callable[[list[Task]], Sequence[Mapping[str, Any] | None] | None])
 G = TypeVar("G", bound=Callable[[str], object])
@@ -86,7 +87,8 @@ class Runner:
         """Makes a function a node's, by default that of its own name.
 
         It gets a list of Task, and returns a list with a dict of outputs, or None, for each.
-        An output is a tensor or a list of them. An exception fails the whole batch.
+        An output is a tensor or a list of them. An exception fails the whole batch, and so
+        does a missing return, if the node has outputs.
         """
         max_batch = checks.count("max_batch", max_batch, 1)
 

@@ -9,16 +9,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _errors, _native
 from .._errors import Error, InvalidError
 from .._io.session import Session
 from .._native import Connection, Send
 from .._protocol import frames
+from . import ownership
 from . import parcels as _parcels
+from .ownership import read_only
 from .parcels import Resident, Shards
-from .task import Duty, Task
+from .result import Duty, Result, axis_first
+from .task import Task
 
 Failure = tuple[str, str]
 #: Makes the fields of an answer to the worker, given why its tensors could not go with it.
@@ -33,7 +34,9 @@ class _KnownRequest:
 
     def __init__(self, params: bytes) -> None:
         self.params = params
-        self.last: dict[int, tuple[int, int, list[list[Any] | None]]] = {}  # by node: run, outcome, outputs
+        self.last: dict[
+            int, tuple[int, int, list[int | None]]
+        ] = {}  # by node: run, outcome, outputs' lengths
 
 
 class Serving:
@@ -77,48 +80,76 @@ class Serving:
         if len(frame) > 7 and frame[7]:  # the node's first step in a graph that has replaced another
             self.duties[node] = Duty.read(json.loads(frame[7]))
         duty, upload = self.duties[node], _parcels.Upload(self._device)
-        tasks, at, parcel = [], 0, 0
-        for order in orders:
+        results = [Result(duty, order) for order in orders]
+        with ownership.outside_inference_mode():
+            batch = self._batch(results, orders, inputs, received, upload)
+        received.clear()
+        compute = self._call(duty, batch, upload) if batch else 0.0
+        del batch  # or an input that is passed on would not count as fresh
+        self._keep(results)
+        self._complete(number, node, results, round(compute * 1e6))
+
+    def _batch(
+        self,
+        results: list[Result],
+        orders: frames.Frame,
+        inputs: frames.Frame,
+        received: list[Any],
+        upload: _parcels.Upload,
+    ) -> list[Task]:
+        """Returns the tasks that the node is to see."""
+        batch, at, parcel = [], 0, 0
+        for result, order in zip(results, orders, strict=True):
             if order[2]:
                 self._known[order[0]] = _KnownRequest(order[3])
             known = self._known.get(order[0])
-            task = Task(duty, order, known.params if known else b"")
-            tasks.append(task)
+            task = Task(result, order, known.params if known else b"")
             if known is not None and not task.failed:
-                task._chunks, at = inputs[at : at + len(duty.inputs)], at + len(duty.inputs)
-                for count, run, output, *_ in task._chunks:
+                task._chunks = inputs[at : at + len(result.duty.inputs)]
+                at += len(task._chunks)
+                for count, run, output, _, _, *more in task._chunks:
                     parcels, parcel = received[parcel : parcel + count], parcel + count
+                    if run:
+                        parcels = self._promised(task, known, run, output)
                     try:
-                        task._inputs.append(
-                            self._promised(task, known, run, output) if run else self._read(parcels, upload)
-                        )
+                        self._read(task, parcels, bool(more and more[0]), upload)
                     except Exception as error:  # noqa: BLE001 - it fails the request, and not the runner
-                        task._inputs.append([])
                         task.fail(f"an input: {error}")
                         task.failed = task.ranks > 1
-        received.clear()
-        batch = [task for task in tasks if task._outcome == frames.TASK_DONE or task.failed]
-        compute = self._call(duty, batch, upload) if batch else 0.0
-        self._complete(number, node, tasks, round(compute * 1e6))
+            if result.outcome == frames.TASK_DONE or task.failed:
+                batch.append(task)
+        return batch
 
-    def _read(self, parcels: list[Any], upload: _parcels.Upload) -> list[Any]:
-        tensors = []
+    def _read(self, task: Task, parcels: list[Any], last_reader: bool, upload: _parcels.Upload) -> None:
+        """Gives a task its next input."""
+        index = len(task._inputs)
+        tensors: list[Any] = []
+        task._inputs.append(tensors)
         for one in parcels:
             if isinstance(one, Shards):
-                tensors.append(_parcels.to_numpy(one) if self._device is None else upload.add(one))
+                tensors.append(
+                    upload.add(one) if self._device is not None else read_only(_parcels.to_numpy(one))
+                )
             elif one is not None:
-                tensors.append(_parcels.as_received(self._kept[one][0], self._device))
-        return tensors
+                kept = self._kept[one][0]
+                tensors.append(_parcels.as_received(kept, self._device))
+                if last_reader:
+                    task._result.taken.append(one)
+                elif tensors[-1] is kept:
+                    task._shared.setdefault(index, []).append(len(tensors) - 1)
+        if index in task._shared and not task._duty.streams[index]:  # stacking a chunk copies it anyway
+            task._unshare(index)
 
-    def _promised(self, task: Task, known: _KnownRequest, run: int, output: int) -> list[Any]:
-        """Returns an output of the task that this one was built on. Without it the task is
+    def _promised(self, task: Task, known: _KnownRequest, run: int, output: int) -> list[Resident]:
+        """Finds an output of the task that this one was built on. Without it the task is
         skipped, but a group must still see it, unless all its ranks put it off."""
-        for before, outcome, outputs in known.last.values():
+        for before, outcome, lengths in known.last.values():
             if before == run:
-                if outcome == frames.TASK_DONE and (tensors := outputs[output]) is not None:
-                    return [_parcels.as_received(tensor, self._device) for tensor in tensors]
+                length = lengths[output]
+                if outcome == frames.TASK_DONE and length is not None:
+                    return [(run, output, position) for position in range(length)]
                 task.failed = task.ranks > 1 and outcome != frames.TASK_NOT_YET
-        task._outcome = frames.TASK_SKIPPED
+        task._result.outcome = frames.TASK_SKIPPED
         return []
 
     def _call(self, duty: Duty, batch: list[Task], upload: _parcels.Upload) -> float:
@@ -127,60 +158,83 @@ class Serving:
         try:
             upload.run()
             start = time.perf_counter()
-            outputs = self._functions[duty.node](list(batch))
-            outputs = [None] * len(batch) if outputs is None else outputs
-            if not isinstance(outputs, (list, tuple)) or len(outputs) != len(batch):
-                size = (
-                    f"{len(outputs)} results"
-                    if isinstance(outputs, (list, tuple))
-                    else f"a {type(outputs).__name__}"
-                )
-                raise InvalidError(
-                    f"it returned {size} for a batch of {len(batch)}, and not a list with a dict for each"
-                )
-            for task, own in zip(batch, outputs, strict=True):
-                task._give(own)
+            returned = self._functions[duty.node](list(batch))
+            compute = time.perf_counter() - start
+            with ownership.outside_inference_mode():
+                _take_outputs(duty, batch, returned)
         except Exception as error:  # noqa: BLE001 - it fails the batch, and not the runner
+            compute = time.perf_counter() - start
             _log.exception("node %r failed a batch of %d", duty.node, len(batch))
+            reason = f"{type(error).__name__}: {error}"
+            if len(batch) > 1:
+                reason = f"a batch of {len(batch)} requests failed, and another may be the cause: {reason}"
             for task in batch:
-                task.fail(f"{type(error).__name__}: {error}")
-        return time.perf_counter() - start
+                task.fail(reason)
+        return compute
 
-    def _complete(self, number: int, node: int, tasks: list[Task], compute: int) -> None:
+    def _keep(self, results: list[Result]) -> None:
+        """Stores the outputs that stay, in memory that only their readers can reach."""
+        done = [result for result in results if result.outcome == frames.TASK_DONE]
+        for result in done:
+            for key in result.taken:
+                self._kept.pop(key, None)
+        places = [(result, key, tensors) for result in done for key, tensors in result.kept()]
+        for place in ownership.exposed([tensors[key[2]] for _, key, tensors in places]):
+            result, (_, output, position), tensors = places[place]
+            try:
+                tensors[position] = ownership.duplicate(tensors[position])
+            except Exception as error:  # noqa: BLE001 - it fails the request, and not the runner
+                name = list(result.duty.outputs)[output]
+                result.fail(f"output {name!r} could not be copied: {type(error).__name__}: {error}")
+        for result, key, tensors in places:
+            self._kept[key] = tensors[key[2]], result.duty.axes[key[1]]
+
+    def _discard(self, result: Result) -> None:
+        """Drops the outputs of a request that has failed, since the worker never hears of them."""
+        for key, _ in result.kept():
+            self._kept.pop(key, None)
+
+    def _complete(self, number: int, node: int, results: list[Result], compute: int) -> None:
         def frame(error: Failure | None) -> tuple[object, ...]:
-            return frames.COMPLETE, self._id, number, compute, list(map(_result, tasks)), error
+            for result in results:
+                if error is not None or result.outcome == frames.TASK_FAILED:
+                    self._discard(result)
+            return frames.COMPLETE, self._id, number, compute, [one.fields() for one in results], error
 
+        speculates = self.duties[node].speculates
         try:
-            staged = self._answer(frame, [tensor for task in tasks for tensor in _leaving(task)])
+            self._answer_step(frame, results, speculates)
         except InvalidError:
-            for task in tasks:  # find the requests that are to blame
-                _check(task)
-            staged = self._answer_or_fail(frame, [tensor for task in tasks for tensor in _leaving(task)])
+            for result in results:  # find the requests that are to blame
+                result.check()
+            try:
+                self._answer_step(frame, results, speculates)
+            except Error as error:
+                self._fail(frame, error)
         except Error as error:
-            staged = None
             self._fail(frame, error)
-        for task in tasks:
-            self._keep(task, node)
-        if staged is not None and not self.duties[node].speculates:
-            staged.wait(frames.STAGED, None)  # from now on the node may reuse its buffers
+        for result in results:
+            if speculates and result.request in self._known:
+                lengths = [None if tensors is None else len(tensors) for tensors in result.outputs]
+                self._known[result.request].last[node] = result.run, result.outcome, lengths
 
-    def _keep(self, task: Task, node: int) -> None:
-        run, keep, duty = task._order[1], task._order[8], task._duty
-        if duty.speculates and (known := self._known.get(task.id)) is not None:
-            known.last[node] = run, task._outcome, task._outputs
-        if task._outcome != frames.TASK_DONE:
-            return
-        for output, tensors in enumerate(task._outputs):
-            if tensors and keep >> output & 1:
-                for position, tensor in enumerate(tensors):
-                    self._kept[run, output, position] = tensor, duty.axes[output]
+    def _answer_step(self, frame: Answer, results: list[Result], speculates: bool) -> None:
+        """Sends a step's answer, and returns once the node may change the tensors that left with it."""
+        tensors = [tensor for result in results for tensor in result.leaving()]
+        # A GPU's tensors are read in the order of their stream, so the next step need not wait for them.
+        waits = not speculates or not any(map(ownership.is_on_gpu, tensors))
+        if not waits:
+            tensors = [one if ownership.is_on_gpu(one) else _snapshot(one) for one in tensors]
+        staged = self._answer(frame, tensors)
+        if staged is not None and waits:
+            staged.wait(frames.STAGED, None)
 
     def stage(self, residents: Sequence[Resident]) -> None:
         def frame(error: Failure | None) -> tuple[object, ...]:
             return frames.STAGE, self._id, residents, error
 
         try:
-            staged = self._answer(frame, [_axis_first(*self._kept[key[:3]]) for key in residents])
+            staged = self._answer(frame, [axis_first(*self._kept[key[:3]]) for key in residents])
         except Error as error:
             if len(residents) == 1:
                 self._fail(frame, error)
@@ -209,13 +263,6 @@ class Serving:
             report()
         return send
 
-    def _answer_or_fail(self, frame: Answer, tensors: list[Any]) -> Send | None:
-        try:
-            return self._answer(frame, tensors)
-        except Error as error:
-            self._fail(frame, error)
-            return None
-
     def _fail(self, frame: Answer, error: Error | None) -> None:
         if error is not None:
             self._connection.post(*frame(_errors.encode(_errors.underlying(error))))
@@ -226,42 +273,28 @@ def _numbers(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def _staged(task: Task) -> int:
-    """Returns a bit for each output that leaves the process."""
-    if task._outcome != frames.TASK_DONE:
-        return 0
-    return int(task._order[6] | (task._order[7] if task._stops else 0))
+def _snapshot(tensor: Any) -> Any:
+    _native.check_tensor(tensor)  # so that what is no tensor is refused as such
+    return ownership.duplicate(tensor)
 
 
-def _leaving(task: Task, only: int = -1) -> list[Any]:
-    staged, axes = _staged(task) & only, task._duty.axes
-    return [
-        _axis_first(tensor, axes[output])
-        for output, tensors in enumerate(task._outputs)
-        if tensors and staged >> output & 1
-        for tensor in tensors
-    ]
-
-
-def _axis_first(tensor: Any, axis: int) -> Any:
-    if axis <= 0:
-        return tensor
-    if getattr(tensor, "ndim", 0) <= axis:
-        raise InvalidError(f"it is sharded along axis {axis}, and has no such axis")
-    return np.moveaxis(tensor, axis, 0) if isinstance(tensor, np.ndarray) else tensor.movedim(axis, 0)
-
-
-def _check(task: Task) -> None:
-    for name, output in task._duty.outputs.items():
-        try:
-            for tensor in _leaving(task, 1 << output):
-                _native.check_tensor(tensor)
-        except InvalidError as error:
-            task.fail(f"output {name!r}: {error}")
-
-
-def _result(task: Task) -> tuple[object, ...]:
-    if task._outcome != frames.TASK_DONE:
-        return task._outcome, task._reason
-    counts = [0 if tensors is None else len(tensors) + 1 for tensors in task._outputs]
-    return frames.TASK_DONE, "", task._stops, counts, _staged(task)
+def _take_outputs(duty: Duty, batch: list[Task], returned: object) -> None:
+    if returned is None:
+        for task in batch:
+            if duty.outputs and task._result.outcome == frames.TASK_DONE:
+                task.fail("it returned None, and not a list with a dict of outputs, or None, for each task")
+    elif isinstance(returned, (list, tuple)) and len(returned) == len(batch):
+        for task, outputs in zip(batch, returned, strict=True):
+            task._result.give(outputs)
+    else:
+        size = (
+            f"{len(returned)} results"
+            if isinstance(returned, (list, tuple))
+            else f"a {type(returned).__name__}"
+        )
+        raise InvalidError(
+            f"it returned {size} for a batch of {len(batch)}, and not a list with a dict for each"
+        )
+    for task in batch:
+        if task._result.outcome == frames.TASK_NOT_YET:
+            task._check_unchanged()

@@ -2,58 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import numpy as np
 
 from .._errors import InvalidError, NotFoundError
 from .._protocol import checks, frames
 from .._tensors import torch as _torch
-
-
-class Duty(NamedTuple):
-    """A node in one walk, as the worker describes it."""
-
-    node: str
-    walk: str
-    loops: list[str]
-    inputs: dict[str, int]
-    streams: list[bool]
-    outputs: dict[str, int]
-    axes: list[int]  # by output; -1 unless it is sharded
-    rank: int
-    ranks: int
-    speculates: bool
-
-    @classmethod
-    def read(cls, duty: Mapping[str, Any]) -> Duty:
-        inputs, outputs = (
-            {name: i for i, name in enumerate(duty[key] or ())} for key in ("inputs", "outputs")
-        )
-        axes = [axis - 1 for axis in duty["axes"] or ()]
-        loops, streams = duty["loops"] or [], duty["streams"] or []
-        group = duty["rank"], duty["ranks"], duty["speculates"]
-        return cls(duty["node"], duty["walk"], loops, inputs, streams, outputs, axes, *group)
+from . import ownership
+from .result import Result
 
 
 @final
 class Task:
     """One request in a node's batch. task[name] is an input."""
 
-    def __init__(self, duty: Duty, order: frames.Frame, params: bytes) -> None:
+    def __init__(self, result: Result, order: frames.Frame, params: bytes) -> None:
         #: The request's id, and the parameters that it came with.
         self.id: str = order[0]
         self.params = params
         #: It has no inputs, and is in the batch only because it is in that of the group's other ranks.
         self.failed: bool = order[5]
-        self._duty, self._order = duty, order
+        self._duty, self._order, self._result = result.duty, order, result
         self._chunks: frames.Frame = ()
         self._inputs: list[list[Any]] = []
-        self._outputs: list[list[Any] | None] = []
-        self._outcome = frames.TASK_SKIPPED if self.failed else frames.TASK_DONE
-        self._reason = ""
-        self._stops: list[str] = []
+        self._shared: dict[int, list[int]] = {}  # by input, the positions that something else needs too
 
     def __repr__(self) -> str:
         return f"<tensorferry.Task of request {self.id} at node {self._duty.node!r}, loops {self.loops}>"
@@ -86,9 +59,17 @@ class Task:
             raise InvalidError(f"request {self.id} has failed, and has no inputs; look at task.failed first")
         return self._duty.inputs[name]
 
+    def _unshare(self, index: int) -> list[Any]:
+        """Returns an input's tensors, with copies in place of those that something else needs."""
+        tensors = self._inputs[index]
+        for position in self._shared.get(index, ()):
+            tensors[position] = ownership.duplicate(tensors[position])
+        self._shared.pop(index, None)
+        return tensors
+
     def tensors(self, name: str) -> list[Any]:
         """Returns the list of tensors that fills an input, or a chunk's items."""
-        return list(self._inputs[self._index(name)])
+        return list(self._unshare(self._index(name)))
 
     def __getitem__(self, name: str) -> Any:
         """Returns an input's one tensor, or a chunk's items stacked on a new first axis.
@@ -119,30 +100,20 @@ class Task:
         """Stops a loop for this request, after its current iteration: by default, the innermost."""
         if loop is None and not self._duty.loops:
             raise InvalidError(f"node {self._duty.node!r} is in no loop of walk {self.walk!r}")
-        self._stops.append(self._duty.loops[-1] if loop is None else checks.text("a loop", loop)[:255])
+        self._result.stops.append(self._duty.loops[-1] if loop is None else checks.text("a loop", loop)[:255])
 
     def fail(self, reason: object) -> None:
         """Fails this request alone. The reason reaches its client."""
-        if self._outcome != frames.TASK_FAILED and not self.failed:
-            self._outcome = frames.TASK_FAILED
-            self._reason = checks.reason(str(reason))
+        if not self.failed:
+            self._result.fail(str(reason))
 
     def not_yet(self) -> None:
         """Puts the request off. It is offered again when another is gone, or after 5 ms."""
-        if self._outcome == frames.TASK_DONE:
-            self._outcome = frames.TASK_NOT_YET
+        if self._result.outcome == frames.TASK_DONE:
+            self._result.outcome = frames.TASK_NOT_YET
 
-    def _give(self, outputs: object) -> None:
-        """Takes what the node's function returned for this task."""
-        names = self._duty.outputs
-        self._outputs = [None] * len(names)
-        if outputs is None or self._outcome != frames.TASK_DONE:
-            return
-        if not isinstance(outputs, Mapping):
-            self.fail(f"it returned a {type(outputs).__name__} for the request, not a dict of outputs")
-            return
-        for name, value in outputs.items():
-            if name not in names:
-                self.fail(f"it has no output {name!r}, only {list(names)}")
-            elif value is not None:
-                self._outputs[names[name]] = list(value) if isinstance(value, (list, tuple)) else [value]
+    def _check_unchanged(self) -> None:
+        """Fails a request that was put off, and whose inputs could not be offered again as they were."""
+        for name, tensors in zip(self._duty.inputs, self._inputs, strict=True):
+            if any(map(ownership.is_changed, tensors)):
+                self.fail(f"it changed input {name!r} in place, and then put the request off")
