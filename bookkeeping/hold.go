@@ -37,6 +37,25 @@ func (s *Store) Hold(h Holder, now time.Time, ids []ID) Hold {
 	return s.newHold(h, now, list)
 }
 
+// Clone gives h a new hold on what is left of another, at the same positions. It
+// returns 0 if h or that hold is stale.
+func (s *Store) Clone(h Holder, now time.Time, from Hold) Hold {
+	state := s.holds.get(from)
+	if state == nil || s.holders.get(h) == nil {
+		return 0
+	}
+	list, left := s.lists.get(len(state.ids)), state.left
+	copy(list, state.ids)
+	for _, id := range list {
+		if id != 0 {
+			*s.counts.at(id)++
+		}
+	}
+	hold := s.newHold(h, now, list)
+	s.holds.at(hold).left = left
+	return hold
+}
+
 // Persist is like [Store.Hold], and also makes Descriptor.Persist true for as
 // long as any hold made this way covers the tensor.
 func (s *Store) Persist(h Holder, now time.Time, ids []ID) Hold {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests and measures tensorferry on this host's first GPU, within 9 minutes. It goes
+# Tests and measures tensorferry on this host's first GPU, within 8 minutes. It goes
 # on after a failure and prints a table last. A part that could not run is a failure.
 # Logs go to $OUT, or else to a new temporary folder. $PYTHON names the interpreter,
 # by default python3. With arguments, only the parts of those names run, and each
@@ -62,20 +62,20 @@ tests=$here/python/tests/gpu
 pytest=("$python" -m pytest -q -p no:cacheprovider)
 decode=(tensorferry bench --device cuda:0 --quick --workload decode)
 
-# What users run comes first. The limits, with those above, add up to less than 9 minutes.
+# What users run comes first. The limits, with those above, add up to 460 s.
 part torch-tests 70 "$no_torch" "${pytest[@]}" "$tests/test_torch_cuda.py"
-part torch-bench 60 "$no_torch" "$python" "$here/bench/gpu_torch.py"
-part python-tests 170 "$no_python" "${pytest[@]}" -m 'not fake' "$tests"/test_device_*.py
+part torch-bench 50 "$no_torch" "$python" "$here/bench/gpu_torch.py"
+part python-tests 140 "$no_python" "${pytest[@]}" -m 'not fake' "$tests"/test_device_*.py
 part speech 25 "${no_torch:-$no_files}" env PATH="$(dirname "$(command -v "$python")"):$PATH" \
 	"$python" "$here/examples/speech/speech.py" --check
-part device-tests 30 "" "$work/gpu.test" -test.v
+part device-tests 25 "" "$work/gpu.test" -test.v
 part worker-tests 25 "" "$work/worker.test" -test.v
 part demo 10 "" tensorferry demo --device cuda:0
-part bench 40 "" tensorferry bench --device cuda:0 --quick
-part bench-hint 12 "" "${decode[@]}" --copy-path batch
-part bench-no-hint 12 "" env TENSORFERRY_COPY_OVERLAP=0 "${decode[@]}" --copy-path batch
-part bench-kernel 12 "" "${decode[@]}" --copy-path kernel
-part bench-packed 12 "" "${decode[@]}" --copy-path packed
+part bench 35 "" tensorferry bench --device cuda:0 --quick
+part bench-hint 10 "" "${decode[@]}" --copy-path batch
+part bench-no-hint 10 "" env TENSORFERRY_COPY_OVERLAP=0 "${decode[@]}" --copy-path batch
+part bench-kernel 10 "" "${decode[@]}" --copy-path kernel
+part bench-packed 10 "" "${decode[@]}" --copy-path packed
 
 for name in $names; do
 	[[ $name != *bench* || ! -f $work/$name ]] || { printf '\n== %s\n' "$name" && cat "$work/$name"; }

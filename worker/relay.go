@@ -72,6 +72,9 @@ func (r *relay) run() error {
 func (r *relay) take() bool {
 	for more := true; more; more = r.conn.Buffered() {
 		frame, files, err := r.conn.TryRead()
+		if f, ok := frame.(*wire.Fork); ok && r.flush() {
+			frame, r.err = nil, r.w.fork(r.session, f, files)
+		}
 		sock.CloseFiles(files)
 		answered := r.sort(frame)
 		if err != nil || r.slow != nil || r.err != nil {

@@ -158,6 +158,7 @@ func goldenFrames() []goldenFrame {
 		{"job report", &JobReport{Attempt: attempt, Phase: Failed, Error: Error{Rejected, "why"}, Progress: JobProgress{"job", 1, 2}, Step: JobProgress{"s", 3, 4}, Logs: []LogLine{{Text: "hi"}}}},
 		{"job result", &JobResult{Attempt: attempt}},
 		{"halt", &Halt{ID: 24, Attempt: attempt, Urge: AtOnce}},
+		{"fork", &Fork{Last: 13}},
 	}
 }
 

@@ -16,9 +16,10 @@ Send *send_new(Connection *c, PyObject *client, PyObject *timeout, PyObject *blo
 	if (!s) return NULL;
 	request_init(&s->request, &send_kind, c);
 	node_init(&s->copying);
+	node_init(&s->unasked);
 	s->client = Py_NewRef(client);
 	s->timeout = span;
-	s->blocking = blocking;
+	s->blocking = s->asked = blocking;
 	if ((s->stream = read_stream(stream)) && batch_begin(&s->batch, s->stream)) return s;
 	Py_DECREF(s);
 	return NULL;

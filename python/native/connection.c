@@ -9,7 +9,7 @@
 
 PyTypeObject *connection_type;
 
-static Node connections = {&connections, &connections};
+Node connections = {&connections, &connections};
 
 // A Connection takes a socket's path, the worker's name, and the classes Pass and Reservation.
 static PyObject *connection_new(PyTypeObject *type, PyObject *arguments, PyObject *options) {
@@ -21,7 +21,7 @@ static PyObject *connection_new(PyTypeObject *type, PyObject *arguments, PyObjec
 	c->worker = Py_NewRef(worker);
 	c->pass_type = Py_NewRef(pass_type);
 	c->reservation_type = Py_NewRef(reservation_type);
-	c->socket = c->bell = c->leader_bell = -1;
+	c->socket = c->childs_socket = c->parents_socket = c->bell = c->leader_bell = -1;
 	c->due = c->next_deadline = NEVER;
 	Node *lists[] = {&c->requests, &c->holds, &c->dirty, &c->copying, &c->markers, &c->waiters};
 	for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) node_init(lists[i]);
@@ -32,7 +32,7 @@ static PyObject *connection_new(PyTypeObject *type, PyObject *arguments, PyObjec
 	return NULL;
 }
 
-static void close_file(int *fd) {
+void close_file(int *fd) {
 	if (*fd >= 0) close(*fd);
 	*fd = -1;
 }
@@ -40,10 +40,13 @@ static void close_file(int *fd) {
 void close_files(Connection *c) {
 	c->reading = false;
 	close_file(&c->socket);
+	close_file(&c->parents_socket);
 	close_file(&c->bell);
 	close_file(&c->leader_bell);
 	for (size_t i = 0; i < c->files.count; i++) close_file(&c->files.at[i]);
 	CLEAR(c->files);
+	for (size_t i = 0; i < c->files_out.count; i++) close_file(&c->files_out.at[i]);
+	CLEAR(c->files_out);
 	CLEAR(c->in);
 }
 
@@ -76,8 +79,8 @@ bool check_open(Connection *c) {
 	return !c->failure || raise_failure(c->failure, NULL);
 }
 
-// end fails all that waits, and lets go of all but the holds.
-static void end(Connection *c, PyObject *failure) {
+// Ending fails all that waits, and lets go of all but the holds.
+void end_connection(Connection *c, PyObject *failure) {
 	c->failure = failure;
 	while (linked(&c->requests)) {
 		Request *r = OWNER(c->requests.next, Request, pending);
@@ -102,7 +105,7 @@ void shut(Connection *c, PyObject *failure) {
 		return;
 	}
 	post(c, LEAVE, "");
-	end(c, failure);
+	end_connection(c, failure);
 }
 
 static PyObject *closed(Connection *c) {
@@ -114,11 +117,24 @@ static bool has_no_lingering_send(void *c) {
 }
 
 static bool has_written_all(void *c) {
-	return !((Connection *)c)->blocked;
+	return !((Connection *)c)->blocked || ((Connection *)c)->exiting;
 }
 
-// close_connection takes whether the program has failed, and how long to wait for sends
-// that do not block to be accepted.
+static void decide_open_passes(Connection *c, PyObject *failed) {
+	holds_return(c);
+	bool open = false;
+	EACH(Hold, h, &c->holds, link) {
+		if (hold_is_untouched(h))
+			hold_decide(h, REQUEUE, NULL);
+		else
+			open |= h->undecided;
+	}
+	if (open && failed == Py_None && !c->exiting) hold_back_until_exit(c);
+	EACH(Hold, h, &c->holds, link) hold_decide(h, failed == Py_True ? ABANDON : FINISH, NULL);
+}
+
+// close_connection takes whether the program has failed, or None if its exit status will say,
+// and how long to wait for sends that do not block to be accepted.
 static PyObject *close_connection(Connection *c, PyObject *const *a, Py_ssize_t count) {
 	int64_t linger;
 	if (!expect_arguments(count, 2) || !read_seconds("the timeout", a[1], &linger)) return NULL;
@@ -126,7 +142,7 @@ static PyObject *close_connection(Connection *c, PyObject *const *a, Py_ssize_t 
 	int waited = waits ? await_until(c, has_no_lingering_send, c, after(linger)) : 0;
 	PyObject *type, *error, *traceback;
 	PyErr_Fetch(&type, &error, &traceback);
-	EACH(Hold, h, &c->holds, link) hold_decide(h, hold_verdict(h, a[0] == Py_True), NULL);
+	decide_open_passes(c, a[0]);
 	shut(c, closed(c));
 	PyErr_Restore(type, error, traceback);
 	drop_pending();
@@ -149,33 +165,20 @@ static PyObject *await_gpu(Connection *c, PyObject *timeout) {
 
 // retire ends a connection that serves only the releases of adopted holds.
 static PyObject *retire(Connection *c, PyObject *unused) {
-	if (!c->failure) end(c, closed(c));
+	if (!c->failure) end_connection(c, closed(c));
 	drop_pending();
 	return NONE;
 }
 
 // hang_up ends a connection that has no background thread.
 static PyObject *hang_up(Connection *c, PyObject *unused) {
-	if (!c->failure) end(c, closed(c));
+	if (!c->failure) end_connection(c, closed(c));
 	if (c->led)
 		shutdown(c->socket, SHUT_RDWR);
 	else
 		close_files(c);
 	drop_pending();
 	return NONE;
-}
-
-// A child that kept a copy of a socket would hide its parent's death, and one that wrote
-// to it would speak for its parent. The threads that waited or copied are not there.
-void connections_after_fork(void) {
-	EACH(Connection, c, &connections, all) {
-		close_files(c);
-		c->led = c->has_background = c->leasing = false;
-		node_init(&c->waiters);
-		node_init(&c->markers);
-		EACH(Send, s, &c->copying, copying) send_after_fork(s);
-		if (!c->failure) end(c, new_failure("closed", "this belongs to the process that forked"));
-	}
 }
 
 void note(Connection *c, const char *format, ...) {

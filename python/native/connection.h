@@ -62,6 +62,12 @@ struct Connection {
 	Bytes in, out;
 	size_t written;    // of out
 	VECTOR(int) files; // that have come, and await their frame
+	VECTOR(int) files_out;
+	bool exiting; // out is written only if the process ends with status 0
+
+	bool inherited;     // by a fork: the socket is the child's, and serves only releases
+	int childs_socket;  // during a fork
+	int parents_socket; // in a child of which the worker may not know
 
 	uint64_t last_id;
 	Node requests;
@@ -71,6 +77,7 @@ struct Connection {
 
 	VECTOR(Source *) sources;
 	Node holds, dirty;
+	bool returning; // some of the holds are
 
 	VECTOR(Lease) leases;
 	uint64_t last_lease;
@@ -104,16 +111,39 @@ struct Connection {
 // connection.c
 
 extern PyTypeObject *connection_type;
+extern Node connections;
 
 // check_open raises the failure of a connection that has ended.
 bool check_open(Connection *c);
 // shut ends a connection, unless it has ended, and takes over the reference to failure.
 void shut(Connection *c, PyObject *failure);
+// end_connection is shut without a word to the worker, for a connection that has not ended.
+void end_connection(Connection *c, PyObject *failure);
+void close_file(int *fd);
 void close_files(Connection *c);
 // note puts a slow path of this client into the worker's status, once.
 void note(Connection *c, const char *format, ...);
-void connections_after_fork(void);
 bool add_connection_type(PyObject *module);
+
+// fork.c
+
+PyObject *before_fork(PyObject *module, PyObject *unused);
+PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
+PyObject *after_fork_in_child(PyObject *module, PyObject *unused);
+// close_if_spent closes the socket of an inherited connection that holds nothing.
+void close_if_spent(Connection *c);
+
+// ending.c
+
+// is_failure reports whether an exception, or None, is no clean end.
+bool is_failure(PyObject *error);
+// is_failing reports whether such an exception is on its way.
+bool is_failing(void);
+typedef enum { BY_CHOICE, BY_EXCEPTION, BY_EXIT } DropCause;
+// drop_cause tells a tp_dealloc why it runs. It leaves a pending exception as it is.
+DropCause drop_cause(void);
+// hold_back_until_exit keeps all later frames until the exit status is known.
+void hold_back_until_exit(Connection *c);
 
 // socket.c
 
@@ -121,6 +151,8 @@ bool socket_open(Connection *c, const char *path);
 // frame_begin returns what frame_end needs. Between them, put the fields into c->out.
 size_t frame_begin(Connection *c, int kind, size_t fields);
 void frame_end(Connection *c, size_t start);
+// frame_end_with_file takes over the descriptor.
+void frame_end_with_file(Connection *c, size_t start, int file);
 // post queues a frame. Each letter of fields is a uint64_t (u) or a bool (b).
 void post(Connection *c, int kind, const char *fields, ...);
 bool post_objects(Connection *c, PyObject *const *objects, Py_ssize_t count);
@@ -157,6 +189,8 @@ void pump(Connection *c, bool read);
 void visit(Connection *c);
 // wake_ready wakes the callers whose wait is over.
 void wake_ready(Connection *c);
+// is_awaited reports whether a caller of await_until with this argument is waiting, and runs no Python.
+bool is_awaited(Connection *c, const void *argument);
 // schedule makes someone pump no later than when. It needs no GIL.
 void schedule(Connection *c, int64_t when);
 // attend counts something that needs reading although no caller waits, or with -1 ends that.

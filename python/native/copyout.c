@@ -88,7 +88,13 @@ PyObject *copy_out(PyObject *module, PyObject *const *a, Py_ssize_t count) {
 	bool copied = r.torch_targets && inspection_begin(&r.inspection, stream) && add_all(&r, a[0]) &&
 		      (a[3] != Py_True || mark_written(r.torch_targets));
 	for (size_t i = 0; i < r.uploads.count; i++) {
-		copied = copied && upload_run(&r.uploads.at[i], r.from->hold->connection, &r.inspection, a[2] == Py_True);
+		// If its worker dies meanwhile, the hold moves on, and nothing else keeps this connection.
+		Connection *c = (Connection *)Py_NewRef((PyObject *)r.from->hold->connection);
+		c->busy++;
+		copied = copied && upload_run(&r.uploads.at[i], c, &r.inspection, a[2] == Py_True);
+		c->busy--;
+		if (c->failure) summon(c);
+		drop_later((PyObject *)c);
 		upload_free(&r.uploads.at[i]);
 	}
 	copied = copied && copy_interruptibly(&r.to_host, SCATTER);

@@ -2,7 +2,7 @@
 //
 // A pass that never reached its caller, or one of many that the caller never touched,
 // goes back as never delivered. One that an exception drops goes back as redelivered.
-// Any other that is dropped is finished.
+// One that is dropped as the program ends is left to its exit status. Any other is finished.
 
 #include "connection.h"
 
@@ -24,34 +24,26 @@ PyObject *delivery_new(Connection *c, PyObject *delivery) {
 	return (PyObject *)v;
 }
 
-static bool is_failure(PyObject *error) {
-	if (error == Py_None || PyErr_GivenExceptionMatches(error, PyExc_GeneratorExit)) return false;
-	if (!PyErr_GivenExceptionMatches(error, PyExc_SystemExit)) return true;
-	PyObject *code = PyObject_GetAttrString(error, "code");
-	bool failed = !code || PyObject_IsTrue(code);
-	Py_XDECREF(code);
-	PyErr_Clear();
-	return failed;
-}
-
-bool is_failing(void) {
-	if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_StopIteration) ||
-	    PyErr_ExceptionMatches(PyExc_StopAsyncIteration))
-		return false;
-	PyObject *type, *error, *traceback;
-	PyErr_Fetch(&type, &error, &traceback);
-	PyErr_NormalizeException(&type, &error, &traceback);
-	bool failed = is_failure(error);
-	PyErr_Restore(type, error, traceback);
-	return failed;
+// verdict_on_drop returns 0 if the verdict comes later.
+static int verdict_on_drop(Views *v) {
+	Hold *h = v->hold;
+	if (!h->undecided) return 0;
+	if (hold_is_untouched(h)) {
+		// A list frees its items from the last, and a waiting consumer must get the first.
+		h->returning = h->connection->returning = true;
+		schedule(h->connection, after(TICK));
+		return 0;
+	}
+	// An interrupt that meets the return of recv drops a pass that its caller never had.
+	if (PyErr_Occurred() && !h->touched) return REQUEUE;
+	DropCause cause = drop_cause();
+	if (cause != BY_EXIT) return cause == BY_EXCEPTION ? ABANDON : FINISH;
+	v->client = NULL; // its reference stays, so that the exit closes it
+	return 0;
 }
 
 static void delivery_free(Views *v) {
-	if (v->hold) {
-		// An interrupt that meets the return of recv drops a pass that its caller never had.
-		bool never_reached = PyErr_Occurred() && !v->hold->touched;
-		views_close(v, never_reached ? REQUEUE : hold_verdict(v->hold, is_failing()));
-	}
+	if (v->hold) views_close(v, verdict_on_drop(v));
 	views_free(v);
 }
 
@@ -125,29 +117,27 @@ static PyObject *get_redelivered(Views *v, void *unused) {
 	return PyBool_FromLong(v->redelivered);
 }
 
-// A Guard has the pass that a loop's body is working on. The loop's iterator owns it,
-// so an exception in that body drops it, even while a variable still has the pass.
+// A Guard takes a list, which has the pass that a loop's body is working on. The loop's iterator
+// owns it, so an exception in that body drops it, even while a variable still has the pass.
 typedef struct {
 	PyObject_HEAD
 	PyObject *current;
 } Guard;
 
+static PyObject *guard_new(PyTypeObject *type, PyObject *arguments, PyObject *options) {
+	PyObject *current;
+	Guard *g = PyArg_ParseTuple(arguments, "O!", &PyList_Type, &current) ? (Guard *)PyType_GenericAlloc(type, 0) : NULL;
+	if (g) g->current = Py_NewRef(current);
+	return (PyObject *)g;
+}
+
 static void guard_free(Guard *g) {
-	if (g->current && is_failing()) views_close((Views *)g->current, ABANDON);
+	PyObject *pass = PyList_Size(g->current) ? PyList_GetItem(g->current, 0) : Py_None;
+	if (PyObject_TypeCheck(pass, delivery_type) && drop_cause() == BY_EXCEPTION)
+		views_close((Views *)pass, ABANDON);
 	drop_later(g->current);
 	free_object(g);
 	drop_pending();
-}
-
-static PyObject *get_current(Guard *g, void *unused) {
-	return Py_NewRef(g->current ? g->current : Py_None);
-}
-
-static int set_current(Guard *g, PyObject *value, void *unused) {
-	drop_later(g->current);
-	g->current = value && PyObject_TypeCheck(value, delivery_type) ? Py_NewRef(value) : NULL;
-	drop_pending();
-	return 0;
 }
 
 bool add_delivery_types(PyObject *module) {
@@ -169,8 +159,7 @@ bool add_delivery_types(PyObject *module) {
 	static PyType_Slot slots[] = {{Py_tp_dealloc, delivery_free}, {Py_tp_methods, methods}, {Py_tp_getset, fields}, {0}};
 	static PyType_Spec spec = {"tensorferry._native.Delivery", sizeof(Views), 0, INTERNAL_TYPE | Py_TPFLAGS_BASETYPE, slots};
 
-	static PyGetSetDef guard_fields[] = {{"current", (getter)get_current, (setter)set_current, NULL, NULL}, {0}};
-	static PyType_Slot guard_slots[] = {{Py_tp_dealloc, guard_free}, {Py_tp_getset, guard_fields}, {0}};
+	static PyType_Slot guard_slots[] = {{Py_tp_new, guard_new}, {Py_tp_dealloc, guard_free}, {0}};
 	static PyType_Spec guard = {"tensorferry._native.Guard", sizeof(Guard), 0, Py_TPFLAGS_DEFAULT, guard_slots};
 	return (delivery_type = add_type(module, &spec, views_type)) && add_type(module, &guard, NULL);
 }

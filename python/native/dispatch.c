@@ -46,7 +46,8 @@ static bool add_lease(Connection *c, PyObject *frame) {
 	uint64_t id = uint_field(frame, 1), segment = uint_field(frame, 2);
 	uint64_t offset = uint_field(frame, 3), size = uint_field(frame, 4);
 	if (c->failure) {
-		post(c, RETURN, "u", id);
+		c->last_lease = id; // it goes back with those before it, which a thread may still be writing
+		leases_give_back(c);
 		return true;
 	}
 	Mapping *mapping = PyErr_Occurred() ? NULL : source_locate(find_source(c, 0), segment, true, offset, size);

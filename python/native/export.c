@@ -15,6 +15,8 @@ enum { MAX_WHOLE_SENDS = 1000 }; // each takes an event, and a worker imports 1,
 
 // How much more than its tensors a snapshot may take to do without the kernels.
 #define MAX_SLACK (256 * MIB)
+// Sends that wait must not take the model's memory. One above this limit goes alone.
+#define MAX_SNAPSHOTS (512 * MIB)
 
 // A Load is packed bytes on their way to the arena: by the worker's pull, or by a job here.
 typedef struct {
@@ -70,7 +72,9 @@ static uint64_t snapshot_size(const Pieces *pieces, bool by_extent) {
 }
 
 static bool allocate_snapshot(Marker *m, uint64_t size, tf_stream stream) {
-	if (tf_cu.cuMemAllocAsync(&m->snapshot, size, stream)) m->snapshot = 0;
+	uint64_t taken = m->gpu->snapshot_bytes;
+	if ((taken && taken + size > MAX_SNAPSHOTS) || tf_cu.cuMemAllocAsync(&m->snapshot, size, stream)) m->snapshot = 0;
+	if (m->snapshot) m->gpu->snapshot_bytes += m->snapshot_size = size;
 	return m->snapshot;
 }
 
@@ -156,7 +160,7 @@ static bool queue(Export *e, tf_stream stream, PyObject *owners) {
 
 	note_looping(c, m);
 	if (!m->staging && e->loads[0].marker)
-		note(c, "its GPU had no memory for a copy of a send, which so took a slower way, through host memory");
+		note(c, "its GPU had no memory for a copy of a send, or 512 MiB of such copies, so that took a slower way, through host memory");
 	return check_driver(r);
 }
 
@@ -250,6 +254,7 @@ static void advance_load(Export *e, Load *load, uint64_t send, const Runs *runs,
 	bool answered = load->pull->items.count;
 	if (answered) m->next_poll = 0;
 	bool fired = has_fired(e, m, !answered, failure);
+	if (inbox_failure(load->pull)) imports_forget(e->connection, m);
 	if (!*failure) *failure = Py_XNewRef(inbox_failure(load->pull));
 	if (answered && fired && !*failure) end_load(e, load);
 }

@@ -67,6 +67,7 @@ typedef struct {
 	Node lent;
 	uint64_t offset, size; // of its part of that
 	tf_ptr snapshot;
+	uint64_t snapshot_size;
 	VECTOR(JobTable) tables;
 	VECTOR(void *) heap;
 } Marker;
@@ -92,6 +93,8 @@ struct Gpu {
 
 	pthread_mutex_t pooling; // it guards tables
 	VECTOR(JobTable) tables;
+
+	_Atomic uint64_t snapshot_bytes;
 
 	VECTOR(Marker *) markers[2]; // idle ones, by whether they are shared
 	size_t shared_count;
@@ -157,6 +160,8 @@ void note_looping(Connection *c, const Marker *m);
 Staging *imports_staging(Connection *c, Gpu *gpu, PyObject **failure);
 // imports_pull asks the worker to copy pieces of the export buffer once a marker has fired.
 Inbox *imports_pull(Connection *c, uint64_t send, Marker *m, const Pieces *pieces);
+// imports_forget has a marker's event imported anew at its next use, in case that had failed.
+void imports_forget(Connection *c, const Marker *m);
 // imports_close closes them now, since the socket may stay open for views.
 void imports_close(Connection *c);
 

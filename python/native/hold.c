@@ -11,7 +11,7 @@ static bool place_all(Hold *h, const Source *source, const Table *table, Blob pl
 		memcpy(place, places.data + 16 * i, 16);
 		Mapping *m = size ? source_locate(source, place[0], writable, place[1], size) : NULL;
 		if (size && !m) return false;
-		h->places[i] = (Place){m, m ? m->at + place[1] : NULL, 1, true};
+		h->places[i] = (Place){m, m ? m->at + place[1] : NULL, size, 1, true};
 	}
 	return true;
 }
@@ -38,6 +38,7 @@ Hold *hold_new(Connection *c, Source *source, const Table *table, Blob places, b
 	h->count = table->count;
 	h->live = h->count + 1;
 	h->owned = h->offered = true;
+	h->writable = writable;
 	retain_mappings(h);
 	node_init(&h->dirty);
 	link_before(&c->holds, &h->link);
@@ -89,7 +90,7 @@ void hold_settle(Hold *h) {
 		unlink_node(&h->link);
 		if (c->failure) summon(c);
 	}
-	if (!h->live && !h->owned) {
+	if (!h->live && !h->undecided && !h->owned) {
 		drop_later((PyObject *)c);
 		free(h);
 	}
@@ -132,9 +133,15 @@ void hold_disown(Hold *h) {
 	hold_settle(h);
 }
 
-int hold_verdict(const Hold *h, bool failed) {
-	if (h->one_of_many && !h->touched) return REQUEUE;
-	return failed ? ABANDON : FINISH;
+bool hold_is_untouched(const Hold *h) {
+	return h->one_of_many && !h->touched;
+}
+
+void holds_return(Connection *c) {
+	if (!c->returning) return;
+	c->returning = false;
+	EACH(Hold, h, &c->holds, link)
+		if (h->returning) hold_decide(h, REQUEUE, NULL);
 }
 
 PyObject *hold_move(Hold *h, Connection *to) {
@@ -178,7 +185,7 @@ static void anchor_free(Anchor *a) {
 	give_up_use(h, a->position);
 	PyObject_Free(a);
 	Py_DECREF(anchor_type);
-	if (!h->live) {
+	if (!h->live || c->inherited) {
 		hold_settle(h);
 		flush(c);
 		drop_pending();

@@ -13,6 +13,7 @@ typedef struct Mapping {
 	_Atomic size_t references; // threads without the GIL have some
 	char *at;
 	char *private; // a private mapping of it, from which others are made; it may be NULL
+	char *copy;    // during a fork, what the child gets in place of a writable one
 	size_t size;
 	bool writable, spilled;
 	unsigned forks; // when it was made
@@ -32,7 +33,6 @@ void unmap_private(char *at, size_t size);
 // A Source is a worker whose arena this process maps: the client's own, or a peer of that.
 typedef struct {
 	size_t references;
-	Node all; // of this process
 	uint64_t id, generation;
 	PyObject *name;
 	int pipe; // while it is open, the peer keeps what it lent the client's worker
@@ -51,13 +51,13 @@ void source_retire(Source *source, uint64_t id);
 void source_forget(Source *source);
 // source_locate returns the mapping that has all of a range.
 Mapping *source_locate(const Source *source, uint64_t id, bool writable, uint64_t offset, uint64_t size);
-void sources_after_fork(void);
 
 // hold.c
 
 typedef struct {
 	Mapping *mapping; // NULL for an empty tensor, and once it has been given back
 	char *at;
+	uint64_t size;
 	uint32_t users; // the offer, and each anchor
 	bool offered;
 } Place;
@@ -80,6 +80,8 @@ typedef struct {
 	bool undecided; // a caller has it from a channel, and it awaits a verdict
 	bool touched;   // that caller has used it
 	bool one_of_many;
+	bool returning; // it has been dropped untouched, and goes back with its neighbours
+	bool writable;
 	Place places[];
 } Hold;
 
@@ -94,8 +96,10 @@ void hold_withdraw(Hold *hold, size_t position);
 void hold_settle(Hold *hold);
 // hold_disown ends the Views object's use of a hold that it has closed.
 void hold_disown(Hold *hold);
-// hold_verdict returns the verdict on an open pass whose block, client or program has ended.
-int hold_verdict(const Hold *hold, bool failed);
+// hold_is_untouched reports whether it is one of many passes, and its caller has not used it.
+bool hold_is_untouched(const Hold *hold);
+// holds_return requeues those that are returning, in the order in which they came.
+void holds_return(Connection *c);
 // hold_move asks the owner of the bytes to hold them on another connection, and returns the call.
 PyObject *hold_move(Hold *hold, Connection *to);
 
@@ -141,8 +145,6 @@ bool add_views_type(PyObject *module);
 
 // delivery_new makes the Pass for a decoded delivery.
 PyObject *delivery_new(Connection *c, PyObject *delivery);
-// is_failing reports whether an exception is on its way that is no clean end.
-bool is_failing(void);
 bool add_delivery_types(PyObject *module);
 
 // space.c

@@ -119,6 +119,13 @@ Inbox *imports_pull(Connection *c, uint64_t send, Marker *m, const Pieces *piece
 	return expect_reply(c, c->last_id);
 }
 
+void imports_forget(Connection *c, const Marker *m) {
+	uint64_t *id = c->imports ? &c->imports->events.at[m->index] : NULL;
+	if (!id || !*id) return;
+	post(c, UNIMPORT, "uu", (uint64_t)0, *id);
+	*id = 0;
+}
+
 void imports_close(Connection *c) {
 	Imports *im = c->imports;
 	if (!im) return;

@@ -151,6 +151,7 @@ PyObject *connection_call(Connection *c, PyObject *const *a, Py_ssize_t count) {
 	if (!expect_arguments(count, MIN(MAX(count, 2), MAX_FIELDS)) || !read_seconds("the timeout", a[0], &timeout) ||
 	    !check_open(c))
 		return NULL;
+	holds_return(c);
 	Inbox *in = inbox_new(c, ++c->last_id, true);
 	PyObject *fields[MAX_FIELDS] = {a[1], in ? PyLong_FromUnsignedLongLong(in->request.id) : NULL};
 	memcpy(fields + 2, a + 2, (count - 2) * sizeof *a);

@@ -94,12 +94,9 @@ void unmap_private(char *at, size_t size) {
 	munmap(at - slack, slack + size);
 }
 
-static Node sources = {&sources, &sources};
-
 Source *source_new(uint64_t id, PyObject *name, uint64_t generation, int pipe) {
 	Source *s = zeroed(sizeof *s);
 	*s = (Source){.references = 1, .id = id, .generation = generation, .name = Py_NewRef(name), .pipe = pipe};
-	link_before(&sources, &s->all);
 	return s;
 }
 
@@ -112,7 +109,6 @@ void source_release(Source *s) {
 	if (!s || --s->references) return;
 	source_close_pipe(s);
 	source_forget(s);
-	unlink_node(&s->all);
 	Py_DECREF(s->name);
 	free(s);
 }
@@ -139,9 +135,4 @@ Mapping *source_locate(const Source *s, uint64_t id, bool writable, uint64_t off
 	PyErr_Format(py.Error, "the worker placed %llu bytes outside segment %llu", (unsigned long long)size,
 		     (unsigned long long)id);
 	return NULL;
-}
-
-// A child that kept a pipe would hide its parent's death.
-void sources_after_fork(void) {
-	EACH(Source, s, &sources, all) source_close_pipe(s);
 }

@@ -45,6 +45,8 @@ bool marker_borrow(Marker *m, Staging *s, uint64_t from, uint64_t to, uint64_t s
 tf_result marker_record(Marker *m, tf_stream stream, tf_result earlier) {
 	m->next_poll = m->recorded_at = now();
 	tf_result r = TF_CALL(cuEventRecord, m->event, stream);
+	// An event that was not recorded counts as done, as with a stream of another GPU.
+	if (r.code) tf_cu.cuStreamSynchronize(stream);
 	return earlier.code ? earlier : r;
 }
 
@@ -63,6 +65,7 @@ void marker_recycle(Marker *m) {
 		tf_cu.cuMemFreeAsync(m->snapshot, gpu->own);
 		tf_cu.cuStreamQuery(gpu->own); // so that the driver submits it
 		gpu_leave(entered);
+		gpu->snapshot_bytes -= m->snapshot_size;
 	}
 	pthread_mutex_lock(&gpu->pooling);
 	while (m->tables.count) {

@@ -184,6 +184,18 @@ static bool answers_no(const Method *method, PyObject *tensor) {
 	return answer == Py_False;
 }
 
+// DLPack gives torch's integers of fewer than 8 bits as bytes.
+static bool has_true_dtype(PyObject *tensor, const DType *dtype) {
+	enum { DLPACK_INT, DLPACK_UINT };
+	static PyObject *bytes[2], *name;
+	if (item_size(dtype) != 1 || dtype->dlpack > DLPACK_UINT) return true;
+	if (!name) name = PyUnicode_InternFromString("dtype");
+	if (!bytes[dtype->dlpack]) bytes[dtype->dlpack] = PyObject_CallFunction(py.torch_dtype, "i", (int)dtype->code);
+	PyObject *has = name && bytes[dtype->dlpack] ? PyObject_GetAttr(tensor, name) : NULL;
+	Py_XDECREF(has);
+	return has && has == bytes[dtype->dlpack];
+}
+
 // read_plain_torch reads a tensor whose bytes are simply its values. For any other it
 // returns false, perhaps without an exception.
 static bool read_plain_torch(Inspection *in, PyObject *tensor, Memory *m) {
@@ -198,7 +210,7 @@ static bool read_plain_torch(Inspection *in, PyObject *tensor, Memory *m) {
 	}
 	// DLPack says nothing of lazy conjugate and negative views.
 	enum { DLPACK_COMPLEX = 5 };
-	if (!read || !answers_no(&torch.is_neg, tensor)) return false;
+	if (!read || !has_true_dtype(tensor, m->dtype) || !answers_no(&torch.is_neg, tensor)) return false;
 	if (m->dtype->dlpack == DLPACK_COMPLEX && !answers_no(&torch.is_conj, tensor)) return false;
 
 	PyObject *storage = call(&torch.storage_of, tensor);

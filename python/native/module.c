@@ -19,6 +19,7 @@ static bool import_python(void) {
 		FROM("tensorferry._errors", DeviceError),
 		FROM("tensorferry._errors", decode),
 		FROM("tensorferry._errors", from_report),
+		FROM("tensorferry._io.log", report_unasked),
 		FROM("tensorferry._values", Message),
 		FROM("tensorferry._values", Rows),
 		FROM("tensorferry._values", Blocks),
@@ -75,18 +76,6 @@ static PyObject *check_tensor(PyObject *module, PyObject *value) {
 	return right ? NONE : NULL;
 }
 
-static PyObject *after_fork(PyObject *module, PyObject *unused) {
-	int collects = PyGC_Disable();
-	forks++;
-	crew_after_fork();
-	gpus_after_fork();
-	sources_after_fork();
-	connections_after_fork();
-	if (collects) PyGC_Enable();
-	drop_pending();
-	return NONE;
-}
-
 PyMODINIT_FUNC PyInit__native(void) {
 	static PyMethodDef functions[] = {
 		METHOD("encode", encode, METH_FASTCALL),
@@ -96,7 +85,10 @@ PyMODINIT_FUNC PyInit__native(void) {
 		METHOD("copy_out", copy_out, METH_FASTCALL),
 		METHOD("gpu_uuid", gpu_uuid, METH_O),
 		METHOD("warm_up_gpus", warm_up_gpus, METH_NOARGS),
-		METHOD("after_fork", after_fork, METH_NOARGS),
+		METHOD("before_fork", before_fork, METH_NOARGS),
+		METHOD("after_fork_in_parent", after_fork_in_parent, METH_NOARGS),
+		METHOD("after_fork_in_child", after_fork_in_child, METH_NOARGS),
+		METHOD("report_unasked_failures", report_unasked_failures, METH_NOARGS),
 		{0},
 	};
 	static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorferry._native", .m_size = -1, .m_methods = functions};

@@ -56,7 +56,7 @@ static bool write_reserved(Send *s, Blob places) {
 	if (laid_size(&placed) < WORTH_UNLOCKING)
 		copy_now(&placed, GATHER);
 	else
-		s->job = job_start(&placed, GATHER, s->blocking, wake_connection, c);
+		s->job = job_start(&placed, GATHER, s->blocking && is_awaited(c, s), wake_connection, c);
 	if (!linked(&s->copying)) link_before(&c->copying, &s->copying);
 	return true;
 }

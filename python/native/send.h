@@ -38,6 +38,8 @@ typedef struct {
 	PyObject *failures;       // as the last Progress listed them
 	PyObject *reports[STEPS]; // NULL until a step has ended; then None, or what _errors.from_report takes
 	VECTOR(Watcher) watchers;
+	bool asked;   // the program has dealt with its failure, or will
+	Node unasked; // among the sends that have failed otherwise
 	Inbox *follower; // it gets an item when the send is done
 } Send;
 
@@ -72,6 +74,8 @@ extern PyTypeObject *send_type;
 void send_resolve(Send *s, int step, PyObject *report);
 // send_raise raises the error of a step that has failed, and returns NULL.
 PyObject *send_raise(Send *s, int step);
+PyObject *report_unasked_failures(PyObject *module, PyObject *unused);
+void forget_unasked_failures(void);
 bool add_send_type(PyObject *module);
 
 #endif

@@ -48,6 +48,12 @@ void frame_end(Connection *c, size_t start) {
 	memcpy(c->out.at + start, &size, sizeof size);
 }
 
+void frame_end_with_file(Connection *c, size_t start, int file) {
+	frame_end(c, start);
+	c->out.at[start + 4] = 1;
+	PUSH(c->files_out, file);
+}
+
 void post(Connection *c, int kind, const char *fields, ...) {
 	size_t start = frame_begin(c, kind, strlen(fields));
 	va_list values;
@@ -83,9 +89,27 @@ static void consume(Bytes *buffer, size_t size) {
 		CLEAR(*buffer);
 }
 
+// Descriptors may come before their frame, so they go with the next bytes.
+static ssize_t write_socket(Connection *c) {
+	struct iovec rest = {c->out.at + c->written, c->out.count - c->written};
+	if (!c->files_out.count) return send(c->socket, rest.iov_base, rest.iov_len, MSG_NOSIGNAL);
+	size_t count = MIN(c->files_out.count, MAX_FILES), size = count * sizeof(int);
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))] = {0};
+	struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_SPACE(size)};
+	*CMSG_FIRSTHDR(&message) = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+	memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), c->files_out.at, size);
+	ssize_t sent = sendmsg(c->socket, &message, MSG_NOSIGNAL);
+	if (sent < 0) return sent;
+	for (size_t i = 0; i < count; i++) close(c->files_out.at[i]);
+	c->files_out.count -= count;
+	memmove(c->files_out.at, c->files_out.at + count, c->files_out.count * sizeof(int));
+	return sent;
+}
+
 void flush(Connection *c) {
+	if (c->exiting) return;
 	while (c->written < c->out.count) {
-		ssize_t sent = c->socket < 0 ? -1 : send(c->socket, c->out.at + c->written, c->out.count - c->written, MSG_NOSIGNAL);
+		ssize_t sent = c->socket < 0 ? -1 : write_socket(c);
 		if (sent >= 0)
 			c->written += sent;
 		else if (c->socket >= 0 && errno == EAGAIN)
@@ -97,6 +121,7 @@ void flush(Connection *c) {
 		consume(&c->out, c->written);
 		c->written = 0;
 	}
+	if (c->inherited) close_if_spent(c);
 	bool blocked = c->out.count;
 	if (blocked == c->blocked) return;
 	c->blocked = blocked;

@@ -180,8 +180,15 @@ static int by_address(const void *a, const void *b) {
 bool overlaps_itself(const Tensor *t) {
 	if (!t->pieces.count) return false;
 	const Pattern *pattern = t->pieces.at[0].pattern;
-	for (int d = 0; pattern && d < pattern->rank; d++)
-		if ((uint64_t)llabs(pattern->dimensions[d].stride) < pattern->run) return true;
+	// Each stride must step over all that the dimensions of smaller strides reach.
+	for (int d = 0; pattern && d < pattern->rank; d++) {
+		uint64_t stride = llabs(pattern->dimensions[d].stride), reach = pattern->run;
+		for (int e = 0; e < pattern->rank; e++) {
+			uint64_t other = llabs(pattern->dimensions[e].stride);
+			if (e != d && other <= stride) reach += other * (pattern->dimensions[e].count - 1);
+		}
+		if (stride < reach) return true;
+	}
 	if (t->pieces.count == 1) return false;
 
 	Pieces sorted = {0};

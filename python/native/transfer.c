@@ -4,9 +4,17 @@
 
 PyTypeObject *send_type;
 
+static Node unasked = {&unasked, &unasked};
+
+static void mark_asked(Send *s) {
+	s->asked = true;
+	unlink_node(&s->unasked);
+}
+
 void send_resolve(Send *s, int step, PyObject *report) {
 	if (s->reports[step]) return;
 	s->reports[step] = Py_NewRef(report);
+	if (report != Py_None && !s->asked && !linked(&s->unasked)) link_before(&unasked, &s->unasked);
 	Connection *c = s->request.connection;
 	size_t kept = 0;
 	for (size_t i = 0; i < s->watchers.count; i++) {
@@ -41,7 +49,35 @@ PyObject *send_raise(Send *s, int step) {
 	return NULL;
 }
 
+// log_failure runs Python.
+static void log_failure(Send *s) {
+	mark_asked(s);
+	PyObject *type, *pending, *traceback;
+	PyErr_Fetch(&type, &pending, &traceback);
+	bool accepted = s->reports[ACCEPTED] == Py_None;
+	PyObject *error = error_of(s, accepted ? DONE : ACCEPTED);
+	PyObject *result = error ? PyObject_CallFunction(py.report_unasked, "Oi", error, accepted) : NULL;
+	if (!result) PyErr_WriteUnraisable(py.report_unasked);
+	Py_XDECREF(result);
+	Py_XDECREF(error);
+	PyErr_Restore(type, pending, traceback);
+}
+
+PyObject *report_unasked_failures(PyObject *module, PyObject *unused) {
+	while (linked(&unasked)) {
+		PyObject *s = Py_NewRef((PyObject *)OWNER(unasked.next, Send, unasked));
+		log_failure((Send *)s);
+		Py_DECREF(s);
+	}
+	return NONE;
+}
+
+void forget_unasked_failures(void) {
+	while (linked(&unasked)) mark_asked(OWNER(unasked.next, Send, unasked));
+}
+
 static void send_free(Send *s) {
+	if (linked(&s->unasked)) log_failure(s);
 	send_release_batch(s);
 	CLEAR(s->watchers);
 	PyObject *objects[] = {s->client, s->stream, s->routes, s->failures, s->reports[0], s->reports[1], s->reports[2]};
@@ -71,6 +107,7 @@ static PyObject *wait_for(Send *s, PyObject *const *a, Py_ssize_t count) {
 
 static PyObject *error(Send *s, PyObject *which) {
 	int step = read_step(which);
+	if (step >= 0 && s->reports[step] && s->reports[step] != Py_None) mark_asked(s);
 	return step < 0 ? NULL : error_of(s, step);
 }
 
@@ -79,6 +116,7 @@ static PyObject *error(Send *s, PyObject *which) {
 static PyObject *watch(Send *s, PyObject *const *a, Py_ssize_t count) {
 	int step = expect_arguments(count, 3) ? read_step(a[0]) : -1;
 	if (step < 0) return NULL;
+	if (a[2] == Py_True) mark_asked(s);
 	if (s->reports[step]) return Py_NewRef(Py_False);
 	PUSH(s->watchers, (Watcher){step, a[2] == Py_True, Py_NewRef(a[1])});
 	if (a[2] != Py_True) attend(s->request.connection, 1);
@@ -87,6 +125,7 @@ static PyObject *watch(Send *s, PyObject *const *a, Py_ssize_t count) {
 
 static PyObject *follow(Send *s, PyObject *inbox) {
 	if (!Py_IS_TYPE(inbox, inbox_type) || s->follower) return PyErr_Format(PyExc_TypeError, "a send has one inbox");
+	mark_asked(s);
 	if (s->reports[DONE])
 		inbox_put((Inbox *)inbox, Py_BuildValue("(i)", PROGRESS));
 	else
@@ -95,12 +134,14 @@ static PyObject *follow(Send *s, PyObject *inbox) {
 }
 
 static PyObject *cancel(Send *s, PyObject *unused) {
+	mark_asked(s);
 	if (!s->reports[DONE]) post(s->request.connection, CANCEL, "u", s->request.id);
 	flush(s->request.connection);
 	return NONE;
 }
 
 static PyObject *interrupt(Send *s, PyObject *unused) {
+	mark_asked(s);
 	send_give_up(s, new_failure("cancelled", "the call was interrupted"));
 	flush(s->request.connection);
 	wake_ready(s->request.connection);

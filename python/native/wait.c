@@ -91,6 +91,12 @@ void wake_ready(Connection *c) {
 	}
 }
 
+bool is_awaited(Connection *c, const void *argument) {
+	EACH(Waiter, w, &c->waiters, link)
+		if (w->argument == argument) return true;
+	return false;
+}
+
 void pump(Connection *c, bool read) {
 	int collects = PyGC_Disable(); // a collection could run any finalizer
 	c->due = NEVER;
@@ -98,6 +104,7 @@ void pump(Connection *c, bool read) {
 	expire_requests(c);
 	EACH(Send, s, &c->copying, copying) send_proceed(s);
 	poll_markers(c);
+	holds_return(c);
 	EACH(Hold, h, &c->dirty, dirty) hold_settle(h);
 	flush(c);
 	wake_ready(c);

@@ -12,6 +12,7 @@ enum {
 	IMPORT = 34, UNIMPORT, PULL, NOTE,
 	EVENTS = 41,
 	OUTPUT = 49, WORK = 54, JOB_NEWS = 68, ASSIGN = 71,
+	FORK = 80,
 };
 
 enum { FINISH = 1, FAIL, REQUEUE, ABANDON }; // the verdicts on a pass

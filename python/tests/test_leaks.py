@@ -5,7 +5,8 @@ from support import run_python
 
 def test_calls_leave_nothing_on_either_heap(a):
     growth = run_python("""
-        import contextlib, ctypes, gc
+        import contextlib, ctypes, gc, logging
+        logging.getLogger("tensorferry").addHandler(logging.NullHandler())
         from tensorferry import Blocks, Message, Raw, Rows
         client, x = tensorferry.connect("a"), np.zeros((4, 6), np.float32)
 

@@ -27,6 +27,8 @@ def test_a_forked_child_hides_no_death(a, b, pool):
         p, reservation = client.recv("inbox"), client.reserve({"x": (1, "U8")})
         if os.fork():
             print("forked")
+        else:
+            p.close()
         sys.stdin.read()
     """) as parent:
         assert parent.stdout.readline() == "forked\n"
@@ -62,21 +64,22 @@ def test_a_forked_child_says_nothing_for_its_parent_and_connects_anew(a):
     expect_empty(a)
 
 
-def test_a_forked_child_neither_has_nor_unmaps_writable_memory(a):
+def test_a_forked_child_has_a_copy_of_a_reservation_and_cannot_write_the_arena(a):
     run_python("""
-        import ctypes, gc, mmap
-        with tensorferry.connect("a") as client, client.reserve({"x": (1, "U8")}) as reservation:
-            view = reservation["x"]
-        gc.collect()
-        if not os.fork():
-            assert "rw-s" not in "".join(line for line in open("/proc/self/maps") if "/memfd:" in line)
-            page, call = ctypes.c_size_t(view.ctypes.data & -mmap.PAGESIZE), ctypes.CDLL(None).mmap
-            call.restype, flags = ctypes.c_size_t, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-            mine = call(page, ctypes.c_size_t(1), mmap.PROT_READ, flags, -1, ctypes.c_size_t(0))
-            del view
-            os._exit(ctypes.string_at(mine, 1)[0])
-        assert os.wait()[1] == 0
+        with tensorferry.connect("a") as client, client.reserve({"x": (1 << 20, "U8")}) as reservation:
+            view, (read, write) = reservation["x"], os.pipe()
+            view[:] = 1
+            if not os.fork():
+                assert "rw-s" not in "".join(line for line in open("/proc/self/maps") if "/memfd:" in line)
+                os.read(read, 1)
+                assert (view == 1).all()
+                view[:] = 3
+                os._exit(0)
+            view[:] = 2
+            os.write(write, b".")
+            assert os.wait()[1] == 0 and (view == 2).all()
     """)
+    expect_empty(a)
 
 
 def test_forking_while_other_threads_send(a):

@@ -42,7 +42,7 @@ def test_the_module_links_neither_torch_nor_cuda_and_exports_one_name():
     module = tensorferry._native.__file__
     assert module.endswith(".abi3.so")
     needed = re.findall(r"NEEDED +lib(\w+)", subprocess.check_output(["objdump", "-p", module], text=True))
-    assert set(needed) <= {"c", "m", "dl", "pthread", "asan", "ubsan"}
+    assert set(needed) <= {"c", "m", "dl", "pthread", "gcc_s", "asan", "ubsan"}
     exported = subprocess.check_output(["nm", "-D", "--defined-only", "-j", module], text=True).split()
     assert [name for name in exported if not name.startswith("_")] == ["PyInit__native"]
 

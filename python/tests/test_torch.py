@@ -139,3 +139,16 @@ def test_writing_to_a_torch_view_changes_that_view_alone(a, torch, size):
     assert (written == 2).all() and (earlier == 1).all()
     del written, earlier, other
     expect_empty(a)
+
+
+def test_integers_of_fewer_bits_are_not_taken_for_bytes(a, torch):
+    for name in "uint4", "int4":
+        if hasattr(torch, name):
+            with pytest.raises(InvalidError, match=name):
+                a.send("a/inbox", {"x": torch.empty(4, dtype=getattr(torch, name))})
+
+
+def test_a_target_whose_elements_share_memory_is_refused(a, torch):
+    a.send("a/inbox", {"x": torch.ones(3, 3)})
+    with a.recv("inbox") as p, pytest.raises(InvalidError):
+        p.copy_into({"x": torch.zeros(9).as_strided((3, 3), (2, 2))})

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -119,14 +120,14 @@ def test_views_outlive_their_owner(a, b, pool):
 
 def test_retired_segments_are_unmapped(pool):
     gc.collect()
-    before = len(mappings())
+    before = set(mappings())
     pool.start("a", "--retire-after", "50ms")
     with pool.connect("a") as a:
         for n in range(2):
             a.send("a/inbox", numbered(n, 9 * MIB))
-            assert len(mappings()) > before
+            assert set(mappings()) - before
             assert take(a) == n
-            eventually(lambda: len(mappings()) <= before, mappings)
+            eventually(lambda: set(mappings()) <= before, mappings)
 
 
 def test_spilled_passes_arrive(pool, tmp_path):
@@ -220,3 +221,13 @@ def test_testing_workers_die_with_their_parent_and_not_with_its_children(pool, m
         transfer = client.send("a/inbox", numbered(1))
         parent.kill()
         assert isinstance(transfer.done.exception(PATIENCE), tensorferry.Error)
+
+
+def test_connecting_to_a_stopped_worker_ends_with_its_wait(a, pool):
+    with ThreadPoolExecutor() as threads:
+        os.kill(pool.pid("a"), signal.SIGSTOP)
+        try:
+            error = threads.submit(tensorferry.connect, "a", wait=0.5).exception(PATIENCE)
+        finally:
+            os.kill(pool.pid("a"), signal.SIGCONT)
+    assert isinstance(error, tensorferry.Timeout) and "does not answer" in str(error)

@@ -17,7 +17,8 @@ from ._errors import InvalidError
 from ._events import Events, Operation
 from ._graphs.request import Request, Walk
 from ._io import rundir
-from ._io.session import LINGER, Session
+from ._io.process import LINGER
+from ._io.session import Session
 from ._jobs import job as _job
 from ._jobs.job import Job
 from ._jobs.labels import words
@@ -206,7 +207,7 @@ class Client:
     def passes(self, channel: str, *, timeout: float | None = None) -> Passes:
         """Iterates over a channel, with for or async for. timeout bounds each wait."""
         return Passes(
-            lambda: self.recv(channel, timeout=timeout), lambda: self.arecv(channel, timeout=timeout)
+            lambda: self.recv(channel, timeout=timeout), lambda: self.arecv(channel, timeout=timeout), []
         )
 
     def fetch(

@@ -11,6 +11,7 @@ from typing import Any, final
 from . import _errors
 from ._errors import InvalidError, UnreachableError, WorkerLostError
 from ._io import greeting
+from ._io.session import GRACE
 from ._native import Connection
 from ._protocol import checks, frames
 
@@ -35,7 +36,7 @@ class Events:
         self._inbox = self._connection.greeting()
         self._connection.post(frames.SUBSCRIBE, frames.VERSION, worker, start, bool(follow), bool(new))
         self._open = True
-        self._read(greeting.PATIENCE)
+        self._read(greeting.PATIENCE if timeout is None else max(timeout, GRACE))
 
     def _read(self, timeout: float | None) -> None:
         try:

@@ -35,8 +35,13 @@ def gpu_uuid(ordinal: int, /) -> str: ...
 def warm_up_gpus() -> None:
     """Has the kernels loaded, in the background, on each GPU that the program uses already."""
 
-def after_fork() -> None:
-    """Drops, in a child, what belongs to its parent."""
+def before_fork() -> None:
+    """Has the next fork of this thread give the child holds of its own on what it inherits."""
+
+def after_fork_in_parent() -> None: ...
+def after_fork_in_child() -> None: ...
+def report_unasked_failures() -> None:
+    """Logs the failures of sends that did not block, for which nobody has asked."""
 
 class Connection:
     """One connection to one life of a worker."""
@@ -84,7 +89,7 @@ class Connection:
     def serve(self) -> bool:
         """Is the background thread. It returns True if the worker has gone, and False at the end."""
 
-    def close(self, failed: bool, linger: float | None, /) -> None:
+    def close(self, failed: bool | None, linger: float | None, /) -> None:
         """Waits for sends to be accepted, gives open passes their verdict, and fails all that waits."""
 
     def await_gpu(self, timeout: float | None, /) -> bool:
@@ -201,6 +206,6 @@ class Space(Views):
     ) -> Send: ...
 
 class Guard:
-    """It puts its pass back if an exception drops it."""
+    """It puts the list's pass back if an exception drops it."""
 
-    current: Any
+    def __init__(self, current: list[Any], /) -> None: ...

@@ -13,33 +13,36 @@ class Passes:
     """The passes of a channel. Asking for the next closes the one before, and an exception
     out of the loop puts it back. It ends when the client is closed."""
 
-    def __init__(self, recv: Callable[[], Pass], arecv: Callable[[], Awaitable[Pass]]) -> None:
-        self._recv, self._arecv = recv, arecv
-        self._guard = _native.Guard()
+    def __init__(
+        self, recv: Callable[[], Pass], arecv: Callable[[], Awaitable[Pass]], last: list[Pass]
+    ) -> None:
+        self._recv, self._arecv, self._last = recv, arecv, last
+        self._guard = _native.Guard(last)
 
     def _close_last(self) -> None:
-        if self._guard.current is not None:
-            self._guard.current.close()
-            self._guard.current = None
+        for received in self._last:
+            received.close()
+        self._last.clear()
 
     def __iter__(self) -> Passes:
-        return self
+        # Each loop has an iterator that only it refers to, which an exception therefore drops.
+        return Passes(self._recv, self._arecv, self._last)
+
+    def __aiter__(self) -> Passes:
+        return self.__iter__()
 
     def __next__(self) -> Pass:
         self._close_last()
         try:
-            self._guard.current = received = self._recv()
+            self._last += (self._recv(),)
         except ClosedError:
             raise StopIteration from None
-        return received
-
-    def __aiter__(self) -> Passes:
-        return self
+        return self._last[0]
 
     async def __anext__(self) -> Pass:
         self._close_last()
         try:
-            self._guard.current = received = await self._arecv()
+            self._last += (await self._arecv(),)
         except ClosedError:
             raise StopAsyncIteration from None
-        return received
+        return self._last[0]

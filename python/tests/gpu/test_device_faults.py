@@ -45,3 +45,17 @@ def test_with_no_memory_for_a_snapshot_a_send_is_ordered_all_the_same(rig, devic
     assert not np.any(x.read_whole())
     expect(a, tensors)
     assert "no memory for a copy" in warnings(a)
+
+
+@pytest.mark.fake
+def test_sends_that_wait_take_a_bounded_part_of_the_gpu(rig):
+    a, cuda = rig.start("a", "--arena", "256MiB", "--channel-limit", "1MiB"), rig.cuda
+    x = cuda.tensor(noise(130, MIB))
+    round_trip(a, {"warm": x[0]})
+    a.send("a/in", {"first": noise(MIB)})
+    free = cuda.free_bytes()
+    transfers = [a.send("a/in", {"x": x}, block=False) for _ in range(5)]
+    assert free - cuda.free_bytes() <= 512 * MIB
+    assert "through host memory" in warnings(a)
+    for transfer in transfers:
+        transfer.cancel()

@@ -76,14 +76,20 @@ def find(
     check raises if the wait should end.
     """
     deadline = time.monotonic() + wait
+    refusal = None
     while True:
         try:
             if worker is not None:
                 return greet(directory, worker, name, max(deadline - time.monotonic(), patience))
             return _greet_on(directory, gpu or "", name)
-        except (UnreachableError, UnavailableError):
+        except (UnreachableError, UnavailableError) as error:
             if time.monotonic() >= deadline:
                 raise
+            refusal = str(error) if isinstance(error, UnavailableError) else None
+        except Timeout:
+            if refusal:  # a worker that boots takes a second to say so
+                raise UnavailableError(refusal) from None
+            raise
         time.sleep(0.02)
         check()
 

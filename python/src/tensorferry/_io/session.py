@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
-import os
-import sys
-import weakref
-
 from .. import _native
 from .._errors import ClosedError
 from .._native import Connection, Inbox
 from .._protocol.frames import Frame
-from . import aio, background, greeting
+from . import aio, background, greeting, process
+from .process import LINGER
 
-#: How long closing waits for sends that have not been accepted.
-LINGER = 30.0
 #: How long a call that gave up waits for the worker to say what came of it.
 GRACE = 0.5
 
@@ -28,8 +22,7 @@ class Session:
     def __init__(self, directory: str, worker: str | None, gpu: str | None, name: str, wait: float) -> None:
         self.directory, self._wanted, self._name, self._wait = directory, (worker, gpu), name, wait
         self.closed = False
-        self.current = self._dial(None)
-        _sessions.add(self)
+        self.current = self._dial(wait)
 
     def _dial(self, timeout: float | None) -> Connection:
         wait, patience = self._wait, greeting.PATIENCE
@@ -39,6 +32,7 @@ class Session:
         try:
             background.start(connection, self.directory, self._name)
             _native.warm_up_gpus()
+            process.close_at_exit(self)
         except BaseException:
             connection.close(False, 0)
             raise
@@ -77,12 +71,12 @@ class Session:
     def ask(self, timeout: float | None, kind: int, *fields: object) -> Frame:
         return self.connection(timeout).call(timeout, kind, *fields).reply()
 
-    def close(self, failed: bool, linger: float | None) -> None:
+    def close(self, failed: bool | None, linger: float | None) -> None:
         self.closed = True
         self.current.close(failed, linger)
 
     def close_after(self, error: BaseException | None) -> None:
-        """Closes at the end of a with block, or of the program."""
+        """Closes at the end of a with block."""
         clean = error is None or isinstance(error, GeneratorExit)
         failed = bool(error.code) if isinstance(error, SystemExit) else not clean
         self.close(failed, 0 if failed else LINGER)
@@ -90,18 +84,3 @@ class Session:
     def __del__(self) -> None:
         if hasattr(self, "current"):
             self.current.close(False, 0)
-
-
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
-
-
-@atexit.register
-def _close_sessions() -> None:
-    """Closes as a with block around the whole program would have, except that any
-    sys.exit is a clean end: Python does not tell its status."""
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    for session in list(_sessions):
-        session.close_after(error)
-
-
-os.register_at_fork(after_in_child=_native.after_fork)
