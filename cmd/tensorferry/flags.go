@@ -136,7 +136,11 @@ func (c *connection) explain(cmd *cobra.Command, err error) error {
 	}
 	for _, ended := range []error{context.DeadlineExceeded, context.Canceled} {
 		if errors.Is(err, ended) {
-			return errors.New(strings.ReplaceAll(err.Error(), ended.Error(), why))
+			lines := errorLines(err)
+			for i, line := range lines {
+				lines[i] = strings.ReplaceAll(line, ended.Error(), why)
+			}
+			return errorOfLines(lines)
 		}
 	}
 	return err

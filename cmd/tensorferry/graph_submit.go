@@ -106,7 +106,7 @@ func (r *requests) runOne(ctx context.Context, conn *client.Client, request clie
 		return err
 	}
 	defer s.Close()
-	tensors, err := runners.Gather(s, nil)
+	tensors, err := runners.Gather(s)
 	if err != nil {
 		return err
 	}

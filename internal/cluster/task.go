@@ -136,7 +136,7 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 			created = append(created, status)
 			continue
 		}
-		if !old.Over() && (status.Attempt > old.Attempt || status.Attempt == old.Attempt && rank(status.State) > rank(old.State)) {
+		if !old.Over() && isLater(&status, &old.JobStatus) {
 			updated = append(updated, status)
 		}
 	}
@@ -147,6 +147,15 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 		events = append(events, TasksUpdated{updated})
 	}
 	return events, nil
+}
+
+func isLater(a, b *wire.JobStatus) bool {
+	order := cmp.Or(
+		cmp.Compare(a.Attempt, b.Attempt),
+		cmp.Compare(a.Requeues, b.Requeues),
+		cmp.Compare(rank(a.State), rank(b.State)),
+	)
+	return order > 0
 }
 
 func rank(state string) int {

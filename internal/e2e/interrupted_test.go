@@ -272,6 +272,30 @@ func TestAPanicInAWatcherLosesNoOutcome(t *testing.T) {
 	awaitEmpty(a)
 }
 
+func TestAPanicInSteeringLosesNoTurn(t *testing.T) {
+	a := newHost(t).worker("a")
+	serveChunks(t, a, 8)
+	turns := 0
+	steer := func(after string) (client.Walk, error) {
+		turns++
+		if turns == 1 {
+			panic("as asked")
+		} else if after == "" {
+			return client.Walk{Name: "only"}, nil
+		}
+		return client.Walk{}, nil
+	}
+	s, err := a.dial("client").Submit(within(t, 10*time.Second), client.Request{
+		Graph: "streaming", Inputs: []tensor.Tensor{numbers("x", nil, 0)}, Params: []byte("2"),
+		Steer: map[string]func(string) (client.Walk, error){"main": steer},
+	})
+	require.NoError(t, err)
+	require.Panics(t, func() { _, _ = s.Next() })
+	got, err := collect(s, -1)
+	require.NoError(t, err)
+	require.Len(t, got["chunk"], 2)
+}
+
 func TestAJobThatNeverReachedItsRunnerLosesNoAttempt(t *testing.T) {
 	t.Parallel()
 	for _, way := range []string{"context", "Close"} {

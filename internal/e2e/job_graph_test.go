@@ -22,6 +22,7 @@ walks:
     - loop: on
       max: 100000
       body: [{node: emit, inputs: [x], outputs: {x: emit, chunk: client}}]
+partitions: {main: [only]}
 placement: [{nodes: [emit], workers: [a]}]
 `
 

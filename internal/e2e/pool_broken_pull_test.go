@@ -6,16 +6,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/tensorferry/tensorferry/client"
 )
 
 // middlebox forwards the connections that peers make to one worker, and can break them.
 type middlebox struct {
 	served atomic.Int64 // bytes from the worker
 	cutAt  atomic.Int64 // unless zero, it closes every connection when it has served so many
+	shut   atomic.Bool  // after that, it takes no new one
 
 	mu    sync.Mutex
 	flows []*flow
@@ -42,6 +42,10 @@ func (p *pool) joinBehind(name string, flags ...string) (*worker, *middlebox) {
 			near, err := front.Accept()
 			if err != nil {
 				return
+			}
+			if m.shut.Load() && m.cutAt.Load() == 0 {
+				_ = near.Close()
+				continue
 			}
 			far, err := net.Dial("tcp", back.Addr().String())
 			if err != nil {
@@ -132,16 +136,42 @@ func TestABrokenPullOfWeightsGoesOnWhereItWas(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, box := p.joinBehind("a", "--arena", "64MiB")
 	b := p.join("b", "--arena", "64MiB", "--cache", "40MiB")
-	// b dials, so the link too goes through the middlebox.
-	b.await("knows the pool", func(s *client.Status) bool { return len(s.Pool.Members) == 2 })
-	meet(b, a)
-	hash := a.putWeights(numberedFile(t, 1, size/4, size/4, size/4, size/4))
+	meet(b, a) // b dials, so the link too goes through the middlebox
+	file, c := numberedFile(t, 1, size/4, size/4, size/4, size/4), b.dial("runner")
+	hash := a.putWeights(file)
+	awaitNothingKept := func() {
+		awaitEmpty(b)
+		require.Zero(t, b.status().Cache.UsedBytes)
+	}
 
 	box.cutAt.Store(size * 3 / 4)
-	require.NoError(t, holdWeights(t, b.dial("runner"), hash, 1).Release())
+	require.NoError(t, holdWeights(t, c, hash, 1).Release())
 	require.Zero(t, box.cutAt.Load(), "the link was cut")
 	require.Less(t, box.served.Load(), int64(size*3/2))
-	b.host.run("drop b/sha256/" + hash)
-	require.Zero(t, b.status().Cache.UsedBytes)
+	require.NoError(t, c.Drop(soon(t), "b/sha256/"+hash))
+	awaitNothingKept()
+
+	// A copy that fails its hash is blamed on a holder only if that gave all of it.
+	a.rot(file[len(file)-64:])
+	box.served.Store(0)
+	box.cutAt.Store(size / 2)
+	_, err := c.Weights(soon(t), hash)
+	require.ErrorContains(t, err, "the bytes are corrupt")
+	require.Greater(t, box.served.Load(), int64(2*size))
+	require.EqualValues(t, 1, b.status().Cache.Corrupt)
+	awaitNothingKept()
+}
+
+func TestWhatABrokenPullBroughtGoesWithItsDownload(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "")
+	a, box := p.joinBehind("a")
+	b := p.join("b")
+	meet(b, a)
+	hash := a.putWeights(numberedFile(t, 1, 3*mib))
+	box.cutAt.Store(2 * mib)
+	box.shut.Store(true)
+	_, err := b.dial("runner").Weights(within(t, 2*time.Second), hash)
+	require.Error(t, err)
 	awaitEmpty(b)
+	require.Zero(t, b.status().Cache.UsedBytes)
 }

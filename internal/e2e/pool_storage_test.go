@@ -162,6 +162,6 @@ func TestADamagedStateIsKeptAndItsEtcdSaysWhy(t *testing.T) {
 	const log = "state/etcd/member/wal/0000000000000000-0000000000000000.wal"
 	damaged := append([]byte("no record starts like this"), make([]byte, 4*kib)...)
 	p.write(log, damaged)
-	p.start("coordinator --state state --listen " + anyPort).exits(1).complains("the embedded etcd: ", "are kept")
+	p.start("coordinator --state state --listen "+anyPort).exits(1).complains("the embedded etcd: ", "are kept")
 	require.True(t, strings.Contains(string(p.read("state/etcd/member/snap/db")), "/tensorferry/key"))
 }

@@ -119,7 +119,8 @@ func (r *Router) Unrecorded(most int) (states []wire.JobStatus) {
 // Recorded acknowledges states. A job that has moved on since stays unrecorded.
 func (r *Router) Recorded(states []wire.JobStatus) {
 	for _, sent := range states {
-		if now := r.unrecorded[sent.ID]; now.State == sent.State && now.Attempt == sent.Attempt {
+		now := r.unrecorded[sent.ID]
+		if now.State == sent.State && now.Attempt == sent.Attempt && now.Requeues == sent.Requeues {
 			delete(r.unrecorded, sent.ID)
 		}
 	}

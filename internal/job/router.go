@@ -176,6 +176,7 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 		j.Runner, j.Reason = wire.Clip(f.Runner, 2*wire.MaxName), ""
 		r.setState(j, wire.JobRunning)
 	case wire.Requeued:
+		j.Requeues++
 		j.Runner, j.recalled, r.dirty = "", false, true
 		r.queue(j)
 	case wire.Completed:
@@ -210,7 +211,7 @@ func (r *Router) again(j *Job) {
 		return
 	}
 	r.leave(j)
-	j.Attempt++
+	j.Attempt, j.Requeues = j.Attempt+1, 0
 	j.Worker, j.Runner, j.Reason, j.Progress, j.Step = "", "", "", wire.JobProgress{}, wire.JobProgress{}
 	j.patient = r.now.Add(rematchPatience)
 	r.wait(j)

@@ -103,7 +103,7 @@ func (g GraphJobs) admit(r resultSize) error {
 }
 
 // Gather copies a request's outputs out of the arena.
-func Gather(s *client.Submission, _ func(*client.Output) error) (all []tensor.Tensor, _ error) {
+func Gather(s *client.Submission) (all []tensor.Tensor, _ error) {
 	err := eachOutput(s, func(_ string, tensors []tensor.Tensor) error {
 		for _, t := range tensors {
 			t.Data = bytes.Clone(t.Data)

@@ -20,6 +20,7 @@ type JobStatus struct {
 
 	// These are of its latest attempt.
 	Attempt  int         `json:"attempt"`
+	Requeues int         `json:"requeues,omitempty"` // by its consumers
 	Worker   string      `json:"worker,omitempty"`
 	Runner   string      `json:"runner,omitempty"`
 	Progress JobProgress `json:"progress,omitzero"`
