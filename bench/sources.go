@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/edsrzf/mmap-go"
 
 	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/internal/filemap"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -45,7 +47,13 @@ func (p *sources) load(w *workload) error {
 	}
 	for pass := range w.passes() {
 		for i, at := range w.offsets(pass) {
-			w.tensors[i].Pack(p.host[at:][:w.sizes[i]])
+			err := filemap.Guard(slices.Values([][]byte{w.tensors[i].Data}), func() error {
+				w.tensors[i].Pack(p.host[at:][:w.sizes[i]])
+				return nil
+			})
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return p.upload()

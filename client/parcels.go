@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -58,9 +59,12 @@ func rowMajor(t tensor.Tensor) (tensor.Tensor, error) {
 		return t, err
 	}
 	data := make([]byte, size)
-	t.Pack(data)
+	err = outbound.GuardFiles(slices.Values([][]byte{t.Data}), func() error {
+		t.Pack(data)
+		return nil
+	})
 	t.Data, t.Strides = data, nil
-	return t, nil
+	return t, err
 }
 
 // stack copies tensors of one type and shape into one with a new first axis.
