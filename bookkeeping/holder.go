@@ -55,30 +55,7 @@ func (s *Store) CloseHolder(h Holder, freed []Freed) []Freed {
 // name. A tensor counts once for each holder that has it, so the total can
 // exceed the bytes in use. Usage walks every hold: keep it off the hot path.
 func (s *Store) Usage() []Usage {
-	var usage []Usage
-	countedFor := make([]Holder, len(s.counts.slots))
-	for h, holder := range s.holders.all {
-		if holder.first == 0 {
-			continue
-		}
-		u := Usage{Holder: h, Name: holder.name}
-		for hold := holder.first; hold != 0; {
-			state := s.holds.at(hold)
-			if u.Holds == 0 || state.since.Before(u.Since) {
-				u.Since = state.since
-			}
-			u.Holds++
-			for _, id := range state.ids {
-				if id != 0 && countedFor[uint32(id)] != h {
-					countedFor[uint32(id)] = h
-					u.Tensors++
-					u.Bytes += s.records.at(id).size
-				}
-			}
-			hold = state.next
-		}
-		usage = append(usage, u)
-	}
+	usage := slices.Collect(s.Walk(0, nil))
 	slices.SortFunc(usage, func(a, b Usage) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Holder, b.Holder))
 	})

@@ -30,10 +30,10 @@ func (p *listPool) get(n int) []ID {
 	return list[:n]
 }
 
-// put takes back a list that get returned.
+// put takes back a list that get returned. It ignores nil.
 func (p *listPool) put(list []ID) {
 	class := listClass(cap(list))
-	if class <= maxListClass && len(p[class]) < 1<<(maxListClass-class) {
+	if list != nil && class <= maxListClass && len(p[class]) < 1<<(maxListClass-class) {
 		p[class] = append(p[class], list)
 	}
 }

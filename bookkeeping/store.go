@@ -14,8 +14,8 @@
 //     that is stale or made up changes nothing, so a late or repeated release
 //     is harmless.
 //
-// Apart from [Store.Usage], a call takes time in proportion to the tensors it
-// names, however many others are live, and a store that has grown to its
+// Apart from [Store.Usage] and [Store.Walk], a call takes time in proportion to the
+// tensors it names, however many others are live, and a store that has grown to its
 // working size does not allocate.
 package bookkeeping
 

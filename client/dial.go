@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,6 +27,9 @@ type Dialer struct {
 	// Wait is how long to wait for a worker that is not running, is not available or
 	// does not answer. If it is zero, only the context bounds the wait for an answer.
 	Wait time.Duration
+	// Log is told, once, why a send or a reservation has waited for 10 s. By
+	// default it is slog's default logger.
+	Log *slog.Logger
 }
 
 // Dial connects to the named worker with the default options.
@@ -57,7 +61,7 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 		conn.Close()
 		return nil, err
 	}
-	c.sender.Await = c.pump.Await
+	c.sender.Await, c.sender.Log = c.pump.Await, d.Log
 	go c.read()
 	return c, nil
 }

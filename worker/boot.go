@@ -209,6 +209,7 @@ func (w *Worker) openInbox(config Config) *Fault {
 		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "list fewer runners"}
 	}
 	w.sender = outbound.NewSender(w.name, w.post)
+	w.sender.Log = w.log
 	w.session = w.core.Open("the embedding program", embedded{w.sender}, true)
 	w.running.Go(w.watchDevice)
 	w.learn(boot.InboxOpen)

@@ -145,6 +145,9 @@ func printStatus(s *client.Status) error {
 	}
 	for _, h := range s.Holders {
 		t.row("%s\t%d\t%s\t%.1fs", h.Name, h.Tensors, size(h.Bytes), h.AgeSeconds)
+		for _, there := range h.OnPeer {
+			t.row("  there, %s\t%d\t%s\t%.1fs", there.Name, there.Tensors, size(there.Bytes), there.AgeSeconds)
+		}
 	}
 	for _, g := range s.Graphs {
 		t.row("\ngraph %s: %s, %d active and %d queued requests", g.Name, readiness(g.Ready), g.Active, g.Queued)

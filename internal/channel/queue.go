@@ -16,6 +16,7 @@ const MaxDeliveries = 3
 // from Push until Remove.
 type Entry[T any] struct {
 	Value T
+	Bytes int64 // set before Push
 
 	node       fifo.Node[*Entry[T]]
 	order      uint64
@@ -33,6 +34,7 @@ func (e *Entry[T]) Redelivered() bool { return e.deliveries > 1 }
 // The zero value is empty.
 type Queue[T any] struct {
 	waiting fifo.List[*Entry[T]]
+	bytes   int64 // of those
 	pushed  uint64
 	out     int
 	lastPut *Entry[T] // where PutBack starts to look
@@ -40,6 +42,9 @@ type Queue[T any] struct {
 
 // Waiting returns how many entries are in line.
 func (q *Queue[T]) Waiting() int { return q.waiting.Len() }
+
+// WaitingBytes returns the size of the entries that are in line.
+func (q *Queue[T]) WaitingBytes() int64 { return q.bytes }
 
 // Out returns how many entries consumers have.
 func (q *Queue[T]) Out() int { return q.out }
@@ -52,6 +57,7 @@ func (q *Queue[T]) Push(e *Entry[T], value T) {
 	q.pushed++
 	e.Value, e.order = value, q.pushed
 	q.waiting.Push(&e.node, e)
+	q.bytes += e.Bytes
 }
 
 // Front returns the first waiting entry, of which there must be one.
@@ -87,6 +93,7 @@ func (q *Queue[T]) PutBack(e *Entry[T], counted bool) bool {
 		next = next.Next()
 	}
 	q.waiting.InsertBefore(&e.node, next)
+	q.bytes += e.Bytes
 	q.out--
 	q.lastPut = e
 	return true
@@ -101,6 +108,9 @@ func (q *Queue[T]) Remove(e *Entry[T]) {
 }
 
 func (q *Queue[T]) forget(e *Entry[T]) {
+	if e.Waiting() {
+		q.bytes -= e.Bytes
+	}
 	e.node.Remove()
 	if q.lastPut == e {
 		q.lastPut = nil

@@ -33,6 +33,9 @@ func (c *Core) advance(s *send) {
 		if s.state == writing && s.written && c.vouched(s) {
 			c.stage(s)
 		}
+		if s.state < writing {
+			c.expectQuestions()
+		}
 	}
 	c.report(s)
 }

@@ -15,7 +15,8 @@
 // One mutex guards everything, and each entry point takes it once however many
 // tensors are involved. Handlers change state and note what that may have
 // unblocked; unlock then does that work, and flushes the outboxes after it has
-// let go. Lock order: Core.mu, then the arena's lock, an outbox's or the event hub's.
+// let go. Work that grows with the state takes it in turns.
+// Lock order: Core.mu, then the arena's lock, an outbox's or the event hub's.
 package core
 
 import (
@@ -90,8 +91,9 @@ type Core struct {
 	lastID   uint64 // of deliveries, leases and requests to peers
 
 	deployments
-	cache cache
-	jobs  jobs
+	cache  cache
+	jobs   jobs
+	census census
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to
@@ -134,9 +136,6 @@ type scratch struct {
 	inlined     int // bytes in the frame being built
 	parcels     []wire.Parcel
 	borrowed    []bookkeeping.Descriptor
-
-	holders   string // the last answer of topHolders
-	holdersAt time.Time
 }
 
 // New makes the arena and an empty state.
@@ -196,6 +195,7 @@ func (c *Core) unlock() {
 	}
 	clear(c.dirty)
 	c.dirty = c.dirty[:0]
+	c.latencies.Lock.Observe(time.Since(c.now), 1)
 	c.mu.Unlock()
 	for _, out := range outboxes {
 		out.Flush()

@@ -52,6 +52,7 @@ func (c *Core) release(g grip, positions []uint32) {
 		return
 	}
 	p := g.pass
+	c.recount(p.source)
 	var last []uint32
 	if p.source != nil && !p.parcel && (p.grips > 1 || len(positions) > 0) {
 		last = c.heldOnlyBy(g, positions)
@@ -137,6 +138,7 @@ func (c *Core) deliver(to *party, g grip) (*delivery, wire.Delivery) {
 	to.deliveries[d.id] = d
 	p, s := g.pass, &c.scratch
 	c.introduce(to, p.source)
+	c.recount(p.source)
 
 	c.store.Describe(c.store.IDs(g.hold), &s.described)
 	specsAt, placesAt := len(s.specs), len(s.places)

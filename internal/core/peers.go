@@ -24,6 +24,7 @@ type Peer struct {
 	pipe     *os.File // while any copy of it is open, the peer keeps what it lent
 	borrowed map[uint32]borrowedSegment
 	entries  map[uint64]*entry // its shipments in this worker's channels
+	census   peerCensus
 	farPeer
 }
 

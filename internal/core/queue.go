@@ -46,6 +46,7 @@ func (c *Core) queue(name string) *queue {
 
 func (c *Core) enqueue(q *queue, g grip, ttl int64) *entry {
 	e := &entry{grip: g, queue: q, since: c.now}
+	e.Bytes = g.pass.layout.Bytes
 	q.Push(&e.Entry, e)
 	if ttl > 0 {
 		e.timer = c.after(wire.Duration(ttl), func() {
@@ -91,6 +92,7 @@ func (c *Core) answerRecv(r *request) {
 		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
 		d.entry, d.request, described.Redelivered = e, r.id, e.Redelivered()
 		c.setClaim(r.party, &d.claim, claimOf(e.pass))
+		c.recount(e.from)
 		c.scratch.deliveries = append(c.scratch.deliveries, described)
 		if c.countDelivery(e.pass); e.job != nil {
 			c.began(e.job, r.party.name)
@@ -170,6 +172,7 @@ func (c *Core) finish(e *entry, failure wire.Error) {
 	c.guests--
 	c.weight -= e.pass.weight()
 	delete(e.from.entries, e.shipment)
+	c.recount(e.from)
 	c.tell(&e.from.party, &wire.Shipped{Shipment: e.shipment, Step: wire.Done, Error: failure})
 }
 

@@ -253,11 +253,8 @@ func (c *Core) progress(s *send, step wire.Step) {
 	room := wire.MaxDescription
 	for i := range s.routes {
 		failure := wire.Failure{Route: i, Error: s.routes[i].failure}
-		if r := &s.routes[i]; !r.accepted {
-			failure.Unknown, failure.Error = true, wire.Errorf(wire.Cancelled, "worker %q has not answered", r.to.Worker)
-			if p := r.leg.peer; p != nil && p.far {
-				failure.Error.Message += "; if its status shows waiting sends, its arena is full"
-			}
+		if !s.routes[i].accepted {
+			failure.Unknown, failure.Error = true, c.unanswered(s.routes[i].leg)
 		}
 		if room -= len(failure.Error.Message); room < 0 {
 			failure.Error.Message = string(failure.Error.Code)

@@ -71,6 +71,8 @@ func (c *Core) handle(s *Session, f wire.Frame) error {
 		return c.commit(s.sends[f.ID])
 	case *wire.Abort:
 		c.abort(s.sends[f.ID])
+	case *wire.Explain:
+		c.answerExplain(s, f)
 	case *wire.Return:
 		c.takeBackLeases(s, f.Lease)
 		s.recalled = false

@@ -34,6 +34,7 @@ func (c *Core) HandlePeer(p *Peer, frames []PeerFrame) (err error) {
 func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 	if p.far {
 		if taken, err := c.land(p, frame.Frame); taken {
+			c.recount(p)
 			return err
 		}
 	}
@@ -58,6 +59,8 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 		c.deployForPeer(p, f)
 	case *wire.Undeploy:
 		c.undeploy(f.Graph, f.Instance)
+	case *wire.Holders:
+		c.hearHolders(p, f)
 	case *wire.Leaving:
 		c.peerLeaving(p)
 	case *wire.JobQuery:
@@ -181,6 +184,7 @@ func (c *Core) describeBorrowed(p *Peer, d *wire.Delivery) (*wire.Layout, []book
 	if len(d.Places) != len(layout.Tensors)*wire.PlaceSize {
 		return nil, nil, wire.Errorf(wire.Invalid, "%d tensors came with %d bytes of places", len(layout.Tensors), len(d.Places))
 	}
+	c.recount(p)
 	descriptors := c.describe(layout, p.worker, p.generation)
 	var last uint32
 	var size int64

@@ -116,7 +116,7 @@ func judgeWorker(w survey.Worker) Finding {
 	case w.WaitingSends > 0 && len(w.Holders) > 0:
 		h := w.Holders[0]
 		f.Detail += fmt.Sprintf(", with %s; %s has held %s for %s",
-			termtext.Count(w.WaitingSends, "send waiting", "sends waiting"), h.Name, units.Size(h.Bytes), termtext.Age(h.AgeSeconds))
+			termtext.Count(w.WaitingSends, "send waiting", "sends waiting"), h.Title(), units.Size(h.Bytes), termtext.Age(h.AgeSeconds))
 		return f.but(Warning, "start or speed up its consumers, purge a channel that nobody reads, or raise --arena and --channel-limit")
 	}
 	return f

@@ -88,6 +88,7 @@ func (out sink) traffic(s *wire.Status) {
 	out.histogram("stage_seconds", "From a send's arrival until its bytes are in the arena.", &s.Latencies.Stage)
 	out.histogram("queue_seconds", "From entering a channel until a consumer takes the pass.", &s.Latencies.Queue)
 	out.histogram("done_seconds", "From a send's arrival until its end at a channel.", &s.Latencies.Done)
+	out.histogram("lock_held_seconds", "From taking the worker's lock until letting it go.", &s.Latencies.Lock)
 }
 
 func (out sink) memory(s *wire.Status) {

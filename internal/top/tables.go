@@ -106,7 +106,7 @@ func (m *model) holderTable() *tt.Table {
 			continue
 		}
 		for _, h := range w.Holders {
-			cells := []tt.Span{tt.Text(h.Name), tt.Text(w.Name), number(h.Tensors), size(h.Bytes), age(h.AgeSeconds)}
+			cells := []tt.Span{tt.Text(h.Title()), tt.Text(w.Name), number(h.Tensors), size(h.Bytes), age(h.AgeSeconds)}
 			rows = append(rows, owned{h.AgeSeconds, cells})
 		}
 	}

@@ -123,6 +123,8 @@ func goldenFrames() []goldenFrame {
 		{"pull", &Pull{ID: 12, Send: 11, Event: 10, Ranges: Ranges{}.Add(Range{Position: 8, Import: 9, Offset: 256, Size: 4096})}},
 		{"unimport", &Unimport{ID: 13, Import: 9}},
 
+		{"explain", &Explain{ID: 25, Send: 4}},
+
 		{"subscribe", &Subscribe{Version: Version, Worker: "b", Cursor: "0000000000005eed-42", Follow: true, FromNow: true}},
 		{"events", &Events{Lines: []byte(`{"seq":43}` + "\n")}},
 		{"begin", &Begin{ID: 14, Operation: 2, Parent: 1}},
@@ -190,6 +192,7 @@ func goldenPeerFrames() []goldenFrame {
 		{"shipped", &Shipped{Shipment: 21, Step: Done, Error: Error{Rejected, "why"}}},
 		{"revoke", &Revoke{Shipment: 22}},
 		{"leaving", &Leaving{}},
+		{"holders", &Holders{Top: []Holder{{"client c (pid 7)", 2, 4096, 1_500_000}}}},
 
 		{"deploy with a placement", &Deploy{ID: 3, Source: []byte("name: g"), Instance: 11, Replace: true, Placement: Placement{Workers: []string{"a", "b"}, Takers: []string{"c"}}}},
 		{"mail", &Mail{Instance: 11, Parcels: []Parcel{{Delivery: local, Axis: 1}}, Letter: Letter{

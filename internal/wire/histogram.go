@@ -24,9 +24,10 @@ func (h *Histogram) Observe(d time.Duration, n int) {
 	h.Sum += d * time.Duration(n)
 }
 
-// Latencies are a worker's histograms. Each counts passes.
+// Latencies are a worker's histograms. All but the last count passes.
 type Latencies struct {
 	Stage Histogram // from a send's arrival until its bytes are in the arena
 	Queue Histogram // from entering a channel until a consumer takes it
 	Done  Histogram // from a send's arrival until its end at a channel
+	Lock  Histogram // from taking the worker's lock until letting it go
 }

@@ -99,6 +99,9 @@ type HolderStatus struct {
 	Tensors    int     `json:"tensors"`
 	Bytes      int64   `json:"bytes"`
 	AgeSeconds float64 `json:"age_seconds"` // of its oldest hold
+
+	// OnPeer is set for a peer: those of its own holders that have most.
+	OnPeer []HolderStatus `json:"on_peer,omitempty"`
 }
 
 // ChannelStatus describes a channel.

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -20,6 +22,9 @@ type Receipt struct {
 	few      [1]route
 	total    int64
 	copied   atomic.Int64
+
+	since   time.Time
+	waiting fifo.Node[*Receipt] // under the sender's lock
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed at the next change; nil while nobody waits
@@ -37,6 +42,13 @@ type route struct {
 	pass int
 	to   string
 	key  bool
+}
+
+func (s *Sender) address(r route) string {
+	if r.key {
+		return s.worker + "/" + r.to
+	}
+	return r.to
 }
 
 // phase is what this side has done with the reserved space.
@@ -171,10 +183,7 @@ func (r *Receipt) report(p *wire.Progress) error {
 	}
 	outcomes := make([]Outcome, len(r.routes))
 	for i, route := range r.routes {
-		outcomes[i] = Outcome{Pass: route.pass, To: route.to, Result: OK}
-		if route.key {
-			outcomes[i].To = r.sender.worker + "/" + route.to
-		}
+		outcomes[i] = Outcome{Pass: route.pass, To: r.sender.address(route), Result: OK}
 		if whole != nil {
 			outcomes[i].Result, outcomes[i].Err = Failed, whole
 		}

@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,20 +19,25 @@ const Grace = 500 * time.Millisecond
 type Sender struct {
 	// Await, if set before use, is how to wait for the worker: see sock.Pump.
 	Await func(done func() bool, sleep func())
+	// Log, if set before use, takes the place of slog's default logger.
+	Log *slog.Logger
 
 	worker string
 	post   func(wire.Frame)
 	lastID atomic.Uint64
 
-	mu   sync.Mutex
-	open map[uint64]*Receipt
-	err  wire.Error // set by Fail
+	mu    sync.Mutex
+	open  map[uint64]*Receipt
+	waits waits
+	err   wire.Error // set by Fail
 }
 
 // NewSender returns a sender that reaches the named worker through post. The
 // worker's answers go to Handle, which post may call.
 func NewSender(worker string, post func(wire.Frame)) *Sender {
-	return &Sender{worker: worker, post: post, open: make(map[uint64]*Receipt)}
+	s := &Sender{worker: worker, post: post, open: make(map[uint64]*Receipt)}
+	s.waits.asked = make(map[uint64]chan<- string)
+	return s
 }
 
 // NextID returns an id that no other request of the connection has.
@@ -76,6 +82,7 @@ func (s *Sender) Begin(ctx context.Context, b *Batch, written bool) *Receipt {
 	err := s.err
 	if err.Code == "" {
 		s.open[r.id] = r
+		s.watch(r)
 	}
 	s.mu.Unlock()
 	if err.Code != "" {
@@ -204,6 +211,8 @@ func (s *Sender) Handle(f wire.Frame) bool {
 			r.answer(f, f.Step == wire.Done)
 		}
 		return r != nil
+	case *wire.Reply:
+		return s.hearWhy(f)
 	}
 	return false
 }
@@ -213,6 +222,9 @@ func (s *Sender) find(id uint64, step wire.Step) *Receipt {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.open[id]
+	if r != nil && step >= wire.Accepted {
+		r.waiting.Remove()
+	}
 	if r != nil && (step == wire.Done || step == wire.Accepted && !r.wantDone) {
 		delete(s.open, id)
 	}
@@ -250,6 +262,7 @@ func (r *Receipt) answer(p *wire.Progress, done bool) {
 func (s *Sender) Fail(err error) {
 	s.mu.Lock()
 	open := s.open
+	s.waits.stop()
 	if s.open = nil; s.err.Code == "" {
 		s.err = wire.AsError(err)
 	}

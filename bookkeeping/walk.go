@@ -1,0 +1,110 @@
+package bookkeeping
+
+import "iter"
+
+// walkStride is how many holders, holds and tensors a walk visits between pauses.
+const walkStride = 1024
+
+// Walk yields what [Store.Usage] lists, in no order. Unless generation is zero,
+// it counts only the tensors of that [Descriptor.Generation], and leaves out the
+// holders that have none.
+//
+// It calls pause, if that is not nil, after each small part of the work. The
+// store may change during pause and in the loop's body, so a caller can let go
+// of its lock there. A hold that begins, ends or moves meanwhile may or may not
+// be counted.
+func (s *Store) Walk(generation uint64, pause func()) iter.Seq[Usage] {
+	return func(yield func(Usage) bool) {
+		w := walk{Store: s, generation: generation, pause: pause, countedFor: make([]uint32, len(s.counts.slots))}
+		for h := range s.holders.all {
+			u := w.usage(h)
+			if u.Holds > 0 && !yield(u) {
+				return
+			}
+			if w.tired(1) {
+				pause()
+			}
+		}
+	}
+}
+
+type walk struct {
+	*Store
+	generation uint64
+	pause      func()
+	work       int      // since the last pause
+	countedFor []uint32 // by a tensor's slot, one more than the slot of the holder that counted it last
+}
+
+// tired adds some work, and reports whether a pause is due.
+func (w *walk) tired(work int) bool {
+	w.work += work
+	if w.pause == nil || w.work < walkStride {
+		return false
+	}
+	w.work = 0
+	return true
+}
+
+func (w *walk) usage(h Holder) Usage {
+	holder := w.holders.at(h)
+	u := Usage{Holder: h, Name: holder.name}
+	for hold := holder.first; hold != 0; {
+		state := w.holds.at(hold)
+		if state.ids != nil { // else it is the bookmark of another walk
+			w.count(&u, state)
+		}
+		if w.tired(1 + len(state.ids)) {
+			hold = w.pauseAfter(hold)
+		} else {
+			hold = state.next
+		}
+	}
+	return u
+}
+
+func (w *walk) count(u *Usage, state *holdState) {
+	mark := uint32(u.Holder) + 1
+	counts := w.generation == 0
+	for _, id := range state.ids {
+		if id == 0 || w.generation != 0 && w.records.at(id).generation != w.generation {
+			continue
+		}
+		counts = true
+		slot := int(uint32(id))
+		if slot < len(w.countedFor) && w.countedFor[slot] != mark {
+			w.countedFor[slot] = mark
+			u.Tensors++
+			u.Bytes += w.records.at(id).size
+		}
+	}
+	if !counts {
+		return
+	}
+	if u.Holds == 0 || state.since.Before(u.Since) {
+		u.Since = state.since
+	}
+	u.Holds++
+}
+
+// pauseAfter pauses, and returns the hold to go on with. Any hold may end
+// meanwhile, so it keeps its place with a bookmark: a hold without a list.
+func (w *walk) pauseAfter(hold Hold) Hold {
+	bookmark, state := w.holds.add()
+	before := w.holds.at(hold)
+	*state = holdState{holder: before.holder, prev: hold, next: before.next}
+	if before.next != 0 {
+		w.holds.at(before.next).prev = bookmark
+	}
+	before.next = bookmark
+
+	w.pause()
+
+	state = w.holds.get(bookmark)
+	if state == nil { // its holder was closed
+		return 0
+	}
+	next := state.next
+	w.endHold(bookmark, state)
+	return next
+}

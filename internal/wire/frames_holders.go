@@ -1,0 +1,55 @@
+package wire
+
+// Explain asks why a send or a reservation waits. The Reply's Body is the text
+// that giving it up would bring, and is empty if it does not wait.
+type Explain struct {
+	ID   uint64
+	Send uint64
+}
+
+func (*Explain) kind() kind { return 79 }
+
+func (f *Explain) fields(c *Codec) {
+	unsigned(c, &f.ID)
+	unsigned(c, &f.Send)
+}
+
+// MaxHolders bounds the list of a Holders frame.
+const MaxHolders = 5
+
+// Holders tells a peer who holds most of its bytes here, in place of the last such frame.
+// A peer on another host is told who holds this worker's arena, where its passes land.
+type Holders struct {
+	Top []Holder
+}
+
+func (*Holders) kind() kind { return 81 }
+
+func (f *Holders) fields(c *Codec) {
+	list(c, &f.Top, MaxHolders, nested[Holder])
+}
+
+// Holder is a HolderStatus as it travels between workers.
+type Holder struct {
+	Name    string
+	Tensors int
+	Bytes   int64
+	Age     int64 // microseconds
+}
+
+func (f *Holder) fields(c *Codec) {
+	text(c, &f.Name)
+	unsigned(c, &f.Tensors)
+	unsigned(c, &f.Bytes)
+	unsigned(c, &f.Age)
+}
+
+// Title is the holder's name, and for a peer, the names of those who hold there.
+func (h HolderStatus) Title() string {
+	title, separator := h.Name, ": "
+	for _, there := range h.OnPeer {
+		title += separator + there.Name
+		separator = ", "
+	}
+	return title
+}
