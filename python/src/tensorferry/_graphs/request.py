@@ -1,17 +1,21 @@
-"""A request to a graph, as its client sees it."""
+"""A request to a graph, as its client sees it.
+
+An interrupt may come after any call, and must lose nothing. So a frame stays in the inbox until
+it has had its effect, and an output leaves it with a claim, which puts it back if an exception
+drops it. No local variable may have a claim, since a traceback would keep it from being dropped.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import time
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, final
 
 from .. import _errors, _native
 from .._errors import Error, ExpiredError, InvalidError, Timeout, TooLargeError
-from .._io import aio
-from .._io.session import GRACE, Session
+from .._io.deadline import Deadline
+from .._io.session import Session
 from .._protocol import checks, frames
 from .._tensors.dtypes import Array
 from . import parcels as _parcels
@@ -49,7 +53,7 @@ class Output:
         #: The iterations in which it was made, outermost first.
         self.loops: tuple[int, ...] = frame[5]
         self._shards = [one for one in _parcels.receive(frame[7]) if isinstance(one, Shards)]
-        self._claim = claim  # which puts it back if an interrupt keeps it from its caller
+        self._claim = claim
 
     def __repr__(self) -> str:
         return f"<tensorferry.Output {self.name!r} of node {self.node!r}, loops {self.loops}>"
@@ -72,6 +76,21 @@ class Output:
         tensors = list(map(upload.add, self._shards))
         upload.run()
         return tensors
+
+
+class _Gathered(dict[str, list[Array]]):
+    """What Request.result returns: a dict that has the claims of its outputs."""
+
+    __slots__ = ("_claims",)
+    _claims: list[object]
+
+    def _add(self, frame: frames.Frame, claim: object) -> object:
+        output = Output(frame, None)
+        self.setdefault(output.name, []).extend(output.tensors)
+        return claim
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def _own(error: BaseException | None) -> Error | None:
@@ -99,12 +118,12 @@ class Request:
         #: By node, once it has succeeded, if timings were asked for.
         self.timings: dict[str, NodeTiming] = {}
         self._session, self._steer, self._timeout = session, steer, timeout
-        # The worker keeps the deadline, unless it has stopped.
-        self._give_up_at = None if timeout is None else time.monotonic() + timeout + GRACE
+        self._deadline = Deadline(timeout, session.current.worker)
         self._id = ""
         self._pass: _native.Send | None = None  # which is done when the request is
         self._end: list[Error | None] = []
-        self._gathered: list[Output] = []  # by a call of result that has not returned
+        # The Turn frame that is being answered, the walk that was chosen, and its send once that has begun.
+        self._turn: tuple[frames.Frame, str | Walk | None, list[_native.Send]] | None = None
         self._connection = session.connection(timeout)
         self._inbox = self._connection.inbox()
 
@@ -125,16 +144,13 @@ class Request:
             raise TooLargeError(f"params take {len(params)} bytes, above the limit of {frames.MAX_PARAMS}")
         partitions = [checks.text("a partition", name) for name in self._steer]
         frame = _native.encode(frames.SUBMIT, self._inbox.id, graph, params, partitions, bool(timings))
-        self._pass = self._send(frame, inputs, self._timeout, stream)
-        self._pass.follow(self._inbox)
-
-    def _send(self, frame: bytes, inputs: Mapping[str, Any], ttl: float | None, stream: Any) -> _native.Send:
         try:
-            return self._connection.send(
-                self._session, self._timeout, True, stream, (), inputs, None, ttl, None, frame
+            self._pass = self._connection.send(
+                self._session, self._timeout, True, stream, (), inputs, None, self._timeout, None, frame
             )
         except Error as error:
             raise _own(error) or error from None
+        self._pass.follow(self._inbox)
 
     def cancel(self) -> None:
         """Asks for the request to end. Iterating then raises CancelledError, unless it had ended."""
@@ -146,7 +162,6 @@ class Request:
         self.cancel()
         closed = "closed", "the request is closed"
         self._end = self._end or [_errors.decode(closed)]
-        self._gathered = []
         if hasattr(self, "_inbox"):  # else the connection had ended
             self._id = self.id
             self._inbox.close()
@@ -156,39 +171,42 @@ class Request:
 
     def result(self) -> dict[str, list[Array]]:
         """Waits for the end, and returns the tensors of the outputs not yet taken, by name and in order."""
-        self._gathered.extend(self)
-        tensors: dict[str, list[Array]] = {}
-        for output in self._gathered:
-            tensors.setdefault(output.name, []).extend(output.tensors)
-        self._gathered = []
-        return tensors
+        gathered = _Gathered()
+        makers = (gathered._add for _ in iter(self._await_output, False))
+        gathered._claims = list(map(self._inbox.take_as, makers))
+        return gathered
 
-    def _time_left(self) -> float | None:
-        return None if self._give_up_at is None else max(self._give_up_at - time.monotonic(), 0)
+    def _await_output(self) -> bool:
+        """Waits until an output is first in the inbox, and returns False if none will come."""
+        while not self._is_output_next():
+            if self._end:
+                self._raise()
+                return False
+            if self._inbox.peek(self._deadline.patience()) is None:
+                self._give_up()
+        return True
 
-    def _is_output_next(self, timeout: float | None) -> bool:
-        """Waits for a frame, and handles it unless it is an output. A frame stays in the
-        inbox until it has had its effect, so that an interrupt loses nothing."""
-        frame = self._inbox.peek(timeout)
-        if frame is None:
-            if self._time_left() == 0:
-                self.cancel()
-                silent = (
-                    f"timed out after {self._timeout:g} s: worker {self._connection.worker!r} does not answer"
-                )
-                self._end = self._end or [Timeout(silent)]
-        elif frame[0] == frames.OUTPUT:
-            return True
-        elif frame[0] == frames.NO_ANSWER:
-            self._end = self._end or [_errors.decode(frame[1])]
-        elif frame[0] == frames.PROGRESS and self._pass is not None:
-            self._end = self._end or [_own(self._pass.error(frames.DONE))]
-        else:
+    def _is_output_next(self) -> bool:
+        """Handles the frames that have come, up to the next output. One that was put back precedes the end."""
+        while (frame := self._inbox.peek(0)) is not None:
+            if frame[0] == frames.OUTPUT:
+                return True
+            if self._end:
+                break
             self._handle(frame)
-            self._inbox.get(0)
         return False
 
+    def _give_up(self) -> None:
+        self.cancel()
+        self._end = self._end or [self._deadline.error()]
+
     def _handle(self, frame: frames.Frame) -> None:
+        if frame[0] == frames.NO_ANSWER:
+            self._end = [_errors.decode(frame[1])]
+            return
+        if frame[0] == frames.PROGRESS and self._pass is not None:
+            self._end = [_own(self._pass.error(frames.DONE))]
+            return
         if frame[0] == frames.SUBMITTED:
             self._id = frame[2]
         elif frame[0] == frames.TIMED:
@@ -196,18 +214,31 @@ class Request:
                 self.timings[node] = NodeTiming(steps, *(microseconds / 1e6 for microseconds in times[:3]))
         elif frame[0] == frames.TURN:
             try:
-                self._take_turn(frame[2], frame[3] or None)
-            except BaseException:
+                self._take_turn(frame)
+            except Exception:
                 self.close()
                 raise
+        self._inbox.get(0)
+        self._turn = None
 
-    def _take_turn(self, partition: str, after: str | None) -> None:
-        choice = self._steer[partition](after)
-        walk = choice if isinstance(choice, Walk) else Walk("" if choice is None else choice)
-        name, drop = checks.text("a walk", walk.name), [checks.text("a signal", one) for one in walk.drop]
-        self._send(
-            _native.encode(frames.STEER, self._inbox.id, partition, name, drop), walk.inputs, None, None
-        )
+    def _take_turn(self, frame: frames.Frame) -> None:
+        """Answers a Turn once. After an interrupt, it goes on from where it was."""
+        partition, after = frame[2:4]
+        if self._turn is None or self._turn[0] is not frame:
+            self._turn = frame, self._steer[partition](after or None), []
+        _, choice, sends = self._turn
+        if not sends:
+            walk = choice if isinstance(choice, Walk) else Walk("" if choice is None else choice)
+            name, drop = checks.text("a walk", walk.name), [checks.text("a signal", one) for one in walk.drop]
+            steer = _native.encode(frames.STEER, self._inbox.id, partition, name, drop)
+            arguments = self._session, self._timeout, False, None, (), walk.inputs, None, None, None, steer
+            # No bytecode runs between making the send and storing it, and so no interrupt comes.
+            sends.extend(itertools.starmap(self._connection.send, [arguments]))
+        if not sends[0].wait(frames.ACCEPTED, self._deadline.patience()):
+            sends[0].interrupt()
+            self._give_up()
+        elif error := _own(sends[0].error(frames.ACCEPTED)):
+            raise error
 
     def _raise(self) -> None:
         if self._end[0] is not None:
@@ -217,27 +248,21 @@ class Request:
         return self
 
     def __next__(self) -> Output:
-        while not self._end:
-            if self._is_output_next(self._time_left()):
-                return self._inbox.take_as(Output)
-        self._raise()
-        raise StopIteration
+        if not self._await_output():
+            raise StopIteration
+        return self._inbox.take_as(Output)
 
     def __aiter__(self) -> Request:
         return self
 
     async def __anext__(self) -> Output:
-        import asyncio
-
-        while not self._end:
-            if self._is_output_next(0):
-                return self._inbox.take_as(Output)
-            if not self._end:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._time_left()):
-                        await aio.arrival(self._inbox)
-        self._raise()
-        raise StopAsyncIteration
+        while not self._is_output_next():
+            if self._end:
+                self._raise()
+                raise StopAsyncIteration
+            if not await self._deadline.arrival(self._inbox):
+                self._give_up()
+        return self._inbox.take_as(Output)
 
     def __enter__(self) -> Request:
         return self

@@ -11,7 +11,8 @@ from typing import Any, final
 from .. import _errors, _native
 from .._errors import Error, ExpiredError, InvalidError, Timeout
 from .._io import aio
-from .._io.session import GRACE, Session
+from .._io.deadline import Deadline
+from .._io.session import Session
 from .._pass import Pass
 from .._protocol import checks, frames, requests
 from . import labels as _labels
@@ -62,6 +63,7 @@ class Job:
         self, session: Session, timeout: float | None, on_log: Callable[[dict[str, Any]], object] | None
     ) -> None:
         self._session, self._on_log = session, on_log
+        self._deadline = Deadline(timeout, session.current.worker)
         self._status: dict[str, Any] = {}
         self._end: list[Pass | Error | None] = []
         self._connection = session.connection(timeout)
@@ -92,8 +94,9 @@ class Job:
                 None,
                 frame,
             )
-            self._await_acceptance(send, None if blocks else (timeout or 0) + GRACE)
-            self._take(None)
+            self._await_acceptance(send)
+            if not self._take(self._deadline.patience()):
+                raise self._deadline.error()
         except BaseException as error:
             self.close()
             if isinstance(error, Error):
@@ -102,10 +105,10 @@ class Job:
         if not self._status:
             self._outcome()
 
-    def _await_acceptance(self, send: _native.Send, timeout: float | None) -> None:
+    def _await_acceptance(self, send: _native.Send) -> None:
         try:
-            if not send.wait(frames.ACCEPTED, timeout):
-                raise Timeout(f"timed out: worker {self._connection.worker!r} does not answer")
+            if not send.wait(frames.ACCEPTED, self._deadline.patience()):
+                raise self._deadline.error()
         finally:
             send.interrupt()
         if (error := send.error(frames.ACCEPTED)) is not None:
@@ -174,7 +177,12 @@ class Job:
         """
         timeout, start = _native.seconds("the timeout", timeout), time.monotonic()
         while not self._end:
-            if not self._take(None if timeout is None else max(start + timeout - time.monotonic(), 0)):
+            left = math.inf if timeout is None else max(start + timeout - time.monotonic(), 0)
+            patience = self._deadline.patience()
+            if patience is not None and patience < left:
+                if not self._take(patience):
+                    raise self._deadline.error()
+            elif not self._take(left):
                 raise Timeout(f"timed out after {timeout:g} s: job {self.id} is {self._status['state']}")
         if self._is_kept():
             self._end = [self._fetch(self._session.connection(timeout), timeout).one_pass(self._session)]
@@ -183,8 +191,8 @@ class Job:
     async def aresult(self) -> Pass | None:
         """result, for asyncio. Cancelling it leaves the job running."""
         while not self._end:
-            if not self._take(0):
-                await aio.arrival(self._inbox)
+            if not self._take(0) and not await self._deadline.arrival(self._inbox):
+                raise self._deadline.error()
         if self._is_kept():
             call = self._fetch(await self._session.connection_async(None), None)
             self._end = [(await aio.answered(call)).one_pass(self._session)]
