@@ -48,14 +48,6 @@ func (c *Core) present(l *lineage) (names []string) {
 
 func (d *deployment) latest() uint64 { return slices.Max(append([]uint64{d.instance}, d.aliases...)) }
 
-func compile(f *wire.Deploy) (*spec.Graph, error) {
-	g, err := spec.Compile("the graph file", f.Source)
-	if err == nil {
-		err = g.Place(f.Placement)
-	}
-	return g, err
-}
-
 // Install deploys an instance that a pool has recorded.
 func (c *Core) Install(f *wire.Deploy) error {
 	g, err := compile(f)
@@ -67,11 +59,8 @@ func (c *Core) Install(f *wire.Deploy) error {
 	return c.deploy(g, f.Instance, f.Replace)
 }
 
-func (c *Core) deployForPeer(p *Peer, f *wire.Deploy) {
-	if c.instances[f.Instance] != nil {
-		return
-	}
-	g, err := compile(f)
+// deployForPeer takes what came of compiling a peer's graph.
+func (c *Core) deployForPeer(p *Peer, f *wire.Deploy, g *spec.Graph, err error) {
 	if err == nil {
 		switch _, spent := c.spent[f.Instance]; {
 		case f.Instance <= c.removed[g.Name]:

@@ -32,6 +32,7 @@ type deployments struct {
 	removed     map[string]uint64 // the last instance of each graph that has been
 	busyGraphs  todo[*deployment]
 	waitingMail map[*approach]struct{} // from other hosts, and without space
+	compiler    compiler
 	redialling  bool
 	requests    uint64
 }
@@ -40,6 +41,7 @@ func newDeployments(store *bookkeeping.Store) deployments {
 	return deployments{
 		tensors: graph.NewTensors(store), lineages: make(map[string]*lineage), instances: make(map[uint64]*deployment),
 		removed: make(map[string]uint64), spent: make(map[uint64]struct{}), waitingMail: make(map[*approach]struct{}),
+		compiler: compiler{deferred: make(map[*Peer][]wire.Frame), faults: make(map[*Peer]error)},
 	}
 }
 
@@ -154,6 +156,7 @@ func (c *Core) redialSoon() {
 }
 
 func (c *Core) unlinkGraphs(p *Peer, why wire.Error) {
+	delete(c.compiler.faults, p)
 	for _, d := range c.graphs {
 		if id, ours := d.graph.Worker(p.worker); ours {
 			d.enter().Unlinked(id, why)

@@ -32,6 +32,10 @@ func (c *Core) HandlePeer(p *Peer, frames []PeerFrame) (err error) {
 }
 
 func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
+	deferred, err := c.deferForCompiler(p, frame.Frame)
+	if deferred {
+		return err
+	}
 	if p.far {
 		if taken, err := c.land(p, frame.Frame); taken {
 			c.recount(p)
@@ -55,8 +59,7 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 		return c.receiveShipment(p, f)
 	case *wire.Mail:
 		return c.receiveMail(p, f)
-	case *wire.Deploy:
-		c.deployForPeer(p, f)
+	case *wire.Deploy: // of an instance that is here already
 	case *wire.Undeploy:
 		c.undeploy(f.Graph, f.Instance)
 	case *wire.Holders:
