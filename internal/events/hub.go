@@ -159,7 +159,9 @@ func (h *Hub) flush() {
 			if op == nil {
 				break
 			}
-			h.out.reduce(op, o)
+			if h.out.reduce(op, o) {
+				h.in.coalesced[classOf[o.kind]]++
+			}
 		}
 		h.wakeSubscribers()
 		if left > chunk {

@@ -30,14 +30,18 @@ type reducer struct {
 }
 
 // reduce publishes an event, unless it is a duplicate, falling progress, or
-// comes after its operation's end.
-func (r *reducer) reduce(op *Operation, o occurrence) {
+// comes after its operation's end. It reports whether the worker has repeated a state of
+// its own. That is no mistake: what changed may have changed back, or not be in the event.
+func (r *reducer) reduce(op *Operation, o occurrence) (repeated bool) {
 	c := classOf[o.kind]
 	duplicate := c != diagnostic && op.seq != 0 && op.latest.kind == o.kind && op.latest.detail.equal(o.detail)
 	falling := c == progress && o.kind == op.measure && o.detail.Progress.Done < op.done
+	if duplicate && !op.over && !o.kind.Info().Application {
+		return true
+	}
 	if op.over || duplicate || falling {
 		r.rejected[c]++
-		return
+		return false
 	}
 	r.published[c]++
 	r.last++
@@ -55,6 +59,7 @@ func (r *reducer) reduce(op *Operation, o occurrence) {
 	case c == state && op.id == 0:
 		r.conditions[o.kind] = *r.at(r.last)
 	}
+	return false
 }
 
 func (op *Operation) record() record {
