@@ -122,9 +122,9 @@ func (c *Core) forsake(p *Peer, why wire.Error) {
 	}
 }
 
-// PeerDown ends a link. Passes on their way through the peer fail at once, and
-// its passes that wait here are dropped. Its consumers may still be reading
-// this worker's arena, so its holds stay.
+// PeerDown ends a link. Passes that were shipped to the peer end as unknown, those
+// that had yet to be fail, and its passes that wait here are dropped. Its
+// consumers may still be reading this worker's arena, so its holds stay.
 func (c *Core) PeerDown(p *Peer, cause error) {
 	c.lock()
 	defer c.unlock()
@@ -140,6 +140,9 @@ func (c *Core) PeerDown(p *Peer, cause error) {
 		c.endRequest(r)
 	}
 	for _, d := range p.deliveries {
+		if d.route != nil {
+			d.route.unknown = true
+		}
 		c.settleShipment(d, why)
 	}
 	for a := range p.pending {

@@ -18,6 +18,10 @@ type queue struct {
 	holder  bookkeeping.Holder
 	waiters fifo.List[*request]
 	crew    *crew // whose runners it serves, in place of waiters; it is then no channel
+
+	// Passes that were given up since it was last served, and the consumer that had the last.
+	givenUp      int
+	lastConsumer string
 }
 
 // entry is a pass in a channel. It holds the whole pass until it is done.
@@ -70,6 +74,11 @@ func (c *Core) serve(q *queue) {
 	if q.crew != nil {
 		c.assign(q.crew)
 		return
+	}
+	if q.givenUp > 0 {
+		c.config.Log.Warn("giving up passes that no consumer finished", "channel", q.name,
+			"passes", q.givenUp, "deliveries", channel.MaxDeliveries, "last_consumer", q.lastConsumer)
+		q.givenUp = 0
 	}
 	for q.Waiting() > 0 && q.waiters.Len() > 0 {
 		c.answerRecv(q.waiters.Front().Value)
@@ -144,6 +153,8 @@ func (c *Core) endDelivery(d *delivery, verdict wire.Verdict, reason string) {
 			c.requeued(e.job)
 		}
 	default:
+		e.queue.givenUp++
+		e.queue.lastConsumer = d.party.name
 		c.finish(e, wire.Errorf(wire.Rejected, "the pass was delivered %d times and never finished, last to %s", channel.MaxDeliveries, d.party.name))
 	}
 }

@@ -43,6 +43,7 @@ type route struct {
 	accepted bool
 	done     bool
 	failure  wire.Error
+	unknown  bool // it was lost with a peer, whose consumer may have had it or may yet get it
 
 	// Where it is, from when it is shipped until it is done.
 	entry      *entry
@@ -252,7 +253,7 @@ func (c *Core) progress(s *send, step wire.Step) {
 	f := &wire.Progress{ID: s.id, Step: step, Error: s.failure}
 	room := wire.MaxDescription
 	for i := range s.routes {
-		failure := wire.Failure{Route: i, Error: s.routes[i].failure}
+		failure := wire.Failure{Route: i, Unknown: s.routes[i].unknown, Error: s.routes[i].failure}
 		if !s.routes[i].accepted {
 			failure.Unknown, failure.Error = true, c.unanswered(s.routes[i].leg)
 		}

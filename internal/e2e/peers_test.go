@@ -21,7 +21,7 @@ func TestAFannedOutTensorIsFreedAfterTheLastOfThreePeers(t *testing.T) {
 	a.awaitHeld("worker c", 0)
 	a.staysAt(mib)
 	d.kill()
-	assert.Equal(t, []client.Result{client.OK, client.Failed, client.Failed}, results(t, receipt.Done(soon(t))))
+	assert.Equal(t, []client.Result{client.OK, client.Failed, client.Unknown}, results(t, receipt.Done(soon(t))))
 	awaitEmpty(a, b, c)
 	send(t, writer, message("a/x", 2, 8*mib))
 }

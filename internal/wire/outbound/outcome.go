@@ -11,7 +11,7 @@ type Result string
 // The results.
 const (
 	OK      Result = "ok"
-	Failed  Result = "failed"
+	Failed  Result = "failed"  // no consumer has finished the pass or ever will, so it is safe to send again
 	Unknown Result = "unknown" // the answer did not come; the pass may have arrived
 )
 
