@@ -58,6 +58,7 @@ func (c *Core) discard(s *send) {
 			c.arena.Free(s.space.extents)
 		}
 		c.recycle(s)
+		c.setClaim(&s.session.party, &s.claim, 0)
 		s.setState(dropped)
 	}
 }

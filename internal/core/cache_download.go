@@ -54,7 +54,14 @@ func (c *Core) wantWeights(p *party, f *wire.Weights) {
 }
 
 func (c *Core) giveWeights(to *party, id uint64, hash string, from grip, header string) {
+	claim := claimOf(from.pass) + int64(len(header))
+	err := c.admitClaim(to, claim)
+	if err != nil {
+		c.denyWeights(to, id, hash, wire.AsError(err))
+		return
+	}
 	d, described := c.deliver(to, c.hold(to.holder, from))
+	c.setClaim(to, &d.claim, claim)
 	if d.request = id; to.isPeer {
 		c.tell(to, &wire.GrantWeights{ID: id, Hash: hash, Pass: described, Header: header})
 	} else {

@@ -25,6 +25,7 @@ type submission struct {
 	deadline *time.Timer
 	inputs   []bookkeeping.ID
 	laden    fifo.Node[*submission]
+	refusal  wire.Error // of an output, after which it gets no other
 }
 
 // handleGraph handles a client's frames about graphs, and reports whether f was one.
@@ -121,6 +122,23 @@ func (c *Core) submit(r *route, f *wire.Submit, ids []bookkeeping.ID) error {
 }
 
 func (sub *submission) cancel(why wire.Error) { sub.enter().Cancel(sub.ticket, why) }
+
+// admitOutput reports whether the client may hold an output's tensors. If not, the request fails.
+func (sub *submission) admitOutput(tensors int) bool {
+	if sub.refusal.Code != "" {
+		return false
+	}
+	sub.refusal = wire.AsError(sub.c.admitClaim(&sub.session.party, int64(tensors)*parcelClaim))
+	if sub.refusal.Code == "" {
+		return true
+	}
+	sub.c.after(0, func() { // the runtime, which is calling, cannot be called
+		if sub.route.submission != nil {
+			sub.cancel(sub.refusal)
+		}
+	})
+	return false
+}
 
 func (sub *submission) waiting() string {
 	return clip(strings.Join(append([]string{""}, sub.enter().Explain(sub.ticket)...), "; "))

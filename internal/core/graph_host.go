@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/graph"
@@ -91,6 +93,9 @@ func (d *deployment) Tell(r *graph.Runner, frame wire.Frame) {
 
 func (d *deployment) Output(t *graph.Ticket, result *spec.Result, loops wire.Indices, ids []bookkeeping.ID) {
 	sub, from := t.Owner.(*submission), result.From.Node
+	if !sub.admitOutput(len(ids)) {
+		return
+	}
 	d.c.tell(&sub.session.party, &wire.Output{
 		ID: sub.id, Name: result.Name, Node: from.Name, Walk: from.Walk.Name, Loops: loops, Repeats: result.Repeats,
 		Parcels: d.c.parcels(&sub.session.party, ids),
@@ -110,7 +115,7 @@ func (d *deployment) End(t *graph.Ticket, times []wire.NodeTime, failure wire.Er
 	if delete(sub.session.submissions, sub.id); times != nil {
 		d.c.tell(&sub.session.party, &wire.Timed{ID: sub.id, Nodes: times})
 	}
-	d.c.settle(sub.route, failure)
+	d.c.settle(sub.route, cmp.Or(sub.refusal, failure))
 }
 
 func (d *deployment) Number() uint64 {

@@ -124,7 +124,7 @@ type delivery struct {
 	id      uint64
 	party   *party
 	request uint64   // the one that it answered
-	claim   int64    // what it then counts for
+	claim   int64    // what it counts for
 	entry   *entry   // until a client ends a pass from a channel
 	route   *route   // until a peer reports a shipment done
 	kept    []uint32 // if adopted, the positions in the pass that the grip covers
@@ -139,6 +139,9 @@ func (c *Core) deliver(to *party, g grip) (*delivery, wire.Delivery) {
 	p, s := g.pass, &c.scratch
 	c.introduce(to, p.source)
 	c.recount(p.source)
+	if !to.isPeer { // what is shipped counts as its sender's
+		c.setClaim(to, &d.claim, claimOf(p))
+	}
 
 	c.store.Describe(c.store.IDs(g.hold), &s.described)
 	specsAt, placesAt := len(s.specs), len(s.places)

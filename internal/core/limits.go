@@ -18,6 +18,7 @@ const (
 	tensorWeight = 128
 	// A call that waits, or a pass that was handed out, weighs this much more.
 	claimWeight = 256
+	parcelClaim = claimWeight + tensorWeight
 	// smallClaims is what a party may claim however much the others have.
 	smallClaims = 64 << 10
 )
@@ -126,8 +127,32 @@ func (c *Core) setClaim(p *party, claim *int64, weight int64) {
 	*claim = weight
 }
 
-// claimOf is the weight of a pass that is handed out. Its tensors' records are shared.
-func claimOf(p *pass) int64 { return claimWeight + int64(p.layout.DescriptionSize(p.metadata)) }
+// claimOf is the weight of a pass that is handed out. Its tensors' records are
+// shared, but for a graph's tensor, whose record nothing else counts.
+func claimOf(p *pass) int64 {
+	if p.parcel {
+		return parcelClaim
+	}
+	return claimWeight + int64(p.layout.DescriptionSize(p.metadata))
+}
+
+// claimReservation counts a reservation as its client's, before the client can have views that it may keep.
+func (c *Core) claimReservation(s *send, layout *wire.Layout) error {
+	claim := claimWeight + weigh(layout, nil)
+	err := c.admitClaim(&s.session.party, claim)
+	if err == nil {
+		c.setClaim(&s.session.party, &s.claim, claim)
+	}
+	return err
+}
+
+// admitWork refuses a request or a job of a client that has no room left for what it would give.
+func (c *Core) admitWork(s *send) error {
+	if s.enclosed == nil || s.running {
+		return nil
+	}
+	return c.admitClaim(&s.session.party, parcelClaim)
+}
 
 // claimOfCall is the weight of a call that waits, with the names that it keeps.
 func claimOfCall(names []string) int64 {

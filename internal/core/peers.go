@@ -202,6 +202,8 @@ func (c *Core) adopt(s *Session, f *wire.Adopt) error {
 	if hold == 0 {
 		return stale
 	}
-	s.deliveries[f.Delivery] = &delivery{grip: grip{orphan.pass, hold}, id: f.Delivery, party: &s.party, kept: kept}
+	d := &delivery{grip: grip{orphan.pass, hold}, id: f.Delivery, party: &s.party, kept: kept}
+	c.setClaim(d.party, &d.claim, claimOf(d.pass))
+	s.deliveries[d.id] = d
 	return nil
 }

@@ -100,7 +100,6 @@ func (c *Core) answerRecv(r *request) {
 		e := r.queue.Take().Value
 		d, described := c.deliver(r.party, c.hold(r.party.holder, e.grip))
 		d.entry, d.request, described.Redelivered = e, r.id, e.Redelivered()
-		c.setClaim(r.party, &d.claim, claimOf(e.pass))
 		c.recount(e.from)
 		c.scratch.deliveries = append(c.scratch.deliveries, described)
 		if c.countDelivery(e.pass); e.job != nil {

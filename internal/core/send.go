@@ -49,6 +49,7 @@ type send struct {
 	written bool         // and the client has filled them
 	bare    *wire.Layout // of a reservation whose Send has not come
 	keptAs  uint64       // the delivery under which a reservation's client may keep its tensors
+	claim   int64        // what a reservation counts for, until it is sent
 	kept    bool         // it does, so the store owns the space
 	pulls   pulling
 	giveUp  context.CancelFunc // ends the wait for the arena
@@ -102,6 +103,7 @@ func (c *Core) handleSend(s *Session, f *wire.Send) error {
 		if f.Keep {
 			c.keep(send)
 		}
+		c.setClaim(&s.party, &send.claim, 0)
 	}
 	send.noWait, send.wantDone, send.pulled = f.NoWait, f.WantDone, f.Pulled
 
@@ -143,6 +145,9 @@ func (c *Core) handleReserve(s *Session, f *wire.Reserve) error {
 		send.space.add(layout)
 		err = cmp.Or(s.admit(), c.refusal.Err(), c.checkSize(send), c.admitSend(send, weigh(layout, nil)))
 	}
+	if err == nil {
+		err = c.claimReservation(send, layout)
+	}
 	if err != nil {
 		c.reject(send, err)
 		return nil
@@ -157,7 +162,9 @@ func (c *Core) handleReserve(s *Session, f *wire.Reserve) error {
 func (c *Core) keep(s *send) {
 	to := &s.session.party
 	g := grip{&pass{layout: s.bare}, c.stamp(to.holder, s.bare, s.space.extents)}
-	to.deliveries[s.keptAs], s.kept = &delivery{grip: g, id: s.keptAs, party: to}, true
+	d := &delivery{grip: g, id: s.keptAs, party: to}
+	c.setClaim(to, &d.claim, s.claim)
+	to.deliveries[d.id], s.kept = d, true
 }
 
 func (c *Core) newSend(s *Session, id uint64) *send {
@@ -190,7 +197,7 @@ func (s *send) setState(to state) {
 
 // read checks the passes of a Send frame, and builds the send's routes.
 func (c *Core) read(s *send, passes []wire.Pass) error {
-	if err := cmp.Or(s.session.admit(), c.unwrap(s, passes)); err != nil {
+	if err := cmp.Or(s.session.admit(), c.unwrap(s, passes), c.admitWork(s)); err != nil {
 		return err
 	} else if c.refusal.Code != "" && !s.running {
 		return c.refusal
