@@ -81,7 +81,7 @@ func (c *Core) joinGates(s *send) {
 		}
 		if l.gate = c.gates[l.to]; l.gate == nil {
 			l.gate = &gate{to: l.to}
-			l.gate.Limit, l.gate.WeightLimit = c.limitOf(l.to), c.weightLimit()/4
+			l.gate.Limit, l.gate.WeightLimit = c.limitOf(l.to), c.channelWeightLimit()
 			if c.gates[l.to] = l.gate; l.to.demand != "" {
 				c.jobs.gates[l.gate] = struct{}{}
 				c.shareJobGates()
@@ -105,7 +105,11 @@ func (c *Core) limitOf(to laneKey) int64 {
 }
 
 func (c *Core) openGate(g *gate) {
-	for t := g.Next(); t != nil; t = g.Next() {
+	for !c.isCrowded(g.to) {
+		t := g.Next()
+		if t == nil {
+			break
+		}
 		t.Value.send.atGates--
 		c.advance(t.Value.send)
 	}

@@ -91,9 +91,10 @@ type Core struct {
 	lastID   uint64 // of deliveries, leases and requests to peers
 
 	deployments
-	cache  cache
-	jobs   jobs
-	census census
+	cache    cache
+	jobs     jobs
+	census   census
+	crowding crowding
 
 	arenaLimit   int64
 	reserving    int   // sends whose goroutine waits for the arena, or is about to

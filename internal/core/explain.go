@@ -34,7 +34,7 @@ func (c *Core) explain(s *send) wire.Error {
 		case !l.inLane.Listed():
 		case l.ticket.Waiting():
 			return wire.Errorf(wire.Full, "channel %s is at its limit: %s; %s",
-				l.to.Address, l.limitReached(), c.holdersFor(l))
+				l.to.Address, c.limitReached(l), c.holdersFor(l))
 		case s.state == ordering && before != nil && before.Value.send.state < writing:
 			return wire.Errorf(wire.Full, "an earlier send to %s is waiting for room; %s",
 				l.to.Address, c.holdersFor(l))
@@ -55,7 +55,10 @@ func (c *Core) explain(s *send) wire.Error {
 	return wire.Errorf(wire.Cancelled, "the send was given up before its bytes were staged")
 }
 
-func (l *leg) limitReached() string {
+func (c *Core) limitReached(l *leg) string {
+	if c.isCrowded(l.to) {
+		return "it has as many unfinished passes, or as much of their descriptions, as all workers together may send it"
+	}
 	g, t := l.gate, &l.ticket
 	if g.Weight()+t.Weight > g.WeightLimit {
 		return fmt.Sprintf("the descriptions of %d unfinished passes take %s of %s, and those of this send %s",

@@ -36,12 +36,13 @@ func (p *outgoing) weight() int64 { return p.pass.weight() + p.enclosed }
 
 // admitPasses refuses more passes, and more weight, than the worker may keep.
 func (c *Core) admitPasses(count int, weight int64) error {
-	if c.unfinished+c.guests+count > maxQueued {
+	has := backlog{c.unfinished + c.guests, c.weight}.minus(c.crowding.excess)
+	if count > 0 && has.passes+count > maxQueued {
 		return wire.Errorf(wire.TooLarge, "worker %q has %d unfinished passes, and %d more would be above the limit of %d",
-			c.config.Name, c.unfinished+c.guests, count, maxQueued)
-	} else if c.weight+weight > c.weightLimit() {
+			c.config.Name, has.passes, count, maxQueued)
+	} else if weight > 0 && has.weight+weight > c.weightLimit() {
 		return wire.Errorf(wire.TooLarge, "the descriptions of the passes and keys of worker %q take %s, and %s more would be above the limit of %s",
-			c.config.Name, units.Size(c.weight), units.Size(weight), units.Size(c.weightLimit()))
+			c.config.Name, units.Size(has.weight), units.Size(weight), units.Size(c.weightLimit()))
 	}
 	return nil
 }
@@ -83,13 +84,13 @@ func (c *Core) admitBacklog(s *Session, more backlog) error {
 func (c *Core) reweigh(s *send, weight int64) { c.weight, s.weight = c.weight+weight-s.weight, weight }
 
 // admitShipment is admitSend for a pass that a peer puts in a channel.
-func (c *Core) admitShipment(f *wire.Ship, p *pass) error {
+func (c *Core) admitShipment(from *Peer, f *wire.Ship, p *pass) error {
 	if f.Job.Job != "" {
 		return nil
 	} else if err := c.admitChannel(f.Channel); err != nil {
 		return err
 	}
-	return c.admitPasses(1, p.weight())
+	return c.admitGuest(from, f.Channel, p)
 }
 
 func (c *Core) admitChannel(name string) error {

@@ -24,6 +24,7 @@ type Peer struct {
 	pipe     *os.File // while any copy of it is open, the peer keeps what it lent
 	borrowed map[uint32]borrowedSegment
 	entries  map[uint64]*entry // its shipments in this worker's channels
+	weight   int64             // of those
 	census   peerCensus
 	farPeer
 }
@@ -111,6 +112,7 @@ func (c *Core) Unreachable(worker string, why error) {
 // forsake fails what has yet to be shipped to a peer or answered by it.
 func (c *Core) forsake(p *Peer, why wire.Error) {
 	delete(c.peers, p.worker)
+	c.forgetCrowding(p)
 	c.cachePeerDown(p, why)
 	c.unlinkJobs(p, why)
 	for l := range p.legs.All() {

@@ -17,6 +17,7 @@ type queue struct {
 	name    string
 	holder  bookkeeping.Holder
 	waiters fifo.List[*request]
+	load    load
 	crew    *crew // whose runners it serves, in place of waiters; it is then no channel
 
 	// Passes that were given up since it was last served, and the consumer that had the last.
@@ -175,12 +176,16 @@ func (c *Core) finish(e *entry, failure wire.Error) {
 	if e.job != nil {
 		c.consumed(e.job, failure)
 		return
-	} else if c.dequeue(e); e.route != nil {
+	}
+	c.removeLoad(e)
+	c.dequeue(e)
+	if e.route != nil {
 		c.settle(e.route, failure)
 		return
 	}
 	c.guests--
 	c.weight -= e.pass.weight()
+	e.from.weight -= e.pass.weight()
 	delete(e.from.entries, e.shipment)
 	c.recount(e.from)
 	c.tell(&e.from.party, &wire.Shipped{Shipment: e.shipment, Step: wire.Done, Error: failure})

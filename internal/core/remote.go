@@ -104,7 +104,7 @@ func (c *Core) arrived(p *Peer, a *arrival) {
 	switch f := a.frame.(type) {
 	case *wire.Ship:
 		if failure.Code == "" {
-			failure = wire.AsError(c.admitShipment(f, own(&f.Pass).pass))
+			failure = wire.AsError(c.admitShipment(p, f, own(&f.Pass).pass))
 		}
 		if failure.Code != "" {
 			c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: failure})

@@ -122,6 +122,7 @@ func (c *Core) shipToChannel(r *route) {
 	q := c.queue(r.to.Name)
 	r.entry = c.enqueue(q, c.holdFor(r, q.holder), r.pass.ttl)
 	r.entry.route = r
+	c.addLoad(r.entry)
 	c.accept(r)
 }
 

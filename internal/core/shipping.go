@@ -62,6 +62,8 @@ func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
 	case *wire.Deploy: // of an instance that is here already
 	case *wire.Undeploy:
 		c.undeploy(f.Graph, f.Instance)
+	case *wire.Crowded:
+		return c.hearCrowded(p, f)
 	case *wire.Holders:
 		c.hearHolders(p, f)
 	case *wire.Leaving:
@@ -126,7 +128,7 @@ func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(c.refusal.Err(), c.admitShipment(f, safety.pass)); err != nil && f.Job.Job == "" {
+	if err := cmp.Or(c.refusal.Err(), c.admitShipment(p, f, safety.pass)); err != nil && f.Job.Job == "" {
 		c.release(safety, nil)
 		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: wire.AsError(err)})
 		return nil
@@ -147,6 +149,8 @@ func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, safety grip) {
 	e.from, e.shipment, p.entries[f.Pass.ID] = p, f.Pass.ID, e
 	c.guests++
 	c.weight += e.pass.weight()
+	p.weight += e.pass.weight()
+	c.addLoad(e)
 }
 
 func (c *Core) receiveFetched(p *Peer, f *wire.Deliver) error {

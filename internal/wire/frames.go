@@ -23,7 +23,7 @@ var frames = byKind(slices.Concat(weightFrames, graphFrames, jobFrames, []func()
 	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
 	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
 	empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
-	empty[Emit], empty[Conclude], empty[Explain], empty[Holders], empty[Fork],
+	empty[Emit], empty[Conclude], empty[Explain], empty[Holders], empty[Crowded], empty[Fork],
 }))
 
 func empty[T any, P interface {

@@ -192,6 +192,7 @@ func goldenPeerFrames() []goldenFrame {
 		{"shipped", &Shipped{Shipment: 21, Step: Done, Error: Error{Rejected, "why"}}},
 		{"revoke", &Revoke{Shipment: 22}},
 		{"leaving", &Leaving{}},
+		{"crowded", &Crowded{Channel: "inbox", Crowded: true}},
 		{"holders", &Holders{Top: []Holder{{"client c (pid 7)", 2, 4096, 1_500_000}}}},
 
 		{"deploy with a placement", &Deploy{ID: 3, Source: []byte("name: g"), Instance: 11, Replace: true, Placement: Placement{Workers: []string{"a", "b"}, Takers: []string{"c"}}}},

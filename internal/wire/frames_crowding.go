@@ -1,0 +1,15 @@
+package wire
+
+// Crowded tells a peer that one of this worker's channels is past its limits, so
+// that the peer's senders wait, or that it no longer is.
+type Crowded struct {
+	Channel string
+	Crowded bool
+}
+
+func (*Crowded) kind() kind { return 82 }
+
+func (f *Crowded) fields(c *Codec) {
+	text(c, &f.Channel)
+	flag(c, &f.Crowded)
+}
