@@ -164,14 +164,15 @@ func (p *player) progress(f *wire.Progress) {
 	s := p.sends[f.ID]
 	require.True(p.t, s != nil && !s.answered() && f.Step > s.reported, "one answer too many: %+v", f)
 	if s.reported = f.Step; f.Step == wire.Done {
-		failures := map[int]wire.Code{}
+		failures, unknown := map[int]wire.Code{}, map[int]bool{}
 		for _, failure := range f.Failures {
-			require.True(p.t, failure.Route < len(s.routes) && failures[failure.Route] == "" && !failure.Unknown, "%+v", f)
-			failures[failure.Route] = failure.Error.Code
+			require.True(p.t, failure.Route < len(s.routes) && failures[failure.Route] == "", "%+v", f)
+			require.True(p.t, !failure.Unknown || failure.Error.Code == wire.Lost, "%+v", f)
+			failures[failure.Route], unknown[failure.Route] = failure.Error.Code, failure.Unknown
 		}
 		for i, r := range s.routes {
 			switch code := failures[i]; {
-			case r.address == "" || code == wire.Lost:
+			case r.address == "" || unknown[i]:
 			case code == "" && f.Error.Code == "":
 				require.Equal(p.t, 1, p.finished[r], "%+v is ok", r)
 			default:
