@@ -27,7 +27,10 @@ func cgroupWith(files map[string]int64) fstest.MapFS {
 }
 
 func TestMemoryHighIsALimit(t *testing.T) {
-	for _, files := range []map[string]int64{{"memory.high": 100 * mib}, {"memory.high": 100 * mib, "memory.max": 1 << 30}} {
+	for _, files := range []map[string]int64{
+		{"memory.high": 100 * mib},
+		{"memory.high": 100 * mib, "memory.max": 1 << 30},
+	} {
 		require.NoError(t, checkHeadroom(cgroupWith(files), 50*mib))
 		err := checkHeadroom(cgroupWith(files), 200*mib)
 		require.ErrorIs(t, err, ErrNoMemory)

@@ -17,6 +17,7 @@ var harmless = []string{
 	"simple token is not cryptographically signed",
 	// In a first start, until the first write has reached the database.
 	"Failed to detect schema version",
+	"Failed to detect storage schema version",
 	"failed to update storage version",
 }
 

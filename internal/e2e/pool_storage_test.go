@@ -79,7 +79,8 @@ func TestWhatAJobCostsASitesEtcd(t *testing.T) {
 		return (etcdBytes(t, url) - before) / float64(jobs)
 	}
 	t.Logf("in a burst, which also fills the history: %.0f bytes a job", run(9000, 0))
-	t.Logf("one at a time: %.0f bytes a job", run(2000, 110*time.Millisecond))
+	t.Logf("one at a time, with the first snapshot: %.0f bytes a job", run(1000, 110*time.Millisecond))
+	t.Logf("one at a time, after it: %.0f bytes a job", run(1000, 110*time.Millisecond))
 }
 
 func TestACoordinatorWarnsLongBeforeEtcdIsFull(t *testing.T) {
