@@ -32,7 +32,7 @@ type census struct {
 	busy   bool // one is due or under way
 	rest   time.Duration
 	owed   []*Peer // whose last Holders frame may be out of date
-	wanted bool    // this worker's own ranking is
+	wanted bool    // this worker's own ranking, for sends that wait
 
 	ranking ranking
 	ranked  time.Time

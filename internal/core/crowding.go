@@ -46,7 +46,8 @@ func (c *Core) excessOf(b backlog) backlog {
 // own limits bound the rest, but this worker does not rely on them.
 func (c *Core) admitGuest(from *Peer, name string, p *pass) error {
 	var before backlog
-	if q := c.queues[name]; q != nil {
+	q := c.queues[name]
+	if q != nil {
 		before = q.load.backlog
 	}
 	one := backlog{1, p.weight()}
@@ -67,7 +68,8 @@ func (c *Core) addLoad(e *entry) {
 	if e.from == nil || q.load.warned == nil {
 		return
 	}
-	if _, warned := q.load.warned[e.from]; !warned {
+	_, warned := q.load.warned[e.from]
+	if !warned {
 		q.load.warned[e.from] = struct{}{}
 		c.tell(&e.from.party, &wire.Crowded{Channel: q.name, Crowded: true})
 	}
@@ -115,7 +117,8 @@ func (c *Core) setCrowded(address wire.Address, crowded bool) {
 		return
 	}
 	delete(c.crowding.closed, to)
-	if g := c.gates[to]; g != nil {
+	g := c.gates[to]
+	if g != nil {
 		c.agenda.gates.add(g)
 	}
 }

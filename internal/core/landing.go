@@ -350,13 +350,15 @@ func (c *Core) purgeArrivals(channel string, why wire.Error) (count int) {
 	return count
 }
 
-// waitingToLand counts what other hosts have sent, and has no space yet.
+// waitingToLand counts what other hosts have sent, and has no space yet. It takes the lock in turns.
 func (c *Core) waitingToLand() (count int) {
+	step := c.inTurns()
 	for _, p := range c.peers {
 		for a := range p.pending {
 			if slices.ContainsFunc(a.landings, func(l *landing) bool { return !l.placed }) {
 				count++
 			}
+			step()
 		}
 	}
 	return count

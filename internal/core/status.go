@@ -13,6 +13,7 @@ import (
 func (c *Core) Status() wire.Status {
 	c.lock()
 	status := c.summary()
+	status.WaitingSends = c.waitingToLand()
 	c.describeParties(&status)
 	status.Holders = c.holderStatus()
 	status.Channels = c.channelStatus()
@@ -52,7 +53,6 @@ func (c *Core) summary() wire.Status {
 		Graphs:          c.graphStatus(),
 		Jobs:            c.jobsStatus(),
 		Cache:           c.cacheStatus(),
-		WaitingSends:    c.waitingToLand(),
 	}
 }
 
