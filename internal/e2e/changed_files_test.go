@@ -28,7 +28,8 @@ func TestAFileCutShortDuringPutIsAnErrorThatNamesIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
 			a := h.worker("a")
-			room, err := a.dial("hog").Reserve(soon(t), tensor.Tensor{Name: "x", DType: tensor.U8, Shape: []int64{7 * mib}})
+			most := tensor.Tensor{Name: "x", DType: tensor.U8, Shape: []int64{7 * mib}}
+			room, err := a.dial("hog").Reserve(soon(t), most)
 			require.NoError(t, err)
 			h.write("model.data", c.file)
 			put := h.start("put model.data --worker a " + c.flags)
@@ -63,7 +64,8 @@ func TestEveryCallThatReadsAChangedFileNamesIt(t *testing.T) {
 			require.ErrorIs(t, sending, client.ErrInvalid)
 			_, submitting := c.SubmitJob(soon(t), client.Job{Channel: "work", Tensors: file.Tensors})
 			writing := tensor.WriteSafetensors(io.Discard, file.Tensors, nil)
-			for _, err := range []error{hashing, sending, submitting, writing, tensor.WriteNPY(io.Discard, file.Tensors[0])} {
+			writingNPY := tensor.WriteNPY(io.Discard, file.Tensors[0])
+			for _, err := range []error{hashing, sending, submitting, writing, writingNPY} {
 				require.ErrorContains(t, err, path)
 				require.ErrorContains(t, err, cause)
 			}

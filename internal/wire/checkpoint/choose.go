@@ -142,7 +142,7 @@ func readIndex(path string, beside map[string]fs.FileInfo) ([]string, error) {
 	shards := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	for _, shard := range shards {
 		if !isShard(shard) || beside[shard] == nil || !beside[shard].Mode().IsRegular() {
-			return nil, wire.Errorf(wire.Invalid, "%s names %.200q, which is not a safetensors file beside it", path, shard)
+			return nil, wire.Errorf(wire.Invalid, "%s names %.200q, but no such shard lies beside it", path, shard)
 		}
 	}
 	return shards, nil

@@ -81,5 +81,5 @@ def _read_index(path: Path, beside: dict[str, int]) -> set[str]:
         raise InvalidError(f"{path} is not JSON with a weight_map from tensors to shards")
     for shard in shards:
         if shard not in beside or not is_shard(shard):
-            raise InvalidError(f"{path} names {shard!r}, which is not a safetensors file beside it")
+            raise InvalidError(f"{path} names {shard!r}, but no such shard lies beside it")
     return shards
