@@ -1,16 +1,28 @@
 package client
 
-import "runtime"
+import (
+	"runtime"
+	"slices"
+)
+
+// unwinding is the place in the runtime from which a panic calls deferred functions.
+// Comparing with it costs less than looking up the names of callers.
+var unwinding = func() (pc uintptr) {
+	defer func() {
+		const skipped = 2 // runtime.Callers and this function
+		var caller [1]uintptr
+		runtime.Callers(skipped, caller[:])
+		pc = caller[0]
+		_ = recover()
+	}()
+	panic("finding where a panic calls from")
+}()
 
 // panicking reports whether its caller is being run by a panic: deferred itself, or
 // called by a function that is. Unlike recover, it leaves the panic as it is.
 func panicking() bool {
 	const skipped = 3 // runtime.Callers, this function and its caller
 	var callers [3]uintptr
-	for _, pc := range callers[:runtime.Callers(skipped, callers[:])] {
-		if runtime.FuncForPC(pc-1).Name() == "runtime.gopanic" {
-			return true
-		}
-	}
-	return false
+	found := runtime.Callers(skipped, callers[:])
+	return slices.Contains(callers[:found], unwinding)
 }

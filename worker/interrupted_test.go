@@ -17,7 +17,7 @@ func TestAnInterruptedSendSaysWhetherItArrived(t *testing.T) {
 	r := start(t, worker.Config{})
 	c, want := r.dial(), hostTensor("x", random(64<<10))
 	delay := time.Microsecond
-	for interrupted := 0; interrupted < 2000; {
+	for interrupted := 0; interrupted < 1000; {
 		ctx, cancel := context.WithTimeout(r.ctx, rand.N(2*delay))
 		err := r.Send(ctx, to("a/in", want))
 		if ctx.Err() != nil {

@@ -98,13 +98,15 @@ func TestInterruptedCallsLoseNothing(t *testing.T) {
 				require.Equal(t, err == nil, arrived == 1, "the send said %v", err)
 			}
 		},
-		"SubmitJob and Wait": func(t *testing.T, i *interrupter, c *client.Client, number int) {
+		"SubmitJob": func(t *testing.T, i *interrupter, c *client.Client, number int) {
 			var run *client.JobRun
-			new(interrupter).until(t, func(ctx context.Context) (err error) {
-				run, err = c.SubmitJob(ctx, work(number, ""))
-				return err
-			})
-			awaitResult(t, i, run, number)
+			i.until(t, func(ctx context.Context) (err error) { run, err = c.SubmitJob(ctx, work(number, "")); return err })
+			result, err := run.Wait(t.Context())
+			require.NoError(t, err)
+			checkAndClose(t, result, number)
+		},
+		"Wait": func(t *testing.T, i *interrupter, c *client.Client, number int) {
+			awaitResult(t, i, startJob(t, c, work(number, "")), number)
 		},
 		"Wait for a detached job": func(t *testing.T, i *interrupter, c *client.Client, number int) {
 			job := work(number, "")
