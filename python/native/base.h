@@ -109,7 +109,7 @@ extern unsigned forks;
 // What the module takes from the package's Python.
 extern struct python {
 	PyObject *Error, *InvalidError, *TooLargeError, *NotFoundError, *ClosedError, *DeviceError;
-	PyObject *decode, *from_report, *report_unasked;
+	PyObject *decode, *from_report, *report_unasked, *explain_wait;
 	PyObject *Mapping, *Message, *Rows, *Blocks, *Raw;
 	PyObject *DTYPES, *ARRAY_API, *from_numpy, *to_numpy, *parse_dtype;
 	PyObject *convert;

@@ -52,6 +52,7 @@ static void post_send(Send *s, uint64_t id, Origin origin) {
 	put_bool(&c->out, origin.pulled);
 	put_bool(&c->out, origin.keep);
 	frame_end(c, start);
+	request_watch(&s->request);
 	if (s->timeout) request_set_deadline(&s->request, after(s->timeout));
 }
 

@@ -285,6 +285,7 @@ bool add_connection_type(PyObject *module) {
 	static PyMemberDef members[] = {
 		{"worker", T_OBJECT, offsetof(Connection, worker), READONLY, NULL},
 		{"gpu", T_OBJECT, offsetof(Connection, gpu), 0, NULL},
+		{"slow_after", T_DOUBLE, offsetof(Connection, slow_after), 0, NULL},
 		{0},
 	};
 	static PyGetSetDef fields[] = {{"ended", (getter)has_ended, NULL, NULL, NULL}, {0}};

@@ -40,6 +40,7 @@ struct Request {
 	Node pending;    // in its connection's list, while frames are routed to it
 	Request *next;   // in its bucket
 	int64_t deadline;
+	int64_t slow_at; // when to log why it still waits for space
 	PyObject *cause; // the failure for which this side gave up, if it has
 };
 
@@ -74,6 +75,7 @@ struct Connection {
 	VECTOR(Request *) buckets; // by id
 	size_t request_count;
 	int64_t next_deadline;
+	double slow_after; // seconds
 
 	VECTOR(Source *) sources;
 	Node holds, dirty;
@@ -174,6 +176,8 @@ void request_init(Request *r, const RequestKind *kind, Connection *c);
 void request_register(Request *r, uint64_t id);
 void request_forget(Request *r);
 void request_set_deadline(Request *r, int64_t deadline);
+// request_watch has the cause logged if the request waits long.
+void request_watch(Request *r);
 // request_free ends a tp_dealloc.
 void request_free(Request *r);
 Request *request_find(Connection *c, uint64_t id);

@@ -181,6 +181,7 @@ PyObject *connection_reserve(Connection *c, PyObject *const *a, Py_ssize_t count
 	put_blob(&c->out, table->encoded_names.at, table->encoded_names.count);
 	put_blob(&c->out, table->encoded_specs.at, table->encoded_specs.count);
 	frame_end(c, start);
+	request_watch(&in->request);
 	return begin_call(in, MAX(timeout, LEAST_RESERVE_TIMEOUT));
 }
 

@@ -5,7 +5,7 @@
 void request_init(Request *r, const RequestKind *kind, Connection *c) {
 	r->kind = kind;
 	r->connection = (Connection *)Py_NewRef((PyObject *)c);
-	r->deadline = NEVER;
+	r->deadline = r->slow_at = NEVER;
 	node_init(&r->pending);
 }
 
@@ -67,12 +67,36 @@ void request_set_deadline(Request *r, int64_t deadline) {
 	schedule(c, deadline);
 }
 
+void request_watch(Request *r) {
+	Connection *c = r->connection;
+	r->slow_at = after(c->slow_after * SECOND);
+	c->next_deadline = MIN(c->next_deadline, r->slow_at);
+	schedule(c, r->slow_at);
+}
+
+// The callback is a C function, so that this runs no Python.
+static PyObject *call_explain(PyObject *arguments, PyObject *unused) {
+	return PyObject_CallObject(py.explain_wait, arguments);
+}
+
+static void explain_later(Request *r) {
+	static PyMethodDef method = METHOD("explain", call_explain, METH_NOARGS);
+	r->slow_at = NEVER;
+	PyObject *arguments = Py_BuildValue("(OK)", r->connection, (unsigned long long)r->id);
+	PyObject *callback = arguments ? PyCFunction_New(&method, arguments) : NULL;
+	must(callback);
+	Py_DECREF(arguments);
+	call_soon(r->connection, callback);
+}
+
 void expire_requests(Connection *c) {
 	int64_t start = c->next_deadline == NEVER ? 0 : now();
 	if (start >= c->next_deadline) {
 		VECTOR(Request *) due = {0};
 		int64_t next = NEVER;
 		EACH(Request, r, &c->requests, pending) {
+			if (r->slow_at <= start) explain_later(r);
+			next = MIN(next, r->slow_at);
 			if (r->deadline <= start)
 				PUSH(due, r);
 			else

@@ -112,7 +112,7 @@ void send_proceed(Send *s) {
 // conclude takes over the reference to report.
 static void conclude(Send *s, PyObject *report, bool final) {
 	must(report);
-	s->request.deadline = NEVER;
+	s->request.deadline = s->request.slow_at = NEVER;
 	drop_later(s->client);
 	s->client = NULL;
 	if (final) request_forget(&s->request);

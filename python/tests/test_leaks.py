@@ -39,6 +39,7 @@ def test_calls_leave_nothing_on_either_heap(a):
                 calls(n)
             time.sleep(0.1)
             gc.collect()
+            sys._clear_type_cache()  # it keeps some thousand names
             info = ctypes.CDLL(None).mallinfo2
             info.restype = Heap
             return sys.getallocatedblocks(), info().used + info().mapped

@@ -258,3 +258,11 @@ def test_closing_wakes_every_blocked_call(a, pool):
         for call in calls:
             assert isinstance(call.exception(PATIENCE), tensorferry.ClosedError)
     expect_empty(a)
+
+
+def test_a_time_out_or_a_miss_names_what_was_probably_meant(a, b):
+    with pytest.raises(tensorferry.Timeout, match='did you mean channel "inbox"'):
+        b.recv("b/inbox", timeout=0)
+    b.publish("a/k", numbered(1))
+    with pytest.raises(tensorferry.NotFoundError, match='did you mean "b/a/k"'):
+        b.fetch("a/k")

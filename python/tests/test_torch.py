@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from support import MIB, PATIENCE, churn, expect_empty, full_arena
+from support import MIB, PATIENCE, churn, expect_empty, full_arena, run_python
 
 from tensorferry import Blocks, InvalidError, Rows
 
@@ -96,6 +96,24 @@ def test_a_tensor_without_bytes_of_its_own_is_refused_by_name(a, torch):
         with pytest.raises(InvalidError, match="tensor 'bad': .*storage"):
             p.copy_into({"bad": tails[0]})
     expect_empty(a)
+
+
+def test_a_slice_of_a_real_dtensor_is_refused_by_name(a, torch, tmp_path):
+    if not torch.distributed.is_available() or torch.__version__ < "2.5":
+        pytest.skip("this torch has no DTensor")
+    output = run_python(f"""
+        import torch.distributed.tensor as dt
+        from torch import arange, distributed
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        distributed.init_process_group("gloo", init_method="file://{tmp_path}/group", rank=0, world_size=1)
+        whole = dt.distribute_tensor(arange(64.0), dt.init_device_mesh("cpu", (1,)))
+        try:
+            tensorferry.connect("a").send("a/in", {{"shard": whole[8:]}})
+        except tensorferry.InvalidError as error:
+            print(error)
+        distributed.destroy_process_group()
+    """)
+    assert "tensor 'shard': this DTensor has no memory of its own" in output
 
 
 def test_a_list_of_like_tensors_stacks_and_any_other_is_refused(a, torch):

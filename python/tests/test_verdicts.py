@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import os
+import random
 import subprocess
 import sys
 import textwrap
@@ -337,3 +338,25 @@ def test_interrupts_at_random_moments_lose_no_pass(a, call):
     """) as process:
         assert process.stdout.readline() == "done\n", process.stderr.read()
         expect_empty(a)
+
+
+def test_cancelled_receives_lose_no_pass(a):
+    async def main():
+        chance, cancelled, n = random.Random(1), 0, 0
+        a.send("a/inbox", numbered(n))
+        while cancelled < INTERRUPTS:
+            task = asyncio.ensure_future(a.arecv("inbox"))
+            for _ in range(chance.randrange(1, 8)):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            if task.cancelled():
+                cancelled += 1
+                continue
+            with task.result() as p:
+                assert (p["x"][0], p.redelivered) == (n, False)
+            n += 1
+            a.send("a/inbox", numbered(n))
+        return n
+
+    expect_back(a, [asyncio.run(main())])

@@ -47,6 +47,8 @@ class Connection:
     """One connection to one life of a worker."""
 
     gpu: str
+    #: The seconds after which a send that waits logs why.
+    slow_after: float
     def __new__(cls, path: bytes, worker: str, pass_type: type, reservation_type: type, /) -> Self: ...
     @property
     def worker(self) -> str: ...

@@ -13,7 +13,7 @@ from .._native import Connection, Inbox
 from .._pass import Pass
 from .._protocol import frames
 from .._reservation import Reservation
-from . import rundir
+from . import log, rundir
 
 #: How long a worker that listens may take to answer: it may still be making its arena.
 PATIENCE = 30.0
@@ -55,7 +55,7 @@ def greet(directory: str, worker: str, name: str, patience: float) -> Connection
             raise Error(
                 f"worker {worker!r} speaks protocol version {frame[1]}, and this client {frames.VERSION}"
             )
-        connection.gpu = frame[4]
+        connection.gpu, connection.slow_after = frame[4], log.SLOW_SEND
         return connection
     except BaseException:
         connection.hang_up()
