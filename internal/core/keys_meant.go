@@ -54,3 +54,16 @@ func keyAddress(f wire.Frame) string {
 	}
 	return ""
 }
+
+// suggestChannel names the channel that was probably meant, if an address was given for its name.
+func (c *Core) suggestChannel(channel string) string {
+	worker, name, _ := strings.Cut(channel, "/")
+	switch {
+	case name == "":
+	case worker == c.config.Name:
+		return fmt.Sprintf("%schannel %q?", didYouMean, name)
+	case c.peers[worker] != nil:
+		return fmt.Sprintf("%schannel %q, on a client of worker %q?", didYouMean, name, worker)
+	}
+	return ""
+}

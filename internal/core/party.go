@@ -135,6 +135,7 @@ func (c *Core) cancelRequest(r *request) {
 	case r.download != nil:
 	case r.queue != nil:
 		why = wire.Errorf(wire.Cancelled, "no pass came to channel %s/%s", c.config.Name, r.queue.name)
+		why.Message += c.suggestChannel(r.queue.name)
 	case r.key != nil:
 		why = wire.Errorf(wire.Cancelled, "key %s/%s was not published", c.config.Name, r.key.name)
 	default:
