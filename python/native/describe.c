@@ -275,7 +275,9 @@ static bool add_wanted(void *draft, PyObject *name, PyObject *wanted) {
 	PyObject *pair = PySequence_Check(wanted) ? PySequence_Tuple(wanted) : NULL, *shape = NULL;
 	if (pair && Py_SIZE(pair) == 2) {
 		PyObject *given = PyTuple_GetItem(pair, 0);
-		shape = PyObject_HasAttrString(given, "__len__") ? Py_NewRef(given) : PyTuple_Pack(1, given);
+		bool is_integer = PyObject_Length(given) < 0;
+		PyErr_Clear();
+		shape = is_integer ? PyTuple_Pack(1, given) : Py_NewRef(given);
 	} else {
 		refuse("%R is not a pair of a shape and a dtype", wanted);
 	}
