@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -36,7 +37,7 @@ was corrupted, lost without a report or leaked, or if another promise broke.`,
 				err = errors.Join(err, printSoak(report))
 			}
 			if err = benchError(cmd, err); report != nil && len(report.Broken) > 0 {
-				return errors.Join(errors.New("promises broke:"), errorOfLines(report.Broken), err)
+				return errors.Join(fmt.Errorf("promises broke: %w", errorOfLines(report.Broken)), err)
 			}
 			return err
 		},

@@ -90,7 +90,8 @@ func TestInterruptedCallsLoseNothing(t *testing.T) {
 			require.NoError(t, c.Drop(t.Context(), "a/k"))
 		},
 		"Send": func(t *testing.T, i *interrupter, c *client.Client, number int) {
-			err := i.run(t, func(ctx context.Context) error { return c.Send(ctx, message("a/in", number, 8+number%2*mib)) })
+			m := message("a/in", number, 8+number%2*mib)
+			err := i.run(t, func(ctx context.Context) error { return c.Send(ctx, m) })
 			failure, _ := errors.AsType[*client.SendError](err)
 			arrived, purgeErr := c.Purge(t.Context(), "a/in")
 			require.NoError(t, purgeErr)
@@ -100,7 +101,8 @@ func TestInterruptedCallsLoseNothing(t *testing.T) {
 		},
 		"SubmitJob": func(t *testing.T, i *interrupter, c *client.Client, number int) {
 			var run *client.JobRun
-			i.until(t, func(ctx context.Context) (err error) { run, err = c.SubmitJob(ctx, work(number, "")); return err })
+			job := work(number, "")
+			i.until(t, func(ctx context.Context) (err error) { run, err = c.SubmitJob(ctx, job); return err })
 			result, err := run.Wait(t.Context())
 			require.NoError(t, err)
 			checkAndClose(t, result, number)
