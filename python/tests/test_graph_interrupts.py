@@ -85,8 +85,9 @@ class Interrupter:
         return returned
 
     def insist(self, call, *arguments):
+        deadline = time.monotonic() + PATIENCE
         while not (returned := self.attempt(call, *arguments)):
-            pass
+            assert time.monotonic() < deadline, "the call never returns"
         return returned[0]
 
 
@@ -154,7 +155,7 @@ def test_what_result_returns_serves_as_a_plain_dict(served):
 def test_an_interrupt_loses_no_result(served, interrupter, keep):
     for n in itertools.takewhile(lambda _: interrupter.count < INTERRUPTS, itertools.count()):
         job = submit_job(served, n, keep=keep)
-        assert interrupter.insist(lambda job=job: job.result(timeout=PATIENCE))["n"] == n
+        assert interrupter.insist(job.result)["n"] == n
 
 
 def test_a_result_that_an_exception_drops_comes_again(served):
@@ -171,7 +172,9 @@ class Canceller:
         self.count = 0
 
     async def insist(self, call):
+        deadline = time.monotonic() + PATIENCE
         for rounds in itertools.count(1):
+            assert time.monotonic() < deadline, "the call never returns"
             task = asyncio.ensure_future(call())
             for _ in range(random.randrange(rounds + 2)):
                 await asyncio.sleep(0)

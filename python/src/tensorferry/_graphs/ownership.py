@@ -52,9 +52,10 @@ def _is_dense_torch(tensor: Any) -> bool:
 
 def alias(tensor: Any) -> Any:
     """Returns another object over the same memory, which keeps nothing else alive."""
+    if type(tensor) is np.ndarray:
+        return read_only(tensor)
     if isinstance(tensor, np.ndarray):
-        if type(tensor) is not np.ndarray:
-            _native.check_tensor(tensor)  # a mask, say, would be lost
+        _native.check_tensor(tensor)  # a mask, say, would be lost
         return read_only(np.asarray(tensor))
     if not _is_dense_torch(tensor):
         return tensor

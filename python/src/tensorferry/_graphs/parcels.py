@@ -49,11 +49,20 @@ def to_numpy(shards: Shards) -> Array:
     return np.moveaxis(whole, 0, shards.axis) if shards.axis else whole
 
 
+def to_input(shards: Shards) -> Array:
+    """Is to_numpy for a node, whose inputs are read-only however they came."""
+    return to_numpy(shards) if len(shards.pieces) == 1 else read_only(to_numpy(shards))
+
+
 def as_received(kept: Any, device: Any) -> Any:
     """Gives a kept tensor the type that it would have if it had come from another process.
     Unless it is returned itself, no write to the result can reach it."""
+    if device is None and type(kept) is np.ndarray:
+        return kept.view()  # of an array that is read-only already
     if _torch.is_tensor(kept):
-        return read_only(_torch_to_numpy(kept)) if device is None else kept.to(device)
+        if device is None:
+            return read_only(_torch_to_numpy(kept))
+        return kept if kept.device == device else kept.to(device)
     if not isinstance(kept, (np.ndarray, np.generic, bool, int, float)):
         return kept
     if device is None:

@@ -60,7 +60,7 @@ class Result:
         """Takes what the node's function returned for the request."""
         if outputs is None or self.outcome != frames.TASK_DONE:
             return
-        if not isinstance(outputs, Mapping):
+        if not isinstance(outputs, (dict, Mapping)):
             self.fail(f"it returned a {type(outputs).__name__} for the request, not a dict of outputs")
             return
         for name, value in outputs.items():

@@ -16,7 +16,6 @@ from .._native import Connection, Send
 from .._protocol import frames
 from . import ownership
 from . import parcels as _parcels
-from .ownership import read_only
 from .parcels import Resident, Shards
 from .result import Duty, Result, axis_first
 from .task import Task
@@ -127,9 +126,7 @@ class Serving:
         task._inputs.append(tensors)
         for one in parcels:
             if isinstance(one, Shards):
-                tensors.append(
-                    upload.add(one) if self._device is not None else read_only(_parcels.to_numpy(one))
-                )
+                tensors.append(_parcels.to_input(one) if self._device is None else upload.add(one))
             elif one is not None:
                 kept = self._kept[one][0]
                 tensors.append(_parcels.as_received(kept, self._device))
