@@ -2,7 +2,7 @@
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 NVCC ?= nvcc
-CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,bulk core events httpd peer supervise wire/sock)
+CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,transport/bulk core events httpd proc transport/peer transport/sock)
 PYTHON_SOURCE := python/src/tensorferry $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
 .PHONY: build program module demo test test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
@@ -43,7 +43,7 @@ lint: deps
 
 # Rewrites the records of what users rely on. Their tests tell a break from an addition.
 api: python-deps module
-	UPDATE_RECORDS=1 go test -count=1 -v -run 'IsRecorded$$' ./internal ./internal/wire ./internal/cluster ./cmd/tensorferry
+	UPDATE_RECORDS=1 go test -count=1 -v -run 'IsRecorded$$' ./internal ./internal/wire ./internal/pool/state ./cmd/tensorferry
 	UPDATE_RECORDS=1 scripts/test-python.sh -q -s tests/test_api.py -k is_recorded
 
 dist: deps

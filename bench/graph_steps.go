@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
@@ -30,11 +30,11 @@ placement: [{nodes: [decode, wait], workers: [b]}]
 
 // bareRuntime is the graph runtime alone. Its runner answers at once, and nothing is encoded.
 type bareRuntime struct {
-	*graph.Runtime
+	*runtime.Runtime
 	store    *bookkeeping.Store
-	tensors  *graph.Tensors
+	tensors  *runtime.Tensors
 	holder   bookkeeping.Holder
-	runner   *graph.Runner
+	runner   *runtime.Runner
 	requests uint64
 
 	tokens []bookkeeping.Descriptor
@@ -50,8 +50,8 @@ func newBareRuntime(batch, idle int) (*bareRuntime, error) {
 		return nil, err
 	}
 	r := &bareRuntime{store: bookkeeping.New()}
-	r.tensors, r.holder = graph.NewTensors(r.store), r.store.NewHolder("staging")
-	r.Runtime = graph.New(g, 0, 1, r.tensors, r)
+	r.tensors, r.holder = runtime.NewTensors(r.store), r.store.NewHolder("staging")
+	r.Runtime = runtime.New(g, 0, 1, r.tensors, r)
 	r.tokens = slices.Repeat([]bookkeeping.Descriptor{{DType: tensor.I64, Size: 8, Owner: "b", Staged: true}}, batch)
 	r.answer.Results = slices.Repeat([]wire.TaskResult{{Counts: []uint32{2, 2}, Staged: 1}}, batch)
 	if _, _, err = r.Attach("busy", []wire.Offer{{Node: "wait", MaxBatch: 1}}); err != nil {
@@ -60,7 +60,7 @@ func newBareRuntime(batch, idle int) (*bareRuntime, error) {
 		return nil, err
 	}
 	inputs := slices.Clone(r.store.IDs(r.store.Put(r.holder, time.Now(), r.tokens[:2])))
-	tickets := make([]*graph.Ticket, batch+idle)
+	tickets := make([]*runtime.Ticket, batch+idle)
 	for i := range tickets {
 		if tickets[i], err = r.Submit(&wire.Submit{Steer: []string{"main"}}, []string{"token", "state"}, inputs); err != nil {
 			return nil, err
@@ -92,7 +92,7 @@ func (r *bareRuntime) steps(context.Context) (int, error) {
 	return steps, nil
 }
 
-func (r *bareRuntime) Work(to *graph.Runner, w *wire.Work, _ []bookkeeping.ID) {
+func (r *bareRuntime) Work(to *runtime.Runner, w *wire.Work, _ []bookkeeping.ID) {
 	if to == r.runner {
 		r.answer.Number, r.batch = w.Number, len(w.Tasks)
 	}
@@ -100,18 +100,18 @@ func (r *bareRuntime) Work(to *graph.Runner, w *wire.Work, _ []bookkeeping.ID) {
 
 func (r *bareRuntime) Free(freed []bookkeeping.Freed) { r.tensors.Collect(freed, nil) }
 
-func (*bareRuntime) Post(spec.WorkerID, *wire.Letter, []bookkeeping.ID)                 {}
-func (*bareRuntime) Tell(*graph.Runner, wire.Frame)                                     {}
-func (*bareRuntime) Output(*graph.Ticket, *spec.Result, wire.Indices, []bookkeeping.ID) {}
-func (*bareRuntime) Turn(*graph.Ticket, string, string)                                 {}
-func (*bareRuntime) End(*graph.Ticket, []wire.NodeTime, wire.Error)                     {}
+func (*bareRuntime) Post(spec.WorkerID, *wire.Letter, []bookkeeping.ID)                   {}
+func (*bareRuntime) Tell(*runtime.Runner, wire.Frame)                                     {}
+func (*bareRuntime) Output(*runtime.Ticket, *spec.Result, wire.Indices, []bookkeeping.ID) {}
+func (*bareRuntime) Turn(*runtime.Ticket, string, string)                                 {}
+func (*bareRuntime) End(*runtime.Ticket, []wire.NodeTime, wire.Error)                     {}
 func (r *bareRuntime) Number() uint64 {
 	r.requests++
 	return r.requests
 }
 
-func (*bareRuntime) Blocked(*graph.Runner) string { return "" }
-func (*bareRuntime) Warn(string)                  {}
+func (*bareRuntime) Blocked(*runtime.Runner) string { return "" }
+func (*bareRuntime) Warn(string)                    {}
 
 func graphSteps(ctx context.Context, pace pace) ([]Check, error) {
 	var trials []trial

@@ -12,9 +12,9 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/cuda/cpu"
-	"github.com/tensorferry/tensorferry/internal/bulk"
-	"github.com/tensorferry/tensorferry/internal/coordinator"
-	"github.com/tensorferry/tensorferry/internal/trust"
+	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
 )
 
 const loopback = "127.0.0.1:0"

@@ -5,8 +5,8 @@ import (
 	"context"
 	"io"
 
+	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 

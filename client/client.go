@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // Client is a connection to a worker.
@@ -22,7 +22,7 @@ type Client struct {
 	worker string
 	home   *link
 	pump   *sock.Pump
-	sender *outbound.Sender
+	sender *sender.Sender
 	leases leases // locked before mu
 
 	mu      sync.Mutex
@@ -61,7 +61,7 @@ func (l *link) drain() {
 	if written := l.conn.Backlog(-1); written != nil {
 		select {
 		case <-written:
-		case <-time.After(outbound.Grace):
+		case <-time.After(sender.Grace):
 		}
 	}
 }
@@ -221,7 +221,7 @@ func (c *Client) call(ctx context.Context, id uint64, request wire.Frame) answer
 		return <-call
 	}
 	c.home.conn.Post(&wire.Cancel{ID: id})
-	timer := time.AfterFunc(outbound.Grace, func() { c.abandon(id) })
+	timer := time.AfterFunc(sender.Grace, func() { c.abandon(id) })
 	defer timer.Stop()
 	a = <-call
 	if a.err != nil {

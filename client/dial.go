@@ -10,10 +10,10 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // Dialer holds the options for connecting. The zero value is ready.
@@ -52,7 +52,7 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 		dialer:  d,
 		worker:  worker,
 		home:    &link{conn: conn, users: 1},
-		sender:  outbound.NewSender(worker, conn.Post),
+		sender:  sender.NewSender(worker, conn.Post),
 		inboxes: make(map[uint64]*inbox),
 		calls:   make(map[uint64]chan answer),
 		sources: map[uint64]*source{0: newSource(&wire.Source{}, nil)},
@@ -90,7 +90,7 @@ func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, greeting
 	deadline, bounded := time.Now().Add(d.Wait), ctx
 	if d.Wait > 0 {
 		var cancel context.CancelFunc
-		bounded, cancel = context.WithDeadline(ctx, deadline.Add(outbound.Grace))
+		bounded, cancel = context.WithDeadline(ctx, deadline.Add(sender.Grace))
 		defer cancel()
 	}
 	for {

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // answering listens as worker "a", and gives each greeting the next answer.

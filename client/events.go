@@ -9,8 +9,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // Event is a line of `tensorferry events --json`.

@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
 // inbox queues the frames about one request or job, or for one runner. Client.mu guards it.
@@ -183,7 +183,7 @@ func (c *Client) enclose(ctx context.Context, f wire.Frame, m Message, options w
 	return c.sendBatch(ctx, b, options)
 }
 
-func describeEnclosed(ctx context.Context, f wire.Frame, m Message) (*outbound.Batch, error) {
+func describeEnclosed(ctx context.Context, f wire.Frame, m Message) (*sender.Batch, error) {
 	b, err := describe(ctx, []Message{m})
 	if err == nil {
 		b.Frame.Passes[0].Enclosed = wire.Append(nil, f)

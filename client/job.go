@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -88,7 +88,7 @@ func (r *JobRun) submit(ctx context.Context, order *wire.Job, input Message) err
 	c, bounded := r.in.c, ctx
 	if input.TTL > 0 {
 		var cancel context.CancelFunc
-		bounded, cancel = context.WithDeadline(ctx, time.Now().Add(input.TTL).Add(outbound.Grace))
+		bounded, cancel = context.WithDeadline(ctx, time.Now().Add(input.TTL).Add(sender.Grace))
 		defer cancel()
 	}
 	receipt := c.enclose(bounded, order, input, wire.Send{ID: order.ID, NoWait: order.NoWait})
@@ -111,7 +111,7 @@ func (r *JobRun) awaitName(ctx context.Context) error {
 	if err == nil || err != ctx.Err() {
 		return err
 	}
-	grace, cancel := context.WithTimeout(context.Background(), outbound.Grace)
+	grace, cancel := context.WithTimeout(context.Background(), sender.Grace)
 	defer cancel()
 	err = r.next(grace)
 	if err != nil && err == grace.Err() {

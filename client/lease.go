@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
 // leases is the space that the worker has lent ahead, which saves a small send
@@ -31,7 +31,7 @@ type leases struct {
 }
 
 // begin posts a send. If a lease has room, it first writes the bytes there.
-func (c *Client) begin(ctx context.Context, b *outbound.Batch) (_ *Receipt, written bool) {
+func (c *Client) begin(ctx context.Context, b *sender.Batch) (_ *Receipt, written bool) {
 	l := &c.leases
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -49,7 +49,7 @@ func (c *Client) begin(ctx context.Context, b *outbound.Batch) (_ *Receipt, writ
 }
 
 // take lays the batch out in the first lease that has room.
-func (l *leases) take(b *outbound.Batch) bool {
+func (l *leases) take(b *sender.Batch) bool {
 	if len(l.open) == 0 || b.Bytes > max(l.open[0].Size, l.open[len(l.open)-1].Size) {
 		return false
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 	"github.com/tensorferry/tensorferry/shm"
 )
 

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -59,7 +59,7 @@ func rowMajor(t tensor.Tensor) (tensor.Tensor, error) {
 		return t, err
 	}
 	data := make([]byte, size)
-	err = outbound.GuardFiles(slices.Values([][]byte{t.Data}), func() error {
+	err = sender.GuardFiles(slices.Values([][]byte{t.Data}), func() error {
 		t.Pack(data)
 		return nil
 	})

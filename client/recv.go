@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 // Recv waits for the next pass of a channel on the client's worker. Consumers

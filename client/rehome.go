@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // rehomePatience bounds the wait for an owner that does not answer.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -129,7 +129,7 @@ func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 	}
 	s.stop = context.AfterFunc(ctx, func() {
 		s.Cancel()
-		time.AfterFunc(outbound.Grace, func() {
+		time.AfterFunc(sender.Grace, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			s.in.fail(because(ctx, wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)))

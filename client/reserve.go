@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -45,7 +45,7 @@ func (c *Client) Reserve(ctx context.Context, tensors ...tensor.Tensor) (*Reserv
 		return nil, err
 	}
 	r := &Reservation{c: c, id: request.ID, layout: layout}
-	overdue := time.AfterFunc(outbound.Patience, func() { c.sender.ReportWait(r.id, "a reservation is still waiting") })
+	overdue := time.AfterFunc(sender.Patience, func() { c.sender.ReportWait(r.id, "a reservation is still waiting") })
 	a := c.call(ctx, request.ID, request)
 	overdue.Stop()
 	reserved, ok := a.frame.(*wire.Reserved)

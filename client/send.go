@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/cuda/cpu"
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
 // Send sends the messages as one batch, with one reservation, and returns when
@@ -40,7 +40,7 @@ func (c *Client) send(ctx context.Context, messages []Message, options wire.Send
 }
 
 // sendBatch takes ID from options too.
-func (c *Client) sendBatch(ctx context.Context, b *outbound.Batch, options wire.Send) *Receipt {
+func (c *Client) sendBatch(ctx context.Context, b *sender.Batch, options wire.Send) *Receipt {
 	b.Frame.ID, b.Frame.NoWait, b.Frame.WantDone = options.ID, options.NoWait, options.WantDone
 	receipt, written := c.begin(ctx, b)
 	switch {
@@ -54,11 +54,11 @@ func (c *Client) sendBatch(ctx context.Context, b *outbound.Batch, options wire.
 	return receipt
 }
 
-func describe(ctx context.Context, messages []Message) (*outbound.Batch, error) {
+func describe(ctx context.Context, messages []Message) (*sender.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	b, err := outbound.Describe(messages)
+	b, err := sender.Describe(messages)
 	if err != nil || !b.OnDevice {
 		return b, err
 	}
@@ -67,7 +67,7 @@ func describe(ctx context.Context, messages []Message) (*outbound.Batch, error) 
 }
 
 // write fills a send's reservation when it comes.
-func (c *Client) write(ctx context.Context, b *outbound.Batch, receipt *Receipt) {
+func (c *Client) write(ctx context.Context, b *sender.Batch, receipt *Receipt) {
 	defer b.Release()
 	defer c.leases.unplaced.Add(-1)
 	c.sender.Write(ctx, receipt, func(ctx context.Context, places wire.Places, copied *atomic.Int64) error {
@@ -75,12 +75,12 @@ func (c *Client) write(ctx context.Context, b *outbound.Batch, receipt *Receipt)
 	})
 }
 
-func (c *Client) fill(ctx context.Context, b *outbound.Batch, places wire.Places, copied *atomic.Int64) error {
+func (c *Client) fill(ctx context.Context, b *sender.Batch, places wire.Places, copied *atomic.Int64) error {
 	var few [2]*mapping
 	ms, err := c.beginWrite(few[:0], places)
 	if err != nil {
 		return err
 	}
 	defer c.endWrite(ms)
-	return b.Fill(ctx, outbound.Target{Places: places, Segment: ms.memory, CopyHost: cpu.Copy, Copied: copied})
+	return b.Fill(ctx, sender.Target{Places: places, Segment: ms.memory, CopyHost: cpu.Copy, Copied: copied})
 }

@@ -1,23 +1,23 @@
 package client
 
 import (
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
 type (
 	// Message is a pass to send. Its fields are To, a list of "worker/channel";
 	// Key, to publish it under; Tensors; Metadata; and TTL.
-	Message = outbound.Message
+	Message = sender.Message
 	// Receipt follows a send, with the methods Staged, Accepted, Done, Cancel
 	// and Copied.
-	Receipt = outbound.Receipt
+	Receipt = sender.Receipt
 	// SendError lists, in Outcomes, what became of each destination of a send.
-	SendError = outbound.SendError
+	SendError = sender.SendError
 	// Outcome is the Result at one destination, To, of one Pass of a batch.
-	Outcome = outbound.Outcome
+	Outcome = sender.Outcome
 	// Result is OK, Failed or Unknown.
-	Result = outbound.Result
+	Result = sender.Result
 
 	// Status is what `tensorferry status --json` prints.
 	Status = wire.Status
@@ -43,9 +43,9 @@ type (
 
 // The results at a destination.
 const (
-	OK      = outbound.OK
-	Failed  = outbound.Failed
-	Unknown = outbound.Unknown // the answer did not come; the pass may have arrived
+	OK      = sender.OK
+	Failed  = sender.Failed
+	Unknown = sender.Unknown // the answer did not come; the pass may have arrived
 )
 
 // The kinds of error, for errors.Is.

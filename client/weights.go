@@ -6,9 +6,9 @@ import (
 	"io"
 	"os"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -24,7 +24,7 @@ type Weights struct {
 // PutWeights publishes a safetensors file on the client's worker, until its key,
 // "sha256/" and the hash, is dropped. The hash is the file's SHA-256, in hexadecimal.
 func (c *Client) PutWeights(ctx context.Context, file *tensor.File) (hash string, _ error) {
-	m, hash, err := outbound.Weights(ctx, file)
+	m, hash, err := sender.Weights(ctx, file)
 	if err != nil {
 		return "", err
 	}
@@ -37,7 +37,7 @@ func (c *Client) PutWeights(ctx context.Context, file *tensor.File) (hash string
 
 func (c *Client) putOnce(ctx context.Context, m Message, hash string) error {
 	status, err := c.Status(ctx)
-	if err != nil || outbound.WasPut(status, hash) {
+	if err != nil || sender.WasPut(status, hash) {
 		return err
 	}
 	return c.Send(ctx, m)

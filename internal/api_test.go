@@ -18,7 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/record"
+	"github.com/tensorferry/tensorferry/internal/testutil/record"
 )
 
 func TestGoAPIIsRecorded(t *testing.T) {
@@ -27,7 +27,10 @@ func TestGoAPIIsRecorded(t *testing.T) {
 
 func isOurs(path string) bool { return strings.HasPrefix(path+"/", module) }
 
-func isPublic(path string) bool { return !slices.Contains(strings.Split(path, "/"), "internal") }
+// isPublic leaves out the soak, which is only the command's.
+func isPublic(path string) bool {
+	return !slices.Contains(strings.Split(path, "/"), "internal") && path != module+"bench/soak"
+}
 
 // publicPackages returns what another module can import, as the compiler sees it.
 func publicPackages(t *testing.T) (packages []*types.Package) {

@@ -19,8 +19,8 @@ const module = "github.com/tensorferry/tensorferry/"
 // longest folder that contains it, and imports only its own layer and lower ones.
 var layers = [][]string{
 	{"cmd", "examples"},
-	{"bench", "internal/doctor"},
-	{"internal/coordinator"},
+	{"bench", "internal/cli/doctor"},
+	{"internal/pool/coordinator"},
 	{"worker"},
 	{"internal"},
 	{"client"},
@@ -29,10 +29,10 @@ var layers = [][]string{
 	{"cuda/gpu", "cuda/cpu"},
 	{"cuda"},
 	{"native"},
-	{"internal/wire"},
+	{"internal/wire", "internal/sender", "internal/transport/sock", "internal/transport/rundir", "internal/transport/lobby"},
 	{"tensor"},
 	{"shm"},
-	{".", "internal/atomicfile", "internal/fifo", "internal/filemap", "internal/units"}, // they import nothing of ours
+	{".", "internal/fifo", "internal/filemap", "internal/units"}, // they import nothing of ours
 }
 
 // layer returns a package's position in layers, or -1.

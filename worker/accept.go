@@ -6,9 +6,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/transport/lobby"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/lobby"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // maxClients also bounds the connections that have yet to greet. A client that is

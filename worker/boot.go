@@ -6,15 +6,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/admin"
-	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
-	"github.com/tensorferry/tensorferry/internal/peer"
+	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/transport/admin"
+	"github.com/tensorferry/tensorferry/internal/transport/peer"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
+	"github.com/tensorferry/tensorferry/worker/internal/boot"
 )
 
 // Fault is the error of a worker that did not come up. Its fields are Kind, Err
@@ -208,7 +208,7 @@ func (w *Worker) openInbox(config Config) *Fault {
 	if err := w.prepareRunners(config); err != nil {
 		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "list fewer runners"}
 	}
-	w.sender = outbound.NewSender(w.name, w.post)
+	w.sender = sender.NewSender(w.name, w.post)
 	w.sender.Log = w.log
 	w.session = w.core.Open("the embedding program", embedded{w.sender}, true)
 	w.running.Go(w.watchDevice)

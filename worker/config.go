@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
-	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -96,8 +96,8 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Listen == "" && (c.Join != "" || c.State != "" || c.Advertise != "") {
 		return c, wire.Errorf(wire.Invalid, "a worker in a pool needs an address to listen on")
 	}
-	if c.PeerTimeout = cmp.Or(c.PeerTimeout, cluster.DefaultSilence); c.PeerTimeout < 2*cluster.BeatEvery {
-		return c, wire.Errorf(wire.Invalid, "the peer timeout, %v, is less than two heartbeats, %v", c.PeerTimeout, 2*cluster.BeatEvery)
+	if c.PeerTimeout = cmp.Or(c.PeerTimeout, state.DefaultSilence); c.PeerTimeout < 2*state.BeatEvery {
+		return c, wire.Errorf(wire.Invalid, "the peer timeout, %v, is less than two heartbeats, %v", c.PeerTimeout, 2*state.BeatEvery)
 	}
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)

@@ -1,8 +1,8 @@
 package worker
 
 import (
-	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -14,7 +14,7 @@ func (w *Worker) deploy(f *wire.Deploy) error {
 	} else if w.pool != nil {
 		return w.pool.deploy(g, f.Replace)
 	}
-	workers, err := cluster.PlaceAlone(g, w.name, w.posts())
+	workers, err := state.PlaceAlone(g, w.name, w.posts())
 	if err != nil {
 		return err
 	}

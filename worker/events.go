@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // serveSubscriber streams events, and closes the connection.

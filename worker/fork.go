@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // fork holds a client's deliveries for its forked child too, until the child

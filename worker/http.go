@@ -1,8 +1,8 @@
 package worker
 
 import (
-	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/httpd"
+	"github.com/tensorferry/tensorferry/worker/internal/boot"
 )
 
 // serveHTTP starts early in boot, so that probes can tell booting from dead.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 // What one client may have at a time. An open import keeps its allocation from

@@ -8,16 +8,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/boot"
-	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
-	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/label"
-	"github.com/tensorferry/tensorferry/internal/peer"
-	"github.com/tensorferry/tensorferry/internal/pool"
-	"github.com/tensorferry/tensorferry/internal/trust"
+	"github.com/tensorferry/tensorferry/internal/pool/member"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/peer"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/worker/internal/boot"
 )
 
 // deployPatience is how long a deploy waits for the pool to activate a graph whose workers are all there.
@@ -25,7 +25,7 @@ const deployPatience = 10 * time.Second
 
 // membership joins a worker's parts to its pool. It is the pool.Host.
 type membership struct {
-	*pool.Member
+	*member.Member
 	w        *Worker
 	address  string
 	plain    bool
@@ -39,20 +39,20 @@ func (w *Worker) joinPool(config Config) *Fault {
 	refused := func(err error) *Fault {
 		return &Fault{Kind: boot.InvalidIdentity, Err: err, Fix: "give --join a token from `tensorferry token create`, and each worker a --state folder of its own"}
 	}
-	member, err := pool.Open(pool.Config{
-		Name: w.name, Token: config.Join, State: config.State, Life: job.Prefix(w.name, w.generation),
+	joined, err := member.Open(member.Config{
+		Name: w.name, Token: config.Join, State: config.State, Life: router.Prefix(w.name, w.generation),
 		Silence: config.PeerTimeout, Log: w.log, Events: w.events,
 	})
 	if err != nil {
 		return refused(err)
 	}
-	m := &membership{Member: member, w: w, plain: config.PlainData}
+	m := &membership{Member: joined, w: w, plain: config.PlainData}
 	w.pool = m
 	if err := m.listen(config); err != nil {
 		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "give --listen a free port on an address of this host, and --advertise one that other hosts can dial"}
 	}
 	info := w.device.Info()
-	if err := m.Join(m, m.address, cluster.Profile{Device: info.Name, DeviceBytes: info.MemoryBytes, ArenaBytes: config.Arena}); pool.Refused(err) {
+	if err := m.Join(m, m.address, state.Profile{Device: info.Name, DeviceBytes: info.MemoryBytes, ArenaBytes: config.Arena}); member.Refused(err) {
 		return refused(err)
 	} else if err != nil {
 		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "start the coordinator, and check that this host can reach the address that it advertises"}
@@ -72,7 +72,7 @@ func (m *membership) listen(config Config) error {
 	if m.address, err = trust.Advertised(listener, config.Advertise); err == nil {
 		err = m.w.mesh.JoinPool(&peer.Pool{
 			Identity: m.Identity, Key: m.Key, CurvePublic: m.CurvePublic, CurveSecret: m.CurveSecret,
-			Address: m.address, Members: func() map[string]*cluster.Worker { return m.View().Workers },
+			Address: m.address, Members: func() map[string]*state.Worker { return m.View().Workers },
 			Beat: m.Beat, Silence: config.PeerTimeout, Plain: config.PlainData,
 		}, listener, m.w.poller)
 	}
@@ -82,8 +82,8 @@ func (m *membership) listen(config Config) error {
 	return nil
 }
 
-func (m *membership) Beat() cluster.Beat {
-	beat := cluster.Beat{Version: wire.Version, Software: software, Labels: m.labels()}
+func (m *membership) Beat() state.Beat {
+	beat := state.Beat{Version: wire.Version, Software: software, Labels: m.labels()}
 	beat.Draining, beat.FreeBytes = m.w.core.Beat()
 	return beat
 }
@@ -98,11 +98,11 @@ func (m *membership) Posts() []label.Post { return m.w.posts() }
 
 func (m *membership) Serving() []uint64 { return m.w.core.Serving() }
 
-var software = cluster.Software()
+var software = state.Software()
 
-func (m *membership) Edges() []cluster.Edge { return m.w.mesh.Edges() }
+func (m *membership) Edges() []state.Edge { return m.w.mesh.Edges() }
 
-func (m *membership) Changed(old, now *pool.View) {
+func (m *membership) Changed(old, now *member.View) {
 	for name, was := range old.Workers {
 		if is := now.Workers[name]; is == nil || !bytes.Equal(is.Key, was.Key) {
 			m.w.mesh.Drop(name, "it is no longer a member of the pool")
@@ -123,7 +123,7 @@ func (m *membership) Changed(old, now *pool.View) {
 }
 
 // install gives the core an instance, after those that it replaces and that may still serve.
-func (m *membership) install(instance *cluster.Instance) (err error) {
+func (m *membership) install(instance *state.Instance) (err error) {
 	for _, i := range instance.Generations() {
 		if i.Deployed && i.Has(m.w.name) {
 			err = m.w.core.Install(&wire.Deploy{Source: i.Source, Instance: i.ID, Replace: i.Origin != 0, Placement: i.Placement()})
@@ -139,7 +139,7 @@ func (m *membership) Expelled(why error) {
 
 // deploy records a graph in the pool, and waits for it to come back if only the stable window is lacking.
 func (m *membership) deploy(g *spec.Graph, replace bool) error {
-	if err := m.Call(cluster.Report{Deploy: g.Source, Replace: replace}); err != nil {
+	if err := m.Call(state.Report{Deploy: g.Source, Replace: replace}); err != nil {
 		return err
 	}
 	for start := time.Now(); time.Since(start) < deployPatience && m.w.closing.Err() == nil; time.Sleep(10 * time.Millisecond) {

@@ -3,7 +3,7 @@ package worker
 import (
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -38,13 +38,13 @@ func (m *membership) recordJobs(changed <-chan struct{}) {
 
 // flushJobs sends batches until one is not full.
 func (m *membership) flushJobs() error {
-	for states := m.w.core.UnrecordedJobs(nil, cluster.MaxTaskBatch); len(states) > 0; {
-		batch := cluster.Batch(states)
-		if err := m.Call(cluster.Report{Tasks: batch}); err != nil {
+	for states := m.w.core.UnrecordedJobs(nil, state.MaxTaskBatch); len(states) > 0; {
+		batch := state.Batch(states)
+		if err := m.Call(state.Report{Tasks: batch}); err != nil {
 			return err
 		}
-		all := len(batch) == len(states) && len(states) < cluster.MaxTaskBatch
-		if states = m.w.core.UnrecordedJobs(batch, cluster.MaxTaskBatch); all {
+		all := len(batch) == len(states) && len(states) < state.MaxTaskBatch
+		if states = m.w.core.UnrecordedJobs(batch, state.MaxTaskBatch); all {
 			break
 		}
 	}
@@ -63,9 +63,9 @@ func (m *membership) Close() {
 }
 
 // Runners describes the nodes that are placed here, and then the runners of jobs and of the configuration.
-func (m *membership) Runners() (runners []cluster.Runner) {
+func (m *membership) Runners() (runners []state.Runner) {
 	for _, n := range m.w.core.PlacedNodes() {
-		r := cluster.Runner{Graph: n.Graph, Node: n.Node, Status: wire.RunnerStarting}
+		r := state.Runner{Graph: n.Graph, Node: n.Node, Status: wire.RunnerStarting}
 		if n.Running {
 			r.Status = wire.RunnerRunning
 		} else if n.LastEnd != "" {
@@ -74,7 +74,7 @@ func (m *membership) Runners() (runners []cluster.Runner) {
 		runners = append(runners, r)
 	}
 	for _, r := range m.w.runnerStatus() {
-		runners = append(runners, cluster.Runner{
+		runners = append(runners, state.Runner{
 			Name: r.Name, Channel: r.Channel, Graph: r.Graph, Status: r.Status, Reason: r.Reason, DoneBytes: r.DoneBytes, TotalBytes: r.TotalBytes,
 		})
 	}

@@ -3,11 +3,11 @@ package worker
 import (
 	"encoding/json"
 
-	"github.com/tensorferry/tensorferry/internal/cluster"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 const (
@@ -57,7 +57,7 @@ func (r *relay) run() error {
 		case *wire.Deploy:
 			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.deploy(f))})
 		case *wire.Undeploy:
-			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.pool.Call(cluster.Report{Undeploy: f.Graph}))})
+			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.pool.Call(state.Report{Undeploy: f.Graph}))})
 		case *wire.Import:
 			r.imports.reply(f.ID, r.imports.add(f))
 		}

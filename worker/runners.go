@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/label"
-	"github.com/tensorferry/tensorferry/internal/launch"
-	"github.com/tensorferry/tensorferry/internal/runners"
+	"github.com/tensorferry/tensorferry/internal/proc/launch"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

@@ -11,16 +11,16 @@ import (
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/cuda/cpu"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
 )
 
 type (
 	// Message is a client.Message. Its tensors may be in device memory, and are
 	// then read once the work queued so far on its Stream has ended.
-	Message = outbound.Message
+	Message = sender.Message
 	// Receipt is a client.Receipt.
-	Receipt = outbound.Receipt
+	Receipt = sender.Receipt
 )
 
 // Send is client.Client.Send for the program that embeds the worker, and
@@ -77,7 +77,7 @@ func (w *Worker) post(f wire.Frame) {
 }
 
 // embedded is the core's outbox for the embedding program.
-type embedded struct{ sender *outbound.Sender }
+type embedded struct{ sender *sender.Sender }
 
 func (e embedded) Queue(f wire.Frame, _ *os.File) { e.sender.Handle(f) }
 func (embedded) Flush()                           {}
@@ -85,7 +85,7 @@ func (embedded) Flush()                           {}
 // staging is one batch on its way into the arena.
 type staging struct {
 	w       *Worker
-	batch   *outbound.Batch
+	batch   *sender.Batch
 	streams []uintptr
 	events  []cuda.Event
 	copies  []cuda.Copy
@@ -96,7 +96,7 @@ var stagings = sync.Pool{New: func() any { return new(staging) }}
 
 // prepare describes the batch, and marks the work that produces it.
 func (s *staging) prepare(messages []Message) (err error) {
-	if s.batch, err = outbound.Describe(messages); err != nil || !s.batch.OnDevice {
+	if s.batch, err = sender.Describe(messages); err != nil || !s.batch.OnDevice {
 		return err
 	}
 	for i := range messages {
@@ -117,7 +117,7 @@ func (s *staging) run(ctx context.Context, receipt *Receipt) {
 }
 
 func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.Int64) error {
-	target := outbound.Target{Places: places, Segment: s.w.memory, CopyHost: cpu.Copy, AddDevice: s.add, Copied: copied}
+	target := sender.Target{Places: places, Segment: s.w.memory, CopyHost: cpu.Copy, AddDevice: s.add, Copied: copied}
 	if err := s.batch.Fill(ctx, target); err != nil || s.err != nil {
 		return cmp.Or(err, s.err)
 	}
@@ -134,7 +134,7 @@ func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.I
 	return nil
 }
 
-func (s *staging) add(dst []byte, src *outbound.Source) {
+func (s *staging) add(dst []byte, src *sender.Source) {
 	s.copies = append(s.copies, cuda.Copy{})
 	c := &s.copies[len(s.copies)-1]
 	c.Host, c.Device = dst, cuda.Ptr(src.Device)

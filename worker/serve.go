@@ -7,8 +7,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
 )
 
 const (

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/cuda"
-	"github.com/tensorferry/tensorferry/internal/boot"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
+	"github.com/tensorferry/tensorferry/worker/internal/boot"
 )
 
 // Status is what `tensorferry status --json` prints.

@@ -19,17 +19,17 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/cuda"
-	"github.com/tensorferry/tensorferry/internal/boot"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/httpd"
+	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/label"
-	"github.com/tensorferry/tensorferry/internal/peer"
-	"github.com/tensorferry/tensorferry/internal/runners"
+	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/transport/peer"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
-	"github.com/tensorferry/tensorferry/internal/wire/sock"
+	"github.com/tensorferry/tensorferry/worker/internal/boot"
 )
 
 // Worker is a running worker. Its methods may be called from any goroutine.
@@ -76,7 +76,7 @@ type Worker struct {
 	room    sock.Room // for their large frames
 
 	session *core.Session // the embedding program's
-	sender  *outbound.Sender
+	sender  *sender.Sender
 
 	// Whatever uses the arena or the device is counted in running, and may
 	// begin only while closing has not ended.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tensorferry/tensorferry/internal/record"
+	"github.com/tensorferry/tensorferry/internal/testutil/record"
 )
 
 func TestCommandLineIsRecorded(t *testing.T) {

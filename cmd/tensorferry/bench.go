@@ -12,10 +12,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tensorferry/tensorferry/bench"
+	"github.com/tensorferry/tensorferry/bench/soak"
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/soak"
 )
 
 func demoCommand() *cobra.Command {

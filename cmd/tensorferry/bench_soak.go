@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/soak"
+	"github.com/tensorferry/tensorferry/bench/soak"
 	"github.com/tensorferry/tensorferry/internal/units"
 )
 

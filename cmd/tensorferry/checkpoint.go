@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
+	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 )
 
 func (p *put) putCheckpoint(cmd *cobra.Command, path string) error {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/cluster"
-	"github.com/tensorferry/tensorferry/internal/coordinator"
-	"github.com/tensorferry/tensorferry/internal/termtext"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
+	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/units"
 )
 
@@ -76,8 +76,8 @@ func tokenCommand() *cobra.Command {
 	revoke := operatorCommand("revoke ID|TOKEN --state DIR", "End a token, and expel the workers that it admitted", 1,
 		func(args []string) (coordinator.Request, error) {
 			id = cmp.Or(args[0], "?")
-			if token, err := cluster.ParseToken(id); err == nil {
-				_, id = cluster.Hash(token.Secret)
+			if token, err := state.ParseToken(id); err == nil {
+				_, id = state.Hash(token.Secret)
 			}
 			return coordinator.Request{Revoke: id}, nil
 		},

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/admin"
-	"github.com/tensorferry/tensorferry/internal/survey"
-	"github.com/tensorferry/tensorferry/internal/termtext"
+	"github.com/tensorferry/tensorferry/internal/cli/survey"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
+	"github.com/tensorferry/tensorferry/internal/transport/admin"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 // control is the flags of a request to one worker, or to all.

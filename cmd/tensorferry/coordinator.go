@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/cluster"
-	"github.com/tensorferry/tensorferry/internal/coordinator"
-	"github.com/tensorferry/tensorferry/internal/logging"
-	"github.com/tensorferry/tensorferry/internal/notify"
+	"github.com/tensorferry/tensorferry/internal/cli/logging"
+	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/proc/notify"
 )
 
 func coordinatorCommand() *cobra.Command {
-	config := coordinator.Config{Stable: coordinator.DefaultStable, Silence: cluster.DefaultSilence}
+	config := coordinator.Config{Stable: coordinator.DefaultStable, Silence: state.DefaultSilence}
 	var logFormat string
 	cmd := &cobra.Command{
 		Use:     "coordinator --listen HOST:PORT --state DIR",
@@ -33,8 +33,8 @@ func coordinatorCommand() *cobra.Command {
 			}
 			if len(etcd.URLs) == 0 && (secured || cmd.Flags().Changed("etcd-prefix")) {
 				return usagef("the --etcd-... options need --etcd")
-			} else if config.Silence < 2*cluster.BeatEvery {
-				return usagef("--worker-timeout must be at least %v", 2*cluster.BeatEvery)
+			} else if config.Silence < 2*state.BeatEvery {
+				return usagef("--worker-timeout must be at least %v", 2*state.BeatEvery)
 			} else if logFormat != "text" && logFormat != "json" {
 				return usagef("--log-format must be text or json")
 			}

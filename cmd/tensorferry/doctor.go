@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorferry/tensorferry/internal/cli/doctor"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/doctor"
-	"github.com/tensorferry/tensorferry/internal/termtext"
 )
 
 func doctorCommand() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

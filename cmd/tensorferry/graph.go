@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/cli/survey"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
-	"github.com/tensorferry/tensorferry/internal/survey"
-	"github.com/tensorferry/tensorferry/internal/termtext"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
 
 // group returns a command that only has subcommands.

@@ -16,8 +16,8 @@ import (
 	"github.com/tensorferry/tensorferry/cuda/gpu"
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
-	"github.com/tensorferry/tensorferry/internal/launch"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/internal/proc/launch"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
 
 // nagEvery is how often a wait for runners says what it waits for.

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/atomicfile"
-	"github.com/tensorferry/tensorferry/internal/runners"
+	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/coordinator"
+	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
 )
 
 // printRecorded prints a pool's record of a job, or with no id, of all.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/atomicfile"
-	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -91,7 +91,7 @@ func (s *jobSubmit) check(cmd *cobra.Command) error {
 	if s.job.Patience = startGrace; s.timeout > 0 {
 		s.job.Patience = min(startGrace, s.timeout/2)
 	}
-	return job.Check(&wire.Demand{Channel: s.job.Channel, Graph: s.job.Graph, Labels: s.job.Labels, Exclude: s.job.Exclude})
+	return router.Check(&wire.Demand{Channel: s.job.Channel, Graph: s.job.Graph, Labels: s.job.Labels, Exclude: s.job.Exclude})
 }
 
 func (s *jobSubmit) run(cmd *cobra.Command, path string) error {

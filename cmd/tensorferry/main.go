@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
 // The exit statuses.
@@ -58,7 +58,7 @@ func run() int {
 	if !running {
 		text = printableUsage(err)
 	}
-	fmt.Fprintln(os.Stderr, "tensorferry:", cluster.Redact(text))
+	fmt.Fprintln(os.Stderr, "tensorferry:", state.Redact(text))
 	if !running || errors.As(err, new(usageError)) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/admin"
-	"github.com/tensorferry/tensorferry/internal/survey"
+	"github.com/tensorferry/tensorferry/internal/cli/survey"
+	"github.com/tensorferry/tensorferry/internal/transport/admin"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 func probeCommand() *cobra.Command {

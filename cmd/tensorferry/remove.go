@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/termtext"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/tensorferry/tensorferry/internal/cli/logging"
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/logging"
-	"github.com/tensorferry/tensorferry/internal/notify"
+	"github.com/tensorferry/tensorferry/internal/proc/notify"
 	"github.com/tensorferry/tensorferry/worker"
 )
 

@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/cli/survey"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/label"
-	"github.com/tensorferry/tensorferry/internal/survey"
-	"github.com/tensorferry/tensorferry/internal/termtext"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 func statusCommand() *cobra.Command {

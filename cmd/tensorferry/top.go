@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorferry/tensorferry/internal/termtext"
-	"github.com/tensorferry/tensorferry/internal/top"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
+	"github.com/tensorferry/tensorferry/internal/cli/termtext"
+	"github.com/tensorferry/tensorferry/internal/cli/top"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
 
 // shortestInterval bounds what watching costs the workers: each answer walks

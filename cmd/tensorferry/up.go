@@ -17,11 +17,11 @@ import (
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/cuda/gpu"
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/launch"
-	"github.com/tensorferry/tensorferry/internal/notify"
-	"github.com/tensorferry/tensorferry/internal/supervise"
+	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/proc/launch"
+	"github.com/tensorferry/tensorferry/internal/proc/notify"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/rundir"
 )
 
 const maxCPUWorkers = 256
@@ -129,12 +129,12 @@ func (u *up) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return u.serve(fleet, signals, func() (*supervise.Process, error) {
+	return u.serve(fleet, signals, func() (*proc.Process, error) {
 		u.announce(workers, dir)
 		if len(u.command) == 0 {
 			return nil, nil
 		}
-		return supervise.Start(supervise.Spec{
+		return proc.Start(proc.Spec{
 			Path: u.command[0], Args: u.command[1:], Env: launch.Environ(dir),
 			Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Foreground: true, Tree: true,
 		})
@@ -169,8 +169,8 @@ func (u *up) announce(workers []launch.Worker, dir *rundir.Dir) {
 
 // serve runs until the workers and the command have ended. A signal to stop goes
 // to the command first, since it may need its workers to finish.
-func (u *up) serve(fleet *launch.Fleet, signals <-chan os.Signal, onReady func() (*supervise.Process, error)) (err error) {
-	var command *supervise.Process
+func (u *up) serve(fleet *launch.Fleet, signals <-chan os.Signal, onReady func() (*proc.Process, error)) (err error) {
+	var command *proc.Process
 	var commandEnded <-chan struct{}
 	ready, fleetEnded, stopWith := fleet.Ready(), fleet.Done(), syscall.SIGINT
 	for interrupts := 0; fleetEnded != nil || command != nil; {

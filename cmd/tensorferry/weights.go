@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/atomicfile"
-	"github.com/tensorferry/tensorferry/internal/wire/outbound"
+	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/sender"
 )
 
 // quietTime is the longest that a worker should take to grow its arena by some
@@ -30,7 +30,7 @@ func (p *put) putWeights(cmd *cobra.Command, path string) error {
 	}
 	defer func() { _ = file.Close() }()
 	var hash string
-	if p.message, hash, err = outbound.Weights(cmd.Context(), file); err != nil {
+	if p.message, hash, err = sender.Weights(cmd.Context(), file); err != nil {
 		return err
 	}
 	return p.putOnce(cmd, hash)
@@ -40,7 +40,7 @@ func (p *put) putWeights(cmd *cobra.Command, path string) error {
 func (p *put) putOnce(cmd *cobra.Command, hash string) error {
 	return p.with(cmd, func(ctx context.Context, conn *client.Client) error {
 		status, err := conn.Status(ctx)
-		if err == nil && !outbound.WasPut(status, hash) {
+		if err == nil && !sender.WasPut(status, hash) {
 			err = p.send(cmd.Context(), conn)
 		}
 		if err == nil {

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/notify"
-	"github.com/tensorferry/tensorferry/internal/pool"
-	"github.com/tensorferry/tensorferry/internal/supervise"
+	"github.com/tensorferry/tensorferry/internal/pool/member"
+	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/proc/notify"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/shm"
@@ -47,7 +47,7 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 		}
 		if err = runWorker(cmd.Context(), s, untilEOF); parent.supervision != nil && (errors.As(err, new(wire.DrainError)) || errors.Is(err, wire.Rejected)) {
 			s.log.Error(err.Error(), "worker", s.Name)
-			return exitStatus(supervise.FailedForGood)
+			return exitStatus(proc.FailedForGood)
 		}
 		return s.failed(err)
 	}
@@ -59,7 +59,7 @@ func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	config, err := s.forWorker(s.Config), error(nil)
-	if config.Join, err = s.Token(); err != nil && (!errors.Is(err, os.ErrNotExist) || !pool.HasCredential(s.State)) {
+	if config.Join, err = s.Token(); err != nil && (!errors.Is(err, os.ErrNotExist) || !member.HasCredential(s.State)) {
 		return err
 	}
 	config.Standalone = true

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
-	"github.com/tensorferry/tensorferry/internal/runners"
+	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 )
 
 // Config holds a value for every setting.

@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 )
 
 // UsageError is a mistake among the flags that only the whole configuration shows.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tensorferry/tensorferry/internal/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 )
 
 // Token returns the token that the settings give, if any.

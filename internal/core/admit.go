@@ -7,7 +7,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/core/channel"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

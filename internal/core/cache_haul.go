@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
-	"github.com/tensorferry/tensorferry/internal/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

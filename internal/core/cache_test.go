@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

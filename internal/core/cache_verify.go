@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/internal/wire/checkpoint"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -62,8 +62,8 @@ func (crew *crew) hands() (hands int) {
 	return hands
 }
 
-func (crew *crew) advert() wire.Crew {
-	advert, room := wire.Crew{Channel: crew.Channel, Labels: crew.whole.Labels, Mandatory: crew.whole.Mandatory}, crew.hands()
+func (crew *crew) advert() wire.RunnerGroup {
+	advert, room := wire.RunnerGroup{Channel: crew.Channel, Labels: crew.whole.Labels, Mandatory: crew.whole.Mandatory}, crew.hands()
 	if crew.trouble == "" {
 		room = max(room, crew.Max*crew.Concurrency)
 	} else if room == 0 {
@@ -76,7 +76,7 @@ func (crew *crew) advert() wire.Crew {
 // warmest prefers a crew that has a runner free to the one at index, which may have to start one.
 func (c *Core) warmest(index int, d *wire.Demand) *crew {
 	for _, crew := range c.jobs.crews {
-		if crew.hands() > crew.active && job.FitOf(&wire.Advert{Crews: []wire.Crew{crew.advert()}}, d).Crew == 0 {
+		if crew.hands() > crew.active && router.FitOf(&wire.Advert{Groups: []wire.RunnerGroup{crew.advert()}}, d).Group == 0 {
 			return crew
 		}
 	}
@@ -229,7 +229,7 @@ func (c *Core) giveUpWaiting(crew *crew) {
 	for _, a := range c.jobs.assignments {
 		if a.crew != crew || a.runner != nil {
 			continue
-		} else if refusal := job.FitOf(own, &a.Demand).Refusal; refusal != "" {
+		} else if refusal := router.FitOf(own, &a.Demand).Refusal; refusal != "" {
 			c.conclude(a, wire.Refused, wire.Errorf(wire.Unavailable, "%s", refusal))
 		} else {
 			c.conclude(a, wire.Returned, wire.Error{})

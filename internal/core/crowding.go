@@ -3,7 +3,7 @@ package core
 import (
 	"maps"
 
-	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/core/channel"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

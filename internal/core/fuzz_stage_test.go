@@ -11,9 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/bulk"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/fifo"
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -20,7 +20,7 @@ type submission struct {
 	*deployment
 	session  *Session
 	id       uint64
-	ticket   *graph.Ticket
+	ticket   *runtime.Ticket
 	route    *route
 	deadline *time.Timer
 	inputs   []bookkeeping.ID

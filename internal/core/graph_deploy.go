@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -115,7 +115,7 @@ func (c *Core) deploy(g *spec.Graph, instance uint64, replaces bool) error {
 		d.lineage = &lineage{serving: d}
 	}
 	l := d.lineage
-	d.runtime = graph.New(g, self, c.config.Generation, c.tensors, d)
+	d.runtime = runtime.New(g, self, c.config.Generation, c.tensors, d)
 	l.shared.Add(d.enter())
 	c.lineages[g.Name], c.instances[instance], c.graphs, l.instances = l, d, withInstance(c.graphs, d), withInstance(l.instances, d)
 	for _, a := range l.runners {

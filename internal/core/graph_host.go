@@ -5,7 +5,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -46,7 +46,7 @@ func (c *Core) receiveMail(p *Peer, f *wire.Mail) error {
 		descriptors[i] = one[0]
 	}
 	for i, parcel := range f.Parcels {
-		descriptors[i].Tag = c.tensors.Tag(graph.Origin{Source: p, Shipment: parcel.Delivery.ID, Axis: spec.Axis(parcel.Axis), Continues: parcel.Continues})
+		descriptors[i].Tag = c.tensors.Tag(runtime.Origin{Source: p, Shipment: parcel.Delivery.ID, Axis: spec.Axis(parcel.Axis), Continues: parcel.Continues})
 	}
 	safety := grip{ownParcel, c.store.Put(c.transit, c.now, descriptors)}
 	defer c.release(safety, nil)
@@ -71,7 +71,7 @@ func (d *deployment) Post(to spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID
 	}
 }
 
-func (d *deployment) Work(r *graph.Runner, w *wire.Work, ids []bookkeeping.ID) {
+func (d *deployment) Work(r *runtime.Runner, w *wire.Work, ids []bookkeeping.ID) {
 	b := r.Owner.(*binding)
 	a := b.attachment
 	w.ID, w.Parcels = a.id, d.c.parcels(&a.session.party, ids)
@@ -80,7 +80,7 @@ func (d *deployment) Work(r *graph.Runner, w *wire.Work, ids []bookkeeping.ID) {
 	d.c.scratch.resetFrame()
 }
 
-func (d *deployment) Tell(r *graph.Runner, frame wire.Frame) {
+func (d *deployment) Tell(r *runtime.Runner, frame wire.Frame) {
 	a := r.Owner.(*binding).attachment
 	switch f := frame.(type) {
 	case *wire.Stage:
@@ -91,7 +91,7 @@ func (d *deployment) Tell(r *graph.Runner, frame wire.Frame) {
 	d.c.tell(&a.session.party, frame)
 }
 
-func (d *deployment) Output(t *graph.Ticket, result *spec.Result, loops wire.Indices, ids []bookkeeping.ID) {
+func (d *deployment) Output(t *runtime.Ticket, result *spec.Result, loops wire.Indices, ids []bookkeeping.ID) {
 	sub, from := t.Owner.(*submission), result.From.Node
 	if !sub.admitOutput(len(ids)) {
 		return
@@ -103,12 +103,12 @@ func (d *deployment) Output(t *graph.Ticket, result *spec.Result, loops wire.Ind
 	d.c.scratch.resetFrame()
 }
 
-func (d *deployment) Turn(t *graph.Ticket, partition, after string) {
+func (d *deployment) Turn(t *runtime.Ticket, partition, after string) {
 	sub := t.Owner.(*submission)
 	d.c.tell(&sub.session.party, &wire.Turn{ID: sub.id, Partition: partition, After: after})
 }
 
-func (d *deployment) End(t *graph.Ticket, times []wire.NodeTime, failure wire.Error) {
+func (d *deployment) End(t *runtime.Ticket, times []wire.NodeTime, failure wire.Error) {
 	sub := t.Owner.(*submission)
 	stop(sub.deadline)
 	sub.laden.Remove()

@@ -3,7 +3,7 @@ package core
 import (
 	"slices"
 
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -14,7 +14,7 @@ import (
 // Each worker switches by itself, since a client has only one. An instance that
 // has been replaced stays until all its workers have switched, and their requests have ended.
 type lineage struct {
-	shared    graph.Lineage
+	shared    runtime.Lineage
 	instances []*deployment // oldest first; like Core.graphs, it is never changed
 	serving   *deployment
 	runners   []*attachment // likewise

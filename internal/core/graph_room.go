@@ -3,7 +3,7 @@ package core
 import (
 	"slices"
 
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -58,7 +58,7 @@ func (d *deployment) lighten(g *gate) {
 }
 
 // Blocked is part of graph.Host.
-func (d *deployment) Blocked(r *graph.Runner) string {
+func (d *deployment) Blocked(r *runtime.Runner) string {
 	for _, s := range r.Owner.(*binding).attachment.session.sends {
 		if s.running && s.state == reserving {
 			return d.c.explain(s).Message

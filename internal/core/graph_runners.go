@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -24,7 +24,7 @@ type attachment struct {
 type binding struct {
 	*deployment
 	attachment *attachment
-	runner     *graph.Runner
+	runner     *runtime.Runner
 	base       uint32      // of its nodes' numbers
 	untold     wire.Duties // that the runner has yet to learn
 }

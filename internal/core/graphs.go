@@ -9,7 +9,7 @@ import (
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/fifo"
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -24,7 +24,7 @@ const (
 
 // deployments is the part of a Core that is about graphs.
 type deployments struct {
-	tensors     *graph.Tensors
+	tensors     *runtime.Tensors
 	graphs      []*deployment // oldest first; it is replaced and never changed, so a loop may close them
 	lineages    map[string]*lineage
 	spent       map[uint64]struct{} // instances that this worker has left for good
@@ -39,7 +39,7 @@ type deployments struct {
 
 func newDeployments(store *bookkeeping.Store) deployments {
 	return deployments{
-		tensors: graph.NewTensors(store), lineages: make(map[string]*lineage), instances: make(map[uint64]*deployment),
+		tensors: runtime.NewTensors(store), lineages: make(map[string]*lineage), instances: make(map[uint64]*deployment),
 		removed: make(map[string]uint64), spent: make(map[uint64]struct{}), waitingMail: make(map[*approach]struct{}),
 		compiler: compiler{deferred: make(map[*Peer][]wire.Frame), faults: make(map[*Peer]error)},
 	}
@@ -52,7 +52,7 @@ type deployment struct {
 	c        *Core
 	graph    *spec.Graph
 	instance uint64
-	runtime  *graph.Runtime
+	runtime  *runtime.Runtime
 	lineage  *lineage
 	replaces bool // earlier instances serve until it is ready
 	retrying bool
@@ -65,7 +65,7 @@ type deployment struct {
 }
 
 // enter returns the runtime, and sees to it that it advances before the lock is let go.
-func (d *deployment) enter() *graph.Runtime {
+func (d *deployment) enter() *runtime.Runtime {
 	d.runtime.SetTime(d.c.now)
 	d.c.busyGraphs.add(d)
 	return d.runtime

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -22,7 +22,7 @@ type jobs struct {
 	unsent       map[*Peer][]wire.Frame // until the link is up
 
 	// As their owner.
-	router    *job.Router
+	router    *router.Router
 	holder    bookkeeping.Holder
 	shipments map[uint64]*ownedJob // of inputs that a peer has yet to accept
 	gates     map[*gate]struct{}
@@ -51,7 +51,7 @@ type watcher struct {
 
 func (c *Core) openJobs() {
 	c.jobs = jobs{
-		router: job.New(c.config.Name, c.config.Generation, jobHost{c}), holder: c.store.NewHolder("jobs that have not ended"),
+		router: router.New(c.config.Name, c.config.Generation, jobHost{c}), holder: c.store.NewHolder("jobs that have not ended"),
 		unsent: make(map[*Peer][]wire.Frame), shipments: make(map[uint64]*ownedJob), gates: make(map[*gate]struct{}),
 		assignments: make(map[wire.Attempt]*assignment), watchers: map[string]*watcher{c.config.Name: {}},
 		profile: c.config.Profile, limit: c.config.MaxJobs, changed: true, unclaimed: make(map[string]int),
@@ -60,7 +60,7 @@ func (c *Core) openJobs() {
 }
 
 // router returns the router, and sees to it that it advances before the lock is let go.
-func (c *Core) router() *job.Router {
+func (c *Core) router() *router.Router {
 	c.jobs.router.SetTime(c.now)
 	c.jobs.due = true
 	return c.jobs.router
@@ -176,10 +176,10 @@ func (c *Core) advert(to string) *wire.Advert {
 	}
 	a.Free = max(a.Free, 0)
 	for _, channel := range j.listening {
-		a.Listening = append(a.Listening, wire.Crew{Channel: channel, Free: max(a.Free-j.unclaimed[channel], 0)})
+		a.Listening = append(a.Listening, wire.RunnerGroup{Channel: channel, Free: max(a.Free-j.unclaimed[channel], 0)})
 	}
 	for _, crew := range j.crews {
-		a.Crews = append(a.Crews, crew.advert())
+		a.Groups = append(a.Groups, crew.advert())
 	}
 	return a
 }

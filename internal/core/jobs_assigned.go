@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -36,7 +36,7 @@ type assignment struct {
 func (c *Core) judge(from string, f *wire.JobOffer) *wire.JobAck {
 	if old := c.jobs.assignments[f.Attempt]; old != nil && old.owner == from && old.entry == nil {
 		return &wire.JobAck{Attempt: f.Attempt, Plain: old.crew == nil}
-	} else if err := cmp.Or(job.Check(&f.Demand), wire.CheckName("job", resultKey(f.Attempt))); err != nil {
+	} else if err := cmp.Or(router.Check(&f.Demand), wire.CheckName("job", resultKey(f.Attempt))); err != nil {
 		return &wire.JobAck{Attempt: f.Attempt, Error: wire.AsError(err)}
 	} else if old != nil || !strings.HasPrefix(f.Attempt.Job, from+"/") {
 		return &wire.JobAck{Attempt: f.Attempt, Error: wire.Errorf(wire.Invalid, "the attempt has begun, or the job is not the sender's")}
@@ -48,8 +48,8 @@ func (c *Core) judge(from string, f *wire.JobOffer) *wire.JobAck {
 	a := &assignment{JobOffer: f, owner: from}
 	if f.Demand.Graph != "" {
 		a.crew = c.jobs.graphCrew
-	} else if fit.Crew >= 0 {
-		a.crew = c.warmest(fit.Crew, &f.Demand)
+	} else if fit.Group >= 0 {
+		a.crew = c.warmest(fit.Group, &f.Demand)
 	}
 	if c.jobs.assignments[f.Attempt] = a; from != c.config.Name {
 		c.guests++
@@ -138,7 +138,7 @@ func (c *Core) hear(a *assignment, f *wire.JobReport) {
 	}
 	for _, line := range f.Logs {
 		line = wire.LogLine{Text: clip(line.Text), Micros: c.now.UnixMicro(), Step: a.step}
-		if a.batched += job.LineSize(&line); a.batched > maxBatched {
+		if a.batched += router.LineSize(&line); a.batched > maxBatched {
 			a.report.Dropped++
 		} else {
 			a.report.Logs = append(a.report.Logs, line)

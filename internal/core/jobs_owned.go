@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/job"
+	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -13,7 +13,7 @@ import (
 // until the job ends, so that it can be tried again, and is done then.
 type ownedJob struct {
 	noted
-	*job.Job
+	*router.Job
 	route    *route
 	input    grip
 	shipment *delivery // of the latest attempt, on a peer
@@ -48,7 +48,7 @@ func (c *Core) handleJob(s *Session, f wire.Frame) bool {
 const maxDemands = 1024
 
 func (c *Core) jobRoute(s *Session, f *wire.Job) (laneKey, error) {
-	to := laneKey{Address: wire.Address{Worker: c.config.Name, Name: "(jobs for " + f.Demand.Channel + f.Demand.Graph + ")"}, graph: true, demand: job.Key(&f.Demand)}
+	to := laneKey{Address: wire.Address{Worker: c.config.Name, Name: "(jobs for " + f.Demand.Channel + f.Demand.Graph + ")"}, graph: true, demand: router.Key(&f.Demand)}
 	if c.gates[to] == nil && len(c.jobs.gates) >= maxDemands {
 		return to, wire.Errorf(wire.TooLarge, "worker %q owns jobs with %d combinations of channel and labels, which is the limit", c.config.Name, maxDemands)
 	}
@@ -171,7 +171,7 @@ func (c jobHost) Post(worker string, f wire.Frame) {
 	c.post(worker, f)
 }
 
-func (c jobHost) Ship(j *job.Job) {
+func (c jobHost) Ship(j *router.Job) {
 	o := j.Owner.(*ownedJob)
 	if j.Worker == c.config.Name {
 		_ = c.takeInput(j.Worker, j.Current(), o.input) // if the attempt has ended, its report is on the way
@@ -198,7 +198,7 @@ func (c jobHost) Look() {
 	})
 }
 
-func (c jobHost) Changed(j *job.Job, lines []wire.LogLine) {
+func (c jobHost) Changed(j *router.Job, lines []wire.LogLine) {
 	o := j.Owner.(*ownedJob)
 	if o.lines = append(o.lines, lines...); o.shipment != nil && (j.Over() || j.State == wire.JobPending) {
 		c.tell(o.shipment.party, &wire.Revoke{Shipment: o.shipment.id})

@@ -9,8 +9,8 @@ import (
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/bulk"
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -94,7 +94,7 @@ func (c *Core) land(p *Peer, frame wire.Frame) (taken bool, _ error) {
 		p.asked[f.ID].arrival = a
 	case *wire.Mail:
 		key.instance, key.request = f.Instance, f.Letter.Request
-		if len(f.Parcels) == 0 && (p.approaches[key] == nil || !graph.KeepsOrder(f.Letter.Kind)) {
+		if len(f.Parcels) == 0 && (p.approaches[key] == nil || !runtime.KeepsOrder(f.Letter.Kind)) {
 			return false, nil
 		}
 		for i := range f.Parcels {

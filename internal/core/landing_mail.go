@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -49,7 +49,7 @@ func (c *Core) mailLanded(p *Peer, f *wire.Mail, landings []*landing, failure wi
 		}
 		hold := landings[i].hold
 		if parcel.Axis != 0 {
-			hold = c.tensors.AsShard(c.transit, c.store.IDs(hold)[0], graph.Origin{Axis: spec.Axis(parcel.Axis), Continues: parcel.Continues}, c.now)
+			hold = c.tensors.AsShard(c.transit, c.store.IDs(hold)[0], runtime.Origin{Axis: spec.Axis(parcel.Axis), Continues: parcel.Continues}, c.now)
 			defer c.release(grip{ownParcel, hold}, nil)
 		}
 		ids = append(ids, c.store.IDs(hold)[0])

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/core/channel"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

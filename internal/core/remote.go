@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

@@ -2,7 +2,7 @@ package core
 
 import (
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/channel"
+	"github.com/tensorferry/tensorferry/internal/core/channel"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -129,7 +129,7 @@ func TestJobsAreLimited(t *testing.T) {
 func TestFailedJoinsAreLimitedAndMembersStillReturn(t *testing.T) {
 	p := newPool(cappedHost(t), anyPort, "")
 	member, good := p.join("member"), p.token("")
-	wrong := altered(t, good, func(t *cluster.Token) { t.Secret[0]++ })
+	wrong := altered(t, good, func(t *state.Token) { t.Secret[0]++ })
 	for range 20 {
 		p.member("a", wrong).exits(1).complains("not one of this pool's")
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
 // writeCertificate writes one that signs itself, for both ends of a connection on loopback.
@@ -88,9 +88,9 @@ func TestKillingTheLeaderLosesNoAcknowledgedEvent(t *testing.T) {
 	}
 	listed := follower.run("token list --state state")
 	for _, token := range acknowledged {
-		parsed, err := cluster.ParseToken(token)
+		parsed, err := state.ParseToken(token)
 		require.NoError(t, err)
-		_, id := cluster.Hash(parsed.Secret)
+		_, id := state.Hash(parsed.Secret)
 		require.Contains(t, listed, id)
 	}
 

@@ -10,15 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	poolstate "github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
-func (p *pool) awaitTask(id, state string) (task cluster.Task) {
+func (p *pool) awaitTask(id, state string) (task poolstate.Task) {
 	p.t.Helper()
 	eventually(p.t, "the pool has job "+id+" "+state, func() (bool, any) {
-		var tasks []cluster.Task
+		var tasks []poolstate.Task
 		require.NoError(p.t, json.Unmarshal([]byte(p.run("job status --state state --json")), &tasks))
-		if i := slices.IndexFunc(tasks, func(t cluster.Task) bool { return t.ID == id }); i >= 0 {
+		if i := slices.IndexFunc(tasks, func(t poolstate.Task) bool { return t.ID == id }); i >= 0 {
 			task = tasks[i]
 		}
 		return task.State == state && len(task.Saga) == 2, tasks

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
 // up starts a host's worker, whose name is PREFIX-cpu0.
@@ -42,7 +42,7 @@ func TestTheWireShowsNeitherTokenNorTensor(t *testing.T) {
 			capture.signal(syscall.SIGINT)
 			capture.exits(0)
 
-			parsed, err := cluster.ParseToken(token)
+			parsed, err := state.ParseToken(token)
 			require.NoError(t, err)
 			seen := c.right.read("capture")
 			for _, secret := range []string{token[:30], string(parsed.Secret), "inbox", "right-cpu0"} {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
 const anyPort = "127.0.0.1:0"
@@ -70,7 +70,7 @@ func TestPassesAndKeysCrossHosts(t *testing.T) {
 		send(t, producer, message("b/inbox", number, 64))
 		consume(t, consumer, "inbox", number)
 	}
-	time.Sleep(2 * cluster.BeatEvery)
+	time.Sleep(2 * state.BeatEvery)
 	require.Equal(t, index, p.status().Index, "passes and heartbeats are not written")
 	awaitEmpty(a, b)
 }
@@ -129,7 +129,7 @@ func TestAWorkerRejoinsWithItsCredential(t *testing.T) {
 	consume(t, b.dial("consumer"), "inbox", 1, 2)
 	h.start("worker --device cpu --arena 8MiB --name c --listen 127.0.0.1:0 --state state-a").exits(1).complains("another process uses the state folder")
 
-	parsed, err := cluster.ParseToken(token)
+	parsed, err := state.ParseToken(token)
 	require.NoError(t, err)
 	misplaced := h.start("worker --name a " + token).exits(2)
 	said := misplaced.stderr.String() + a.stderr.String() + p.coordinator.stderr.String() + p.run("token list --state state --json") + string(h.read("state-a/credential.json"))

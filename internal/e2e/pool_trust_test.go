@@ -14,13 +14,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cluster"
-	"github.com/tensorferry/tensorferry/internal/trust"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-func altered(t *testing.T, token string, change func(*cluster.Token)) string {
-	parsed, err := cluster.ParseToken(token)
+func altered(t *testing.T, token string, change func(*state.Token)) string {
+	parsed, err := state.ParseToken(token)
 	require.NoError(t, err)
 	change(parsed)
 	return parsed.Encode()
@@ -53,24 +53,24 @@ func TestOnlyAGoodTokenAdmits(t *testing.T) {
 	for cause, token := range map[string]string{
 		"has no token":              "",
 		"damaged or cut short":      good[:len(good)-2],
-		"not one of this pool's":    altered(t, good, func(t *cluster.Token) { t.Secret[0]++ }),
+		"not one of this pool's":    altered(t, good, func(t *state.Token) { t.Secret[0]++ }),
 		"expired":                   p.token("--ttl 1ms"),
 		"has been used":             used,
 		"has been revoked":          revoked,
-		"its key is not the pool's": altered(t, good, func(t *cluster.Token) { t.Coordinators = []string{impostor.address} }),
+		"its key is not the pool's": altered(t, good, func(t *state.Token) { t.Coordinators = []string{impostor.address} }),
 	} {
 		p.another().member("a", token).exits(1).complains(cause)
 	}
 	require.NotContains(t, impostor.coordinator.stderr.String(), "worker", "the false coordinator has heard no greeting")
 	p.awaitWorkers("first=available")
 
-	hello := cluster.Hello{Version: wire.Version, Name: "first", Address: "127.0.0.1:1", Curve: strings.Repeat("a", 40)}
+	hello := state.Hello{Version: wire.Version, Name: "first", Address: "127.0.0.1:1", Curve: strings.Repeat("a", 40)}
 	var notice map[string]any
-	require.NoError(t, json.Unmarshal([]byte(answerTo(t, secure(t, trust.NewKey(), p.address, cluster.Protocol), hello)), &notice))
+	require.NoError(t, json.Unmarshal([]byte(answerTo(t, secure(t, trust.NewKey(), p.address, state.Protocol), hello)), &notice))
 	require.Len(t, notice, 2, "a version and a refusal, and no state: %v", notice)
 	require.Contains(t, notice, "Refusal")
 	old := map[string]any{"Version": 0, "Name": "old", "Unknown": true}
-	require.Regexp(t, `version 0.* 1`, answerTo(t, secure(t, trust.NewKey(), p.address, cluster.Protocol), old))
+	require.Regexp(t, `version 0.* 1`, answerTo(t, secure(t, trust.NewKey(), p.address, state.Protocol), old))
 	p.another().member("a", good, "--advertise", "localhost:99999").exits(1).complains("not an address")
 	p.another().member("a", good).status() // none of that has used it up
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/cluster"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
 // pool is a coordinator, on a host of its own, whose state folder is "state".
@@ -67,10 +67,10 @@ func (p *pool) join(name string, flags ...string) *worker {
 type poolStatus struct {
 	Index     uint64
 	Leader    bool
-	Workers   []cluster.Worker
-	Instances []cluster.Instance
-	Runners   []cluster.Runner
-	Links     []cluster.Edge
+	Workers   []state.Worker
+	Instances []state.Instance
+	Runners   []state.Runner
+	Links     []state.Edge
 }
 
 func (p *pool) status() (s poolStatus) {
@@ -91,7 +91,7 @@ func (p *pool) await(what string, check func(poolStatus) bool) {
 func (p *pool) awaitWorkers(want ...string) {
 	p.t.Helper()
 	p.await(fmt.Sprint("has ", want), func(s poolStatus) bool {
-		return slices.EqualFunc(s.Workers, want, func(w cluster.Worker, want string) bool { return w.Name+"="+w.State == want })
+		return slices.EqualFunc(s.Workers, want, func(w state.Worker, want string) bool { return w.Name+"="+w.State == want })
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/parsetest"
+	"github.com/tensorferry/tensorferry/internal/testutil/parsetest"
 )
 
 const oddFolder = "my models (été)"

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/bench/soak"
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/soak"
 )
 
 // soakPatience is longer than the soak's own, so that one that finds a leak gets to say so.

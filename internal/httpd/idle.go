@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/tensorferry/tensorferry/internal/wire/lobby"
+	"github.com/tensorferry/tensorferry/internal/transport/lobby"
 )
 
 const maxIdle = 256

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/tensorferry/tensorferry/internal/parsetest"
+	"github.com/tensorferry/tensorferry/internal/testutil/parsetest"
 )
 
 // samples returns a frame of every kind, each field set to a value of its own,

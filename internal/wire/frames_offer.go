@@ -15,11 +15,11 @@ type Advert struct {
 	Round             uint64 // of the latest Survey
 	Labels, Mandatory []string
 	Draining          bool
-	Free              int      // of the worker's own limit
-	Crews             []Crew   // its runners
-	Graphs            []string // that are ready
-	Listening         []Crew   // channels that had a consumer at that Survey, without labels
-	Finishing         bool     // in place of Draining, to itself: it still runs its own jobs, but no graph takes a request
+	Free              int           // of the worker's own limit
+	Groups            []RunnerGroup // its runners
+	Graphs            []string      // that are ready
+	Listening         []RunnerGroup // channels that had a consumer at that Survey, without labels
+	Finishing         bool          // in place of Draining, to itself: it still runs its own jobs, but no graph takes a request
 }
 
 // MaxAdvertised bounds each list of an Advert.
@@ -33,14 +33,14 @@ func (f *Advert) fields(c *Codec) {
 	labels(c, &f.Mandatory)
 	flag(c, &f.Draining)
 	unsigned(c, &f.Free)
-	list(c, &f.Crews, MaxAdvertised, nested[Crew])
+	list(c, &f.Groups, MaxAdvertised, nested[RunnerGroup])
 	list(c, &f.Graphs, MaxAdvertised, text[string])
-	list(c, &f.Listening, MaxAdvertised, nested[Crew])
+	list(c, &f.Listening, MaxAdvertised, nested[RunnerGroup])
 	flag(c, &f.Finishing)
 }
 
-// Crew is the runners of one worker that are alike. Its labels include the worker's.
-type Crew struct {
+// RunnerGroup is the runners of one worker that are alike. Its labels include the worker's.
+type RunnerGroup struct {
 	Channel           string
 	Labels, Mandatory []string
 	Free              int    // jobs that it could take, with the runners that may be started
@@ -48,7 +48,7 @@ type Crew struct {
 	Warm              int    // those of Free that need no start
 }
 
-func (f *Crew) fields(c *Codec) {
+func (f *RunnerGroup) fields(c *Codec) {
 	text(c, &f.Channel)
 	labels(c, &f.Labels)
 	labels(c, &f.Mandatory)

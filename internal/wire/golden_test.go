@@ -14,7 +14,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tensorferry/tensorferry/arena"
-	records "github.com/tensorferry/tensorferry/internal/record"
+	records "github.com/tensorferry/tensorferry/internal/testutil/record"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -175,7 +175,7 @@ func goldenPeerFrames() []goldenFrame {
 	local := Delivery{ID: 21, Table: table, Places: places, Metadata: metadata}
 	remote := Delivery{ID: 22, Table: table, Key: 9, Inline: []byte{1, 2, 3, 4, 5, 6, 7, 8}}
 	attempt, hash := Attempt{"b/8000000000-1", 2}, strings.Repeat("5e", 32)
-	crew := Crew{Channel: "c", Labels: []string{"big"}, Mandatory: []string{"eu"}, Free: 4, Trouble: "why", Warm: 1}
+	group := RunnerGroup{Channel: "c", Labels: []string{"big"}, Mandatory: []string{"eu"}, Free: 4, Trouble: "why", Warm: 1}
 
 	return []goldenFrame{
 		{"control status", &Control{Version: Version, Worker: "b", Verb: VerbStatus}},
@@ -212,7 +212,7 @@ func goldenPeerFrames() []goldenFrame {
 		{"survey", &Survey{Round: 7}},
 		{"advert", &Advert{
 			Round: 7, Labels: []string{"gpu"}, Mandatory: []string{"eu"}, Draining: true, Free: 256,
-			Crews: []Crew{crew}, Graphs: []string{"g"}, Listening: []Crew{{Channel: "inbox"}},
+			Groups: []RunnerGroup{group}, Graphs: []string{"g"}, Listening: []RunnerGroup{{Channel: "inbox"}},
 		}},
 		{"advert to itself", &Advert{Round: 8, Finishing: true}},
 		{"job offer", &JobOffer{Attempt: attempt, Demand: Demand{Graph: "g", Labels: [][]string{{"gpu"}}, Exclude: []string{"spot"}}, Tried: []string{"c"}, Keep: 2000}},

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/parsetest"
+	"github.com/tensorferry/tensorferry/internal/testutil/parsetest"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 

@@ -127,7 +127,7 @@ def extends(before, now):
 
 
 def compare(recorded, current):
-    """Words the differences as internal/record does."""
+    """Words the differences as internal/testutil/record does."""
     breaks = additions = ""
     for name, before in recorded.items():
         now = current.get(name)

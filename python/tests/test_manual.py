@@ -26,7 +26,7 @@ ELSEWHERE = {
     r"sudo apt-get install .*": ("scripts/install-deps.sh", "libzmq3-dev"),
     r"tensorferry bench soak --duration 30s .*": ("internal/e2e/soak_test.go", "--duration 30s"),
     # CI runs fewer seeds, and the fuzz targets on their seeds alone. The costs are for `make test-thorough`.
-    r"go test \./internal/graph -seeds \d+": ("internal/graph/model_test.go", '"seeds"'),
+    r"go test \./internal/graph/runtime -seeds \d+": ("internal/graph/runtime/model_test.go", '"seeds"'),
     r"go test \./internal/e2e -run TestCostsGrowLinearly .*": (
         "internal/e2e/growth_test.go",
         "TestCostsGrowLinearly",

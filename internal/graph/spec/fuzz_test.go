@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/parsetest"
-	"github.com/tensorferry/tensorferry/internal/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/testutil/parsetest"
 )
 
 const byLabels = `name: grüße

@@ -1,0 +1,145 @@
+package soak
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/proc/launch"
+)
+
+// The arena is small enough that one stalled consumer fills it.
+const (
+	arenaSize   = 8 << 20
+	segmentSize = 2 << 20
+)
+
+// member is a part, and the process that has it now. One goroutine at a time uses it.
+type member struct {
+	part
+	soak  *soak
+	index int
+	lives int
+	*process
+}
+
+type process struct {
+	*proc.Process
+	life   life
+	orders *os.File
+	sent   atomic.Int32  // the signal that is to end it
+	buried chan struct{} // closed once its death is in the journal
+}
+
+func (m *member) start() error {
+	theirs, orders, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = theirs.Close() }()
+	who := life{m.role, m.site.name, uint64(m.lives*len(m.soak.members) + m.index)}
+	log := new(lastWords)
+	started, err := proc.Start(proc.Spec{
+		Path: m.soak.program, Args: m.args(who), Env: launch.Apart(m.soak.dir.Path()), Stdin: theirs, Stdout: m.soak.journal, Stderr: log,
+	})
+	if err != nil {
+		return errors.Join(err, orders.Close())
+	}
+	p := &process{Process: started, life: who, orders: orders, buried: make(chan struct{})}
+	m.process = p
+	m.lives++
+	go func() {
+		defer close(p.buried)
+		if exit := p.Wait(); !expected(exit, syscall.Signal(p.sent.Load()), who.Role) {
+			m.soak.abort(breach{fmt.Errorf("%s ended by itself (%v): %s", who, exit, bytes.TrimSpace(*log))})
+		}
+		_ = orders.Close()
+		_ = record(m.soak.journal, entry{Event: died, Who: who})
+	}()
+	return nil
+}
+
+func (m *member) args(who life) []string {
+	if m.role != workerRole {
+		return []string{"bench", PlayCommand, string(who.Role), who.Worker, fmt.Sprint(who.Number), fmt.Sprint(m.soak.Seed)}
+	}
+	args := []string{
+		"worker", "--name", m.site.name, "--device", "cpu", "--label", labelOf(m.site), "--log-level", "error",
+		"--arena", fmt.Sprint(arenaSize), "--segment", fmt.Sprint(segmentSize), "--channel-limit", fmt.Sprint(arenaSize * 3 / 4),
+		"--retire-after", "500ms", "--drain-timeout", "500ms",
+	}
+	if m.site.spills {
+		args = append(args, "--spill", m.soak.spill, "--spill-after", "20ms")
+	}
+	return args
+}
+
+// expected reports whether a process has ended as the signal sent to it, if any, asks.
+func expected(exit proc.Exit, sent syscall.Signal, role role) bool {
+	cutShort := role == workerRole && exit.Status == 1 // its drain
+	return sent != 0 && exit.Signal == sent || sent == syscall.SIGTERM && (exit.Status == 0 || cutShort)
+}
+
+// order fails only if the process has ended, which is noticed anyway.
+func (p *process) order(line string) { _, _ = fmt.Fprintln(p.orders, line) }
+
+func (p *process) kill() {
+	p.sent.Store(int32(syscall.SIGKILL))
+	p.Signal(syscall.SIGKILL)
+	<-p.buried
+}
+
+func (p *process) terminate(ctx context.Context) error {
+	p.sent.Store(int32(syscall.SIGTERM))
+	p.Signal(syscall.SIGTERM)
+	select {
+	case <-p.buried:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(patience):
+		return breach{fmt.Errorf("%s still runs %v after SIGTERM", p.life, patience)}
+	}
+}
+
+// suffer returns once the fault is over.
+func (m *member) suffer(ctx context.Context, f fault) error {
+	switch f.kind {
+	case stop, hang:
+		m.Signal(syscall.SIGSTOP)
+	case kill:
+		m.kill()
+	case restart:
+		if err := m.terminate(ctx); err != nil {
+			return err
+		}
+	}
+	if !sleep(ctx, f.lasts) {
+		return ctx.Err()
+	}
+	switch f.kind {
+	case stop:
+		m.Signal(syscall.SIGCONT)
+		return nil
+	case hang:
+		m.kill()
+	}
+	err := m.start()
+	m.order(workOrder)
+	return err
+}
+
+// lastWords keeps the start of a process's standard error, which is silent until it fails.
+type lastWords []byte
+
+func (w *lastWords) Write(p []byte) (int, error) {
+	const most = 4096
+	*w = append(*w, p[:min(len(p), most-len(*w))]...)
+	return len(p), nil
+}

@@ -1,0 +1,193 @@
+// Package runtime runs a graph on one worker: it conducts the requests that its
+// clients submit, and runs its own part of every request. It is a state machine
+// over tensor ids, with no IO, no clock and no lock. docs/graph-runtime.md
+// explains the design.
+//
+// Invariants:
+//   - Every hold of a request belongs to the request's own holder, so removing
+//     the request leaves nothing.
+//   - A letter names the pass and the iteration that it is for. It takes effect
+//     exactly then: an early one waits, and a late one is dropped. So the order
+//     in which different workers' letters arrive cannot change a result.
+//   - An iteration ends once all the loop's workers have given their verdict
+//     on it, so none is more than one iteration ahead.
+//   - A speculative task changes nothing. Its result is applied if the request
+//     reaches that node in that iteration, and is dropped otherwise.
+//   - Only the worker that owns a tensor sends it to another.
+//
+// Entry points only note what they have unblocked. The caller then calls Advance,
+// which does that work in batches and tells the Host.
+package runtime
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Host carries a Runtime's effects out. No method may call into the Runtime, or
+// keep its arguments. Ids are live during the call.
+type Host interface {
+	// Post sends a letter to another worker, in order.
+	Post(to spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID)
+	// Work sends a runner a step, whose parcels are ids.
+	Work(r *Runner, w *wire.Work, ids []bookkeeping.ID)
+	// Tell sends a runner a Stage or a Forget.
+	Tell(r *Runner, f wire.Frame)
+
+	// Output and Turn speak to a request's client. End comes once, and last.
+	Output(t *Ticket, result *spec.Result, loops wire.Indices, ids []bookkeeping.ID)
+	Turn(t *Ticket, partition, after string)
+	End(t *Ticket, times []wire.NodeTime, failure wire.Error)
+
+	// Free takes tensors whose last hold has gone, for Tensors.Collect.
+	Free([]bookkeeping.Freed)
+	Warn(message string)
+
+	// Number gives a request's number, which is above all earlier ones of this worker.
+	Number() uint64
+	// Blocked says why a runner's outputs wait for the arena, if they do.
+	Blocked(r *Runner) string
+}
+
+// Runtime is one graph on one worker.
+type Runtime struct {
+	graph   *spec.Graph
+	self    spec.WorkerID
+	host    Host
+	tensors *Tensors
+	store   *bookkeeping.Store
+	holder  bookkeeping.Holder // of letters that no request has taken
+	now     time.Time
+
+	workers  []worker
+	news     bool // for the others' copy of this worker's roster
+	requests map[wire.Handle]*request
+	routings map[string]*routing
+	conductor
+	crowding
+	lineage    *Lineage
+	superseded bool // another worker has retired it
+
+	named    map[string][]*spec.Node
+	runners  []*Runner               // by spec.NameID
+	lastEnd  []string                // likewise
+	attached []*Runner               // each once
+	ready    []fifo.List[*nodeState] // by spec.NodeID
+	lastRun  []uint64                // by spec.NodeID: the number of its latest step
+
+	inbox    []mail // to self
+	settled  []*task
+	touched  []*request // whose parked letters, outbox or removal may go on
+	freed    []bookkeeping.Freed
+	counters struct{ steps, speculated, discarded uint64 }
+
+	spareTasks       []*task
+	spareSteps       []*step
+	letter, emitting wire.Letter
+	work             wire.Work
+	ids              []bookkeeping.ID
+	counts           []int
+}
+
+// New returns the runtime of a graph on the worker self, whose generation is given.
+func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors, host Host) *Runtime {
+	rt := &Runtime{
+		graph: g, self: self, host: host, tensors: tensors, store: tensors.store,
+		holder:   tensors.store.NewHolder("graph " + g.Name + ", early letters"),
+		workers:  make([]worker, len(g.Workers)),
+		requests: make(map[wire.Handle]*request),
+		routings: make(map[string]*routing),
+		runners:  make([]*Runner, len(g.Names)),
+		lastEnd:  make([]string, len(g.Names)),
+		ready:    make([]fifo.List[*nodeState], len(g.Nodes)),
+		lastRun:  make([]uint64, len(g.Nodes)),
+	}
+	rt.workers[self] = worker{generation: generation, linked: true, serves: make([]bool, len(g.Names))}
+	rt.conductor = newConductor(g)
+	rt.named = make(map[string][]*spec.Node, len(g.Names))
+	for _, n := range g.Nodes {
+		rt.named[n.Name] = append(rt.named[n.Name], n)
+	}
+	new(Lineage).Add(rt)
+	return rt
+}
+
+// Busy reports whether any request has state here.
+func (rt *Runtime) Busy() bool { return len(rt.requests) > 0 }
+
+// SetTime gives the time of the calls that follow.
+func (rt *Runtime) SetTime(now time.Time) { rt.now = now }
+
+// Advance does all that the calls since the last one have made possible.
+func (rt *Runtime) Advance() {
+	for again := true; again; again = len(rt.inbox) > 0 { // building a step can fail a request
+		rt.settle()
+		for rt.follow() {
+			rt.settle()
+		}
+		if len(rt.freed) > 0 {
+			rt.freed = slices.Grow(rt.freed, len(rt.freed)) // for the copies that go with them
+			rt.host.Free(rt.freed)
+			rt.freed = rt.freed[:0]
+		}
+		for _, r := range rt.attached {
+			rt.askToStage(r)
+			rt.tellToForget(r)
+			if r.dirty {
+				r.dirty = false
+				rt.schedule(r)
+			}
+		}
+	}
+	rt.announce()
+}
+
+// settle works off the lists. They are lists, and not calls, so that a long
+// chain of consequences needs no recursion.
+func (rt *Runtime) settle() {
+	for rt.admit() || len(rt.settled)+len(rt.inbox)+len(rt.touched) > 0 {
+		drain(&rt.settled, func(t **task) { rt.apply(*t) })
+		drain(&rt.inbox, func(m *mail) { rt.open(*m) })
+		drain(&rt.touched, func(r **request) { rt.attend(*r) })
+	}
+}
+
+// Close fails every request and frees all that the runtime holds. Its runners
+// are told nothing more.
+func (rt *Runtime) Close(why wire.Error) {
+	rt.lineage.remove(rt)
+	for _, t := range rt.tickets {
+		rt.end(t, why)
+	}
+	for t := range rt.queue.All() {
+		rt.end(t, why)
+		rt.freed = rt.store.CloseHolder(t.holder, rt.freed)
+	}
+	for _, r := range rt.requests {
+		rt.freed = rt.store.CloseHolder(r.holder, rt.freed)
+	}
+	rt.host.Free(rt.store.CloseHolder(rt.holder, rt.freed))
+}
+
+func (rt *Runtime) release(hold *bookkeeping.Hold) {
+	if *hold != 0 {
+		rt.freed, *hold = rt.store.Release(*hold, rt.freed), 0
+	}
+}
+
+// share gives a request another hold on what a hold covers.
+func (rt *Runtime) share(r *request, hold bookkeeping.Hold) bookkeeping.Hold {
+	return rt.store.Hold(r.holder, rt.now, rt.store.IDs(hold))
+}
+
+func (rt *Runtime) nameOf(h wire.Handle) string {
+	return fmt.Sprintf("%s-%04x-%d", rt.graph.Workers[h.Conductor].Name, h.Generation>>48, h.Number)
+}
+
+func (rt *Runtime) workerName(w spec.WorkerID) string { return rt.graph.Workers[w].Name }

@@ -1,0 +1,114 @@
+package router
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Match is how well a worker meets a demand.
+type Match uint8
+
+// The matches, from the worst.
+const (
+	None     Match = iota
+	Unheard        // its labels do, and the job would wait in a channel that has no consumer
+	Consumer       // the channel has one
+	Runner         // a group's labels do, or it has the graph
+)
+
+// Fit is what an advert says of a demand.
+type Fit struct {
+	Match      Match
+	Group      int // its index in the advert, or -1
+	Free, Warm int
+	Refusal    string
+}
+
+// FitOf finds the group with most room. A worker that has any group for a channel
+// gives that channel's jobs to nobody else.
+func FitOf(a *wire.Advert, d *wire.Demand) Fit {
+	fit, wanted, staffed := Fit{Group: -1}, selector(d), false
+	for i := range a.Groups {
+		group := &a.Groups[i]
+		if group.Channel != d.Channel {
+			continue
+		} else if staffed = true; !wanted.Matches(label.Profile{Labels: group.Labels, Mandatory: group.Mandatory}) {
+			continue
+		}
+		if fit.Match == None || fit.Refusal != "" || group.Trouble == "" && group.Free > fit.Free {
+			fit = Fit{Runner, i, group.Free, group.Warm, group.Trouble}
+		}
+	}
+	if !staffed && wanted.Matches(label.Profile{Labels: a.Labels, Mandatory: a.Mandatory}) {
+		switch heard := slices.IndexFunc(a.Listening, func(c wire.RunnerGroup) bool { return c.Channel == d.Channel }); {
+		case slices.Contains(a.Graphs, d.Graph):
+			fit = Fit{Runner, -1, a.Free, a.Free, ""}
+		case heard >= 0:
+			fit = Fit{Consumer, -1, a.Listening[heard].Free, a.Listening[heard].Free, ""}
+		case d.Graph == "":
+			fit = Fit{Unheard, -1, a.Free, 0, ""}
+		}
+	}
+	if fit.Free, fit.Warm = min(fit.Free, a.Free), min(fit.Warm, a.Free); a.Draining || a.Finishing && d.Graph != "" {
+		fit.Refusal = "it is draining"
+	}
+	return fit
+}
+
+func selector(d *wire.Demand) label.Selector {
+	return label.Selector{Sets: d.Labels, Exclude: d.Exclude}
+}
+
+// Check refuses a malformed demand.
+func Check(d *wire.Demand) error {
+	what := "channel"
+	if (d.Channel == "") == (d.Graph == "") {
+		return wire.Errorf(wire.Invalid, "a job needs either a channel or a graph")
+	} else if d.Channel == wire.GraphJobs {
+		return wire.Errorf(wire.Invalid, "channel %q is the worker's own", d.Channel)
+	} else if d.Graph != "" {
+		what = "graph"
+	}
+	return cmp.Or(wire.CheckName(what, d.Channel+d.Graph), selector(d).Check())
+}
+
+// Key is the same for demands that are.
+func Key(d *wire.Demand) string { return fmt.Sprintf("%q", *d) }
+
+func describe(d *wire.Demand) string {
+	if d.Graph != "" {
+		return fmt.Sprintf("graph %q with %v", d.Graph, selector(d))
+	}
+	return fmt.Sprintf("channel %q with %v", d.Channel, selector(d))
+}
+
+// Judge is the receiver's side of an offer: it looks again, since its advert was
+// only a hint. If it does not accept, it names a worker that might.
+func (r *Router) Judge(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire.JobAck) {
+	fit, ack := FitOf(own, &offer.Demand), &wire.JobAck{Attempt: offer.Attempt}
+	switch {
+	case slices.Contains(offer.Tried, r.self.name):
+		ack.Error = wire.Errorf(wire.Unavailable, "it has passed the job on already")
+		return fit, ack
+	case len(offer.Tried) >= wire.HopLimit:
+		ack.Error = wire.Errorf(wire.Unavailable, "%s", hopLimit(offer.Tried))
+		return fit, ack
+	case fit.Match == None:
+		ack.Error = wire.Errorf(wire.NotFound, "nothing matches there")
+	case fit.Refusal != "":
+		ack.Error = wire.Errorf(wire.Unavailable, "%s", fit.Refusal)
+	case fit.Free == 0:
+		ack.Error = wire.Errorf(wire.Full, "it is full")
+	default:
+		ack.Plain = fit.Match < Runner
+		return fit, ack
+	}
+	if next := r.choose(&offer.Demand, r.least(&offer.Demand), func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }); next != nil {
+		ack.Next = next.name
+	}
+	return fit, ack
+}

@@ -1,0 +1,87 @@
+package router
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+func (r *Router) offer(j *Job, to *place) {
+	r.leave(j)
+	j.at, j.offered, r.offers[j], to.jobs[j] = to, r.now, struct{}{}, struct{}{}
+	to.offers++
+	r.host.Post(to.name, &wire.JobOffer{Attempt: j.Current(), Demand: j.Demand, Tried: j.tried, Keep: j.order.Keep})
+}
+
+// Ack takes a worker's answer to an offer.
+func (r *Router) Ack(worker string, f *wire.JobAck) {
+	j := r.jobs[f.Attempt.Job]
+	if j == nil || j.Attempt != f.Attempt.Number || j.at == nil || j.at.name != worker {
+		if f.Error.Code == "" { // too late: it must not keep the place
+			r.host.Post(worker, &wire.Halt{Attempt: f.Attempt, Urge: wire.AtOnce})
+		}
+		return
+	} else if j.offered.IsZero() {
+		return
+	} else if f.Error.Code != "" {
+		r.declined(j, f.Error, f.Next)
+		return
+	}
+	p := j.at
+	delete(r.offers, j)
+	p.offers--
+	p.take(&j.Demand)
+	j.offered, j.Worker, p.backoff, r.dirty = time.Time{}, worker, 0, true
+	j.plain = f.Plain
+	r.queue(j)
+	r.host.Ship(j)
+}
+
+// queue notes that a job waits on the worker that has it.
+func (r *Router) queue(j *Job) {
+	j.Reason = fmt.Sprintf("it waits for a runner on worker %q", j.Worker)
+	if j.plain {
+		j.Reason = fmt.Sprintf("it waits for a consumer of %s/%s", j.Worker, j.Channel)
+	}
+	r.park(j)
+	r.setState(j, wire.JobQueued)
+}
+
+// declined follows a reroute, unless that has gone on for too long or in a circle.
+func (r *Router) declined(j *Job, why wire.Error, next string) {
+	p := j.at
+	if why.Code != wire.Full && why.Code != wire.NotFound {
+		p.backoff = min(max(2*p.backoff, firstBackoff), maxBackoff)
+		p.resting = r.now.Add(p.backoff)
+		j.refuse(p.name, why.Message)
+	} else if p.advert != nil {
+		p.advert.Free = 0 // until the advert that follows
+	}
+	j.tried = append(j.tried, p.name)
+	switch {
+	case wire.CheckWorkerName(next) != nil || slices.Contains(j.tried, next) || j.refusals[next] != "":
+	case len(j.tried) < wire.HopLimit:
+		r.offer(j, r.place(next))
+		return
+	case j.refusals[p.name] != "":
+		j.refusals[p.name] += ", and " + hopLimit(j.tried)
+	}
+	r.leave(j)
+	r.wait(j)
+}
+
+func hopLimit(tried []string) string {
+	return fmt.Sprintf("the job has reached the hop limit of %d, by %s", wire.HopLimit, strings.Join(tried, ", "))
+}
+
+func (j *Job) refuse(worker, why string) {
+	if j.refusals == nil {
+		j.refusals = make(map[string]string)
+	}
+	if j.refusals[worker] = wire.Clip(why, wire.MaxReason); why == "" {
+		j.refusals[worker] = "it gave no reason"
+	}
+}

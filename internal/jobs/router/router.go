@@ -1,0 +1,325 @@
+// Package router finds a place for each job that a worker owns, and follows it to
+// its outcome. It is a state machine with no IO, no clock and no lock, and never
+// sees a tensor. docs/jobs.md describes the behaviour.
+//
+// Invariants:
+//   - A job has its id before any worker hears of it, and ends exactly once.
+//   - It has at most one current attempt, on one worker. Whatever names another
+//     attempt, or comes from another worker, changes nothing.
+//   - Its input goes only to a worker that has accepted it, so an offer that was
+//     given up can never run.
+//
+// Entry points only note what they have unblocked. The caller then calls Advance.
+package router
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	defaultAttempts = 3
+	maxAttempts     = 100
+	maxLive         = 1 << 16
+
+	ackPatience  = 15 * time.Second
+	firstBackoff = 2 * time.Second
+	maxBackoff   = time.Minute
+	// startPatience is how long a job waits for a runner to start, if another is free.
+	startPatience = time.Second
+	// rematchPatience is how long jobs wait when what matched them has gone. It may be restarting.
+	rematchPatience = 5 * time.Second
+)
+
+// Host carries a Router's effects out. No method may call into the Router.
+type Host interface {
+	// Post sends a frame to a worker, which may be this one, in order.
+	Post(worker string, f wire.Frame)
+	// Ship sends a job's input to the worker of its current attempt.
+	Ship(j *Job)
+	// Look asks for the other workers' names, and must lead to a call of Survey.
+	Look()
+	// Changed comes for each change of a job's status, and for its log lines. The last has its outcome.
+	Changed(j *Job, lines []wire.LogLine)
+}
+
+// Job is a job that this worker owns.
+type Job struct {
+	wire.JobStatus
+	// Owner is the Host's own.
+	Owner any
+
+	order    wire.Job
+	key      string // of its demand
+	number   uint64
+	losses   int
+	lastLoss string
+	avoid    *place // where it was lost
+	stopping bool
+
+	// While it waits for a place.
+	line     *line
+	inLine   fifo.Node[*Job]
+	needs    uint64 // the first survey that began after it did
+	patient  time.Time
+	refusals map[string]string // by worker
+
+	// From an offer until the attempt ends.
+	at       *place
+	offered  time.Time // zero once it is accepted
+	tried    []string
+	plain    bool // it is for a channel's own consumers
+	recalled bool // from then until it is offered again
+
+	log
+}
+
+// Current names the job's current attempt.
+func (j *Job) Current() wire.Attempt { return wire.Attempt{Job: j.ID, Number: j.Attempt} }
+
+// Router keeps the jobs of one worker.
+type Router struct {
+	host   Host
+	prefix string
+	now    time.Time
+	count  uint64
+
+	jobs   map[string]*Job
+	lines  map[string]*line
+	offers map[*Job]struct{}
+	parked map[string]map[*Job]time.Time // by demand, those that are queued, and since when
+	live   int
+	dirty  bool // a job may be placed, or must fail
+	totals wire.JobsStatus
+
+	survey
+	history
+}
+
+// New returns the router of one life of a worker.
+func New(worker string, generation uint64, host Host) *Router {
+	r := &Router{
+		host: host, prefix: Prefix(worker, generation),
+		jobs: make(map[string]*Job), lines: make(map[string]*line), offers: make(map[*Job]struct{}), parked: make(map[string]map[*Job]time.Time),
+	}
+	r.places = make(map[string]*place)
+	r.self = r.place(worker)
+	return r
+}
+
+// Prefix is how the ids of the jobs of one life of a worker begin.
+func Prefix(worker string, generation uint64) string {
+	return fmt.Sprintf("%s/%010x-", worker, generation>>24)
+}
+
+// SetTime gives the time of the calls that follow.
+func (r *Router) SetTime(now time.Time) { r.now = now }
+
+// Busy reports whether Tick is worth a call soon.
+func (r *Router) Busy() bool { return r.live > 0 }
+
+// Admit refuses what Submit cannot take.
+func (r *Router) Admit(order *wire.Job) error {
+	if r.live >= maxLive {
+		return wire.Errorf(wire.TooLarge, "worker %q owns %d unfinished jobs, which is the limit", r.self.name, maxLive)
+	} else if order.Attempts > maxAttempts {
+		return wire.Errorf(wire.TooLarge, "%d attempts at a job are above the limit of %d", order.Attempts, maxAttempts)
+	}
+	return Check(&order.Demand)
+}
+
+// Submit adds a job that has been admitted.
+func (r *Router) Submit(order *wire.Job, owner any) *Job {
+	r.count++
+	r.live++
+	j := &Job{Owner: owner, order: *order, key: Key(&order.Demand), number: r.count, patient: r.now.Add(wire.Duration(order.Patience))}
+	j.JobStatus = wire.JobStatus{ID: fmt.Sprint(r.prefix, r.count), Demand: order.Demand, Attempt: 1, Submitted: r.now}
+	r.jobs[j.ID] = j
+	r.wait(j)
+	r.setState(j, wire.JobPending)
+	return j
+}
+
+func (r *Router) setState(j *Job, state string) {
+	j.State = state
+	r.remember(j)
+	r.host.Changed(j, nil)
+}
+
+// Current returns the job of an attempt, if that is its current one and the worker has it.
+func (r *Router) Current(worker string, a wire.Attempt) *Job {
+	if j := r.jobs[a.Job]; j != nil && j.Attempt == a.Number && j.at != nil && j.at.name == worker && j.offered.IsZero() {
+		return j
+	}
+	return nil
+}
+
+// Report takes a worker's news of an attempt.
+func (r *Router) Report(worker string, f *wire.JobReport) {
+	j := r.Current(worker, f.Attempt)
+	if j == nil {
+		return
+	}
+	if len(f.Logs)+f.Dropped > 0 || f.Progress != (wire.JobProgress{}) || f.Step != (wire.JobProgress{}) {
+		j.Progress, j.Step = cmp.Or(f.Progress, j.Progress), cmp.Or(f.Step, j.Step)
+		j.Progress.Name, j.Step.Name = "", wire.Clip(j.Step.Name, wire.MaxName)
+		r.host.Changed(j, j.add(f.Logs, f.Dropped))
+	}
+	why := wire.Clip(f.Error.Message, wire.MaxReason)
+	switch f.Phase {
+	case wire.Began:
+		r.unpark(j)
+		j.Runner, j.Reason = wire.Clip(f.Runner, 2*wire.MaxName), ""
+		r.setState(j, wire.JobRunning)
+	case wire.Requeued:
+		j.Requeues++
+		j.Runner, j.recalled, r.dirty = "", false, true
+		r.queue(j)
+	case wire.Completed:
+		j.Result = wire.Clip(f.Result, 2*wire.MaxName)
+		r.end(j, wire.Error{})
+	case wire.Failed:
+		r.end(j, wire.Errorf(wire.Rejected, "on worker %q, %s", worker, why))
+	case wire.Interrupted:
+		r.lose(j, fmt.Sprintf("on worker %q, %s", worker, why))
+	case wire.Refused:
+		j.refuse(worker, why)
+		r.again(j)
+	case wire.Returned:
+		r.again(j)
+	}
+}
+
+// lose counts an attempt that may have run in part.
+func (r *Router) lose(j *Job, why string) {
+	j.avoid, j.lastLoss = j.at, why
+	if j.losses++; j.losses >= cmp.Or(j.order.Attempts, defaultAttempts) {
+		r.end(j, wire.Errorf(wire.Lost, "it has no attempts left, of %d; the last ended because %s", j.losses, why))
+	} else if r.again(j); !j.Over() {
+		r.totals.Retries++
+	}
+}
+
+// again begins the next attempt.
+func (r *Router) again(j *Job) {
+	if j.stopping {
+		r.end(j, errCancelled)
+		return
+	}
+	r.leave(j)
+	j.Attempt, j.Requeues = j.Attempt+1, 0
+	j.Worker, j.Runner, j.Reason, j.Progress, j.Step = "", "", "", wire.JobProgress{}, wire.JobProgress{}
+	j.patient = r.now.Add(rematchPatience)
+	r.wait(j)
+	r.setState(j, wire.JobPending)
+}
+
+// leave takes a job from wherever it stands.
+func (r *Router) leave(j *Job) {
+	if j.inLine.Listed() {
+		if j.inLine.Remove(); j.order.NoWait {
+			j.line.impatient--
+		}
+	}
+	if j.at != nil {
+		delete(j.at.jobs, j)
+		if !j.offered.IsZero() {
+			j.at.offers--
+		}
+	}
+	delete(r.offers, j)
+	r.unpark(j)
+	j.line, j.at, j.offered, r.dirty = nil, nil, time.Time{}, true
+}
+
+var errCancelled = wire.Errorf(wire.Cancelled, "it was cancelled")
+
+// Cancel ends a job that has not begun. One that has is asked to stop, and unless
+// the urge is AtOnce, ends when it does: it may yet complete.
+func (r *Router) Cancel(j *Job, urge wire.Urge) {
+	if j.Over() {
+		return
+	} else if j.stopping = true; urge == wire.AtOnce || j.State == wire.JobPending {
+		r.Abort(j, errCancelled)
+		return
+	}
+	r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: wire.Gracefully})
+	j.Reason = "it has been asked to stop"
+	r.host.Changed(j, nil)
+}
+
+// Expire ends a job at its deadline.
+func (r *Router) Expire(j *Job, after time.Duration) {
+	why := wire.Errorf(wire.Expired, "it was still %s at its deadline of %v", j.State, after)
+	if reason := r.Status(j).Reason; j.line != nil && j.line.why.Code != "" {
+		why = wire.Errorf(j.line.why.Code, "for %v, %s", after, reason)
+	} else if reason != "" {
+		why.Message += "; " + reason
+	}
+	r.Abort(j, why)
+}
+
+// Abort ends a job now, unless it has ended.
+func (r *Router) Abort(j *Job, why wire.Error) {
+	if j.at != nil {
+		r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: wire.AtOnce})
+	}
+	if !j.Over() {
+		r.end(j, why)
+	}
+}
+
+// AbortAll ends every job.
+func (r *Router) AbortAll(why wire.Error) {
+	for _, j := range r.jobs {
+		r.Abort(j, why)
+	}
+}
+
+func (r *Router) end(j *Job, failure wire.Error) {
+	if j.stopping && failure.Code != "" {
+		failure = errCancelled
+	}
+	r.leave(j)
+	r.live--
+	j.Code, j.Reason, j.Ended = failure.Code, failure.Message, r.now
+	j.refusals, j.tried, j.avoid = nil, nil, nil
+	switch failure.Code {
+	case "":
+		r.totals.Completed++
+		r.setState(j, wire.JobCompleted)
+	case wire.Cancelled:
+		r.totals.Cancelled++
+		r.setState(j, wire.JobCancelled)
+	default:
+		r.totals.Failed++
+		r.setState(j, wire.JobFailed)
+	}
+	j.Owner = nil
+	r.retire(j)
+}
+
+// Tick gives up what has waited too long.
+func (r *Router) Tick() {
+	for j := range r.offers {
+		if r.now.Sub(j.offered) >= ackPatience {
+			r.declined(j, wire.Errorf(wire.Unavailable, "it did not answer within %v", ackPatience), "")
+		}
+	}
+	r.tickSurvey()
+	r.dirty = true
+}
+
+// Totals counts the jobs that this worker owns.
+func (r *Router) Totals() wire.JobsStatus {
+	totals := r.totals
+	for _, p := range r.places {
+		totals.Placed += len(p.jobs) - p.offers
+	}
+	totals.Pending, totals.Unrecorded = r.live-totals.Placed, len(r.unrecorded)
+	return totals
+}

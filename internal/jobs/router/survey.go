@@ -1,0 +1,155 @@
+package router
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	surveyEvery    = 500 * time.Millisecond // while jobs go to peers, or wait
+	surveyPatience = 2 * time.Second
+	// firstImpression is how long the first survey may keep jobs from the peers that have answered.
+	firstImpression = 250 * time.Millisecond
+)
+
+// place is a worker that may take jobs.
+type place struct {
+	name   string
+	advert *wire.Advert // nil until it has answered
+	jobs   map[*Job]struct{}
+	offers int // of those, the unanswered
+
+	backoff time.Duration
+	resting time.Time
+}
+
+func (p *place) fit(d *wire.Demand) Fit {
+	if p.advert == nil {
+		return Fit{Group: -1}
+	}
+	return FitOf(p.advert, d)
+}
+
+// take counts a job that the worker has accepted, ahead of its next advert.
+func (p *place) take(d *wire.Demand) {
+	if fit := p.fit(d); fit.Free > 0 {
+		if p.advert.Free--; fit.Group >= 0 {
+			p.advert.Groups[fit.Group].Free--
+			p.advert.Groups[fit.Group].Warm--
+		}
+	}
+}
+
+// survey is what a worker knows of the others. It asks only once it has a job
+// that it cannot run itself, and a job fails only on answers that are newer than it.
+type survey struct {
+	self   *place
+	places map[string]*place
+
+	round, surveyed uint64 // the latest to begin, and to end
+	began           time.Time
+	awaited         map[*place]struct{} // nil until the names are known
+	another         bool                // is wanted after this one
+}
+
+func (r *Router) place(worker string) *place {
+	if r.places[worker] == nil {
+		r.places[worker] = &place{name: worker, jobs: make(map[*Job]struct{})}
+	}
+	return r.places[worker]
+}
+
+func (r *Router) look() {
+	if r.another = r.round > r.surveyed; !r.another {
+		r.round, r.began, r.awaited = r.round+1, r.now, nil
+		r.host.Look()
+	}
+}
+
+// informed reports whether a survey that is newer than a job has ended, and sees to it that one will.
+func (r *Router) informed(j *Job) bool {
+	if r.round < j.needs {
+		r.look()
+	}
+	return r.surveyed >= j.needs
+}
+
+// acquainted reports whether enough is known to choose a peer, and keeps that fresh.
+func (r *Router) acquainted() bool {
+	if r.round == r.surveyed && r.now.Sub(r.began) >= surveyEvery {
+		r.look()
+	}
+	return r.surveyed > 0 || r.now.Sub(r.began) >= firstImpression
+}
+
+// Survey answers Host.Look.
+func (r *Router) Survey(others []string) {
+	r.awaited = make(map[*place]struct{})
+	for _, name := range append(others, r.self.name) {
+		r.awaited[r.place(name)] = struct{}{}
+		r.host.Post(name, &wire.Survey{Round: r.round})
+	}
+}
+
+// Advert takes what a worker says of itself, and keeps it.
+func (r *Router) Advert(worker string, f *wire.Advert) {
+	p := r.place(worker)
+	if p.advert, r.dirty = f, true; f.Round == r.round {
+		r.answered(p)
+	}
+}
+
+func (r *Router) answered(p *place) {
+	if _, awaited := r.awaited[p]; awaited {
+		if delete(r.awaited, p); len(r.awaited) == 0 {
+			r.endSurvey()
+		}
+	}
+}
+
+func (r *Router) endSurvey() {
+	r.surveyed, r.awaited, r.dirty = r.round, nil, true
+	if r.recall(); r.another {
+		r.look()
+	}
+}
+
+func (r *Router) tickSurvey() {
+	if r.awaited != nil && r.now.Sub(r.began) >= surveyPatience {
+		r.endSurvey()
+		return
+	}
+	for _, alike := range r.parked {
+		for j, since := range alike {
+			if j.plain || r.now.Sub(since) >= startPatience {
+				r.acquainted()
+				return
+			}
+		}
+	}
+}
+
+// Lost says that the link to a worker has ended, or could not be made.
+func (r *Router) Lost(worker string, why wire.Error) {
+	p := r.places[worker]
+	if p == nil {
+		return
+	}
+	delete(r.places, worker)
+	newestFirst := func(a, b *Job) int { return cmp.Compare(b.number, a.number) }
+	for _, j := range slices.SortedFunc(maps.Keys(p.jobs), newestFirst) {
+		switch j.State {
+		case wire.JobPending:
+			r.leave(j)
+			r.wait(j)
+		default: // even if it was not known to have begun, the news of that may be what was lost
+			r.lose(j, why.Message)
+		}
+	}
+	r.answered(p)
+	r.dirty = true
+}

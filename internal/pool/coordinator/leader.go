@@ -1,0 +1,98 @@
+package coordinator
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+)
+
+const (
+	leaseSeconds = 3
+	sagaEvery    = 100 * time.Millisecond
+)
+
+// life is the time of one lease. Without one, a coordinator may know an old state,
+// so it serves no worker: they must look for another, or know that they have none.
+type life struct {
+	context.Context
+	id string
+}
+
+func (c *Coordinator) announce(s *state.State) ([]state.Event, error) {
+	if s.Coordinators[c.id] == c.address {
+		return nil, nil
+	}
+	return []state.Event{state.CoordinatorAnnounced{ID: c.id, Address: c.address}}, nil
+}
+
+// campaign stands for election until the coordinator stops.
+func (c *Coordinator) campaign(ctx context.Context) {
+	for ; ctx.Err() == nil; pause(ctx, 500*time.Millisecond) {
+		session, err := concurrency.NewSession(c.log.client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
+		if err != nil {
+			c.warn(ctx, etcdError(err))
+			continue
+		}
+		term, end := context.WithCancel(ctx)
+		go func() {
+			<-session.Done()
+			end()
+		}()
+		election := concurrency.NewElection(session, c.log.prefix+"leader")
+		if err = c.log.append(term, "coordinator "+c.id, c.announce); err == nil {
+			now := &life{term, c.id + "/" + rand.Text()}
+			c.life.Store(now)
+			err = election.Campaign(term, now.id)
+		}
+		if err == nil {
+			c.config.Log.Info("elected leader")
+			c.leading.Store(true)
+			err = c.lead(term, clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev()))
+			c.leading.Store(false)
+		}
+		c.warn(ctx, err)
+		end()
+		session.Orphan()
+		resigning, cancel := context.WithTimeout(context.Background(), time.Second)
+		_, _ = c.log.client.Revoke(resigning, session.Lease())
+		cancel()
+	}
+}
+
+// lead runs the sagas and compacts the log. Every write is fenced by the key that
+// made it the leader, so nothing of a deposed leader's is stored.
+func (c *Coordinator) lead(term context.Context, fence clientv3.Cmp) error {
+	sagas := state.Sagas{Stable: c.config.Stable, Silence: c.config.Silence}
+	var alive []string
+	for tick := 0; term.Err() == nil; tick++ {
+		if tick%10 == 0 {
+			candidates, err := c.log.client.Get(term, c.log.prefix+"leader/", clientv3.WithPrefix())
+			if err != nil {
+				return err
+			}
+			alive = alive[:0]
+			for _, pair := range candidates.Kvs {
+				alive = append(alive, string(pair.Value))
+			}
+		}
+		next := func(s *state.State) ([]state.Event, error) { return sagas.Next(s, alive, time.Now()), nil }
+		s, _ := c.log.current()
+		if due, _ := next(s); len(due) > 0 {
+			if err := c.log.append(term, "leader "+c.id, next, fence); err != nil {
+				return err
+			}
+		}
+		if c.log.wantsSnapshot(s) {
+			if err := c.log.compact(term, s, fence); err != nil {
+				return err
+			}
+		}
+		pause(term, sagaEvery)
+	}
+	return errDeposed
+}

@@ -1,0 +1,220 @@
+package coordinator
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	maxReport   = 128 << 20 // bytes: the labels of all the runners that a worker may have, encoded
+	maxHello    = 16 << 10
+	maxFailures = 20 // joins of one address in a minute
+)
+
+// session is a connection to a worker that has been admitted.
+type session struct {
+	*Coordinator
+	lines         *trust.Lines
+	name, id, via string
+
+	telling sync.Mutex
+	told    *state.State
+}
+
+func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn, admitted func() bool) {
+	ctx := c.life.Load()
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	conn := tls.Server(raw, c.identity.Config(func([]byte) bool { return true }, state.Protocol)) // the greeting decides
+	s := &session{Coordinator: c, lines: trust.NewLines(conn, maxHello), id: rand.Text()[:12], via: ctx.id, told: new(state.State)}
+	_ = raw.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	var hello state.Hello
+	if s.lines.Receive(&hello, trust.HandshakePatience) != nil {
+		return
+	}
+	from, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
+	if err := s.admit(ctx, &hello, trust.KeyOf(conn.ConnectionState()), from); err != nil {
+		c.config.Log.Warn("refused a worker", "name", fmt.Sprintf("%.64s", hello.Name), "from", from, "cause", err)
+		s.refuse(err)
+		return
+	}
+	admitted() // if it has just been closed, serve notices
+	c.config.Log.Info("a worker has connected", "name", s.name, "address", hello.Address)
+	s.lines = trust.NewLines(conn, maxReport) // the worker says no more until it is answered
+	s.serve(ctx, &hello.Beat)
+}
+
+func (s *session) admit(ctx context.Context, h *state.Hello, key []byte, from string) error {
+	if err := wire.CheckVersion("the worker", h.Version); err != nil {
+		return err
+	} else if err := wire.CheckWorkerName(h.Name); err != nil {
+		return err
+	} else if !trust.Dialable(h.Address) || len(h.Curve) != 40 {
+		return wire.Errorf(wire.Invalid, "its address or its key is malformed")
+	}
+	s.name = h.Name
+	if known, _ := s.log.current(); !trust.Only(key)(keyOf(known.Workers[h.Name])) && s.failures.count(from, 0) >= maxFailures {
+		return wire.Errorf(wire.Full, "%d joins from %s have failed within a minute, which is the limit", maxFailures, from)
+	}
+	err := s.log.append(ctx, "worker "+s.name, func(state *state.State) ([]state.Event, error) {
+		return state.Admit(h, key, s.id, s.via, time.Now())
+	})
+	if errors.Is(err, wire.Rejected) {
+		s.failures.count(from, 1)
+	}
+	return err
+}
+
+func keyOf(w *state.Worker) []byte {
+	if w == nil {
+		return nil
+	}
+	return w.Key
+}
+
+func (s *session) refuse(why error) {
+	_ = s.lines.Send(state.Notice{Version: wire.Version, Refusal: new(wire.AsError(why))}, time.Second)
+}
+
+func (s *session) serve(ctx context.Context, first *state.Beat) {
+	talking, hush := context.WithCancel(ctx)
+	var talker sync.WaitGroup
+	talker.Go(func() { s.talk(talking) })
+	s.beats.Store(s.id, first)
+	end, cause := s.listen(ctx)
+	s.beats.Delete(s.id)
+	hush()
+	s.lines.Close()
+	if talker.Wait(); ctx.Err() != nil {
+		return // it is this coordinator that is leaving, or has lost etcd
+	}
+	s.config.Log.Info("a worker is gone", "name", s.name, "state", end, "cause", cause)
+	for ctx.Err() == nil {
+		err := s.log.append(ctx, "worker "+s.name, func(pool *state.State) ([]state.Event, error) {
+			if w := pool.Workers[s.name]; w == nil || w.Session != s.id {
+				return nil, nil
+			}
+			return []state.Event{state.WorkerStateChanged{Name: s.name, Session: s.id, State: end}}, nil
+		})
+		if s.warn(ctx, err); err == nil {
+			return
+		}
+		pause(ctx, time.Second)
+	}
+}
+
+// listen takes reports, and returns the state in which the worker has gone.
+func (s *session) listen(ctx context.Context) (string, error) {
+	for {
+		var r state.Report
+		if err := s.lines.Receive(&r, s.config.Silence); err != nil {
+			return state.Lost, err
+		} else if r.Leaving {
+			return state.Left, nil
+		} else if r.Beat != nil {
+			s.beats.Store(s.id, r.Beat)
+		}
+		hear := func(pool *state.State) ([]state.Event, error) { return pool.Hear(s.name, s.id, &r), nil }
+		if pool, _ := s.log.current(); len(pool.Hear(s.name, s.id, &r)) > 0 {
+			if err := s.log.append(ctx, "worker "+s.name, hear); err != nil {
+				return state.Lost, err // it says everything again when it reconnects
+			}
+		}
+		if r.Call != 0 {
+			answer := state.Notice{Call: r.Call}
+			if err := s.log.append(ctx, "worker "+s.name, command(s.name, &r)); err != nil {
+				answer.Error = new(wire.AsError(err))
+			}
+			_, _ = s.tell() // the change comes before the answer
+			_ = s.lines.Send(answer, s.config.Silence)
+		}
+	}
+}
+
+func command(worker string, r *state.Report) func(*state.State) ([]state.Event, error) {
+	if r.Tasks != nil {
+		return func(state *state.State) ([]state.Event, error) { return state.Record(worker, r.Tasks) }
+	} else if r.Deploy == nil {
+		return func(state *state.State) ([]state.Event, error) { return state.Undeploy(r.Undeploy) }
+	}
+	g, err := spec.Compile("the graph file", r.Deploy)
+	return func(state *state.State) ([]state.Event, error) {
+		if err != nil {
+			return nil, wire.Errorf(wire.Invalid, "%v", err)
+		}
+		return state.Deploy(g, worker, r.Replace, time.Now())
+	}
+}
+
+// talk sends each change of the pool, and heartbeats in between.
+func (s *session) talk(ctx context.Context) {
+	defer s.lines.Close()
+	beat := time.NewTicker(state.BeatEvery)
+	defer beat.Stop()
+	for changed, err := s.tell(); err == nil; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-beat.C:
+			err = s.lines.Send(json.RawMessage("{}"), s.config.Silence)
+		case <-changed:
+			pause(ctx, 10*time.Millisecond) // when many join at once, one notice has several
+			changed, err = s.tell()
+		}
+	}
+}
+
+// tell brings the worker up to date. It fails if the worker may no longer know the pool.
+func (s *session) tell() (changed <-chan struct{}, err error) {
+	s.telling.Lock()
+	defer s.telling.Unlock()
+	state, changed := s.log.current()
+	switch w := state.Workers[s.name]; {
+	case w == nil:
+		err = wire.Errorf(wire.Rejected, "the token that admitted worker %q has been revoked", s.name)
+	case w.Session != s.id:
+		err = wire.Errorf(wire.Rejected, "another process has connected as worker %q", s.name)
+	case !w.Connected():
+		return nil, errors.New("the leader has given it up, so it must connect again")
+	}
+	if err != nil {
+		s.refuse(err)
+		return nil, err
+	}
+	if notice := state.Changes(s.told, s.name); notice != nil {
+		notice.Version = wire.Version
+		err = s.lines.Send(notice, s.config.Silence)
+	}
+	s.told = state
+	return changed, err
+}
+
+// failures counts refused joins by address, afresh each minute.
+type failures struct {
+	mu     sync.Mutex
+	since  time.Time
+	counts map[string]int
+}
+
+func (f *failures) count(address string, more int) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Since(f.since) > time.Minute || len(f.counts) > 1<<16 {
+		f.since, f.counts = time.Now(), make(map[string]int)
+	}
+	if more > 0 {
+		f.counts[address] += more
+	}
+	return f.counts[address]
+}

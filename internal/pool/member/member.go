@@ -1,0 +1,245 @@
+// Package member is a worker's membership of a pool: its credential, its session
+// with a coordinator, and what it knows of the other members.
+//
+// What it knows stays as it is while no coordinator can be reached, so transfers
+// between known peers go on.
+package member
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/pool/statedir"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Host is the worker. Its methods are called from one goroutine at a time.
+type Host interface {
+	Beat() state.Beat
+	Posts() []label.Post
+	Serving() []uint64
+	Runners() []state.Runner
+	Edges() []state.Edge
+	// Changed is called after the view has changed.
+	Changed(old, now *View)
+	// Expelled says that the pool refuses the worker for good.
+	Expelled(why error)
+}
+
+// View is what a worker knows of its pool. It never changes.
+type View struct {
+	Index     uint64
+	Workers   map[string]*state.Worker
+	Instances map[string]*state.Instance // those that have this worker, or replace one that does
+}
+
+// Config configures a Member. It needs a Token, or a State that has a credential.
+type Config struct {
+	Name, Token, State string
+	Life               string // as in cluster.Worker
+	Silence            time.Duration
+	Log                *slog.Logger
+	Events             *events.Hub
+}
+
+// Member is a worker's membership.
+type Member struct {
+	// Identity, CurvePublic and CurveSecret are its keys.
+	Identity                 *trust.Identity
+	Key                      []byte
+	CurvePublic, CurveSecret string
+
+	config     Config
+	dir        *statedir.Dir
+	credential *credential
+	secret     []byte
+	view       atomic.Pointer[View]
+
+	host    Host
+	address string
+	profile state.Profile
+	closing context.Context
+	close   context.CancelFunc
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	session *session // nil while there is none
+	lost    uint64   // workers
+}
+
+// Open reads or makes the worker's keys.
+func Open(config Config) (_ *Member, err error) {
+	m := &Member{config: config}
+	m.view.Store(new(View))
+	m.closing, m.close = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			m.Close()
+		}
+	}()
+	var token *state.Token
+	if config.Token != "" {
+		if token, err = state.ParseToken(config.Token); err != nil {
+			return nil, err
+		}
+		m.secret = token.Secret
+	}
+	if config.State != "" {
+		if m.dir, err = statedir.Claim(config.State); err != nil {
+			return nil, err
+		}
+	}
+	if m.credential, err = loadCredential(m.dir, config.Name, token); err != nil {
+		return nil, err
+	}
+	m.Key, m.CurvePublic, m.CurveSecret = trust.Public(m.credential.Key), m.credential.CurvePublic, m.credential.CurveSecret
+	m.Identity, err = trust.NewIdentity(m.credential.Key)
+	return m, err
+}
+
+const (
+	joinPatience   = 15 * time.Second
+	rejoinPatience = 2 * time.Second
+	redialEvery    = 250 * time.Millisecond
+)
+
+// Refused reports whether an error of Join is the pool's answer, and not the lack of one.
+func Refused(err error) bool {
+	return errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid) || errors.Is(err, wire.Full) || errors.Is(err, wire.Busy) || errors.Is(err, trust.ErrStranger)
+}
+
+func final(err error) bool { return errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid) }
+
+// Join connects to a coordinator, and keeps a session from then on. A worker that
+// has been admitted before goes on without one, if none answers.
+func (m *Member) Join(host Host, address string, device state.Profile) error {
+	m.host, m.address, m.profile = host, address, device
+	admitted, patience := m.credential.Admitted, joinPatience
+	if admitted {
+		patience = rejoinPatience
+	}
+	s, err := m.connect()
+	for start := time.Now(); err != nil && time.Since(start) < patience && (!Refused(err) || errors.Is(err, wire.Busy)); {
+		time.Sleep(redialEvery)
+		s, err = m.connect()
+	}
+	if err != nil && (!admitted || final(err)) {
+		return err
+	}
+	m.running.Go(func() { m.keep(s, err) })
+	return nil
+}
+
+// keep serves one session after another.
+func (m *Member) keep(s *session, err error) {
+	for {
+		if s != nil {
+			err = s.serve()
+		}
+		if m.closing.Err() != nil {
+			return
+		} else if !final(err) {
+			m.config.Log.Warn("lost the coordinator; transfers between known peers go on", "cause", err)
+			m.config.Events.Note(wire.KindNodeDegraded, events.Because(wire.Errorf(wire.Unreachable, "no coordinator can be reached: %v", err)))
+		}
+		for s = nil; s == nil; s, err = m.connect() {
+			if final(err) {
+				m.host.Expelled(err)
+				return
+			}
+			select {
+			case <-m.closing.Done():
+				return
+			case <-time.After(redialEvery):
+			}
+		}
+		m.config.Log.Info("reached a coordinator again", "coordinator", s.coordinator)
+		m.config.Events.Note(wire.KindDiagnosticWarningCleared, events.Say("a coordinator is reached again", "coordinator", s.coordinator))
+	}
+}
+
+// View returns what the worker knows of the pool now.
+func (m *Member) View() *View { return m.view.Load() }
+
+// update applies a notice. The first of a session replaces all that was known.
+func (m *Member) update(n *state.Notice, first bool) {
+	if len(n.Coordinators) > 0 && (!m.credential.Admitted || !slices.Equal(n.Coordinators, m.credential.Coordinators)) {
+		m.credential.Admitted, m.credential.Coordinators = true, n.Coordinators
+		if err := m.credential.save(m.dir); err != nil {
+			m.config.Log.Error("cannot store the credential", "cause", err)
+		}
+	}
+	old := m.View()
+	if n.Index == 0 {
+		return
+	}
+	base := old
+	if first {
+		base = new(View)
+	}
+	now := &View{n.Index, merged(base.Workers, n.Workers), merged(base.Instances, n.Instances)}
+	m.view.Store(now)
+	for name, w := range n.Workers {
+		if w != nil && w.State == state.Lost && old.Workers[name].Connected() {
+			m.mu.Lock()
+			m.lost++
+			m.mu.Unlock()
+			m.config.Events.Note(wire.KindDiagnosticWarningRaised, events.Because(wire.Errorf(wire.Lost, "the pool has lost worker %q", name), "peer", name))
+		}
+	}
+	m.host.Changed(old, now)
+}
+
+func merged[V any](old, changes map[string]*V) map[string]*V {
+	all := make(map[string]*V, len(old)+len(changes))
+	maps.Copy(all, old)
+	maps.Copy(all, changes)
+	maps.DeleteFunc(all, func(_ string, value *V) bool { return value == nil })
+	return all
+}
+
+// Status describes the membership, but for the links.
+func (m *Member) Status() *wire.PoolStatus {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	view := m.View()
+	status := &wire.PoolStatus{Members: []string{}, WorkersLost: m.lost, Pending: map[string][]string{}}
+	if m.session != nil {
+		status.Coordinator = m.session.coordinator
+	}
+	for _, name := range slices.Sorted(maps.Keys(view.Workers)) {
+		if view.Workers[name].Connected() {
+			status.Members = append(status.Members, name)
+		}
+	}
+	for name, instance := range view.Instances {
+		if waits := instance.Waits(view.Workers); waits != nil {
+			status.Pending[name] = waits
+		}
+	}
+	return status
+}
+
+// Close says goodbye to the coordinator.
+func (m *Member) Close() {
+	m.mu.Lock()
+	s := m.session
+	m.mu.Unlock()
+	if m.close(); s != nil {
+		_ = s.lines.Send(state.Report{Leaving: true}, time.Second)
+		time.AfterFunc(time.Second, s.lines.Close) // the coordinator closes first, or the goodbye could be lost
+	}
+	if m.running.Wait(); m.dir != nil {
+		m.dir.Release()
+	}
+}

@@ -1,0 +1,186 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	maxNotice    = 1 << 28
+	profileEvery = 10 * time.Minute
+	measureEvery = time.Minute // a link's figures; one that comes or goes is reported at once
+
+	// maxHelloLabels keeps a greeting within the little that a coordinator takes from a stranger, however
+	// JSON spells the labels. More come with the first report, which is what graphs are placed by.
+	maxHelloLabels = 1024 // bytes
+)
+
+// session is a connection to a coordinator that has admitted the worker.
+type session struct {
+	*Member
+	coordinator string
+	lines       *trust.Lines
+	ended       chan struct{}
+
+	calls sync.Map // of numbers to chan error
+}
+
+// connect tries each coordinator once, from a random one.
+func (m *Member) connect() (*session, error) {
+	var failures []error
+	for _, i := range rand.Perm(len(m.credential.Coordinators)) {
+		address := m.credential.Coordinators[i]
+		s, err := m.greet(address)
+		if err == nil {
+			return s, nil
+		}
+		if failures = append(failures, fmt.Errorf("coordinator %s: %w", address, err)); final(err) {
+			return nil, failures[len(failures)-1]
+		}
+	}
+	return nil, errors.Join(failures...)
+}
+
+// greet says nothing until the other side has proved that it has the pool's key.
+func (m *Member) greet(address string) (*session, error) {
+	conn, err := trust.Dial(m.closing, address, m.Identity.Config(trust.Only(m.credential.PoolKey), state.Protocol))
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Member: m, coordinator: address, lines: trust.NewLines(conn, maxNotice), ended: make(chan struct{})}
+	hello := state.Hello{
+		Version: wire.Version, Name: m.config.Name, Secret: m.secret, Curve: m.CurvePublic,
+		Address: m.address, Life: m.config.Life, Beat: m.host.Beat(), Profile: describeHost(m.profile),
+	}
+	if len(strings.Join(hello.Beat.Labels, `","`)) > maxHelloLabels {
+		hello.Beat.Labels = nil
+	}
+	stop := context.AfterFunc(m.closing, s.lines.Close)
+	var first state.Notice
+	if err = s.lines.Send(hello, m.config.Silence); err == nil {
+		err = s.lines.Receive(&first, joinPatience)
+	}
+	if err == nil && first.Refusal != nil {
+		err = *first.Refusal
+	} else if err == nil {
+		err = wire.CheckVersion("the coordinator", first.Version)
+	}
+	m.mu.Lock()
+	if !stop() || m.closing.Err() != nil {
+		err = errors.Join(err, m.closing.Err())
+	} else if err == nil {
+		m.session, m.secret = s, nil
+	}
+	if m.mu.Unlock(); err != nil {
+		s.lines.Close()
+		return nil, err
+	}
+	m.update(&first, true)
+	return s, nil
+}
+
+func (s *session) serve() error {
+	var reporting sync.WaitGroup
+	reporting.Go(s.report)
+	defer func() {
+		s.mu.Lock()
+		s.session = nil
+		s.mu.Unlock()
+		close(s.ended)
+		s.lines.Close()
+		reporting.Wait()
+	}()
+	for {
+		var n state.Notice
+		if err := s.lines.Receive(&n, s.config.Silence); err != nil {
+			return err
+		} else if n.Refusal != nil {
+			return *n.Refusal
+		}
+		s.update(&n, false)
+		if call, ok := s.calls.Load(n.Call); ok && n.Error != nil {
+			call.(chan error) <- *n.Error
+		} else if ok {
+			call.(chan error) <- nil
+		}
+	}
+}
+
+// report sends heartbeats, each with what has changed.
+func (s *session) report() {
+	beat := time.NewTicker(state.BeatEvery)
+	defer beat.Stop()
+	var runners []state.Runner
+	var posts []label.Post
+	var serving []uint64
+	var labels []string
+	var edges []state.Edge
+	alike := func(a, b state.Edge) bool {
+		return a.From == b.From && (a.BytesPerSecond == 0) == (b.BytesPerSecond == 0)
+	}
+	profiled, measured := time.Now(), time.Time{}
+	for first := true; ; first = false {
+		r := state.Report{Beat: new(s.host.Beat())}
+		if now := s.host.Posts(); !slices.EqualFunc(now, posts, state.SamePost) || !slices.Equal(r.Beat.Labels, labels) {
+			posts, labels, r.Posts = now, r.Beat.Labels, now
+		}
+		if now := s.host.Serving(); !slices.Equal(now, serving) {
+			serving, r.Serving = now, &now
+		}
+		if now := s.host.Runners(); first || !slices.Equal(now, runners) {
+			runners, r.Runners = now, new(append([]state.Runner{}, now...))
+		}
+		if now := s.host.Edges(); time.Since(measured) > measureEvery || !slices.EqualFunc(now, edges, alike) {
+			edges, r.Edges, measured = now, new(append([]state.Edge{}, now...)), time.Now()
+		}
+		if time.Since(profiled) > profileEvery {
+			r.Profile, profiled = new(describeHost(s.profile)), time.Now()
+		}
+		if s.lines.Send(r, s.config.Silence) != nil {
+			s.lines.Close()
+			return
+		}
+		select {
+		case <-beat.C:
+		case <-s.ended:
+			return
+		case <-s.closing.Done():
+			return
+		}
+	}
+}
+
+// Call has the coordinator carry out a Deploy or an Undeploy, or record Tasks. The view shows it when this returns.
+func (m *Member) Call(r state.Report) error {
+	m.mu.Lock()
+	s := m.session
+	m.mu.Unlock()
+	lost := wire.Errorf(wire.Unreachable, "worker %q has no coordinator, which a pool needs to deploy or remove a graph", m.config.Name)
+	if s == nil {
+		return lost
+	}
+	answer := make(chan error, 1)
+	r.Call = rand.Uint64() | 1
+	s.calls.Store(r.Call, answer)
+	defer s.calls.Delete(r.Call)
+	if s.lines.Send(r, m.config.Silence) != nil {
+		return lost
+	}
+	select {
+	case err := <-answer:
+		return err
+	case <-s.ended:
+		return lost
+	}
+}

@@ -1,0 +1,183 @@
+package state
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Instance is a deployed graph: one text, with one placement.
+type Instance struct {
+	Name    string   `json:"name"`
+	ID      uint64   `json:"id"`
+	Source  []byte   `json:"source,omitempty"`
+	Workers []string `json:"workers"` // that it waits for: named, or placed
+	// Active says that all its workers have been ready for a stable window. They
+	// get it the first time that is so, and keep it.
+	Active   bool `json:"active"`
+	Deployed bool `json:"deployed"`
+
+	// These are set if its file gives labels.
+	Stages   []Stage  `json:"stages,omitempty"`
+	Named    []string `json:"named,omitempty"` // the workers in the file
+	Deployer string   `json:"deployer,omitempty"`
+
+	// Takers only take requests: the deployer, and the workers of those that it replaces.
+	Takers []string `json:"takers,omitempty"`
+	// Origin, in a replacement, is the id under which the graph was first deployed.
+	Origin uint64 `json:"origin,omitempty"`
+	// Prior has the instances that serve until it has taken over, oldest first.
+	Prior []Instance `json:"prior,omitempty"`
+}
+
+// First returns an id that replacements keep, and that a removal does not.
+func (i *Instance) First() uint64 { return cmp.Or(i.Origin, i.ID) }
+
+// Generations returns the prior instances and then this one, each without any prior.
+func (i *Instance) Generations() []Instance {
+	all := append(slices.Clone(i.Prior), *i)
+	all[len(all)-1].Prior = nil
+	return all
+}
+
+// Has reports whether a worker is one of the instance's.
+func (i *Instance) Has(worker string) bool {
+	return slices.Contains(i.Workers, worker) || slices.Contains(i.Takers, worker)
+}
+
+// Placed reports whether every stage has its workers.
+func (i *Instance) Placed() bool {
+	return !slices.ContainsFunc(i.Stages, func(s Stage) bool { return len(s.Workers) < s.Size })
+}
+
+// Placement returns what the workers need beside the text.
+func (i *Instance) Placement() wire.Placement {
+	return wire.Placement{Workers: chosen(i.Stages), Takers: i.Takers}
+}
+
+// Unplaced says which labels too few workers match, if the instance has yet to be placed, or has lost a worker.
+func (i *Instance) Unplaced(workers map[string]*Worker) (lacks []string) {
+	if !i.Placed() || slices.ContainsFunc(chosen(i.Stages), func(name string) bool { return !workers[name].Connected() }) {
+		_, lacks = assign(i.Name, i.Stages, nil, workers, nil)
+	}
+	return lacks
+}
+
+// Waits says why the pool cannot give the instance to its workers, or place it again.
+func (i *Instance) Waits(workers map[string]*Worker) []string {
+	waits := i.Unplaced(workers)
+	if i.Deployed {
+		return waits
+	}
+	for _, worker := range i.Workers {
+		if !workers[worker].Connected() {
+			waits = append(waits, fmt.Sprintf("worker %q is not in the pool", worker))
+		}
+	}
+	if waits == nil {
+		waits = []string{"its workers have not been ready for long enough"}
+	}
+	for j := 0; i.Prior != nil && j < len(waits); j++ {
+		waits[j] = "its replacement waits: " + waits[j]
+	}
+	return waits
+}
+
+// Deploy adds or replaces a graph for a worker, unless that has the same text already.
+// One that cannot be placed yet is recorded all the same.
+func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time) ([]Event, error) {
+	next, old := Instance{Name: g.Name, Source: g.Source}, s.Instances[g.Name]
+	for _, w := range g.Workers {
+		next.Workers = append(next.Workers, w.Name)
+	}
+	if g.Vacancies() > 0 {
+		next.Stages, next.Named, next.Deployer = stagesOf(g), next.Workers, worker
+	}
+	switch same := old != nil && bytes.Equal(old.Source, g.Source); {
+	case next.Stages == nil && !next.Has(worker) && (old == nil || !old.Has(worker)):
+		return nil, wire.Errorf(wire.Invalid, "graph %q does not name worker %q", g.Name, worker)
+	case same && old.Has(worker):
+		return nil, nil
+	case old != nil && !same && !replace:
+		return nil, wire.Errorf(wire.Invalid, "another graph named %q is deployed; replace it, or remove it first", g.Name)
+	}
+	if next, _ = s.place(next, old, now); old != nil {
+		return []Event{InstanceReplaced{next}}, nil
+	}
+	return []Event{InstanceCreated{next}}, nil
+}
+
+// place returns a new instance with a draft's text, to follow old unless that is nil.
+// If it lacks anything, no stage has been given workers.
+func (s *State) place(draft Instance, old *Instance, now time.Time) (next Instance, lacks []string) {
+	next = Instance{Name: draft.Name, ID: uint64(now.UnixNano()), Source: draft.Source, Workers: draft.Workers, Named: draft.Named, Deployer: draft.Deployer}
+	var before []Stage
+	takers := make(map[string]bool)
+	if old != nil {
+		next.ID = max(next.ID, old.ID+1)
+		for _, i := range slices.Backward(old.Generations()) {
+			before = append(before, i.stages()...)
+			for _, name := range slices.Concat(i.Workers, i.Takers) {
+				takers[name] = s.Workers[name].Connected()
+			}
+		}
+	}
+	if draft.Stages != nil {
+		next.Stages, lacks = assign(next.Name, draft.Stages, before, s.Workers, s.load(next.Name))
+		next.Workers = slices.Compact(slices.Sorted(slices.Values(slices.Concat(next.Named, chosen(next.Stages)))))
+		if !next.Has(next.Deployer) {
+			next.Takers = []string{next.Deployer}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(takers)) {
+		if takers[name] && !next.Has(name) && len(next.Takers) < wire.MaxGraphWorkers {
+			next.Takers = append(next.Takers, name)
+		}
+	}
+	return next, lacks
+}
+
+// stages has those of a file that names all its workers too.
+func (i *Instance) stages() []Stage {
+	if i.Stages != nil {
+		return i.Stages
+	} else if g, err := spec.Compile(i.Name, i.Source); err == nil {
+		return stagesOf(g)
+	}
+	return nil
+}
+
+// load counts the stages that each worker has in all graphs but one. A file without labels counts once.
+func (s *State) load(but string) map[string]int {
+	load := make(map[string]int)
+	for name, i := range s.Instances {
+		if name == but {
+			continue
+		}
+		stages := i.Stages
+		if stages == nil {
+			stages = []Stage{{Workers: i.Workers}}
+		}
+		addLoad(load, stages)
+	}
+	return load
+}
+
+// takeovers finds the graphs in which a worker's serving instance makes prior ones needless.
+func (s *State) takeovers(worker string, serving []uint64) (events []Event) {
+	for _, name := range slices.Sorted(maps.Keys(s.Instances)) {
+		for _, i := range slices.Backward(s.Instances[name].Generations()[1:]) {
+			if i.Has(worker) && slices.Contains(serving, i.ID) {
+				events = append(events, InstanceTookOver{name, i.ID})
+				break
+			}
+		}
+	}
+	return events
+}

@@ -1,0 +1,82 @@
+package state
+
+import (
+	"time"
+
+	"github.com/tensorferry/tensorferry"
+	"github.com/tensorferry/tensorferry/internal/buildinfo"
+	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	// Protocol names, for TLS, the connection from a worker to a coordinator.
+	Protocol = "tensorferry-pool"
+	// BeatEvery is the time between heartbeats, in both directions.
+	BeatEvery = time.Second
+	// DefaultSilence is how long a side may say nothing before it counts as lost.
+	DefaultSilence = 10 * time.Second
+)
+
+// Software returns the version of this build, which is only for people to read.
+func Software() string {
+	if commit := buildinfo.Commit(); commit != "" {
+		return tensorferry.Version() + "+" + commit
+	}
+	return tensorferry.Version()
+}
+
+// Hello opens a worker's session. Its TLS key says who it is, unless it brings a secret.
+type Hello struct {
+	Version int
+	Name    string
+	Secret  []byte `json:",omitempty"`
+	Curve   string
+	Address string
+	Life    string `json:",omitempty"` // as in Worker
+	Beat    Beat
+	Profile Profile
+}
+
+// Beat is a heartbeat, to a coordinator or to a peer.
+type Beat struct {
+	Version   int      `json:"version"`
+	Software  string   `json:"software"`
+	Labels    []string `json:"labels"`
+	Draining  bool     `json:"draining"`
+	FreeBytes int64    `json:"free_bytes"` // what its arena can still take
+}
+
+// Report is a worker's message. It has what has changed, beside the heartbeat.
+type Report struct {
+	Beat    *Beat        `json:",omitempty"`
+	Profile *Profile     `json:",omitempty"`
+	Runners *[]Runner    `json:",omitempty"`
+	Edges   *[]Edge      `json:",omitempty"` // all that lead to it
+	Posts   []label.Post `json:",omitempty"` // with Beat, whose labels they explain
+	Serving *[]uint64    `json:",omitempty"` // the instances that take its requests, and have been ready
+	Leaving bool         `json:",omitempty"`
+
+	// A call is answered by a Notice with the same number.
+	Call     uint64           `json:",omitempty"`
+	Deploy   []byte           `json:",omitempty"`
+	Replace  bool             `json:",omitempty"` // with Deploy
+	Undeploy string           `json:",omitempty"`
+	Tasks    []wire.JobStatus `json:",omitempty"`
+}
+
+// Notice is a coordinator's message. An empty one is its heartbeat.
+type Notice struct {
+	Version int         `json:",omitempty"` // in the first
+	Refusal *wire.Error `json:",omitempty"` // the last
+	// Index is that of the state that the rest brings the worker to.
+	Index uint64 `json:",omitempty"`
+
+	// These have what has changed, with null for what is gone. The first notice has all.
+	Workers      map[string]*Worker   `json:",omitempty"`
+	Instances    map[string]*Instance `json:",omitempty"`
+	Coordinators []string             `json:",omitempty"`
+
+	Call  uint64      `json:",omitempty"`
+	Error *wire.Error `json:",omitempty"`
+}

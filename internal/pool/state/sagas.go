@@ -1,0 +1,84 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// retireAfter is how long a coordinator that is gone stays in new tokens.
+const retireAfter = time.Hour
+
+// Sagas derives the events that follow from a state and from time passing. Only
+// the leader runs it, on the latest state and never during a replay. A new leader
+// starts its clocks afresh.
+type Sagas struct {
+	// Stable is how long all of a graph's workers must have been ready.
+	Stable time.Duration
+	// Silence is how long the worker of a coordinator that is gone has to find another,
+	// and a lost one to come back before its nodes are placed again.
+	Silence time.Duration
+
+	since map[string]time.Time // of the conditions that held at the last call
+}
+
+// Next returns what is due. alive has the lives of the coordinators that are running, each as ID/LEASE.
+func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
+	holding := make(map[string]time.Time)
+	defer func() { g.since = holding }()
+	lasted := func(condition string, d time.Duration) bool {
+		if holding[condition] = g.since[condition]; holding[condition].IsZero() {
+			holding[condition] = now
+		}
+		return now.Sub(holding[condition]) >= d
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Coordinators)) {
+		if !slices.ContainsFunc(alive, func(life string) bool { return strings.HasPrefix(life, id+"/") }) && lasted("gone "+id, retireAfter) {
+			events = append(events, CoordinatorRetired{id})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Workers)) {
+		if w := s.Workers[name]; w.Connected() && !slices.Contains(alive, w.Via) && lasted("orphan "+w.Session, g.Silence) {
+			events = append(events, WorkerStateChanged{name, w.Session, Lost})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Profiles)) {
+		if !s.Workers[name].Connected() {
+			events = append(events, WorkerRemoved{name})
+		}
+	}
+	overdue := make(map[string]bool)
+	for name, w := range s.Workers {
+		if w.State == Lost && lasted("lost "+w.Session, g.Silence) || w.State == Left {
+			overdue[name] = true
+		}
+	}
+	gone := func(worker string) bool { return s.Workers[worker] == nil || overdue[worker] }
+	placing := false // one at a time, so that the next sees its load
+	for _, name := range slices.Sorted(maps.Keys(s.Instances)) {
+		instance := s.Instances[name]
+		if (!instance.Placed() || slices.ContainsFunc(instance.Placement().Workers, gone)) && !placing {
+			if next, lacks := s.place(*instance, instance, now); lacks == nil {
+				events, placing = append(events, InstanceReplaced{next}), true
+				continue
+			}
+		}
+		// A worker that has reconnected has a new session, which starts the window again.
+		condition := fmt.Sprint("ready ", name, " ", instance.ID)
+		ready := instance.Placed() && !slices.ContainsFunc(instance.Workers, func(worker string) bool {
+			w := s.Workers[worker]
+			if w != nil {
+				condition += " " + w.Session
+			}
+			return w == nil || w.State != Available
+		})
+		if instance.Active && !ready {
+			events = append(events, InstanceDeactivated{name})
+		} else if !instance.Active && ready && lasted(condition, g.Stable) {
+			events = append(events, InstanceActivated{name})
+		}
+	}
+	return append(events, s.taskSagas(now)...)
+}

@@ -1,0 +1,149 @@
+// Package state is the state of a pool: the events of its log, how they apply,
+// and what follows from them. It does no IO and reads no clock. It also has the
+// token's format, and the messages between workers and coordinators.
+//
+// A State never changes. Applying an event gives a new one, which shares what is the same.
+package state
+
+import (
+	"maps"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/label"
+)
+
+// FormatVersion is that of the stored log and snapshots.
+const FormatVersion = 1
+
+// State is what the log adds up to, at Index.
+type State struct {
+	Index  uint64   `json:"index"`
+	Recent []string `json:"recent"` // the ids of the last events, so that a resend is known
+
+	Coordinators map[string]string    `json:"coordinators"` // addresses, by id
+	Tokens       map[string]*Grant    `json:"tokens"`
+	Workers      map[string]*Worker   `json:"workers"`
+	Instances    map[string]*Instance `json:"instances"`
+	Runners      map[string][]Runner  `json:"runners"` // by worker
+	Edges        map[string]*Edge     `json:"edges"`   // by Edge.key
+	Profiles     map[string]*Profile  `json:"profiles"`
+	Tasks        map[string]*Task     `json:"tasks"`
+
+	ownsTasks bool // only within Apply: no other state shares Tasks
+}
+
+// Grant is what is stored of a token.
+type Grant struct {
+	ID       string    `json:"id"`
+	Hash     []byte    `json:"hash,omitempty"` // of its secret
+	Role     string    `json:"role"`
+	Expires  time.Time `json:"expires,omitzero"`
+	Uses     int       `json:"uses"` // the workers that it may admit
+	Reusable bool      `json:"reusable"`
+	Used     int       `json:"used"`
+	Revoked  bool      `json:"revoked"`
+}
+
+// RoleWorker is the role that a token must have to admit a worker.
+const RoleWorker = "worker"
+
+// The states of a worker.
+const (
+	Available = "available"
+	Draining  = "draining"
+	Left      = "left" // it said goodbye
+	Lost      = "lost" // it did not
+)
+
+// Worker is a member of the pool.
+type Worker struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+	Key   []byte `json:"key,omitempty"`   // for TLS
+	Curve string `json:"curve,omitempty"` // for ZeroMQ
+	Token string `json:"token,omitempty"` // the id of the one that admitted it
+
+	Address  string       `json:"address"`
+	Labels   []string     `json:"labels"`
+	Posts    []label.Post `json:"posts,omitempty"` // where nodes may be placed; the first is the worker itself
+	Software string       `json:"software"`
+	Session  string       `json:"session,omitempty"` // its connection to a coordinator
+	Life     string       `json:"life,omitempty"`    // how the ids of its jobs begin
+	Via      string       `json:"via,omitempty"`     // the life of that coordinator
+}
+
+// Connected reports whether a coordinator hears from the worker.
+func (w *Worker) Connected() bool { return w != nil && (w.State == Available || w.State == Draining) }
+
+// Runner is the status of one node of an instance on one worker, or if it has a Name, of a process there.
+type Runner struct {
+	Worker string `json:"worker"`
+	Graph  string `json:"graph"`
+	Node   string `json:"node"`
+	Status string `json:"status"` // as in wire.RunnerStatus
+	Reason string `json:"reason,omitempty"`
+
+	Name       string `json:"name,omitempty"`
+	Channel    string `json:"channel,omitempty"`
+	DoneBytes  int64  `json:"done_bytes,omitempty"`
+	TotalBytes int64  `json:"total_bytes,omitempty"`
+}
+
+// Edge is a link between hosts, as measured by the worker that pulls over it.
+type Edge struct {
+	From     string `json:"from"`
+	To       string `json:"to"`
+	Protocol string `json:"protocol"` // of its bulk data: "tls" or "tcp"
+
+	FromAddress string `json:"from_address"`
+	ToAddress   string `json:"to_address"`
+
+	BytesPerSecond float64 `json:"bytes_per_second"` // zero until a large pass has crossed
+	LatencySeconds float64 `json:"latency_seconds"`  // a round trip
+	JitterSeconds  float64 `json:"jitter_seconds"`
+}
+
+func (e *Edge) key() string { return e.From + "/" + e.To }
+
+// Profile describes a worker's host and device.
+type Profile struct {
+	Machine    string   `json:"machine"`
+	Chip       string   `json:"chip"`
+	Interfaces []string `json:"interfaces"`
+
+	MemoryBytes     int64 `json:"memory_bytes"`
+	MemoryUsedBytes int64 `json:"memory_used_bytes"`
+	SwapBytes       int64 `json:"swap_bytes"`
+	SwapUsedBytes   int64 `json:"swap_used_bytes"`
+
+	Device      string `json:"device"`
+	DeviceBytes int64  `json:"device_bytes"`
+	ArenaBytes  int64  `json:"arena_bytes"`
+}
+
+func with[V any](m map[string]V, key string, value V) map[string]V {
+	next := make(map[string]V, len(m)+1)
+	maps.Copy(next, m)
+	next[key] = value
+	return next
+}
+
+func without[V any](m map[string]V, drop func(key string, value V) bool) map[string]V {
+	next := maps.Clone(m)
+	maps.DeleteFunc(next, drop)
+	return next
+}
+
+func except[V any](m map[string]V, key string) map[string]V {
+	return without(m, func(other string, _ V) bool { return other == key })
+}
+
+// changed returns m with a changed copy of one value, if it has that.
+func changed[V any](m map[string]*V, key string, change func(*V)) map[string]*V {
+	if m[key] == nil {
+		return m
+	}
+	value := *m[key]
+	change(&value)
+	return with(m, key, &value)
+}

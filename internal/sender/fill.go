@@ -1,0 +1,87 @@
+package sender
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/tensorferry/tensorferry/internal/filemap"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// move is a cpu.Move.
+type move = struct{ Dst, Src []byte }
+
+// slice is how many host bytes are copied between looks at the context.
+const slice = 64 << 20
+
+// Target is where and how a batch is written.
+type Target struct {
+	Places wire.Places
+	// Segment returns a segment's writable memory, or nil if it is not known.
+	Segment func(id uint32) []byte
+	// CopyHost performs host copies.
+	CopyHost func([]move)
+	// AddDevice is told of each device source, which Fill leaves to the caller.
+	// The capacity of dst reaches to the end of its segment.
+	AddDevice func(dst []byte, src *Source)
+	// Copied, if not nil, counts the host bytes as they are copied.
+	Copied *atomic.Int64
+}
+
+// Fill copies the batch's host sources to their places. It fails if one lies in a file that has changed.
+func (b *Batch) Fill(ctx context.Context, t Target) error {
+	if !filemap.Any() {
+		return b.fill(ctx, t)
+	}
+	return GuardFiles(b.hostSources, func() error { return b.fill(ctx, t) })
+}
+
+func (b *Batch) fill(ctx context.Context, t Target) error {
+	if len(t.Places) != len(b.Sources)*wire.PlaceSize {
+		return wire.Errorf(wire.Invalid, "the worker reserved %d places for %d tensors", len(t.Places)/wire.PlaceSize, len(b.Sources))
+	}
+	pending := 0
+	flush := func() error {
+		t.CopyHost(b.moves)
+		if t.Copied != nil {
+			t.Copied.Add(int64(pending))
+		}
+		clear(b.moves)
+		b.moves, pending = b.moves[:0], 0
+		return ctx.Err()
+	}
+	var id uint32
+	var memory []byte
+	for i := range b.Sources {
+		source := &b.Sources[i]
+		if source.Size == 0 {
+			continue
+		}
+		segment, offset := t.Places.At(i)
+		if segment != id {
+			id, memory = segment, t.Segment(segment)
+		}
+		if !wire.Within(offset, source.Size, int64(len(memory))) {
+			return wire.Errorf(wire.Lost, "the space reserved in segment %d is not mapped", segment)
+		}
+		dst := memory[offset : offset+source.Size]
+		if source.Device != 0 {
+			t.AddDevice(dst, source)
+		} else if source.Strided != nil {
+			source.Strided.Pack(dst)
+			pending += len(dst)
+		}
+		for src := source.Host; len(src) > 0 || pending >= slice; {
+			n := min(len(src), slice)
+			b.moves = append(b.moves, move{})
+			m := &b.moves[len(b.moves)-1]
+			m.Dst, m.Src = dst, src[:n]
+			if dst, src, pending = dst[n:], src[n:], pending+n; pending >= slice {
+				if err := flush(); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return flush()
+}

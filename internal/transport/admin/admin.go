@@ -1,0 +1,63 @@
+// Package admin makes an operator's requests of a worker. Each takes a
+// connection of its own, which is no client's and works during boot too.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Status asks a worker about itself.
+func Status(ctx context.Context, dir *rundir.Dir, worker string) (*wire.Status, error) {
+	return ask[wire.Status](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbStatus})
+}
+
+// Identify returns the name of whichever worker answers at a worker's socket.
+func Identify(ctx context.Context, dir *rundir.Dir, worker string) (string, error) {
+	status, err := ask[wire.Status](ctx, dir, worker, wire.Control{Verb: wire.VerbStatus})
+	if err != nil {
+		return "", err
+	}
+	return status.Name, nil
+}
+
+// Drain drains a worker, which then stops. With a zero timeout, the worker's own
+// applies. The drain goes on if ctx ends first.
+func Drain(ctx context.Context, dir *rundir.Dir, worker string, timeout time.Duration) (*wire.DrainReport, error) {
+	return ask[wire.DrainReport](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbDrain, Timeout: wire.Microseconds(timeout)})
+}
+
+// Reload has a worker read its configuration again. With drain, the worker holds
+// new passes back until those in flight have ended, for at most timeout.
+func Reload(ctx context.Context, dir *rundir.Dir, worker string, drain bool, timeout time.Duration) (*wire.ReloadReport, error) {
+	return ask[wire.ReloadReport](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbReload, Drain: drain, Timeout: wire.Microseconds(timeout)})
+}
+
+// ReloadPeer is Reload for a worker that another, via, can reach.
+func ReloadPeer(ctx context.Context, dir *rundir.Dir, via, worker string, drain bool, timeout time.Duration) (*wire.ReloadReport, error) {
+	return ask[wire.ReloadReport](ctx, dir, via, wire.Control{Worker: via, Verb: wire.VerbReloadPeer, Peer: worker, Drain: drain, Timeout: wire.Microseconds(timeout)})
+}
+
+func ask[T any](ctx context.Context, dir *rundir.Dir, worker string, request wire.Control) (*T, error) {
+	request.Version = wire.Version
+	conn, reply, files, err := rundir.Greet[*wire.Reply](ctx, dir, worker, &request, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	sock.CloseFiles(files)
+	if err := reply.Error.Err(); err != nil {
+		return nil, err
+	}
+	answer := new(T)
+	if err := json.Unmarshal(reply.Body, answer); err != nil {
+		return nil, fmt.Errorf("%s of worker %q: %w", request.Verb, worker, err)
+	}
+	return answer, nil
+}

@@ -1,0 +1,250 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pebbe/zmq4"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+const (
+	// tick is how long an acknowledgement waits for a message to ride on.
+	tick = 20 * time.Millisecond
+	// firstPatience is how long a message waits for its acknowledgement before
+	// it is repeated. The wait doubles each time, so a stopped peer costs little.
+	firstPatience = 250 * time.Millisecond
+	// maxBacklog bounds what may wait for a file, or for the link to come up.
+	maxBacklog = 1 << 16
+)
+
+// link is the connection to one life of a peer. It is the peer's core.Outbox.
+type link struct {
+	mesh   *Mesh
+	worker string
+	id     uint64
+	linked bool // guarded by mesh.mu: the greetings have been exchanged
+
+	conn *sock.Conn // nil for a link to another host
+	down chan struct{}
+
+	sendMu sync.Mutex // taken before outMu
+	dealer *zmq4.Socket
+	buf    []byte
+
+	outMu      sync.Mutex
+	window     window
+	sideFrames bool // conn has frames to flush
+	timer      *time.Timer
+	ticking    bool
+	waited     time.Duration // for an acknowledgement
+	stuck      time.Duration // likewise, but over all repeats
+	patience   time.Duration
+
+	// inMu is taken before the core's lock, and outMu after it.
+	inMu       sync.Mutex
+	peer       *core.Peer // nil unless the link is up
+	far        *far
+	generation uint64
+	hangUp     func()
+	early      [][]byte // messages that came before it was
+	frames     []core.PeerFrame
+	files      []*os.File // of Segment frames that have yet to be handled
+	decoder    wire.Codec
+	cause      error // of the link's end
+}
+
+// Queue adds a frame to the stream. ZeroMQ cannot carry a file, so that goes
+// ahead over the Unix socket, and the receiver pairs the two again.
+func (l *link) Queue(f wire.Frame, file *os.File) {
+	l.outMu.Lock()
+	defer l.outMu.Unlock()
+	l.window.add(f)
+	if file != nil {
+		l.conn.Queue(f, file)
+		l.sideFrames = true
+	}
+}
+
+// run serves a link on this host, whose greetings have been exchanged, until it
+// ends. It owns conn, the peer's pipe and the read end of its own.
+func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File) {
+	l.outMu.Lock()
+	l.conn = conn
+	l.outMu.Unlock()
+	l.serve(hello, theirs, nil, conn.Close, func() error {
+		peer := l.peer
+		l.mesh.running.Go(func() { l.watchPipe(ours, peer) })
+		return l.receiveFiles()
+	})
+}
+
+// serve takes a link up, and down again when watch returns, which hangUp must make it do.
+func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func(), watch func() error) *core.Peer {
+	m := l.mesh
+	l.outMu.Lock()
+	l.patience = firstPatience
+	l.window = window{link: l.id, self: m.generation, other: hello.Generation}
+	l.outMu.Unlock()
+	l.inMu.Lock()
+	l.hangUp, l.far, l.generation = hangUp, f, hello.Generation
+	l.inMu.Unlock()
+	defer context.AfterFunc(m.closing, func() { l.fail(errors.New("this worker is stopping")) })()
+	defer l.disconnect()
+	if err := l.connect(f); err != nil {
+		l.fail(fmt.Errorf("cannot connect to it: %w", err))
+	}
+	var pull core.Puller
+	if f != nil {
+		pull = f.puller.Pull
+	}
+
+	l.inMu.Lock()
+	peer := m.core.PeerUp(hello, l, pipe, pull)
+	l.peer = peer
+	for _, message := range l.early {
+		l.take(message)
+	}
+	l.early = nil
+	l.inMu.Unlock()
+	m.log.Info("linked", "peer", l.worker, "same_host", f == nil)
+
+	l.fail(watch())
+
+	l.inMu.Lock()
+	m.core.PeerDown(peer, l.cause)
+	sock.CloseFiles(l.files)
+	l.peer, l.frames, l.files = nil, nil, nil
+	m.log.Info("unlinked", "peer", l.worker, "cause", l.cause)
+	l.inMu.Unlock()
+	close(l.down)
+	return peer
+}
+
+// remote returns nil unless the link is up, and to another host.
+func (l *link) remote() (*far, *core.Peer) {
+	if l == nil {
+		return nil, nil
+	}
+	l.inMu.Lock()
+	defer l.inMu.Unlock()
+	if l.peer == nil {
+		return nil, nil
+	}
+	return l.far, l.peer
+}
+
+// fail ends the link. The first cause wins.
+func (l *link) fail(cause error) {
+	l.inMu.Lock()
+	defer l.inMu.Unlock()
+	l.failLocked(cause)
+}
+
+func (l *link) failLocked(cause error) {
+	if l.cause == nil {
+		l.cause = cause
+		l.hangUp()
+	}
+}
+
+var errGone = errors.New("its connection ended")
+
+// watchPipe frees the peer's holds once neither it nor any of its consumers has
+// the pipe. If this worker stops first, it frees nothing: they may be reading.
+func (l *link) watchPipe(pipe *os.File, peer *core.Peer) {
+	defer context.AfterFunc(l.mesh.closing, func() { _ = pipe.Close() })()
+	_, err := io.Copy(io.Discard, pipe)
+	_ = pipe.Close()
+	if err == nil {
+		l.fail(errGone)
+		<-l.down
+		l.mesh.core.PeerReleased(peer)
+	}
+}
+
+// receiveFiles reads the Unix socket, whose end is also the peer's.
+func (l *link) receiveFiles() error {
+	for {
+		frame, files, err := l.conn.Read()
+		if err == io.EOF {
+			return errGone
+		} else if err != nil {
+			return err
+		}
+		if bye, ok := frame.(*wire.Bye); ok {
+			sock.CloseFiles(files)
+			return bye.Error
+		}
+		if _, ok := frame.(*wire.Segment); !ok {
+			sock.CloseFiles(files)
+			continue
+		}
+		if len(files) != 1 {
+			sock.CloseFiles(files)
+			return fmt.Errorf("a segment came with %d files", len(files))
+		}
+		l.inMu.Lock()
+		l.files = append(l.files, files...)
+		l.dispatch()
+		l.inMu.Unlock()
+	}
+}
+
+// receive takes a message that names this link.
+func (l *link) receive(message []byte) {
+	l.inMu.Lock()
+	defer l.inMu.Unlock()
+	if l.peer != nil {
+		l.take(message)
+	} else if len(l.early) < maxBacklog {
+		l.early = append(l.early, message)
+	}
+}
+
+func (l *link) take(message []byte) {
+	frame, body, _ := l.decoder.Decode(message) // the mesh has seen that it is an Envelope
+	if !l.admit(frame.(*wire.Envelope)) {
+		return
+	}
+	for len(body) > 0 {
+		var err error
+		if frame, body, err = l.decoder.Decode(body); err != nil {
+			l.failLocked(err)
+			return
+		}
+		l.frames = append(l.frames, core.PeerFrame{Frame: frame})
+	}
+	l.dispatch()
+}
+
+// dispatch hands the core all frames up to the first whose file has not come.
+func (l *link) dispatch() {
+	if l.cause != nil {
+		return
+	}
+	n := 0
+	for ; n < len(l.frames); n++ {
+		if _, ok := l.frames[n].Frame.(*wire.Segment); ok && l.far == nil {
+			if len(l.files) == 0 {
+				break
+			}
+			l.frames[n].File, l.files = l.files[0], l.files[1:]
+		}
+	}
+	if err := l.mesh.core.HandlePeer(l.peer, l.frames[:n]); err != nil {
+		l.failLocked(err)
+	}
+	if l.frames = slices.Delete(l.frames, 0, n); len(l.frames) > 16*maxBacklog || len(l.files) > maxBacklog {
+		l.failLocked(errors.New("its segments and their files do not match"))
+	}
+}

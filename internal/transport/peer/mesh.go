@@ -1,0 +1,207 @@
+// Package peer links workers.
+//
+// On one host, a link has three parts. Frames travel over ZeroMQ, from a DEALER for each
+// peer to the peer's one ROUTER, numbered and kept until acknowledged. A Unix
+// socket carries the greeting and the segments' files, and its EOF reports the
+// peer's death. And each side gives the other a pipe, which that side shares
+// with its consumers: only its EOF proves that nobody reads what was lent.
+//
+// Between hosts, ZeroMQ uses CURVE, and a TLS connection with heartbeats takes the
+// place of the socket and the pipe. Bytes are pulled over further ones.
+//
+// The ROUTER belongs to the worker's poller. A DEALER is used, under a lock, by
+// whichever goroutine has frames for it: handing them to another goroutine would
+// add a thread's wake-up to every pass. Sending never blocks.
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pebbe/zmq4"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// linger is how long Close waits for peers to acknowledge the last frames.
+const linger = 250 * time.Millisecond
+
+// maxSockets bounds the links, each of which has one. ZeroMQ's own default is 1,023.
+const maxSockets = 1 << 14
+
+// Mesh is a worker's links to its peers.
+type Mesh struct {
+	name       string
+	generation uint64
+	dir        *rundir.Dir
+	core       *core.Core
+	log        *slog.Logger
+	zmq        *zmq4.Context
+
+	closing   context.Context
+	close     context.CancelFunc
+	running   sync.WaitGroup
+	receiving sync.WaitGroup // those that own a socket of the context
+	pool      atomic.Pointer[Pool]
+
+	dialingRouter sync.Mutex
+
+	mu     sync.Mutex
+	byName map[string]*link
+	byID   map[uint64]*link
+}
+
+// Listen binds the worker's endpoint. The caller must have claimed its name.
+func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, poller *sock.Poller, log *slog.Logger) (*Mesh, error) {
+	m := &Mesh{
+		name: name, generation: generation, dir: dir, core: c, log: log,
+		byName: make(map[string]*link),
+		byID:   make(map[uint64]*link),
+	}
+	var err error
+	if m.zmq, err = zmq4.NewContext(); err != nil {
+		return nil, fmt.Errorf("start ZeroMQ: %w", err)
+	}
+	err = errors.Join(m.zmq.SetMaxSockets(maxSockets), m.openGate())
+	if err != nil {
+		_ = m.zmq.Term()
+		return nil, fmt.Errorf("start ZeroMQ: %w", err)
+	}
+	router, err := m.bind(dir.Endpoint(name), hostDomain, func(*zmq4.Socket) error { return nil })
+	if err != nil {
+		_ = m.zmq.Term()
+		return nil, fmt.Errorf("bind %s: %w", dir.Endpoint(name), err)
+	}
+	m.closing, m.close = context.WithCancel(context.Background())
+	m.receiving.Go(func() { m.receive(poller, router, false) })
+	return m, nil
+}
+
+func (m *Mesh) socket(kind zmq4.Type) (*zmq4.Socket, error) {
+	socket, err := m.zmq.NewSocket(kind)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(socket.SetLinger(0), socket.SetMaxmsgsize(wire.MaxFrame+2*messageSize)); err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return socket, nil
+}
+
+func (m *Mesh) bind(endpoint, domain string, prepare func(*zmq4.Socket) error) (*zmq4.Socket, error) {
+	router, err := m.socket(zmq4.ROUTER)
+	if err != nil {
+		return nil, err
+	}
+	if err = errors.Join(router.SetRouterMandatory(1), router.SetZapDomain(domain), prepare(router)); err == nil {
+		err = router.Bind(endpoint)
+	}
+	if err != nil {
+		_ = router.Close()
+		return nil, err
+	}
+	return router, nil
+}
+
+// receive lends the ROUTER to the poller until the mesh closes.
+func (m *Mesh) receive(poller *sock.Poller, router *zmq4.Socket, secure bool) {
+	defer func() { _ = router.Close() }()
+	var codec wire.Codec
+	// The descriptor tells only of news, so each time the socket is emptied.
+	drain := func() {
+		for {
+			var parts [][]byte
+			var about map[string]string
+			var err error
+			if secure {
+				parts, about, err = router.RecvMessageBytesWithMetadata(zmq4.DONTWAIT, "User-Id")
+			} else {
+				parts, err = router.RecvMessageBytes(zmq4.DONTWAIT)
+			}
+			if err != nil {
+				return
+			} else if len(parts) == 2 {
+				m.route(&codec, parts[1], secure, about["User-Id"])
+			}
+		}
+	}
+	drain()
+	fd, err := router.GetFd()
+	if err == nil {
+		err = poller.Watch(fd, m.closing.Done(), drain)
+	}
+	if err != nil {
+		m.log.Error("cannot receive from peers", "cause", err)
+	}
+}
+
+// route drops whatever does not name a live link, or if it came from another host, one of its sender's.
+func (m *Mesh) route(codec *wire.Codec, message []byte, secure bool, sender string) {
+	frame, _, _ := codec.Decode(message)
+	if envelope, ok := frame.(*wire.Envelope); ok {
+		m.mu.Lock()
+		l := m.byID[envelope.Link]
+		m.mu.Unlock()
+		if l != nil && (!secure || l.worker == sender) {
+			l.receive(message)
+		}
+	}
+}
+
+// Close ends every link. Calls of Accept return; wait for them separately.
+func (m *Mesh) Close() error {
+	for deadline := time.Now().Add(linger); !m.settled() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	m.mu.Lock()
+	m.close()
+	m.mu.Unlock()
+	m.running.Wait()
+	err := m.zmq.Term()
+	m.receiving.Wait()
+	return err
+}
+
+func (m *Mesh) settled() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, l := range m.byName {
+		if !l.settled() {
+			return false
+		}
+	}
+	return true
+}
+
+func (m *Mesh) links() []*link {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.byName))
+}
+
+// Drop ends the link to a worker, if there is one.
+func (m *Mesh) Drop(worker, cause string) { m.dropIf(worker, cause, func(*link) bool { return true }) }
+
+func (m *Mesh) dropIf(worker, cause string, wanted func(*link) bool) {
+	m.mu.Lock()
+	l := m.byName[worker]
+	if m.mu.Unlock(); l == nil {
+		return
+	}
+	l.inMu.Lock()
+	defer l.inMu.Unlock()
+	if l.hangUp != nil && wanted(l) {
+		l.failLocked(errors.New(cause))
+	}
+}

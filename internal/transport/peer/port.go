@@ -1,0 +1,137 @@
+package peer
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/pebbe/zmq4"
+
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Pool is what a Mesh needs to link with other hosts.
+type Pool struct {
+	Identity                 *trust.Identity
+	Key                      []byte
+	CurvePublic, CurveSecret string
+
+	Address string // at which others reach it
+	Members func() map[string]*state.Worker
+	Beat    func() state.Beat
+	Silence time.Duration
+	Plain   bool // allow unencrypted bulk data
+}
+
+func (p *Pool) find(is func(*state.Worker) bool) *state.Worker {
+	for _, w := range p.Members() {
+		if is(w) {
+			return w
+		}
+	}
+	return nil
+}
+
+func (p *Pool) withKey(key []byte) *state.Worker {
+	return p.find(func(w *state.Worker) bool { return bytes.Equal(w.Key, key) })
+}
+
+// JoinPool serves other hosts on one port, and owns the listener. The first byte
+// of a connection tells TLS from ZeroMQ, which is passed on to a CURVE socket.
+func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) (err error) {
+	inner := m.dir.PoolSocket(m.name)
+	router, err := m.bind("ipc://"+inner, poolDomain, func(s *zmq4.Socket) error {
+		return errors.Join(s.SetCurveServer(1), s.SetCurveSecretkey(pool.CurveSecret))
+	})
+	if err != nil {
+		return fmt.Errorf("ZeroMQ CURVE at %s: %w", inner, err)
+	}
+	m.receiving.Go(func() { m.receive(poller, router, true) })
+	m.pool.Store(pool)
+
+	protocols := []string{linkProtocol, dataProtocol}
+	if pool.Plain {
+		protocols = append(protocols, plainProtocol)
+	}
+	config := pool.Identity.Config(func(key []byte) bool { return pool.withKey(key) != nil }, protocols...)
+	m.running.Go(func() {
+		trust.Serve(m.closing, listener, &m.running, func(_ context.Context, conn net.Conn, admitted func() bool) {
+			m.sortConnection(pool, conn, config, inner, admitted)
+		})
+	})
+	return nil
+}
+
+func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string, admitted func() bool) {
+	const zeroMQ = 0xFF
+	first := make([]byte, 1)
+	_ = conn.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	if _, err := conn.Read(first); err != nil {
+		return
+	} else if first[0] == zeroMQ {
+		m.forward(&peeked{conn, first}, inner, admitted)
+		return
+	}
+	under := &bulk.Batched{Conn: &peeked{conn, first}}
+	secure := tls.Server(under, config)
+	if secure.Handshake() != nil {
+		return
+	}
+	state := secure.ConnectionState()
+	switch member := pool.withKey(trust.KeyOf(state)); {
+	case member == nil || !admitted():
+	case state.NegotiatedProtocol == linkProtocol:
+		m.acceptRemote(pool, secure, member)
+	case state.NegotiatedProtocol != "":
+		m.serveData(pool, secure, under, member, state.NegotiatedProtocol == plainProtocol)
+	}
+}
+
+// peeked is a connection whose first byte has been read.
+type peeked struct {
+	net.Conn
+	first []byte
+}
+
+func (p *peeked) Read(into []byte) (int, error) {
+	if len(p.first) == 0 {
+		return p.Conn.Read(into)
+	}
+	n := copy(into, p.first)
+	p.first = p.first[n:]
+	return n, nil
+}
+
+// dialAnywhere prefers the runtime directory, where memory can be shared. A
+// worker there counts only if it is the pool's member of that name, or there is none.
+func (m *Mesh) dialAnywhere(worker string, began time.Time) error {
+	pool := m.pool.Load()
+	if pool == nil {
+		return m.dial(worker, nil)
+	}
+	member := pool.Members()[worker]
+	if member == nil {
+		member = &state.Worker{Name: worker}
+	}
+	err := m.dial(worker, member.Key)
+	switch {
+	case !errors.Is(err, wire.Unreachable):
+		return err
+	case member.Connected() || member.State == state.Lost: // perhaps only to its coordinator
+		return m.dialRemote(pool, member)
+	case time.Since(began) < newsPatience:
+		return errBusy
+	}
+	return wire.Errorf(wire.Unreachable, "%v, nor in the pool", err)
+}
+
+// newsPatience is how long the news that a worker has joined may take.
+const newsPatience = time.Second

@@ -1,0 +1,261 @@
+package peer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// What a TLS connection between workers is for.
+const (
+	linkProtocol  = "tensorferry-link"
+	dataProtocol  = "tensorferry-data"
+	plainProtocol = "tensorferry-plain-data" // it drops TLS after the handshake
+)
+
+// maxSignal has room for a heartbeat with the most labels, each of whose bytes JSON may spell with six.
+const maxSignal = 8 * wire.MaxLabels * wire.MaxName
+
+// signal is a line on a link's own connection.
+type signal struct {
+	Hello   *wire.PeerHello `json:",omitempty"`
+	Refusal *wire.Error     `json:",omitempty"`
+	Plain   bool            `json:",omitempty"` // with Hello: the sender allows unencrypted data
+	Address string          `json:",omitempty"` // with Hello: the sender's, which may be newer than the pool's news
+
+	Beat *state.Beat   `json:",omitempty"`
+	Sent time.Duration `json:",omitempty"` // by the sender's clock
+	Echo time.Duration `json:",omitempty"` // a Sent, returned at once
+}
+
+// far is what a link to another host has in place of a Unix socket and a pipe.
+type far struct {
+	member   *state.Worker
+	address  string // as it advertises it
+	endpoint string // the IP address and port behind that; set before the link is up
+	lines    *trust.Lines
+	plain    bool
+	puller   *bulk.Puller
+	ctx      context.Context // ends with the link, and closes its data connections
+
+	mu              sync.Mutex
+	latency, jitter float64
+}
+
+func (m *Mesh) dialRemote(pool *Pool, member *state.Worker) error {
+	l := m.register(member.Name, rand.Uint64()|1, false)
+	if l == nil {
+		return errBusy
+	}
+	defer m.unregister(l)
+	conn, err := trust.Dial(m.closing, member.Address, pool.Identity.Config(trust.Only(member.Key), linkProtocol))
+	if err != nil {
+		return fmt.Errorf("worker %q at %s: %w", member.Name, member.Address, err)
+	}
+	lines := trust.NewLines(conn, maxSignal)
+	defer lines.Close()
+	defer context.AfterFunc(m.closing, lines.Close)()
+	var answer signal
+	if err = lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence); err == nil {
+		err = lines.Receive(&answer, trust.HandshakePatience)
+	}
+	switch {
+	case err != nil: // as when it has yet to hear that this worker has joined
+		return wire.Errorf(wire.Unavailable, "worker %q at %s did not accept the link: %v", member.Name, member.Address, err)
+	case answer.Refusal != nil:
+		return fmt.Errorf("worker %q refused the link: %w", member.Name, *answer.Refusal)
+	case answer.Hello == nil || answer.Hello.Link != l.id:
+		return wire.Errorf(wire.Invalid, "worker %q did not answer the greeting", member.Name)
+	}
+	if err := checkRemote(answer.Hello, member); err != nil {
+		return err
+	} else if !m.confirm(l) {
+		return errBusy
+	}
+	l.runRemote(pool, lines, &answer, member, conn.RemoteAddr().String())
+	return nil
+}
+
+func checkRemote(hello *wire.PeerHello, member *state.Worker) error {
+	if err := wire.CheckVersion("the peer", hello.Version); err != nil {
+		return err
+	} else if hello.Name != member.Name || hello.Link == 0 {
+		return wire.Errorf(wire.Rejected, "the key of worker %q cannot speak as %.64q", member.Name, hello.Name)
+	}
+	return nil
+}
+
+func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *state.Worker) {
+	lines := trust.NewLines(conn, maxSignal)
+	var greeting signal
+	if lines.Receive(&greeting, trust.HandshakePatience) != nil || greeting.Hello == nil {
+		return
+	}
+	hello, err := greeting.Hello, checkRemote(greeting.Hello, member)
+	var l *link
+	if err == nil && member.Name == m.name {
+		err = wire.Errorf(wire.Invalid, "a worker has no link to itself")
+	} else if err == nil {
+		if l = m.register(member.Name, hello.Link, true); l == nil {
+			err = errBusy
+			m.dropIf(member.Name, "it has restarted", func(old *link) bool { return old.generation != hello.Generation })
+		}
+	}
+	if err != nil {
+		_ = lines.Send(signal{Refusal: new(wire.AsError(err))}, time.Second)
+		return
+	}
+	defer m.unregister(l)
+	if lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence) == nil {
+		l.runRemote(pool, lines, &greeting, member, "")
+	}
+}
+
+// runRemote serves a link to another host until it ends. reached is the IP address that it dialled, if it did.
+func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *state.Worker, reached string) {
+	ctx, end := context.WithCancel(context.Background())
+	f := &far{member: member, address: member.Address, lines: lines, plain: pool.Plain && greeting.Plain, ctx: ctx}
+	if trust.Dialable(greeting.Address) {
+		f.address = greeting.Address
+	}
+	if f.address == member.Address {
+		f.endpoint = reached
+	}
+	f.puller = bulk.NewPuller(l.id, pool.Silence, func() (net.Conn, error) { return f.dialData(pool) })
+	var beating sync.WaitGroup
+	beating.Go(func() { f.beat(pool) })
+	peer := l.serve(greeting.Hello, nil, f, func() { end(); lines.Close() }, func() error { return l.listen(f, pool) })
+	beating.Wait()
+	l.mesh.core.PeerReleased(peer) // a stream that is still reading has a hold of its own
+}
+
+var epoch = time.Now()
+
+func (f *far) beat(pool *Pool) {
+	for f.lines.Send(signal{Beat: new(pool.Beat()), Sent: time.Since(epoch)}, pool.Silence) == nil {
+		select {
+		case <-f.ctx.Done():
+			return
+		case <-time.After(min(state.BeatEvery, pool.Silence/4)):
+		}
+	}
+}
+
+func (l *link) listen(f *far, pool *Pool) error {
+	for {
+		if now := pool.Members()[f.member.Name]; now == nil || !bytes.Equal(now.Key, f.member.Key) {
+			return errors.New("it is no longer a member of the pool")
+		} else if l.unacknowledgedFor() > pool.Silence {
+			return fmt.Errorf("its heartbeats come, but frames do not get through; check that it can be reached at %s, and this worker at %s", f.address, pool.Address)
+		}
+		var s signal
+		if err := f.lines.Receive(&s, pool.Silence); err == io.EOF {
+			return errGone
+		} else if err != nil {
+			return err
+		} else if s.Sent != 0 {
+			_ = f.lines.Send(signal{Echo: s.Sent}, pool.Silence)
+		} else if s.Echo != 0 {
+			took := (time.Since(epoch) - s.Echo).Seconds()
+			f.mu.Lock()
+			f.latency = 0.875*cmp.Or(f.latency, took) + 0.125*took
+			f.jitter = 0.75*f.jitter + 0.25*math.Abs(took-f.latency)
+			f.mu.Unlock()
+		}
+	}
+}
+
+func (f *far) dialData(pool *Pool) (net.Conn, error) {
+	protocol := dataProtocol
+	if f.plain {
+		protocol = plainProtocol
+	}
+	raw, err := (&net.Dialer{Timeout: trust.HandshakePatience}).DialContext(f.ctx, "tcp", f.endpoint)
+	if err != nil {
+		return nil, err
+	}
+	under := &bulk.Batched{Conn: raw}
+	conn := &dataConn{Conn: tls.Client(under, pool.Identity.Config(trust.Only(f.member.Key), protocol)), raw: raw}
+	conn.stop = context.AfterFunc(f.ctx, func() { _ = conn.raw.Close() })
+	// The first byte says that the other side has accepted this one's key, and has sent all its TLS.
+	_ = conn.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	if _, err := io.ReadFull(conn, make([]byte, 1)); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	} else if f.plain {
+		conn.Conn = raw
+	} else {
+		under.BatchReads()
+	}
+	return conn, nil
+}
+
+// dataConn closes without TLS's goodbye, which could wait.
+type dataConn struct {
+	net.Conn
+	raw  net.Conn
+	stop func() bool
+}
+
+func (c *dataConn) Close() error {
+	c.stop()
+	return c.raw.Close()
+}
+
+// serveData lets a member pull what was sent to it over its own link, and nothing else.
+func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, member *state.Worker, plain bool) {
+	var conn net.Conn = secure
+	if _, err := conn.Write([]byte{1}); err != nil {
+		return
+	} else if plain {
+		conn = under
+	} else {
+		under.BatchWrites()
+	}
+	var bound *link
+	bulk.Serve(conn, under.Flush, pool.Silence, func(id, shipment uint64) ([][]byte, func(), bool) {
+		m.mu.Lock()
+		l := m.byID[id]
+		m.mu.Unlock()
+		f, peer := l.remote()
+		if f == nil || !bytes.Equal(f.member.Key, member.Key) || bound != nil && bound != l {
+			return nil, nil, false
+		} else if bound == nil {
+			bound = l
+			context.AfterFunc(f.ctx, func() { _ = secure.NetConn().Close() })
+		}
+		return m.core.OpenShipment(peer, shipment)
+	})
+}
+
+// Edges describes the links to other hosts that have been measured.
+func (m *Mesh) Edges() (edges []state.Edge) {
+	for _, l := range m.links() {
+		if f, _ := l.remote(); f != nil {
+			f.mu.Lock()
+			edge := state.Edge{From: l.worker, To: m.name, Protocol: "tls", BytesPerSecond: f.puller.Rate(), LatencySeconds: f.latency, JitterSeconds: f.jitter}
+			if f.mu.Unlock(); f.plain {
+				edge.Protocol = "tcp"
+			}
+			if edge.LatencySeconds > 0 {
+				edges = append(edges, edge)
+			}
+		}
+	}
+	slices.SortFunc(edges, func(a, b state.Edge) int { return cmp.Compare(a.From, b.From) })
+	return edges
+}
