@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs tensorferry in each way that docs/install.md gives, and runs the main job
+# Installs tensorferry in each way that docs/guides/install.md gives, and runs the main job
 # from there. DIR has what build-dist.sh wrote. All happens in namespaces that have
 # no network and cannot see the checkout, and that end with the script.
 set -euo pipefail
@@ -14,7 +14,7 @@ if [ "${1:-}" != --inside ]; then
 	cd "$root"
 	go mod download
 	cp -r "$release"/{SHA256SUMS,*.tar.gz,*.whl} scripts/testdata/* "$work"
-	awk '/^```sh/ { inside = 1; next } /^```/ { exit } inside' docs/install.md >"$work/from-the-manual.sh"
+	awk '/^```sh/ { inside = 1; next } /^```/ { exit } inside' docs/guides/install.md >"$work/from-the-manual.sh"
 
 	# The working tree, as a repository to install from. With a fixed date, the same tree
 	# is the same version, which Go need not compile again.

@@ -12,7 +12,7 @@ import (
 )
 
 // Runner is a command that the worker starts when it has work for it. Its fields
-// are those of `runners` in docs/jobs.md.
+// are those of `runners` in docs/guides/jobs.md.
 type Runner = runners.Spec
 
 // demand carries core.Config.Wake to those who start runners.

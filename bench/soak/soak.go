@@ -1,6 +1,6 @@
 // Package soak holds real workers, producers, consumers and runners to the
 // promises of docs/architecture.md while it kills, stops and restarts them.
-// docs/reliability.md gives the method.
+// docs/internals/reliability.md gives the method.
 //
 // Invariants:
 //   - Every process writes what it does to one pipe, the journal, whose order is that of cause and effect.

@@ -8,7 +8,7 @@ import (
 )
 
 // The arena bounds only tensors' bytes. These bound the memory that keeps track
-// of them. docs/limits.md lists them for users.
+// of them. docs/reference/limits.md lists them for users.
 const (
 	maxChannels = 1 << 16
 	maxKeys     = 1 << 18

@@ -143,7 +143,7 @@ func cpuTime(t *testing.T, pid int) time.Duration {
 	return time.Duration(used.Nano())
 }
 
-// It prints the table of docs/limits.md. A cost that is quadratic would grow a hundredfold.
+// It prints the table of docs/reference/limits.md. A cost that is quadratic would grow a hundredfold.
 func TestCostsGrowLinearly(t *testing.T) {
 	if !*thorough {
 		t.Skip("it needs -thorough")

@@ -14,7 +14,7 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// These tests spell the limits out, as docs/limits.md does.
+// These tests spell the limits out, as docs/reference/limits.md does.
 
 func withMetadata(m client.Message, size int) client.Message {
 	m.Metadata = map[string]string{"m": strings.Repeat("x", size)}

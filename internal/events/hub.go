@@ -1,4 +1,4 @@
-// Package events is a worker's stream of runtime events. docs/events.md
+// Package events is a worker's stream of runtime events. docs/reference/events.md
 // describes it for users.
 //
 // Submitters put events into the ingress. Every 10 ms the reducer takes them in

@@ -61,7 +61,7 @@ func passes(h *Hub, count int) {
 }
 
 func TestEveryKindHasAClassAndIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../docs/events.md")
+	page, err := os.ReadFile("../../docs/reference/events.md")
 	require.NoError(t, err)
 	for kind := range wire.NumEventKinds {
 		info := kind.Info()
@@ -73,7 +73,7 @@ func TestEveryKindHasAClassAndIsDocumented(t *testing.T) {
 
 		_, row, _ := strings.Cut(string(page), "\n| `"+info.Family()+"` |")
 		cell := strings.Split(row, "|")[classOf[kind]]
-		require.Contains(t, cell, "`"+strings.TrimPrefix(info.Name, info.Family()+".")+"`", "the %s column of docs/events.md", info.Class)
+		require.Contains(t, cell, "`"+strings.TrimPrefix(info.Name, info.Family()+".")+"`", "the %s column of docs/reference/events.md", info.Class)
 	}
 }
 

@@ -165,7 +165,7 @@ func TestTheManualListsExactlyTheMetrics(t *testing.T) {
 	for _, match := range regexp.MustCompile(`(?m)^# TYPE tensorferry_(\w+)`).FindAllStringSubmatch(body, -1) {
 		served = append(served, match[1])
 	}
-	page, err := os.ReadFile("../../docs/metrics.md")
+	page, err := os.ReadFile("../../docs/reference/metrics.md")
 	require.NoError(t, err)
 	_, section, _ := strings.Cut(string(page), "\n## Metrics\n")
 	section, _, _ = strings.Cut(section, "\n## ")

@@ -1,5 +1,5 @@
 // Package wire defines the frames that clients and workers exchange, and their
-// encoding. docs/protocol.md describes what they mean.
+// encoding. docs/internals/protocol.md describes what they mean.
 //
 // A frame is a msgpack array: its kind, then its fields in a fixed order. A
 // reader skips fields beyond those it knows and takes missing ones as zero, so

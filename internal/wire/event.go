@@ -21,7 +21,7 @@ const (
 const Keepalive = 15 * time.Second
 
 // Event is one line of a worker's stream: something that happened, or a notice
-// about the stream itself. docs/events.md describes both.
+// about the stream itself. docs/reference/events.md describes both.
 type Event struct {
 	// Seq numbers events as they are published, from 1, and may skip. The notices
 	// that follow a gap all carry the number of the last event that they cover.

@@ -13,7 +13,7 @@ const (
 	MinVersion = 1
 )
 
-// Limits on what one frame may carry. docs/protocol.md lists them for users.
+// Limits on what one frame may carry. docs/internals/protocol.md lists them for users.
 const (
 	MaxFrame       = 64 << 20 // bytes in a frame
 	MaxFiles       = 64       // file descriptors with a frame

@@ -1,4 +1,4 @@
-// Frames, as docs/protocol.md describes them: msgpack arrays behind a short header.
+// Frames, as docs/internals/protocol.md describes them: msgpack arrays behind a short header.
 #ifndef WIRE_H
 #define WIRE_H
 

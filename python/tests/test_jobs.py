@@ -142,7 +142,7 @@ def test_a_malformed_job_is_refused(a, options):
 def test_the_page_runs(pool, program, safetensors, tmp_path, monkeypatch):
     from safetensors.numpy import load_file, save_file
 
-    page = (Path(__file__).resolve().parents[2] / "docs/jobs.md").read_text()
+    page = (Path(__file__).resolve().parents[2] / "docs/guides/jobs.md").read_text()
     (config,), (runner, client), (shell,) = (
         re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("yaml", "python", "sh")
     )

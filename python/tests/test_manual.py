@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # Commands that need the checkout, or minutes, are run by the file named here, where the text beside it shows that.
 ELSEWHERE = {
@@ -126,7 +126,7 @@ def test_the_python_of_the_readme_runs(sandbox, torch, tmp_path):
 
 
 def test_the_python_of_the_weights_page_runs(sandbox, torch, tmp_path):
-    (code,) = blocks(ROOT / "docs/weights.md", "python")
+    (code,) = blocks(ROOT / "docs/guides/weights.md", "python")
     head = "import tensorferry\na, b = map(tensorferry.connect, 'ab')\n"
     (tmp_path / "page.py").write_text(head + code.replace("cuda:0", "cpu") + "print(state['name'].sum())")
     assert "tensor(15.)" in sandbox(["python page.py"])

@@ -1,6 +1,6 @@
 // Package runtime runs a graph on one worker: it conducts the requests that its
 // clients submit, and runs its own part of every request. It is a state machine
-// over tensor ids, with no IO, no clock and no lock. docs/graph-runtime.md
+// over tensor ids, with no IO, no clock and no lock. docs/internals/graph-runtime.md
 // explains the design.
 //
 // Invariants:

@@ -1,5 +1,5 @@
 // Package spec compiles a graph file into the tables that the runtime follows.
-// docs/graph-file.md describes the file.
+// docs/reference/graph-file.md describes the file.
 //
 // A Graph never changes once it is placed. The same text and placement always give the same
 // numbering, so workers that have both can speak in ids. Each kind of id has its own type.

@@ -1,6 +1,6 @@
 // Package router finds a place for each job that a worker owns, and follows it to
 // its outcome. It is a state machine with no IO, no clock and no lock, and never
-// sees a tensor. docs/jobs.md describes the behaviour.
+// sees a tensor. docs/guides/jobs.md describes the behaviour.
 //
 // Invariants:
 //   - A job has its id before any worker hears of it, and ends exactly once.

@@ -1,4 +1,4 @@
-"""The numbers of docs/protocol.md that Python uses. The compiled module has the others."""
+"""The numbers of docs/internals/protocol.md that Python uses. The compiled module has the others."""
 
 from typing import Any
 
