@@ -16,7 +16,7 @@ DOCS = Path(__file__).resolve().parents[2] / "docs"
 def test_python_blocks_run(pool, tmp_path):
     """Blocks marked python make one program. Those marked py need a GPU."""
     lines, inside = [], False
-    for line in (DOCS / "python.md").read_text().splitlines():
+    for line in (DOCS / "guides/python.md").read_text().splitlines():
         inside = inside and line != "```"
         lines.append(line if inside else "")  # a traceback then has the page's line numbers
         inside = inside or line == "```python"
@@ -30,7 +30,7 @@ def test_python_blocks_run(pool, tmp_path):
 
 
 def test_python_page_names_every_error():
-    page = (DOCS / "python.md").read_text()
+    page = (DOCS / "guides/python.md").read_text()
     errors = [name for name in tensorferry.__all__ if name.endswith("Error") and name != "Error"]
     assert [name for name in errors if f"`{name}`" not in page] == []
 
@@ -39,14 +39,17 @@ def test_python_page_names_every_error():
 def test_cli_page_lists_every_flag(program, command):
     usage = subprocess.check_output([program, command, "--help"], text=True).split("Flags:")[1]
     flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", usage, re.MULTILINE)) - {"--help", "--timeout"}
-    section = (DOCS / "cli.md").read_text().split(f"\n## {command}\n")[1].split("\n## ")[0]
+    section = (DOCS / "reference/cli.md").read_text().split(f"\n## {command}\n")[1].split("\n## ")[0]
     assert set(re.findall(r"^\| (?:`-\w`, )?`(--[\w-]+)", section, re.MULTILINE)) == flags
 
 
 def test_configuration_page_lists_every_setting(program):
     usage = subprocess.check_output([program, "worker", "--help"], text=True).split("Flags:")[1]
     flags = set(re.findall(r"^ +--([\w-]+)", usage, re.MULTILINE)) - {"config", "until-eof"}
-    assert set(re.findall(r"^\| `([\w-]+)`", (DOCS / "configuration.md").read_text(), re.MULTILINE)) == flags
+    assert (
+        set(re.findall(r"^\| `([\w-]+)`", (DOCS / "reference/configuration.md").read_text(), re.MULTILINE))
+        == flags
+    )
 
 
 def test_cli_page_names_every_status_field(a):
@@ -61,12 +64,12 @@ def test_cli_page_names_every_status_field(a):
         *status["keys"],
         *status["holders"],
     ]
-    section = (DOCS / "cli.md").read_text().split("\n## status\n")[1]
+    section = (DOCS / "reference/cli.md").read_text().split("\n## status\n")[1]
     assert {field for part in parts for field in part if f"`{field}`" not in section} == set()
 
 
 def test_the_first_graph_runs(program, monkeypatch, tmp_path):
-    page = (DOCS / "graphs.md").read_text()
+    page = (DOCS / "guides/graphs.md").read_text()
     (graph,), (runner, client) = (
         re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("yaml", "python")
     )
