@@ -56,7 +56,7 @@ func (h *benchHost) requireNoTrace() {
 
 func TestDemoVerifiesAndLeavesNothing(t *testing.T) {
 	h := newBenchHost(t)
-	story := h.start("demo --device cpu").exitsWithin(4*patience, 0).stdout.String()
+	story := h.start("demo --device cpu").exitsWithin(4*waitLimit, 0).stdout.String()
 	assert.Equal(t, 5, strings.Count(story, "checksums verified"), story)
 	assert.Contains(t, story, "0 tensors and 0 used bytes")
 	h.requireNoTrace()
@@ -85,7 +85,7 @@ func TestBenchReportsEveryField(t *testing.T) {
 		Results, Checks []map[string]any
 		Pool            map[string]float64
 	}
-	require.NoError(t, json.Unmarshal([]byte(p.exitsWithin(4*patience, 0).stdout.String()), &report))
+	require.NoError(t, json.Unmarshal([]byte(p.exitsWithin(4*waitLimit, 0).stdout.String()), &report))
 	assert.Equal(t, "cpu", report.Machine["device"])
 	var runs [][3]any
 	for _, result := range report.Results {

@@ -76,7 +76,7 @@ func TestBootingWorkerNamesTheMissingFactsAndAdmitsNobody(t *testing.T) {
 	require.ErrorIs(t, err, wire.WrongWorker)
 
 	close(stall)
-	c, err := client.Dialer{Dir: h.dir, Wait: patience}.Dial(soon(t), "a")
+	c, err := client.Dialer{Dir: h.dir, Wait: waitLimit}.Dial(soon(t), "a")
 	require.NoError(t, err)
 	require.NoError(t, started())
 	require.Equal(t, "available", w.Status().State)

@@ -122,7 +122,7 @@ func TestAPassFailsAfterThreeConsumersDieWithIt(t *testing.T) {
 				require.NoError(t, p.Release())
 			}
 			to.awaitChannel("x", 2, 0)
-			to.puppet().do("recv x").do("verify").kill()
+			to.clientProcess().do("recv x").do("verify").kill()
 		}
 		err := receipt.Done(soon(t))
 		assert.ErrorIs(t, err, client.ErrRejected)
@@ -188,7 +188,7 @@ func TestAnAcceptedPassOutlivesItsContextAndItsProducer(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		require.NoError(t, from.dial("writer").Start(ctx, message(to.at("x"), 1, kib)).Accepted(soon(t)))
 		cancel()
-		from.puppet().do("send", to.at("x"), kib).kill()
+		from.clientProcess().do("send", to.at("x"), kib).kill()
 		from.staysAt(2 * kib)
 		consume(t, to.dial("reader"), "x", 1, 0)
 	})

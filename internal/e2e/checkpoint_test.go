@@ -33,7 +33,7 @@ func (h *host) writeCheckpoint() (files map[string][]byte, hash string) {
 func TestACheckpointComesBackByteForByte(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, a, b *worker) {
 		if a.status().Pool != nil {
-			meet(a, b)
+			connectPeers(a, b)
 		}
 		files, want := a.host.writeCheckpoint()
 		hash, leftOut, err := a.dial("owner").PutCheckpoint(soon(t), a.host.path("model"))

@@ -12,11 +12,11 @@ func TestContainersThatShareOnlyTheDirectoryTransferAndCleanUp(t *testing.T) {
 	a, b := h.worker("a"), h.worker("b")
 	require.Equal(t, []int{1, 1}, []int{a.status().PID, b.status().PID})
 
-	writer, reader, survivor := a.puppet(), b.puppet(), b.puppet()
+	writer, reader, survivor := a.clientProcess(), b.clientProcess(), b.clientProcess()
 	writer.do("send b/x", mib).do("send b/y", 2*mib).do("reserve -", 4*mib)
 	reader.do("recv x").do("verify").do("finish")
 	survivor.do("recv y").do("verify").do("finish")
-	a.awaitHeld("client puppet (pid 1), reserved", 4*mib)
+	a.awaitHeld("client child (pid 1), reserved", 4*mib)
 	a.staysAt(7 * mib)
 
 	writer.kill()
@@ -24,11 +24,11 @@ func TestContainersThatShareOnlyTheDirectoryTransferAndCleanUp(t *testing.T) {
 	reader.kill()
 	a.staysAt(2 * mib)
 	b.kill()
-	a.awaitHeld("client puppet (pid 1)", 2*mib)
+	a.awaitHeld("client child (pid 1)", 2*mib)
 	a.churn()
 	survivor.do("verify").kill()
 	awaitEmpty(a)
 
 	a.kill()
-	h.worker("a").puppet().do("send a/x", 8*mib).do("recv x").do("verify")
+	h.worker("a").clientProcess().do("send a/x", 8*mib).do("recv x").do("verify")
 }

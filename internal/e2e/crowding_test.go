@@ -32,7 +32,7 @@ func TestWorkersThatFillOneChannelTogetherWait(t *testing.T) {
 			accepted++
 		}
 	}
-	require.LessOrEqual(t, accepted, each+len(workers), "a worker hears that the channel is full with its first pass")
+	require.LessOrEqual(t, accepted, each+len(workers), "a worker learns that the channel is full with its first pass")
 
 	var waiting []*client.Receipt
 	for i, c := range producers {

@@ -24,7 +24,7 @@ func serial(number, position int) tensor.Tensor {
 	return tensor.Tensor{Name: strconv.Itoa(position), DType: tensor.U8, Shape: []int64{int64(len(data))}, Data: data}
 }
 
-// countSerials is a puppet's order.
+// countSerials is a client process's order.
 func countSerials(ctx context.Context, c *client.Client, channel string, count int) error {
 	for next := 0; next < count; {
 		p, err := c.Recv(ctx, channel)
@@ -52,9 +52,9 @@ func TestFourReadersGetEveryTensorWholeOnceAndInOrder(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
 	count := scaled(1_000_000)
-	var readers []*puppet
+	var readers []*clientProcess
 	for i, w := range []*worker{a, a, b, b} {
-		readers = append(readers, w.puppet().do("count", fmt.Sprint("r", i), count))
+		readers = append(readers, w.clientProcess().do("count", fmt.Sprint("r", i), count))
 	}
 	writer, random := a.dial("writer"), rand.New(rand.NewPCG(1, 3))
 	for number := 0; number < count; {

@@ -26,7 +26,7 @@ func TestMoreMemoryThanTheHostHasIsRefusedWithTheFix(t *testing.T) {
 	_, err := a.dial("greedy").Reserve(soon(t), ofSize(512<<40))
 	require.ErrorIs(t, err, client.ErrNoMemory)
 	require.Regexp(t, `need 512 TiB .* is left .* use a smaller arena`, err)
-	a.carriesOn()
+	a.stillServes()
 }
 
 // cgroupVariable names a memory cgroup, of either version, in which tests may make others.
@@ -68,7 +68,7 @@ func TestMoreMemoryThanTheCgroupHasIsRefusedWithTheFix(t *testing.T) {
 	for i := range sent - 1 {
 		consume(t, c, "x", i)
 	}
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestAFullSpillDiskFailsOnlyTheSendsThatNeedIt(t *testing.T) {
@@ -133,7 +133,7 @@ func TestAWorkerWithNoDescriptorLeftSaysSoAndRecovers(t *testing.T) {
 	}
 	roundTrip(2)
 	restore()
-	a.carriesOn()
+	a.stillServes()
 }
 
 // A link opens its descriptors one by one, and the last inside ZeroMQ, which aborts if it cannot.
@@ -180,7 +180,7 @@ func TestClientsCannotTakeTheDescriptorsThatServingThemNeeds(t *testing.T) {
 func TestAClientWithNoDescriptorLeftSaysSoAndLosesNoPass(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, from, to *worker) {
 		receipt := submit(t, from.dial("writer"), message(to.at("x"), 1, kib))
-		reader := to.puppet().do("verify")
+		reader := to.clientProcess().do("verify")
 		reader.leaveFiles(0)
 		_, err := fmt.Fprintln(reader.orders, "recv x")
 		require.NoError(t, err)

@@ -59,7 +59,7 @@ func TestTenThousandRequestsLeaveNothing(t *testing.T) {
 	require.Greater(t, cancelled.Load(), int64(200))
 	awaitNoRequests(g.a, g.b, g.c)
 	for name, p := range g.runners {
-		eventually(t, name+" has heard that all its requests are gone", func() (bool, any) {
+		eventually(t, name+" was told that all its requests are gone", func() (bool, any) {
 			log := p.stdout.String()
 			return strings.LastIndex(log, "idle") > strings.LastIndex(log, "busy"), nil
 		})

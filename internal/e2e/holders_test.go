@@ -12,8 +12,8 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 )
 
-// awaitBlame waits until a send that times out says the text.
-func awaitBlame(t *testing.T, c *client.Client, m client.Message, text string) {
+// awaitHolderNamed waits until a send that times out says the text.
+func awaitHolderNamed(t *testing.T, c *client.Client, m client.Message, text string) {
 	t.Helper()
 	eventually(t, "a time-out says "+text, func() (bool, any) {
 		err := c.Send(within(t, 200*time.Millisecond), m)
@@ -27,21 +27,21 @@ func TestAFullArenaNamesThePeersClientThatHoldsIt(t *testing.T) {
 	producer := a.dial("producer")
 	send(t, producer, message("b/x", 1, 6*mib))
 	send(t, b.dial("bystander"), keyed("own", 2, 7*mib))
-	kept := receive(t, b.dial("hoarder"), "x", 1)
+	kept := receive(t, b.dial("keeper"), "x", 1)
 	require.NoError(t, kept.Finish())
 
-	hoarder := fmt.Sprintf("client hoarder (pid %d)", os.Getpid())
-	awaitBlame(t, producer, message("b/x", 3, 6*mib), hoarder+" has held 6.0 MiB")
+	holder := fmt.Sprintf("client keeper (pid %d)", os.Getpid())
+	awaitHolderNamed(t, producer, message("b/x", 3, 6*mib), holder+" has held 6.0 MiB")
 	err := producer.TrySend(soon(t), message("b/x", 3, 6*mib))
-	require.ErrorContains(t, err, hoarder)
+	require.ErrorContains(t, err, holder)
 	require.NotContains(t, err.Error(), "key own", "that lies in the arena of b")
-	require.Contains(t, h.run("status --worker a"), hoarder)
+	require.Contains(t, h.run("status --worker a"), holder)
 
 	send(t, producer, message("b/y", 4, kib))
 	require.NoError(t, kept.Release())
 	eventually(t, "status forgets the client", func() (bool, any) {
 		text := h.run("status --worker a")
-		return strings.Contains(text, "channel y") && !strings.Contains(text, "hoarder"), text
+		return strings.Contains(text, "channel y") && !strings.Contains(text, "keeper"), text
 	})
 }
 
@@ -49,8 +49,8 @@ func TestAChannelAtItsLimitNamesItsConsumer(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, from, to *worker) {
 		producer := from.dial("producer")
 		send(t, producer, message(to.at("x"), 1, mib))
-		p := receive(t, to.dial("sluggard"), "x", 1)
-		awaitBlame(t, producer, message(to.at("x"), 2, mib), "client sluggard")
+		p := receive(t, to.dial("slow"), "x", 1)
+		awaitHolderNamed(t, producer, message(to.at("x"), 2, mib), "client slow")
 		require.NoError(t, p.Close())
 	}, "--channel-limit", "1MiB")
 }
@@ -58,10 +58,10 @@ func TestAChannelAtItsLimitNamesItsConsumer(t *testing.T) {
 func TestASendToAFullHostNamesTheClientThere(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, b := p.join("a"), p.join("b")
-	hoarder := b.dial("hoarder")
-	send(t, hoarder, message("b/own", 1, 6*mib))
-	require.NoError(t, receive(t, hoarder, "own", 1).Finish())
-	awaitBlame(t, a.dial("producer"), message("b/x", 2, 6*mib), "client hoarder")
+	holder := b.dial("keeper")
+	send(t, holder, message("b/own", 1, 6*mib))
+	require.NoError(t, receive(t, holder, "own", 1).Finish())
+	awaitHolderNamed(t, a.dial("producer"), message("b/x", 2, 6*mib), "client keeper")
 }
 
 func TestAWorkerWithManyKeysStillNamesWhoHoldsItsArena(t *testing.T) {
@@ -69,7 +69,7 @@ func TestAWorkerWithManyKeysStillNamesWhoHoldsItsArena(t *testing.T) {
 	c := a.dial("writer")
 	sendEach(t, c, 40_000, func(i int) client.Message { return client.Message{Key: fmt.Sprint("k", i)} })
 	send(t, c, keyed("hog", 1, 6*mib))
-	awaitBlame(t, c, message("a/x", 2, 6*mib), "key hog has held 6.0 MiB")
+	awaitHolderNamed(t, c, message("a/x", 2, 6*mib), "key hog has held 6.0 MiB")
 }
 
 func TestPutSaysOnceWhyItWaits(t *testing.T) {
@@ -77,7 +77,7 @@ func TestPutSaysOnceWhyItWaits(t *testing.T) {
 		t.Skip("it waits for 10 s")
 	}
 	h := newHost(t)
-	c := h.worker("a").dial("hoarder")
+	c := h.worker("a").dial("keeper")
 	send(t, c, keyed("hog", 1, 6*mib))
 	h.write("in", numberedFile(t, 2, 6*mib))
 	put := h.start("put in --worker a --to a/x --timeout 0")

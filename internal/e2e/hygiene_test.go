@@ -116,7 +116,7 @@ func TestAWorkerKeepsNoDescriptorOfThoseWhoLeft(t *testing.T) {
 		b := h.worker("b")
 		writer := a.dial("writer")
 		send(t, writer, message("b/x", number, kib))
-		b.puppet().do("recv x").do("send a/x", kib).kill()
+		b.clientProcess().do("recv x").do("send a/x", kib).kill()
 		consume(t, writer, "x", 0)
 		b.kill()
 		require.NoError(t, writer.Close())

@@ -364,7 +364,7 @@ func TestCallsKeepTheirDeadlinesAgainstAStoppedWorker(t *testing.T) {
 	}
 	long, short := within(t, 10*time.Second), within(t, moment)
 	byContext := []func() error{
-		background(t, func() error { return dial(short, patience) }),
+		background(t, func() error { return dial(short, waitLimit) }),
 		background(t, func() error { return submitJob(short, 0) }),
 	}
 	byWait := background(t, func() error { return dial(long, moment) })

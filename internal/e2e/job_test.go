@@ -104,9 +104,9 @@ func TestJobsFindTheirLabelsOrSayWhyNot(t *testing.T) {
 
 		blocker := startJob(t, conn, work(7, "block", "eu"))
 		awaitJob(t, conn, blocker.ID, inState("running"))
-		impatient, late := work(8, "", "eu"), work(9, "", "eu")
-		impatient.NoWait, late.Timeout = true, 100*time.Millisecond
-		failure(t, conn, impatient, client.ErrFull, "all are full")
+		noWait, late := work(8, "", "eu"), work(9, "", "eu")
+		noWait.NoWait, late.Timeout = true, 100*time.Millisecond
+		failure(t, conn, noWait, client.ErrFull, "all are full")
 		failure(t, conn, late, client.ErrFull, "for 100ms, all are full")
 
 		draining := c.host.start("drain --worker c")
@@ -170,7 +170,7 @@ func TestLogLinesComeInBatchesAndBeforeTheResult(t *testing.T) {
 		job := work(1, "talk")
 		var lines []string
 		batches := 0
-		job.Patience, job.Watch = patience, func(_ *client.JobStatus, batch []client.LogLine) {
+		job.Patience, job.Watch = waitLimit, func(_ *client.JobStatus, batch []client.LogLine) {
 			batches++
 			for _, line := range batch {
 				lines = append(lines, line.Text)

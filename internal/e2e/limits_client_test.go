@@ -15,27 +15,27 @@ import (
 
 const clientLimit = "above the limit of 128 MiB"
 
-// ballastFetches of the key that withBallast publishes leave a client about 7 KiB of its limit.
-const ballastFetches = 128
+// largeKeyFetches of the key that withLargeKey publishes leave a client about 7 KiB of its limit.
+const largeKeyFetches = 128
 
-func withBallast(t *testing.T) *worker {
+func withLargeKey(t *testing.T) *worker {
 	a := plainHost(t).worker("a")
-	send(t, a.dial("writer"), withMetadata(client.Message{Key: "ballast"}, mib-320))
+	send(t, a.dial("writer"), withMetadata(client.Message{Key: "filler"}, mib-320))
 	return a
 }
 
 func (w *worker) dialNearItsLimit() *client.Client {
-	c := w.dial("hoarder")
-	for range ballastFetches {
-		p, err := c.Fetch(soon(w.t), "a/ballast")
+	c := w.dial("holder")
+	for range largeKeyFetches {
+		p, err := c.Fetch(soon(w.t), "a/filler")
 		require.NoError(w.t, err)
 		w.t.Cleanup(func() { _ = p.Release() })
 	}
 	return c
 }
 
-// hoard takes until it is refused, and then checks that giving one back makes room for one.
-func hoard(t *testing.T, take func() (release func(), err error)) {
+// takeToTheLimit takes until it is refused, and then checks that giving one back makes room for one.
+func takeToTheLimit(t *testing.T, take func() (release func(), err error)) {
 	t.Helper()
 	first, err := take()
 	require.NoError(t, err)
@@ -54,17 +54,17 @@ func hoard(t *testing.T, take func() (release func(), err error)) {
 }
 
 func TestWeightsCountTowardsAClientsLimit(t *testing.T) {
-	a := withBallast(t)
+	a := withLargeKey(t)
 	hash := a.putWeights(numberedFile(t, 1, kib))
 	c := a.dialNearItsLimit()
-	hoard(t, func() (func(), error) {
+	takeToTheLimit(t, func() (func(), error) {
 		w, err := c.Weights(soon(t), hash)
 		return func() { _ = w.Release() }, err
 	})
 }
 
 func TestGraphOutputsCountTowardsAClientsLimit(t *testing.T) {
-	a := withBallast(t)
+	a := withLargeKey(t)
 	runner := a.dial("runner")
 	require.NoError(t, runner.Deploy(soon(t), chainGraph("g", 1)))
 	node := client.Node{Handle: func(_ context.Context, batch []*client.Task) error {
@@ -78,7 +78,7 @@ func TestGraphOutputsCountTowardsAClientsLimit(t *testing.T) {
 	}()
 
 	c := a.dialNearItsLimit()
-	hoard(t, func() (func(), error) {
+	takeToTheLimit(t, func() (func(), error) {
 		s, err := c.Submit(soon(t), client.Request{Graph: "g", Inputs: []tensor.Tensor{numbers("x", nil, 1)}})
 		require.NoError(t, err)
 		defer s.Close()
@@ -93,14 +93,14 @@ func TestGraphOutputsCountTowardsAClientsLimit(t *testing.T) {
 }
 
 func TestKeptReservationsCountTowardsAClientsLimit(t *testing.T) {
-	b := withBallast(t).greeted()
-	for range ballastFetches {
-		askFor[*wire.Deliver](b, &wire.Fetch{ID: 1, Address: "a/ballast"})
+	b := withLargeKey(t).greeted()
+	for range largeKeyFetches {
+		askFor[*wire.Deliver](b, &wire.Fetch{ID: 1, Address: "a/filler"})
 	}
 	var table wire.Table
 	table.AddName("x")
 	table.AddSpec(tensor.U8, []int64{0}, 0)
-	hoard(t, func() (func(), error) {
+	takeToTheLimit(t, func() (func(), error) {
 		answer := askFor[wire.Frame](b, &wire.Reserve{ID: 2, Table: table})
 		if refusal, ok := answer.(*wire.Progress); ok {
 			return nil, refusal.Error

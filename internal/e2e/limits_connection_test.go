@@ -35,7 +35,7 @@ func TestConnectionsAreLimitedAndSilentOnesKeepNobodyOut(t *testing.T) {
 		silent = append(silent, a.connect())
 	}
 	refusedBy(t, askFor[*wire.Bye](silent[0]).Error, "4096 connections have yet to greet, which is the limit")
-	a.carriesOn()
+	a.stillServes()
 	last := silent[4096]
 	require.ErrorContains(t, askFor[*wire.Bye](last).Error, "no greeting came within the limit of 10s")
 	_, _, err = last.Read()
@@ -43,7 +43,7 @@ func TestConnectionsAreLimitedAndSilentOnesKeepNobodyOut(t *testing.T) {
 }
 
 func TestClientsThatStopInMidFrameShareAFixedRoom(t *testing.T) {
-	a := cappedHost(t).worker("a", quietly...)
+	a := cappedHost(t).worker("a", errorsOnly...)
 	most := slices.Concat(frameHeader(64*mib), make([]byte, 63*mib))
 	var stalled []*bare
 	var all sync.WaitGroup
@@ -60,7 +60,7 @@ func TestClientsThatStopInMidFrameShareAFixedRoom(t *testing.T) {
 			}
 		})
 	}
-	a.carriesOn()
+	a.stillServes()
 	refusedBy(t, background(t, func() error { return <-byes })(), "a frame of 64 MiB stopped for more than the limit of 5s")
 	require.Less(t, a.peakBytes(), int64(1024*mib), "2.5 GiB were offered")
 	for _, b := range stalled {
@@ -101,7 +101,7 @@ func TestClientsThatNeverReadTakeBoundedMemoryAndLoseNoPass(t *testing.T) {
 	send(t, c, withMetadata(client.Message{Key: "k"}, 4*mib))
 	_, err := c.Fetch(soon(t), "a/k")
 	refusedBy(t, err, "above the limit of 256 MiB")
-	a.carriesOn()
+	a.stillServes()
 	refusedBy(t, askFor[*wire.Reply](deaf[1]).Error, "above the limit of 128 MiB")
 
 	for _, b := range deaf {
@@ -123,7 +123,7 @@ func TestStrangersOnEveryPortAreBounded(t *testing.T) {
 		conn, err := net.Dial("tcp", address)
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
-		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+		require.NoError(t, conn.SetDeadline(time.Now().Add(waitLimit)))
 		return conn
 	}
 	for _, c := range []struct {

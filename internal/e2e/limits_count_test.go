@@ -33,7 +33,7 @@ func TestChannelsAreLimited(t *testing.T) {
 		w.awaitUsed(0)
 	}
 	consume(t, c, "c0", 0)
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestKeysAreLimited(t *testing.T) {
@@ -52,7 +52,7 @@ func TestKeysAreLimited(t *testing.T) {
 	fetch(t, c, a.at(name(0)), 2)
 	require.NoError(t, c.Drop(soon(t), a.at(name(1))))
 	send(t, c, keyed("new", 3, kib))
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestQueuedPassesAreLimitedOverAllChannels(t *testing.T) {
@@ -66,7 +66,7 @@ func TestQueuedPassesAreLimitedOverAllChannels(t *testing.T) {
 		refusedBy(t, from.Send(soon(t), toChannel("a/z")), "has 524288 unfinished passes, and 1 more would be above the limit of 524288")
 	}
 	consume(t, c, "x", 0)
-	a.carriesOn()
+	a.stillServes()
 }
 
 // Metadata lies outside the arena, so the arena's size would never stop it.
@@ -94,7 +94,7 @@ func TestDescriptionsHoldAChannelsSendersBackAndAreLimited(t *testing.T) {
 		consume(t, c, fmt.Sprint("c", i), 0)
 		send(t, from, heavy)
 	}
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestJobsAreLimited(t *testing.T) {
@@ -102,7 +102,7 @@ func TestJobsAreLimited(t *testing.T) {
 	b := a.greeted()
 	submit := func(first, count int, channel func(i int) string) error {
 		for i := first; i < first+count; i++ {
-			order := &wire.Job{ID: uint64(i + 1), Demand: wire.Demand{Channel: channel(i), Labels: [][]string{{"missing"}}}, Patience: wire.Microseconds(4 * patience)}
+			order := &wire.Job{ID: uint64(i + 1), Demand: wire.Demand{Channel: channel(i), Labels: [][]string{{"missing"}}}, Patience: wire.Microseconds(4 * waitLimit)}
 			b.Queue(&wire.Send{ID: order.ID, Pulled: true, Passes: []wire.Pass{{Enclosed: wire.Append(nil, order)}}}, nil)
 			b.Post(&wire.Commit{ID: order.ID})
 		}
@@ -116,14 +116,14 @@ func TestJobsAreLimited(t *testing.T) {
 	different, same := func(i int) string { return fmt.Sprint("c", i) }, func(int) string { return "c0" }
 	require.NoError(t, submit(0, 1024, different))
 	refusedBy(t, submit(1024, 1, different), "jobs with 1024 combinations of channel and labels, which is the limit")
-	a.carriesOn()
+	a.stillServes()
 
 	a.kill() // with so many combinations, the senders of one would wait
 	a = a.host.worker("a")
 	b = a.greeted()
 	require.NoError(t, submit(0, 65_536, same))
 	refusedBy(t, submit(1<<20, 1, same), "owns 65536 unfinished jobs, which is the limit")
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestFailedJoinsAreLimitedAndMembersStillReturn(t *testing.T) {
@@ -138,7 +138,7 @@ func TestFailedJoinsAreLimitedAndMembersStillReturn(t *testing.T) {
 	late.kill()
 
 	member.kill()
-	member.host.member("member", "").carriesOn()
+	member.host.member("member", "").stillServes()
 	p.awaitWorkers("member=available")
 }
 
@@ -159,5 +159,5 @@ func TestWhatAClientWaitsForIsLimited(t *testing.T) {
 	reply := askFor[*wire.Reply](b)
 	refusedBy(t, reply.Error, "above the limit of 128 MiB")
 	require.EqualValues(t, 5, reply.ID)
-	a.carriesOn()
+	a.stillServes()
 }

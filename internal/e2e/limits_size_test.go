@@ -64,11 +64,11 @@ func TestAPassAtEachLimitArrivesAndOnePastItIsRefused(t *testing.T) {
 	require.ErrorContains(t, askFor[*wire.Reply](a.greeted(), &wire.Recv{ID: 1, Channel: longest + "c"}).Error, "255")
 	require.ErrorContains(t, writer.Send(soon(t), slices.Repeat([]client.Message{toChannel("b/x")}, 65_537)...), "65537 passes; it must have from 1 to 65536")
 	awaitEmpty(a, b)
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestFramesPastTheLimitsCostOnlyTheirConnection(t *testing.T) {
-	a := cappedHost(t).worker("a", quietly...)
+	a := cappedHost(t).worker("a", errorsOnly...)
 	write := func(b *bare, parts ...[]byte) *bare {
 		_, _ = b.socket.Write(slices.Concat(parts...)) // it may be refused before the end
 		return b
@@ -83,7 +83,7 @@ func TestFramesPastTheLimitsCostOnlyTheirConnection(t *testing.T) {
 	require.NoError(t, askFor[*wire.Reply](write(a.greeted(), frameHeader(len(deep)), deep)).Error.Err())
 	// A Send that claims 4 billion passes.
 	require.ErrorContains(t, askFor[*wire.Bye](write(a.greeted(), frameHeader(8), []byte{0x93, 12, 1, 0xDD, 0xFF, 0xFF, 0xFF, 0xFF})).Error, "limit of 65536")
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestGraphsAtTheLimitsAreDeployedAndThosePastThemRefused(t *testing.T) {
@@ -121,7 +121,7 @@ func TestGraphsAtTheLimitsAreDeployedAndThosePastThemRefused(t *testing.T) {
 		require.NoError(t, c.Deploy(soon(t), chainGraph(fmt.Sprint("g", i), 1)))
 	}
 	refusedBy(t, c.Deploy(soon(t), chainGraph("more", 1)), "has 256 graphs, which is the limit")
-	a.carriesOn()
+	a.stillServes()
 }
 
 func TestLabelsAreLimited(t *testing.T) {
@@ -139,5 +139,5 @@ func TestLabelsAreLimited(t *testing.T) {
 	complete(t, c, work(1, "", labels[:256]...))
 	_, err := c.SubmitJob(soon(t), work(2, "", labels...))
 	refusedBy(t, err, refusal)
-	a.carriesOn()
+	a.stillServes()
 }

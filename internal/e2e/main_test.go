@@ -36,8 +36,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if worker := os.Getenv(puppetVariable); worker != "" {
-		os.Exit(obey(worker))
+	if worker := os.Getenv(clientVariable); worker != "" {
+		os.Exit(runClient(worker))
 	}
 	if words := os.Getenv(jobsVariable); words != "" {
 		os.Exit(serveJobs(strings.Fields(words)))

@@ -22,9 +22,9 @@ import (
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// onlookers holds a view on b of a pass from a. The function that it returns
+// otherClients holds a view on b of a pass from a. The function that it returns
 // checks that the view is as it was, and that the same clients can pass another.
-func onlookers(a, b *worker) (carryOn func(), leave func()) {
+func otherClients(a, b *worker) (checkServed func(), leave func()) {
 	t, producer, consumer := a.t, a.dial("producer"), b.dial("consumer")
 	send(t, producer, message(b.at("inbox"), 1, 64*kib))
 	held := receive(t, consumer, "inbox", 1)
@@ -47,7 +47,7 @@ func framed(body []byte) []byte {
 func TestAClientThatSendsNonsenseIsDroppedAndOthersCarryOn(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a", "--log-level=error"), h.worker("b") // the rig fails a worker that warns of a dropped client
-	carryOn, leave := onlookers(a, b)
+	checkServed, leave := otherClients(a, b)
 	reserve := &wire.Reserve{ID: 1}
 	reserve.Table.AddName("t")
 	reserve.Table.AddSpec(tensor.U8, []int64{mib}, 0)
@@ -73,7 +73,7 @@ func TestAClientThatSendsNonsenseIsDroppedAndOthersCarryOn(t *testing.T) {
 		bye, ok := lastFrame(t, conn).(*wire.Bye)
 		require.True(t, ok, cause)
 		require.ErrorContains(t, bye.Error, cause)
-		carryOn()
+		checkServed()
 		conn.Close()
 		a.awaitHeld("client garbler", 0)
 	}
@@ -95,7 +95,7 @@ func lastFrame(t *testing.T, conn *sock.Conn) (last wire.Frame) {
 func TestAPeerThatSendsNonsenseIsDroppedAndOthersCarryOn(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
-	carryOn, leave := onlookers(a, b)
+	checkServed, leave := otherClients(a, b)
 	dir, err := rundir.Open(h.dir)
 	require.NoError(t, err)
 	defer dir.Close()
@@ -132,7 +132,7 @@ func TestAPeerThatSendsNonsenseIsDroppedAndOthersCarryOn(t *testing.T) {
 		require.NoError(t, err)
 		lastFrame(t, conn)
 		require.ErrorContains(t, receipt.Done(soon(t)), cause)
-		carryOn()
+		checkServed()
 		conn.Close()
 		sock.CloseFiles(append(pipes, ours, given))
 		a.awaitHeld("orphans of x", 0)
@@ -145,16 +145,16 @@ func TestNonsenseFromAnotherHostEndsOnlyItsOwnConnection(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, b, c := p.join("a", "--peer-timeout", "1h"), p.join("b"), p.join("c")
 	a.await("knows the others", func(s *client.Status) bool { return len(s.Pool.Members) == 3 })
-	carryOn, leave := onlookers(a, b)
+	checkServed, leave := otherClients(a, b)
 	address, nonsense := a.status().Pool.Address, pattern(7, "nonsense", 4*kib)
 	endsAfter := func(conn net.Conn, data []byte) {
 		t.Helper()
-		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+		require.NoError(t, conn.SetDeadline(time.Now().Add(waitLimit)))
 		_, _ = conn.Write(data) // it may be reset before it has all been written
 		_, err := io.Copy(io.Discard, conn)
 		require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 		_ = conn.Close()
-		carryOn()
+		checkServed()
 	}
 	for _, port := range []string{address, p.address} {
 		conn, err := net.Dial("tcp", port)

@@ -21,9 +21,9 @@ import (
 // pathsVariable makes the test below the other user, who tries these paths.
 const pathsVariable = "TENSORFERRY_TEST_PATHS"
 
-// yielding returns the paths that give this process anything: a file its
+// accessible returns the paths that give this process anything: a file its
 // content, and a socket an answer to a greeting.
-func yielding(paths []string) []string {
+func accessible(paths []string) []string {
 	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
 		if file, err := os.Open(path); err == nil {
 			return file.Close() != nil
@@ -39,7 +39,7 @@ func yielding(paths []string) []string {
 		} else if filepath.Ext(path) != ".sock" {
 			greeting = nil // ZeroMQ speaks first
 		}
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(waitLimit))
 		_, _ = conn.Write(greeting)
 		n, _ := conn.Read(make([]byte, 1))
 		return n == 0
@@ -49,7 +49,7 @@ func yielding(paths []string) []string {
 func TestAnotherUserGetsNothing(t *testing.T) {
 	const nobody = 65534
 	if paths := os.Getenv(pathsVariable); paths != "" {
-		for _, path := range yielding(strings.Split(paths, "\n")) {
+		for _, path := range accessible(strings.Split(paths, "\n")) {
 			fmt.Println("got", path)
 		}
 		return
@@ -78,7 +78,7 @@ func TestAnotherUserGetsNothing(t *testing.T) {
 		return err
 	}))
 	require.Subset(t, paths, []string{h.path("run/a.sock"), h.path("run/a.zmq"), h.path("state-a/credential.json"), h.path("state/etcd/member/snap/db")})
-	require.Equal(t, paths, yielding(paths), "the owner gets something from each")
+	require.Equal(t, paths, accessible(paths), "the owner gets something from each")
 	requireOnlyPublic := func(paths ...string) {
 		t.Helper()
 		cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")

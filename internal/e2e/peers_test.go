@@ -78,7 +78,7 @@ func TestAStoppedConsumerKeepsTheOrphansOfItsDeadWorker(t *testing.T) {
 	a, b := h.worker("a"), h.worker("b")
 	writer := a.dial("writer")
 	receipt := submit(t, writer, message("b/x", 1, mib), message("b/x", 2, 2*mib))
-	reader := b.puppet().do("recv x")
+	reader := b.clientProcess().do("recv x")
 	reader.pause()
 	b.kill()
 	assert.ErrorIs(t, receipt.Done(soon(t)), client.ErrLost)
@@ -115,7 +115,7 @@ func TestARetiredSegmentGoesFromOwnerPeerAndClients(t *testing.T) {
 	a, b := h.worker("retiring", "--segment", "1MiB", "--retire-after", "50ms"), h.worker("b")
 	idle := segmentUses(a.pid(), a.name)
 	send(t, a.dial("writer"), message("b/x", 1, 4*mib))
-	reader := b.puppet().do("recv x").do("finish")
+	reader := b.clientProcess().do("recv x").do("finish")
 	others := []int{b.pid(), reader.pid(), os.Getpid()}
 	a.staysAt(4 * mib)
 	for _, pid := range others {
@@ -145,7 +145,7 @@ func TestADeadOwnersSegmentGoesWithTheLastView(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a", "--segment", "1MiB"), h.worker("b")
 	send(t, a.dial("writer"), message("b/x", 1, mib), message("b/x", 2, mib), message("b/unread", 3, mib))
-	reader := b.puppet().do("recv x").do("finish").do("release").do("recv x")
+	reader := b.clientProcess().do("recv x").do("finish").do("release").do("recv x")
 	assert.Equal(t, 2, segmentUses(reader.pid(), "a"))
 	a.kill()
 	awaitSegmentUses(t, b.pid(), "a", 0)

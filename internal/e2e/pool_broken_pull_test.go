@@ -136,7 +136,7 @@ func TestABrokenPullOfWeightsGoesOnWhereItWas(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, box := p.joinBehind("a", "--arena", "64MiB")
 	b := p.join("b", "--arena", "64MiB", "--cache", "40MiB")
-	meet(b, a) // b dials, so the link too goes through the middlebox
+	connectPeers(b, a) // b dials, so the link too goes through the middlebox
 	file, c := numberedFile(t, 1, size/4, size/4, size/4, size/4), b.dial("runner")
 	hash := a.putWeights(file)
 	awaitNothingKept := func() {
@@ -152,7 +152,7 @@ func TestABrokenPullOfWeightsGoesOnWhereItWas(t *testing.T) {
 	awaitNothingKept()
 
 	// A copy that fails its hash is blamed on a holder only if that gave all of it.
-	a.rot(file[len(file)-64:])
+	a.corrupt(file[len(file)-64:])
 	box.served.Store(0)
 	box.cutAt.Store(size / 2)
 	_, err := c.Weights(soon(t), hash)
@@ -166,7 +166,7 @@ func TestWhatABrokenPullBroughtGoesWithItsDownload(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, box := p.joinBehind("a")
 	b := p.join("b")
-	meet(b, a)
+	connectPeers(b, a)
 	hash := a.putWeights(numberedFile(t, 1, 3*mib))
 	box.cutAt.Store(2 * mib)
 	box.shut.Store(true)

@@ -61,7 +61,7 @@ func TestKillingTheLeaderLosesNoAcknowledgedEvent(t *testing.T) {
 	follower := newPool(h.another(), anyPort, flags)
 	require.False(t, follower.status().Leader)
 	require.Empty(t, newPool(h.another(), anyPort, flags+" --etcd-prefix /other").status().Workers)
-	eventually(t, "a worker has heard of the second coordinator", func() (bool, any) {
+	eventually(t, "a worker knows of the second coordinator", func() (bool, any) {
 		return strings.Contains(string(b.host.read("state-b/credential.json")), follower.address), nil
 	})
 

@@ -32,7 +32,7 @@ func TestAnOutcomeSurvivesItsCoordinatorAndItsOwner(t *testing.T) {
 	b.jobRunner("work 2")
 	conn := a.dial("submitter")
 	run := func(job client.Job) string {
-		job.Patience = patience
+		job.Patience = waitLimit
 		run := startJob(t, conn, job)
 		result, _ := run.Wait(soon(t))
 		if result != nil {
@@ -76,14 +76,14 @@ func TestThePoolShowsARunnerThatWaitsForItsWeights(t *testing.T) {
 	}
 	shows("spare")
 
-	send(t, b.dial("filler"), keyed("ballast", 1, 3*mib)) // the download waits for room
+	send(t, b.dial("filler"), keyed("filler", 1, 3*mib)) // the download waits for room
 	job := work(3, "", "model")
-	job.Patience = patience
+	job.Patience = waitLimit
 	run := startJob(t, a.dial("submitter"), job)
 	b.await("knows the size", func(s *client.Status) bool { return s.Runners[0].TotalBytes >= 2*mib })
 	shows("downloading")
 	require.Regexp(t, `echo#1 +b +downloading, \d+ B of 2`, p.run("cluster status --state state"))
-	far.run("drop b/ballast")
+	far.run("drop b/filler")
 	_, err := outcome(soon(t), run, job)
 	require.NoError(t, err)
 	shows("running")

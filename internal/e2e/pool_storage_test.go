@@ -141,7 +141,7 @@ func TestACoordinatorSurvivesAKillInItsFirstStart(t *testing.T) {
 		t.Run(sign, func(t *testing.T) {
 			h := newHost(t)
 			first := h.start("coordinator --state state --listen " + anyPort)
-			for start := time.Now(); time.Since(start) < patience; time.Sleep(50 * time.Microsecond) {
+			for start := time.Now(); time.Since(start) < waitLimit; time.Sleep(50 * time.Microsecond) {
 				_, err := os.Stat(h.path("state/" + sign))
 				if err == nil {
 					break

@@ -33,7 +33,7 @@ func secure(t *testing.T, key ed25519.PrivateKey, address, protocol string) *tls
 	conn, err := trust.Dial(soon(t), address, identity.Config(func([]byte) bool { return true }, protocol))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(waitLimit)))
 	return conn
 }
 
@@ -61,7 +61,7 @@ func TestOnlyAGoodTokenAdmits(t *testing.T) {
 	} {
 		p.another().member("a", token).exits(1).complains(cause)
 	}
-	require.NotContains(t, impostor.coordinator.stderr.String(), "worker", "the false coordinator has heard no greeting")
+	require.NotContains(t, impostor.coordinator.stderr.String(), "worker", "the false coordinator has received no greeting")
 	p.awaitWorkers("first=available")
 
 	hello := state.Hello{Version: wire.Version, Name: "first", Address: "127.0.0.1:1", Curve: strings.Repeat("a", 40)}
@@ -97,7 +97,7 @@ func (w *worker) handshake(public, secret string) bool {
 	defer func() { _, _ = dealer.Close(), monitor.Close() }()
 	require.NoError(t, dealer.Monitor("inproc://events", zmq4.EVENT_HANDSHAKE_SUCCEEDED|zmq4.EVENT_HANDSHAKE_FAILED_AUTH))
 	require.NoError(t, monitor.Connect("inproc://events"))
-	require.NoError(t, monitor.SetRcvtimeo(patience))
+	require.NoError(t, monitor.SetRcvtimeo(waitLimit))
 	require.NoError(t, dealer.ClientAuthCurve(w.credential().CurvePublic, public, secret))
 	require.NoError(t, dealer.Connect("tcp://"+w.status().Pool.Address))
 	event, _, _, err := monitor.RecvEvent(0)

@@ -28,21 +28,21 @@ func TestAFullArenaReachesTheCaller(t *testing.T) {
 	sending := background(t, func() error { return c.Send(ctx, message("a/y", 5, mib)) })
 	reserving := background(t, func() error { _, err := c.Reserve(ctx, message("", 6, mib).Tensors...); return err })
 	a.awaitWaitingSends(2)
-	patient := c.Start(soon(t), message("a/y", 7, 4*mib))
+	waiting := c.Start(soon(t), message("a/y", 7, 4*mib))
 	a.awaitWaitingSends(3)
 	cancel()
 	assert.ErrorIs(t, sending(), context.Canceled)
 	assert.ErrorIs(t, reserving(), context.Canceled)
 
 	consume(t, c, "x", 1, 2)
-	require.NoError(t, patient.Accepted(soon(t)))
+	require.NoError(t, waiting.Accepted(soon(t)))
 	consume(t, c, "y", 7)
 	awaitEmpty(a)
 }
 
 func TestASendThatTimesOutNamesTheStalledReader(t *testing.T) {
 	a := newHost(t).worker("a")
-	writer, one, other, stalled := a.dial("writer"), a.dial("one"), a.dial("other"), a.puppet()
+	writer, one, other, stalled := a.dial("writer"), a.dial("one"), a.dial("other"), a.clientProcess()
 	for i := range 4 {
 		send(t, writer, message("a/x a/y a/z", i, 2*mib))
 		consume(t, one, "x", i)
@@ -53,7 +53,7 @@ func TestASendThatTimesOutNamesTheStalledReader(t *testing.T) {
 	err := writer.Send(within(t, time.Second), message("a/x", 4, 2*mib))
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorIs(t, err, client.ErrFull)
-	assert.Regexp(t, fmt.Sprintf(`client puppet \(pid %d\) has held 8.0 MiB for [1-9][\d.]+s`, stalled.pid()), err)
+	assert.Regexp(t, fmt.Sprintf(`client child \(pid %d\) has held 8.0 MiB for [1-9][\d.]+s`, stalled.pid()), err)
 
 	receipt := writer.Start(soon(t), message("a/x", 5, 2*mib))
 	a.awaitWaitingSends(1)

@@ -120,7 +120,7 @@ func TestAStoppedReaderKeepsItsBytes(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, from, to *worker) {
 		m := message(to.at("x"), 1, mib)
 		m.TTL = 2 * time.Second
-		reader := to.puppet().do("verify")
+		reader := to.clientProcess().do("verify")
 		receipt := submit(t, from.dial("writer"), m)
 		reader.do("recv x").pause()
 		receipt.Cancel()

@@ -15,7 +15,7 @@ func TestReloadReachesAnotherHost(t *testing.T) {
 	far := p.another()
 	far.write("b.yaml", nil)
 	a, b := p.join("a"), far.member("b", p.token(""), "--config", "b.yaml")
-	meet(a, b)
+	connectPeers(a, b)
 	h := a.host
 	h.worker("alone") // in no pool
 	p.coordinator.kill()
@@ -34,7 +34,7 @@ func TestReloadReachesAnotherHost(t *testing.T) {
 	far.write("b.yaml", []byte("cache: 2MiB\n"))
 	c := b.dial("client")
 	send(t, c, message("b/inbox", 1, kib))
-	h.start("reload --worker b --drain --timeout 50ms").exitsWithin(patience/3, 1).complains("timed out with 1 passes unfinished")
+	h.start("reload --worker b --drain --timeout 50ms").exitsWithin(waitLimit/3, 1).complains("timed out with 1 passes unfinished")
 	draining := h.start("reload --worker b --drain")
 	draining.keepsRunning()
 	consume(t, c, "inbox", 1)

@@ -69,7 +69,7 @@ func replaceUnderLoad(t *testing.T, a, b, c *worker) {
 	load.Wait()
 	awaitNoRequests(a, b, c)
 	for _, s := range []*stamper{onA, onB} {
-		eventually(t, "a runner has heard that its requests are gone", func() (bool, any) { _, live := s.report(); return live == 0, live })
+		eventually(t, "a runner was told that its requests are gone", func() (bool, any) { _, live := s.report(); return live == 0, live })
 	}
 	h.run("graph remove g")
 	require.NoError(t, onA.ended())

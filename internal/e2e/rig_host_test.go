@@ -102,7 +102,7 @@ func within(t *testing.T, d time.Duration) context.Context {
 	return ctx
 }
 
-func soon(t *testing.T) context.Context { return within(t, patience) }
+func soon(t *testing.T) context.Context { return within(t, waitLimit) }
 
 // worker is a worker process.
 type worker struct {
@@ -159,7 +159,7 @@ func (w *worker) at(name string) string { return w.name + "/" + name }
 // dial connects a client, which is closed with the test.
 func (w *worker) dial(name string) *client.Client {
 	w.t.Helper()
-	c, err := client.Dialer{Dir: w.host.dir, Name: name, Wait: patience}.Dial(soon(w.t), w.name)
+	c, err := client.Dialer{Dir: w.host.dir, Name: name, Wait: waitLimit}.Dial(soon(w.t), w.name)
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { _ = c.Close() })
 	_, err = c.Status(soon(w.t)) // from now on, status counts it

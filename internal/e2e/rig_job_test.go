@@ -36,7 +36,7 @@ func serveJobs(words []string) int {
 			}
 		}
 	}
-	c, err := client.Dialer{Wait: patience}.Dial(context.Background(), os.Getenv("TENSORFERRY_WORKER"))
+	c, err := client.Dialer{Wait: waitLimit}.Dial(context.Background(), os.Getenv("TENSORFERRY_WORKER"))
 	if hash := os.Getenv("WEIGHTS"); err == nil && hash != "" {
 		_, err = c.Weights(context.Background(), hash)
 	}
@@ -79,7 +79,7 @@ func runJob(ctx context.Context, job *client.Assignment) error {
 		<-ctx.Done()
 		return ctx.Err()
 	case "hang":
-		time.Sleep(2 * patience)
+		time.Sleep(2 * waitLimit)
 	case "await": // a file
 		for _, err := os.Stat(metadata["file"]); err != nil; _, err = os.Stat(metadata["file"]) {
 			time.Sleep(5 * time.Millisecond)

@@ -41,8 +41,8 @@ func cappedHost(t *testing.T) *host {
 	return plainHost(t).under("prlimit", "--data=2147483648", "--stack=1048576")
 }
 
-// quietly are the flags of a worker that is meant to drop a client.
-var quietly = []string{"--log-level", "error"}
+// errorsOnly are the flags of a worker that is meant to drop a client.
+var errorsOnly = []string{"--log-level", "error"}
 
 var peakLine = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 
@@ -54,8 +54,8 @@ func (p *process) peakBytes() int64 {
 	return peak * kib
 }
 
-// carriesOn checks that a new client is served.
-func (w *worker) carriesOn() {
+// stillServes checks that a new client is served.
+func (w *worker) stillServes() {
 	w.t.Helper()
 	c := w.dial("bystander")
 	send(w.t, c, message(w.at("alive"), 7, 64*kib))
@@ -96,7 +96,7 @@ func (w *worker) connect() *bare {
 		socket, err = net.Dial("unix", filepath.Join(w.host.dir, w.name+".sock"))
 		return err == nil, err
 	})
-	require.NoError(w.t, socket.SetDeadline(time.Now().Add(4*patience)))
+	require.NoError(w.t, socket.SetDeadline(time.Now().Add(4*waitLimit)))
 	conn, err := sock.New(socket.(*net.UnixConn))
 	require.NoError(w.t, err)
 	w.t.Cleanup(conn.Close)

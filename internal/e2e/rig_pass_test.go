@@ -132,7 +132,7 @@ func background(t *testing.T, call func() error) (wait func() error) {
 		select {
 		case err := <-ended:
 			return err
-		case <-time.After(2 * patience):
+		case <-time.After(2 * waitLimit):
 			t.Fatal("a call does not return")
 			return nil
 		}

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// patience bounds every wait. It is generous, since no test is about speed.
-const patience = 30 * time.Second
+// waitLimit bounds every wait. It is generous, since no test is about speed.
+const waitLimit = 30 * time.Second
 
 // moment is how long a test watches for something that must not happen.
 const moment = 200 * time.Millisecond
@@ -27,7 +27,7 @@ const moment = 200 * time.Millisecond
 // check saw last.
 func eventually(t *testing.T, what string, check func() (ok bool, saw any)) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); ; time.Sleep(5 * time.Millisecond) {
 		ok, saw := check()
 		if ok {
 			return
@@ -69,9 +69,9 @@ type process struct {
 	ended          chan struct{}
 }
 
-// misbehaviour is what no child may print. A worker drops only a client that
+// forbiddenOutput is what no child may print. A worker drops only a client that
 // breaks the protocol, which ours must never do.
-var misbehaviour = regexp.MustCompile(`DATA RACE|(?m)^panic:|fatal error:|unexpected fault|SIGSEGV|SIGBUS|SIGABRT|dropped a client`)
+var forbiddenOutput = regexp.MustCompile(`DATA RACE|(?m)^panic:|fatal error:|unexpected fault|SIGSEGV|SIGBUS|SIGABRT|dropped a client`)
 
 func launch(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
@@ -92,7 +92,7 @@ func launch(t *testing.T, cmd *exec.Cmd) *process {
 	t.Cleanup(func() {
 		p.kill()
 		log := p.stderr.String()
-		assert.Empty(t, misbehaviour.FindString(log), "in the log of %v", cmd.Args[1:])
+		assert.Empty(t, forbiddenOutput.FindString(log), "in the log of %v", cmd.Args[1:])
 		if t.Failed() && log != "" {
 			t.Logf("%v:\n%s", cmd.Args[1:], log)
 		}
@@ -132,7 +132,7 @@ func (p *process) resume() { p.signal(syscall.SIGCONT) }
 // exits waits for the process to end with the given status.
 func (p *process) exits(status int) *process {
 	p.t.Helper()
-	return p.exitsWithin(patience, status)
+	return p.exitsWithin(waitLimit, status)
 }
 
 func (p *process) exitsWithin(limit time.Duration, status int) *process {

@@ -69,9 +69,9 @@ func counted(x int64) map[string][]int64 {
 }
 
 // serveNodes is a runner of countingGraph. Parameters make it misbehave. It says
-// when it has heard that all the requests that it saw are gone.
+// when it was told that all the requests that it saw are gone.
 func serveNodes() int {
-	c, err := client.Dialer{Wait: patience}.Dial(context.Background(), os.Getenv("TENSORFERRY_WORKER"))
+	c, err := client.Dialer{Wait: waitLimit}.Dial(context.Background(), os.Getenv("TENSORFERRY_WORKER"))
 	live, seen := make(map[string]bool), 0
 	each := func(do func(task *client.Task, in func(string) int64)) client.Node {
 		return client.Node{Handle: func(_ context.Context, batch []*client.Task) error {

@@ -54,8 +54,8 @@ func (w *worker) awaitDownload(state, from string) {
 	})
 }
 
-// meet waits until the workers know of each other, and links them.
-func meet(workers ...*worker) {
+// connectPeers waits until the workers know of each other, and links them.
+func connectPeers(workers ...*worker) {
 	for _, w := range workers {
 		w.await("knows the pool", func(s *client.Status) bool { return len(s.Pool.Members) == len(workers) })
 		_, err := w.observer.Weights(soon(w.t), sha(nil))
@@ -63,8 +63,8 @@ func meet(workers ...*worker) {
 	}
 }
 
-// rot flips a bit in the worker's arena, where it has the given bytes.
-func (w *worker) rot(at []byte) {
+// corrupt flips a bit in the worker's arena, where it has the given bytes.
+func (w *worker) corrupt(at []byte) {
 	w.t.Helper()
 	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", w.pid()))
 	for _, link := range links {
@@ -85,24 +85,24 @@ func (w *worker) rot(at []byte) {
 	w.t.Fatal("the arena does not have the bytes")
 }
 
-// weigherVariable makes the test program a runner that reads the weights "WORKER
+// weightsReaderVariable makes the test program a runner that reads the weights "WORKER
 // HASH", prints the file's CRC-32, and holds them until its input ends.
-const weigherVariable = "TENSORFERRY_TEST_WEIGHER"
+const weightsReaderVariable = "TENSORFERRY_TEST_WEIGHTS_READER"
 
 func init() {
-	worker, hash, ok := strings.Cut(os.Getenv(weigherVariable), " ")
+	worker, hash, ok := strings.Cut(os.Getenv(weightsReaderVariable), " ")
 	if !ok {
 		return
 	}
-	if err := weigh(worker, hash); err != nil {
+	if err := readWeights(worker, hash); err != nil {
 		fmt.Println("failed:", err)
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(0)
 }
 
-func weigh(worker, hash string) error {
-	c, err := client.Dialer{Name: "weigher"}.Dial(context.Background(), worker)
+func readWeights(worker, hash string) error {
+	c, err := client.Dialer{Name: "weightsReader"}.Dial(context.Background(), worker)
 	if err != nil {
 		return err
 	}
@@ -117,11 +117,11 @@ func weigh(worker, hash string) error {
 	return err
 }
 
-func (w *worker) weigher(name, hash string) *process {
+func (w *worker) weightsReader(name, hash string) *process {
 	self, err := os.Executable()
 	require.NoError(w.t, err)
 	cmd := w.host.program(self)
-	cmd.Env = append(cmd.Env, weigherVariable+"="+w.name+" "+hash, "TENSORFERRY_RUNNER="+name)
+	cmd.Env = append(cmd.Env, weightsReaderVariable+"="+w.name+" "+hash, "TENSORFERRY_RUNNER="+name)
 	_, err = cmd.StdinPipe()
 	require.NoError(w.t, err)
 	return launch(w.t, cmd)

@@ -46,9 +46,9 @@ func contents(t *testing.T, path string) []byte {
 	return safetensors(t, file.Metadata, file.Tensors...)
 }
 
-// ferry takes a file through two workers, and checks that only the first ever
+// putAndGet takes a file through two workers, and checks that only the first ever
 // has its bytes.
-func ferry(a, b *worker, in, out string) {
+func putAndGet(a, b *worker, in, out string) {
 	const slow = 10 * time.Minute
 	a.t.Helper()
 	a.host.start("put --worker a --to b/inbox --timeout 0", in).exitsWithin(slow, 0)
@@ -71,10 +71,10 @@ func TestSamplesSurviveTheRoundTrip(t *testing.T) {
 	for _, sample := range samples {
 		sample, err := filepath.Abs(sample)
 		require.NoError(t, err)
-		ferry(a, b, sample, "out.safetensors")
+		putAndGet(a, b, sample, "out.safetensors")
 		assert.Equal(t, contents(t, sample), h.read("out.safetensors"), sample)
 		if name := filepath.Base(sample); filepath.Ext(name) == ".npy" {
-			ferry(a, b, sample, name)
+			putAndGet(a, b, sample, name)
 			assert.Equal(t, contents(t, sample), contents(t, h.path(name)), sample)
 		}
 	}
@@ -105,7 +105,7 @@ func TestGeneratedFilesSurviveTheRoundTrip(t *testing.T) {
 		"named like one.npy": numberedFile(t, 3, 5),
 	} {
 		h.write(name, file)
-		ferry(a, b, name, "out put.safetensors")
+		putAndGet(a, b, name, "out put.safetensors")
 		assert.True(t, bytes.Equal(file, h.read("out put.safetensors")), name)
 	}
 }
@@ -119,9 +119,9 @@ func TestNPYArrivesInRowMajorOrder(t *testing.T) {
 		npy("{'descr': '|u1', 'fortran_order': True, 'shape': (2, 3), }", 1, 4, 2, 5, 3, 6),
 	} {
 		h.write("m.npy", file)
-		ferry(a, b, "m.npy", "out.safetensors")
+		putAndGet(a, b, "m.npy", "out.safetensors")
 		assert.Equal(t, safetensors(t, nil, want), h.read("out.safetensors"))
-		ferry(a, b, "m.npy", "out.NPY")
+		putAndGet(a, b, "m.npy", "out.NPY")
 		assert.Contains(t, string(h.read("out.NPY")), "'fortran_order': False")
 		assert.True(t, bytes.HasSuffix(h.read("out.NPY"), want.Data))
 	}
@@ -186,7 +186,7 @@ func TestTwoGibibytesSurviveTheRoundTrip(t *testing.T) {
 	require.NoError(t, errors.Join(tensor.WriteSafetensors(in, m.Tensors, m.Metadata), in.Close()))
 
 	a, b := h.worker("a", "--arena", "4GiB"), h.worker("b")
-	ferry(a, b, "model.safetensors", "out.safetensors")
+	putAndGet(a, b, "model.safetensors", "out.safetensors")
 	assert.EqualValues(t, 2<<30, a.status().BytesStaged)
 
 	out, err := os.Open(h.path("out.safetensors"))

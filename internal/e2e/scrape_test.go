@@ -31,7 +31,7 @@ func TestAScrapeOfManyKeysHoldsTheLockInShortTurns(t *testing.T) {
 		return count
 	}
 
-	scraping := within(t, patience)
+	scraping := within(t, waitLimit)
 	scraped := make(chan struct{})
 	var slowest time.Duration
 	traffic := background(t, func() error {

@@ -16,8 +16,8 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 )
 
-// soakPatience is longer than the soak's own, so that one that finds a leak gets to say so.
-const soakPatience = 5 * patience
+// soakWaitLimit is longer than the soak's own, so that one that finds a leak gets to say so.
+const soakWaitLimit = 5 * waitLimit
 
 // newSoakHost has the command with its checks, which overwrite memory that is freed.
 func newSoakHost(t *testing.T) *benchHost {
@@ -54,7 +54,7 @@ func soakReport(t *testing.T, p *process) (report soak.Report) {
 
 func TestSoakKeepsEveryPromise(t *testing.T) {
 	h := newSoakHost(t)
-	p := h.startSoak("--duration 30s --seed 1 --json").exitsWithin(soakPatience, 0)
+	p := h.startSoak("--duration 30s --seed 1 --json").exitsWithin(soakWaitLimit, 0)
 	var fields map[string]any
 	require.NoError(t, json.Unmarshal([]byte(p.stdout.String()), &fields))
 	assert.Subset(t, fields, map[string]any{"corrupted": 0.0, "lost": 0.0, "leaked_bytes": 0.0})

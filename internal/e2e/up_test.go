@@ -49,14 +49,14 @@ func TestUpRestartsAKilledWorker(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { _ = systemd.Close() }()
 	up := h.startWith([]string{"NOTIFY_SOCKET=" + h.path("notify")}, "up --cpu 2 --arena 8MiB")
-	heard := func() string {
-		require.NoError(t, systemd.SetReadDeadline(time.Now().Add(patience)))
+	notification := func() string {
+		require.NoError(t, systemd.SetReadDeadline(time.Now().Add(waitLimit)))
 		buf := make([]byte, 64)
 		n, _, err := systemd.ReadFrom(buf)
 		require.NoError(t, err)
 		return string(buf[:n])
 	}
-	require.Equal(t, "READY=1", heard())
+	require.Equal(t, "READY=1", notification())
 	up.stdout.await(t, "ready: cpu0 cpu1\n")
 	before := h.statuses()
 	require.Regexp(t, `(?s)cpu0 +available.*cpu1 +available`, h.run("status"))
@@ -73,7 +73,7 @@ func TestUpRestartsAKilledWorker(t *testing.T) {
 	require.NotEqual(t, before[1].PID, after[1].PID)
 
 	up.signal(syscall.SIGTERM)
-	require.Equal(t, "STOPPING=1", heard())
+	require.Equal(t, "STOPPING=1", notification())
 	up.keepsRunning()
 	consume(t, consumer, "inbox", 2)
 	up.exits(0)

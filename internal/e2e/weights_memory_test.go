@@ -35,14 +35,14 @@ func TestFourRunnersOnTwoWorkersShareOneGiB(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	h := p.another()
 	a, b, c := p.join("a", flags...), h.member("b", p.token(""), flags...), h.member("c", p.token(""), flags...)
-	meet(a, b, c)
+	connectPeers(a, b, c)
 	file, sum := hugeFile(t, 128, size/128)
 	hash, err := a.dial("publisher").PutWeights(soon(t), file)
 	require.NoError(t, err)
 
-	// Both workers are looking before either hears of a holder.
+	// Both workers are looking before either learns of a holder.
 	a.pause()
-	runners := []*process{b.weigher("b0", hash), b.weigher("b1", hash), c.weigher("c0", hash), c.weigher("c1", hash)}
+	runners := []*process{b.weightsReader("b0", hash), b.weightsReader("b1", hash), c.weightsReader("c0", hash), c.weightsReader("c1", hash)}
 	for _, w := range []*worker{b, c} {
 		w.await("has two runners waiting", func(s *client.Status) bool {
 			return len(s.Cache.Downloads) == 1 && len(s.Cache.Downloads[0].Runners) == 2

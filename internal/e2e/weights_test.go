@@ -27,7 +27,7 @@ func oddFile(size int) []byte {
 func TestWeightsComeBackByteForByte(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, a, b *worker) {
 		if a.status().Pool != nil {
-			meet(a, b)
+			connectPeers(a, b)
 		}
 		for _, file := range [][]byte{oddFile(1), oddFile(2 * mib), tensor.Preamble("{}")} {
 			hash := a.putWeights(file)
@@ -96,10 +96,10 @@ func TestAHashTakesOnlyItsOwnFile(t *testing.T) {
 func TestCorruptWeightsAreRefusedAndTheNextHolderServes(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	bad, good, b := p.join("bad"), p.join("good"), p.join("b", "--http", "0")
-	meet(bad, good, b)
+	connectPeers(bad, good, b)
 	file, c := numberedFile(t, 1, mib/2, mib), b.dial("runner")
 	hash := bad.putWeights(file)
-	bad.rot(file[len(file)-64:])
+	bad.corrupt(file[len(file)-64:])
 
 	_, err := c.Weights(soon(t), hash)
 	require.ErrorIs(t, err, client.ErrNotFound)
@@ -110,7 +110,7 @@ func TestCorruptWeightsAreRefusedAndTheNextHolderServes(t *testing.T) {
 
 	bad.putWeights(file)
 	good.putWeights(file)
-	bad.rot(file[len(file)-mib-64:][:64])
+	bad.corrupt(file[len(file)-mib-64:][:64])
 	good.pause()
 	var w *client.Weights
 	asked := background(t, func() (err error) { w, err = c.Weights(soon(t), hash); return err })
@@ -128,7 +128,7 @@ func TestCorruptWeightsAreRefusedAndTheNextHolderServes(t *testing.T) {
 func TestADownloadOutlivesAskersHoldersAndTheCoordinator(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, second, b := p.join("a"), p.join("second"), p.join("b")
-	meet(a, second, b)
+	connectPeers(a, second, b)
 	p.coordinator.kill()
 	hash := a.putWeights(numberedFile(t, 1, 3*mib))
 	require.NoError(t, holdWeights(t, second.dial("runner"), hash, 1).Release())
@@ -156,19 +156,19 @@ func TestADownloadOutlivesAskersHoldersAndTheCoordinator(t *testing.T) {
 	a.awaitHeld("worker b", 0)
 
 	ctx, cancel = context.WithCancel(soon(t))
-	impatient := ask(ctx)
+	cancelled := ask(ctx)
 	b.awaitDownload("reserving", "a")
-	patient := []func() error{ask(soon(t)), ask(soon(t))}
-	runner := b.weigher("llm-1", hash)
+	waiting := []func() error{ask(soon(t)), ask(soon(t))}
+	runner := b.weightsReader("llm-1", hash)
 	b.await("names the runner", func(s *client.Status) bool { return slices.Equal(s.Cache.Downloads[0].Runners, []string{"llm-1"}) })
 	cancel()
-	require.ErrorContains(t, impatient(), "client runner")
+	require.ErrorContains(t, cancelled(), "client runner")
 
 	a.kill()
 	second.resume()
 	b.awaitDownload("reserving", "second")
 	obstacle.Abort()
-	require.NoError(t, errors.Join(patient[0](), patient[1]()))
+	require.NoError(t, errors.Join(waiting[0](), waiting[1]()))
 	runner.stdout.await(t, "sum: ")
 	require.EqualValues(t, 3*mib, b.status().BytesPulled)
 	b.awaitEvents("weights.cancelled", "weights.holder_skipped", "weights.completed")
@@ -179,7 +179,7 @@ func TestOnlyPulledWeightsThatNobodyHoldsAreEvicted(t *testing.T) {
 	h := p.another()
 	h.write("b.yaml", []byte("cache: 2200KiB\n"))
 	a, b, near := p.join("a", "--arena", "32MiB"), h.member("b", p.token(""), "--config", "b.yaml"), h.member("near", p.token(""))
-	meet(a, b, near)
+	connectPeers(a, b, near)
 	var hashes []string
 	for number, size := range []int{mib / 2, mib / 2, mib / 2, 3 * mib / 2, 9 * mib / 2} {
 		hashes = append(hashes, a.putWeights(numberedFile(t, number, size, size)))

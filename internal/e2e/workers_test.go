@@ -61,7 +61,7 @@ func TestTheRuntimeDirectoryMayHaveAVeryLongPath(t *testing.T) {
 	h.dir = filepath.Join(h.dir, strings.Repeat("long name ", 20), strings.Repeat("x", 200))
 	a, b := h.worker("a"), h.worker("b")
 	h.write("in", numberedFile(t, 1, kib))
-	ferry(a, b, "in", "out")
+	putAndGet(a, b, "in", "out")
 	assert.Equal(t, h.read("in"), h.read("out"))
 	info, err := os.Stat(h.dir)
 	require.NoError(t, err)
@@ -124,7 +124,7 @@ func TestADescriptorFromAnEarlierLifeTouchesNothing(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
 	send(t, a.dial("writer"), message("b/x", 1, mib))
-	old := b.puppet().do("recv x")
+	old := b.clientProcess().do("recv x")
 	old.pause()
 	b.kill()
 	a.kill()
@@ -134,10 +134,10 @@ func TestADescriptorFromAnEarlierLifeTouchesNothing(t *testing.T) {
 	send(t, a.dial("writer"), message("b/x", 2, mib))
 	clients := a.status().Clients
 	old.resume() // it now asks the new a to hold its view
-	a.await("hears from the old reader", func(s *client.Status) bool { return s.Clients > clients })
+	a.await("is dialled by the old reader", func(s *client.Status) bool { return s.Clients > clients })
 	old.do("verify")
 	a.staysAt(mib)
-	a.awaitHeld("client puppet", 0)
+	a.awaitHeld("client child", 0)
 	old.do("release")
 	a.staysAt(mib)
 	consume(t, b.dial("reader"), "x", 2)
@@ -161,7 +161,7 @@ func TestCallsToAStoppedWorkerEndWithTheirContext(t *testing.T) {
 }
 
 func TestADialThatRunsOutOfTimeSaysThatNoWorkerRuns(t *testing.T) {
-	dialer := client.Dialer{Dir: newHost(t).dir, Wait: patience}
+	dialer := client.Dialer{Dir: newHost(t).dir, Wait: waitLimit}
 	for _, limit := range []time.Duration{0, moment} {
 		_, err := dialer.Dial(within(t, limit), "nobody")
 		assert.ErrorIs(t, err, context.DeadlineExceeded)

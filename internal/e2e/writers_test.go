@@ -58,8 +58,8 @@ func TestAKilledWritersReservationReturnsUnread(t *testing.T) {
 	a := newHost(t).worker("a")
 	const size = 8 * mib * 4 / 10 &^ 63
 	for range 10 {
-		writer := a.puppet().do("reserve -", size)
-		a.awaitHeld("client puppet", size)
+		writer := a.clientProcess().do("reserve -", size)
+		a.awaitHeld("client child", size)
 		writer.kill()
 		awaitEmpty(a)
 	}
@@ -71,7 +71,7 @@ func TestAWriterKilledAtAnyPointDeliversOnlyWholePasses(t *testing.T) {
 		marker, reader := from.dial("marker"), to.dial("reader")
 		for _, size := range []int{kib, 100 * kib, mib, 3 * mib} {
 			clients := from.status().Clients
-			writer := from.puppet().do("flood", to.at("x"), size)
+			writer := from.clientProcess().do("flood", to.at("x"), size)
 			consume(t, reader, "x", 0, 1, 2)
 			writer.kill()
 			from.await("sees the writer go", func(s *client.Status) bool { return s.Clients == clients })
@@ -177,7 +177,7 @@ func TestLeasesAreRecalledForASendThatNeedsThem(t *testing.T) {
 
 func TestARecallIsOnlyARequest(t *testing.T) {
 	a := newHost(t).worker("a")
-	c, writer := a.dial("other"), a.puppet()
+	c, writer := a.dial("other"), a.clientProcess()
 	eventually(t, "a stopped writer has a lease", func() (bool, any) {
 		writer.resume()
 		writer.do("send a/x", kib).pause()

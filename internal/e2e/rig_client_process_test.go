@@ -15,11 +15,11 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 )
 
-// puppetVariable makes the test binary a client of the worker that it names.
-const puppetVariable = "TENSORFERRY_TEST_PUPPET"
+// clientVariable makes the test binary a client of the worker that it names.
+const clientVariable = "TENSORFERRY_TEST_CLIENT"
 
-// puppet is a client in a process of its own, which a test can kill or stop.
-// Status calls it "client puppet". It takes one order a line:
+// clientProcess is a client in a process of its own, which a test can kill or stop.
+// Status calls it "client child". It takes one order a line:
 //
 //	recv CHANNEL   receive a pass, and keep it
 //	verify         check the bytes of all that it keeps
@@ -29,38 +29,38 @@ const puppetVariable = "TENSORFERRY_TEST_PUPPET"
 //	flood TO SIZE  answer, and then send passes for ever
 //	count CHANNEL N answer, and then check that N serial tensors come
 //	reserve - SIZE reserve a tensor, and write half of it
-type puppet struct {
+type clientProcess struct {
 	*process
 	orders io.Writer
 	given  int
 }
 
-func (w *worker) puppet() *puppet {
+func (w *worker) clientProcess() *clientProcess {
 	w.t.Helper()
 	cmd := w.host.program(self(w.t))
-	cmd.Env = append(cmd.Env, puppetVariable+"="+w.name)
+	cmd.Env = append(cmd.Env, clientVariable+"="+w.name)
 	orders, err := cmd.StdinPipe()
 	require.NoError(w.t, err)
-	return &puppet{process: launch(w.t, cmd), orders: orders}
+	return &clientProcess{process: launch(w.t, cmd), orders: orders}
 }
 
 // do gives an order, and waits until it has been carried out.
-func (p *puppet) do(order ...any) *puppet {
+func (p *clientProcess) do(order ...any) *clientProcess {
 	p.t.Helper()
 	_, err := fmt.Fprintln(p.orders, order...)
 	require.NoError(p.t, err)
 	p.given++
-	eventually(p.t, fmt.Sprint("the puppet has done ", order), func() (bool, any) {
+	eventually(p.t, fmt.Sprint("the client process has done ", order), func() (bool, any) {
 		require.Empty(p.t, p.stderr.String())
 		return strings.Count(p.stdout.String(), "\n") == p.given, nil
 	})
 	return p
 }
 
-// obey is the main function of a puppet.
-func obey(worker string) int {
-	c, err := client.Dialer{Name: "puppet"}.Dial(context.Background(), worker)
-	state := puppetState{c: c}
+// runClient is the main function of a client process.
+func runClient(worker string) int {
+	c, err := client.Dialer{Name: "child"}.Dial(context.Background(), worker)
+	state := clientState{c: c}
 	for orders := bufio.NewScanner(os.Stdin); err == nil && orders.Scan(); {
 		words := append(strings.Fields(orders.Text()), "", "")
 		size, _ := strconv.Atoi(words[2])
@@ -75,12 +75,12 @@ func obey(worker string) int {
 	return 0
 }
 
-type puppetState struct {
+type clientState struct {
 	c      *client.Client
 	passes []*client.Pass
 }
 
-func (s *puppetState) carryOut(ctx context.Context, verb, place string, size int) error {
+func (s *clientState) carryOut(ctx context.Context, verb, place string, size int) error {
 	switch verb {
 	case "recv":
 		p, err := s.c.Recv(ctx, place)
@@ -115,7 +115,7 @@ func (s *puppetState) carryOut(ctx context.Context, verb, place string, size int
 	return fmt.Errorf("unknown order %q", verb)
 }
 
-func (s *puppetState) each(f func(*client.Pass) error) (err error) {
+func (s *clientState) each(f func(*client.Pass) error) (err error) {
 	for _, p := range s.passes {
 		err = errors.Join(err, f(p))
 	}
