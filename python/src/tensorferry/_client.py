@@ -259,7 +259,11 @@ class Client:
     def put_weights(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> str:
         """Publishes a safetensors file, or a checkpoint's folder or index, until its key, "sha256/"
         and the hash, is dropped. Returns the hash, which for a file is its SHA-256 in hexadecimal."""
-        return _weights.put(self, Path(os.fsdecode(path)), timeout)
+        upload = _weights.describe(Path(os.fsdecode(path)))
+        if not upload.was_put(self.status(timeout=timeout)):
+            with self.reserve(upload.specs(), timeout=timeout) as space:
+                upload.publish(space, timeout)
+        return upload.digest
 
     def drop(self, address: str, *, timeout: float | None = None) -> None:
         """Removes the key "worker/key". Those who fetched it keep their views."""
@@ -367,7 +371,8 @@ class Client:
         function returns the result's tensors, or None. It runs on this thread, or with a
         concurrency, on that many. If it raises, the job fails, unless that is WorkerLostError or
         UnavailableError: then it is tried again. If the worker has started this process, its
-        configuration gives all but the function.
+        configuration gives all but the function. When it stops, the jobs that it has not finished
+        are tried again, and those that never reached the function lose no attempt.
         """
         limit = checks.count("concurrency", concurrency, 1, 1 << 31)
         profile = checks.text("a channel", channel), words(labels), words(mandatory_labels)

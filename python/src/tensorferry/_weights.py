@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, final
 
@@ -15,13 +15,12 @@ from . import _checkpoints
 from ._errors import InvalidError
 from ._pass import Pass
 from ._protocol import checks, frames
+from ._reservation import Reservation
 from ._tensors.dtypes import Array
 from ._weight_files import FILE_PREFIX, Source, check_header_size
 
 if TYPE_CHECKING:
     import torch  # type: ignore[import-not-found,unused-ignore]
-
-    from ._client import Client
 
 _log = logging.getLogger("tensorferry")
 
@@ -78,33 +77,37 @@ def from_pass(received: Pass) -> Weights:
     return cast(Weights, received)
 
 
-class _Upload(NamedTuple):
+class Upload(NamedTuple):
+    """A file or a checkpoint that has been described and hashed, and is ready to be published."""
+
     sources: list[Source]
     header: str
     digest: str
 
+    def was_put(self, status: Mapping[str, Any]) -> bool:
+        return any(one["hash"] == self.digest and not one["from"] for one in status["cache"]["weights"])
 
-def put(client: Client, path: Path, timeout: float | None) -> str:
-    is_checkpoint = path.is_dir() or _checkpoints.is_index(path.name)
-    sources, header, digest = _describe_checkpoint(path) if is_checkpoint else _describe_file(path)
-    held = client.status(timeout=timeout)["cache"]["weights"]
-    if any(one["hash"] == digest and not one["from"] for one in held):
-        return digest
-    specs = {name: (entry.shape, entry.dtype) for s in sources for name, entry in s.entries.items()}
-    with client.reserve(specs, timeout=timeout) as space:
-        for source in sources:
+    def specs(self) -> dict[str, tuple[Sequence[int], Any]]:
+        return {name: (entry.shape, entry.dtype) for s in self.sources for name, entry in s.entries.items()}
+
+    def publish(self, space: Reservation, timeout: float | None) -> None:
+        for source in self.sources:
             source.read_into(space)
-        space.send(key=f"sha256/{digest}", metadata={"header": header}, timeout=timeout)
-    return digest
+        space.send(key=f"sha256/{self.digest}", metadata={"header": self.header}, timeout=timeout)
 
 
-def _describe_file(path: Path) -> _Upload:
+def describe(path: Path) -> Upload:
+    is_checkpoint = path.is_dir() or _checkpoints.is_index(path.name)
+    return _describe_checkpoint(path) if is_checkpoint else _describe_file(path)
+
+
+def _describe_file(path: Path) -> Upload:
     source = Source(path)
     header = source.describe_shard("")
-    return _Upload([source], header, source.hash())
+    return Upload([source], header, source.hash())
 
 
-def _describe_checkpoint(path: Path) -> _Upload:
+def _describe_checkpoint(path: Path) -> Upload:
     choice = _checkpoints.Choice(path)
     sources: dict[str, Source] = {}
     owners: dict[str, str] = {}
@@ -125,7 +128,7 @@ def _describe_checkpoint(path: Path) -> _Upload:
         names = ", ".join(name if name.isprintable() else repr(name) for name in choice.left_out)
         _log.warning("left out of %s, as neither shards of the model nor small files: %s", path, names)
     listing = "".join(f"{sources[name].hash()}  {name}\n" for name in sorted(sources))
-    return _Upload(list(sources.values()), manifest, hashlib.sha256(listing.encode()).hexdigest())
+    return Upload(list(sources.values()), manifest, hashlib.sha256(listing.encode()).hexdigest())
 
 
 def _claim(owners: dict[str, str], shard: str, tensors: Iterable[str]) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .. import _native
 from .._errors import ClosedError
 from .._native import Connection, Inbox
@@ -22,6 +24,8 @@ class Session:
     def __init__(self, directory: str, worker: str | None, gpu: str | None, name: str, wait: float) -> None:
         self.directory, self._wanted, self._name, self._wait = directory, (worker, gpu), name, wait
         self.closed = False
+        #: Each posts what the worker must know before the client leaves.
+        self.before_close: set[Callable[[], None]] = set()
         self.current = self._dial(wait)
 
     def _dial(self, timeout: float | None) -> Connection:
@@ -73,7 +77,11 @@ class Session:
 
     def close(self, failed: bool | None, linger: float | None) -> None:
         self.closed = True
-        self.current.close(failed, linger)
+        try:
+            for callback in self.before_close.copy():
+                callback()
+        finally:
+            self.current.close(failed, linger)
 
     def close_after(self, error: BaseException | None) -> None:
         """Closes at the end of a with block."""

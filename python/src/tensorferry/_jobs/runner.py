@@ -75,7 +75,7 @@ Function = Callable[[Assignment], Mapping[str, Any] | None]
 
 class Enlistment:
     """A runner of jobs. Its frames are handled on the connection's background thread, so that
-    a job hears of its end while it runs."""
+    a job learns of its end while it runs."""
 
     def __init__(self, session: Session, function: Function) -> None:
         self._session, self._function = session, function
@@ -84,6 +84,31 @@ class Enlistment:
         self._running: dict[tuple[str, int], Assignment] = {}
         # The worker's limit on jobs, then the jobs, and last why there are no more.
         self._items: queue.SimpleQueue[int | Assignment | Error] = queue.SimpleQueue()
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # a signal's handler may close the client while its thread has this
+        self._begun: set[Assignment] = set()  # given to the function, and not yet reported as ended
+        self._resigned = False
+
+    def _begin(self, job: Assignment) -> bool:
+        """Reports whether the job may be given to the function."""
+        with self._lock:
+            if self._resigned:
+                return False
+            self._begun.add(job)
+            return True
+
+    def _resign(self) -> None:
+        """Tells the worker, once, which jobs are interrupted. It takes the others back as never begun."""
+        if os.getpid() != self._pid:
+            return  # the jobs are those of the process that forked this one
+        with self._lock:
+            if self._resigned:
+                return
+            self._resigned = True
+            for job in self._begun.copy():
+                job._report(frames.INTERRUPTED, ("cancelled", "it has stopped serving"))
+            unless_accepted, undo = False, True
+            self._connection.post(frames.CANCEL, self._inbox.id, unless_accepted, undo)
 
     def _handle_frames(self) -> None:
         while not self._inbox.watch(self._handle_frames):
@@ -122,6 +147,7 @@ class Enlistment:
         threads, name = None, os.environ.get("TENSORFERRY_RUNNER", "")
         try:
             self._connection.check_may_wait()
+            self._session.before_close.add(self._resign)
             self._handle_frames()
             self._connection.post(
                 frames.ENLIST, self._inbox.id, channel, labels, mandatory, concurrency, name
@@ -134,16 +160,19 @@ class Enlistment:
                 else:
                     threads.submit(self._run, item)
                 del item
-            if not isinstance(item, ClosedError):
+            if not isinstance(item, ClosedError) and not self._resigned:  # else the client is closing
                 raise item
         finally:
             stopped = "closed", "the runner has stopped"
+            self._resign()
+            self._session.before_close.discard(self._resign)
             self._inbox.close()
             self._inbox.put((frames.NO_ANSWER, stopped))  # which ends the watch
-            self._connection.post(frames.CANCEL, self._inbox.id)
             self._stop(_errors.decode(stopped))
             if threads is not None:
                 threads.shutdown(cancel_futures=True)
+            for job in self._running.copy().values():
+                job.input.close()
 
     def _send_result(self, job: Assignment, result: Mapping[str, Any]) -> None:
         frame = _native.encode(frames.JOB_RESULT, (job.id, job.attempt))
@@ -155,6 +184,8 @@ class Enlistment:
             raise _errors.fresh(_errors.underlying(error)) from None
 
     def _run(self, job: Assignment) -> None:
+        if not self._begin(job):
+            return
         phase, why = frames.INTERRUPTED, "it was interrupted"
         try:
             result = None if job.aborted.is_set() else self._function(job)
@@ -173,3 +204,4 @@ class Enlistment:
             job._report(
                 frames.INTERRUPTED if job.aborted.is_set() else phase, ("rejected", checks.reason(why))
             )
+            self._begun.discard(job)
