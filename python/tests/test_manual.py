@@ -80,6 +80,9 @@ def sandbox(program, safetensors, tmp_path):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs curl, ip and namespaces")
     save_file({"name": np.arange(6, dtype=np.float32)}, tmp_path / "model.safetensors")
     save_file({"x": np.arange(3)}, tmp_path / "in.safetensors")
+    (tmp_path / "gpt2").mkdir()
+    shutil.copy(tmp_path / "model.safetensors", tmp_path / "gpt2")
+    (tmp_path / "gpt2/config.json").write_text('{"model_type": "gpt2"}')
     env = {
         **os.environ,
         "PATH": f"{Path(program).parent}:{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -125,11 +128,30 @@ def test_the_python_of_the_readme_runs(sandbox, torch, tmp_path):
     assert "[1, 2, 3] ['hidden', 'ids']" in sandbox(["python readme.py"])
 
 
+# Transformers is not among the tests' packages. This module returns what the page passes to it.
+TRANSFORMERS = """
+class AutoConfig:
+    def for_model(model_type):
+        return model_type
+class GPT2LMHeadModel:
+    def from_pretrained(path, config, state_dict):
+        return config, state_dict
+"""
+
+
 def test_the_python_of_the_weights_page_runs(sandbox, torch, tmp_path):
-    (code,) = blocks(ROOT / "docs/guides/weights.md", "python")
+    code = "".join(blocks(ROOT / "docs/guides/weights.md", "python")).replace("cuda:0", "cpu")
     head = "import tensorferry\na, b = map(tensorferry.connect, 'ab')\n"
-    (tmp_path / "page.py").write_text(head + code.replace("cuda:0", "cpu") + "print(state['name'].sum())")
-    assert "tensor(15.)" in sandbox(["python page.py"])
+    tail = "print(state['name'].sum(), model[0], model[1]['name'].sum())"
+    (tmp_path / "page.py").write_text(head + code + tail)
+    (tmp_path / "transformers.py").write_text(TRANSFORMERS)
+    assert "tensor(15.) gpt2 tensor(15.)" in sandbox(["python page.py"])
+
+
+def test_the_weights_page_recomputes_the_hash_of_a_checkpoint(sandbox):
+    log = sandbox(commands(ROOT / "docs/guides/weights.md"))
+    printed = re.findall(r"hash=([0-9a-f]{64})", log)[-1]
+    assert f"{printed}  -" in log
 
 
 def test_the_go_of_the_manual_compiles(tmp_path):
@@ -166,6 +188,7 @@ def test_the_manual_has_every_command_and_flag_and_no_other(program):
         flag for flag in flags - {"--help"} if flag not in manual and f"| `{flag[2:]}`" not in manual
     } == set()
     of_other_programs = {"--check", "--global", "--retry", "--retry-connrefused", "--strip-components"}
+    of_other_programs.add("--auto-compaction-retention")  # etcd's
     mentioned = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", manual)) - {"--unix"}  # an arrow of a diagram
     assert mentioned - flags - of_other_programs == set()
 
