@@ -45,11 +45,11 @@ func samples() (all []Frame) {
 			v.SetUint(math.MaxUint64 - uint64(n))
 		}
 	}
-	for _, maker := range frames {
-		if maker == nil {
+	for k, known := range frameTypes {
+		if known.empty == nil || known.empty().kind() != kind(k) { // other tests register extensions
 			continue
 		}
-		all = append(all, maker())
+		all = append(all, known.empty())
 		fill(reflect.ValueOf(all[len(all)-1]).Elem())
 	}
 	return all

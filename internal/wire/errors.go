@@ -3,8 +3,6 @@ package wire
 import (
 	"errors"
 	"fmt"
-
-	"github.com/tinylib/msgp/msgp"
 )
 
 // Code is the kind of a failure. Match it with errors.Is.
@@ -67,19 +65,4 @@ func (e Error) Err() error {
 		return nil
 	}
 	return e
-}
-
-func (e *Error) fields(c *Codec) {
-	text(c, &e.Code)
-	text(c, &e.Message)
-}
-
-// failure codes an Error as one field, nil when there is none.
-func failure(c *Codec, e *Error) {
-	if !c.reading && e.Code == "" {
-		c.next()
-		c.buf = msgp.AppendNil(c.buf)
-		return
-	}
-	nested(c, e)
 }

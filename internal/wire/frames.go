@@ -1,51 +1,102 @@
 package wire
 
 import (
+	"fmt"
 	"reflect"
-	"slices"
 )
 
-// Frame is a message of either protocol.
+// Frame is a message of either protocol: a pointer to one of this package's frame
+// structs, or to a struct that was given to Register.
 type Frame interface {
-	record
 	kind() kind
 }
 
 // kind is the first element of a frame. The numbers never change.
 type kind uint32
 
-// frames makes an empty frame of each kind.
-var frames = byKind(slices.Concat(weightFrames, graphFrames, jobFrames, []func() Frame{
-	empty[Hello], empty[Welcome], empty[Bye], empty[Leave], empty[Segment], empty[Retire],
-	empty[Source], empty[SourceGone], empty[Cancel], empty[Reply], empty[Inspect], empty[Send],
-	empty[Reserve], empty[Reserved], empty[Commit], empty[Abort], empty[Progress], empty[Lend],
-	empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
-	empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
-	empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
-	empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
-	empty[Emit], empty[Conclude], empty[Explain], empty[Holders], empty[Crowded], empty[Fork],
-}))
+// frameType is what the codec knows of one kind of frame.
+type frameType struct {
+	empty  func() Frame
+	schema schema
+}
 
-func empty[T any, P interface {
+var (
+	frameTypes [256]frameType            // by kind
+	extensions = map[reflect.Type]kind{} // the kinds of other packages' frames
+)
+
+func init() {
+	for _, empty := range []func() Frame{
+		empty[Hello], empty[Welcome], empty[Bye], empty[Leave], empty[Segment], empty[Retire],
+		empty[Source], empty[SourceGone], empty[Cancel], empty[Reply], empty[Inspect], empty[Send],
+		empty[Reserve], empty[Reserved], empty[Commit], empty[Abort], empty[Progress], empty[Lend],
+		empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
+		empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
+		empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
+		empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
+		empty[Emit], empty[Conclude], empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted],
+		empty[Output], empty[Turn], empty[Steer], empty[Timed], empty[Attach], empty[Work],
+		empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail], empty[Weights],
+		empty[SeekWeights], empty[HaveWeights], empty[GrantWeights], empty[WeightsProgress],
+		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],
+		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
+		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
+	} {
+		define(empty().kind(), empty)
+	}
+}
+
+// pointerTo is a *T that is a Frame.
+type pointerTo[T any] interface {
 	*T
 	Frame
-}]() Frame {
-	return P(new(T))
 }
 
-func byKind(makers []func() Frame) []func() Frame {
-	table := make([]func() Frame, 128)
-	for _, maker := range makers {
-		table[maker().kind()] = maker
+func empty[T any, P pointerTo[T]]() Frame { return P(new(T)) }
+
+func define(k kind, empty func() Frame) {
+	if k == 0 || frameTypes[k].empty != nil {
+		panic(fmt.Sprintf("wire: the kind %d is not free for %s", k, Name(empty())))
 	}
-	return table
+	frameTypes[k] = frameType{empty, schemaOf(reflect.TypeOf(empty()).Elem(), "", 0)}
 }
 
-func newFrame(k kind) Frame {
-	if int(k) >= len(frames) || frames[k] == nil {
-		return &Unknown{Kind: uint32(k)}
+// Extension makes a Frame of another package's struct that embeds it. It takes no room on the wire.
+type Extension struct{}
+
+func (Extension) kind() kind { return 0 }
+
+// Register makes T, a struct that embeds Extension, the frame of a kind. Call it from an init function.
+//
+// The fields may be integers that are never negative, bools, strings, bytes, and structs and slices of those.
+// A slice holds at most MaxPasses elements, unless a tag such as `limit:"64"` or `limit:"MaxTensors"` says
+// otherwise. Register panics if the kind is taken, or if a field cannot travel.
+func Register[T any, P pointerTo[T]](k uint8) {
+	define(kind(k), empty[T, P])
+	extensions[reflect.TypeFor[P]()] = kind(k)
+}
+
+// describe returns a frame's kind and schema.
+func describe(f Frame) (kind, *schema) {
+	if unknown, ok := f.(*Unknown); ok {
+		return unknown.kind(), &noFields
 	}
-	return frames[k]()
+	k := f.kind()
+	if k == 0 {
+		k = extensions[reflect.TypeOf(f)]
+	}
+	if frameTypes[k].empty == nil {
+		panic(fmt.Sprintf("wire: %T is not registered", f))
+	}
+	return k, &frameTypes[k].schema
+}
+
+// newFrame returns an empty frame of a kind, and its schema.
+func newFrame(k kind) (Frame, *schema) {
+	if int(k) >= len(frameTypes) || frameTypes[k].empty == nil {
+		return &Unknown{Kind: uint32(k)}, &noFields
+	}
+	return frameTypes[k].empty(), &frameTypes[k].schema
 }
 
 // Unknown stands for a frame of a kind that this build does not know.
@@ -53,8 +104,9 @@ type Unknown struct {
 	Kind uint32
 }
 
-func (f *Unknown) kind() kind  { return kind(f.Kind) }
-func (*Unknown) fields(*Codec) {}
+func (f *Unknown) kind() kind { return kind(f.Kind) }
+
+var noFields schema
 
 // Name returns the name of a frame's kind, for messages.
 func Name(f Frame) string {

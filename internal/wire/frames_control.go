@@ -25,15 +25,6 @@ type Control struct {
 
 func (*Control) kind() kind { return 38 }
 
-func (f *Control) fields(c *Codec) {
-	unsigned(c, &f.Version)
-	text(c, &f.Worker)
-	text(c, &f.Verb)
-	unsigned(c, &f.Timeout)
-	flag(c, &f.Drain)
-	text(c, &f.Peer)
-}
-
 // Reload asks a worker to read its configuration again, and is forwarded if it
 // names a peer. The Reply's Body is a ReloadReport.
 type Reload struct {
@@ -45,15 +36,7 @@ type Reload struct {
 
 func (*Reload) kind() kind { return 66 }
 
-func (f *Reload) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Worker)
-	unsigned(c, &f.Timeout)
-	flag(c, &f.Drain)
-}
-
 // Leaving tells a peer that this worker is draining, and will refuse its passes.
 type Leaving struct{}
 
-func (*Leaving) kind() kind    { return 39 }
-func (*Leaving) fields(*Codec) {}
+func (*Leaving) kind() kind { return 39 }

@@ -8,8 +8,3 @@ type Crowded struct {
 }
 
 func (*Crowded) kind() kind { return 82 }
-
-func (f *Crowded) fields(c *Codec) {
-	text(c, &f.Channel)
-	flag(c, &f.Crowded)
-}

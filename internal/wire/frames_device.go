@@ -13,13 +13,6 @@ type Import struct {
 
 func (*Import) kind() kind { return 34 }
 
-func (f *Import) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	blob(c, &f.Handle)
-	flag(c, &f.Event)
-	text(c, &f.DeviceUUID)
-}
-
 // Unimport closes an import. It is answered once no copy uses it.
 type Unimport struct {
 	ID     uint64
@@ -27,11 +20,6 @@ type Unimport struct {
 }
 
 func (*Unimport) kind() kind { return 35 }
-
-func (f *Unimport) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Import)
-}
 
 // Pull asks the worker to copy imported memory into the space of a send, once
 // that is reserved and an event has fired. It is answered when none of its
@@ -45,23 +33,12 @@ type Pull struct {
 
 func (*Pull) kind() kind { return 36 }
 
-func (f *Pull) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Send)
-	unsigned(c, &f.Event)
-	blob(c, &f.Ranges)
-}
-
 // Note tells of a slow path that the client is on, for the worker's status.
 type Note struct {
 	Text string
 }
 
 func (*Note) kind() kind { return 37 }
-
-func (f *Note) fields(c *Codec) {
-	text(c, &f.Text)
-}
 
 // Ranges lists Range values, each as four little-endian 64-bit words, by
 // ascending position and without overlap.

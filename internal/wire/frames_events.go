@@ -21,14 +21,6 @@ type Subscribe struct {
 
 func (*Subscribe) kind() kind { return 40 }
 
-func (f *Subscribe) fields(c *Codec) {
-	unsigned(c, &f.Version)
-	text(c, &f.Worker)
-	text(c, &f.Cursor)
-	flag(c, &f.Follow)
-	flag(c, &f.FromNow)
-}
-
 // Events carries whole lines to a subscriber, each an Event as JSON and a newline.
 // The first frame has none, and neither has a keepalive.
 type Events struct {
@@ -36,10 +28,6 @@ type Events struct {
 }
 
 func (*Events) kind() kind { return 41 }
-
-func (f *Events) fields(c *Codec) {
-	blob(c, &f.Lines)
-}
 
 // Begin opens an application's operation on a client's connection, and reserves
 // the slot for its terminal event. With no slot free it is open all the same, but
@@ -55,12 +43,6 @@ type Begin struct {
 }
 
 func (*Begin) kind() kind { return 42 }
-
-func (f *Begin) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Operation)
-	unsigned(c, &f.Parent)
-}
 
 // Emit submits an application's event; see Check. A terminal event ends its
 // operation, which must still be concluded.
@@ -80,26 +62,9 @@ type Emit struct {
 
 func (*Emit) kind() kind { return 43 }
 
-func (f *Emit) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Operation)
-	text(c, &f.Kind)
-	text(c, &f.Severity)
-	list(c, &f.Subjects, MaxPasses, nested[Subject])
-	text(c, &f.Summary)
-	text(c, &f.Reason)
-	unsigned(c, &f.Done)
-	unsigned(c, &f.Total)
-}
-
 // Subject names something that an event is about, such as a request or a model.
 type Subject struct {
 	Key, Value string
-}
-
-func (f *Subject) fields(c *Codec) {
-	text(c, &f.Key)
-	text(c, &f.Value)
 }
 
 // Conclude closes an operation, and frees its number. If the operation gave no
@@ -114,9 +79,3 @@ type Conclude struct {
 }
 
 func (*Conclude) kind() kind { return 44 }
-
-func (f *Conclude) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Operation)
-	flag(c, &f.Cancel)
-}

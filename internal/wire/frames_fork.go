@@ -7,7 +7,3 @@ type Fork struct {
 }
 
 func (*Fork) kind() kind { return 80 }
-
-func (f *Fork) fields(c *Codec) {
-	unsigned(c, &f.Last)
-}

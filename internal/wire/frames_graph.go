@@ -16,17 +16,6 @@ type Indices struct {
 // List returns the indices that count.
 func (x *Indices) List() []uint32 { return x.At[:x.Depth] }
 
-func indices(c *Codec, x *Indices) {
-	if !c.reading {
-		at := x.List()
-		list(c, &at, MaxLoopDepth, unsigned[uint32])
-		return
-	}
-	var at []uint32
-	list(c, &at, MaxLoopDepth, unsigned[uint32])
-	x.Depth = uint8(copy(x.At[:], at))
-}
-
 // Parcel is one tensor of a graph, or one shard of it.
 type Parcel struct {
 	// Delivery is a pass of that one tensor. It is zero if the runner has the
@@ -39,23 +28,10 @@ type Parcel struct {
 	Continues bool
 }
 
-func (f *Parcel) fields(c *Codec) {
-	nested(c, &f.Delivery)
-	nested(c, &f.Resident)
-	unsigned(c, &f.Axis)
-	flag(c, &f.Continues)
-}
-
 // Resident names a tensor that a runner has kept.
 type Resident struct {
 	Run              uint64 // the task that made it
 	Output, Position uint32
-}
-
-func (f *Resident) fields(c *Codec) {
-	unsigned(c, &f.Run)
-	unsigned(c, &f.Output)
-	unsigned(c, &f.Position)
 }
 
 // Deploy gives a worker a graph file. From a client it is answered by a Reply.
@@ -71,23 +47,10 @@ type Deploy struct {
 
 func (*Deploy) kind() kind { return 45 }
 
-func (f *Deploy) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	blob(c, &f.Source)
-	unsigned(c, &f.Instance)
-	flag(c, &f.Replace)
-	nested(c, &f.Placement)
-}
-
 // Placement is the workers of an instance that its file does not name.
 type Placement struct {
-	Workers []string // of the entries that give labels: by entry, replica and rank
-	Takers  []string // that only take requests
-}
-
-func (f *Placement) fields(c *Codec) {
-	list(c, &f.Workers, MaxGraphWorkers, text[string])
-	list(c, &f.Takers, MaxGraphWorkers, text[string])
+	Workers []string `limit:"MaxGraphWorkers"` // of the entries that give labels: by entry, replica and rank
+	Takers  []string `limit:"MaxGraphWorkers"` // that only take requests
 }
 
 // Undeploy removes a graph, and fails its requests. It spreads as Deploy does.
@@ -98,12 +61,6 @@ type Undeploy struct {
 }
 
 func (*Undeploy) kind() kind { return 46 }
-
-func (f *Undeploy) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Graph)
-	unsigned(c, &f.Instance)
-}
 
 // Submit is enclosed in the pass that holds a request's inputs. The pass is done
 // when the request is, its ttl is the deadline, and cancelling it cancels the request.
@@ -117,14 +74,6 @@ type Submit struct {
 
 func (*Submit) kind() kind { return 47 }
 
-func (f *Submit) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Graph)
-	blob(c, &f.Params)
-	list(c, &f.Steer, MaxPasses, text[string])
-	flag(c, &f.Timings)
-}
-
 // Submitted tells a client the name by which runners and status know its request.
 type Submitted struct {
 	ID      uint64
@@ -133,31 +82,16 @@ type Submitted struct {
 
 func (*Submitted) kind() kind { return 48 }
 
-func (f *Submitted) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Request)
-}
-
 // Output is a signal that reaches the client.
 type Output struct {
 	ID               uint64
 	Name, Node, Walk string
 	Loops            Indices
-	Repeats          bool // the request may give more of this name
-	Parcels          []Parcel
+	Repeats          bool     // the request may give more of this name
+	Parcels          []Parcel `limit:"MaxTensors"`
 }
 
 func (*Output) kind() kind { return 49 }
-
-func (f *Output) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Name)
-	text(c, &f.Node)
-	text(c, &f.Walk)
-	indices(c, &f.Loops)
-	flag(c, &f.Repeats)
-	list(c, &f.Parcels, MaxTensors, nested[Parcel])
-}
 
 // Turn asks a client for the next walk of a partition that it steers.
 type Turn struct {
@@ -167,12 +101,6 @@ type Turn struct {
 }
 
 func (*Turn) kind() kind { return 50 }
-
-func (f *Turn) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Partition)
-	text(c, &f.After)
-}
 
 // Steer answers a Turn. It is enclosed in a pass, whose tensors are persisted.
 type Steer struct {
@@ -184,13 +112,6 @@ type Steer struct {
 
 func (*Steer) kind() kind { return 51 }
 
-func (f *Steer) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Partition)
-	text(c, &f.Walk)
-	list(c, &f.Drop, MaxPasses, text[string])
-}
-
 // Timed comes last for a request that succeeds, if it asked for timings.
 type Timed struct {
 	ID    uint64
@@ -199,26 +120,8 @@ type Timed struct {
 
 func (*Timed) kind() kind { return 52 }
 
-func (f *Timed) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	list(c, &f.Nodes, MaxPasses, nested[NodeTime])
-}
-
 // NodeTime is where a request's time went at one node, in microseconds.
 type NodeTime struct {
 	Node                            string
 	Steps, Queue, Compute, Transfer uint64
-}
-
-func (f *NodeTime) fields(c *Codec) {
-	text(c, &f.Node)
-	unsigned(c, &f.Steps)
-	unsigned(c, &f.Queue)
-	unsigned(c, &f.Compute)
-	unsigned(c, &f.Transfer)
-}
-
-var graphFrames = []func() Frame{
-	empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted], empty[Output], empty[Turn], empty[Steer], empty[Timed],
-	empty[Attach], empty[Work], empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail],
 }

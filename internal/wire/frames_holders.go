@@ -9,25 +9,16 @@ type Explain struct {
 
 func (*Explain) kind() kind { return 79 }
 
-func (f *Explain) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Send)
-}
-
 // MaxHolders bounds the list of a Holders frame.
 const MaxHolders = 5
 
 // Holders tells a peer who holds most of its bytes here, in place of the last such frame.
 // A peer on another host is told who holds this worker's arena, where its passes land.
 type Holders struct {
-	Top []Holder
+	Top []Holder `limit:"MaxHolders"`
 }
 
 func (*Holders) kind() kind { return 81 }
-
-func (f *Holders) fields(c *Codec) {
-	list(c, &f.Top, MaxHolders, nested[Holder])
-}
 
 // Holder is a HolderStatus as it travels between workers.
 type Holder struct {
@@ -35,13 +26,6 @@ type Holder struct {
 	Tensors int
 	Bytes   int64
 	Age     int64 // microseconds
-}
-
-func (f *Holder) fields(c *Codec) {
-	text(c, &f.Name)
-	unsigned(c, &f.Tensors)
-	unsigned(c, &f.Bytes)
-	unsigned(c, &f.Age)
 }
 
 // Title is the holder's name, and for a peer, the names of those who hold there.

@@ -2,20 +2,10 @@ package wire
 
 // Frames between a worker and the clients that submit jobs or run them.
 
-var jobFrames = []func() Frame{
-	empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist], empty[Assign], empty[JobReport], empty[JobResult], empty[Halt],
-	empty[Survey], empty[Advert], empty[JobOffer], empty[JobAck],
-}
-
 // Attempt names one try at a job.
 type Attempt struct {
 	Job    string // OWNER/NAME
 	Number int    // from 1
-}
-
-func (f *Attempt) fields(c *Codec) {
-	text(c, &f.Job)
-	unsigned(c, &f.Number)
 }
 
 // Demand says who may take a job. It has a Channel or a Graph.
@@ -25,15 +15,6 @@ type Demand struct {
 	Labels  [][]string `json:"labels,omitempty"` // alternative sets
 	Exclude []string   `json:"exclude,omitempty"`
 }
-
-func (f *Demand) fields(c *Codec) {
-	text(c, &f.Channel)
-	text(c, &f.Graph)
-	list(c, &f.Labels, MaxPasses, labels)
-	labels(c, &f.Exclude)
-}
-
-func labels(c *Codec, p *[]string) { list(c, p, MaxPasses, text[string]) }
 
 // Job is enclosed in the pass that is its input, whose ttl is its deadline. It has the id of its Send.
 type Job struct {
@@ -47,15 +28,6 @@ type Job struct {
 
 func (*Job) kind() kind { return 67 }
 
-func (f *Job) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	nested(c, &f.Demand)
-	unsigned(c, &f.Attempts)
-	flag(c, &f.NoWait)
-	unsigned(c, &f.Patience)
-	unsigned(c, &f.Keep)
-}
-
 // JobNews tells a job's client what has changed.
 type JobNews struct {
 	ID      uint64
@@ -65,13 +37,6 @@ type JobNews struct {
 }
 
 func (*JobNews) kind() kind { return 68 }
-
-func (f *JobNews) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	blob(c, &f.Body)
-	flag(c, &f.Last)
-	list(c, &f.Parcels, MaxPasses, nested[Parcel])
-}
 
 // Urge is how firmly a job is to be stopped.
 type Urge uint8
@@ -94,14 +59,6 @@ type JobQuery struct {
 
 func (*JobQuery) kind() kind { return 69 }
 
-func (f *JobQuery) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Job)
-	flag(c, &f.Logs)
-	unsigned(c, &f.After)
-	unsigned(c, &f.Cancel)
-}
-
 // GraphJobs is the channel of a worker's own runner, which takes the jobs for graphs.
 const GraphJobs = "(graph jobs)"
 
@@ -117,15 +74,6 @@ type Enlist struct {
 
 func (*Enlist) kind() kind { return 70 }
 
-func (f *Enlist) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Channel)
-	labels(c, &f.Labels)
-	labels(c, &f.Mandatory)
-	unsigned(c, &f.Limit)
-	text(c, &f.Runner)
-}
-
 // Assign gives a runner a job, which it must end by a JobReport.
 type Assign struct {
 	ID      uint64
@@ -135,13 +83,6 @@ type Assign struct {
 }
 
 func (*Assign) kind() kind { return 71 }
-
-func (f *Assign) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	nested(c, &f.Attempt)
-	text(c, &f.Graph)
-	list(c, &f.Parcels, MaxPasses, nested[Parcel])
-}
 
 // Phase is what a JobReport says of its attempt. Zero says that nothing has changed.
 type Phase uint8
@@ -164,33 +105,20 @@ type JobReport struct {
 	Error    Error
 	Progress JobProgress // of the job, unless it is zero
 	Step     JobProgress // of its current step, likewise
-	Logs     []LogLine
-	Dropped  int    // lines
-	Runner   string // with Began
-	Result   string // with Completed, the address of a key
+	Logs     []LogLine   `limit:"MaxLogBatch"`
+	Dropped  int         // lines
+	Runner   string      // with Began
+	Result   string      // with Completed, the address of a key
 }
 
 func (*JobReport) kind() kind { return 72 }
-
-func (f *JobReport) fields(c *Codec) {
-	nested(c, &f.Attempt)
-	unsigned(c, &f.Phase)
-	failure(c, &f.Error)
-	nested(c, &f.Progress)
-	nested(c, &f.Step)
-	list(c, &f.Logs, MaxLogBatch, nested[LogLine])
-	unsigned(c, &f.Dropped)
-	text(c, &f.Runner)
-	text(c, &f.Result)
-}
 
 // JobResult is enclosed in the pass that is a job's result.
 type JobResult struct {
 	Attempt Attempt
 }
 
-func (*JobResult) kind() kind        { return 73 }
-func (f *JobResult) fields(c *Codec) { nested(c, &f.Attempt) }
+func (*JobResult) kind() kind { return 73 }
 
 // Halt goes from a job's owner to the worker that has it, and on to its runner.
 type Halt struct {
@@ -200,9 +128,3 @@ type Halt struct {
 }
 
 func (*Halt) kind() kind { return 74 }
-
-func (f *Halt) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	nested(c, &f.Attempt)
-	unsigned(c, &f.Urge)
-}

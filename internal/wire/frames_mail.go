@@ -4,16 +4,10 @@ package wire
 type Mail struct {
 	Instance uint64
 	Letter   Letter
-	Parcels  []Parcel
+	Parcels  []Parcel `limit:"MaxTensors"`
 }
 
 func (*Mail) kind() kind { return 59 }
-
-func (f *Mail) fields(c *Codec) {
-	unsigned(c, &f.Instance)
-	nested(c, &f.Letter)
-	list(c, &f.Parcels, MaxTensors, nested[Parcel])
-}
 
 // Handle names a request on every worker. It has its conductor's generation,
 // and is never reused.
@@ -21,12 +15,6 @@ type Handle struct {
 	Conductor  uint32 // among the graph's workers
 	Generation uint64
 	Number     uint64
-}
-
-func (f *Handle) fields(c *Codec) {
-	unsigned(c, &f.Conductor)
-	unsigned(c, &f.Generation)
-	unsigned(c, &f.Number)
 }
 
 // LetterKind says what a Letter means, and which of its fields count.
@@ -88,29 +76,8 @@ type Letter struct {
 	Error             Error
 }
 
-func (f *Letter) fields(c *Codec) {
-	unsigned(c, &f.Kind)
-	nested(c, &f.Request)
-	unsigned(c, &f.Walk)
-	unsigned(c, &f.Pass)
-	unsigned(c, &f.Index)
-	indices(c, &f.Loops)
-	unsigned(c, &f.Count)
-	flag(c, &f.Flag)
-	nested(c, &f.Shard)
-	list(c, &f.Numbers, MaxPasses, unsigned[uint64])
-	blob(c, &f.Body)
-	failure(c, &f.Error)
-}
-
 // Shard says that a letter's tensors are one of several parts.
 type Shard struct {
 	Part, Parts uint32
 	Shapes      uint64 // a digest of the sender's whole shards, on which all parts must agree
-}
-
-func (f *Shard) fields(c *Codec) {
-	unsigned(c, &f.Part)
-	unsigned(c, &f.Parts)
-	unsigned(c, &f.Shapes)
 }

@@ -7,8 +7,7 @@ type Survey struct {
 	Round uint64
 }
 
-func (*Survey) kind() kind        { return 75 }
-func (f *Survey) fields(c *Codec) { unsigned(c, &f.Round) }
+func (*Survey) kind() kind { return 75 }
 
 // Advert says what jobs a worker could take. It is a hint.
 type Advert struct {
@@ -16,9 +15,9 @@ type Advert struct {
 	Labels, Mandatory []string
 	Draining          bool
 	Free              int           // of the worker's own limit
-	Groups            []RunnerGroup // its runners
-	Graphs            []string      // that are ready
-	Listening         []RunnerGroup // channels that had a consumer at that Survey, without labels
+	Groups            []RunnerGroup `limit:"MaxAdvertised"` // its runners
+	Graphs            []string      `limit:"MaxAdvertised"` // that are ready
+	Listening         []RunnerGroup `limit:"MaxAdvertised"` // channels that had a consumer at that Survey, without labels
 	Finishing         bool          // in place of Draining, to itself: it still runs its own jobs, but no graph takes a request
 }
 
@@ -26,18 +25,6 @@ type Advert struct {
 const MaxAdvertised = 1024
 
 func (*Advert) kind() kind { return 76 }
-
-func (f *Advert) fields(c *Codec) {
-	unsigned(c, &f.Round)
-	labels(c, &f.Labels)
-	labels(c, &f.Mandatory)
-	flag(c, &f.Draining)
-	unsigned(c, &f.Free)
-	list(c, &f.Groups, MaxAdvertised, nested[RunnerGroup])
-	list(c, &f.Graphs, MaxAdvertised, text[string])
-	list(c, &f.Listening, MaxAdvertised, nested[RunnerGroup])
-	flag(c, &f.Finishing)
-}
 
 // RunnerGroup is the runners of one worker that are alike. Its labels include the worker's.
 type RunnerGroup struct {
@@ -48,15 +35,6 @@ type RunnerGroup struct {
 	Warm              int    // those of Free that need no start
 }
 
-func (f *RunnerGroup) fields(c *Codec) {
-	text(c, &f.Channel)
-	labels(c, &f.Labels)
-	labels(c, &f.Mandatory)
-	unsigned(c, &f.Free)
-	text(c, &f.Trouble)
-	unsigned(c, &f.Warm)
-}
-
 // HopLimit is how many workers may pass one offer on.
 const HopLimit = 3
 
@@ -64,18 +42,11 @@ const HopLimit = 3
 type JobOffer struct {
 	Attempt Attempt
 	Demand  Demand
-	Tried   []string // the workers that have passed it on
+	Tried   []string `limit:"MaxAdvertised"` // the workers that have passed it on
 	Keep    int64    // as in Job
 }
 
 func (*JobOffer) kind() kind { return 77 }
-
-func (f *JobOffer) fields(c *Codec) {
-	nested(c, &f.Attempt)
-	nested(c, &f.Demand)
-	list(c, &f.Tried, MaxAdvertised, text[string])
-	unsigned(c, &f.Keep)
-}
 
 // JobAck answers a JobOffer.
 type JobAck struct {
@@ -86,10 +57,3 @@ type JobAck struct {
 }
 
 func (*JobAck) kind() kind { return 78 }
-
-func (f *JobAck) fields(c *Codec) {
-	nested(c, &f.Attempt)
-	failure(c, &f.Error)
-	text(c, &f.Next)
-	flag(c, &f.Plain)
-}

@@ -12,14 +12,6 @@ type PeerHello struct {
 
 func (*PeerHello) kind() kind { return 29 }
 
-func (f *PeerHello) fields(c *Codec) {
-	unsigned(c, &f.Version)
-	text(c, &f.Name)
-	unsigned(c, &f.Generation)
-	unsigned(c, &f.Link)
-	blob(c, &f.Key)
-}
-
 // Envelope starts every ZeroMQ message. The frames that it carries follow it.
 type Envelope struct {
 	Version int
@@ -31,15 +23,6 @@ type Envelope struct {
 }
 
 func (*Envelope) kind() kind { return 30 }
-
-func (f *Envelope) fields(c *Codec) {
-	unsigned(c, &f.Version)
-	unsigned(c, &f.Link)
-	unsigned(c, &f.From)
-	unsigned(c, &f.To)
-	unsigned(c, &f.Seq)
-	unsigned(c, &f.Ack)
-}
 
 // Ship puts a pass into a peer's channel.
 type Ship struct {
@@ -53,15 +36,6 @@ type Ship struct {
 
 func (*Ship) kind() kind { return 31 }
 
-func (f *Ship) fields(c *Codec) {
-	text(c, &f.Channel)
-	unsigned(c, &f.TTL)
-	nested(c, &f.Pass)
-	flag(c, &f.NoWait)
-	nested(c, &f.Job)
-	flag(c, &f.Result)
-}
-
 // Shipped reports that a shipment reached a step, or failed.
 type Shipped struct {
 	Shipment uint64
@@ -71,19 +45,9 @@ type Shipped struct {
 
 func (*Shipped) kind() kind { return 32 }
 
-func (f *Shipped) fields(c *Codec) {
-	unsigned(c, &f.Shipment)
-	unsigned(c, &f.Step)
-	failure(c, &f.Error)
-}
-
 // Revoke cancels a shipment, unless a consumer has it.
 type Revoke struct {
 	Shipment uint64
 }
 
 func (*Revoke) kind() kind { return 33 }
-
-func (f *Revoke) fields(c *Codec) {
-	unsigned(c, &f.Shipment)
-}

@@ -20,28 +20,15 @@ type Recv struct {
 
 func (*Recv) kind() kind { return 21 }
 
-func (f *Recv) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Channel)
-	unsigned(c, &f.Max)
-}
-
 // Fetch asks for a published pass.
 type Fetch struct {
 	ID      uint64
 	Address string
-	Names   []string // empty for all tensors
+	Names   []string `limit:"MaxTensors"` // empty for all tensors
 	Wait    bool     // wait until the key is published
 }
 
 func (*Fetch) kind() kind { return 22 }
-
-func (f *Fetch) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Address)
-	list(c, &f.Names, MaxTensors, text[string])
-	flag(c, &f.Wait)
-}
 
 // Deliver answers a Recv, a Fetch or a client's Weights.
 type Deliver struct {
@@ -51,12 +38,6 @@ type Deliver struct {
 }
 
 func (*Deliver) kind() kind { return 23 }
-
-func (f *Deliver) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	list(c, &f.Passes, MaxPasses, nested[Delivery])
-	text(c, &f.Header)
-}
 
 // Delivery is a pass together with a hold on each of its tensors.
 type Delivery struct {
@@ -73,19 +54,6 @@ type Delivery struct {
 	Inline []byte
 }
 
-func (f *Delivery) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	blob(c, &f.Table.Names)
-	blob(c, &f.Table.Specs)
-	blob(c, &f.Places)
-	metadata(c, &f.Metadata)
-	flag(c, &f.Redelivered)
-	unsigned(c, &f.Source)
-	unsigned(c, &f.Shipment)
-	unsigned(c, &f.Key)
-	blob(c, &f.Inline)
-}
-
 // End ends a delivered pass.
 type End struct {
 	Delivery uint64
@@ -96,25 +64,13 @@ type End struct {
 
 func (*End) kind() kind { return 24 }
 
-func (f *End) fields(c *Codec) {
-	unsigned(c, &f.Delivery)
-	unsigned(c, &f.Verdict)
-	flag(c, &f.Release)
-	text(c, &f.Reason)
-}
-
 // Release gives up holds. Repeating it is harmless.
 type Release struct {
 	Delivery  uint64
-	Positions []uint32 // empty for all tensors
+	Positions []uint32 `limit:"MaxTensors"` // empty for all tensors
 }
 
 func (*Release) kind() kind { return 25 }
-
-func (f *Release) fields(c *Codec) {
-	unsigned(c, &f.Delivery)
-	list(c, &f.Positions, MaxTensors, unsigned[uint32])
-}
 
 // Adopt asks a worker to hold for this client what it holds for a peer that
 // has died. The connection serves only releases afterwards.
@@ -124,19 +80,10 @@ type Adopt struct {
 	Source     uint64
 	Shipment   uint64
 	Delivery   uint64   // the id by which the client will release it
-	Released   []uint32 // positions that it does not need
+	Released   []uint32 `limit:"MaxTensors"` // positions that it does not need
 }
 
 func (*Adopt) kind() kind { return 26 }
-
-func (f *Adopt) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Generation)
-	unsigned(c, &f.Source)
-	unsigned(c, &f.Shipment)
-	unsigned(c, &f.Delivery)
-	list(c, &f.Released, MaxTensors, unsigned[uint32])
-}
 
 // Purge fails the passes that wait in a channel.
 type Purge struct {
@@ -146,11 +93,6 @@ type Purge struct {
 
 func (*Purge) kind() kind { return 27 }
 
-func (f *Purge) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Address)
-}
-
 // Drop removes a key.
 type Drop struct {
 	ID      uint64
@@ -158,8 +100,3 @@ type Drop struct {
 }
 
 func (*Drop) kind() kind { return 28 }
-
-func (f *Drop) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Address)
-}

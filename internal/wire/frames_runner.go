@@ -10,21 +10,10 @@ type Attach struct {
 
 func (*Attach) kind() kind { return 53 }
 
-func (f *Attach) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Graph)
-	list(c, &f.Nodes, MaxPasses, nested[Offer])
-}
-
 // Offer is a node that a runner can serve.
 type Offer struct {
 	Node     string
 	MaxBatch int
-}
-
-func (f *Offer) fields(c *Codec) {
-	text(c, &f.Node)
-	unsigned(c, &f.MaxBatch)
 }
 
 // Duties describes the nodes that a runner serves, by the number in Work.
@@ -50,23 +39,13 @@ type Work struct {
 	Number  uint64
 	Node    uint32
 	Tasks   []Task
-	Inputs  []Input  // for each task that has not failed, one for each of the node's inputs
-	Parcels []Parcel // of those inputs, in order
+	Inputs  []Input  `limit:"MaxTensors"` // for each task that has not failed, one for each of the node's inputs
+	Parcels []Parcel `limit:"MaxTensors"` // of those inputs, in order
 	// Duty, if not empty, is JSON that says what Node means from now on. A replacement of the graph brings new ones.
 	Duty []byte
 }
 
 func (*Work) kind() kind { return 54 }
-
-func (f *Work) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Number)
-	unsigned(c, &f.Node)
-	list(c, &f.Tasks, MaxPasses, nested[Task])
-	list(c, &f.Inputs, MaxTensors, nested[Input])
-	list(c, &f.Parcels, MaxTensors, nested[Parcel])
-	blob(c, &f.Duty)
-}
 
 // Task is one request in a step.
 type Task struct {
@@ -80,18 +59,6 @@ type Task struct {
 	// These have a bit for each output: it leaves the process; it does so if the
 	// task stops a loop; the runner must keep it.
 	Stage, StageOnStop, Keep uint64
-}
-
-func (f *Task) fields(c *Codec) {
-	text(c, &f.Request)
-	unsigned(c, &f.Run)
-	flag(c, &f.New)
-	blob(c, &f.Params)
-	indices(c, &f.Loops)
-	flag(c, &f.Failed)
-	unsigned(c, &f.Stage)
-	unsigned(c, &f.StageOnStop)
-	unsigned(c, &f.Keep)
 }
 
 // Input is one input of a Task.
@@ -108,15 +75,6 @@ type Input struct {
 	LastReader bool
 }
 
-func (f *Input) fields(c *Codec) {
-	unsigned(c, &f.Parcels)
-	unsigned(c, &f.Run)
-	unsigned(c, &f.Output)
-	flag(c, &f.Final)
-	unsigned(c, &f.Overlap)
-	flag(c, &f.LastReader)
-}
-
 // Complete answers a Work. It is enclosed in the pass of the staged outputs, if there are any.
 type Complete struct {
 	ID      uint64
@@ -127,14 +85,6 @@ type Complete struct {
 }
 
 func (*Complete) kind() kind { return 55 }
-
-func (f *Complete) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Number)
-	unsigned(c, &f.Compute)
-	list(c, &f.Results, MaxPasses, nested[TaskResult])
-	failure(c, &f.Error)
-}
 
 // TaskOutcome is how a task ended.
 type TaskOutcome uint8
@@ -152,48 +102,28 @@ type TaskResult struct {
 	Outcome TaskOutcome
 	Reason  string
 	Stops   []string // loops
-	Counts  []uint32 // by output: its tensors plus one, or zero if it was left out
+	Counts  []uint32 `limit:"64"` // by output: its tensors plus one, or zero if it was left out
 	Staged  uint64   // a bit for each output whose tensors are in the pass
-}
-
-func (f *TaskResult) fields(c *Codec) {
-	unsigned(c, &f.Outcome)
-	text(c, &f.Reason)
-	list(c, &f.Stops, MaxPasses, text[string])
-	list(c, &f.Counts, 64, unsigned[uint32])
-	unsigned(c, &f.Staged)
 }
 
 // Stage asks a runner for tensors that it has kept. It answers with the same
 // frame, enclosed in a pass of them, or alone with an Error.
 type Stage struct {
 	ID        uint64
-	Residents []Resident
+	Residents []Resident `limit:"MaxTensors"`
 	Error     Error
 }
 
 func (*Stage) kind() kind { return 56 }
 
-func (f *Stage) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	list(c, &f.Residents, MaxTensors, nested[Resident])
-	failure(c, &f.Error)
-}
-
 // Forget tells a runner what it no longer needs.
 type Forget struct {
 	ID        uint64
-	Residents []Resident
-	Requests  []string // that are gone
+	Residents []Resident `limit:"MaxTensors"`
+	Requests  []string   `limit:"MaxTensors"` // that are gone
 }
 
 func (*Forget) kind() kind { return 57 }
-
-func (f *Forget) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	list(c, &f.Residents, MaxTensors, nested[Resident])
-	list(c, &f.Requests, MaxTensors, text[string])
-}
 
 // Detached is the last frame to a runner. All its requests are gone.
 type Detached struct {
@@ -202,8 +132,3 @@ type Detached struct {
 }
 
 func (*Detached) kind() kind { return 58 }
-
-func (f *Detached) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	failure(c, &f.Error)
-}

@@ -25,18 +25,6 @@ type Send struct {
 
 func (*Send) kind() kind { return 12 }
 
-func (f *Send) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	list(c, &f.Passes, MaxPasses, nested[Pass])
-	flag(c, &f.NoWait)
-	flag(c, &f.WantDone)
-	unsigned(c, &f.Lease)
-	unsigned(c, &f.Offset)
-	unsigned(c, &f.End)
-	flag(c, &f.Pulled)
-	flag(c, &f.Keep)
-}
-
 // Pass is one pass of a Send.
 type Pass struct {
 	To       []string // addresses of channels
@@ -49,16 +37,6 @@ type Pass struct {
 	Enclosed []byte
 }
 
-func (f *Pass) fields(c *Codec) {
-	list(c, &f.To, MaxPasses, text[string])
-	text(c, &f.Key)
-	unsigned(c, &f.TTL)
-	blob(c, &f.Table.Names)
-	blob(c, &f.Table.Specs)
-	metadata(c, &f.Metadata)
-	blob(c, &f.Enclosed)
-}
-
 // Reserve asks for space in which to build a pass. A Send or an Abort follows.
 type Reserve struct {
 	ID    uint64
@@ -66,12 +44,6 @@ type Reserve struct {
 }
 
 func (*Reserve) kind() kind { return 13 }
-
-func (f *Reserve) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	blob(c, &f.Table.Names)
-	blob(c, &f.Table.Specs)
-}
 
 // Reserved gives the places to write to, for all tensors of the batch in order.
 type Reserved struct {
@@ -82,22 +54,12 @@ type Reserved struct {
 
 func (*Reserved) kind() kind { return 14 }
 
-func (f *Reserved) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	blob(c, &f.Places)
-	unsigned(c, &f.Delivery)
-}
-
 // Commit says that the reserved space has been written.
 type Commit struct {
 	ID uint64
 }
 
 func (*Commit) kind() kind { return 15 }
-
-func (f *Commit) fields(c *Codec) {
-	unsigned(c, &f.ID)
-}
 
 // Abort gives up a send before its Commit, and promises that nothing is being
 // written, or will be, to the space reserved for it.
@@ -106,10 +68,6 @@ type Abort struct {
 }
 
 func (*Abort) kind() kind { return 16 }
-
-func (f *Abort) fields(c *Codec) {
-	unsigned(c, &f.ID)
-}
 
 // Progress reports that a send reached a step, and with it the earlier ones.
 type Progress struct {
@@ -121,24 +79,11 @@ type Progress struct {
 
 func (*Progress) kind() kind { return 17 }
 
-func (f *Progress) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Step)
-	failure(c, &f.Error)
-	list(c, &f.Failures, MaxPasses, nested[Failure])
-}
-
 // Failure is the outcome at a destination that is not ok.
 type Failure struct {
 	Route   int  // counts, pass by pass, the addresses and then the key
 	Unknown bool // it may yet succeed
 	Error   Error
-}
-
-func (f *Failure) fields(c *Codec) {
-	unsigned(c, &f.Route)
-	flag(c, &f.Unknown)
-	failure(c, &f.Error)
 }
 
 // Lend gives a client space ahead of need, to be used from its start upward.
@@ -152,18 +97,10 @@ type Lend struct {
 
 func (*Lend) kind() kind { return 18 }
 
-func (f *Lend) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Segment)
-	unsigned(c, &f.Offset)
-	unsigned(c, &f.Size)
-}
-
 // Recall asks a client to give back its leases.
 type Recall struct{}
 
-func (*Recall) kind() kind    { return 19 }
-func (*Recall) fields(*Codec) {}
+func (*Recall) kind() kind { return 19 }
 
 // Return gives back what is left of a lease and of those lent before it.
 type Return struct {
@@ -171,7 +108,3 @@ type Return struct {
 }
 
 func (*Return) kind() kind { return 20 }
-
-func (f *Return) fields(c *Codec) {
-	unsigned(c, &f.Lease)
-}

@@ -10,13 +10,6 @@ type Hello struct {
 
 func (*Hello) kind() kind { return 1 }
 
-func (f *Hello) fields(c *Codec) {
-	unsigned(c, &f.Version)
-	text(c, &f.Name)
-	unsigned(c, &f.PID)
-	text(c, &f.Worker)
-}
-
 // Welcome accepts a Hello.
 type Welcome struct {
 	Version    int
@@ -27,13 +20,6 @@ type Welcome struct {
 
 func (*Welcome) kind() kind { return 2 }
 
-func (f *Welcome) fields(c *Codec) {
-	unsigned(c, &f.Version)
-	text(c, &f.Name)
-	unsigned(c, &f.Generation)
-	text(c, &f.DeviceUUID)
-}
-
 // Bye is the last frame to a client or peer that is refused or dropped.
 type Bye struct {
 	Error Error
@@ -41,16 +27,11 @@ type Bye struct {
 
 func (*Bye) kind() kind { return 3 }
 
-func (f *Bye) fields(c *Codec) {
-	failure(c, &f.Error)
-}
-
 // Leave begins a clean close: the worker ends the client's waits and requeues
 // the passes that it has not ended. Only releases may follow.
 type Leave struct{}
 
-func (*Leave) kind() kind    { return 4 }
-func (*Leave) fields(*Codec) {}
+func (*Leave) kind() kind { return 4 }
 
 // Segment comes with a segment's file, before the first frame that refers to it.
 type Segment struct {
@@ -62,13 +43,6 @@ type Segment struct {
 
 func (*Segment) kind() kind { return 5 }
 
-func (f *Segment) fields(c *Codec) {
-	unsigned(c, &f.Source)
-	unsigned(c, &f.ID)
-	unsigned(c, &f.Size)
-	flag(c, &f.Writable)
-}
-
 // Retire says that no later frame refers to a segment.
 type Retire struct {
 	Source uint64
@@ -76,11 +50,6 @@ type Retire struct {
 }
 
 func (*Retire) kind() kind { return 6 }
-
-func (f *Retire) fields(c *Codec) {
-	unsigned(c, &f.Source)
-	unsigned(c, &f.ID)
-}
 
 // Source introduces another worker whose arena the client will read. It comes
 // with the pipe that keeps that worker from freeing what this one borrowed.
@@ -92,22 +61,12 @@ type Source struct {
 
 func (*Source) kind() kind { return 7 }
 
-func (f *Source) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Name)
-	unsigned(c, &f.Generation)
-}
-
 // SourceGone says that no later frame refers to a source or its segments.
 type SourceGone struct {
 	ID uint64
 }
 
 func (*SourceGone) kind() kind { return 8 }
-
-func (f *SourceGone) fields(c *Codec) {
-	unsigned(c, &f.ID)
-}
 
 // Cancel withdraws a request. The request is still answered.
 type Cancel struct {
@@ -117,12 +76,6 @@ type Cancel struct {
 }
 
 func (*Cancel) kind() kind { return 9 }
-
-func (f *Cancel) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	flag(c, &f.UnlessAccepted)
-	flag(c, &f.Undo)
-}
 
 // Reply answers a request that has no frame of its own for that, or that failed.
 type Reply struct {
@@ -134,20 +87,9 @@ type Reply struct {
 
 func (*Reply) kind() kind { return 10 }
 
-func (f *Reply) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	failure(c, &f.Error)
-	unsigned(c, &f.Count)
-	blob(c, &f.Body)
-}
-
 // Inspect asks for the worker's Status.
 type Inspect struct {
 	ID uint64
 }
 
 func (*Inspect) kind() kind { return 11 }
-
-func (f *Inspect) fields(c *Codec) {
-	unsigned(c, &f.ID)
-}

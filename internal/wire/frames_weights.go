@@ -1,10 +1,5 @@
 package wire
 
-// weightFrames have the kinds from 60 to 69.
-var weightFrames = []func() Frame{
-	empty[Weights], empty[SeekWeights], empty[HaveWeights], empty[GrantWeights], empty[WeightsProgress], empty[DoubtWeights], empty[Reload],
-}
-
 // Weights asks for a safetensors file by its hash. A client is answered by
 // Deliver or Reply, and a peer by GrantWeights.
 type Weights struct {
@@ -15,12 +10,6 @@ type Weights struct {
 
 func (*Weights) kind() kind { return 60 }
 
-func (f *Weights) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Hash)
-	text(c, &f.Runner)
-}
-
 // SeekWeights asks a peer whether it has some weights.
 type SeekWeights struct {
 	ID   uint64
@@ -28,11 +17,6 @@ type SeekWeights struct {
 }
 
 func (*SeekWeights) kind() kind { return 61 }
-
-func (f *SeekWeights) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Hash)
-}
 
 // Stock is how close a worker is to having some weights.
 type Stock uint8
@@ -54,12 +38,6 @@ type HaveWeights struct {
 
 func (*HaveWeights) kind() kind { return 62 }
 
-func (f *HaveWeights) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Hash)
-	unsigned(c, &f.Stock)
-}
-
 // GrantWeights answers a peer's Weights, with an error or with the file.
 type GrantWeights struct {
 	ID     uint64
@@ -71,14 +49,6 @@ type GrantWeights struct {
 
 func (*GrantWeights) kind() kind { return 63 }
 
-func (f *GrantWeights) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Hash)
-	failure(c, &f.Error)
-	nested(c, &f.Pass)
-	text(c, &f.Header)
-}
-
 // WeightsProgress tells a peer how far the download that it waits for has come.
 // It is repeated even without news, as a sign of life.
 type WeightsProgress struct {
@@ -89,18 +59,9 @@ type WeightsProgress struct {
 
 func (*WeightsProgress) kind() kind { return 64 }
 
-func (f *WeightsProgress) fields(c *Codec) {
-	unsigned(c, &f.ID)
-	text(c, &f.Hash)
-	unsigned(c, &f.Done)
-	unsigned(c, &f.Total)
-}
-
 // DoubtWeights tells a peer that what it granted was corrupt, so that it checks its own copy.
 type DoubtWeights struct {
 	Hash string
 }
 
 func (*DoubtWeights) kind() kind { return 65 }
-
-func (f *DoubtWeights) fields(c *Codec) { text(c, &f.Hash) }

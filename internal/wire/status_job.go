@@ -55,12 +55,6 @@ type JobProgress struct {
 	Total uint64 `json:"total"` // zero if it is not known
 }
 
-func (f *JobProgress) fields(c *Codec) {
-	text(c, &f.Name)
-	unsigned(c, &f.Done)
-	unsigned(c, &f.Total)
-}
-
 // MaxLogBatch bounds the lines of one JobReport.
 const MaxLogBatch = 4096
 
@@ -70,13 +64,6 @@ type LogLine struct {
 	Micros  int64  `json:"unix_micros"` // by the clock of the runner's worker
 	Step    string `json:"step,omitempty"`
 	Attempt int    `json:"attempt"` // the owner adds it
-}
-
-func (f *LogLine) fields(c *Codec) {
-	text(c, &f.Text)
-	unsigned(c, &f.Micros)
-	text(c, &f.Step)
-	unsigned(c, &f.Attempt)
 }
 
 // JobAnswer is what an owner says of its jobs.

@@ -1,0 +1,293 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"reflect"
+	"unicode/utf8"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+)
+
+// maxListed bounds the elements of all the lists of a frame. A nil takes one byte
+// and decodes to sixteen or more, so lists of lists could fill a gigabyte.
+const maxListed = 1 << 21
+
+// decoder reads values by their schema. The library reads numbers and headers, and
+// the decoder checks each length before it takes the bytes or makes the list.
+type decoder struct {
+	in      input
+	msgpack msgpack.Decoder
+	listed  int // elements of the frame's lists, read so far
+}
+
+func newDecoder() *decoder {
+	d := new(decoder)
+	d.msgpack.Reset(&d.in)
+	return d
+}
+
+// input is a reader that can also lend its bytes without a copy.
+type input struct {
+	bytes  []byte
+	offset int
+}
+
+func (in *input) rest() []byte { return in.bytes[in.offset:] }
+
+// peek returns the code of the next value. At the end it returns one that no value has.
+func (in *input) peek() byte {
+	if in.offset == len(in.bytes) {
+		return 0xc1
+	}
+	return in.bytes[in.offset]
+}
+
+func (in *input) take(n int) ([]byte, error) {
+	if n < 0 || n > len(in.rest()) {
+		return nil, io.ErrUnexpectedEOF
+	}
+	taken := in.rest()[:n:n]
+	in.offset += n
+	return taken, nil
+}
+
+func (in *input) Read(p []byte) (int, error) {
+	taken, err := in.take(len(p))
+	return copy(p, taken), err
+}
+
+func (in *input) ReadByte() (byte, error) {
+	if in.offset == len(in.bytes) {
+		return 0, io.ErrUnexpectedEOF
+	}
+	in.offset++
+	return in.bytes[in.offset-1], nil
+}
+
+func (in *input) UnreadByte() error {
+	in.offset--
+	return nil
+}
+
+// frame reads a frame. With an error it still returns one, which tells the kind.
+func (d *decoder) frame() (Frame, error) {
+	d.listed = 0
+	n, err := d.msgpack.DecodeArrayLen()
+	if n < 0 {
+		err = errors.New("it is nil, and not an array")
+	}
+	var k uint64
+	if err == nil && n > 0 {
+		k, err = d.number(math.MaxUint32)
+		n--
+	}
+	if err != nil {
+		return &Unknown{}, err
+	}
+	f, s := newFrame(kind(k))
+	return f, d.array(s, reflect.ValueOf(f).Elem(), n)
+}
+
+// array reads an array's last n elements into a struct, and skips those that it has no field for.
+func (d *decoder) array(s *schema, v reflect.Value, n int) error {
+	left, err := d.fields(s, v, n)
+	for ; err == nil && left > 0; left-- {
+		var inner int
+		inner, err = d.skip()
+		left += inner
+	}
+	return err
+}
+
+// fields reads up to n elements into a struct, and returns how many are left.
+func (d *decoder) fields(s *schema, v reflect.Value, n int) (left int, err error) {
+	for i := 0; i < len(s.fields) && n > 0 && err == nil; i++ {
+		if field := &s.fields[i]; field.form == formInline {
+			n, err = d.fields(field, v.Field(i), n)
+		} else {
+			err = d.value(field, v.Field(i))
+			n--
+		}
+	}
+	return n, err
+}
+
+// value reads into v, which is zero and stays so if the value is nil.
+func (d *decoder) value(s *schema, v reflect.Value) error {
+	if d.in.peek() == msgpcode.Nil {
+		return d.msgpack.DecodeNil()
+	}
+	switch s.form {
+	case formUint:
+		n, err := d.number(s.most)
+		v.SetUint(n)
+		return err
+	case formInt:
+		n, err := d.number(s.most)
+		v.SetInt(int64(n))
+		return err
+	case formBool:
+		flag, err := d.msgpack.DecodeBool()
+		v.SetBool(flag)
+		return err
+	case formString:
+		text, err := d.text()
+		v.SetString(string(text))
+		return err
+	case formBytes:
+		if !msgpcode.IsBin(d.in.peek()) {
+			return d.expected("bytes")
+		}
+		bytes, err := d.bytes()
+		v.SetBytes(bytes)
+		return err
+	case formList:
+		return d.list(s, v)
+	case formIndices:
+		return d.indices(v.Addr().Interface().(*Indices))
+	case formMetadata:
+		start := d.in.offset
+		err := d.pairs(func(_, _ []byte) {})
+		v.SetBytes(d.in.bytes[start:d.in.offset:d.in.offset])
+		return err
+	}
+	n, err := d.msgpack.DecodeArrayLen()
+	if err != nil {
+		return err
+	}
+	return d.array(s, v, n)
+}
+
+func (d *decoder) expected(what string) error {
+	if len(d.in.rest()) == 0 {
+		return io.ErrUnexpectedEOF
+	}
+	return fmt.Errorf("it has the code %#x in place of %s", d.in.peek(), what)
+}
+
+// number reads an integer from zero to most.
+func (d *decoder) number(most uint64) (uint64, error) {
+	signed := d.in.peek() >= msgpcode.Int8
+	n, err := d.msgpack.DecodeUint64()
+	if signed && int64(n) < 0 {
+		return 0, fmt.Errorf("the number %d is negative", int64(n))
+	}
+	if n > most {
+		return 0, fmt.Errorf("the number %d is out of range", n)
+	}
+	return n, err
+}
+
+// bytes reads a string or bytes, without a copy.
+func (d *decoder) bytes() ([]byte, error) {
+	n, err := d.msgpack.DecodeBytesLen()
+	if err != nil {
+		return nil, err
+	}
+	return d.in.take(n)
+}
+
+func (d *decoder) text() ([]byte, error) {
+	if !msgpcode.IsString(d.in.peek()) {
+		return nil, d.expected("a string")
+	}
+	text, err := d.bytes()
+	if !utf8.Valid(text) {
+		return nil, errors.New("a string is not valid UTF-8")
+	}
+	return text, err
+}
+
+// length reads the length of a list, and checks it against the input and the limits.
+func (d *decoder) length(limit uint64) (int, error) {
+	n, err := d.msgpack.DecodeArrayLen()
+	if err != nil {
+		return 0, err
+	}
+	if uint64(n) > limit || n > len(d.in.rest()) {
+		return 0, fmt.Errorf("a list of %d elements is longer than its frame or the limit of %d", n, limit)
+	}
+	d.listed += n
+	if d.listed > maxListed {
+		return 0, fmt.Errorf("its lists have more than %d elements, which is the limit", maxListed)
+	}
+	return n, nil
+}
+
+func (d *decoder) list(s *schema, v reflect.Value) error {
+	n, err := d.length(s.most)
+	if n == 0 {
+		return err
+	}
+	v.Grow(n)
+	v.SetLen(n)
+	for i := 0; i < n && err == nil; i++ {
+		err = d.value(s.element, v.Index(i))
+	}
+	return err
+}
+
+func (d *decoder) indices(x *Indices) error {
+	n, err := d.length(MaxLoopDepth)
+	x.Depth = uint8(n)
+	for i := 0; i < n && err == nil; i++ {
+		var index uint64
+		index, err = d.number(math.MaxUint32)
+		x.At[i] = uint32(index)
+	}
+	return err
+}
+
+// pairs reads a map of strings to strings.
+func (d *decoder) pairs(visit func(key, value []byte)) error {
+	if !isMap(d.in.peek()) {
+		return d.expected("a map")
+	}
+	n, err := d.msgpack.DecodeMapLen()
+	if err != nil {
+		return err
+	}
+	for range n {
+		key, err := d.text()
+		if err != nil {
+			return err
+		}
+		value, err := d.text()
+		if err != nil {
+			return err
+		}
+		visit(key, value)
+	}
+	return nil
+}
+
+func isMap(code byte) bool {
+	return msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32
+}
+
+// skip passes over a value, or over the header of an array or map, and then returns how
+// many values that holds. The library's Skip would recurse, and would copy long values.
+func (d *decoder) skip() (inner int, err error) {
+	switch code := d.in.peek(); {
+	case msgpcode.IsFixedArray(code) || code == msgpcode.Array16 || code == msgpcode.Array32:
+		inner, err = d.msgpack.DecodeArrayLen()
+	case isMap(code):
+		inner, err = d.msgpack.DecodeMapLen()
+		inner *= 2
+	case msgpcode.IsString(code) || msgpcode.IsBin(code):
+		_, err = d.bytes()
+	case msgpcode.IsExt(code):
+		var size int
+		_, size, err = d.msgpack.DecodeExtHeader()
+		if err == nil {
+			_, err = d.in.take(size)
+		}
+	default:
+		err = d.msgpack.Skip()
+	}
+	return inner, err
+}
