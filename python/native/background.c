@@ -11,15 +11,15 @@
 
 // sleep_once reports whether the socket has something.
 static bool sleep_once(Connection *c) {
-	bool led = c->led, quiet = c->visits == c->visits_seen;
+	bool led = c->led, quiet = c->pumps == c->pumps_seen;
 	bool reads = !led && (quiet || c->unattended);
-	c->visits_seen = c->visits;
+	c->pumps_seen = c->pumps;
 	int64_t until = quiet || reads ? NEVER : after(TICK);
 	c->background_reads = reads;
 	c->background_until = until;
 	if (!led) c->background_until = MAX(until = MIN(until, c->due), 1);
 	// Whoever changed one of these before the stores above has not rung.
-	if (c->summoned || led != c->led || (!led && !reads && c->unattended)) return false;
+	if (c->notified || led != c->led || (!led && !reads && c->unattended)) return false;
 
 	short events = !reads ? 0 : (c->reading ? POLLIN : 0) | (c->blocked ? POLLOUT : 0);
 	struct pollfd fds[] = {{events ? c->socket : -1, events, 0}, {c->bell, POLLIN, 0}};
@@ -31,8 +31,8 @@ static bool sleep_once(Connection *c) {
 
 static void await_work(Connection *c) {
 	for (bool has_work = false; !has_work;) {
-		bool ours = sleep_once(c) && (c->unattended || c->visits == c->visits_seen);
-		has_work = c->summoned || (!c->led && (ours || now() >= c->due));
+		bool ours = sleep_once(c) && (c->unattended || c->pumps == c->pumps_seen);
+		has_work = c->notified || (!c->led && (ours || now() >= c->due));
 	}
 	c->background_until = 0;
 }
@@ -61,7 +61,7 @@ PyObject *serve(Connection *c, PyObject *unused) {
 	c->background = pthread_self();
 	c->has_background = true;
 	for (;;) {
-		c->summoned = false;
+		c->notified = false;
 		pump(c, true);
 		run_callbacks(c);
 		drop_pending();

@@ -27,13 +27,13 @@ bool grow(void **items, size_t *capacity, size_t wanted, size_t size) {
 	return true;
 }
 
-void must(bool allocated) {
+void check_alloc(bool allocated) {
 	if (!allocated) Py_FatalError("tensorferry: out of memory");
 }
 
 void *zeroed(size_t size) {
 	void *memory = calloc(1, size);
-	must(memory);
+	check_alloc(memory);
 	return memory;
 }
 
@@ -78,7 +78,7 @@ bool in_background(void *(*run)(void *), void *argument) {
 
 PyObject *new_failure(const char *code, const char *format, ...) {
 	PyObject *failure = Py_BuildValue("(sN)", code, FORMAT(format));
-	must(failure);
+	check_alloc(failure);
 	return failure;
 }
 
@@ -93,7 +93,7 @@ PyObject *take_message(void) {
 	PyObject *type, *value, *traceback;
 	PyErr_Fetch(&type, &value, &traceback);
 	PyObject *message = PyObject_Str(value ? value : type);
-	must(message);
+	check_alloc(message);
 	drop_later(type);
 	drop_later(value);
 	drop_later(traceback);
@@ -116,7 +116,7 @@ bool refuse_type(const char *wanted, PyObject *value) {
 	return false;
 }
 
-bool blame(const char *format, ...) {
+bool prefix_error(const char *format, ...) {
 	if (!PyErr_ExceptionMatches(py.InvalidError)) return false;
 	PyObject *type = PyErr_Occurred(), *message = take_message(), *words = FORMAT(format);
 	if (words) PyErr_Format(type, "%U: %U", words, message);

@@ -86,11 +86,11 @@ static inline void unlink_node(Node *n) {
 	((v).capacity - (v).count >= (more) || \
 	 grow((void **)&(v).at, &(v).capacity, (v).count + (more), sizeof *(v).at))
 // PUSH is for arrays whose length the protocol's limits bound. Without memory it aborts.
-#define PUSH(v, ...) (must(MAKE_ROOM(v, 1)), (v).at[(v).count++] = (__VA_ARGS__))
+#define PUSH(v, ...) (check_alloc(MAKE_ROOM(v, 1)), (v).at[(v).count++] = (__VA_ARGS__))
 #define CLEAR(v) (free((v).at), (v).at = NULL, (v).count = (v).capacity = 0)
 
 bool grow(void **items, size_t *capacity, size_t wanted, size_t size);
-void must(bool allocated);
+void check_alloc(bool allocated);
 // zeroed is calloc for small records.
 void *zeroed(size_t size);
 
@@ -127,8 +127,8 @@ PyObject *take_message(void);
 bool refuse(const char *format, ...);
 // refuse_type is refuse for a value that is not of the wanted type.
 bool refuse_type(const char *wanted, PyObject *value);
-// blame puts words in front of a pending InvalidError, and returns false.
-bool blame(const char *format, ...);
+// prefix_error puts words in front of a pending InvalidError, and returns false.
+bool prefix_error(const char *format, ...);
 
 // read_seconds reads a time-out or a ttl as a span. None and infinity are NEVER.
 bool read_seconds(const char *what, PyObject *value, int64_t *span);

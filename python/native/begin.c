@@ -91,7 +91,7 @@ static bool send_in_lease(Send *s, Lease *lease) {
 		leases_give_back(c);
 		flush(c);
 	}
-	if (c->failure) summon(c);
+	if (c->failure) notify_background(c);
 	return check_open(c);
 }
 
@@ -102,7 +102,7 @@ static void send_by_round_trip(Send *s) {
 	s->unplaced = true;
 	c->unplaced++;
 	post_send(s, ++c->last_id, (Origin){.pulled = pulled});
-	if (!s->blocking) attend(c, 1);
+	if (!s->blocking) count_unattended(c, 1);
 	if (s->export) {
 		link_before(&c->copying, &s->copying);
 		send_proceed(s);
@@ -129,7 +129,7 @@ static bool begin(Send *s) {
 	Lease *lease = small ? lease_find(c, b->span) : NULL;
 	// A caller that does not block takes its earlier sends' answers now, and with them new leases.
 	if (!s->blocking || !lease) {
-		visit(c);
+		pump_once(c);
 		lease = small ? lease_find(c, b->span) : NULL;
 	}
 	if (!check_open(c)) return false;
@@ -149,12 +149,12 @@ static bool await_acceptance(Send *s) {
 		if (await_until(c, needs_its_caller, s, NEVER) < 0) return false;
 		Job *job = s->job;
 		if (!job) continue;
-		job_attend(job);
+		job_promise_help(job);
 		bool ended;
 		Py_BEGIN_ALLOW_THREADS
 		ended = job_help(job);
 		Py_END_ALLOW_THREADS
-		c->visits++;
+		c->pumps++;
 		pump(c, !ended);
 		if (PyErr_CheckSignals()) return false;
 	}

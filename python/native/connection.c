@@ -96,7 +96,7 @@ void end_connection(Connection *c, PyObject *failure) {
 	forget_sources(c);
 	flush(c);
 	wake_ready(c);
-	summon(c);
+	notify_background(c);
 }
 
 void shut(Connection *c, PyObject *failure) {
@@ -186,7 +186,7 @@ void note(Connection *c, const char *format, ...) {
 	va_start(arguments, format);
 	PyObject *text = PyUnicode_FromFormatV(format, arguments);
 	va_end(arguments);
-	must(text);
+	check_alloc(text);
 	if (!PySet_Contains(c->notes, text) && !PySet_Add(c->notes, text)) {
 		Py_ssize_t size;
 		const char *encoded = PyUnicode_AsUTF8AndSize(text, &size);
@@ -242,7 +242,7 @@ static PyObject *adopt(Connection *c, PyObject *arguments) {
 	EACH(Hold, h, &from->holds, link) {
 		if (!calls || !h->source || h->source->id != id) continue;
 		PyObject *call = hold_move(h, c);
-		must(call && (call == Py_None || !PyList_Append(calls, call)));
+		check_alloc(call && (call == Py_None || !PyList_Append(calls, call)));
 		Py_DECREF(call);
 	}
 	flush(c);

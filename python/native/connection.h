@@ -101,13 +101,13 @@ struct Connection {
 	// Threads without the GIL use the rest.
 	int bell, leader_bell;          // eventfds that wake the background thread and the leader
 	_Atomic bool reading, blocked;  // the socket may have more to read; it has refused a write
-	_Atomic bool led, summoned;     // a caller reads; the background thread has work of its own
+	_Atomic bool led, notified;     // a caller reads; the background thread has work of its own
 	_Atomic bool background_reads;  // its poll has the socket
 	_Atomic int64_t due;            // when pump must run next
 	_Atomic int64_t leader_until, background_until; // when they wake by themselves; 0 while awake
-	_Atomic uint64_t visits;        // counts the pumps of callers
+	_Atomic uint64_t pumps;         // counts the pumps of callers
 	_Atomic size_t unattended;      // things that no caller waits for, and that need prompt reading
-	uint64_t visits_seen;           // by the background thread
+	uint64_t pumps_seen;            // by the background thread
 };
 
 // connection.c
@@ -189,18 +189,18 @@ PyObject *unanswered(Connection *c);
 
 // pump reads if asked to, and does all that is due. The caller must drop_pending afterwards.
 void pump(Connection *c, bool read);
-// visit is pump for a caller that does not wait.
-void visit(Connection *c);
+// pump_once is pump for a caller that does not wait.
+void pump_once(Connection *c);
 // wake_ready wakes the callers whose wait is over.
 void wake_ready(Connection *c);
 // is_awaited reports whether a caller of await_until with this argument is waiting, and runs no Python.
 bool is_awaited(Connection *c, const void *argument);
 // schedule makes someone pump no later than when. It needs no GIL.
 void schedule(Connection *c, int64_t when);
-// attend counts something that needs reading although no caller waits, or with -1 ends that.
-void attend(Connection *c, int change);
-// summon makes the background thread run the callbacks, and see whether the connection is over.
-void summon(Connection *c);
+// count_unattended counts something that needs reading although no caller waits, or with -1 ends that.
+void count_unattended(Connection *c, int change);
+// notify_background makes the background thread run the callbacks, and see whether the connection is over.
+void notify_background(Connection *c);
 // call_soon takes over the reference to a callback.
 void call_soon(Connection *c, PyObject *callback);
 bool in_callback(Connection *c);

@@ -68,16 +68,16 @@ typedef enum { GATHER, SCATTER } Direction; // to the dense side, or from it
 // the target out of the caches.
 void copy_range(Cursor from, uint64_t size, Direction direction, bool streaming);
 
-// crew.c. All of it works without the GIL.
+// copy_pool.c. All of it works without the GIL.
 
-// A Job is a copy that the crew's threads share. Whoever waits for it works too.
+// A Job is a copy that the pool's threads share. Whoever waits for it works too.
 typedef struct Job Job;
 
 // job_start takes over the pieces. If helped, some thread must call job_help until the job
-// has ended, or stop it. A thread of the crew that ends it calls ended, unless that is NULL.
+// has ended, or stop it. A thread of the pool that ends it calls ended, unless that is NULL.
 Job *job_start(Pieces *pieces, Direction direction, bool helped, void (*ended)(void *), void *argument);
-// job_attend promises a call of job_help. Until that returns, the job has not ended.
-void job_attend(Job *job);
+// job_promise_help promises a call of job_help. Until that returns, the job has not ended.
+void job_promise_help(Job *job);
 // job_help works for some milliseconds at most, and reports whether the job has ended.
 bool job_help(Job *job);
 // job_stop skips what has not begun.
@@ -89,7 +89,7 @@ void job_free(Job *job);
 
 // copy_now copies the pieces, on several threads if they are large, and empties the list.
 void copy_now(Pieces *pieces, Direction direction);
-void crew_after_fork(void);
+void copy_pool_after_fork(void);
 
 // A copy of less is over sooner than another thread could take the GIL and give it back.
 #define WORTH_UNLOCKING (64 * KIB)

@@ -16,7 +16,7 @@ static bool check_target(const Spec *spec, const Tensor *t) {
 	bool same = spec->dtype == t->spec.dtype && spec->rank == t->spec.rank &&
 		    !memcmp(spec->shape, t->shape, 8 * spec->rank);
 	if (!same) {
-		PyObject *is = spell(spec), *target = is ? spell(&t->spec) : NULL;
+		PyObject *is = format_spec(spec), *target = is ? format_spec(&t->spec) : NULL;
 		if (target) refuse("it is %U, and its target is %U", is, target);
 		Py_XDECREF(is);
 		Py_XDECREF(target);
@@ -44,7 +44,7 @@ static bool add_target(void *reading, PyObject *name, PyObject *value) {
 	Py_XDECREF((PyObject *)anchor);
 	if (!kept) return false;
 	if (!inspect(&r->inspection, value, t) || !check_target(&r->from->table->specs[position], t))
-		return blame("tensor %R", name);
+		return prefix_error("tensor %R", name);
 	if (t->torch && PyList_Append(r->torch_targets, t->torch)) return false;
 
 	const Place *place = &r->from->hold->places[position];
@@ -93,7 +93,7 @@ PyObject *copy_out(PyObject *module, PyObject *const *a, Py_ssize_t count) {
 		c->busy++;
 		copied = copied && upload_run(&r.uploads.at[i], c, &r.inspection, a[2] == Py_True);
 		c->busy--;
-		if (c->failure) summon(c);
+		if (c->failure) notify_background(c);
 		drop_later((PyObject *)c);
 		upload_free(&r.uploads.at[i]);
 	}
@@ -147,7 +147,7 @@ PyObject *allocate_targets(Views *v, PyObject *const *a, Py_ssize_t count) {
 		PyObject *name = PyTuple_GetItem(names, i);
 		Py_ssize_t position = table_find(v->table, name);
 		PyObject *tensor = position < 0 ? NULL : allocate(&factory, &v->table->specs[position]);
-		if (!tensor) blame("tensor %R", name);
+		if (!tensor) prefix_error("tensor %R", name);
 		if (!tensor || PyDict_SetItem(targets, name, tensor)) Py_CLEAR(targets);
 		Py_XDECREF(tensor);
 	}

@@ -35,7 +35,7 @@ static bool take_number(Reader *r, int bytes, uint64_t *number) {
 
 static PyObject *read_value(Reader *r, int depth);
 
-static bool owe(Reader *r, uint64_t items, int depth) {
+static bool expect_items(Reader *r, uint64_t items, int depth) {
 	if (depth == MAX_DEPTH) return malformed("it nests too deeply");
 	r->owed += items;
 	return r->owed <= (size_t)(r->end - r->at) || malformed("it ends early");
@@ -47,7 +47,7 @@ static PyObject *read_item(Reader *r, int depth) {
 }
 
 static PyObject *read_array(Reader *r, uint64_t count, int depth) {
-	PyObject *array = owe(r, count, depth) ? PyTuple_New(count) : NULL;
+	PyObject *array = expect_items(r, count, depth) ? PyTuple_New(count) : NULL;
 	for (uint64_t i = 0; array && i < count; i++) {
 		PyObject *item = read_item(r, depth);
 		if (!item || PyTuple_SetItem(array, i, item)) Py_CLEAR(array);
@@ -56,7 +56,7 @@ static PyObject *read_array(Reader *r, uint64_t count, int depth) {
 }
 
 static PyObject *read_map(Reader *r, uint64_t count, int depth) {
-	PyObject *map = owe(r, 2 * count, depth) ? PyDict_New() : NULL;
+	PyObject *map = expect_items(r, 2 * count, depth) ? PyDict_New() : NULL;
 	for (uint64_t i = 0; map && i < count; i++) {
 		PyObject *key = read_item(r, depth);
 		if (key && !PyUnicode_CheckExact(key)) malformed("a key is not text");

@@ -93,7 +93,7 @@ static bool add_rows(Draft *d, PyObject *name, PyObject *names) {
 	if (names && Py_SIZE(names) != count)
 		return refuse("it has %lld rows and %zd names", (long long)count, Py_SIZE(names));
 	Spec row = {whole->dtype, whole->rank - 1, whole->shape + 1, 0};
-	bool added = measure(&row);
+	bool added = compute_size(&row);
 	for (int64_t i = 0; added && i < count; i++)
 		added = (names ? add_name(d, PyTuple_GetItem(names, i), -1) : add_name(d, name, i)) &&
 			add_spec(d, &row, i ? JOINED : 0);
@@ -122,7 +122,7 @@ static bool add_tensor(void *draft, PyObject *name, PyObject *value) {
 		added = inspect(&d->batch->inspection, value, &d->tensor) && add_spec(d, &d->tensor.spec, 0);
 	else
 		return false;
-	return (added && add_pieces(d->batch, &d->tensor, name)) || blame("tensor %R", name);
+	return (added && add_pieces(d->batch, &d->tensor, name)) || prefix_error("tensor %R", name);
 }
 
 static bool put_string(Bytes *out, const char *what, PyObject *value) {
@@ -248,7 +248,7 @@ bool batch_add_all(Batch *b, PyObject *messages, PyObject *worker) {
 	bool added = (count && count <= MAX_PASSES) ||
 		     refuse("a batch has %zd passes; it must have from 1 to %d", count, MAX_PASSES);
 	for (Py_ssize_t i = 0; added && i < count; i++)
-		added = add_message(b, PyTuple_GetItem(all, i), worker) || (count > 1 && blame("pass %zd", i));
+		added = add_message(b, PyTuple_GetItem(all, i), worker) || (count > 1 && prefix_error("pass %zd", i));
 	Py_DECREF(all);
 	return added;
 }
@@ -285,7 +285,7 @@ static bool add_wanted(void *draft, PyObject *name, PyObject *wanted) {
 	if (read) put_spec(&d->specs, &d->tensor.spec, 0);
 	Py_XDECREF(pair);
 	Py_XDECREF(shape);
-	return read || blame("tensor %R", name);
+	return read || prefix_error("tensor %R", name);
 }
 
 Table *describe_reservation(PyObject *tensors) {

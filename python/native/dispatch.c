@@ -88,7 +88,7 @@ static bool route(Connection *c, PyObject *frame, uint64_t kind, uint64_t id) {
 	return take_holds(c, frame, kind, request) && (!request || request->kind->answer(request, frame, kind));
 }
 
-static bool say_goodbye(Connection *c, PyObject *frame) {
+static bool handle_bye(Connection *c, PyObject *frame) {
 	PyObject *failure = failure_field(frame, 1);
 	if (route(c, frame, BYE, 0))
 		PyErr_Format(py.Error, "%V", failure ? PyTuple_GetItem(failure, 1) : NULL, "it has stopped");
@@ -99,7 +99,7 @@ static bool handle(Connection *c, PyObject *frame, uint64_t kind, int *file) {
 	switch (kind) {
 	case WELCOME:
 	case EVENTS: return route(c, frame, kind, 0);
-	case BYE: return say_goodbye(c, frame);
+	case BYE: return handle_bye(c, frame);
 	case SEGMENT: return c->failure || add_segment(c, frame, *file);
 	case RETIRE: return c->failure || retire_segment(c, frame);
 	case SOURCE: return c->failure || add_source(c, frame, file);

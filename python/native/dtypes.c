@@ -44,7 +44,7 @@ PyObject *shape_tuple(const int64_t *shape, int rank) {
 	return tuple;
 }
 
-PyObject *spell(const Spec *spec) {
+PyObject *format_spec(const Spec *spec) {
 	PyObject *tuple = shape_tuple(spec->shape, spec->rank), *list = tuple ? PySequence_List(tuple) : NULL;
 	PyObject *text = list ? PyUnicode_FromFormat("%U%R", spec->dtype->name, list) : NULL;
 	Py_XDECREF(tuple);
@@ -52,7 +52,7 @@ PyObject *spell(const Spec *spec) {
 	return text;
 }
 
-bool measure(Spec *spec) {
+bool compute_size(Spec *spec) {
 	int64_t bits = spec->dtype->bits;
 	bool negative = false, overflows = false, empty = false;
 	for (int i = 0; i < spec->rank; i++) {
@@ -62,7 +62,7 @@ bool measure(Spec *spec) {
 	}
 	spec->size = bits / 8;
 	if (!negative && (empty || !overflows) && bits % 8 == 0) return true;
-	PyObject *text = spell(spec);
+	PyObject *text = format_spec(spec);
 	if (text) refuse("%U is not a whole number of bytes below 2^60", text);
 	Py_XDECREF(text);
 	return false;

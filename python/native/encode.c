@@ -4,14 +4,14 @@
 
 void put_raw(Bytes *out, const void *data, size_t size) {
 	if (!size) return;
-	must(MAKE_ROOM(*out, size));
+	check_alloc(MAKE_ROOM(*out, size));
 	memcpy(out->at + out->count, data, size);
 	out->count += size;
 }
 
 // put_tagged writes a tag, and then the low bytes of a number, highest first.
 static void put_tagged(Bytes *out, uint8_t tag, uint64_t number, int bytes) {
-	must(MAKE_ROOM(*out, 9));
+	check_alloc(MAKE_ROOM(*out, 9));
 	out->at[out->count++] = (char)tag;
 	while (bytes--) out->at[out->count++] = (char)(number >> 8 * bytes);
 }

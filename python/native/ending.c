@@ -85,7 +85,7 @@ DropCause drop_cause(void) {
 }
 
 // After a failure the worker gets only the EOF, and puts the passes back.
-static void say_farewell(int status, void *unused) {
+static void send_held_back(int status, void *unused) {
 	EACH(Connection, c, &connections, all) {
 		while (c->exiting && !(status & 0xFF) && c->written < c->out.count &&
 		       poll(&(struct pollfd){c->socket, POLLOUT, 0}, 1, GRACE / MILLISECOND) > 0) {
@@ -98,7 +98,7 @@ static void say_farewell(int status, void *unused) {
 
 void hold_back_until_exit(Connection *c) {
 	static bool registered;
-	if (!registered) registered = !on_exit(say_farewell, NULL);
+	if (!registered) registered = !on_exit(send_held_back, NULL);
 	if (!registered) return;
 	flush(c);
 	c->exiting = true;

@@ -63,7 +63,7 @@ static tf_result take_table(Marker *m, size_t size, JobTable *out) {
 
 static tf_result launch(Marker *m, tf_stream stream, const Jobs *jobs, Direction direction) {
 	Gpu *gpu = m->gpu;
-	gpu_await_warmth(gpu);
+	gpu_await_warm_up(gpu);
 	JobTable table;
 	size_t count = jobs->table.count;
 	tf_result r = gpu->kernel_failure;
@@ -143,7 +143,7 @@ tf_result relay(Marker *m, tf_stream stream, const Pieces *pieces, Direction dir
 	Gpu *gpu = m->gpu;
 	bool strided = false;
 	for (size_t i = 0; i < pieces->count; i++) strided |= pieces->at[i].pattern != NULL;
-	if (strided) gpu_await_warmth(gpu);
+	if (strided) gpu_await_warm_up(gpu);
 	if (!gpu->warm || gpu->bounce_failure.code)
 		return strided ? gpu->bounce_failure : enqueue(m, stream, pieces, direction, PAGEABLE);
 

@@ -316,5 +316,5 @@ void export_free(Export *e) {
 	CLEAR(e->sources);
 	free(e);
 	c->busy--;
-	if (c->failure) summon(c);
+	if (c->failure) notify_background(c);
 }

@@ -138,7 +138,7 @@ PyObject *after_fork_in_child(PyObject *module, PyObject *unused) {
 	int collects = PyGC_Disable();
 	announced = false;
 	forks++;
-	crew_after_fork();
+	copy_pool_after_fork();
 	gpus_after_fork();
 	EACH(Connection, c, &connections, all) inherit(c);
 	forget_unasked_failures();

@@ -17,7 +17,7 @@ static bool loaded;
 PyObject *explain(tf_result r) {
 	const char *name = tf_error_name(r.code);
 	PyObject *text = PyUnicode_FromFormat("%s: %s (%u)", r.call, name ? name : "an unknown error", r.code);
-	must(text);
+	check_alloc(text);
 	return text;
 }
 
@@ -111,7 +111,7 @@ static void *warm_up(void *argument) {
 	return NULL;
 }
 
-void gpu_await_warmth(Gpu *gpu) {
+void gpu_await_warm_up(Gpu *gpu) {
 	while (!gpu->warm) usleep(200);
 }
 

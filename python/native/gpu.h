@@ -108,8 +108,8 @@ Gpu *gpu_get(int ordinal);
 // the program captures a CUDA graph. gpu_leave takes what it returned. They need no GIL.
 unsigned gpu_enter(const Gpu *gpu);
 void gpu_leave(unsigned entered);
-// gpu_await_warmth needs no GIL.
-void gpu_await_warmth(Gpu *gpu);
+// gpu_await_warm_up needs no GIL.
+void gpu_await_warm_up(Gpu *gpu);
 // staging_prepare has a buffer made, unless it has been asked for, and returns its state.
 Making staging_prepare(Staging *staging);
 // read_stream returns a stream's handle as an int, or None.

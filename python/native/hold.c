@@ -88,7 +88,7 @@ void hold_settle(Hold *h) {
 	unlink_node(&h->dirty);
 	if (!h->live && !h->undecided) {
 		unlink_node(&h->link);
-		if (c->failure) summon(c);
+		if (c->failure) notify_background(c);
 	}
 	if (!h->live && !h->undecided && !h->owned) {
 		drop_later((PyObject *)c);

@@ -31,7 +31,7 @@ static uint64_t import_event(Connection *c, const Marker *m) {
 
 static Inbox *expect_reply(Connection *c, uint64_t id) {
 	Inbox *call = inbox_new(c, id, true);
-	must(call);
+	check_alloc(call);
 	return call;
 }
 

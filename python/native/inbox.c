@@ -29,7 +29,7 @@ static void end_watch(Inbox *in, size_t index, bool call) {
 	Connection *c = in->request.connection;
 	PyObject *watcher = in->watchers.at[index];
 	in->watchers.at[index] = in->watchers.at[--in->watchers.count];
-	attend(c, -1);
+	count_unattended(c, -1);
 	if (call)
 		call_soon(c, watcher);
 	else
@@ -37,7 +37,7 @@ static void end_watch(Inbox *in, size_t index, bool call) {
 }
 
 void inbox_put(Inbox *in, PyObject *item) {
-	must(item);
+	check_alloc(item);
 	PUSH(in->items, item);
 	while (in->watchers.count) end_watch(in, 0, true);
 }
@@ -309,7 +309,7 @@ static PyObject *put(Inbox *in, PyObject *item) {
 static PyObject *watch(Inbox *in, PyObject *callback) {
 	if (has_item(in)) return Py_NewRef(Py_False);
 	PUSH(in->watchers, Py_NewRef(callback));
-	attend(in->request.connection, 1);
+	count_unattended(in->request.connection, 1);
 	return Py_NewRef(Py_True);
 }
 

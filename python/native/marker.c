@@ -106,6 +106,6 @@ void poll_markers(Connection *c) {
 			continue;
 		}
 		marker_recycle(m);
-		if (c->failure) summon(c);
+		if (c->failure) notify_background(c);
 	}
 }

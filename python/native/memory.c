@@ -178,7 +178,7 @@ static bool keep_storage(Inspection *in, PyObject *storage, const Memory *m) {
 		      (size_t)(in->storage_end - in->storage_start));
 }
 
-static bool answers_no(const Method *method, PyObject *tensor) {
+static bool returns_false(const Method *method, PyObject *tensor) {
 	PyObject *answer = call(method, tensor);
 	Py_XDECREF(answer);
 	return answer == Py_False;
@@ -210,8 +210,8 @@ static bool read_plain_torch(Inspection *in, PyObject *tensor, Memory *m) {
 	}
 	// DLPack says nothing of lazy conjugate and negative views.
 	enum { DLPACK_COMPLEX = 5 };
-	if (!read || !has_true_dtype(tensor, m->dtype) || !answers_no(&torch.is_neg, tensor)) return false;
-	if (m->dtype->dlpack == DLPACK_COMPLEX && !answers_no(&torch.is_conj, tensor)) return false;
+	if (!read || !has_true_dtype(tensor, m->dtype) || !returns_false(&torch.is_neg, tensor)) return false;
+	if (m->dtype->dlpack == DLPACK_COMPLEX && !returns_false(&torch.is_conj, tensor)) return false;
 
 	PyObject *storage = call(&torch.storage_of, tensor);
 	m->is_torch = storage && keep_storage(in, storage, m);

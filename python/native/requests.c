@@ -84,7 +84,7 @@ static void explain_later(Request *r) {
 	r->slow_at = NEVER;
 	PyObject *arguments = Py_BuildValue("(OK)", r->connection, (unsigned long long)r->id);
 	PyObject *callback = arguments ? PyCFunction_New(&method, arguments) : NULL;
-	must(callback);
+	check_alloc(callback);
 	Py_DECREF(arguments);
 	call_soon(r->connection, callback);
 }

@@ -73,7 +73,7 @@ static bool is_writing(Send *s) {
 	return s->job || exporting;
 }
 
-static void let_go_if_over(Send *s) {
+static void release_if_over(Send *s) {
 	if (!s->posted || !s->reports[STAGED] || !s->reports[DONE]) return;
 	s->posted = false;
 	drop_later((PyObject *)s);
@@ -102,16 +102,16 @@ void send_proceed(Send *s) {
 	}
 	end_unplaced(s);
 	unlink_node(&s->copying);
-	if (!s->blocking) attend(c, -1);
-	if (c->failure) summon(c);
+	if (!s->blocking) count_unattended(c, -1);
+	if (c->failure) notify_background(c);
 	send_release_batch(s);
 	send_resolve(s, STAGED, s->committed ? Py_None : s->reports[ACCEPTED]);
-	let_go_if_over(s);
+	release_if_over(s);
 }
 
 // conclude takes over the reference to report.
 static void conclude(Send *s, PyObject *report, bool final) {
-	must(report);
+	check_alloc(report);
 	s->request.deadline = s->request.slow_at = NEVER;
 	drop_later(s->client);
 	s->client = NULL;
@@ -122,7 +122,7 @@ static void conclude(Send *s, PyObject *report, bool final) {
 		send_proceed(s);
 	}
 	if (final) send_resolve(s, DONE, report);
-	let_go_if_over(s);
+	release_if_over(s);
 	Py_DECREF(report);
 }
 

@@ -125,9 +125,9 @@ void flush(Connection *c) {
 	bool blocked = c->out.count;
 	if (blocked == c->blocked) return;
 	c->blocked = blocked;
-	attend(c, blocked ? 1 : -1);
+	count_unattended(c, blocked ? 1 : -1);
 	schedule(c, 0);
-	if (c->failure) summon(c);
+	if (c->failure) notify_background(c);
 }
 
 static void take_files(Connection *c, struct msghdr *message) {
@@ -141,7 +141,7 @@ static void take_files(Connection *c, struct msghdr *message) {
 }
 
 static bool read_socket(Connection *c) {
-	must(MAKE_ROOM(c->in, READ_SIZE));
+	check_alloc(MAKE_ROOM(c->in, READ_SIZE));
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))];
 	struct iovec space = {c->in.at + c->in.count, c->in.capacity - c->in.count};
 	struct msghdr message = {.msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
@@ -195,5 +195,5 @@ void receive(Connection *c) {
 	PyObject *why = take_message();
 	shut(c, new_failure("lost", "worker %R was lost: %U", c->worker, why));
 	Py_DECREF(why);
-	summon(c);
+	notify_background(c);
 }

@@ -12,7 +12,7 @@ PyObject *space_new(Connection *c, Table *table, PyObject *frame) {
 	v->hold->delivery = delivery;
 	v->hold->unsent = id;
 	v->handed = PyList_New(0);
-	must(v->handed);
+	check_alloc(v->handed);
 	return (PyObject *)v;
 }
 

@@ -44,7 +44,7 @@ static bool read_specs(Table *t) {
 				     PyTuple_GetItem(t->names, i), (int)(*word & 0xFF));
 			return false;
 		}
-		if (!measure(spec)) return false;
+		if (!compute_size(spec)) return false;
 		t->size += spec->size;
 		word += 1 + rank;
 		left -= 1 + rank;

@@ -29,10 +29,10 @@ typedef struct {
 	uint64_t size;
 } Spec;
 
-// measure sets spec->size, or refuses a shape that has none.
-bool measure(Spec *spec);
-// spell returns a spec as messages show it, such as "F32[4, 2]".
-PyObject *spell(const Spec *spec);
+// compute_size sets spec->size, or refuses a shape that has none.
+bool compute_size(Spec *spec);
+// format_spec returns a spec as messages show it, such as "F32[4, 2]".
+PyObject *format_spec(const Spec *spec);
 PyObject *shape_tuple(const int64_t *shape, int rank);
 void put_spec(Bytes *specs, const Spec *spec, uint64_t flags);
 

@@ -51,7 +51,7 @@ static bool adopt(Tensor *t, const Memory *m, PyObject *value) {
 	t->writable = m->writable;
 	t->torch = m->is_torch ? value : NULL;
 	t->pieces.count = 0;
-	return measure(&t->spec);
+	return compute_size(&t->spec);
 }
 
 static bool inspect_whole(Inspection *in, PyObject *value, Tensor *t) {
@@ -80,7 +80,7 @@ bool read_spec(PyObject *dtype, PyObject *shape, Tensor *t) {
 		read = read_integer(PyTuple_GetItem(lengths, i), &t->shape[i]) || refuse("%R is not a shape", shape);
 	Py_DECREF(lengths);
 	t->spec = (Spec){known, rank, t->shape, 0};
-	return read && measure(&t->spec);
+	return read && compute_size(&t->spec);
 }
 
 static bool inspect_raw(Inspection *in, PyObject *const *fields, Tensor *t) {
@@ -88,7 +88,7 @@ static bool inspect_raw(Inspection *in, PyObject *const *fields, Tensor *t) {
 	uint64_t size = t->spec.size;
 	if (!read_spec(fields[1], fields[2], t)) return false;
 	if (t->spec.size == size) return true;
-	PyObject *text = spell(&t->spec);
+	PyObject *text = format_spec(&t->spec);
 	if (text) refuse("%U takes %zu bytes, and its data has %zu", text, (size_t)t->spec.size, (size_t)size);
 	Py_XDECREF(text);
 	return false;

@@ -23,7 +23,7 @@ void send_resolve(Send *s, int step, PyObject *report) {
 			s->watchers.at[kept++] = w;
 			continue;
 		}
-		if (!w.only_on_failure) attend(c, -1);
+		if (!w.only_on_failure) count_unattended(c, -1);
 		if (w.only_on_failure && report == Py_None)
 			drop_later(w.callback);
 		else
@@ -119,7 +119,7 @@ static PyObject *watch(Send *s, PyObject *const *a, Py_ssize_t count) {
 	if (a[2] == Py_True) mark_asked(s);
 	if (s->reports[step]) return Py_NewRef(Py_False);
 	PUSH(s->watchers, (Watcher){step, a[2] == Py_True, Py_NewRef(a[1])});
-	if (a[2] != Py_True) attend(s->request.connection, 1);
+	if (a[2] != Py_True) count_unattended(s->request.connection, 1);
 	return Py_NewRef(Py_True);
 }
 

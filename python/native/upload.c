@@ -120,7 +120,7 @@ bool upload_run(Upload *u, Connection *c, const Inspection *in, bool wait) {
 	Marker *m = marker_take(u->gpu, false, &r);
 	if (!m) return check_driver(r);
 	m->keep = PyTuple_Pack(2, in->owners, in->gpu_owners);
-	must(m->keep);
+	check_alloc(m->keep);
 
 	Py_BEGIN_ALLOW_THREADS
 	unsigned entered = gpu_enter(u->gpu);

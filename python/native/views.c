@@ -63,7 +63,7 @@ static PyObject *wrap(Views *v, Anchor *anchor, const Spec *spec) {
 	PyObject *view = new_array(spec->dtype, spec->rank, spec->shape, at ? at : nothing, v->handed || anchor->private,
 				   (PyObject *)anchor);
 	if (!view) {
-		blame("tensor %R", PyTuple_GetItem(v->table->names, position));
+		prefix_error("tensor %R", PyTuple_GetItem(v->table->names, position));
 	} else if (v->handed) {
 		PyObject *reference = PyWeakref_NewRef(view, NULL);
 		if (!reference || PyList_Append(v->handed, reference)) Py_CLEAR(view);

@@ -47,8 +47,8 @@ static void ring(int bell) {
 	if (bell >= 0) eventfd_write(bell, 1);
 }
 
-// tend_background makes sure that the background thread looks in time, now that no caller leads.
-static void tend_background(Connection *c) {
+// reschedule_background makes sure that the background thread looks in time, now that no caller leads.
+static void reschedule_background(Connection *c) {
 	int64_t until = c->background_until;
 	if (c->due < until || (until && !c->background_reads && (until == NEVER || c->unattended))) ring(c->bell);
 }
@@ -59,22 +59,22 @@ void schedule(Connection *c, int64_t when) {
 		if (when >= due) return;
 	} while (!atomic_compare_exchange_weak(&c->due, &due, when));
 	if (!c->led)
-		tend_background(c);
+		reschedule_background(c);
 	else if (when < c->leader_until)
 		ring(c->leader_bell);
 }
 
-void attend(Connection *c, int change) {
-	if (!atomic_fetch_add(&c->unattended, change) && !c->led) tend_background(c);
+void count_unattended(Connection *c, int change) {
+	if (!atomic_fetch_add(&c->unattended, change) && !c->led) reschedule_background(c);
 }
 
-void summon(Connection *c) {
-	if (!atomic_exchange(&c->summoned, true)) ring(c->bell);
+void notify_background(Connection *c) {
+	if (!atomic_exchange(&c->notified, true)) ring(c->bell);
 }
 
 void call_soon(Connection *c, PyObject *callback) {
 	PUSH(c->callbacks, callback);
-	summon(c);
+	notify_background(c);
 }
 
 static void wake(Waiter *w) {
@@ -111,8 +111,8 @@ void pump(Connection *c, bool read) {
 	if (collects) PyGC_Enable();
 }
 
-void visit(Connection *c) {
-	c->visits++;
+void pump_once(Connection *c) {
+	c->pumps++;
 	pump(c, true);
 }
 
@@ -131,8 +131,8 @@ static struct timespec span_until(int64_t until) {
 	return (struct timespec){span / SECOND, span % SECOND};
 }
 
-// relax leaves the core's resources to its other hardware thread for a moment.
-static void relax(void) {
+// cpu_relax leaves the core's resources to its other hardware thread for a moment.
+static void cpu_relax(void) {
 #if defined(__x86_64__)
 	__builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -146,7 +146,7 @@ static void poll_briefly(Connection *c, struct pollfd *fds, int64_t until) {
 	for (int pauses = 0; !poll(fds, 2, 0); pauses = MIN(pauses + 16, 64)) {
 		if (last >= until) return;
 		sched_yield();
-		for (int i = 0; i < pauses; i++) relax();
+		for (int i = 0; i < pauses; i++) cpu_relax();
 		took = now() - last;
 		last += took;
 	}
@@ -173,7 +173,7 @@ static bool lead(Connection *c, Waiter *w, int64_t until, bool spins) {
 	c->leader_until = 0;
 	Py_END_ALLOW_THREADS
 
-	c->visits++;
+	c->pumps++;
 	pump(c, fds[0].revents & ~POLLOUT);
 	c->led = w->leads = false;
 	return fds[0].revents;
@@ -195,14 +195,14 @@ static void hand_over(Connection *c) {
 		wake(w);
 		return;
 	}
-	tend_background(c);
-	if (c->failure) summon(c);
+	reschedule_background(c);
+	if (c->failure) notify_background(c);
 }
 
 int await_until(Connection *c, bool (*ready)(void *), void *argument, int64_t deadline) {
 	if (ready(argument)) return 1;
 	if (deadline != NEVER && now() >= deadline) {
-		visit(c);
+		pump_once(c);
 		drop_pending();
 		return ready(argument);
 	}

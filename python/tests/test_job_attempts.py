@@ -27,14 +27,14 @@ def submit(client):
 @pytest.mark.parametrize("stop", [interrupt, close])
 def test_a_job_that_never_reached_the_function_keeps_its_attempt(pool, a, monkeypatch, stop):
     job, attempts = submit(a), []
-    run = runner.Enlistment._run
+    run = runner.JobRunner._run
 
     def stop_then_run(self, assignment):
         stop(first)
         run(self, assignment)
 
     with pool.connect("a") as first, monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
-        patch.setattr(runner.Enlistment, "_run", stop_then_run)
+        patch.setattr(runner.JobRunner, "_run", stop_then_run)
         first.serve_jobs(lambda assignment: attempts.append(assignment.attempt), "work")
     assert attempts == []
 

@@ -22,7 +22,7 @@ from ._io.session import Session
 from ._jobs import job as _job
 from ._jobs.job import Job
 from ._jobs.labels import words
-from ._jobs.runner import Assignment, Enlistment
+from ._jobs.runner import Assignment, JobRunner
 from ._pass import Pass
 from ._passes import Passes
 from ._protocol import checks, frames, requests
@@ -59,8 +59,8 @@ def connect(
         program = os.path.basename(sys.argv[0] if sys.argv else "")
         name = program[:60] if program.isprintable() and program[:1] not in ("", "-") else "python"
     seconds = _native.seconds("wait", wait)
-    patience = math.inf if seconds is None else seconds
-    return Client(Session(rundir.locate(dir), worker, gpu, checks.text("name", name), patience))
+    longest = math.inf if seconds is None else seconds
+    return Client(Session(rundir.locate(dir), worker, gpu, checks.text("name", name), longest))
 
 
 @final
@@ -376,7 +376,7 @@ class Client:
         """
         limit = checks.count("concurrency", concurrency, 1, 1 << 31)
         profile = checks.text("a channel", channel), words(labels), words(mandatory_labels)
-        Enlistment(self._session, function).serve(*profile, limit)
+        JobRunner(self._session, function).serve(*profile, limit)
 
     def events(
         self,

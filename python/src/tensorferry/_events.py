@@ -36,7 +36,7 @@ class Events:
         self._inbox = self._connection.greeting()
         self._connection.post(frames.SUBSCRIBE, frames.VERSION, worker, start, bool(follow), bool(new))
         self._open = True
-        self._read(greeting.PATIENCE if timeout is None else max(timeout, GRACE))
+        self._read(greeting.ANSWER_TIMEOUT if timeout is None else max(timeout, GRACE))
 
     def _read(self, timeout: float | None) -> None:
         try:

@@ -25,7 +25,7 @@ from ._errors import Error, UnavailableError, UnreachableError
 
 __all__ = ["Workers", "workers"]
 
-_START_PATIENCE = 60.0
+_START_TIMEOUT = 60.0
 
 _lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 os.register_at_fork(after_in_child=lambda: [lifeline.close() for lifeline in _lifelines])  # type: ignore[func-returns-value]
@@ -58,7 +58,7 @@ class Workers:
                 start_new_session=True,
             )
         self._processes[name] = process
-        deadline = time.monotonic() + _START_PATIENCE
+        deadline = time.monotonic() + _START_TIMEOUT
         while process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(UnreachableError, UnavailableError):
                 connect(name, dir=self.dir, wait=0.05).close()

@@ -182,7 +182,7 @@ class Request:
             if self._end:
                 self._raise()
                 return False
-            if self._inbox.peek(self._deadline.patience()) is None:
+            if self._inbox.peek(self._deadline.max_silence()) is None:
                 self._give_up()
         return True
 
@@ -234,7 +234,7 @@ class Request:
             arguments = self._session, self._timeout, False, None, (), walk.inputs, None, None, None, steer
             # No bytecode runs between making the send and storing it, and so no interrupt comes.
             sends.extend(itertools.starmap(self._connection.send, [arguments]))
-        if not sends[0].wait(frames.ACCEPTED, self._deadline.patience()):
+        if not sends[0].wait(frames.ACCEPTED, self._deadline.max_silence()):
             sends[0].interrupt()
             self._give_up()
         elif error := _own(sends[0].error(frames.ACCEPTED)):

@@ -168,6 +168,6 @@ class Runner:
             if not undeployed:
                 raise _errors.fresh(error)
             if not self._stopped.wait(0.02):
-                serving.say_once(f"waiting: {error}")
+                serving.warn_once(f"waiting: {error}")
                 self._attach(connection, inbox)
         return True

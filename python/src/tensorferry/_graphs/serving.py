@@ -53,11 +53,11 @@ class Serving:
         self._device, self._functions, self._gone = device, functions, gone
         self._known: dict[str, _KnownRequest] = {}
         self._kept: dict[Resident, tuple[Any, int]] = {}  # each with its shard axis
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
-    def say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             _log.warning("%s", message)
 
     def forget(self, residents: Sequence[Resident], requests: Sequence[str]) -> None:
@@ -187,7 +187,7 @@ class Serving:
             self._kept[key] = tensors[key[2]], result.duty.axes[key[1]]
 
     def _discard(self, result: Result) -> None:
-        """Drops the outputs of a request that has failed, since the worker never hears of them."""
+        """Drops the outputs of a request that has failed, since the worker never learns of them."""
         for key, _ in result.kept():
             self._kept.pop(key, None)
 

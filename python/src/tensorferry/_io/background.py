@@ -9,7 +9,7 @@ from .._errors import Error, Timeout
 from .._native import Connection
 from . import greeting
 
-_REHOME_PATIENCE = 10.0
+_REHOME_TIMEOUT = 10.0
 
 
 def start(connection: Connection, directory: str, name: str) -> None:
@@ -19,7 +19,7 @@ def start(connection: Connection, directory: str, name: str) -> None:
         while connection.serve():
             for source, owner in connection.orphans().items():
                 with contextlib.suppress(Error):
-                    _rehome(connection, source, greeting.greet(directory, owner, name, _REHOME_PATIENCE))
+                    _rehome(connection, source, greeting.greet(directory, owner, name, _REHOME_TIMEOUT))
 
     def _rehome(lost: Connection, source: int, home: Connection) -> None:
         try:
@@ -39,7 +39,7 @@ def _move_holds(lost: Connection, source: int, home: Connection) -> None:
     the pipe stays open until the last view goes.
     """
     for call in home.adopt(lost, source):
-        if call.peek(_REHOME_PATIENCE) is None:
+        if call.peek(_REHOME_TIMEOUT) is None:
             raise Timeout(f"worker {home.worker!r} does not answer")
         call.reply()
     home.close_pipes(source)

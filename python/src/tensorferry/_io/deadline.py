@@ -15,7 +15,7 @@ class Deadline:
     def __init__(self, timeout: float | None, worker: str) -> None:
         self.timeout, self._worker, self._start = timeout, worker, time.monotonic()
 
-    def patience(self) -> float | None:
+    def max_silence(self) -> float | None:
         """Returns how long a silence from now on would show that the worker does not answer."""
         if self.timeout is None:
             return None
@@ -26,7 +26,7 @@ class Deadline:
         import asyncio
 
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.patience()):
+            async with asyncio.timeout(self.max_silence()):
                 await aio.arrival(inbox)
             return True
         return inbox.peek(0) is not None  # the loop may have been too busy to notice

@@ -16,7 +16,7 @@ from .._reservation import Reservation
 from . import log, rundir
 
 #: How long a worker that listens may take to answer: it may still be making its arena.
-PATIENCE = 30.0
+ANSWER_TIMEOUT = 30.0
 
 
 def dial(directory: str, worker: str) -> Connection:
@@ -43,12 +43,12 @@ def next_frame(inbox: Inbox, worker: str, timeout: float | None) -> frames.Frame
     return frame
 
 
-def greet(directory: str, worker: str, name: str, patience: float) -> Connection:
+def greet(directory: str, worker: str, name: str, answer_timeout: float) -> Connection:
     connection = dial(directory, worker)
     try:
         inbox = connection.greeting()
         connection.post(frames.HELLO, frames.VERSION, name, os.getpid(), worker)
-        frame = next_frame(inbox, worker, patience)
+        frame = next_frame(inbox, worker, answer_timeout)
         if frame[0] == frames.BYE:
             raise _errors.decode((frame[1][0], f"worker {worker!r} refused the connection: {frame[1][1]}"))
         if frame[0] != frames.WELCOME or frame[1] < frames.MIN_VERSION:
@@ -68,7 +68,7 @@ def find(
     gpu: str | None,
     name: str,
     wait: float,
-    patience: float,
+    answer_timeout: float,
     check: Callable[[], None],
 ) -> Connection:
     """Connects to the named worker, or to one on the given GPU, waiting until it is available.
@@ -80,7 +80,7 @@ def find(
     while True:
         try:
             if worker is not None:
-                return greet(directory, worker, name, max(deadline - time.monotonic(), patience))
+                return greet(directory, worker, name, max(deadline - time.monotonic(), answer_timeout))
             return _greet_on(directory, gpu or "", name)
         except (UnreachableError, UnavailableError) as error:
             if time.monotonic() >= deadline:

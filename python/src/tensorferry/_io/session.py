@@ -29,10 +29,12 @@ class Session:
         self.current = self._dial(wait)
 
     def _dial(self, timeout: float | None) -> Connection:
-        wait, patience = self._wait, greeting.PATIENCE
+        wait, answer_timeout = self._wait, greeting.ANSWER_TIMEOUT
         if timeout is not None:
-            wait, patience = min(wait, timeout), max(timeout, GRACE)
-        connection = greeting.find(self.directory, *self._wanted, self._name, wait, patience, self.check)
+            wait, answer_timeout = min(wait, timeout), max(timeout, GRACE)
+        connection = greeting.find(
+            self.directory, *self._wanted, self._name, wait, answer_timeout, self.check
+        )
         try:
             background.start(connection, self.directory, self._name)
             _native.warm_up_gpus()

@@ -95,7 +95,7 @@ class Job:
                 frame,
             )
             self._await_acceptance(send)
-            if not self._take(self._deadline.patience()):
+            if not self._take(self._deadline.max_silence()):
                 raise self._deadline.error()
         except BaseException as error:
             self.close()
@@ -107,7 +107,7 @@ class Job:
 
     def _await_acceptance(self, send: _native.Send) -> None:
         try:
-            if not send.wait(frames.ACCEPTED, self._deadline.patience()):
+            if not send.wait(frames.ACCEPTED, self._deadline.max_silence()):
                 raise self._deadline.error()
         finally:
             send.interrupt()
@@ -178,9 +178,9 @@ class Job:
         timeout, start = _native.seconds("the timeout", timeout), time.monotonic()
         while not self._end:
             left = math.inf if timeout is None else max(start + timeout - time.monotonic(), 0)
-            patience = self._deadline.patience()
-            if patience is not None and patience < left:
-                if not self._take(patience):
+            silence = self._deadline.max_silence()
+            if silence is not None and silence < left:
+                if not self._take(silence):
                     raise self._deadline.error()
             elif not self._take(left):
                 raise Timeout(f"timed out after {timeout:g} s: job {self.id} is {self._status['state']}")

@@ -73,7 +73,7 @@ def _fraction(name: str, done: int, total: int) -> tuple[str, int, int]:
 Function = Callable[[Assignment], Mapping[str, Any] | None]
 
 
-class Enlistment:
+class JobRunner:
     """A runner of jobs. Its frames are handled on the connection's background thread, so that
     a job learns of its end while it runs."""
 

@@ -1,7 +1,7 @@
 // The threads that share large copies. They never take the GIL.
 //
 // A job is cut into chunks as threads claim them. Jobs take turns, so a small one
-// does not wait for a large one. One mutex guards the crew and its jobs.
+// does not wait for a large one. One mutex guards the pool and its jobs.
 
 #include "copy.h"
 
@@ -25,7 +25,7 @@ struct Job {
 	Cursor unclaimed;
 	uint64_t size, left, copied;
 	int working, threads; // how many copy now, and how many may
-	bool attended;
+	bool help_promised;
 	void (*ended)(void *);
 	void *argument;
 };
@@ -35,13 +35,13 @@ static struct {
 	pthread_cond_t work;
 	Node jobs;
 	int threads, limit;
-} crew = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER, .jobs = {&crew.jobs, &crew.jobs}};
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER, .jobs = {&pool.jobs, &pool.jobs}};
 
-void crew_after_fork(void) {
-	pthread_mutex_init(&crew.lock, NULL);
-	pthread_cond_init(&crew.work, NULL);
-	node_init(&crew.jobs);
-	crew.threads = crew.limit = 0;
+void copy_pool_after_fork(void) {
+	pthread_mutex_init(&pool.lock, NULL);
+	pthread_cond_init(&pool.work, NULL);
+	node_init(&pool.jobs);
+	pool.threads = pool.limit = 0;
 }
 
 static void advance(Cursor *c, uint64_t size) {
@@ -50,7 +50,7 @@ static void advance(Cursor *c, uint64_t size) {
 }
 
 static bool has_ended(const Job *job) {
-	return !job->left && !job->working && !job->attended;
+	return !job->left && !job->working && !job->help_promised;
 }
 
 // work copies one chunk, and lets go of the lock meanwhile.
@@ -62,11 +62,11 @@ static uint64_t work(Job *job) {
 	job->left -= size;
 	job->working++;
 	unlink_node(&job->queued);
-	if (job->left) link_before(&crew.jobs, &job->queued);
+	if (job->left) link_before(&pool.jobs, &job->queued);
 
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&pool.lock);
 	copy_range(from, size, job->direction, job->size >= streams_from[job->direction]);
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 
 	job->working--;
 	job->copied += size;
@@ -75,20 +75,20 @@ static uint64_t work(Job *job) {
 }
 
 static Job *next_job(void) {
-	EACH(Job, job, &crew.jobs, queued)
+	EACH(Job, job, &pool.jobs, queued)
 		if (job->working < job->threads) return job;
 	return NULL;
 }
 
 static void *serve(void *unused) {
 	pthread_setname_np(pthread_self(), "tensorferry-cp");
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 	for (;;) {
 		Job *job = next_job();
 		if (job)
 			work(job);
 		else
-			pthread_cond_wait(&crew.work, &crew.lock);
+			pthread_cond_wait(&pool.work, &pool.lock);
 	}
 	return unused;
 }
@@ -112,57 +112,57 @@ Job *job_start(Pieces *pieces, Direction direction, bool helped, void (*ended)(v
 	job->unclaimed = cursor_over(&job->pieces);
 	job->left = job->size = total_size(&job->pieces);
 
-	pthread_mutex_lock(&crew.lock);
-	if (!crew.limit) crew.limit = MIN(count_cores(), MAX_THREADS);
-	job->threads = MIN(MAX(job->size / PER_THREAD, 1), (uint64_t)crew.limit);
-	if (job->left) link_before(&crew.jobs, &job->queued);
+	pthread_mutex_lock(&pool.lock);
+	if (!pool.limit) pool.limit = MIN(count_cores(), MAX_THREADS);
+	job->threads = MIN(MAX(job->size / PER_THREAD, 1), (uint64_t)pool.limit);
+	if (job->left) link_before(&pool.jobs, &job->queued);
 	int helpers = job->threads - helped;
-	while (crew.threads < helpers && in_background(serve, NULL)) crew.threads++;
-	while (!helped && !crew.threads && job->left) work(job); // the process may start no thread
-	pthread_mutex_unlock(&crew.lock);
-	while (helpers--) pthread_cond_signal(&crew.work);
+	while (pool.threads < helpers && in_background(serve, NULL)) pool.threads++;
+	while (!helped && !pool.threads && job->left) work(job); // the process may start no thread
+	pthread_mutex_unlock(&pool.lock);
+	while (helpers--) pthread_cond_signal(&pool.work);
 	return job;
 }
 
-void job_attend(Job *job) {
-	pthread_mutex_lock(&crew.lock);
-	job->attended = true;
-	pthread_mutex_unlock(&crew.lock);
+void job_promise_help(Job *job) {
+	pthread_mutex_lock(&pool.lock);
+	job->help_promised = true;
+	pthread_mutex_unlock(&pool.lock);
 }
 
 bool job_help(Job *job) {
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 	for (uint64_t done = 0; job->left && done < TURN;) done += work(job);
 	// The others have a chunk each, which ends sooner than this thread could sleep and wake.
 	while (!job->left && job->working) {
-		pthread_mutex_unlock(&crew.lock);
+		pthread_mutex_unlock(&pool.lock);
 		sched_yield();
-		pthread_mutex_lock(&crew.lock);
+		pthread_mutex_lock(&pool.lock);
 	}
-	job->attended = false;
+	job->help_promised = false;
 	bool ended = has_ended(job);
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&pool.lock);
 	return ended;
 }
 
 void job_stop(Job *job) {
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 	job->left = 0;
 	unlink_node(&job->queued);
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&pool.lock);
 }
 
 bool job_has_ended(Job *job) {
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 	bool ended = has_ended(job);
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&pool.lock);
 	return ended;
 }
 
 uint64_t job_copied(Job *job) {
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 	uint64_t copied = job->copied;
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&pool.lock);
 	return copied;
 }
 
