@@ -1,6 +1,10 @@
 package proc
 
-import "time"
+import (
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
 
 // FailedForGood is the status of a process that has failed, and must not be started again.
 const FailedForGood = 3
@@ -18,7 +22,7 @@ const (
 type restarts struct {
 	proven bool // a process has been ready
 	kills  int  // before that
-	delay  time.Duration
+	delays *backoff.ExponentialBackOff
 }
 
 // after returns the delay before the next start, or false for none. A process
@@ -35,9 +39,8 @@ func (r *restarts) after(exit Exit, wasReady bool, readyFor time.Duration) (time
 			return 0, false
 		}
 	}
-	if readyFor >= stableTime {
-		r.delay = 0
+	if r.delays == nil || readyFor >= stableTime {
+		r.delays = &backoff.ExponentialBackOff{InitialInterval: firstDelay, Multiplier: 2, MaxInterval: maxDelay}
 	}
-	r.delay = min(max(2*r.delay, firstDelay), maxDelay)
-	return r.delay, true
+	return r.delays.NextBackOff(), true
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // Kind is a kind of Event.
@@ -154,9 +156,11 @@ func (s *Service) live() (end Event, readyAt time.Time) {
 }
 
 func (s *Service) awaitReady(ctx context.Context, pid int) bool {
-	for start := time.Now(); !s.probe(ctx, pid); {
+	// Each pause is about an eighth of the wait so far.
+	pauses := backoff.ExponentialBackOff{InitialInterval: minProbePause, Multiplier: 1.125, MaxInterval: maxProbePause}
+	for !s.probe(ctx, pid) {
 		select {
-		case <-time.After(min(max(time.Since(start)/8, minProbePause), maxProbePause)):
+		case <-time.After(pauses.NextBackOff()):
 		case <-ctx.Done():
 			return false
 		}

@@ -34,7 +34,9 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 	delete(r.offers, j)
 	p.offers--
 	p.take(&j.Demand)
-	j.offered, j.Worker, p.backoff, r.dirty = time.Time{}, worker, 0, true
+	p.backoff.Reset()
+	j.offered, j.Worker = time.Time{}, worker
+	r.dirty = true
 	j.plain = f.Plain
 	r.queue(j)
 	r.host.Ship(j)
@@ -54,8 +56,7 @@ func (r *Router) queue(j *Job) {
 func (r *Router) declined(j *Job, why wire.Error, next string) {
 	p := j.at
 	if why.Code != wire.Full && why.Code != wire.NotFound {
-		p.backoff = min(max(2*p.backoff, firstBackoff), maxBackoff)
-		p.resting = r.now.Add(p.backoff)
+		p.resting = r.now.Add(p.backoff.NextBackOff())
 		j.refuse(p.name, why.Message)
 	} else if p.advert != nil {
 		p.advert.Free = 0 // until the advert that follows

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -23,7 +25,7 @@ type place struct {
 	jobs   map[*Job]struct{}
 	offers int // of those, the unanswered
 
-	backoff time.Duration
+	backoff backoff.ExponentialBackOff
 	resting time.Time
 }
 
@@ -58,7 +60,8 @@ type survey struct {
 
 func (r *Router) place(worker string) *place {
 	if r.places[worker] == nil {
-		r.places[worker] = &place{name: worker, jobs: make(map[*Job]struct{})}
+		delays := backoff.ExponentialBackOff{InitialInterval: firstBackoff, Multiplier: 2, MaxInterval: maxBackoff}
+		r.places[worker] = &place{name: worker, jobs: make(map[*Job]struct{}), backoff: delays}
 	}
 	return r.places[worker]
 }
