@@ -31,8 +31,8 @@ test-module: python-deps build
 
 # Every package and process under the race detector, with longer runs.
 test-thorough: build
-	go test -race -timeout 30m $$(go list ./... | grep -v /e2e)
-	go test -race -timeout 30m ./internal/e2e -thorough
+	go test -race -timeout 30m $$(go list ./... | grep -vE "/(client|e2e)$$")
+	go test -race -timeout 30m ./client ./internal/e2e -thorough
 
 lint: deps
 	test -z "$$(gofmt -l $$(git ls-files '*.go'))" || { gofmt -d $$(git ls-files '*.go'); exit 1; }

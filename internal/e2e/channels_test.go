@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -11,31 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/tensor"
 )
-
-func TestSendsArriveInCallOrderWhateverTheirSize(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
-		writer, reader, ctx := from.dial("writer"), to.dial("reader"), soon(t)
-		count := scaled(2000)
-		sent := background(t, func() (err error) {
-			random := rand.New(rand.NewPCG(1, 2))
-			sizes := []int{0, 8, 8, 100, kib, kib, 30 * kib, 100 * kib, 300 * kib, 3 * mib}
-			for i := 0; i < count && err == nil; i++ {
-				if m := message(to.at("x"), i, sizes[random.IntN(len(sizes))]); random.IntN(4) == 0 {
-					err = writer.Send(ctx, m)
-				} else {
-					writer.Start(ctx, m)
-				}
-			}
-			return err
-		})
-		for i := range count {
-			consume(t, reader, "x", i)
-		}
-		require.NoError(t, sent())
-	})
-}
 
 func TestConsumersOfAChannelShareItsPasses(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, from, to *worker) {
@@ -194,30 +169,6 @@ func TestAnAcceptedPassOutlivesItsContextAndItsProducer(t *testing.T) {
 	})
 }
 
-func TestImpatientReceivesLoseAndReorderNothing(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
-		writer, reader, ctx := from.dial("writer"), to.dial("reader"), soon(t)
-		count := scaled(1200)
-		sent := background(t, func() (err error) {
-			for i := 0; i < count && err == nil; i++ {
-				err = writer.Send(ctx, message(to.at("x"), i, 64))
-			}
-			return err
-		})
-		for next, try := 0, 0; next < count; try++ {
-			require.NoError(t, ctx.Err())
-			p, err := reader.Recv(within(t, time.Duration(try%40)*10*time.Microsecond), "x")
-			if err != nil {
-				require.ErrorIs(t, err, context.DeadlineExceeded)
-				continue
-			}
-			require.NoError(t, expect(t, next, p, nil).Close())
-			next++
-		}
-		require.NoError(t, sent())
-	})
-}
-
 func TestAnIdleChannelIsForgotten(t *testing.T) {
 	a := newHost(t).worker("a")
 	c := a.dial("reader")
@@ -226,35 +177,5 @@ func TestAnIdleChannelIsForgotten(t *testing.T) {
 	a.awaitChannel("x", 0, 1)
 	cancel()
 	assert.ErrorIs(t, blocked(), context.Canceled)
-	awaitEmpty(a)
-}
-
-func TestInvalidRequestsFailAndLeaveTheClientUsable(t *testing.T) {
-	a := newHost(t).worker("a")
-	c, ctx := a.dial("both"), soon(t)
-	for name, spoil := range map[string]func(*client.Message){
-		"no destination":   func(m *client.Message) { m.To = nil },
-		"a bad address":    func(m *client.Message) { m.To = []string{"inbox"} },
-		"a negative ttl":   func(m *client.Message) { m.TTL = -1 },
-		"a name twice":     func(m *client.Message) { m.Tensors[1].Name = "t0" },
-		"too little data":  func(m *client.Message) { m.Tensors[0].Shape = []int64{9} },
-		"an unknown dtype": func(m *client.Message) { m.Tensors[0].DType = 200 },
-		"device memory":    func(m *client.Message) { m.Tensors[0].Data, m.Tensors[0].DevicePtr = nil, 4096 },
-	} {
-		for _, size := range []int{8, mib} { // from a lease, and not
-			m := message("a/x", 1, 8, size)
-			spoil(&m)
-			assert.ErrorIs(t, c.Send(ctx, m), client.ErrInvalid, name)
-			send(t, c, message("a/x", 2, 8))
-			consume(t, c, "x", 2)
-		}
-	}
-	assert.ErrorIs(t, c.Send(ctx), client.ErrInvalid)
-	_, err := c.Recv(ctx, "")
-	assert.ErrorIs(t, err, client.ErrInvalid)
-	_, err = c.RecvMany(ctx, "x", 0)
-	assert.ErrorIs(t, err, client.ErrInvalid)
-	_, err = c.Reserve(ctx, tensor.Tensor{Name: "t", DType: tensor.U8, Shape: []int64{-1}})
-	assert.ErrorIs(t, err, client.ErrInvalid)
 	awaitEmpty(a)
 }

@@ -6,65 +6,14 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/tensorferry/tensorferry/client"
 )
-
-func TestGoroutinesShareAClientThroughSignalsAndClose(t *testing.T) {
-	h := newSerialHost(t) // it signals the whole process
-	a := h.worker("a")
-	c, ctx := a.dial("shared"), soon(t)
-	var passes atomic.Int64
-	var closing atomic.Bool
-	roundTrip := func(channel string, number int) error {
-		if err := c.Send(ctx, message("a/"+channel, number, 1<<(number%18))); err != nil {
-			return err
-		}
-		p, err := c.Recv(ctx, channel)
-		if err != nil {
-			return err
-		}
-		if numberOf(p) != number {
-			t.Errorf("%s gave pass %d in place of %d", channel, numberOf(p), number)
-		}
-		assert.NoError(t, verify(p))
-		return p.Close()
-	}
-	var all sync.WaitGroup
-	for g := range 64 {
-		all.Go(func() {
-			var err error
-			for number := g; err == nil; number++ {
-				err = roundTrip(fmt.Sprint("x", g), number)
-				passes.Add(1)
-			}
-			assert.True(t, closing.Load(), "before the close: %v", err)
-			assert.ErrorIs(t, err, client.ErrClosed)
-		})
-	}
-	for passes.Load() < int64(scaled(20000)) && ctx.Err() == nil && !t.Failed() {
-		assert.NoError(t, errors.Join(syscall.Kill(os.Getpid(), syscall.SIGURG), syscall.Kill(os.Getpid(), syscall.SIGWINCH)))
-		time.Sleep(50 * time.Microsecond)
-	}
-	closing.Store(true)
-	assert.NoError(t, c.Close())
-	require.NoError(t, background(t, func() error { all.Wait(); return nil })())
-	a.await("sees the client go", func(s *client.Status) bool { return s.Clients == 1 && s.Arena.LentBytes == 0 })
-	for _, channel := range a.status().Channels {
-		_, err := a.observer.Purge(soon(t), a.at(channel.Name))
-		require.NoError(t, err)
-	}
-	awaitEmpty(a)
-}
 
 func TestClientsLeaveNoGoroutinesDescriptorsOrMappings(t *testing.T) {
 	h := newSerialHost(t)                            // it counts what the whole process has

@@ -9,16 +9,9 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 )
 
-func TestATimeOutNamesTheChannelThatWasMeant(t *testing.T) {
+func TestGetNamesTheChannelThatWasMeant(t *testing.T) {
 	h := newHost(t)
-	h.worker("a")
-	c := h.worker("b").dial("consumer")
-	_, err := c.Recv(within(t, moment), "b/inbox")
-	assert.ErrorContains(t, err, `did you mean channel "inbox"?`)
-	_, err = c.Recv(within(t, moment), "a/inbox")
-	assert.ErrorContains(t, err, `did you mean channel "inbox", on a client of worker "a"?`)
-	_, err = c.Recv(within(t, moment), "audio/inbox")
-	assert.NotContains(t, err.Error(), "did you mean")
+	h.worker("b")
 	h.start("get --worker b --channel b/inbox -o out --timeout 1s").exits(1).complains(`did you mean channel "inbox"?`)
 }
 

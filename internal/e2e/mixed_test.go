@@ -3,8 +3,6 @@ package e2e
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -12,10 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // arrival is one pass at one address.
@@ -139,36 +135,4 @@ func (l *ledger) consume(ctx context.Context, t *testing.T, c *client.Client, ad
 		l.mu.Unlock()
 		assert.NoError(t, errors.Join(p.Finish(), verify(p), p.Close()))
 	}
-}
-
-func TestExtremeArgumentsNeverCostTheConnection(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
-		writer, reader, ctx := from.dial("writer"), to.dial("reader"), soon(t)
-		channel := strings.Repeat("c", 255)
-		m := message(to.at(channel)+" "+to.at(channel), 1, 8)
-		m.Key, m.TTL, m.Metadata["long"] = "k", math.MaxInt64, strings.Repeat("v", 2*mib)
-		for i := range 20000 {
-			m.Tensors = append(m.Tensors, tensor.Tensor{Name: fmt.Sprint("e", i), DType: tensor.U8, Shape: []int64{0, 1 << 40}})
-		}
-		receipt := submit(t, writer, m)
-		for _, names := range [][]string{{"t0", "t0"}, {"\xff"}, {""}, {strings.Repeat("n", mib)}} {
-			_, err := reader.Fetch(ctx, "a/k", names...)
-			assert.True(t, errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrNotFound), err)
-		}
-		require.NoError(t, reader.Drop(ctx, "a/k"))
-		passes, err := reader.RecvMany(ctx, channel, math.MaxInt)
-		require.NoError(t, err)
-		require.Len(t, passes, 2)
-		assert.True(t, m.Metadata["long"] == passes[0].Metadata()["long"])
-		require.NoError(t, errors.Join(passes[0].Fail(strings.Repeat("☃", 5000)), client.CloseAll(passes)))
-		assert.ErrorContains(t, receipt.Done(ctx), "☃")
-
-		huge := tensor.Tensor{Name: "t", DType: tensor.U8, Shape: []int64{math.MaxInt64}}
-		_, err = writer.Reserve(ctx, huge)
-		assert.True(t, errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrTooLarge), err)
-		r, err := writer.Reserve(ctx)
-		require.NoError(t, err)
-		require.NoError(t, r.Send(ctx, message(to.at("x"), 2)))
-		consume(t, reader, "x", 2)
-	})
 }

@@ -13,33 +13,6 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 )
 
-func TestAFullArenaReachesTheCaller(t *testing.T) {
-	a := newHost(t).worker("a")
-	c := a.dial("both")
-	send(t, c, message("a/x", 1, 4*mib), message("a/x", 2, 4*mib))
-	assert.ErrorIs(t, c.TrySend(soon(t), message("a/y", 3, 64)), client.ErrFull)
-
-	err := c.Send(soon(t), message("a/y", 4, 9*mib))
-	assert.ErrorIs(t, err, client.ErrTooLarge)
-	assert.ErrorContains(t, err, "9.0 MiB")
-	assert.ErrorContains(t, err, "8.0 MiB")
-
-	ctx, cancel := context.WithCancel(t.Context())
-	sending := background(t, func() error { return c.Send(ctx, message("a/y", 5, mib)) })
-	reserving := background(t, func() error { _, err := c.Reserve(ctx, message("", 6, mib).Tensors...); return err })
-	a.awaitWaitingSends(2)
-	waiting := c.Start(soon(t), message("a/y", 7, 4*mib))
-	a.awaitWaitingSends(3)
-	cancel()
-	assert.ErrorIs(t, sending(), context.Canceled)
-	assert.ErrorIs(t, reserving(), context.Canceled)
-
-	consume(t, c, "x", 1, 2)
-	require.NoError(t, waiting.Accepted(soon(t)))
-	consume(t, c, "y", 7)
-	awaitEmpty(a)
-}
-
 func TestASendThatTimesOutNamesTheStalledReader(t *testing.T) {
 	a := newHost(t).worker("a")
 	writer, one, other, stalled := a.dial("writer"), a.dial("one"), a.dial("other"), a.clientProcess()

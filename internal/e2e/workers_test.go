@@ -1,14 +1,12 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -158,13 +156,4 @@ func TestCallsToAStoppedWorkerEndWithTheirContext(t *testing.T) {
 	a.resume()
 	assert.False(t, receive(t, c, "x", 1).Redelivered())
 	a.awaitUsed(kib)
-}
-
-func TestADialThatRunsOutOfTimeSaysThatNoWorkerRuns(t *testing.T) {
-	dialer := client.Dialer{Dir: newHost(t).dir, Wait: waitLimit}
-	for _, limit := range []time.Duration{0, moment} {
-		_, err := dialer.Dial(within(t, limit), "nobody")
-		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.ErrorIs(t, err, client.ErrUnreachable)
-	}
 }

@@ -1,4 +1,6 @@
-package e2e
+//go:build cgo
+
+package client_test
 
 import (
 	"context"
@@ -38,7 +40,7 @@ func eachTask(do func(*client.Task)) client.Node {
 
 // gather runs requests of ownershipGraph in one batch, and returns the outcome of the first.
 func gather(t *testing.T, together bool, requests int, maker, peeker client.Node) ([]int64, error) {
-	c := newHost(t).worker("a").dial("client")
+	c := startWorker(t).dial("client")
 	require.NoError(t, c.Deploy(soon(t), []byte(ownershipGraph)))
 	var submissions []*client.Submission
 	for range requests {
@@ -77,6 +79,7 @@ func gather(t *testing.T, together bool, requests int, maker, peeker client.Node
 func freshNumber(task *client.Task) { task.Output("y", numbers("", nil, int64(task.Loops[0]))) }
 
 func inBothPlacements(t *testing.T, test func(t *testing.T, together bool)) {
+	t.Parallel()
 	for _, together := range []bool{true, false} {
 		t.Run(fmt.Sprint("together=", together), func(t *testing.T) { test(t, together) })
 	}
