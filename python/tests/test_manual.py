@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "examples/README.md")]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 
 # Commands that need the checkout, or minutes, are run by the file named here, where the text beside it shows that.
 ELSEWHERE = {
     r"make demo|make build": (".ci/run", "make demo"),
     r"make test": (".ci/run", "make test"),
+    r"make lint": (".ci/run", "make lint"),
     r"make gpu-check": (".ci/run", "make gpu-check"),
     r"dist/gpu-check/run\.sh": (".ci/run", "dist/gpu-check/run.sh"),
     r'python examples/.*|export PATH=".*': ("python/tests/test_examples.py", "examples/README.md"),
@@ -203,7 +205,7 @@ def anchors(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
             target = page.parent / path if path else page
