@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"reflect"
 	"unicode/utf8"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -89,70 +88,58 @@ func (d *decoder) frame() (Frame, error) {
 		return &Unknown{}, err
 	}
 	f, s := newFrame(kind(k))
-	return f, d.array(s, reflect.ValueOf(f).Elem(), n)
+	return f, d.array(s, valueOf(f), n)
 }
 
 // array reads an array's last n elements into a struct, and skips those that it has no field for.
-func (d *decoder) array(s *schema, v reflect.Value, n int) error {
-	left, err := d.fields(s, v, n)
-	for ; err == nil && left > 0; left-- {
-		var inner int
-		inner, err = d.skip()
-		left += inner
-	}
-	return err
-}
-
-// fields reads up to n elements into a struct, and returns how many are left.
-func (d *decoder) fields(s *schema, v reflect.Value, n int) (left int, err error) {
-	for i := 0; i < len(s.fields) && n > 0 && err == nil; i++ {
-		if field := &s.fields[i]; field.form == formInline {
-			n, err = d.fields(field, v.Field(i), n)
-		} else {
-			err = d.value(field, v.Field(i))
-			n--
+func (d *decoder) array(s *schema, v value, n int) error {
+	known := s.fields[:min(n, len(s.fields))]
+	for i := range known {
+		if err := d.value(&known[i], v.at(known[i].offset)); err != nil {
+			return err
 		}
 	}
-	return n, err
+	for left := n - len(known); left > 0; left-- {
+		inner, err := d.skip()
+		if err != nil {
+			return err
+		}
+		left += inner
+	}
+	return nil
 }
 
 // value reads into v, which is zero and stays so if the value is nil.
-func (d *decoder) value(s *schema, v reflect.Value) error {
+func (d *decoder) value(s *schema, v value) (err error) {
 	if d.in.peek() == msgpcode.Nil {
 		return d.msgpack.DecodeNil()
 	}
 	switch s.form {
-	case formUint:
+	case formNumber:
 		n, err := d.number(s.most)
-		v.SetUint(n)
-		return err
-	case formInt:
-		n, err := d.number(s.most)
-		v.SetInt(int64(n))
+		v.setNumber(s.size, n)
 		return err
 	case formBool:
-		flag, err := d.msgpack.DecodeBool()
-		v.SetBool(flag)
+		*as[bool](v), err = d.msgpack.DecodeBool()
 		return err
 	case formString:
 		text, err := d.text()
-		v.SetString(string(text))
+		*as[string](v) = string(text)
 		return err
 	case formBytes:
 		if !msgpcode.IsBin(d.in.peek()) {
 			return d.expected("bytes")
 		}
-		bytes, err := d.bytes()
-		v.SetBytes(bytes)
+		*as[[]byte](v), err = d.bytes()
 		return err
 	case formList:
 		return d.list(s, v)
 	case formIndices:
-		return d.indices(v.Addr().Interface().(*Indices))
+		return d.indices(as[Indices](v))
 	case formMetadata:
 		start := d.in.offset
 		err := d.pairs(func(_, _ []byte) {})
-		v.SetBytes(d.in.bytes[start:d.in.offset:d.in.offset])
+		*as[Metadata](v) = d.in.bytes[start:d.in.offset:d.in.offset]
 		return err
 	}
 	n, err := d.msgpack.DecodeArrayLen()
@@ -169,12 +156,25 @@ func (d *decoder) expected(what string) error {
 	return fmt.Errorf("it has the code %#x in place of %s", d.in.peek(), what)
 }
 
-// number reads an integer from zero to most.
-func (d *decoder) number(most uint64) (uint64, error) {
-	signed := d.in.peek() >= msgpcode.Int8
-	n, err := d.msgpack.DecodeUint64()
-	if signed && int64(n) < 0 {
-		return 0, fmt.Errorf("the number %d is negative", int64(n))
+// number reads an integer from zero to most. It reads the unsigned forms in place, because
+// frames are mostly numbers, and the library copies each to a buffer of its own first.
+func (d *decoder) number(most uint64) (n uint64, err error) {
+	switch code := d.in.peek(); {
+	case code <= msgpcode.PosFixedNumHigh:
+		n = uint64(code)
+		d.in.offset++
+	case code >= msgpcode.Uint8 && code <= msgpcode.Uint64:
+		d.in.offset++
+		var digits []byte
+		digits, err = d.in.take(1 << (code - msgpcode.Uint8))
+		for _, digit := range digits {
+			n = n<<8 | uint64(digit)
+		}
+	default:
+		n, err = d.msgpack.DecodeUint64()
+		if int64(n) < 0 {
+			return 0, fmt.Errorf("the number %d is negative", int64(n))
+		}
 	}
 	if n > most {
 		return 0, fmt.Errorf("the number %d is out of range", n)
@@ -218,15 +218,15 @@ func (d *decoder) length(limit uint64) (int, error) {
 	return n, nil
 }
 
-func (d *decoder) list(s *schema, v reflect.Value) error {
+func (d *decoder) list(s *schema, v value) error {
 	n, err := d.length(s.most)
 	if n == 0 {
 		return err
 	}
-	v.Grow(n)
-	v.SetLen(n)
+	v.makeSlice(s.goType, n)
+	array, _ := v.elements()
 	for i := 0; i < n && err == nil; i++ {
-		err = d.value(s.element, v.Index(i))
+		err = d.value(s.element, array.at(uintptr(i)*s.element.size))
 	}
 	return err
 }

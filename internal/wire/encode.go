@@ -1,11 +1,11 @@
 package wire
 
 import (
-	"reflect"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
 // encoder writes values by their schema. It ignores the library's errors, since
@@ -36,55 +36,64 @@ func (o *output) WriteByte(b byte) error {
 
 func (e *encoder) frame(f Frame) {
 	k, s := describe(f)
-	_ = e.msgpack.EncodeArrayLen(1 + s.width)
+	_ = e.msgpack.EncodeArrayLen(1 + len(s.fields))
 	_ = e.msgpack.EncodeUint(uint64(k))
-	e.fields(s, reflect.ValueOf(f).Elem())
+	e.fields(s, valueOf(f))
 }
 
-func (e *encoder) fields(s *schema, v reflect.Value) {
+// fields writes a struct's fields. Most are small numbers or false, whose one byte needs no call.
+func (e *encoder) fields(s *schema, v value) {
 	for i := range s.fields {
-		e.value(&s.fields[i], v.Field(i))
+		field := &s.fields[i]
+		at := v.at(field.offset)
+		switch {
+		case field.form == formNumber && at.number(field.size) <= uint64(msgpcode.PosFixedNumHigh):
+			e.out = append(e.out, byte(at.number(field.size)))
+		case field.form == formBool && !*as[bool](at):
+			e.out = append(e.out, msgpcode.False)
+		default:
+			e.value(field, at)
+		}
 	}
 }
 
-func (e *encoder) value(s *schema, v reflect.Value) {
+func (e *encoder) value(s *schema, v value) {
 	switch s.form {
-	case formUint:
-		_ = e.msgpack.EncodeUint(v.Uint())
-	case formInt:
-		_ = e.msgpack.EncodeUint(uint64(v.Int()))
+	case formNumber:
+		_ = e.msgpack.EncodeUint(v.number(s.size))
 	case formBool:
-		_ = e.msgpack.EncodeBool(v.Bool())
+		_ = e.msgpack.EncodeBool(*as[bool](v))
 	case formString:
-		_ = e.msgpack.EncodeString(validText(v.String()))
+		_ = e.msgpack.EncodeString(validText(*as[string](v)))
 	case formBytes:
-		_ = e.msgpack.EncodeBytesLen(v.Len())
-		e.out = append(e.out, v.Bytes()...)
+		bytes := *as[[]byte](v)
+		_ = e.msgpack.EncodeBytesLen(len(bytes))
+		e.out = append(e.out, bytes...)
 	case formList:
-		_ = e.msgpack.EncodeArrayLen(v.Len())
-		for i := range v.Len() {
-			e.value(s.element, v.Index(i))
+		array, n := v.elements()
+		_ = e.msgpack.EncodeArrayLen(n)
+		for i := range uintptr(n) {
+			e.value(s.element, array.at(i*s.element.size))
 		}
 	case formStruct, formError:
-		if s.form == formError && v.Field(0).String() == "" {
+		if s.form == formError && as[Error](v).Code == "" {
 			_ = e.msgpack.EncodeNil()
 			return
 		}
-		_ = e.msgpack.EncodeArrayLen(s.width)
-		e.fields(s, v)
-	case formInline:
+		_ = e.msgpack.EncodeArrayLen(len(s.fields))
 		e.fields(s, v)
 	case formIndices:
-		list := v.Addr().Interface().(*Indices).List()
+		list := as[Indices](v).List()
 		_ = e.msgpack.EncodeArrayLen(len(list))
 		for _, index := range list {
 			_ = e.msgpack.EncodeUint(uint64(index))
 		}
 	case formMetadata:
-		if v.Len() == 0 {
+		encoded := *as[Metadata](v)
+		if len(encoded) == 0 {
 			_ = e.msgpack.EncodeNil()
 		}
-		e.out = append(e.out, v.Bytes()...)
+		e.out = append(e.out, encoded...)
 	}
 }
 

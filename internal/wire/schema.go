@@ -10,26 +10,22 @@ import (
 type form uint8
 
 const (
-	formUint     form = iota
-	formInt           // never negative
-	formBool          // true or false
-	formString        // valid UTF-8
-	formBytes         // decoded without a copy
-	formList          // an array, even if the slice is nil
-	formStruct        // an array of its fields
-	formInline        // its fields, among those of the struct that holds it
-	formError         // a struct, or nil if there is no failure
-	formIndices       // an array of the indices that count
-	formMetadata      // a map, or nil if there is none
+	formNumber   form = iota // never negative
+	formBool                 // true or false
+	formString               // valid UTF-8
+	formBytes                // decoded without a copy
+	formList                 // an array, even if the slice is nil
+	formStruct               // an array of its fields
+	formError                // a struct, or nil if there is no failure
+	formIndices              // an array of the indices that count
+	formMetadata             // a map, or nil if there is none
 )
 
 // forms has the types that do not travel as others of their kind do.
 var forms = map[reflect.Type]form{
-	reflect.TypeFor[Table]():     formInline,
-	reflect.TypeFor[Extension](): formInline,
-	reflect.TypeFor[Error]():     formError,
-	reflect.TypeFor[Indices]():   formIndices,
-	reflect.TypeFor[Metadata]():  formMetadata,
+	reflect.TypeFor[Error]():    formError,
+	reflect.TypeFor[Indices]():  formIndices,
+	reflect.TypeFor[Metadata](): formMetadata,
 }
 
 // limits has the constants that a list's `limit` tag may name in place of a number.
@@ -51,10 +47,12 @@ const maxDepth = 16
 // fields than the struct has, and allocates whatever length the input claims.
 type schema struct {
 	form    form
-	fields  []schema // of a struct
-	width   int      // elements that those fields take in an array
-	element *schema  // of a list
+	goType  reflect.Type
+	size    uintptr
+	offset  uintptr  // in the struct that holds it
 	most    uint64   // the largest number, or the longest list
+	fields  []schema // of a struct
+	element *schema  // of a list
 }
 
 // schemaOf describes a type, and panics if a frame cannot hold it.
@@ -62,34 +60,35 @@ func schemaOf(t reflect.Type, tag reflect.StructTag, depth int) schema {
 	if depth > maxDepth {
 		panic(fmt.Sprintf("wire: %v nests too deep for a frame", t))
 	}
-	s := schema{form: formOf(t)}
+	s := schema{form: formOf(t), goType: t, size: t.Size()}
 	switch s.form {
-	case formUint:
+	case formNumber:
 		s.most = 1<<t.Bits() - 1
-	case formInt:
-		s.most = 1<<(t.Bits()-1) - 1
+		if reflect.Zero(t).CanInt() {
+			s.most /= 2
+		}
 	case formList:
-		element := schemaOf(t.Elem(), tag, depth+1)
-		if element.form == formInline {
-			element.form = formStruct
-		}
-		s.element = &element
+		s.element = new(schemaOf(t.Elem(), tag, depth+1))
 		s.most = limitOf(tag)
-	case formStruct, formInline, formError:
-		for field := range t.Fields() {
-			if !field.IsExported() {
-				panic(fmt.Sprintf("wire: %v.%s must be exported to travel in a frame", t, field.Name))
-			}
-			inner := schemaOf(field.Type, field.Tag, depth+1)
-			s.fields = append(s.fields, inner)
-			if inner.form == formInline {
-				s.width += inner.width
-			} else {
-				s.width++
-			}
-		}
+	case formStruct, formError:
+		s.fields = fieldsOf(t, 0, depth+1)
 	}
 	return s
+}
+
+// fieldsOf describes the fields of a struct that starts at an offset. A Table's two
+// columns count as two fields, and an embedded struct's fields count as its own.
+func fieldsOf(t reflect.Type, offset uintptr, depth int) (fields []schema) {
+	for field := range t.Fields() {
+		if field.Type == reflect.TypeFor[Table]() || field.Anonymous && formOf(field.Type) == formStruct {
+			fields = append(fields, fieldsOf(field.Type, offset+field.Offset, depth)...)
+			continue
+		}
+		s := schemaOf(field.Type, field.Tag, depth)
+		s.offset = offset + field.Offset
+		fields = append(fields, s)
+	}
+	return fields
 }
 
 func formOf(t reflect.Type) form {
@@ -97,10 +96,8 @@ func formOf(t reflect.Type) form {
 		return special
 	}
 	switch t.Kind() {
-	case reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64:
-		return formUint
-	case reflect.Int, reflect.Int32, reflect.Int64:
-		return formInt
+	case reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64, reflect.Int, reflect.Int64:
+		return formNumber
 	case reflect.Bool:
 		return formBool
 	case reflect.String:
