@@ -45,7 +45,9 @@ func (c *Client) Reserve(ctx context.Context, tensors ...tensor.Tensor) (*Reserv
 		return nil, err
 	}
 	r := &Reservation{c: c, id: request.ID, layout: layout}
-	overdue := time.AfterFunc(sender.Patience, func() { c.sender.ReportWait(r.id, "a reservation is still waiting") })
+	overdue := time.AfterFunc(sender.OverdueAfter, func() {
+		c.sender.ReportWait(r.id, "a reservation is still waiting")
+	})
 	a := c.call(ctx, request.ID, request)
 	overdue.Stop()
 	reserved, ok := a.frame.(*wire.Reserved)

@@ -87,18 +87,21 @@ func (b *Batch) Release() {
 
 func (b *Batch) describe(messages []Message) error {
 	if len(messages) == 0 || len(messages) > wire.MaxPasses {
-		return wire.Errorf(wire.Invalid, "a batch has %d passes; it must have from 1 to %d", len(messages), wire.MaxPasses)
+		return wire.Errorf(wire.Invalid, "a batch has %d passes; it must have from 1 to %d",
+			len(messages), wire.MaxPasses)
 	}
-	size, routes := 0, 0
+	var size, routes int
 	for i := range messages {
 		pass, err := b.describePass(&messages[i])
 		if err != nil && len(messages) > 1 {
 			return fmt.Errorf("pass %d: %w", i, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		b.Frame.Passes = append(b.Frame.Passes, pass)
-		size, routes = size+len(pass.Metadata), routes+len(pass.To)
+		size += len(pass.Metadata)
+		routes += len(pass.To)
 	}
 	size += len(b.table.Names) + len(b.table.Specs) + len(b.Sources)*wire.PlaceSize
 	return wire.CheckBatch(len(b.Sources), routes, size)
@@ -120,7 +123,8 @@ func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
 			return pass, err
 		}
 	}
-	if pass.Metadata, err = wire.EncodeMetadata(m.Metadata); err != nil {
+	pass.Metadata, err = wire.EncodeMetadata(m.Metadata)
+	if err != nil {
 		return pass, err
 	}
 	names, specs := len(b.table.Names), len(b.table.Specs)
@@ -134,7 +138,8 @@ func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
 func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 	first := len(b.Sources)
 	b.Sources = slices.Grow(b.Sources, len(tensors))[:first+len(tensors)]
-	table, sources, total := b.table, b.Sources[first:], b.Bytes
+	table := b.table
+	sources := b.Sources[first:]
 	var previous tensor.DType
 	var previousEnd uint64
 	var size int64
@@ -143,33 +148,42 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 		// Neighbours are mostly alike, and then need no more checking than this.
 		if i == 0 || !alike(t, &tensors[i-1], size) {
 			var err error
-			if size, err = t.Size(); err != nil {
+			size, err = t.Size()
+			if err != nil {
 				return wire.Errorf(wire.Invalid, "%v", err)
 			}
 		}
 		start := t.DevicePtr
-		switch source.Size = size; {
+		source.Size = size
+		switch {
 		case size == 0:
 		case len(t.Strides) > 0:
-			source.Strided = &tensor.Tensor{DType: t.DType, Shape: slices.Clone(t.Shape), Strides: slices.Clone(t.Strides), Data: t.Data}
-			source.Device, b.OnDevice = t.DevicePtr, b.OnDevice || t.DevicePtr != 0
+			source.Strided = &tensor.Tensor{
+				DType: t.DType, Shape: slices.Clone(t.Shape), Strides: slices.Clone(t.Strides), Data: t.Data,
+			}
+			source.Device = t.DevicePtr
+			b.OnDevice = b.OnDevice || t.DevicePtr != 0
 		case t.DevicePtr != 0:
-			source.Device, b.OnDevice = t.DevicePtr, true
+			source.Device = t.DevicePtr
+			b.OnDevice = true
 		default:
-			source.Host, start = t.Data, uint64(reflect.ValueOf(&t.Data[0]).Pointer())
+			source.Host = t.Data
+			start = uint64(reflect.ValueOf(&t.Data[0]).Pointer())
 		}
 		var flags wire.Flags
 		if size > 0 {
 			if start == previousEnd && t.DType == previous && source.Strided == nil {
-				source.Joined, flags = true, wire.Joined
+				source.Joined = true
+				flags = wire.Joined
 			}
-			previous, previousEnd = t.DType, start+uint64(size)
+			previous = t.DType
+			previousEnd = start + uint64(size)
 		}
 		table.AddName(t.Name)
 		table.AddSpec(t.DType, t.Shape, flags)
-		total += size
+		b.Bytes += size
 	}
-	b.table, b.Bytes = table, total
+	b.table = table
 	return nil
 }
 

@@ -2,6 +2,8 @@ package sender
 
 import (
 	"context"
+	"errors"
+	"iter"
 	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/internal/filemap"
@@ -11,8 +13,8 @@ import (
 // move is a cpu.Move.
 type move = struct{ Dst, Src []byte }
 
-// slice is how many host bytes are copied between looks at the context.
-const slice = 64 << 20
+// copyStep is how many host bytes are copied between checks of the context.
+const copyStep = 64 << 20
 
 // Target is where and how a batch is written.
 type Target struct {
@@ -38,7 +40,8 @@ func (b *Batch) Fill(ctx context.Context, t Target) error {
 
 func (b *Batch) fill(ctx context.Context, t Target) error {
 	if len(t.Places) != len(b.Sources)*wire.PlaceSize {
-		return wire.Errorf(wire.Invalid, "the worker reserved %d places for %d tensors", len(t.Places)/wire.PlaceSize, len(b.Sources))
+		return wire.Errorf(wire.Invalid, "the worker reserved %d places for %d tensors",
+			len(t.Places)/wire.PlaceSize, len(b.Sources))
 	}
 	pending := 0
 	flush := func() error {
@@ -47,7 +50,8 @@ func (b *Batch) fill(ctx context.Context, t Target) error {
 			t.Copied.Add(int64(pending))
 		}
 		clear(b.moves)
-		b.moves, pending = b.moves[:0], 0
+		b.moves = b.moves[:0]
+		pending = 0
 		return ctx.Err()
 	}
 	var id uint32
@@ -59,7 +63,8 @@ func (b *Batch) fill(ctx context.Context, t Target) error {
 		}
 		segment, offset := t.Places.At(i)
 		if segment != id {
-			id, memory = segment, t.Segment(segment)
+			id = segment
+			memory = t.Segment(segment)
 		}
 		if !wire.Within(offset, source.Size, int64(len(memory))) {
 			return wire.Errorf(wire.Lost, "the space reserved in segment %d is not mapped", segment)
@@ -71,12 +76,14 @@ func (b *Batch) fill(ctx context.Context, t Target) error {
 			source.Strided.Pack(dst)
 			pending += len(dst)
 		}
-		for src := source.Host; len(src) > 0 || pending >= slice; {
-			n := min(len(src), slice)
+		for src := source.Host; len(src) > 0 || pending >= copyStep; {
+			n := min(len(src), copyStep)
 			b.moves = append(b.moves, move{})
 			m := &b.moves[len(b.moves)-1]
 			m.Dst, m.Src = dst, src[:n]
-			if dst, src, pending = dst[n:], src[n:], pending+n; pending >= slice {
+			dst, src = dst[n:], src[n:]
+			pending += n
+			if pending >= copyStep {
 				if err := flush(); err != nil {
 					return err
 				}
@@ -84,4 +91,28 @@ func (b *Batch) fill(ctx context.Context, t Target) error {
 		}
 	}
 	return flush()
+}
+
+// GuardFiles calls read, which reads the sources. If a file that one of them lies
+// in has changed or cannot be read, the error is of the kind Invalid, and names it.
+func GuardFiles(sources iter.Seq[[]byte], read func() error) error {
+	err := filemap.Guard(sources, read)
+	changed, ok := errors.AsType[*filemap.Error](err)
+	if ok {
+		return wire.Errorf(wire.Invalid, "%v", changed)
+	}
+	return err
+}
+
+// hostSources yields the memory of each source that is in the host's.
+func (b *Batch) hostSources(yield func([]byte) bool) {
+	for i := range b.Sources {
+		data := b.Sources[i].Host
+		if b.Sources[i].Strided != nil {
+			data = b.Sources[i].Strided.Data
+		}
+		if !yield(data) {
+			return
+		}
+	}
 }

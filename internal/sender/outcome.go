@@ -32,12 +32,14 @@ type SendError struct {
 func (e *SendError) Error() string {
 	const shown = 4
 	var lines []string
-	said, bad := map[string]bool{}, 0
+	said := map[string]bool{}
+	bad := 0
 	for _, o := range e.Outcomes {
 		if o.Err == nil {
 			continue
 		}
-		if bad++; len(lines) < shown && !said[o.Err.Error()] {
+		bad++
+		if len(lines) < shown && !said[o.Err.Error()] {
 			said[o.Err.Error()] = true
 			verb := "failed"
 			if o.Result == Unknown {

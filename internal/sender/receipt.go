@@ -66,7 +66,8 @@ const (
 // still be in use.
 func (r *Receipt) Staged(ctx context.Context) error {
 	r.awaitWriter(ctx)
-	if err := r.await(ctx, func() bool { return r.phase == committed || r.phase == aborted && r.accepted != nil }); err != nil {
+	staged := func() bool { return r.phase == committed || r.phase == aborted && r.accepted != nil }
+	if err := r.await(ctx, staged); err != nil {
 		return err
 	}
 	defer r.mu.Unlock()
@@ -118,12 +119,12 @@ func (r *Receipt) awaitWriter(ctx context.Context) {
 	wait := r.sender.Await != nil && !written()
 	r.mu.Unlock()
 	if wait {
-		r.sender.Await(nil, func() { r.doze(ctx, written) })
+		r.sender.Await(nil, func() { r.sleepUnlocked(ctx, written) })
 	}
 }
 
-// doze is sleep for a caller who will look again.
-func (r *Receipt) doze(ctx context.Context, ready func() bool) {
+// sleepUnlocked is sleep, but returns without r.mu, for a caller who will check again.
+func (r *Receipt) sleepUnlocked(ctx context.Context, ready func() bool) {
 	if r.sleep(ctx, ready) == nil {
 		r.mu.Unlock()
 	}
@@ -141,7 +142,7 @@ func (r *Receipt) await(ctx context.Context, ready func() bool) error {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			return ready()
-		}, func() { r.doze(ctx, ready) })
+		}, func() { r.sleepUnlocked(ctx, ready) })
 	}
 	return r.sleep(ctx, ready) // every condition, once true, stays so
 }
@@ -185,13 +186,16 @@ func (r *Receipt) report(p *wire.Progress) error {
 	for i, route := range r.routes {
 		outcomes[i] = Outcome{Pass: route.pass, To: r.sender.address(route), Result: OK}
 		if whole != nil {
-			outcomes[i].Result, outcomes[i].Err = Failed, whole
+			outcomes[i].Result = Failed
+			outcomes[i].Err = whole
 		}
 	}
 	for _, f := range p.Failures {
 		if f.Route < len(outcomes) {
 			o := &outcomes[f.Route]
-			if o.Result, o.Err = Failed, r.explain(f.Error); f.Unknown {
+			o.Result = Failed
+			o.Err = r.explain(f.Error)
+			if f.Unknown {
 				o.Result = Unknown
 			}
 		}

@@ -48,7 +48,8 @@ func (s *Sender) Refused(err error) *Receipt {
 	failure := &wire.Progress{Step: wire.Done, Error: wire.AsError(err)}
 	r := &Receipt{sender: s, phase: aborted, accepted: failure, done: failure}
 	if err == context.Canceled || err == context.DeadlineExceeded {
-		r.cause, failure.Error = err, wire.Errorf(wire.Cancelled, "nothing was sent")
+		r.cause = err
+		failure.Error = wire.Errorf(wire.Cancelled, "nothing was sent")
 	}
 	return r
 }
@@ -112,7 +113,8 @@ func (s *Sender) Write(ctx context.Context, r *Receipt, fill Copier) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r.phase, r.cancel = writing, cancel
+	r.phase = writing
+	r.cancel = cancel
 	r.mu.Unlock()
 
 	err := fill(ctx, *r.places, &r.copied)
@@ -130,7 +132,8 @@ func (s *Sender) Write(ctx context.Context, r *Receipt, fill Copier) {
 		s.post(&wire.Abort{ID: r.id})
 	}
 	r.mu.Lock()
-	r.phase, r.cancel = aborted, nil
+	r.cancel = nil
+	r.phase = aborted
 	if ok {
 		r.phase = committed
 	}
@@ -149,7 +152,8 @@ func (r *Receipt) giveUp(cause error) {
 		return
 	}
 	was := r.phase
-	if r.cause = cause; was == unwritten {
+	r.cause = cause
+	if was == unwritten {
 		r.phase = aborted
 	}
 	r.unlock()
@@ -199,7 +203,8 @@ func (s *Sender) Handle(f wire.Frame) bool {
 		if r != nil {
 			r.mu.Lock()
 			if r.phase == unwritten && !r.reserved { // else the batch's memory is not ours
-				*r.places, r.reserved = append((*r.places)[:0], f.Places...), true
+				*r.places = append((*r.places)[:0], f.Places...)
+				r.reserved = true
 			}
 			r.unlock()
 		}
@@ -212,7 +217,7 @@ func (s *Sender) Handle(f wire.Frame) bool {
 		}
 		return r != nil
 	case *wire.Reply:
-		return s.hearWhy(f)
+		return s.takeExplanation(f)
 	}
 	return false
 }
@@ -246,7 +251,7 @@ func (r *Receipt) answer(p *wire.Progress, done bool) {
 		r.cancel()
 	}
 	// An answer before any write is a failure. The worker may have reserved
-	// space meanwhile, and keeps it until it hears that nobody will write it.
+	// space meanwhile, and keeps it until an Abort says that nobody will write it.
 	abort := r.phase == unwritten
 	if abort {
 		r.phase = aborted
@@ -263,7 +268,8 @@ func (s *Sender) Fail(err error) {
 	s.mu.Lock()
 	open := s.open
 	s.waits.stop()
-	if s.open = nil; s.err.Code == "" {
+	s.open = nil
+	if s.err.Code == "" {
 		s.err = wire.AsError(err)
 	}
 	s.mu.Unlock()

@@ -12,7 +12,8 @@ import (
 func Weights(ctx context.Context, file *tensor.File) (m Message, hash string, err error) {
 	if file.Header == "" {
 		return m, "", wire.Errorf(wire.Invalid, "only a safetensors file can be cached as weights")
-	} else if err := wire.CheckWeightsHeader(file.Header); err != nil {
+	}
+	if err := wire.CheckWeightsHeader(file.Header); err != nil {
 		return m, "", err
 	}
 	runs := make([][]byte, len(file.Tensors))
@@ -26,11 +27,19 @@ func Weights(ctx context.Context, file *tensor.File) (m Message, hash string, er
 	if err != nil {
 		return m, "", err
 	}
-	return Message{Key: wire.WeightsPrefix + hash, Tensors: file.Tensors, Metadata: map[string]string{wire.WeightsHeader: file.Header}}, hash, nil
+	return WeightsMessage(hash, file.Header, file.Tensors), hash, nil
+}
+
+// WeightsMessage returns the message that publishes tensors as weights, with their header or manifest.
+func WeightsMessage(hash, header string, tensors []tensor.Tensor) Message {
+	metadata := map[string]string{wire.WeightsHeader: header}
+	return Message{Key: wire.WeightsPrefix + hash, Tensors: tensors, Metadata: metadata}
 }
 
 // WasPut reports whether a worker has had the weights put already. Putting them
 // again would keep two copies for as long as anyone held the first.
 func WasPut(status *wire.Status, hash string) bool {
-	return slices.ContainsFunc(status.Cache.Weights, func(w wire.WeightsStatus) bool { return w.Hash == hash && w.From == "" })
+	return slices.ContainsFunc(status.Cache.Weights, func(w wire.WeightsStatus) bool {
+		return w.Hash == hash && w.From == ""
+	})
 }

@@ -31,8 +31,10 @@ func CheckWorkerName(name string) error {
 		return err
 	}
 	for i, r := range name {
-		if !unicode.IsLetter(r) && !unicode.IsDigit(r) && (i == 0 || !strings.ContainsRune("._-", r) && !unicode.IsMark(r)) {
-			return Errorf(Invalid, "worker name %q must start with a letter or digit, and hold only those, '.', '_' and '-'", name)
+		mayFollow := i > 0 && (strings.ContainsRune("._-", r) || unicode.IsMark(r))
+		if !unicode.IsLetter(r) && !unicode.IsDigit(r) && !mayFollow {
+			return Errorf(Invalid,
+				"worker name %q must start with a letter or digit, and hold only those, '.', '_' and '-'", name)
 		}
 	}
 	return nil

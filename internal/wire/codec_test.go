@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -80,7 +81,7 @@ func TestEveryKindRoundTrips(t *testing.T) {
 				require.ErrorIs(t, err, Invalid, "cut at %d", cut)
 			}
 
-			// Another implementation reads all of it, and writes it in its own way.
+			// The library alone reads all of it, and writes it in its own way.
 			reader := bytes.NewReader(buf)
 			values, err := msgpack.NewDecoder(reader).DecodeSlice()
 			require.NoError(t, err)
@@ -134,6 +135,12 @@ func TestMalformedFramesAreRefused(t *testing.T) {
 		"not UTF-8":          pack(t, 1, 1, "\xff"),
 		"list past its end":  {0x93, 25, 1, 0xdd, 0, 1, 0, 0},
 		"list past a limit":  pack(t, 23, 1, make([]any, MaxPasses+1)),
+		"nil":                {0xc0},
+		"negative, as int64": pack(t, 15, int64(-1)),
+		"bytes for a string": pack(t, 37, []byte("text")),
+		"a string for bytes": pack(t, 41, "lines"),
+		"too many indices":   pack(t, 49, 1, nil, nil, nil, make([]int, MaxLoopDepth+1)),
+		"list past its tag":  pack(t, 81, make([]any, MaxHolders+1)),
 		"metadata of number": pack(t, 23, 1, []any{[]any{1, nil, nil, nil, map[string]int{"k": 1}}}),
 	} {
 		_, _, err := new(Codec).Decode(buf)
@@ -163,6 +170,37 @@ func TestListsOfListsAreBounded(t *testing.T) {
 	require.ErrorContains(t, err, "its lists have more than 2097152 elements")
 }
 
+func TestLongValuesAreNeitherCopiedNorTrusted(t *testing.T) {
+	const size = 4 << 20
+	for name, header := range map[string][]byte{
+		"a field's bytes":   {0x92, 41, 0xc6, 0, size >> 16, 0, 0},
+		"a later string":    {0x92, 4, 0xdb, 0, size >> 16, 0, 0},
+		"later bytes":       {0x92, 4, 0xc6, 0, size >> 16, 0, 0},
+		"a later extension": {0x92, 4, 0xc9, 0, size >> 16, 0, 0, 1},
+	} {
+		whole := append(header, make([]byte, size)...)
+		parsetest.BoundHeap(t, 0, func() {
+			decode(t, whole)
+			_, _, err := new(Codec).Decode(header)
+			require.ErrorIs(t, err, Invalid, name)
+		})
+	}
+}
+
+func TestCodingAllocatesNothingPerTensor(t *testing.T) {
+	const tensors = 1000
+	var codec Codec
+	for _, f := range []Frame{
+		&Release{Positions: make([]uint32, tensors)},
+		&Mail{Parcels: slices.Repeat([]Parcel{{Delivery: Delivery{ID: 1 << 40, Places: make(Places, PlaceSize)}}}, tensors)},
+	} {
+		buf := codec.Append(nil, f)
+		require.Zero(t, testing.AllocsPerRun(10, func() { codec.Append(buf[:0], f) }))
+		allocations := testing.AllocsPerRun(10, func() { _, _, _ = codec.Decode(buf) })
+		require.LessOrEqual(t, allocations, 2.0, "the frame and its list")
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	for _, frame := range samples() {
 		f.Add(Append(nil, frame))
@@ -180,7 +218,7 @@ func FuzzDecode(f *testing.F) {
 		require.Equal(t, encoded, Append(nil, decode(t, encoded)))
 		require.Equal(t, frame, decode(t, buf[:len(buf)-len(rest)]), "what follows a frame is no part of it")
 
-		// Another implementation ends the frame at the same byte.
+		// The library's own Skip ends the frame at the same byte.
 		reader := bytes.NewReader(buf)
 		require.NoError(t, msgpack.NewDecoder(reader).Skip())
 		require.Len(t, rest, reader.Len())

@@ -15,7 +15,7 @@ import (
 // and decodes to sixteen or more, so lists of lists could fill a gigabyte.
 const maxListed = 1 << 21
 
-// decoder reads values by their schema. The library reads numbers and headers, and
+// decoder reads values by their schema. The library reads the headers, and
 // the decoder checks each length before it takes the bytes or makes the list.
 type decoder struct {
 	in      input

@@ -41,26 +41,21 @@ func (e *encoder) frame(f Frame) {
 	e.fields(s, valueOf(f))
 }
 
-// fields writes a struct's fields. Most are small numbers or false, whose one byte needs no call.
 func (e *encoder) fields(s *schema, v value) {
 	for i := range s.fields {
 		field := &s.fields[i]
-		at := v.at(field.offset)
-		switch {
-		case field.form == formNumber && at.number(field.size) <= uint64(msgpcode.PosFixedNumHigh):
-			e.out = append(e.out, byte(at.number(field.size)))
-		case field.form == formBool && !*as[bool](at):
-			e.out = append(e.out, msgpcode.False)
-		default:
-			e.value(field, at)
-		}
+		e.value(field, v.at(field.offset))
 	}
 }
 
 func (e *encoder) value(s *schema, v value) {
 	switch s.form {
 	case formNumber:
-		_ = e.msgpack.EncodeUint(v.number(s.size))
+		if n := v.number(s.size); n <= uint64(msgpcode.PosFixedNumHigh) {
+			e.out = append(e.out, byte(n)) // most numbers are their own code, and need no call
+		} else {
+			_ = e.msgpack.EncodeUint(n)
+		}
 	case formBool:
 		_ = e.msgpack.EncodeBool(*as[bool](v))
 	case formString:

@@ -182,7 +182,8 @@ func ParseCursor(s string) (Cursor, error) {
 	instance, badInstance := strconv.ParseUint(before, 16, 64)
 	seq, badSeq := strconv.ParseUint(after, 10, 64)
 	if badInstance != nil || badSeq != nil {
-		return Cursor{}, Errorf(Invalid, "%.64q is not a cursor: take one from an event, such as %s", s, Cursor{0x5eed, 42})
+		return Cursor{}, Errorf(Invalid, "%.64q is not a cursor: take one from an event, such as %s",
+			s, Cursor{0x5eed, 42})
 	}
 	return Cursor{instance, seq}, nil
 }
@@ -201,7 +202,8 @@ func (f *Emit) Check() (EventKind, error) {
 	case !kind.Info().Application:
 		return 0, Errorf(Invalid, "only the worker emits %s", kind)
 	case len(f.Subjects) > MaxSubjects || size > MaxSubjectText:
-		return 0, Errorf(TooLarge, "an event has %d subjects of %d bytes, and the limits are %d and %d", len(f.Subjects), size, MaxSubjects, MaxSubjectText)
+		return 0, Errorf(TooLarge, "an event has %d subjects of %d bytes, and the limits are %d and %d",
+			len(f.Subjects), size, MaxSubjects, MaxSubjectText)
 	case len(f.Summary) > MaxSummary:
 		return 0, Errorf(TooLarge, "an event's summary has %d bytes, and the limit is %d", len(f.Summary), MaxSummary)
 	case len(f.Reason) > MaxReasonCode:

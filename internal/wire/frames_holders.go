@@ -1,5 +1,7 @@
 package wire
 
+import "strings"
+
 // Explain asks why a send or a reservation waits. The Reply's Body is the text
 // that giving it up would bring, and is empty if it does not wait.
 type Explain struct {
@@ -30,10 +32,12 @@ type Holder struct {
 
 // Title is the holder's name, and for a peer, the names of those who hold there.
 func (h HolderStatus) Title() string {
-	title, separator := h.Name, ": "
-	for _, there := range h.OnPeer {
-		title += separator + there.Name
-		separator = ", "
+	if len(h.OnPeer) == 0 {
+		return h.Name
 	}
-	return title
+	names := make([]string, len(h.OnPeer))
+	for i, holder := range h.OnPeer {
+		names[i] = holder.Name
+	}
+	return h.Name + ": " + strings.Join(names, ", ")
 }

@@ -17,8 +17,10 @@ type Advert struct {
 	Free              int           // of the worker's own limit
 	Groups            []RunnerGroup `limit:"MaxAdvertised"` // its runners
 	Graphs            []string      `limit:"MaxAdvertised"` // that are ready
-	Listening         []RunnerGroup `limit:"MaxAdvertised"` // channels that had a consumer at that Survey, without labels
-	Finishing         bool          // in place of Draining, to itself: it still runs its own jobs, but no graph takes a request
+	// Listening has the channels that had a consumer at that Survey, without labels.
+	Listening []RunnerGroup `limit:"MaxAdvertised"`
+	// Finishing replaces Draining in a worker's Advert to itself: it runs its own jobs, but no graph takes a request.
+	Finishing bool
 }
 
 // MaxAdvertised bounds each list of an Advert.

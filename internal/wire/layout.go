@@ -62,7 +62,8 @@ func (l *Layout) readNames() error {
 		name := names[:end]
 		names = names[end+1:]
 		if len(name) > MaxTensorName {
-			return Errorf(TooLarge, "tensor name %.40q... is %d bytes long; the limit is %d", name, len(name), MaxTensorName)
+			return Errorf(TooLarge, "tensor name %.40q... is %d bytes long; the limit is %d",
+				name, len(name), MaxTensorName)
 		}
 		if !utf8.ValidString(name) {
 			return Errorf(Invalid, "tensor name %q is not valid UTF-8", name)
@@ -71,7 +72,8 @@ func (l *Layout) readNames() error {
 		if *slot != 0 {
 			return Errorf(Invalid, "two tensors of one pass are named %q", name)
 		}
-		l.Tensors[i].Name, *slot = name, int32(i+1)
+		l.Tensors[i].Name = name
+		*slot = int32(i + 1)
 	}
 	if names != "" {
 		return Errorf(Invalid, "tensor name %.40q has no end", names)
@@ -91,14 +93,18 @@ func (l *Layout) readSpecs() error {
 			return Errorf(Invalid, "tensor %q: its spec is cut short", spec.Name)
 		}
 		end := 1 + int(uint8(words[0]>>8))
-		spec.DType, spec.Flags, spec.Shape = tensor.DType(words[0]), Flags(words[0]>>16), words[1:end:end]
+		spec.DType = tensor.DType(words[0])
+		spec.Flags = Flags(words[0] >> 16)
+		spec.Shape = words[1:end:end]
 		words = words[end:]
 
-		var err error
-		if spec.Size, err = tensor.ByteSize(spec.DType, spec.Shape); err != nil {
+		size, err := tensor.ByteSize(spec.DType, spec.Shape)
+		if err != nil {
 			return Errorf(Invalid, "tensor %q: %v", spec.Name, err)
 		}
-		if l.Bytes += spec.Size; l.Bytes > MaxBytes {
+		spec.Size = size
+		l.Bytes += size
+		if l.Bytes > MaxBytes {
 			return Errorf(TooLarge, "tensor %q takes its pass past %d bytes", spec.Name, int64(MaxBytes))
 		}
 		if spec.Size == 0 {
@@ -119,10 +125,12 @@ func (l *Layout) readSpecs() error {
 // slot returns the entry of the index that holds name, or else should.
 func (l *Layout) slot(name string) *int32 {
 	mask := uint64(len(l.index) - 1)
-	for h := maphash.String(seed, name); ; h++ {
+	h := maphash.String(seed, name)
+	for {
 		if slot := &l.index[h&mask]; *slot == 0 || l.Tensors[*slot-1].Name == name {
 			return slot
 		}
+		h++
 	}
 }
 
@@ -170,10 +178,13 @@ func (c *LayoutCache) Parse(t Table) (*Layout, error) {
 	if tensors > cachedTensors {
 		return l, nil
 	}
-	if c.tensors += tensors; c.byHash == nil || len(c.byHash) == cachedLayouts || c.tensors > cachedTensors {
-		c.byHash, c.tensors = make(map[uint64]*Layout), tensors
+	c.tensors += tensors
+	if c.byHash == nil || len(c.byHash) == cachedLayouts || c.tensors > cachedTensors {
+		c.byHash = make(map[uint64]*Layout)
+		c.tensors = tensors
 	}
-	c.byHash[hash], c.last = l, l
+	c.byHash[hash] = l
+	c.last = l
 	return l, nil
 }
 

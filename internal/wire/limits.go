@@ -31,7 +31,8 @@ const (
 // CheckVersion refuses a protocol older than MinVersion.
 func CheckVersion(who string, version int) error {
 	if version < MinVersion {
-		return Errorf(Invalid, "%s speaks protocol version %d, and this side speaks versions %d to %d", who, version, MinVersion, Version)
+		return Errorf(Invalid, "%s speaks protocol version %d, and this side speaks versions %d to %d",
+			who, version, MinVersion, Version)
 	}
 	return nil
 }
@@ -45,7 +46,8 @@ func CheckBatch(tensors, routes, description int) error {
 	case routes > MaxPasses:
 		return Errorf(TooLarge, "a batch with %d destinations is above the limit of %d", routes, MaxPasses)
 	case description > MaxDescription:
-		return Errorf(TooLarge, "a batch's names, shapes and metadata take %d bytes, above the limit of %d", description, MaxDescription)
+		return Errorf(TooLarge, "a batch's names, shapes and metadata take %d bytes, above the limit of %d",
+			description, MaxDescription)
 	}
 	return nil
 }

@@ -45,7 +45,8 @@ func (r DrainReport) Err() error {
 	if len(left) == 0 {
 		return DrainError("the worker stopped before the drain had ended")
 	}
-	return DrainError(fmt.Sprintf("the drain ended after %.1fs with passes left: %s", r.Seconds, strings.Join(left, ", ")))
+	return DrainError(fmt.Sprintf("the drain ended after %.1fs with passes left: %s",
+		r.Seconds, strings.Join(left, ", ")))
 }
 
 // ReloadReport says what a reload did.

@@ -33,7 +33,8 @@ func CheckHash(hash string) error {
 // CheckWeightsHeader refuses a header that is too long to travel.
 func CheckWeightsHeader(header string) error {
 	if len(header) > MaxWeightsHeader {
-		return Errorf(TooLarge, "a safetensors header of %d bytes is above the limit of %d for weights", len(header), MaxWeightsHeader)
+		return Errorf(TooLarge, "a safetensors header of %d bytes is above the limit of %d for weights",
+			len(header), MaxWeightsHeader)
 	}
 	return nil
 }

@@ -36,7 +36,8 @@ func choose(folderOrIndex string) (*choice, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, index := &choice{root: folderOrIndex}, ""
+	c := &choice{root: folderOrIndex}
+	var index string
 	if !info.IsDir() {
 		c.root, index = filepath.Split(folderOrIndex)
 		if !isIndex(index) {
@@ -58,7 +59,8 @@ func choose(folderOrIndex string) (*choice, error) {
 	return c, nil
 }
 
-// path is not cleaned, since ".." after a symbolic link is not the folder that it seems to be.
+// path returns the path of a file in the checkpoint. It does not clean the path,
+// since ".." after a symbolic link is not the folder that it seems to be.
 func (c *choice) path(name string) string { return c.root + name }
 
 // walk chooses from a folder and those in it. If onlyIndex is set, its other indexes are left out.
@@ -108,7 +110,8 @@ func (c *choice) list(folder string) (map[string]fs.FileInfo, error) {
 		}
 		c.seen++
 		if c.seen > MaxFiles {
-			return nil, wire.Errorf(wire.TooLarge, "%s is past a checkpoint's limit of %d files", c.path(name), MaxFiles)
+			return nil, wire.Errorf(wire.TooLarge, "%s is past a checkpoint's limit of %d files",
+				c.path(name), MaxFiles)
 		}
 		info, err := os.Stat(c.path(name))
 		if err == nil && info.IsDir() {

@@ -78,11 +78,7 @@ func (f *Folder) describe(ctx context.Context, chosen *choice) error {
 	for i, run := range f.runs {
 		manifest.Tensors[i].Data = run
 	}
-	f.Message = sender.Message{
-		Key:      wire.WeightsPrefix + f.Hash,
-		Tensors:  manifest.Tensors,
-		Metadata: map[string]string{wire.WeightsHeader: text},
-	}
+	f.Message = sender.WeightsMessage(f.Hash, text, manifest.Tensors)
 	return err
 }
 

@@ -180,11 +180,13 @@ func (m *Manifest) Hash(ctx context.Context, runs [][]byte) (string, error) {
 				return "", wire.Errorf(wire.Invalid, "the bytes end within %.200q", file.Name)
 			}
 			if len(run) == 0 {
-				run, runs = runs[0], runs[1:]
+				run = runs[0]
+				runs = runs[1:]
 			}
 			n := min(left, int64(len(run)), step)
 			sum.Write(run[:n])
-			run, left = run[n:], left-n
+			run = run[n:]
+			left -= n
 		}
 		sums[file.Name] = sum.Sum(nil)
 	}

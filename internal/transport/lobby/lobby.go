@@ -1,5 +1,5 @@
-// Package lobby bounds the connections that have yet to say who they are. A
-// newcomer is never turned away for their sake: the one that has waited longest goes.
+// Package lobby bounds the connections that have yet to say who they are. A new
+// connection is never refused to keep them: the one that has waited longest is closed.
 package lobby
 
 import (
@@ -10,8 +10,8 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// few is how many may wait while the process is short of file descriptors.
-const few = 8
+// scarceLimit is how many may wait while the process is short of file descriptors.
+const scarceLimit = 8
 
 // Lobby is safe for concurrent use. Do not copy one in use.
 type Lobby struct {
@@ -24,15 +24,19 @@ type Lobby struct {
 // Enter adds a connection. A later call may take it out again, and then calls
 // evict, which must close it without waiting. leave reports whether it was still in.
 func (l *Lobby) Enter(evict func(why error)) (leave func() bool) {
-	limit, why := few, sock.CheckSpareFiles()
+	limit := scarceLimit
+	why := sock.CheckSpareFiles()
 	if why == nil {
-		limit, why = l.Limit, wire.Errorf(wire.TooLarge, "%d connections have yet to greet, which is the limit", l.Limit)
+		limit = l.Limit
+		why = wire.Errorf(wire.TooLarge, "%d connections have yet to greet, which is the limit", l.Limit)
 	}
 	place := new(fifo.Node[func(error)])
 	var evicted []func(error)
 	l.mu.Lock()
-	for l.waiting.Push(place, evict); l.waiting.Len() > limit; l.waiting.Front().Remove() {
+	l.waiting.Push(place, evict)
+	for l.waiting.Len() > limit {
 		evicted = append(evicted, l.waiting.Front().Value)
+		l.waiting.Front().Remove()
 	}
 	l.mu.Unlock()
 	for _, evict := range evicted {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,8 +19,8 @@ import (
 // A killed worker keeps its lock until the kernel has torn down its memory,
 // which takes a while for a large arena. One that still answers is not dying.
 const (
-	lockPatience = 5 * time.Second
-	lockPoll     = 20 * time.Millisecond
+	lockTimeout = 5 * time.Second
+	lockPoll    = 20 * time.Millisecond
 )
 
 // Claim is a worker's exclusive right to its name.
@@ -34,7 +35,7 @@ type Claim struct {
 
 // Claim takes a worker's name, clears what an earlier life left, and listens.
 // If a live worker has the name, it fails as wire.Busy and touches nothing.
-// Before it refuses, it asks alive whether the holder of the name is more than a corpse.
+// Before it refuses, it asks alive whether the holder of the name still answers.
 func (d *Dir) Claim(name string, alive func() bool) (*Claim, error) {
 	lock, err := d.lock(name, alive)
 	if err != nil {
@@ -60,7 +61,8 @@ func (d *Dir) Claim(name string, alive func() bool) (*Claim, error) {
 
 func (d *Dir) lock(name string, alive func() bool) (*os.File, error) {
 	path := filepath.Join(d.path, name+lockSuffix)
-	for deadline := time.Now().Add(lockPatience); ; {
+	deadline := time.Now().Add(lockTimeout)
+	for {
 		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
 			return nil, err
@@ -69,14 +71,14 @@ func (d *Dir) lock(name string, alive func() bool) (*os.File, error) {
 		if err == nil && isAt(file, path) {
 			return file, nil
 		}
-		pid, _ := io.ReadAll(io.LimitReader(file, 20))
+		pid := readPID(file)
 		_ = file.Close()
 		switch {
 		case err == nil || err == unix.EINTR: // its last holder removed the file
 		case err != unix.EWOULDBLOCK:
 			return nil, fmt.Errorf("lock %s: %w", path, err)
 		case time.Now().After(deadline) || alive():
-			return nil, wire.Errorf(wire.Busy, "worker %q is already running in %s (pid %s)", name, d.path, strings.TrimSpace(string(pid)))
+			return nil, wire.Errorf(wire.Busy, "worker %q is already running in %s (pid %s)", name, d.path, pid)
 		default:
 			time.Sleep(lockPoll)
 		}
@@ -101,4 +103,25 @@ func (c *Claim) Release() {
 		_ = c.dir.remove(c.name + suffix)
 	}
 	_ = c.lock.Close()
+}
+
+// Holder reports whether a process has claimed a worker's name, and the id that
+// it wrote down, which is one of its own PID namespace. A Claim that finds the lock
+// taken by this check tries again.
+func (d *Dir) Holder(worker string) (pid int, held bool) {
+	file, err := os.OpenFile(filepath.Join(d.path, worker+lockSuffix), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return 0, false
+	}
+	defer func() { _ = file.Close() }()
+	if unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != unix.EWOULDBLOCK {
+		return 0, false
+	}
+	pid, _ = strconv.Atoi(readPID(file))
+	return pid, true
+}
+
+func readPID(lock *os.File) string {
+	text, _ := io.ReadAll(io.LimitReader(lock, 20))
+	return strings.TrimSpace(string(text))
 }

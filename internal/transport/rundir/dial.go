@@ -28,7 +28,8 @@ func (d *Dir) Dial(ctx context.Context, worker string) (*sock.Conn, error) {
 		case err == nil:
 			return sock.New(conn.(*net.UnixConn))
 		case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
-			return nil, wire.Errorf(wire.Unreachable, "no worker %q is running in %s%s", worker, d.path, d.others(worker))
+			return nil, wire.Errorf(wire.Unreachable, "no worker %q is running in %s%s",
+				worker, d.path, d.others(worker))
 		case errors.Is(err, unix.EAGAIN): // its backlog is full
 			if ctx.Err() != nil {
 				return nil, fmt.Errorf("worker %q does not answer: %w", worker, ctx.Err())
@@ -50,8 +51,11 @@ func (d *Dir) others(worker string) string {
 
 // Greet connects to the named worker, sends hello with its file, if any, and
 // returns the answer, which must be an A. It turns a Bye into an error.
-func Greet[A wire.Frame](ctx context.Context, d *Dir, worker string, hello wire.Frame, file *os.File) (conn *sock.Conn, answer A, files []*os.File, err error) {
-	if conn, err = d.Dial(ctx, worker); err != nil {
+func Greet[A wire.Frame](
+	ctx context.Context, d *Dir, worker string, hello wire.Frame, file *os.File,
+) (conn *sock.Conn, answer A, files []*os.File, err error) {
+	conn, err = d.Dial(ctx, worker)
+	if err != nil {
 		return nil, answer, nil, err
 	}
 	conn.Queue(hello, file)
@@ -59,7 +63,8 @@ func Greet[A wire.Frame](ctx context.Context, d *Dir, worker string, hello wire.
 	stop := context.AfterFunc(ctx, conn.Close)
 	frame, files, err := conn.Read()
 	answer, ok := frame.(A)
-	switch bye, refused := frame.(*wire.Bye); {
+	bye, refused := frame.(*wire.Bye)
+	switch {
 	case !stop():
 		err = fmt.Errorf("worker %q does not answer: %w", worker, ctx.Err())
 	case err != nil:

@@ -57,8 +57,9 @@ func locate(path string) (_ string, chosen bool) {
 
 func userFolder() string { return fmt.Sprintf("tensorferry-%d", os.Geteuid()) }
 
-func open(path string, chosen bool) (_ *Dir, err error) {
-	if path, err = filepath.Abs(path); err != nil {
+func open(path string, chosen bool) (*Dir, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
@@ -85,7 +86,8 @@ func open(path string, chosen bool) (_ *Dir, err error) {
 			_ = file.Close()
 			return open(filepath.Join(path, userFolder()), false)
 		case owner != os.Geteuid():
-			err = fmt.Errorf("%s belongs to user %d, not to user %d; set TENSORFERRY_DIR to a folder of your own", path, owner, os.Geteuid())
+			err = fmt.Errorf("%s belongs to user %d, not to user %d; set TENSORFERRY_DIR to a folder of your own",
+				path, owner, os.Geteuid())
 		case info.Mode().Perm() != 0o700:
 			err = file.Chmod(0o700)
 		}

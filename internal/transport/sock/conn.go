@@ -7,6 +7,7 @@
 package sock
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -45,16 +46,21 @@ func New(conn *net.UnixConn) (*Conn, error) {
 	return c, nil
 }
 
+// control makes a system call on a descriptor, which cannot be closed meanwhile.
+func control(raw syscall.RawConn, call func(fd int) error) error {
+	var callErr error
+	err := raw.Control(func(fd uintptr) { callErr = call(int(fd)) })
+	return cmp.Or(err, callErr)
+}
+
 func checkUser(raw syscall.RawConn) error {
 	var cred *unix.Ucred
-	var err error
-	if err := raw.Control(func(fd uintptr) {
-		cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	}); err != nil {
-		return err
-	}
-	if err != nil {
+	err := control(raw, func(fd int) (err error) {
+		cred, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 		return os.NewSyscallError("getsockopt SO_PEERCRED", err)
+	})
+	if err != nil {
+		return err
 	}
 	if int(cred.Uid) != os.Geteuid() {
 		return fmt.Errorf("the other end runs as user %d, and this process as user %d", cred.Uid, os.Geteuid())

@@ -1,7 +1,6 @@
 package sock
 
 import (
-	"fmt"
 	"os"
 	"syscall"
 
@@ -11,14 +10,12 @@ import (
 // detach takes the socket out of the runtime's poller, where each frame that
 // arrives would wake a thread even while another is polling for it. Nothing may
 // be reading or writing. From then on, a Read that has to wait blocks a thread.
-func (c *Conn) detach() (fd int, err error) {
+func (c *Conn) detach() (int, error) {
 	c.closeMu.Lock()
 	defer c.closeMu.Unlock()
-	if err := c.reader.raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) }); err != nil {
-		return 0, err
-	}
+	fd, err := duplicate(c.reader.raw, "a socket")
 	if err != nil {
-		return 0, fmt.Errorf("copy a socket (%s): %w", describeFileLimit(), err)
+		return 0, err
 	}
 	// NewFile leaves a descriptor out of the poller if it blocks at that moment.
 	_ = unix.SetNonblock(fd, false)
@@ -26,7 +23,9 @@ func (c *Conn) detach() (fd int, err error) {
 	_ = unix.SetNonblock(fd, true)
 	raw, _ := file.SyscallConn() // fails only for a nil file
 	_ = c.socket.Close()
-	c.socket, c.reader.raw, c.writer.raw = file, newDetached(raw), newDetached(raw)
+	c.socket = file
+	c.reader.raw = newDetached(raw)
+	c.writer.raw = newDetached(raw)
 	return fd, nil
 }
 
@@ -49,12 +48,11 @@ func newDetached(raw syscall.RawConn) *detached {
 	return d
 }
 
-func (d *detached) Read(try func(uintptr) bool) error {
-	d.try, d.events = try, unix.POLLIN
-	return d.Control(d.loop)
-}
+func (d *detached) Read(try func(uintptr) bool) error  { return d.await(try, unix.POLLIN) }
+func (d *detached) Write(try func(uintptr) bool) error { return d.await(try, unix.POLLOUT) }
 
-func (d *detached) Write(try func(uintptr) bool) error {
-	d.try, d.events = try, unix.POLLOUT
+func (d *detached) await(try func(uintptr) bool, events int16) error {
+	d.try = try
+	d.events = events
 	return d.Control(d.loop)
 }

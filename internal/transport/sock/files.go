@@ -3,6 +3,7 @@ package sock
 import (
 	"fmt"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +25,8 @@ func CheckSpareFiles() error {
 		for i := range numbers {
 			numbers[i].Fd = int32(top - 1 - i)
 		}
-		for _, err := unix.Poll(numbers, 0); err == unix.EINTR; {
+		_, err := unix.Poll(numbers, 0)
+		for err == unix.EINTR {
 			_, err = unix.Poll(numbers, 0)
 		}
 		for _, number := range numbers {
@@ -62,12 +64,20 @@ func Dup(file *os.File) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	var copied int
-	if err := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); err != nil {
+	copied, err := duplicate(raw, "a file descriptor")
+	if err != nil {
 		return nil, err
 	}
-	if err != nil {
-		return nil, fmt.Errorf("copy a file descriptor (%s): %w", describeFileLimit(), err)
-	}
 	return os.NewFile(uintptr(copied), file.Name()), nil
+}
+
+func duplicate(raw syscall.RawConn, what string) (copied int, err error) {
+	err = control(raw, func(fd int) (err error) {
+		copied, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("copy %s (%s): %w", what, describeFileLimit(), err)
+		}
+		return nil
+	})
+	return copied, err
 }

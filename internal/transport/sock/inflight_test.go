@@ -38,7 +38,8 @@ func TestAFileWaitsWhileTooManyAreInFlight(t *testing.T) {
 	file := mark(t, 1)
 	defer func() { _ = file.Close() }()
 	toStalled, stalled := pair(t)
-	for i := 0; i < 2*limit && WaitingFiles() == 0; i++ {
+	// Each file that is queued behind the one that waits would take one of the few descriptors.
+	for i := 0; i < 2*limit && toStalled.Backlog(-1) == nil; i++ {
 		toStalled.Queue(&wire.Segment{}, file)
 		toStalled.Flush()
 	}

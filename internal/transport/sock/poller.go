@@ -13,7 +13,7 @@ import (
 // each frame before it sleeps.
 type Poller struct {
 	epoll   int
-	bell    *bell
+	waker   *waker
 	stopped chan struct{}
 
 	mu      sync.Mutex // held while a watch is called
@@ -22,7 +22,7 @@ type Poller struct {
 }
 
 type watch struct {
-	use   func(func(fd uintptr)) error
+	use   func(call func(fd int) error) error
 	id    int32
 	ready func() bool
 	ended chan struct{}
@@ -35,7 +35,8 @@ func NewPoller() (*Poller, error) {
 		return nil, err
 	}
 	p := &Poller{epoll: epoll, stopped: make(chan struct{}), watches: make(map[int32]*watch)}
-	if p.bell, err = newBell(epoll); err != nil {
+	p.waker, err = newWaker(epoll)
+	if err != nil {
 		_ = unix.Close(epoll)
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func NewPoller() (*Poller, error) {
 
 // Close stops the poller, once every Serve has returned.
 func (p *Poller) Close() {
-	p.bell.close()
+	p.waker.close()
 	<-p.stopped
 	_ = unix.Close(p.epoll)
 }
@@ -60,13 +61,19 @@ func (*Poller) Adopt(conn *Conn) error {
 // or has ended, until ready reports false or conn is closed. ready must not
 // wait, and must leave no whole frame buffered when it reports true.
 func (p *Poller) Serve(conn *Conn, ready func() bool) error {
-	return p.serve(&watch{use: conn.reader.raw.Control, ready: ready}, conn.closed)
+	raw := conn.reader.raw
+	use := func(call func(int) error) error { return control(raw, call) }
+	return p.serve(&watch{use: use, ready: ready}, conn.closed)
 }
 
 // Watch is Serve for a descriptor, until stop is closed.
 func (p *Poller) Watch(fd int, stop <-chan struct{}, ready func()) error {
-	use := func(f func(uintptr)) error { f(uintptr(fd)); return nil }
-	err := p.serve(&watch{use: use, ready: func() bool { ready(); return true }}, stop)
+	w := &watch{use: func(call func(int) error) error { return call(fd) }}
+	w.ready = func() bool {
+		ready()
+		return true
+	}
+	err := p.serve(w, stop)
 	if err == net.ErrClosed {
 		return nil
 	}
@@ -76,11 +83,13 @@ func (p *Poller) Watch(fd int, stop <-chan struct{}, ready func()) error {
 func (p *Poller) serve(w *watch, stop <-chan struct{}) error {
 	w.ended = make(chan struct{})
 	p.mu.Lock()
-	for w.id = p.lastID + 1; p.watches[w.id] != nil; {
-		w.id++
+	p.lastID++
+	for p.watches[p.lastID] != nil {
+		p.lastID++
 	}
+	w.id = p.lastID
 	err := p.control(w, unix.EPOLL_CTL_ADD)
-	if p.lastID = w.id; err == nil {
+	if err == nil {
 		p.watches[w.id] = w
 	}
 	p.mu.Unlock()
@@ -98,13 +107,11 @@ func (p *Poller) serve(w *watch, stop <-chan struct{}) error {
 	}
 }
 
-func (p *Poller) control(w *watch, op int) (err error) {
-	if err := w.use(func(fd uintptr) {
-		err = unix.EpollCtl(p.epoll, op, int(fd), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: w.id})
-	}); err != nil {
-		return err
-	}
-	return os.NewSyscallError("epoll_ctl", err)
+func (p *Poller) control(w *watch, op int) error {
+	return w.use(func(fd int) error {
+		err := unix.EpollCtl(p.epoll, op, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: w.id})
+		return os.NewSyscallError("epoll_ctl", err)
+	})
 }
 
 func (p *Poller) forget(w *watch) {
@@ -127,9 +134,10 @@ func (p *Poller) run() {
 	var late lateness
 	for {
 		start := time.Now()
-		for found := late.allowsSpin() && spinner.spin(poll); !found && !poll(); {
-			p.bell.arm(true)
-			if p.bell.wait() != nil {
+		found := late.allowsSpin() && spinner.spin(poll)
+		for !found && !poll() {
+			p.waker.arm(true)
+			if p.waker.wait() != nil {
 				return
 			}
 		}

@@ -19,7 +19,7 @@ const handOver = 2 * time.Millisecond
 type Pump struct {
 	conn   *Conn
 	handle func(wire.Frame, []*os.File) error
-	bell   *bell
+	waker  *waker
 
 	reading sync.Mutex // held to read and handle; it guards these two
 	spinner spinner
@@ -41,7 +41,7 @@ func NewPump(conn *Conn, handle func(wire.Frame, []*os.File) error) (*Pump, erro
 		return nil, err
 	}
 	p := &Pump{conn: conn, handle: handle}
-	p.bell, err = newBell(fd)
+	p.waker, err = newWaker(fd)
 	return p, err
 }
 
@@ -54,7 +54,7 @@ func (p *Pump) Run() error {
 		case <-p.conn.closed:
 		case <-ended:
 		}
-		p.bell.close()
+		p.waker.close()
 	}()
 	for {
 		p.reading.Lock()
@@ -69,7 +69,7 @@ func (p *Pump) Run() error {
 		p.armed = false
 		p.arm(!p.helping)
 		p.mu.Unlock()
-		if p.bell.wait() != nil {
+		if p.waker.wait() != nil {
 			p.reading.Lock()
 			defer p.reading.Unlock()
 			p.err = cmp.Or(p.err, net.ErrClosed)
@@ -85,7 +85,9 @@ func (p *Pump) read() (some bool) {
 		if frame == nil && err == nil {
 			break
 		}
-		if some, p.err = true, err; err == nil {
+		some = true
+		p.err = err
+		if err == nil {
 			p.err = p.handle(frame, files)
 		}
 	}
@@ -95,7 +97,7 @@ func (p *Pump) read() (some bool) {
 func (p *Pump) arm(on bool) {
 	if p.armed != on {
 		p.armed = on
-		p.bell.arm(on)
+		p.waker.arm(on)
 	}
 }
 
@@ -137,11 +139,12 @@ func (p *Pump) help(done func() bool) (finished bool) {
 	p.helping = false
 	switch {
 	case p.err != nil:
-		p.bell.close() // so that Run returns it
+		p.waker.close() // so that Run returns it
 	case p.sleepers > 0:
 		p.arm(true)
 	case p.timer == nil:
-		p.timer, p.timing = time.AfterFunc(handOver, p.tick), true
+		p.timing = true
+		p.timer = time.AfterFunc(handOver, p.tick)
 	case !p.timing:
 		p.timing = true
 		p.timer.Reset(handOver)

@@ -18,13 +18,13 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-const patience = 20 * time.Second
+const timeout = 20 * time.Second
 
 func next[T any](t *testing.T, c <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-c:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.Error("nothing came")
 	}
 	return value
@@ -46,7 +46,7 @@ func checkDescriptors(t *testing.T) {
 	}
 	before := count()
 	t.Cleanup(func() {
-		require.Eventually(t, func() bool { return count() <= before }, patience, time.Millisecond, "descriptors are still open")
+		require.Eventually(t, func() bool { return count() <= before }, timeout, time.Millisecond, "descriptors are still open")
 	})
 }
 

@@ -38,9 +38,12 @@ type reader struct {
 }
 
 func (r *reader) init(raw syscall.RawConn) {
-	r.raw, r.buf, r.oob = raw, make([]byte, readBuffer), make([]byte, unix.CmsgSpace(4*wire.MaxFiles))
+	r.raw = raw
+	r.buf = make([]byte, readBuffer)
+	r.oob = make([]byte, unix.CmsgSpace(4*wire.MaxFiles))
 	r.recv = func(fd uintptr) bool {
-		for r.err = unix.EINTR; r.err == unix.EINTR; {
+		r.err = unix.EINTR
+		for r.err == unix.EINTR {
 			r.n, r.oobn, r.flags, _, r.err = syscall.Recvmsg(int(fd), r.buf[r.end:], r.oob, unix.MSG_CMSG_CLOEXEC)
 		}
 		return r.err != unix.EAGAIN || !r.wait
@@ -73,7 +76,8 @@ func (r *reader) read() (wire.Frame, []*os.File, error) {
 	}
 	size, files := r.header()
 	if size > wire.MaxFrame || files > wire.MaxFiles {
-		return nil, nil, wire.Errorf(wire.Invalid, "a frame of %d bytes and %d files is above the limits of %d and %d", size, files, wire.MaxFrame, wire.MaxFiles)
+		return nil, nil, wire.Errorf(wire.Invalid, "a frame of %d bytes and %d files is above the limits of %d and %d",
+			size, files, wire.MaxFrame, wire.MaxFiles)
 	}
 	if err := r.need(headerSize + size); err != nil {
 		return nil, nil, err
@@ -111,7 +115,8 @@ func (r *reader) Buffered() bool {
 // Discard reads and drops everything until the other end or Close ends it.
 func (r *reader) Discard() {
 	r.closeFiles()
-	for r.wait = true; ; {
+	r.wait = true
+	for {
 		r.start, r.end = 0, 0
 		err := r.fill()
 		if _, failed := errors.AsType[*os.SyscallError](err); failed {
@@ -135,7 +140,8 @@ func (r *reader) need(n int) error {
 			r.buf = make([]byte, readBuffer)
 		}
 		if r.start > 0 || len(unread) == 0 || &r.buf[0] != &unread[0] {
-			r.start, r.end = 0, copy(r.buf, unread)
+			r.start = 0
+			r.end = copy(r.buf, unread)
 		}
 		if err := r.fill(); err != nil {
 			return err
@@ -209,5 +215,6 @@ func (r *reader) closeFiles() {
 	r.filesMu.Lock()
 	defer r.filesMu.Unlock()
 	CloseFiles(r.files)
-	r.files, r.closed = nil, true
+	r.files = nil
+	r.closed = true
 }

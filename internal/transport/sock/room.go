@@ -13,16 +13,17 @@ import (
 
 // ErrLarge says that the next frame of a confined connection does not fit its
 // buffer. The stream is intact, and a Room can read the frame.
-var ErrLarge error = wire.Errorf(wire.TooLarge, "a frame is above the limit of %s for a greeting", units.Size(readBuffer))
+var ErrLarge error = wire.Errorf(wire.TooLarge,
+	"a frame is above the limit of %s for a greeting", units.Size(readBuffer))
 
 // Confine keeps a connection's buffer from growing. Call it before the first read.
 func (r *reader) Confine() { r.confined = true }
 
 const (
 	roomSize = 4 * wire.MaxFrame
-	// roomPatience is how long a frame may stop in the middle while others wait for its room.
-	roomPatience = 5 * time.Second
-	roomTick     = 100 * time.Millisecond
+	// maxStall is how long a frame may stop in the middle while others wait for its room.
+	maxStall = 5 * time.Second
+	roomTick = 100 * time.Millisecond
 )
 
 // Room is the memory that confined connections share for their large frames,
@@ -46,24 +47,32 @@ func (room *Room) Read(conn *Conn, handle func(wire.Frame)) error {
 	defer room.release(claimed)
 
 	own := r.buf
-	defer func() { r.buf, r.start, r.end = own, 0, 0 }()
+	defer func() {
+		r.buf = own
+		r.start, r.end = 0, 0
+	}()
 	r.buf = make([]byte, size)
-	r.start, r.end, r.wait = 0, copy(r.buf, own[r.start+headerSize:r.end]), false
-	for heard := time.Now(); r.end < size; {
+	r.end = copy(r.buf, own[r.start+headerSize:r.end])
+	r.start = 0
+	r.wait = false
+	lastRead := time.Now()
+	for r.end < size {
 		switch err := r.fill(); {
 		case err == nil:
-			heard = time.Now()
+			lastRead = time.Now()
 		case err != errNotYet:
 			return err
-		case time.Since(heard) > roomPatience && room.wanted():
-			return wire.Errorf(wire.TooLarge, "a frame of %s stopped for more than the limit of %v, while others waited for its part of the %s for large frames",
-				units.Size(int64(size)), roomPatience, units.Size(roomSize))
+		case time.Since(lastRead) > maxStall && room.wanted():
+			return wire.Errorf(wire.TooLarge, "a frame of %s stopped for more than the limit of %v, "+
+				"while others waited for its part of the %s for large frames",
+				units.Size(int64(size)), maxStall, units.Size(roomSize))
 		default:
 			r.poll(unix.POLLIN, roomTick)
 		}
 	}
 	frame, unwanted, err := r.decode(r.buf, files)
-	if CloseFiles(unwanted); err == nil {
+	CloseFiles(unwanted)
+	if err == nil {
 		handle(frame)
 	}
 	return err
@@ -90,9 +99,11 @@ func (room *Room) claim(r *reader, size int) (claimed int, _ error) {
 			case <-time.After(roomTick):
 			}
 		}
-		if room.mu.Lock(); whole {
+		room.mu.Lock()
+		if whole {
 			return 0, nil
-		} else if ended {
+		}
+		if ended {
 			return 0, io.EOF
 		}
 	}
@@ -103,7 +114,8 @@ func (room *Room) claim(r *reader, size int) (claimed int, _ error) {
 func (room *Room) release(size int) {
 	room.mu.Lock()
 	defer room.mu.Unlock()
-	if room.used -= size; room.freed != nil {
+	room.used -= size
+	if room.freed != nil {
 		close(room.freed)
 		room.freed = nil
 	}
@@ -115,11 +127,11 @@ func (room *Room) wanted() bool {
 	return room.waiting > 0
 }
 
-// poll reports whether, within patience, the socket has one of the events or has ended.
-func (r *reader) poll(events int16, patience time.Duration) bool {
+// poll reports whether, within timeout, the socket has one of the events or has ended.
+func (r *reader) poll(events int16, timeout time.Duration) bool {
 	var n int
 	err := r.raw.Control(func(fd uintptr) {
-		n, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, int(patience.Milliseconds()))
+		n, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, int(timeout.Milliseconds()))
 	})
 	return err != nil || n > 0
 }

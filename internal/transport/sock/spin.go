@@ -15,9 +15,9 @@ const (
 	defaultSpin = 200 * time.Microsecond
 	// A yield that lasts this long went to a thread that is computing. A frame
 	// that came meanwhile was delayed: had we slept, it would have preempted that.
-	crowded = 2 * time.Millisecond
+	slowYield = 2 * time.Millisecond
 	// After that, polling pauses for this many times as long.
-	crowdedPause = 10
+	slowYieldPause = 10
 )
 
 // spinTime is how long to poll. With one processor, it would keep this process's
@@ -40,17 +40,19 @@ type spinner struct {
 // spin calls poll until it reports true, or it is time to sleep instead.
 func (s *spinner) spin(poll func() bool) bool {
 	start := time.Now()
-	last, took := start, time.Duration(0)
-	for limit := spinTime(); !poll(); {
-		if last.Sub(start) >= limit || last.Before(s.notBefore) {
+	last := start
+	var took time.Duration
+	for !poll() {
+		if last.Sub(start) >= spinTime() || last.Before(s.notBefore) {
 			return false
 		}
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		now := time.Now()
-		last, took = now, now.Sub(last)
+		took = now.Sub(last)
+		last = now
 	}
-	if took > crowded {
-		s.notBefore = last.Add(min(crowdedPause*took, time.Second))
+	if took > slowYield {
+		s.notBefore = last.Add(min(slowYieldPause*took, time.Second))
 	}
 	return true
 }

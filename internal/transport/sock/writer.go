@@ -54,7 +54,8 @@ func (b *batch) reset() {
 	for _, a := range b.files {
 		_ = a.file.Close()
 	}
-	b.bytes, b.files = b.bytes[:0], nil
+	b.bytes = b.bytes[:0]
+	b.files = nil
 	if cap(b.bytes) > ownBuffer {
 		if cap(b.bytes) <= keptBuffer {
 			sharedBuffers.Put(new(b.bytes))
@@ -64,7 +65,8 @@ func (b *batch) reset() {
 }
 
 func (w *writer) init(raw syscall.RawConn) {
-	w.raw, w.send = raw, w.sendCurrent
+	w.raw = raw
+	w.send = w.sendCurrent
 }
 
 // Queue encodes a frame for the next Flush. It copies file, if there is one.
@@ -80,12 +82,15 @@ func (w *writer) Queue(f wire.Frame, file *os.File) {
 			w.queued.bytes = *shared
 		}
 	}
-	start, files := len(w.queued.bytes), byte(0)
+	start := len(w.queued.bytes)
+	var files byte
 	if file != nil {
 		if copied, err := Dup(file); err != nil {
-			f, w.ending = &wire.Bye{Error: wire.AsError(err)}, true
+			f = &wire.Bye{Error: wire.AsError(err)}
+			w.ending = true
 		} else {
-			w.queued.files, files = append(w.queued.files, attachment{start, copied}), 1
+			w.queued.files = append(w.queued.files, attachment{start, copied})
+			files = 1
 		}
 	}
 	buf := w.codec.Append(append(w.queued.bytes, 0, 0, 0, 0, files), f)
@@ -157,7 +162,8 @@ func (w *writer) advance() bool {
 	w.current.reset()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.current, w.queued, w.sent = w.queued, w.current, 0
+	w.current, w.queued = w.queued, w.current
+	w.sent = 0
 	if len(w.current.bytes) > 0 {
 		return true
 	}
@@ -167,25 +173,31 @@ func (w *writer) advance() bool {
 	if w.idle != nil {
 		close(w.idle)
 	}
-	w.writing, w.idle = false, nil
+	w.writing = false
+	w.idle = nil
 	return false
 }
 
 // sendCurrent writes as much of the current batch as the socket takes.
 func (w *writer) sendCurrent(fd uintptr) bool {
-	for b := &w.current; w.sent < len(b.bytes); {
+	b := &w.current
+	for w.sent < len(b.bytes) {
 		var rights []byte
-		end, later := len(b.bytes), b.files
+		end := len(b.bytes)
+		later := b.files
 		if len(later) > 0 && later[0].at == w.sent {
-			rights, later = unix.UnixRights(int(later[0].file.Fd())), later[1:]
+			rights = unix.UnixRights(int(later[0].file.Fd()))
+			later = later[1:]
 		}
 		if len(later) > 0 {
 			end = later[0].at
 		}
 		var n int
-		switch n, w.err = syscall.SendmsgN(int(fd), b.bytes[w.sent:end], rights, nil, unix.MSG_NOSIGNAL); w.err {
+		n, w.err = syscall.SendmsgN(int(fd), b.bytes[w.sent:end], rights, nil, unix.MSG_NOSIGNAL)
+		switch w.err {
 		case nil:
-			if w.sent += n; rights != nil {
+			w.sent += n
+			if rights != nil {
 				_ = b.files[0].file.Close()
 				b.files = later
 			}

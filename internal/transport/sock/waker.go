@@ -8,10 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bell lets a goroutine sleep in the runtime's poller until a descriptor that is
+// waker lets a goroutine sleep in the runtime's poller until a descriptor that is
 // not in that poller is readable. Unless it is armed, arrivals wake no thread.
-// It rings once for each arming.
-type bell struct {
+// It fires once for each arming.
+type waker struct {
 	file    *os.File // an epoll set of the one descriptor
 	raw     syscall.RawConn
 	on, off func(uintptr)
@@ -25,27 +25,28 @@ func newEpoll() (int, error) {
 	return fd, nil
 }
 
-func newBell(target int) (*bell, error) {
+func newWaker(target int) (*waker, error) {
 	fd, err := newEpoll()
 	if err != nil {
 		return nil, err
 	}
 	_ = unix.SetNonblock(fd, true) // so that NewFile puts it in the runtime's poller
-	b := &bell{file: os.NewFile(uintptr(fd), "epoll"), on: listenFor(target, unix.EPOLLIN), off: listenFor(target, 0)}
-	b.raw, _ = b.file.SyscallConn()
+	w := &waker{on: listenFor(target, unix.EPOLLIN), off: listenFor(target, 0)}
+	w.file = os.NewFile(uintptr(fd), "epoll")
+	w.raw, _ = w.file.SyscallConn()
 	if err := unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, target, &unix.EpollEvent{Events: unix.EPOLLONESHOT}); err != nil {
-		b.close()
+		w.close()
 		return nil, os.NewSyscallError("epoll_ctl", err)
 	}
-	return b, nil
+	return w, nil
 }
 
-func (b *bell) arm(on bool) {
-	// It fails only once the bell or its target is closed.
+func (w *waker) arm(on bool) {
+	// It fails only once the waker or its target is closed.
 	if on {
-		_ = b.raw.Control(b.on)
+		_ = w.raw.Control(w.on)
 	} else {
-		_ = b.raw.Control(b.off)
+		_ = w.raw.Control(w.off)
 	}
 }
 
@@ -55,15 +56,15 @@ func listenFor(target int, events uint32) func(uintptr) {
 	}
 }
 
-// wait sleeps until the bell rings, or fails once it is closed.
-func (b *bell) wait() error { return b.raw.Read(rang) }
+// wait sleeps until the waker fires, or fails once it is closed.
+func (w *waker) wait() error { return w.raw.Read(fired) }
 
-func rang(fd uintptr) bool {
+func fired(fd uintptr) bool {
 	var events [1]unix.EpollEvent
 	return ready(int(fd), events[:]) > 0
 }
 
-func (b *bell) close() { _ = b.file.Close() }
+func (w *waker) close() { _ = w.file.Close() }
 
 // ready returns how many of an epoll set's events it has filled in, without waiting.
 func ready(epoll int, events []unix.EpollEvent) int {

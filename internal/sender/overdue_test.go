@@ -38,18 +38,18 @@ func TestASendThatWaitsSaysWhyOnce(t *testing.T) {
 		}
 
 		s.Handle(&wire.Progress{ID: begin("a/quick"), Step: wire.Accepted})
-		require.Zero(t, linesAfter(Patience/2))
+		require.Zero(t, linesAfter(OverdueAfter/2))
 		for range 100 {
 			begin("b/slow")
 		}
-		require.Zero(t, linesAfter(Patience-time.Millisecond))
-		require.Equal(t, 1, linesAfter(lookEvery))
+		require.Zero(t, linesAfter(OverdueAfter-time.Millisecond))
+		require.Equal(t, 1, linesAfter(checkEvery))
 		require.Contains(t, log.String(), `to=b/slow worker=a waited=10s cause="client hoarder has held it"`)
 		require.Equal(t, 1, linesAfter(time.Hour))
 
 		answers = false
 		begin("b/slow")
-		require.Equal(t, 2, linesAfter(2*Patience))
+		require.Equal(t, 2, linesAfter(2*OverdueAfter))
 		require.Contains(t, log.String(), "the worker does not answer")
 
 		begin("b/slow")

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// Patience is how long a send waits before its log says why.
-	Patience = 10 * time.Second
+	// OverdueAfter is how long a send waits before its log says why.
+	OverdueAfter = 10 * time.Second
 
-	// Sends that become overdue within one look share a line for each destination, up to maxLines.
-	lookEvery = time.Second
-	maxLines  = 8
+	// Sends that become overdue within one check share a line for each destination, up to maxLines.
+	checkEvery = time.Second
+	maxLines   = 8
 )
 
 // waits lists the sends that are neither accepted nor overdue, oldest first. One timer serves them all.
@@ -31,7 +31,7 @@ func (s *Sender) watch(r *Receipt) {
 	r.since = time.Now()
 	s.waits.line.Push(&r.waiting, r)
 	if s.waits.timer == nil {
-		s.waits.timer = time.AfterFunc(Patience, s.reportOverdue)
+		s.waits.timer = time.AfterFunc(OverdueAfter, s.reportOverdue)
 	}
 }
 
@@ -43,9 +43,9 @@ func (s *Sender) reportOverdue() {
 	s.waits.timer = nil
 	named := make(map[string]bool)
 	for r := range s.waits.line.All() {
-		left := Patience - time.Since(r.since)
+		left := OverdueAfter - time.Since(r.since)
 		if left > 0 {
-			s.waits.timer = time.AfterFunc(max(left, lookEvery), s.reportOverdue)
+			s.waits.timer = time.AfterFunc(max(left, checkEvery), s.reportOverdue)
 			return
 		}
 		r.waiting.Remove()
@@ -62,20 +62,21 @@ func (s *Sender) reportOverdue() {
 
 // ReportWait asks the worker why a send or a reservation waits, and logs that, unless it does not wait.
 func (s *Sender) ReportWait(id uint64, message string, attrs ...any) {
-	why := s.askWhy(id)
+	why := s.askExplanation(id)
 	if why != "" {
-		attrs = append(attrs, "worker", s.worker, "waited", Patience, "cause", why)
+		attrs = append(attrs, "worker", s.worker, "waited", OverdueAfter, "cause", why)
 		cmp.Or(s.Log, slog.Default()).Warn(message, attrs...)
 	}
 }
 
-func (s *Sender) askWhy(send uint64) string {
-	id, answer := s.NextID(), make(chan string, 1)
+func (s *Sender) askExplanation(send uint64) string {
+	id := s.NextID()
+	answer := make(chan string, 1)
 	s.mu.Lock()
 	ended := s.err.Code != ""
 	s.waits.asked[id] = answer
 	s.mu.Unlock()
-	defer s.hearWhy(&wire.Reply{ID: id})
+	defer s.takeExplanation(&wire.Reply{ID: id})
 	if ended {
 		return ""
 	}
@@ -88,8 +89,8 @@ func (s *Sender) askWhy(send uint64) string {
 	}
 }
 
-// hearWhy reports whether a reply was to an Explain.
-func (s *Sender) hearWhy(f *wire.Reply) bool {
+// takeExplanation hands a reply to the Explain that waits for it, and reports whether one did.
+func (s *Sender) takeExplanation(f *wire.Reply) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	answer := s.waits.asked[f.ID]
@@ -100,7 +101,7 @@ func (s *Sender) hearWhy(f *wire.Reply) bool {
 	return answer != nil
 }
 
-// stop ends all waits without a word.
+// stop ends all waits, and logs nothing.
 func (w *waits) stop() {
 	for r := range w.line.All() {
 		r.waiting.Remove()
