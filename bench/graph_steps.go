@@ -30,7 +30,7 @@ placement: [{nodes: [decode, wait], workers: [b]}]
 
 // bareRuntime is the graph runtime alone. Its runner answers at once, and nothing is encoded.
 type bareRuntime struct {
-	*runtime.Runtime
+	rt       *runtime.Runtime
 	store    *bookkeeping.Store
 	tensors  *runtime.Tensors
 	holder   bookkeeping.Holder
@@ -51,26 +51,26 @@ func newBareRuntime(batch, idle int) (*bareRuntime, error) {
 	}
 	r := &bareRuntime{store: bookkeeping.New()}
 	r.tensors, r.holder = runtime.NewTensors(r.store), r.store.NewHolder("staging")
-	r.Runtime = runtime.New(g, 0, 1, r.tensors, r)
+	r.rt = runtime.New(g, 0, 1, r.tensors, r)
 	r.tokens = slices.Repeat([]bookkeeping.Descriptor{{DType: tensor.I64, Size: 8, Owner: "b", Staged: true}}, batch)
 	r.answer.Results = slices.Repeat([]wire.TaskResult{{Counts: []uint32{2, 2}, Staged: 1}}, batch)
-	if _, _, err = r.Attach("busy", []wire.Offer{{Node: "wait", MaxBatch: 1}}); err != nil {
+	if _, _, err = r.rt.Attach("busy", []wire.Offer{{Node: "wait", MaxBatch: 1}}); err != nil {
 		return nil, err
-	} else if r.runner, _, err = r.Attach("decoder", []wire.Offer{{Node: "decode", MaxBatch: batch}}); err != nil {
+	} else if r.runner, _, err = r.rt.Attach("decoder", []wire.Offer{{Node: "decode", MaxBatch: batch}}); err != nil {
 		return nil, err
 	}
 	inputs := slices.Clone(r.store.IDs(r.store.Put(r.holder, time.Now(), r.tokens[:2])))
 	tickets := make([]*runtime.Ticket, batch+idle)
 	for i := range tickets {
-		if tickets[i], err = r.Submit(&wire.Submit{Steer: []string{"main"}}, []string{"token", "state"}, inputs); err != nil {
+		if tickets[i], err = r.rt.Submit(&wire.Submit{Steer: []string{"main"}}, []string{"token", "state"}, inputs); err != nil {
 			return nil, err
 		}
 	}
-	r.Advance()
+	r.rt.Advance()
 	for i, t := range tickets {
-		r.Steer(t, &wire.Steer{Partition: "main", Walk: g.Walks[min(i/batch, 1)].Name}, nil, nil)
+		r.rt.Steer(t, &wire.Steer{Partition: "main", Walk: g.Walks[min(i/batch, 1)].Name}, nil, nil)
 	}
-	r.Advance()
+	r.rt.Advance()
 	return r, nil
 }
 
@@ -82,12 +82,12 @@ func (r *bareRuntime) steps(context.Context) (int, error) {
 			return 0, fmt.Errorf("a step has %d requests, not %d", r.batch, len(r.tokens))
 		}
 		now := time.Now()
-		r.SetTime(now)
+		r.rt.SetTime(now)
 		safety := r.store.Put(r.holder, now, r.tokens)
 		r.ids, r.batch = append(r.ids[:0], r.store.IDs(safety)...), 0
-		r.Complete(r.runner, &r.answer, r.ids)
+		r.rt.Complete(r.runner, &r.answer, r.ids)
 		r.freed = r.store.Release(safety, r.freed[:0])
-		r.Advance()
+		r.rt.Advance()
 	}
 	return steps, nil
 }

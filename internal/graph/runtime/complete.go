@@ -18,19 +18,12 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 	}
 	s, failure := r.steps[i], f.Error
 	r.steps = slices.Delete(r.steps, i, i+1)
-	r.dirty, s.answered = true, true
+	r.dirty = true
+	s.answered = true
 	if failure.Code == "" && !s.fits(f.Results, len(ids)) {
-		failure = wire.Errorf(wire.Invalid, "the results of %s do not fit its step", r.name)
+		failure = invalidf("the results of %s do not fit its step", r.name)
 	} else if failure.Code != "" && failure.Code != wire.Lost {
-		if failure.Code == wire.TooLarge && len(s.tasks) > 1 {
-			failure.Message += fmt.Sprintf(", or give the node a batch smaller than this one of %d", len(s.tasks))
-		}
-		if len(s.tasks) > 1 {
-			failure.Message = fmt.Sprintf("a batch of %d requests failed, and another may be the cause: %s",
-				len(s.tasks), failure.Message)
-		}
-		failure = wire.Errorf(failure.Code, "the outputs of node %q on worker %q could not be staged: %v",
-			s.node.Name, rt.workerName(rt.self), failure)
+		failure = s.stagingFailure(failure)
 	}
 	elapsed := min(microseconds(rt.now.Sub(s.since)), microseconds(rt.now.Sub(r.idle)))
 	r.idle = rt.now
@@ -38,7 +31,7 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 		if failure.Code != "" {
 			t.outcome, t.failure = wire.TaskFailed, failure
 		} else {
-			ids = rt.record(s, t, &f.Results[i], ids)
+			ids = s.record(t, &f.Results[i], ids)
 		}
 		if req := t.request; req != nil && req.times != nil && !s.following {
 			times := &req.times[s.node.NameID]
@@ -48,9 +41,21 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 		}
 	}
 	if !s.following {
-		rt.tellSettled(s)
-		rt.settleStep(s)
+		s.tellSettled()
+		s.settle()
 	}
+}
+
+// stagingFailure words the reason why the step's outputs could not be staged, for its requests' clients.
+func (s *step) stagingFailure(why wire.Error) wire.Error {
+	if n := len(s.tasks); n > 1 {
+		if why.Code == wire.TooLarge {
+			why.Message += fmt.Sprintf(", or give the node a batch smaller than this one of %d", n)
+		}
+		why.Message = fmt.Sprintf("a batch of %d requests failed, and another may be the cause: %s", n, why.Message)
+	}
+	return wire.Errorf(why.Code, "the outputs of node %q on worker %q could not be staged: %v",
+		s.node.Name, s.rt.name, why)
 }
 
 func microseconds(d time.Duration) uint64 { return uint64(max(d.Microseconds(), 0)) }
@@ -82,12 +87,12 @@ func (s *step) fits(results []wire.TaskResult, staged int) bool {
 }
 
 // record stores a task's outputs under safety holds, and returns the ids that are other tasks'.
-func (rt *Runtime) record(s *step, t *task, result *wire.TaskResult, ids []bookkeeping.ID) []bookkeeping.ID {
+func (s *step) record(t *task, result *wire.TaskResult, ids []bookkeeping.ID) []bookkeeping.ID {
 	r := t.request
 	t.outcome = result.Outcome
 	if t.outcome == wire.TaskFailed {
 		t.failure = wire.Errorf(wire.Rejected, "node %q on worker %q failed the request: %.*s",
-			s.node.Name, rt.workerName(rt.self), wire.MaxReason, result.Reason)
+			s.node.Name, s.rt.name, wire.MaxReason, result.Reason)
 	}
 	for i, count := range result.Counts {
 		var staged []bookkeeping.ID
@@ -98,14 +103,15 @@ func (rt *Runtime) record(s *step, t *task, result *wire.TaskResult, ids []bookk
 		case count == 0 || r == nil:
 		case t.keep&(1<<i) != 0:
 			origin := Origin{Runner: s.runner, Resident: wire.Resident{Run: t.run, Output: uint32(i)}, request: r}
-			t.outputs[i] = rt.tensors.keep(origin, int(count-1), staged, rt.now)
+			t.outputs[i] = s.rt.tensors.keep(origin, int(count-1), staged, s.rt.now)
 		default:
-			t.outputs[i] = rt.store.Hold(r.holder, rt.now, staged)
+			t.outputs[i] = r.hold(staged)
 		}
 	}
 	for _, name := range result.Stops {
 		if loop := s.node.Walk.Loop(name); loop == nil {
-			rt.host.Warn(fmt.Sprintf("node %q stopped %.80q, which is no loop of walk %q", s.node.Name, name, s.node.Walk.Name))
+			s.rt.host.Warn(fmt.Sprintf("node %q stopped %.80q, which is no loop of walk %q",
+				s.node.Name, name, s.node.Walk.Name))
 		} else if !slices.Contains(t.stops, loop) {
 			t.stops = append(t.stops, loop)
 		}
@@ -113,46 +119,46 @@ func (rt *Runtime) record(s *step, t *task, result *wire.TaskResult, ids []bookk
 	return ids
 }
 
-// settleStep lets a step's results count.
-func (rt *Runtime) settleStep(s *step) {
+// settle lets a step's results count.
+func (s *step) settle() {
 	for _, t := range s.tasks {
 		r, ns := t.request, t.state
 		t.settled = true
 		if r != nil {
 			r.inFlight--
-			if r.doomed {
-				rt.touch(r)
+			if r.removing {
+				r.markDirty()
 			}
 		}
 		switch {
 		case ns == nil:
-			rt.recycle(t)
+			s.rt.recycle(t)
 		case ns.task == t:
-			rt.apply(t)
+			t.apply()
 		case t.outcome == wire.TaskSkipped || t.outcome == wire.TaskNotYet:
-			rt.discardAhead(ns)
+			ns.discardAhead()
 		}
 	}
-	rt.spareSteps = append(rt.spareSteps, s)
+	s.rt.spareSteps = append(s.rt.spareSteps, s)
 }
 
 // apply makes a settled task's result that of its node.
-func (rt *Runtime) apply(t *task) {
+func (t *task) apply() {
 	r, ns := t.request, t.state
 	ns.task = nil
 	switch {
-	case r.broken || r.removed:
+	case r.failed || r.removed:
 	case t.outcome == wire.TaskDone:
-		rt.completeNode(ns, t)
+		ns.complete(t)
 	case t.outcome == wire.TaskFailed:
-		rt.fail(r, t.failure)
-	case t.outcome == wire.TaskNotYet && r.routing.rankIn(ns.node) == 0 && !r.doomed:
-		ns.putOff, ns.since = true, rt.now
-		rt.runners[ns.node.NameID].deferred.Push(&ns.link, ns)
+		r.fail(t.failure)
+	case t.outcome == wire.TaskNotYet && r.routing.rankIn(ns.node) == 0 && !r.removing:
+		ns.deferred, ns.since = true, r.rt.now
+		r.rt.runners[ns.node.NameID].deferred.Push(&ns.link, ns)
 	default:
-		rt.consider(ns)
+		ns.checkReady()
 	}
-	rt.recycle(t)
+	r.rt.recycle(t)
 }
 
 func (rt *Runtime) recycle(t *task) {

@@ -7,7 +7,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// crowding is what a worker does when its arena runs short. A node's inputs are
+// crowding holds requests back while a worker's arena runs short. A node's inputs are
 // freed only once its outputs are staged, so producers that ran ahead and filled
 // the arena would stop their consumers for good.
 type crowding struct {
@@ -17,7 +17,7 @@ type crowding struct {
 }
 
 // SetCrowded says whether the arena is short of room, and reports whether that
-// is news. While it is, requests that have begun on this worker go on, and the
+// has changed. While it is short, requests that have begun on this worker go on, and the
 // others wait. The oldest of each conductor never does: it is the oldest on every
 // worker, so workers cannot wait for each other.
 func (rt *Runtime) SetCrowded(crowded bool) (changed bool) {
@@ -30,47 +30,46 @@ func (rt *Runtime) SetCrowded(crowded bool) (changed bool) {
 		return true
 	}
 	for _, r := range rt.requests {
-		if r.doomed {
-			rt.touch(r)
+		if r.removing {
+			r.markDirty()
 		}
 	}
 	return true
 }
 
 // Idle reports whether the graph has no request on this worker.
-func (rt *Runtime) Idle() bool { return len(rt.requests)+rt.queue.Len() == 0 }
+func (rt *Runtime) Idle() bool { return len(rt.requests)+rt.conductor.queue.Len() == 0 }
 
 // holdBack takes the requests that must wait out of a runner's queues.
-func (rt *Runtime) holdBack(runner *Runner) {
-	for _, t := range slices.SortedFunc(slices.Values(runner.turns), func(a, b *turn) int { return a.order - b.order }) {
-		for link := rt.ready[t.node.ID].Front(); link != nil; {
-			ns := link.Value
-			link = link.Next()
-			if !rt.goesOn(ns.ws.request) {
+func (r *Runner) holdBack() {
+	inOrder := func(a, b *heapEntry) int { return a.order - b.order }
+	for _, entry := range slices.SortedFunc(slices.Values(r.byLastRun), inOrder) {
+		for ns := range r.rt.ready[entry.node.ID].All() {
+			if !ns.ws.request.mayTakeRoom() {
 				ns.link.Remove()
-				rt.heldBack.Push(&ns.link, ns)
+				r.rt.heldBack.Push(&ns.link, ns)
 			}
 		}
 	}
 }
 
-// goesOn reports whether a request may take room in a crowded arena.
-func (rt *Runtime) goesOn(r *request) bool {
-	if !r.begun && rt.oldest == nil {
-		rt.oldest = make(map[uint32]uint64)
-		for h, other := range rt.requests {
-			if number, known := rt.oldest[h.Conductor]; !other.doomed && (!known || h.Number < number) {
-				rt.oldest[h.Conductor] = h.Number
+// mayTakeRoom reports whether a request may take room in a crowded arena.
+func (r *request) mayTakeRoom() bool {
+	if !r.begun && r.rt.oldest == nil {
+		r.rt.oldest = make(map[uint32]uint64)
+		for h, other := range r.rt.requests {
+			if number, known := r.rt.oldest[h.Conductor]; !other.removing && (!known || h.Number < number) {
+				r.rt.oldest[h.Conductor] = h.Number
 			}
 		}
 	}
-	return r.begun || rt.oldest[r.handle.Conductor] == r.handle.Number
+	return r.begun || r.rt.oldest[r.handle.Conductor] == r.handle.Number
 }
 
 // Wants reports whether a request could still use a letter.
 func (rt *Runtime) Wants(h wire.Handle) bool {
 	if r := rt.requests[h]; r != nil {
-		return !r.doomed && !r.broken
+		return !r.removing && !r.failed
 	}
 	return int(h.Conductor) < len(rt.workers) && rt.workers[h.Conductor].mayAdmit(h)
 }
@@ -80,15 +79,12 @@ func (rt *Runtime) Wants(h wire.Handle) bool {
 // since it could be waiting for a rank that does.
 func (rt *Runtime) Needs(h wire.Handle) bool {
 	r := rt.requests[h]
-	if r == nil || !rt.goesOn(r) {
+	if r == nil || !r.mayTakeRoom() {
 		return false
 	}
-	for i := range r.walks {
-		for j := range r.walks[i].nodes {
-			ns := &r.walks[i].nodes[j]
-			if (ns.task != nil || ns.link.Listed() && !ns.putOff) && len(r.routing.groupOf(ns.node)) == 1 {
-				return false
-			}
+	for ns := range r.nodes {
+		if (ns.task != nil || ns.link.Listed() && !ns.deferred) && len(r.routing.groupOf(ns.node)) == 1 {
+			return false
 		}
 	}
 	return true
@@ -98,12 +94,10 @@ func (rt *Runtime) Needs(h wire.Handle) bool {
 func (rt *Runtime) Begin(h wire.Handle) {
 	if r := rt.requests[h]; r != nil && !r.begun {
 		r.begun = true
-		for i := range r.walks {
-			for j := range r.walks[i].nodes {
-				if r.walks[i].nodes[j].link.Listed() {
-					rt.requeue(&rt.heldBack) // it may be among them
-					return
-				}
+		for ns := range r.nodes {
+			if ns.link.Listed() {
+				rt.requeue(&rt.heldBack) // the node may be among those held back
+				return
 			}
 		}
 	}
@@ -123,11 +117,11 @@ func (rt *Runtime) requeue(list *fifo.List[*nodeState]) {
 	}
 }
 
-// shed frees a doomed request's tensors before its tasks are back, since their
-// outputs may be waiting for that very room. Runners have holds of their own.
-func (rt *Runtime) shed(r *request) {
-	r.broken, r.shed, r.parked, r.outbox = true, true, nil, nil
+// freeEarly frees the tensors of a request that is being removed before its tasks are back,
+// since their outputs may be waiting for that very room. Runners have holds of their own.
+func (r *request) freeEarly() {
+	r.failed, r.freedEarly, r.parked, r.outbox = true, true, nil, nil
 	clear(r.persisted)
-	rt.freed = rt.store.CloseHolder(r.holder, rt.freed)
-	r.holder = rt.store.NewHolder(rt.holderName(r.name))
+	r.rt.freed = r.rt.store.CloseHolder(r.holder, r.rt.freed)
+	r.holder = r.rt.store.NewHolder(r.rt.holderName(r.name))
 }

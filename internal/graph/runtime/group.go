@@ -7,14 +7,14 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// directive is a leader's letter, and its place among all that the lineage has had.
-type directive struct {
+// leaderOrder is a leader's letter, numbered in order of arrival across the lineage.
+type leaderOrder struct {
 	wire.Letter
 	arrival uint64
 }
 
 // lead announces a step to the followers, if its node runs in a group.
-func (rt *Runtime) lead(s *step) {
+func (s *step) lead() {
 	s.followers = s.tasks[0].request.routing.groupOf(s.node)[1:]
 	if len(s.followers) == 0 {
 		return
@@ -23,170 +23,175 @@ func (rt *Runtime) lead(s *step) {
 		pass := t.request.walks[s.node.Walk.Partition.Index].pass
 		take := wire.Letter{Kind: wire.LetterTake, Request: t.request.handle, Pass: pass, Loops: t.loops}
 		take.Flag = t.state != nil && t.state.ahead == t
-		rt.postAll(s.followers, &take)
+		s.rt.postAll(s.followers, &take)
 	}
-	rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterGo, Index: uint32(s.node.ID), Count: s.number})
+	s.rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterGo, Index: uint32(s.node.ID), Count: s.number})
 }
 
 // tellSettled lets the followers use their results of a step. They wait for this,
 // since a step that the leader has built ahead needs the state from before.
-func (rt *Runtime) tellSettled(s *step) {
+func (s *step) tellSettled() {
 	if len(s.followers) == 0 {
 		return
 	}
 	for _, t := range s.tasks {
-		if t.outcome == wire.TaskNotYet || t.outcome == wire.TaskFailed {
-			rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterDefer, Request: t.request.handle, Flag: t.outcome == wire.TaskFailed})
+		if failed := t.outcome == wire.TaskFailed; failed || t.outcome == wire.TaskNotYet {
+			s.rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterDefer, Request: t.request.handle, Flag: failed})
 		}
 	}
-	rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterSettle, Count: s.number})
+	s.rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterSettle, Count: s.number})
 }
 
 // follow carries out the leaders' orders that can be, and reports whether there was one.
 func (rt *Runtime) follow() (progress bool) {
 	for id := range rt.workers {
 		leader := &rt.workers[id]
-		// An order is some Take or Defer letters, and then one of another kind.
-		end := slices.IndexFunc(leader.orders, func(l directive) bool { return l.Kind != wire.LetterTake && l.Kind != wire.LetterDefer })
-		if end >= 0 && rt.obey(spec.WorkerID(id), &leader.orders[end], leader.orders[:end]) {
-			leader.orders, progress = slices.Delete(leader.orders, 0, end+1), true
+		end := slices.IndexFunc(leader.orders, endsOrder)
+		if end >= 0 && leader.execute(&leader.orders[end], leader.orders[:end]) {
+			leader.orders = slices.Delete(leader.orders, 0, end+1)
+			progress = true
 		}
 	}
 	return progress
 }
 
-func (rt *Runtime) obey(from spec.WorkerID, order *directive, about []directive) bool {
-	leader := &rt.workers[from]
+// endsOrder reports whether a letter is an order's last. An order is some Take or Defer letters, then one other.
+func endsOrder(l leaderOrder) bool { return l.Kind != wire.LetterTake && l.Kind != wire.LetterDefer }
+
+// execute carries out an order of the leader w, and reports false if it must wait.
+func (w *worker) execute(order *leaderOrder, about []leaderOrder) bool {
 	switch order.Kind {
 	case wire.LetterGo:
-		if rt.lineage.owesStep(rt, rt.workerName(from), order.arrival) || !rt.followStep(leader, order, about) {
+		if w.rt.lineage.owesStep(w.rt, w.rt.workerName(w.id), order.arrival) || !w.followStep(order, about) {
 			return false
 		}
-		rt.lineage.stirred = rt.lineage.stirred || len(rt.lineage.runtimes) > 1
+		w.rt.lineage.changed = w.rt.lineage.changed || len(w.rt.lineage.runtimes) > 1
 	case wire.LetterSettle:
-		i := slices.IndexFunc(leader.steps, func(s *step) bool { return s.leaders == order.Count })
-		if i < 0 {
-			return true
-		}
-		if !leader.steps[i].answered {
-			return false
-		}
-		s := leader.steps[i]
-		leader.steps = slices.Delete(leader.steps, i, i+1)
-		for _, t := range s.tasks {
-			if t.state == nil || t.outcome == wire.TaskFailed {
-				continue
-			}
-			i := slices.IndexFunc(about, func(l directive) bool { return l.Request == t.request.handle })
-			if i >= 0 && about[i].Flag { // it failed at the leader
-				continue
-			}
-			if deferred := i >= 0; deferred != (t.outcome == wire.TaskNotYet) {
-				rt.fail(t.request, wire.Errorf(wire.Rejected, "the ranks of node %q did not all answer \"not yet\"", s.node.Name))
-			}
-		}
-		rt.settleStep(s)
+		return w.settleStep(order.Count, about)
 	case wire.LetterLast:
-		r := rt.requests[order.Request]
+		r := w.rt.requests[order.Request]
 		if r == nil {
-			return !rt.workers[order.Request.Conductor].mayAdmit(order.Request)
+			return !w.rt.workers[order.Request.Conductor].mayAdmit(order.Request)
 		}
-		r.leaders, _ = without(r.leaders, from)
-		rt.touch(r)
+		r.leaders = without(r.leaders, w.id)
+		r.markDirty()
 	}
 	return true
 }
 
-// standing is what a follower can do about one request of its leader's step.
-type standing uint8
+// settleStep lets the results count of the step with the leader's number, and reports false if it still runs.
+func (w *worker) settleStep(number uint64, deferrals []leaderOrder) bool {
+	i := slices.IndexFunc(w.steps, func(s *step) bool { return s.leaderNumber == number })
+	if i < 0 || !w.steps[i].answered {
+		return i < 0
+	}
+	s := w.steps[i]
+	w.steps = slices.Delete(w.steps, i, i+1)
+	for _, t := range s.tasks {
+		if t.state == nil || t.outcome == wire.TaskFailed {
+			continue
+		}
+		i := slices.IndexFunc(deferrals, func(l leaderOrder) bool { return l.Request == t.request.handle })
+		deferred, failedAtLeader := i >= 0, i >= 0 && deferrals[i].Flag
+		if !failedAtLeader && deferred != (t.outcome == wire.TaskNotYet) {
+			t.request.failf(wire.Rejected, "the ranks of node %q did not all answer \"not yet\"", s.node.Name)
+		}
+	}
+	s.settle()
+	return true
+}
+
+// followState is what a follower can do about one request of its leader's step.
+type followState uint8
 
 const (
-	awaited standing = iota // its inputs are on their way
+	inputsPending followState = iota // its inputs are on their way
 	runnable
 	runnableAhead
-	hopeless
+	unrunnable
 )
 
 // followStep runs exactly the leader's batch, or changes nothing.
-func (rt *Runtime) followStep(leader *worker, order *directive, takes []directive) bool {
-	n := rt.graph.Nodes[order.Index]
+func (w *worker) followStep(order *leaderOrder, takes []leaderOrder) bool {
+	n := w.rt.graph.Nodes[order.Index]
 	for i := range takes {
-		if how, _, _ := rt.standingOf(n, &takes[i]); how == awaited {
+		if how, _, _ := w.followStateOf(n, &takes[i]); how == inputsPending {
 			return false
 		}
 	}
-	runner := rt.runners[n.NameID]
+	runner := w.rt.runners[n.NameID]
 	if runner == nil || len(takes) == 0 || len(takes) > maxBatch {
 		for _, take := range takes {
-			if r := rt.requests[take.Request]; r != nil {
-				rt.fail(r, wire.Errorf(wire.Lost, "node %q has no runner on worker %q", n.Name, rt.workerName(rt.self)))
+			if r := w.rt.requests[take.Request]; r != nil {
+				r.failf(wire.Lost, "node %q has no runner on worker %q", n.Name, w.rt.name)
 			}
 		}
 		return true
 	}
-	rt.askToStage(runner)
-	s := rt.newStep(runner, n)
-	s.following, s.leaders = true, order.Count
-	leader.steps = append(leader.steps, s)
+	runner.askToStage()
+	s := runner.newStep(n)
+	s.following, s.leaderNumber = true, order.Count
+	w.steps = append(w.steps, s)
 	for i := range takes {
-		switch how, ns, view := rt.standingOf(n, &takes[i]); how {
+		switch how, ns, view := w.followStateOf(n, &takes[i]); how {
 		case runnable:
-			rt.take(s, ns)
+			s.take(ns)
 		case runnableAhead:
-			rt.takeAhead(s, ns, view)
+			s.takeAhead(ns, view)
 		default:
-			r := rt.requests[takes[i].Request]
-			if r != nil && !r.doomed {
-				rt.fail(r, wire.Errorf(wire.Rejected, "the ranks of node %q are out of step", n.Name))
+			r := w.rt.requests[takes[i].Request]
+			if r != nil && !r.removing {
+				r.failf(wire.Rejected, "the ranks of node %q are out of step", n.Name)
 			}
-			rt.addFailed(s, r, rt.nameOf(takes[i].Request))
+			s.addFailed(r, w.rt.nameOf(takes[i].Request))
 		}
 	}
-	rt.launch(s)
+	s.launch()
 	return true
 }
 
-func (rt *Runtime) standingOf(n *spec.Node, take *directive) (how standing, ns *nodeState, view outlook) {
-	r := rt.requests[take.Request]
-	if r == nil && rt.workers[take.Request.Conductor].mayAdmit(take.Request) {
-		return awaited, nil, view
+func (w *worker) followStateOf(n *spec.Node, take *leaderOrder) (how followState, ns *nodeState, view inputView) {
+	r := w.rt.requests[take.Request]
+	if r == nil && w.rt.workers[take.Request.Conductor].mayAdmit(take.Request) {
+		return inputsPending, nil, view
 	}
-	if r == nil || r.broken || r.routing.rankIn(n) <= 0 {
-		return hopeless, nil, view
+	if r == nil || r.failed || r.routing.rankIn(n) <= 0 {
+		return unrunnable, nil, view
 	}
-	if r.doomed { // what it lacks may never come
-		how = hopeless
+	if r.removing { // what it lacks may never come
+		how = unrunnable
 	}
 	ws := &r.walks[n.Walk.Partition.Index]
 	if ws.pass < take.Pass {
 		return how, nil, view
 	}
 	if ws.pass > take.Pass || !ws.active || ws.walk != n.Walk {
-		return hopeless, nil, view
+		return unrunnable, nil, view
 	}
-	ns, view.loops = &ws.nodes[n.Index], ws.indices(n.Loop)
+	ns = &ws.nodes[n.Index]
+	view.loops = ws.indices(n.Loop)
 	switch order := slices.Compare(view.loops.List(), take.Loops.List()); {
 	case order > 0 || order == 0 && (ns.done || ns.task != nil):
-		return hopeless, nil, view
-	case order == 0 && ns.lacks() == nil:
+		return unrunnable, nil, view
+	case order == 0 && ns.missingInput() == nil:
 		return runnable, ns, view
 	case order < 0 && take.Flag && ns.task != nil && len(n.Ahead) > 0:
-		if _, ahead, ok := rt.lookAhead(ns, n.Ahead[0]); ok && ahead.loops == take.Loops {
+		if _, ahead, ok := ns.lookAhead(n.Ahead[0]); ok && ahead.loops == take.Loops {
 			return runnableAhead, ns, ahead
 		}
 	}
 	return how, nil, view
 }
 
-// abandonLeader drops the orders of a leader that is lost. Its steps then count
+// dropOrders drops the orders of a leader that is lost. Its steps then count
 // as soon as their runners answer.
-func (rt *Runtime) abandonLeader(leader *worker) {
-	for _, s := range leader.steps {
+func (w *worker) dropOrders() {
+	for _, s := range w.steps {
 		if s.answered {
-			rt.settleStep(s)
+			s.settle()
 		} else {
 			s.following = false
 		}
 	}
-	leader.orders, leader.steps = nil, nil
+	w.orders, w.steps = nil, nil
 }

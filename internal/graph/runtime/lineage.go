@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -14,26 +13,27 @@ import (
 type Lineage struct {
 	runtimes             []*Runtime
 	steps, tasks, orders uint64
-	stirred              bool
+	changed              bool
 }
 
 // Add makes a new runtime one of the lineage's.
 func (l *Lineage) Add(rt *Runtime) {
 	rt.lineage = l
 	l.runtimes = append(l.runtimes, rt)
-	l.stirred = true
+	l.changed = true
 }
 
 func (l *Lineage) remove(rt *Runtime) {
-	l.runtimes, _ = without(l.runtimes, rt)
-	l.stirred = true
+	l.runtimes = without(l.runtimes, rt)
+	l.changed = true
 }
 
 // Stirred reports whether, since the last call, an instance may have become ready
 // or ceased to be, or has done what another waits for. All should then Advance.
-func (l *Lineage) Stirred() (stirred bool) {
-	stirred, l.stirred = l.stirred, false
-	return stirred
+func (l *Lineage) Stirred() (changed bool) {
+	changed = l.changed
+	l.changed = false
+	return changed
 }
 
 // owesStep reports whether another instance has yet to run a step that the leader
@@ -44,64 +44,60 @@ func (l *Lineage) owesStep(rt *Runtime, leader string, arrival uint64) bool {
 			return false
 		}
 		id, ours := other.graph.Worker(leader)
-		return ours && slices.ContainsFunc(other.workers[id].orders, func(d directive) bool {
+		return ours && slices.ContainsFunc(other.workers[id].orders, func(d leaderOrder) bool {
 			return d.Kind == wire.LetterGo && d.arrival < arrival
 		})
 	})
 }
 
-// tenure is how far a worker, as a conductor, is from leaving an instance.
-type tenure uint8
+// phase says how far a worker, as a conductor, has come in leaving an instance.
+type phase uint8
 
 const (
-	serving  tenure = iota
-	retired         // it takes no new request
-	finished        // and those that it took have ended on every worker
+	serving  phase = iota
+	retired        // it takes no new request
+	finished       // it is retired, and its requests have ended on every worker
 )
 
 // Retire says that no Submit will follow. The instance goes on with other conductors' requests.
 func (rt *Runtime) Retire() {
 	if !rt.Retired() {
-		rt.workers[rt.self].tenure, rt.news = retired, true
+		rt.own.phase = retired
+		rt.rosterChanged = true
 	}
 }
 
 // Retired reports whether Retire was called.
-func (rt *Runtime) Retired() bool { return rt.workers[rt.self].tenure != serving }
+func (rt *Runtime) Retired() bool { return rt.own.phase != serving }
 
 // Superseded reports whether another worker has retired the instance, or left it.
 func (rt *Runtime) Superseded() bool { return rt.superseded }
 
 // Admitted reports whether a request of this worker's has ever begun in the instance.
-func (rt *Runtime) Admitted() bool { return rt.workers[rt.self].admitted > 0 }
-
-// left says that a worker, though it is linked, has the instance no more.
-func (rt *Runtime) left(id spec.WorkerID) {
-	rt.superseded = true
-	rt.Unlinked(id, wire.Errorf(wire.Closed, "graph %q was removed from worker %q", rt.graph.Name, rt.workerName(id)))
-}
+func (rt *Runtime) Admitted() bool { return rt.own.admitted > 0 }
 
 // Spent reports, after an Advance, whether the instance has no request here and can get none.
 func (rt *Runtime) Spent() bool {
-	return rt.Retired() && rt.Idle() && !slices.ContainsFunc(rt.workers, func(w worker) bool { return w.linked && w.tenure != finished })
+	mayConduct := func(w worker) bool { return w.linked && w.phase != finished }
+	return rt.Retired() && rt.Idle() && !slices.ContainsFunc(rt.workers, mayConduct)
 }
 
 // HandOver moves queued requests to an instance that takes their worker's from now on, and
 // returns them. One that does not fit it stays, and so do those before it, which keeps their order.
 func (rt *Runtime) HandOver(to *Runtime) (moved []*Ticket) {
-	for rt.queue.Len() > 0 {
-		t := rt.queue.Back().Value
+	for rt.conductor.queue.Len() > 0 {
+		t := rt.conductor.queue.Back().Value
 		var steered []string
 		for i, p := range rt.graph.Partitions {
 			if t.partitions[i].steered {
 				steered = append(steered, p.Name)
 			}
 		}
-		partitions, err := to.partitionsFor(steered, slices.Collect(maps.Keys(t.inputs)))
+		partitions, err := partitionsFor(to.graph, steered, slices.Collect(maps.Keys(t.inputs)))
 		if err != nil {
 			break
 		}
-		t.partitions, t.handle.Conductor = partitions, uint32(to.self)
+		t.rt, t.partitions, t.handle.Conductor = to, partitions, uint32(to.self)
 		if t.times != nil {
 			t.times = make([]wire.NodeTime, len(to.graph.Names))
 		}
@@ -110,7 +106,7 @@ func (rt *Runtime) HandOver(to *Runtime) (moved []*Ticket) {
 	}
 	slices.Reverse(moved)
 	for _, t := range moved {
-		to.queue.Push(&t.link, t)
+		to.conductor.queue.Push(&t.link, t)
 	}
 	return moved
 }

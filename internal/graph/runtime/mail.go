@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -26,22 +27,22 @@ func (rt *Runtime) Receive(from spec.WorkerID, l *wire.Letter, ids []bookkeeping
 	if !l.Kind.Known() {
 		return nil
 	}
-	if !rt.valid(from, l) {
-		return wire.Errorf(wire.Invalid, "a letter of kind %d does not fit graph %q", l.Kind, rt.graph.Name)
+	if !valid(rt.graph, from, l) {
+		return invalidf("a letter of kind %d does not fit graph %q", l.Kind, rt.graph.Name)
 	}
 	m := mail{Letter: *l, peer: from}
 	m.Body = bytes.Clone(l.Body)
 	if carriesTensors(l.Kind) {
 		m.hold = rt.store.Hold(rt.holder, rt.now, ids)
 	}
-	rt.open(m)
+	rt.handle(m)
 	return nil
 }
 
 // Undeliverable fails the request of a letter whose tensors could not be had.
 func (rt *Runtime) Undeliverable(h wire.Handle, why wire.Error) {
 	if r := rt.requests[h]; r != nil {
-		rt.fail(r, why)
+		r.fail(why)
 	} else if int(h.Conductor) < len(rt.workers) {
 		rt.post(spec.WorkerID(h.Conductor), &wire.Letter{Kind: wire.LetterFail, Request: h, Error: why})
 	}
@@ -58,10 +59,8 @@ func carriesTensors(kind wire.LetterKind) bool {
 }
 
 // valid checks every number that will be used as an index.
-func (rt *Runtime) valid(from spec.WorkerID, l *wire.Letter) bool {
-	g := rt.graph
-	walk, ok := at(g.Walks, l.Walk)
-	if !ok || int(l.Request.Conductor) >= len(g.Workers) {
+func valid(g *spec.Graph, from spec.WorkerID, l *wire.Letter) bool {
+	if int(l.Walk) >= len(g.Walks) || int(l.Request.Conductor) >= len(g.Workers) {
 		return false
 	}
 	if l.Shard.Parts > 0 && (l.Shard.Part >= l.Shard.Parts || !carriesTensors(l.Kind)) {
@@ -71,10 +70,10 @@ func (rt *Runtime) valid(from spec.WorkerID, l *wire.Letter) bool {
 	if onlyFromConductor && l.Request.Conductor != uint32(from) {
 		return false
 	}
-	index, depth := int(l.Index), int(l.Loops.Depth)
+	walk, index, depth := g.Walks[l.Walk], int(l.Index), int(l.Loops.Depth)
 	switch l.Kind {
 	case wire.LetterRoster:
-		return len(l.Body) == len(g.Workers) && !slices.ContainsFunc(l.Numbers, func(name uint64) bool { return name >= uint64(len(g.Names)) })
+		return len(l.Body) == len(g.Workers) && (len(l.Numbers) == 0 || slices.Max(l.Numbers) < uint64(len(g.Names)))
 	case wire.LetterAdmit:
 		fits := func(replica uint64, s *spec.Stage) bool { return replica < uint64(len(s.Replicas)) }
 		return len(l.Body) <= wire.MaxParams && slices.EqualFunc(l.Numbers, g.Stages, fits)
@@ -105,9 +104,14 @@ func (rt *Runtime) post(to spec.WorkerID, l *wire.Letter) {
 	if to == rt.self {
 		rt.inbox = append(rt.inbox, mail{Letter: *l, peer: to})
 	} else {
-		rt.letter = *l // so that the caller's stays on its stack
-		rt.host.Post(to, &rt.letter, nil)
+		rt.postTensors(to, l, nil)
 	}
+}
+
+// postTensors sends a letter to another worker. The Host gets a copy, so that the caller's stays on its stack.
+func (rt *Runtime) postTensors(to spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID) {
+	rt.letter = *l
+	rt.host.Post(to, &rt.letter, ids)
 }
 
 func (rt *Runtime) postAll(to []spec.WorkerID, l *wire.Letter) {
@@ -116,26 +120,28 @@ func (rt *Runtime) postAll(to []spec.WorkerID, l *wire.Letter) {
 	}
 }
 
-// open hands a letter to whatever it is for.
-func (rt *Runtime) open(m mail) {
+// handle gives a letter to the worker, ticket or request that it is for.
+func (rt *Runtime) handle(m mail) {
 	switch m.Kind {
 	case wire.LetterRoster:
-		rt.readRoster(m.peer, &m.Letter)
-	case wire.LetterLeft:
-		rt.left(m.peer)
+		rt.workers[m.peer].handleRoster(&m.Letter)
+	case wire.LetterLeft: // the worker is still linked, but has the instance no more
+		rt.superseded = true
+		why := wire.Errorf(wire.Closed, "graph %q was removed from worker %q", rt.graph.Name, rt.workerName(m.peer))
+		rt.Unlinked(m.peer, why)
 	case wire.LetterAdmit:
-		rt.admitted(&m.Letter)
+		rt.workers[m.peer].handleAdmit(&m.Letter)
 	case wire.LetterDone, wire.LetterFail, wire.LetterRemoved:
-		if t := rt.tickets[m.Request]; t != nil {
-			rt.reported(t, m.peer, &m.Letter)
+		if t := rt.conductor.tickets[m.Request]; t != nil {
+			t.handleReport(m.peer, &m.Letter)
 		}
 	case wire.LetterTake, wire.LetterGo, wire.LetterDefer, wire.LetterSettle, wire.LetterLast:
 		rt.lineage.orders++
-		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, directive{m.Letter, rt.lineage.orders})
+		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, leaderOrder{m.Letter, rt.lineage.orders})
 	default:
 		if r := rt.requests[m.Request]; r != nil {
 			rt.store.Transfer(m.hold, r.holder)
-			rt.arrive(r, m)
+			r.arrive(m)
 		} else if conductor := &rt.workers[m.Request.Conductor]; conductor.mayAdmit(m.Request) {
 			conductor.early = append(conductor.early, m)
 		} else {
@@ -145,39 +151,141 @@ func (rt *Runtime) open(m mail) {
 }
 
 // arrive delivers a letter to its request, or parks it.
-func (rt *Runtime) arrive(r *request, m mail) {
-	if m.Shard.Parts > 1 || rt.due(r, &m.Letter) == early {
+func (r *request) arrive(m mail) {
+	if m.Shard.Parts > 1 || r.timingOf(&m.Letter) == early {
 		r.parked = append(r.parked, m)
-		rt.touch(r)
+		r.markDirty()
 	} else {
-		rt.deliver(r, m)
+		r.deliver(m)
 	}
 }
 
 // deliver acts on a letter that is not early, and owns its hold.
-func (rt *Runtime) deliver(r *request, m mail) {
-	l, walk := &m.Letter, rt.graph.Walks[m.Walk]
+func (r *request) deliver(m mail) {
+	l, walk := &m.Letter, r.rt.graph.Walks[m.Walk]
 	ws := &r.walks[walk.Partition.Index]
-	switch when := rt.due(r, l); {
-	case when == late, m.Shard.Parts > 1 && !rt.join(r, &m):
+	switch when := r.timingOf(l); {
+	case when == late, m.Shard.Parts > 1 && !r.joinShards(&m):
 	case l.Kind == wire.LetterEdge:
-		rt.ingest(ws, walk.Slots[l.Index], when, &m.hold)
+		ws.ingest(walk.Slots[l.Index], when, &m.hold)
 	case l.Kind == wire.LetterVerdict:
-		rt.hear(ws, walk.Loops[l.Index], l.Flag)
+		ws.handleVerdict(walk.Loops[l.Index], l.Flag)
 	case l.Kind == wire.LetterStop:
 		ws.stopFromOutside(walk.Loops[l.Index], l.Loops)
 	case l.Kind == wire.LetterItems, l.Kind == wire.LetterClose:
-		rt.stream(r, l, m.hold)
+		r.handleItems(l, m.hold)
 	case l.Kind == wire.LetterStart:
-		rt.start(r, ws, l)
+		r.startWalk(ws, l)
 	case l.Kind == wire.LetterFeed:
-		rt.feed(r, l)
+		r.feed(l)
 	case l.Kind == wire.LetterUnpersist:
-		rt.unpersist(r, signalOf(l, walk, string(l.Body)))
+		r.unpersist(signalOf(l, walk, string(l.Body)))
 	case l.Kind == wire.LetterRemove:
-		rt.doom(r, l.Flag)
+		r.beginRemoval(l.Flag)
 	case l.Kind == wire.LetterResult:
-		rt.output(r, l, rt.store.IDs(m.hold))
+		r.output(l, r.rt.store.IDs(m.hold))
 	}
-	rt.release(&m.hold)
+	r.rt.release(&m.hold)
+}
+
+// timing is how a letter's pass and iteration compare with its request's.
+type timing int8
+
+const (
+	late timing = iota - 1
+	due
+	early
+	next // it is for the next iteration, and has a slot to wait in
+)
+
+func (r *request) timingOf(l *wire.Letter) timing {
+	switch l.Kind {
+	case wire.LetterItems:
+		return compare(l.Count, r.streams[l.Index].received())
+	case wire.LetterEdge, wire.LetterVerdict, wire.LetterStop:
+	default:
+		return due
+	}
+	walk := r.rt.graph.Walks[l.Walk]
+	ws := &r.walks[walk.Partition.Index]
+	if t := compare(l.Pass, ws.pass); t != due {
+		return t
+	}
+	if !ws.active || ws.walk != walk {
+		return late
+	}
+	var chain []*spec.Loop
+	back := false
+	switch l.Kind {
+	case wire.LetterEdge:
+		chain, back = walk.Slots[l.Index].Loop.Chain, walk.Slots[l.Index].Back
+	case wire.LetterVerdict:
+		chain = walk.Loops[l.Index].Chain
+	}
+	for i, loop := range chain {
+		switch ls, index := &ws.loops[loop.Index], l.Loops.At[i]; {
+		case ls.ended:
+			return late
+		case back && i == len(chain)-1 && index == ls.index+1:
+			return next
+		case index != ls.index:
+			return compare(index, ls.index)
+		}
+	}
+	return due
+}
+
+// compare gives late, due or early, whose values are those of cmp.Compare.
+func compare[T cmp.Ordered](letter, request T) timing { return timing(cmp.Compare(letter, request)) }
+
+// siblings reports whether two letters are parts of one sharded signal.
+func siblings(a, b *mail) bool {
+	return a.Kind == b.Kind && a.Walk == b.Walk && a.Pass == b.Pass && a.Index == b.Index &&
+		a.Loops == b.Loops && a.Count == b.Count && a.Shard.Parts == b.Shard.Parts
+}
+
+// hasAllShards reports whether a parked part is the first, and all its siblings have come.
+func (r *request) hasAllShards(m *mail) bool {
+	if m.Shard.Part != 0 {
+		return false
+	}
+	found := uint32(0)
+	for i := range r.parked {
+		if siblings(m, &r.parked[i]) {
+			found++
+		}
+	}
+	return found >= m.Shard.Parts
+}
+
+// joinShards takes the parked siblings of a first part, and lists each tensor's rows in rank order.
+func (r *request) joinShards(first *mail) bool {
+	parts, agree := make([]bookkeeping.Hold, first.Shard.Parts), true
+	parts[0] = first.hold
+	count := len(r.rt.store.IDs(first.hold))
+	r.parked = slices.DeleteFunc(r.parked, func(m mail) bool {
+		if !siblings(first, &m) {
+			return false
+		}
+		parts[m.Shard.Part] = m.hold
+		agree = agree && m.Shard.Shapes == first.Shard.Shapes
+		return true
+	})
+	differs := func(h bookkeeping.Hold) bool { return h == 0 || len(r.rt.store.IDs(h)) != count }
+	if !agree || slices.ContainsFunc(parts, differs) {
+		signal := describe(r.rt.graph, &first.Letter)
+		r.fail(invalidf("the ranks that make %s gave shards of different shapes or types", signal))
+		return false
+	}
+	r.rt.ids = r.rt.ids[:0]
+	for i := range count {
+		for _, part := range parts {
+			r.rt.ids = append(r.rt.ids, r.rt.store.IDs(part)[i])
+		}
+	}
+	first.hold = r.hold(r.rt.ids)
+	for i := range parts {
+		r.rt.release(&parts[i])
+	}
+	return true
 }

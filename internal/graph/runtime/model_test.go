@@ -76,10 +76,10 @@ func (tr *trial) check(excused ...wire.Code) (succeeded int) {
 		if o.conductor.dead {
 			continue
 		} else if !o.ended && o.ticket.link.Listed() && len(excused) > 1 { // no replica is left for it
-			o.conductor.Cancel(o.ticket, wire.Errorf(wire.Cancelled, "cancelled"))
+			o.conductor.rt.Cancel(o.ticket, wire.Errorf(wire.Cancelled, "cancelled"))
 		} else if !o.ended {
 			for _, h := range tr.hosts {
-				tr.t.Logf("worker %s: %+v", h.workerName(h.id), h.Status().Requests)
+				tr.t.Logf("worker %s: %+v", h.rt.workerName(h.id), h.rt.Status().Requests)
 			}
 			tr.t.Fatalf("request %s is stuck", o.ticket.Name)
 		}
@@ -106,7 +106,7 @@ func forEachSeed(t *testing.T, test func(tr *trial)) {
 				tr := newTrial(t, seed, speculate)
 				test(tr)
 				for _, h := range tr.hosts {
-					speculated, discarded = speculated+h.counters.speculated, discarded+h.counters.discarded
+					speculated, discarded = speculated+h.rt.counters.speculated, discarded+h.rt.counters.discarded
 				}
 			}) {
 				return
@@ -133,7 +133,7 @@ func (w *world) requireLockstep() {
 	for _, stage := range w.graph.Stages {
 		for _, group := range stage.Replicas {
 			batches := func(rank int) []string {
-				return w.hosts[group[rank]].Runtime.runners[stage.Names[0]].Owner.(*process).batches
+				return w.hosts[group[rank]].rt.runners[stage.Names[0]].Owner.(*process).batches
 			}
 			for rank := range group {
 				require.Equal(w.t, batches(0), batches(rank))
@@ -150,8 +150,8 @@ func TestCancellingAtAnyPointLeavesNothing(t *testing.T) {
 		}
 		for _, o := range tr.orders[:3] {
 			tr.pause(200)
-			o.conductor.Cancel(o.ticket, wire.Errorf(wire.Cancelled, "cancelled"))
-			o.conductor.Cancel(o.ticket, wire.Errorf(wire.Internal, "twice"))
+			o.conductor.rt.Cancel(o.ticket, wire.Errorf(wire.Cancelled, "cancelled"))
+			o.conductor.rt.Cancel(o.ticket, wire.Errorf(wire.Internal, "twice"))
 		}
 		require.GreaterOrEqual(tr.t, tr.check(wire.Cancelled), 2)
 		tr.requireLockstep()

@@ -15,42 +15,33 @@ type partition struct {
 	pass    uint32
 	started int // walks of the file's order
 
-	running []spec.WorkerID // that have yet to report
+	running []spec.WorkerID // the workers that have yet to report
 	again   bool            // a stream has more for the walk
 	asked   bool
 	over    bool
 
-	owners map[string][]spec.WorkerID // of the signals that it has persisted
-	drop   []string                   // those to let go of once the walk needs them no more
+	owners map[string][]spec.WorkerID // the workers that have each persisted signal
+	drop   []string                   // the signals to unpersist once the walk needs them no more
 }
 
-func (rt *Runtime) partitionNamed(name string) (*spec.Partition, error) {
-	for _, p := range rt.graph.Partitions {
-		if p.Name == name {
-			return p, nil
-		}
-	}
-	return nil, wire.Errorf(wire.Invalid, "graph %q has no partition %.80q", rt.graph.Name, name)
-}
-
-// goOn starts a partition's next walk, or asks the client for it, or ends the partition.
-func (rt *Runtime) goOn(t *Ticket, p *spec.Partition) {
+// nextWalk starts a partition's next walk, or asks the client for it, or ends the partition.
+func (t *Ticket) nextWalk(p *spec.Partition) {
 	switch ps := &t.partitions[p.Index]; {
 	case t.removing != nil:
 	case ps.again:
-		rt.startWalk(t, ps.walk, nil)
+		t.startWalk(ps.walk, nil)
 	case ps.steered:
 		after := ""
 		ps.asked = true
 		if ps.walk != nil {
 			after = ps.walk.Name
 		}
-		rt.host.Turn(t, p.Name, after)
+		t.rt.host.Turn(t, p.Name, after)
 	case ps.started < len(p.Order):
 		ps.started++
-		rt.startWalk(t, p.Order[ps.started-1], nil)
+		t.startWalk(p.Order[ps.started-1], nil)
 	default:
-		rt.endPartition(t, p)
+		t.endPartition(p)
 	}
 }
 
@@ -59,48 +50,48 @@ func (rt *Runtime) Steer(t *Ticket, f *wire.Steer, names []string, ids []bookkee
 	if t.removing != nil || t.routing == nil {
 		return
 	}
-	p, err := rt.partitionNamed(f.Partition)
-	if err != nil || !t.partitions[p.Index].asked {
-		rt.Cancel(t, wire.Errorf(wire.Invalid, "it is not the client's turn in partition %.80q", f.Partition))
+	p := rt.graph.Partition(f.Partition)
+	if p == nil || !t.partitions[p.Index].asked {
+		rt.Cancel(t, invalidf("it is not the client's turn in partition %.80q", f.Partition))
 		return
 	}
 	ps, r := &t.partitions[p.Index], rt.requests[t.handle]
 	ps.asked = false
 	if f.Walk == "" {
-		rt.endPartition(t, p)
+		t.endPartition(p)
 		return
 	}
 	i := slices.IndexFunc(p.Order, func(w *spec.Walk) bool { return w.Name == f.Walk })
 	if i < 0 {
-		rt.Cancel(t, wire.Errorf(wire.Invalid, "partition %q has no walk %.80q", p.Name, f.Walk))
+		rt.Cancel(t, invalidf("partition %q has no walk %.80q", p.Name, f.Walk))
 		return
 	}
 	for j, name := range names {
-		known := slices.ContainsFunc(p.Order, func(w *spec.Walk) bool { return w.Takes(name) })
-		if axis := rt.graph.AxisOf(name); !known || axis > 1 {
-			rt.Cancel(t, wire.Errorf(wire.Invalid, "no walk of partition %q can take an input %.80q from the client", p.Name, name))
+		if !spec.AnyTakes(p.Order, name) || rt.graph.AxisOf(name) > 1 {
+			rt.Cancel(t, invalidf("no walk of partition %q can take an input %.80q from the client", p.Name, name))
 			return
 		}
-		rt.setOwners(t, p, name, r.conductor)
-		hold := rt.store.Hold(r.holder, rt.now, ids[j:j+1])
-		rt.persist(r, signal{p.Index, name}, persisted{hold, r.conductor, rt.graph.AxisOf(name)})
+		t.setOwners(p, name, r.conductor)
+		hold := r.hold(ids[j : j+1])
+		r.persist(signal{p.Index, name}, persisted{hold, r.conductor, rt.graph.AxisOf(name)})
 		rt.release(&hold)
 	}
 	for _, name := range f.Drop {
-		if !slices.ContainsFunc(p.Order, func(w *spec.Walk) bool { return w.Takes(name) || w.Persists[name] != nil }) {
-			rt.Cancel(t, wire.Errorf(wire.Invalid, "partition %q has no signal %.80q to drop", p.Name, name))
+		if !spec.AnyTakes(p.Order, name) && !spec.AnyPersists(p.Order, name) {
+			rt.Cancel(t, invalidf("partition %q has no signal %.80q to drop", p.Name, name))
 			return
 		}
 	}
-	rt.startWalk(t, p.Order[i], f.Drop)
+	t.startWalk(p.Order[i], f.Drop)
 }
 
-// setOwners notes who has a persisted signal now, and has those who had it let go.
-func (rt *Runtime) setOwners(t *Ticket, p *spec.Partition, name string, owners []spec.WorkerID) {
+// setOwners notes which workers have a persisted signal now, and has its former owners unpersist it.
+func (t *Ticket) setOwners(p *spec.Partition, name string, owners []spec.WorkerID) {
 	ps := &t.partitions[p.Index]
 	for _, w := range ps.owners[name] {
 		if !slices.Contains(owners, w) {
-			rt.post(w, &wire.Letter{Kind: wire.LetterUnpersist, Request: t.handle, Walk: uint32(p.Order[0].Index), Body: []byte(name)})
+			walk := uint32(p.Order[0].Index)
+			t.rt.post(w, &wire.Letter{Kind: wire.LetterUnpersist, Request: t.handle, Walk: walk, Body: []byte(name)})
 		}
 	}
 	ps.owners[name] = owners
@@ -109,7 +100,7 @@ func (rt *Runtime) setOwners(t *Ticket, p *spec.Partition, name string, owners [
 	}
 }
 
-func (rt *Runtime) startWalk(t *Ticket, walk *spec.Walk, drop []string) {
+func (t *Ticket) startWalk(walk *spec.Walk, drop []string) {
 	p := walk.Partition
 	ps := &t.partitions[p.Index]
 	ps.walk, ps.again = walk, false
@@ -121,42 +112,44 @@ func (rt *Runtime) startWalk(t *Ticket, walk *spec.Walk, drop []string) {
 		_, given := t.inputs[in.Name]
 		if owners := ps.owners[in.Name]; owners != nil {
 			l.Flag = false
-			rt.postAll(owners, &l)
+			t.rt.postAll(owners, &l)
 		} else if given {
 			l.Flag = true
-			rt.post(rt.self, &l)
+			t.rt.post(t.rt.self, &l)
 		} else {
-			rt.Cancel(t, wire.Errorf(wire.Invalid, "walk %q needs %q, which the request has not given or persisted", walk.Name, in.Name))
+			why := invalidf("walk %q needs %q, which the request has not given or persisted", walk.Name, in.Name)
+			t.rt.Cancel(t, why)
 			return
 		}
 	}
 	if len(walk.Drives) == 0 { // else it may need them again
-		rt.letGo(t, p)
+		t.dropUnneeded(p)
 	}
 	start := wire.Letter{Kind: wire.LetterStart, Request: t.handle, Walk: l.Walk, Pass: l.Pass}
 	for _, s := range walk.Feeds {
 		start.Numbers = append(start.Numbers, t.items[s.Index])
 	}
 	ps.running = append(ps.running[:0], t.routing.loops[walk.Index][0].workers...)
-	rt.postAll(ps.running, &start)
+	t.rt.postAll(ps.running, &start)
 }
 
-// letGo unpersists what the client has dropped, and what no later walk takes.
+// dropUnneeded unpersists what the client has dropped, and what no later walk takes.
 // Each walk that was fed a signal has its own hold by then.
-func (rt *Runtime) letGo(t *Ticket, p *spec.Partition) {
+func (t *Ticket) dropUnneeded(p *spec.Partition) {
 	ps := &t.partitions[p.Index]
 	for name := range ps.owners {
 		if slices.Contains(ps.drop, name) || !ps.mayTake(p, name) {
-			rt.setOwners(t, p, name, nil)
+			t.setOwners(p, name, nil)
 		}
 	}
 	for name := range t.inputs {
-		wanted := slices.ContainsFunc(rt.graph.Partitions, func(other *spec.Partition) bool {
+		wanted := slices.ContainsFunc(t.rt.graph.Partitions, func(other *spec.Partition) bool {
 			return t.partitions[other.Index].mayTake(other, name) && (other != p || !slices.Contains(ps.drop, name))
 		})
 		if !wanted {
 			delete(t.inputs, name)
-			rt.post(rt.self, &wire.Letter{Kind: wire.LetterUnpersist, Request: t.handle, Body: []byte(name), Flag: true})
+			l := wire.Letter{Kind: wire.LetterUnpersist, Request: t.handle, Body: []byte(name), Flag: true}
+			t.rt.post(t.rt.self, &l)
 		}
 	}
 	ps.drop = nil
@@ -165,42 +158,42 @@ func (rt *Runtime) letGo(t *Ticket, p *spec.Partition) {
 // mayTake reports whether a walk that has yet to start could take a signal.
 func (ps *partition) mayTake(p *spec.Partition, name string) bool {
 	repeats := ps.walk != nil && len(ps.walk.Drives) > 0 && ps.walk.Takes(name)
-	return !ps.over && (repeats || slices.ContainsFunc(p.Order[ps.started:], func(w *spec.Walk) bool { return w.Takes(name) }))
+	return !ps.over && (repeats || spec.AnyTakes(p.Order[ps.started:], name))
 }
 
-func (rt *Runtime) fragmentDone(t *Ticket, from spec.WorkerID, l *wire.Letter) {
-	walk := rt.graph.Walks[l.Walk]
+func (t *Ticket) fragmentDone(from spec.WorkerID, l *wire.Letter) {
+	walk := t.rt.graph.Walks[l.Walk]
 	ps := &t.partitions[walk.Partition.Index]
 	if walk != ps.walk || l.Pass != ps.pass || !slices.Contains(ps.running, from) {
 		return
 	}
-	ps.running, _ = without(ps.running, from)
+	ps.running = without(ps.running, from)
 	ps.again = ps.again || l.Flag
 	for i, s := range walk.Feeds {
 		t.items[s.Index] = max(t.items[s.Index], l.Numbers[i])
 	}
 	if len(ps.running) == 0 {
 		for name, out := range walk.Persists {
-			rt.setOwners(t, walk.Partition, name, t.routing.groupOf(out.Node))
+			t.setOwners(walk.Partition, name, t.routing.groupOf(out.Node))
 		}
 		if !ps.again && len(walk.Drives) > 0 {
-			rt.letGo(t, walk.Partition)
+			t.dropUnneeded(walk.Partition)
 		}
-		rt.goOn(t, walk.Partition)
+		t.nextWalk(walk.Partition)
 	}
 }
 
-func (rt *Runtime) endPartition(t *Ticket, p *spec.Partition) {
+func (t *Ticket) endPartition(p *spec.Partition) {
 	t.partitions[p.Index].over = true
 	if !slices.ContainsFunc(t.partitions, func(ps partition) bool { return !ps.over }) {
-		rt.tearDown(t)
+		t.tearDown()
 		return
 	}
-	rt.letGo(t, p)
-	for _, s := range rt.graph.Streams {
+	t.dropUnneeded(p)
+	for _, s := range t.rt.graph.Streams {
 		if s.Producer == p {
 			l := wire.Letter{Kind: wire.LetterClose, Request: t.handle, Index: uint32(s.Index), Count: t.items[s.Index]}
-			rt.postAll(t.routing.groups[s.Stage.Index], &l)
+			t.rt.postAll(t.routing.groups[s.Stage.Index], &l)
 		}
 	}
 }

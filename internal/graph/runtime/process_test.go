@@ -43,12 +43,12 @@ func (h *host) attach(maxBatch int, names ...spec.NameID) *process {
 		offers = append(offers, wire.Offer{Node: h.world.graph.Names[name], MaxBatch: maxBatch})
 	}
 	p := &process{
-		host: h, line: offers[0].Node + "@" + h.workerName(h.id),
+		host: h, line: offers[0].Node + "@" + h.rt.workerName(h.id),
 		known: map[string]string{}, gone: map[string]bool{}, kept: map[wire.Resident]piece{}, made: map[uint64][]*value{},
 		spoiled: map[wire.Resident]bool{},
 	}
 	var err error
-	p.runner, p.duties, err = h.Attach(p.line, offers)
+	p.runner, p.duties, err = h.rt.Attach(p.line, offers)
 	require.NoError(h.t, err)
 	p.runner.Owner, h.runners = p, append(h.runners, p)
 	return p
@@ -56,7 +56,7 @@ func (h *host) attach(maxBatch int, names ...spec.NameID) *process {
 
 func (p *process) kill() {
 	p.dead = true
-	p.host.Detach(p.runner, "went away")
+	p.host.rt.Detach(p.runner, "went away")
 }
 
 func (p *process) do(line string, event func()) {
@@ -85,7 +85,7 @@ func (h *host) Tell(r *Runner, frame wire.Frame) {
 				require.False(h.t, p.spoiled[key], "a tensor is staged after its last reader")
 				tensors = append(tensors, p.kept[key].rows)
 			}
-			p.do(p.line+" back", func() { h.put(tensors, func(ids []bookkeeping.ID) { h.Staged(r, f, ids) }) })
+			p.do(p.line+" back", func() { h.put(tensors, func(ids []bookkeeping.ID) { h.rt.Staged(r, f, ids) }) })
 		case *wire.Forget:
 			for _, key := range f.Residents {
 				require.Contains(h.t, p.kept, key)
@@ -137,7 +137,7 @@ func (p *process) work(w *wire.Work, pieces []piece) {
 	if len(staged) == 0 { // such an answer can overtake one that waits for room
 		line += " at once"
 	}
-	p.do(line, func() { p.host.put(staged, func(ids []bookkeeping.ID) { p.host.Complete(p.runner, done, ids) }) })
+	p.do(line, func() { p.host.put(staged, func(ids []bookkeeping.ID) { p.host.rt.Complete(p.runner, done, ids) }) })
 }
 
 // residents lists the kept tensors of an input.
@@ -205,4 +205,11 @@ func (p *process) answer(duty wire.Duty, task wire.Task, a answer, staged *[][]i
 		}
 	}
 	return result
+}
+
+func at[T any](list []T, i uint32) (element T, ok bool) {
+	if int(i) >= len(list) {
+		return element, false
+	}
+	return list[i], true
 }

@@ -12,6 +12,7 @@ import (
 
 // request is this worker's part of a request, from its admission to its removal.
 type request struct {
+	rt        *Runtime
 	handle    wire.Handle
 	name      string
 	params    []byte
@@ -19,27 +20,27 @@ type request struct {
 	holder    bookkeeping.Holder
 	routing   *routing
 	conductor []spec.WorkerID // as a group of one
-	ticket    *Ticket         // if that is this worker
+	ticket    *Ticket         // nil unless this worker is the conductor
 
 	walks     []walkState // by partition
 	streams   []stream
 	persisted map[signal]persisted
 	times     []wire.NodeTime // by spec.NameID, if they are wanted
 
-	parked []mail // that came early
+	parked []mail // letters that came early
 	outbox []mail // in order; the first waits for a tensor to be staged
-	noted  bool   // it is in Runtime.touched
+	dirty  bool   // it is in Runtime.dirty
 
 	seenBy   []*Runner
-	lost     map[spec.NameID]wire.Error // nodes whose runner has gone in its time
+	lost     map[spec.NameID]wire.Error // nodes whose runner has gone since the request began
 	inFlight int                        // tasks
 	begun    bool                       // it has taken room on this worker
-	broken   bool                       // it has failed here, and runs no more
+	failed   bool                       // it has failed here, and runs no more
 
 	// It is removed once the conductor has said so, its tasks are back, and no
 	// leader will name it again.
-	doomed, relayed, shed, removed bool
-	leaders                        []spec.WorkerID
+	removing, relayed, freedEarly, removed bool
+	leaders                                []spec.WorkerID
 }
 
 // signal names something persisted: by a partition, or with -1, by the request's client.
@@ -56,10 +57,10 @@ type persisted struct {
 
 func (rt *Runtime) addRequest(l *wire.Letter, holder bookkeeping.Holder) *request {
 	r := &request{
-		handle: l.Request, name: rt.nameOf(l.Request), params: bytes.Clone(l.Body), since: rt.now, holder: holder,
+		rt: rt, handle: l.Request, name: rt.nameOf(l.Request), since: rt.now, holder: holder,
 		routing: rt.routingFor(l.Numbers), conductor: []spec.WorkerID{spec.WorkerID(l.Request.Conductor)},
 		walks: make([]walkState, len(rt.graph.Partitions)), streams: make([]stream, len(rt.graph.Streams)),
-		persisted: make(map[signal]persisted),
+		params: bytes.Clone(l.Body), persisted: make(map[signal]persisted),
 	}
 	r.leaders = slices.Clone(r.routing.leaders)
 	if holder == 0 {
@@ -79,59 +80,83 @@ func (rt *Runtime) holderName(request string) string {
 	return "request " + request + " of graph " + rt.graph.Name
 }
 
-func (rt *Runtime) touch(r *request) {
-	if !r.noted {
-		r.noted, rt.touched = true, append(rt.touched, r)
+// hold gives the request a hold on tensors.
+func (r *request) hold(ids []bookkeeping.ID) bookkeeping.Hold {
+	return r.rt.store.Hold(r.holder, r.rt.now, ids)
+}
+
+// share gives the request another hold on what a hold covers.
+func (r *request) share(hold bookkeeping.Hold) bookkeeping.Hold { return r.hold(r.rt.store.IDs(hold)) }
+
+// markDirty has the next Advance call advance.
+func (r *request) markDirty() {
+	if !r.dirty {
+		r.dirty = true
+		r.rt.dirty = append(r.rt.dirty, r)
 	}
 }
 
-// attend does what a change in a request may have allowed.
-func (rt *Runtime) attend(r *request) {
-	r.noted = false
+// advance does what a change in a request may have allowed.
+func (r *request) advance() {
+	r.dirty = false
 	if r.removed {
 		return
 	}
 	for i := 0; i < len(r.parked); {
 		m := r.parked[i]
-		when := rt.due(r, &m.Letter)
-		if when == early || when != late && m.Shard.Parts > 1 && !rt.complete(r, &m) {
+		when := r.timingOf(&m.Letter)
+		if when == early || when != late && m.Shard.Parts > 1 && !r.hasAllShards(&m) {
 			i++
 		} else {
 			r.parked = slices.Delete(r.parked, i, i+1)
-			rt.deliver(r, m)
+			r.deliver(m)
 			i = 0 // that may have changed what is due
 		}
 	}
-	rt.flush(r)
-	if r.doomed && r.inFlight == 0 && len(r.leaders) == 0 {
-		rt.remove(r)
-	} else if r.doomed && rt.crowded && !r.shed {
-		rt.shed(r)
+	r.flush()
+	if r.removing && r.inFlight == 0 && len(r.leaders) == 0 {
+		r.remove()
+	} else if r.removing && r.rt.crowded && !r.freedEarly {
+		r.freeEarly()
 	}
 }
 
 // fail stops a request on this worker, and has its conductor end it.
-func (rt *Runtime) fail(r *request, why wire.Error) {
-	if !r.broken {
-		r.broken = true
+func (r *request) fail(why wire.Error) {
+	if !r.failed {
+		r.failed = true
 		r.unqueue()
-		rt.post(r.conductor[0], &wire.Letter{Kind: wire.LetterFail, Request: r.handle, Error: why})
+		r.rt.post(r.conductor[0], &wire.Letter{Kind: wire.LetterFail, Request: r.handle, Error: why})
 	}
 }
 
-func (r *request) unqueue() {
+func (r *request) failf(code wire.Code, format string, args ...any) {
+	r.fail(wire.Errorf(code, format, args...))
+}
+
+// nodes yields the state of each node of the request's current walks.
+func (r *request) nodes(yield func(*nodeState) bool) {
 	for i := range r.walks {
 		for j := range r.walks[i].nodes {
-			r.walks[i].nodes[j].link.Remove()
+			if !yield(&r.walks[i].nodes[j]) {
+				return
+			}
 		}
 	}
 }
 
-// doom begins a request's removal. If a worker was lost, no leader's word is awaited.
-func (rt *Runtime) doom(r *request, lost bool) {
-	r.doomed, rt.oldest = true, nil
+func (r *request) unqueue() {
+	for ns := range r.nodes {
+		ns.link.Remove()
+	}
+}
+
+// beginRemoval begins a request's removal. If a worker was lost, the removal waits for no leader.
+func (r *request) beginRemoval(lost bool) {
+	r.removing = true
 	r.unqueue()
-	rt.requeue(&rt.heldBack) // another is the oldest now
+	r.rt.oldest = nil // another request is the oldest now
+	r.rt.requeue(&r.rt.heldBack)
 	if lost {
 		r.leaders = nil
 	}
@@ -143,20 +168,18 @@ func (rt *Runtime) doom(r *request, lost bool) {
 				followers = union(followers, group[1:])
 			}
 		}
-		rt.postAll(followers, &wire.Letter{Kind: wire.LetterLast, Request: r.handle})
+		r.rt.postAll(followers, &wire.Letter{Kind: wire.LetterLast, Request: r.handle})
 	}
-	rt.touch(r)
+	r.markDirty()
 }
 
-func (rt *Runtime) remove(r *request) {
+func (r *request) remove() {
 	r.removed = true
-	delete(rt.requests, r.handle)
-	for i := range r.walks {
-		for j := range r.walks[i].nodes {
-			rt.discardAhead(&r.walks[i].nodes[j])
-		}
+	delete(r.rt.requests, r.handle)
+	for ns := range r.nodes {
+		ns.discardAhead()
 	}
-	rt.freed = rt.store.CloseHolder(r.holder, rt.freed)
+	r.rt.freed = r.rt.store.CloseHolder(r.holder, r.rt.freed)
 	for _, runner := range r.seenBy {
 		runner.gone = append(runner.gone, r.name)
 	}
@@ -166,18 +189,18 @@ func (rt *Runtime) remove(r *request) {
 			reply.Numbers = append(reply.Numbers, uint64(name), t.Steps, t.Queue, t.Compute, t.Transfer)
 		}
 	}
-	rt.post(r.conductor[0], reply)
+	r.rt.post(r.conductor[0], reply)
 }
 
-func (rt *Runtime) persist(r *request, key signal, p persisted) {
-	rt.unpersist(r, key)
-	p.hold = rt.store.Persist(r.holder, rt.now, rt.store.IDs(p.hold))
+func (r *request) persist(key signal, p persisted) {
+	r.unpersist(key)
+	p.hold = r.rt.store.Persist(r.holder, r.rt.now, r.rt.store.IDs(p.hold))
 	r.persisted[key] = p
 }
 
-func (rt *Runtime) unpersist(r *request, key signal) {
+func (r *request) unpersist(key signal) {
 	old := r.persisted[key]
-	rt.release(&old.hold)
+	r.rt.release(&old.hold)
 	delete(r.persisted, key)
 }
 
@@ -189,16 +212,18 @@ func signalOf(l *wire.Letter, walk *spec.Walk, name string) signal {
 }
 
 // feed sends a persisted signal to the walk that is about to start.
-func (rt *Runtime) feed(r *request, l *wire.Letter) {
-	walk := rt.graph.Walks[l.Walk]
+func (r *request) feed(l *wire.Letter) {
+	walk := r.rt.graph.Walks[l.Walk]
 	in := walk.Inputs[l.Index]
 	p, ok := r.persisted[signalOf(l, walk, in.Name)]
 	if !ok {
-		rt.fail(r, wire.Errorf(wire.NotFound, "worker %q has no %q for walk %q", rt.workerName(rt.self), in.Name, walk.Name))
+		r.failf(wire.NotFound, "worker %q has no %q for walk %q", r.rt.name, in.Name, walk.Name)
 		return
 	}
+	edge := wire.Letter{Kind: wire.LetterEdge, Request: r.handle, Walk: l.Walk, Pass: l.Pass}
 	for _, slot := range in.Slots {
-		edge := wire.Letter{Kind: wire.LetterEdge, Request: r.handle, Walk: l.Walk, Pass: l.Pass, Index: uint32(slot.Index)}
-		rt.dispatch(r, &edge, p.hold, &route{p.from, r.routing.groupOf(slot.Node), p.axis, rt.runners[slot.Node.NameID], in.Name})
+		edge.Index = uint32(slot.Index)
+		to, reader := r.routing.groupOf(slot.Node), r.rt.runners[slot.Node.NameID]
+		r.dispatch(&edge, p.hold, &route{p.from, to, p.axis, reader, in.Name})
 	}
 }

@@ -5,11 +5,12 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 const maxRoutings = 256 // remembered
 
-// routing is what follows, for this worker, from a choice of replicas. Requests
+// routing is this worker's view of one choice of replicas. Requests
 // with the same choice share one, and it never changes.
 type routing struct {
 	replicas []uint64          // by stage
@@ -32,7 +33,8 @@ func (rt *Runtime) routingFor(replicas []uint64) *routing {
 	}
 	if known := rt.routings[string(key)]; known != nil {
 		return known
-	} else if len(rt.routings) >= maxRoutings {
+	}
+	if len(rt.routings) >= maxRoutings {
 		clear(rt.routings)
 	}
 	ro := &routing{replicas: slices.Clone(replicas)}
@@ -87,13 +89,13 @@ func (ro *routing) runs(n *spec.Node) bool               { return ro.rankIn(n) >
 // A replicated signal goes from a rank to itself, and from rank 0 to those outside
 // the source group. Of a sharded one, source i has the span [iD, (i+1)D) and
 // destination j needs [jS, (j+1)S), with S sources and D destinations.
-func feeds(from []spec.WorkerID, rank int, to []spec.WorkerID, j int, axis spec.Axis) (c cut, part, parts int, ok bool) {
+func feeds(from []spec.WorkerID, rank int, to []spec.WorkerID, j int, axis spec.Axis) (cut, wire.Shard, bool) {
 	if axis == 0 {
-		return cut{}, 0, 0, to[j] == from[rank] || rank == 0 && !slices.Contains(from, to[j])
+		return cut{}, wire.Shard{}, to[j] == from[rank] || rank == 0 && !slices.Contains(from, to[j])
 	}
 	s, d := len(from), len(to)
 	low, high := max(rank*d, j*s), min((rank+1)*d, (j+1)*s)
 	first, last := j*s/d, ((j+1)*s-1)/d
-	c = cut{axis: axis, from: int64(low - rank*d), to: int64(high - rank*d), over: int64(d), sources: int64(s)}
-	return c, rank - first, last - first + 1, low < high
+	c := cut{axis: axis, from: int64(low - rank*d), to: int64(high - rank*d), over: int64(d), sources: int64(s)}
+	return c, wire.Shard{Part: uint32(rank - first), Parts: uint32(last - first + 1)}, low < high
 }

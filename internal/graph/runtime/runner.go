@@ -1,6 +1,8 @@
 package runtime
 
 import (
+	"cmp"
+	"container/heap"
 	"slices"
 	"strings"
 	"time"
@@ -16,21 +18,22 @@ const maxBatch = 4096
 
 // Runner is a process that serves nodes.
 type Runner struct {
-	// Owner is the Host's own.
+	// Owner is for the Host's use.
 	Owner any
 
-	name     string
-	nodes    []*spec.Node
-	turnOf   map[spec.NodeID]*turn
-	turns    turns
-	limits   map[spec.NameID]int
-	steps    []*step   // that it has yet to answer, oldest first
-	idle     time.Time // when it last answered
-	deferred fifo.List[*nodeState]
-	dirty    bool // it may have a step to run
+	rt        *Runtime
+	name      string
+	nodes     []*spec.Node
+	entryOf   map[spec.NodeID]*heapEntry
+	byLastRun nodeHeap
+	limits    map[spec.NameID]int
+	steps     []*step   // the steps that it has yet to answer, oldest first
+	idle      time.Time // when it last answered
+	deferred  fifo.List[*nodeState]
+	dirty     bool // it may have a step to run
 
 	wanted  map[wire.Resident]bookkeeping.ID // asked for, and not yet staged
-	stage   wire.Stage                       // those that it has yet to be asked for
+	stage   wire.Stage                       // the wanted tensors that it has yet to be asked for
 	dropped []wire.Resident
 	gone    []string
 	forget  wire.Forget
@@ -41,13 +44,14 @@ func (rt *Runtime) Check(offers []wire.Offer) error {
 	g := rt.graph
 	for _, offer := range offers {
 		if !rt.Has(offer.Node) {
-			return wire.Errorf(wire.Invalid, "graph %q has no node %.80q; it has %s", g.Name, offer.Node, strings.Join(g.Names, ", "))
+			return invalidf("graph %q has no node %.80q; it has %s", g.Name, offer.Node, strings.Join(g.Names, ", "))
 		}
 		if offer.MaxBatch < 1 || offer.MaxBatch > maxBatch {
-			return wire.Errorf(wire.Invalid, "the largest batch of node %q must be from 1 to %d, not %d", offer.Node, maxBatch, offer.MaxBatch)
+			return invalidf("the largest batch of node %q must be from 1 to %d, not %d",
+				offer.Node, maxBatch, offer.MaxBatch)
 		}
 		if other := rt.runners[rt.named[offer.Node][0].NameID]; other != nil {
-			return wire.Errorf(wire.Busy, "%s serves node %q on worker %q already", other.name, offer.Node, rt.workerName(rt.self))
+			return wire.Errorf(wire.Busy, "%s serves node %q on worker %q already", other.name, offer.Node, rt.name)
 		}
 	}
 	return nil
@@ -66,16 +70,18 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 	if err := rt.Check(offers); err != nil {
 		return nil, nil, err
 	}
-	g, worker := rt.graph, rt.workerName(rt.self)
-	r := &Runner{name: name, turnOf: make(map[spec.NodeID]*turn), limits: make(map[spec.NameID]int), wanted: make(map[wire.Resident]bookkeeping.ID), dirty: true}
+	r := &Runner{
+		rt: rt, name: name, dirty: true, entryOf: make(map[spec.NodeID]*heapEntry),
+		limits: make(map[spec.NameID]int), wanted: make(map[wire.Resident]bookkeeping.ID),
+	}
 	duties := make(wire.Duties)
 	for _, offer := range offers {
 		if _, twice := r.limits[rt.named[offer.Node][0].NameID]; twice {
 			continue
 		}
 		for _, n := range rt.named[offer.Node] {
-			if duty, here := rt.dutyOf(n); here {
-				r.turnOf[n.ID] = &turn{node: n, order: len(r.nodes)}
+			if duty, here := dutyOf(n, rt.self); here {
+				r.entryOf[n.ID] = &heapEntry{node: n, order: len(r.nodes)}
 				r.noteReady(n)
 				r.nodes = append(r.nodes, n)
 				r.limits[n.NameID] = offer.MaxBatch
@@ -84,61 +90,62 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 		}
 	}
 	if len(r.nodes) == 0 {
-		return nil, nil, wire.Errorf(wire.Invalid, "graph %q places none of the runner's nodes on worker %q", g.Name, worker)
+		return nil, nil, invalidf("graph %q places none of the runner's nodes on worker %q", rt.graph.Name, rt.name)
 	}
 	rt.attached = append(rt.attached, r)
-	rt.assign(r, r)
+	r.assign(r)
 	return r, duties, nil
 }
 
-func (rt *Runtime) dutyOf(n *spec.Node) (duty wire.Duty, here bool) {
-	duty = wire.Duty{Node: n.Name, Walk: n.Walk.Name, Rank: -1, Ranks: len(n.Stage.Replicas[0]), Speculates: len(n.Ahead) > 0}
+func dutyOf(n *spec.Node, self spec.WorkerID) (duty wire.Duty, here bool) {
+	duty = wire.Duty{Node: n.Name, Walk: n.Walk.Name, Rank: -1, Ranks: n.Stage.Group, Speculates: len(n.Ahead) > 0}
 	for _, group := range n.Stage.Replicas {
-		duty.Rank = max(duty.Rank, slices.Index(group, rt.self))
+		duty.Rank = max(duty.Rank, slices.Index(group, self))
 	}
 	for _, loop := range n.Loop.Chain {
 		duty.Loops = append(duty.Loops, loop.Name)
 	}
 	for _, in := range n.Inputs {
-		duty.Inputs, duty.Streams = append(duty.Inputs, in.Name), append(duty.Streams, in.Stream != nil)
+		duty.Inputs = append(duty.Inputs, in.Name)
+		duty.Streams = append(duty.Streams, in.Stream != nil)
 	}
 	for _, out := range n.Outputs {
-		duty.Outputs, duty.Axes = append(duty.Outputs, out.Name), append(duty.Axes, int(out.Axis))
+		duty.Outputs = append(duty.Outputs, out.Name)
+		duty.Axes = append(duty.Axes, int(out.Axis))
 	}
 	return duty, duty.Rank >= 0
 }
 
 // assign gives r's nodes to a runner, or to none, and tells the other workers.
-func (rt *Runtime) assign(r, to *Runner) {
+func (r *Runner) assign(to *Runner) {
 	for name := range r.limits {
-		rt.runners[name], rt.workers[rt.self].serves[name] = to, to != nil
+		r.rt.runners[name] = to
+		r.rt.own.serves[name] = to != nil
 	}
-	rt.news = true
+	r.rt.rosterChanged = true
 }
 
 // Detach removes a runner, and fails the requests that need it.
 func (rt *Runtime) Detach(runner *Runner, cause string) {
 	var names []string
 	for _, n := range runner.nodes {
-		if quoted := `"` + n.Name + `"`; len(names) == 0 || names[len(names)-1] != quoted { // those of one name are together
-			names = append(names, quoted)
-		}
+		names = append(names, `"`+n.Name+`"`)
 	}
 	why := wire.Errorf(wire.Lost, "the runner of node %s on worker %q, %s, %s",
-		strings.Join(names, " and "), rt.workerName(rt.self), runner.name, cause)
-	rt.attached, _ = without(rt.attached, runner)
-	rt.assign(runner, nil)
+		strings.Join(slices.Compact(names), " and "), rt.name, runner.name, cause)
+	rt.attached = without(rt.attached, runner)
+	runner.assign(nil)
 	for name := range runner.limits {
 		rt.lastEnd[name] = runner.name + " " + cause
 	}
 	rt.settle()
 	for i := range rt.tensors.origins {
 		if o := &rt.tensors.origins[i]; o.Runner == runner && !o.request.removed {
-			rt.fail(o.request, why)
+			o.request.fail(why)
 		}
 	}
 	for _, r := range rt.requests {
-		r.seenBy, _ = without(r.seenBy, runner)
+		r.seenBy = without(r.seenBy, runner)
 		for _, n := range runner.nodes {
 			if !r.routing.runs(n) {
 				continue
@@ -148,7 +155,7 @@ func (rt *Runtime) Detach(runner *Runner, cause string) {
 			}
 			r.lost[n.NameID] = why
 			if ws := &r.walks[n.Walk.Partition.Index]; ws.active && ws.walk == n.Walk && ws.mayRun(n) {
-				rt.fail(r, why)
+				r.fail(why)
 			}
 		}
 	}
@@ -174,26 +181,21 @@ func (rt *Runtime) Retry() {
 	}
 }
 
+// want notes that the runner must be asked to stage a tensor that it keeps.
 func (r *Runner) want(key wire.Resident, id bookkeeping.ID) {
 	if r.wanted[key] == 0 {
-		r.wanted[key], r.stage.Residents = id, append(r.stage.Residents, key)
+		r.wanted[key] = id
+		r.stage.Residents = append(r.stage.Residents, key)
 	}
 }
 
-func (r *Runner) drop(key wire.Resident) {
-	r.dropped = append(r.dropped, key)
-	if len(r.wanted) > 0 {
-		delete(r.wanted, key)
-	}
-}
-
-// askToStage comes before a runner's next step, which could wait in a collective
-// for a rank that needs these tensors.
-func (rt *Runtime) askToStage(r *Runner) {
+// askToStage asks the runner for the tensors that are wanted. It must come before the runner's
+// next step, which could wait in a collective for a rank that needs them.
+func (r *Runner) askToStage() {
 	all := r.stage.Residents
 	for i := 0; i < len(all); i += maxValue {
 		r.stage.Residents = all[i:min(i+maxValue, len(all))]
-		rt.host.Tell(r, &r.stage)
+		r.rt.host.Tell(r, &r.stage)
 	}
 	r.stage.Residents = all[:0]
 }
@@ -202,7 +204,7 @@ func (rt *Runtime) askToStage(r *Runner) {
 func (rt *Runtime) Staged(r *Runner, f *wire.Stage, ids []bookkeeping.ID) {
 	failure := f.Error
 	if failure.Code == "" && len(ids) != len(f.Residents) {
-		failure = wire.Errorf(wire.Invalid, "it gave %d tensors for %d", len(ids), len(f.Residents))
+		failure = invalidf("it gave %d tensors for %d", len(ids), len(f.Residents))
 	}
 	for i, key := range f.Residents {
 		o := rt.tensors.Origin(r.wanted[key])
@@ -210,25 +212,25 @@ func (rt *Runtime) Staged(r *Runner, f *wire.Stage, ids []bookkeeping.ID) {
 		if o.Runner != r {
 			continue
 		}
-		rt.touch(o.request)
+		o.request.markDirty()
 		if failure.Code != "" {
-			rt.fail(o.request, wire.Errorf(failure.Code, "%s could not stage an output: %v", r.name, failure))
+			o.request.failf(failure.Code, "%s could not stage an output: %v", r.name, failure)
 		} else {
 			o.bytes = rt.store.Hold(rt.tensors.holder, rt.now, ids[i:i+1])
 		}
 	}
 }
 
-// tellToForget comes after any step that names what is forgotten.
-func (rt *Runtime) tellToForget(r *Runner) {
+// tellToForget tells the runner which tensors and requests are gone. It must follow any step that names them.
+func (r *Runner) tellToForget() {
 	for dropped, gone := r.dropped, r.gone; len(dropped)+len(gone) > 0; {
 		n, m := min(len(dropped), maxValue), min(len(gone), maxValue)
-		r.forget.Residents, dropped = dropped[:n], dropped[n:]
-		r.forget.Requests, gone = gone[:m], gone[m:]
-		rt.host.Tell(r, &r.forget)
+		r.forget.Residents, r.forget.Requests = dropped[:n], gone[:m]
+		dropped, gone = dropped[n:], gone[m:]
+		r.rt.host.Tell(r, &r.forget)
 	}
 	if len(r.gone) > 0 { // it may have room now
-		rt.requeue(&r.deferred)
+		r.rt.requeue(&r.deferred)
 	}
 	r.dropped, r.gone = r.dropped[:0], r.gone[:0]
 }
@@ -243,4 +245,59 @@ func (rt *Runtime) Runners(report func(node string, labels *label.Selector, runn
 			}
 		}
 	}
+}
+
+// heapEntry is a node's place among those of its runner.
+type heapEntry struct {
+	node    *spec.Node
+	order   int    // among the runner's nodes
+	lastRun uint64 // as last seen; the true one is never less
+	listed  bool
+}
+
+// nodeHeap is a heap of a runner's nodes, least recently run first. It has every node with a ready
+// request. nextNode drops or moves an entry that is out of date when it reaches the top.
+type nodeHeap []*heapEntry
+
+func (h nodeHeap) Len() int      { return len(h) }
+func (h nodeHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h nodeHeap) Less(i, j int) bool {
+	return cmp.Or(cmp.Compare(h[i].lastRun, h[j].lastRun), cmp.Compare(h[i].order, h[j].order)) < 0
+}
+func (h *nodeHeap) Push(t any) { *h = append(*h, t.(*heapEntry)) }
+func (h *nodeHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
+
+// noteReady says that a node of the runner may have a ready request.
+func (r *Runner) noteReady(n *spec.Node) {
+	r.dirty = true
+	if t := r.entryOf[n.ID]; t != nil && !t.listed {
+		t.listed = true
+		heap.Push(&r.byLastRun, t)
+	}
+}
+
+// nextNode returns the runner's least recently run node that has a ready request, other than except.
+func (r *Runner) nextNode(except *spec.Node) *spec.Node {
+	for len(r.byLastRun) > 0 {
+		switch t := r.byLastRun[0]; {
+		case r.rt.ready[t.node.ID].Len() == 0:
+			t.listed = false
+			heap.Pop(&r.byLastRun)
+		case t.lastRun != r.rt.lastRun[t.node.ID]:
+			t.lastRun = r.rt.lastRun[t.node.ID]
+			heap.Fix(&r.byLastRun, 0)
+		case t.node == except:
+			heap.Pop(&r.byLastRun)
+			next := r.nextNode(nil)
+			heap.Push(&r.byLastRun, t)
+			return next
+		default:
+			return t.node
+		}
+	}
+	return nil
 }

@@ -3,6 +3,12 @@
 // over tensor ids, with no IO, no clock and no lock. docs/internals/graph-runtime.md
 // explains the design.
 //
+// A Runtime has the entry points and the work lists. Each job is done by the type that has its state:
+//   - conductor and Ticket admit this worker's own requests, start their walks and end them;
+//   - request, walkState and nodeState are this worker's part of any request, and route its tensors;
+//   - Runner, step and task batch the ready nodes for a runner's process, and take its answers;
+//   - worker has another worker's roster, and follows its orders where it leads a group.
+//
 // Invariants:
 //   - Every hold of a request belongs to the request's own holder, so removing
 //     the request leaves nothing.
@@ -59,31 +65,33 @@ type Host interface {
 type Runtime struct {
 	graph   *spec.Graph
 	self    spec.WorkerID
+	name    string // this worker's
 	host    Host
 	tensors *Tensors
 	store   *bookkeeping.Store
-	holder  bookkeeping.Holder // of letters that no request has taken
+	holder  bookkeeping.Holder // holds the tensors of letters that no request has taken
 	now     time.Time
 
-	workers  []worker
-	news     bool // for the others' copy of this worker's roster
-	requests map[wire.Handle]*request
-	routings map[string]*routing
-	conductor
+	workers       []worker
+	own           *worker // this worker's entry among them
+	rosterChanged bool    // the other workers' copy of this worker's roster is out of date
+	requests      map[wire.Handle]*request
+	routings      map[string]*routing
+	conductor     conductor
 	crowding
 	lineage    *Lineage
 	superseded bool // another worker has retired it
 
 	named    map[string][]*spec.Node
 	runners  []*Runner               // by spec.NameID
-	lastEnd  []string                // likewise
-	attached []*Runner               // each once
+	lastEnd  []string                // by spec.NameID: how the node's last runner ended
+	attached []*Runner               // each runner once
 	ready    []fifo.List[*nodeState] // by spec.NodeID
 	lastRun  []uint64                // by spec.NodeID: the number of its latest step
 
-	inbox    []mail // to self
+	inbox    []mail // letters from this worker to itself
 	settled  []*task
-	touched  []*request // whose parked letters, outbox or removal may go on
+	dirty    []*request // requests whose parked letters, outbox or removal may go on
 	freed    []bookkeeping.Freed
 	counters struct{ steps, speculated, discarded uint64 }
 
@@ -92,25 +100,31 @@ type Runtime struct {
 	letter, emitting wire.Letter
 	work             wire.Work
 	ids              []bookkeeping.ID
-	counts           []int
 }
 
 // New returns the runtime of a graph on the worker self, whose generation is given.
 func New(g *spec.Graph, self spec.WorkerID, generation uint64, tensors *Tensors, host Host) *Runtime {
 	rt := &Runtime{
-		graph: g, self: self, host: host, tensors: tensors, store: tensors.store,
+		graph: g, self: self, name: g.Workers[self].Name, host: host, tensors: tensors, store: tensors.store,
 		holder:   tensors.store.NewHolder("graph " + g.Name + ", early letters"),
 		workers:  make([]worker, len(g.Workers)),
 		requests: make(map[wire.Handle]*request),
 		routings: make(map[string]*routing),
+		named:    make(map[string][]*spec.Node, len(g.Names)),
 		runners:  make([]*Runner, len(g.Names)),
 		lastEnd:  make([]string, len(g.Names)),
 		ready:    make([]fifo.List[*nodeState], len(g.Nodes)),
 		lastRun:  make([]uint64, len(g.Nodes)),
 	}
-	rt.workers[self] = worker{generation: generation, linked: true, serves: make([]bool, len(g.Names))}
-	rt.conductor = newConductor(g)
-	rt.named = make(map[string][]*spec.Node, len(g.Names))
+	for id := range rt.workers {
+		rt.workers[id] = worker{rt: rt, id: spec.WorkerID(id)}
+	}
+	rt.own = &rt.workers[self]
+	*rt.own = worker{rt: rt, id: self, generation: generation, linked: true, serves: make([]bool, len(g.Names))}
+	rt.conductor = conductor{rt: rt, tickets: make(map[wire.Handle]*Ticket)}
+	for _, stage := range g.Stages {
+		rt.conductor.load = append(rt.conductor.load, make([]int, len(stage.Replicas)))
+	}
 	for _, n := range g.Nodes {
 		rt.named[n.Name] = append(rt.named[n.Name], n)
 	}
@@ -137,24 +151,24 @@ func (rt *Runtime) Advance() {
 			rt.freed = rt.freed[:0]
 		}
 		for _, r := range rt.attached {
-			rt.askToStage(r)
-			rt.tellToForget(r)
+			r.askToStage()
+			r.tellToForget()
 			if r.dirty {
 				r.dirty = false
-				rt.schedule(r)
+				r.schedule()
 			}
 		}
 	}
 	rt.announce()
 }
 
-// settle works off the lists. They are lists, and not calls, so that a long
+// settle empties the work lists. They are lists, and not calls, so that a long
 // chain of consequences needs no recursion.
 func (rt *Runtime) settle() {
-	for rt.admit() || len(rt.settled)+len(rt.inbox)+len(rt.touched) > 0 {
-		drain(&rt.settled, func(t **task) { rt.apply(*t) })
-		drain(&rt.inbox, func(m *mail) { rt.open(*m) })
-		drain(&rt.touched, func(r **request) { rt.attend(*r) })
+	for rt.conductor.admit() || len(rt.settled)+len(rt.inbox)+len(rt.dirty) > 0 {
+		drain(&rt.settled, func(t **task) { (*t).apply() })
+		drain(&rt.inbox, func(m *mail) { rt.handle(*m) })
+		drain(&rt.dirty, func(r **request) { (*r).advance() })
 	}
 }
 
@@ -162,11 +176,11 @@ func (rt *Runtime) settle() {
 // are told nothing more.
 func (rt *Runtime) Close(why wire.Error) {
 	rt.lineage.remove(rt)
-	for _, t := range rt.tickets {
-		rt.end(t, why)
+	for _, t := range rt.conductor.tickets {
+		t.end(why)
 	}
-	for t := range rt.queue.All() {
-		rt.end(t, why)
+	for t := range rt.conductor.queue.All() {
+		t.end(why)
 		rt.freed = rt.store.CloseHolder(t.holder, rt.freed)
 	}
 	for _, r := range rt.requests {
@@ -177,13 +191,13 @@ func (rt *Runtime) Close(why wire.Error) {
 
 func (rt *Runtime) release(hold *bookkeeping.Hold) {
 	if *hold != 0 {
-		rt.freed, *hold = rt.store.Release(*hold, rt.freed), 0
+		rt.freed = rt.store.Release(*hold, rt.freed)
+		*hold = 0
 	}
 }
 
-// share gives a request another hold on what a hold covers.
-func (rt *Runtime) share(r *request, hold bookkeeping.Hold) bookkeeping.Hold {
-	return rt.store.Hold(r.holder, rt.now, rt.store.IDs(hold))
+func invalidf(format string, args ...any) wire.Error {
+	return wire.Errorf(wire.Invalid, format, args...)
 }
 
 func (rt *Runtime) nameOf(h wire.Handle) string {
@@ -191,3 +205,36 @@ func (rt *Runtime) nameOf(h wire.Handle) string {
 }
 
 func (rt *Runtime) workerName(w spec.WorkerID) string { return rt.graph.Workers[w].Name }
+
+// drain empties a list that may grow meanwhile.
+func drain[T any](list *[]T, do func(*T)) {
+	for i := 0; i < len(*list); i++ {
+		do(&(*list)[i])
+	}
+	clear(*list)
+	*list = (*list)[:0]
+}
+
+// reuse returns n zero elements, in the memory of list if it has enough.
+func reuse[T any](list []T, n int) []T {
+	if n > cap(list) {
+		return make([]T, n)
+	}
+	clear(list[:n])
+	return list[:n]
+}
+
+// without removes an element from a list, in place.
+func without[T comparable](list []T, element T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == element })
+}
+
+// spare takes the last of a list of unused values, or makes one.
+func spare[T any](list *[]*T) *T {
+	if n := len(*list); n > 0 {
+		last := (*list)[n-1]
+		*list = (*list)[:n-1]
+		return last
+	}
+	return new(T)
+}

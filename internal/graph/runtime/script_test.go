@@ -63,7 +63,7 @@ func (s *script) fails(conductor string) string {
 
 func (s *script) waits(worker string) string {
 	var all []string
-	for _, r := range s.host(worker).Status().Requests {
+	for _, r := range s.host(worker).rt.Status().Requests {
 		all = append(all, r.Waiting...)
 	}
 	return strings.Join(all, "\n")
@@ -123,7 +123,7 @@ func TestRequestsSpreadOverReplicasAndAvoidOneThatIsLost(t *testing.T) {
 	require.Equal(t, `the runner of node "second" on worker "b", second@b, went away`, first.failure.Message)
 	require.Equal(t, []any{true, wire.Error{}}, []any{second.ended, second.failure})
 	s.finish("a")
-	require.Equal(t, []string{`node "second" has no runner on worker "b"`}, s.host("a").Status().Missing)
+	require.Equal(t, []string{`node "second" has no runner on worker "b"`}, s.host("a").rt.Status().Missing)
 }
 
 func TestARequestOutlivesARunnerThatItHasPassed(t *testing.T) {
@@ -177,7 +177,7 @@ func TestSpeculationWastesAStepOnlyAtADynamicStop(t *testing.T) {
 		}
 		require.Len(t, s.finish("a")["token"], c.sent)
 		require.LessOrEqual(t, len(s.calls), c.steps+2)
-		require.Equal(t, c.allowed, s.host("a").Status().Speculated > 0)
+		require.Equal(t, c.allowed, s.host("a").rt.Status().Speculated > 0)
 	}
 }
 
@@ -190,7 +190,7 @@ walks:
     - {loop: once, max: 1, body: [{node: inner, speculate: %t, inputs: [y], outputs: {y: [inner, client]}}]}
 placement: [{nodes: [before, inner], workers: [a]}]`, allowed))
 		require.Equal(t, results{"y": {"[0] [[102]]"}}, s.finish("a"))
-		require.Equal(t, want, s.host("a").Status().Speculated)
+		require.Equal(t, want, s.host("a").rt.Status().Speculated)
 	}
 }
 
@@ -301,7 +301,7 @@ func TestAClientSteers(t *testing.T) {
 			names, tensors = append(names, name), append(tensors, []int64{n})
 		}
 		a.put(tensors, func(ids []bookkeeping.ID) {
-			a.Steer(o.ticket, &wire.Steer{Partition: "main", Walk: walk, Drop: drop}, names, ids)
+			a.rt.Steer(o.ticket, &wire.Steer{Partition: "main", Walk: walk, Drop: drop}, names, ids)
 		})
 		s.run()
 	}
@@ -309,7 +309,7 @@ func TestAClientSteers(t *testing.T) {
 	require.Contains(t, s.waits("a"), "waits for the client to choose a walk")
 	steer("decode", nil)
 	steer("decode", map[string]int64{"token": 1}, "token", "state", "memory", "x")
-	require.Zero(t, a.store.Len())
+	require.Zero(t, a.rt.store.Len())
 	steer("", nil)
 	require.Equal(t, []string{"main after ", "main after prefill", "main after decode", "main after decode"}, o.turns)
 	require.Equal(t, []string{"[0] [[304]]", "[0] [[204]]"}, []string{o.results["token"][0], o.results["token"][4]})
@@ -335,20 +335,20 @@ func TestNoLetterOrAnswerCanPanicOrLeak(t *testing.T) {
 				Shard: wire.Shard{Part: n(2), Parts: n(2) * n(4)}, Numbers: make([]uint64, n(2)*n(6)), Body: make([]byte, 5*n(2)),
 			}
 			h.put(slices.Repeat([][]int64{{1}}, int(n(2))), func(ids []bookkeeping.ID) {
-				_ = h.Receive(from, &l, ids)
+				_ = h.rt.Receive(from, &l, ids)
 				for _, p := range h.runners {
-					h.Complete(p.runner, &wire.Complete{Number: uint64(n(20)), Results: make([]wire.TaskResult, n(3))}, nil)
-					h.Staged(p.runner, &wire.Stage{Residents: []wire.Resident{{Run: uint64(n(5))}}}, ids)
+					h.rt.Complete(p.runner, &wire.Complete{Number: uint64(n(20)), Results: make([]wire.TaskResult, n(3))}, nil)
+					h.rt.Staged(p.runner, &wire.Stage{Residents: []wire.Resident{{Run: uint64(n(5))}}}, ids)
 				}
 			})
-			h.Advance()
+			h.rt.Advance()
 		}
-		h.Close(wire.Errorf(wire.Closed, "closed"))
+		h.rt.Close(wire.Errorf(wire.Closed, "closed"))
 		for _, holds := range h.lentTo {
 			for _, hold := range holds {
-				h.Free(h.store.Release(hold, nil))
+				h.Free(h.rt.store.Release(hold, nil))
 			}
 		}
-		require.Equal(t, []int{0, 0}, []int{h.store.Len(), h.tensors.Len()}, h.store.Usage())
+		require.Equal(t, []int{0, 0}, []int{h.rt.store.Len(), h.rt.tensors.Len()}, h.rt.store.Usage())
 	}
 }

@@ -8,16 +8,16 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// outlook is the point from which a task's inputs are seen: now, or once a
+// inputView is the point from which a task's inputs are seen: now, or once a
 // running task has completed.
-type outlook struct {
+type inputView struct {
 	loops wire.Indices
 	after *nodeState // whose running task is assumed to give its outputs
 	back  *spec.Loop // which is assumed to count up then, if any is
 }
 
 // input finds an input's holds, or the promise of it. Its LastReader does not yet count other holds.
-func (o *outlook) input(rt *Runtime, ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookkeeping.Hold, ok bool) {
+func (o *inputView) input(ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookkeeping.Hold, ok bool) {
 	if in.Stream != nil {
 		s := &ns.ws.request.streams[in.Stream.Index]
 		ch, ok := s.peek(in.Stream, s.cursor)
@@ -38,8 +38,9 @@ func (o *outlook) input(rt *Runtime, ns *nodeState, in *spec.Input) (_ wire.Inpu
 	if o.back != nil && slot.Loop == o.back {
 		which = upcoming
 	}
-	if o.after != nil && slot.From != nil && slot.From.Loop == nil && slot.From.Node == o.after.node && slot.Back == (o.back != nil) {
-		last := !slot.Held && rt.readsAlone(slot)
+	fromNode := slot.From != nil && slot.From.Loop == nil
+	if o.after != nil && fromNode && slot.From.Node == o.after.node && slot.Back == (o.back != nil) {
+		last := !slot.Held && readsAlone(ns.ws.rt.runners, slot)
 		return wire.Input{Run: o.after.task.run, Output: uint32(slot.From.Index), LastReader: last}, nil, true
 	}
 	return wire.Input{LastReader: !slot.Held}, holds[which : which+1], holds[which] != 0
@@ -47,29 +48,29 @@ func (o *outlook) input(rt *Runtime, ns *nodeState, in *spec.Input) (_ wire.Inpu
 
 // readsAlone reports whether nothing but an edge needs the tensors that its runner keeps for it.
 // Readers in other processes do not count, since their copy is staged with the step.
-func (rt *Runtime) readsAlone(edge *spec.Slot) bool {
-	out, runner := edge.From, rt.runners[edge.Node.NameID]
-	otherEdge := func(s *spec.Slot) bool { return s != edge && rt.runners[s.Node.NameID] == runner }
-	stream := func(s *spec.Stream) bool { return rt.runners[s.Reader] == runner }
+func readsAlone(runners []*Runner, edge *spec.Slot) bool {
+	out, runner := edge.From, runners[edge.Node.NameID]
+	otherEdge := func(s *spec.Slot) bool { return s != edge && runners[s.Node.NameID] == runner }
+	stream := func(s *spec.Stream) bool { return runners[s.Reader] == runner }
 	return len(out.Persists)+len(out.Caches) == 0 &&
 		!slices.ContainsFunc(out.Slots, otherEdge) && !slices.ContainsFunc(out.Streams, stream)
 }
 
 // lookAhead returns the outlook from a running node along one of its edges, if
 // the node at the other end would then have all its inputs.
-func (rt *Runtime) lookAhead(source *nodeState, edge *spec.Slot) (target *nodeState, view outlook, ok bool) {
-	ws := source.ws
-	target, view = &ws.nodes[edge.Node.Index], outlook{loops: ws.indices(edge.Node.Loop), after: source}
+func (ns *nodeState) lookAhead(edge *spec.Slot) (target *nodeState, view inputView, ok bool) {
+	ws := ns.ws
+	target, view = &ws.nodes[edge.Node.Index], inputView{loops: ws.indices(edge.Node.Loop), after: ns}
 	if edge.Back {
 		view.back = edge.Loop
 		view.loops.At[view.loops.Depth-1]++
 	}
-	if target.ahead != nil || target != source && (target.done != edge.Back || target.task != nil || target.link.Listed()) {
+	if target.ahead != nil || target != ns && (target.done != edge.Back || target.task != nil || target.link.Listed()) {
 		return nil, view, false
 	}
 	promised := false
 	for _, in := range edge.Node.Inputs {
-		input, _, there := view.input(rt, target, in)
+		input, _, there := view.input(target, in)
 		if !there {
 			return nil, view, false
 		}
@@ -79,45 +80,45 @@ func (rt *Runtime) lookAhead(source *nodeState, edge *spec.Slot) (target *nodeSt
 }
 
 // speculate builds the step after a running one, unless other work is ready.
-func (rt *Runtime) speculate(r *Runner, running *step) {
+func (r *Runner) speculate(running *step) {
 	for _, edge := range running.node.Ahead {
-		if rt.runners[edge.Node.NameID] != r || rt.scan(r, edge.Node) != nil {
+		if r.rt.runners[edge.Node.NameID] != r || r.nextNode(edge.Node) != nil {
 			continue
 		}
-		s := rt.newStep(r, edge.Node)
-		rt.pop(s) // first, so that those in the running step cannot keep newcomers out for ever
+		s := r.newStep(edge.Node)
+		s.fill() // first, so that those in the running step cannot keep newcomers out for ever
 		for _, t := range running.tasks {
 			source := t.state
-			if source == nil || source.task != t || t.request.broken || t.request.doomed {
+			if source == nil || source.task != t || t.request.failed || t.request.removing {
 				continue
 			}
-			if edge.Back && source.ws.ending(edge.Loop) || rt.isFull(s) {
+			if edge.Back && source.ws.ending(edge.Loop) || s.isFull() {
 				continue
 			}
-			if target, view, ok := rt.lookAhead(source, edge); ok {
-				rt.takeAhead(s, target, view)
+			if target, view, ok := source.lookAhead(edge); ok {
+				s.takeAhead(target, view)
 			}
 		}
 		if len(s.tasks) > 0 {
-			rt.launch(s)
+			s.launch()
 			return
 		}
-		rt.spareSteps = append(rt.spareSteps, s)
+		r.rt.spareSteps = append(r.rt.spareSteps, s)
 	}
 }
 
-func (rt *Runtime) takeAhead(s *step, target *nodeState, view outlook) {
-	rt.counters.speculated++
-	target.ahead = rt.addTask(s, target, view)
+func (s *step) takeAhead(target *nodeState, view inputView) {
+	s.rt.counters.speculated++
+	target.ahead = s.addTask(target, view)
 }
 
 // discardAhead drops a speculative task's result, now or when it comes.
-func (rt *Runtime) discardAhead(ns *nodeState) {
+func (ns *nodeState) discardAhead() {
 	if t := ns.ahead; t != nil {
-		rt.counters.discarded++
+		ns.ws.rt.counters.discarded++
 		ns.ahead, t.state = nil, nil
 		if t.settled {
-			rt.recycle(t)
+			ns.ws.rt.recycle(t)
 		}
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -26,12 +28,16 @@ func (rt *Runtime) Guests() (count int) {
 func (rt *Runtime) Status() wire.GraphStatus {
 	s := wire.GraphStatus{
 		Name: rt.graph.Name, Ready: rt.Ready(), Missing: rt.Missing(), Requests: []wire.RequestStatus{},
-		Active: len(rt.tickets), Queued: rt.queue.Len(), Handles: len(rt.requests),
+		Active: len(rt.conductor.tickets), Queued: rt.conductor.queue.Len(), Handles: len(rt.requests),
 		Steps: rt.counters.steps, Speculated: rt.counters.speculated, Discarded: rt.counters.discarded,
 	}
 	for i, w := range rt.graph.Workers {
 		s.Workers = append(s.Workers, w.Name)
 		s.ParkedPlans += len(rt.workers[i].early) + len(rt.workers[i].orders)
+	}
+	show := func(name string, since time.Time, waiting []string) {
+		age := rt.now.Sub(since).Seconds()
+		s.Requests = append(s.Requests, wire.RequestStatus{ID: name, AgeSeconds: age, Waiting: waiting})
 	}
 	oldest := slices.SortedFunc(maps.Values(rt.requests), func(a, b *request) int {
 		return cmp.Or(a.since.Compare(b.since), cmp.Compare(a.handle.Number, b.handle.Number))
@@ -39,77 +45,76 @@ func (rt *Runtime) Status() wire.GraphStatus {
 	for i, r := range oldest {
 		s.ParkedPlans += len(r.outbox) + len(r.parked)
 		if i < shownRequests {
-			s.Requests = append(s.Requests, wire.RequestStatus{ID: r.name, AgeSeconds: rt.now.Sub(r.since).Seconds(), Waiting: rt.explain(r)})
+			show(r.name, r.since, r.explain())
 		}
 	}
-	for link := rt.queue.Front(); link != nil && len(s.Requests) < 2*shownRequests; link = link.Next() {
-		t := link.Value
-		s.Requests = append(s.Requests, wire.RequestStatus{ID: t.Name, AgeSeconds: rt.now.Sub(t.since).Seconds(), Waiting: rt.Explain(t)})
+	for link := rt.conductor.queue.Front(); link != nil && len(s.Requests) < 2*shownRequests; link = link.Next() {
+		show(link.Value.Name, link.Value.since, rt.Explain(link.Value))
 	}
 	return s
 }
 
 // Ready reports whether every node has a replica that can take a request.
-func (rt *Runtime) Ready() bool { return rt.choose() != nil }
+func (rt *Runtime) Ready() bool { return rt.conductor.choose() != nil }
 
 // Missing names the workers, runners and links that are not there.
 func (rt *Runtime) Missing() []string {
 	missing := []string{}
 	for _, stage := range rt.graph.Stages {
 		for _, w := range slices.Concat(stage.Replicas...) {
-			if why := rt.absence(stage, w); why != "" && !slices.Contains(missing, why) {
+			if why := rt.workers[w].whyUnavailable(stage); why != "" && !slices.Contains(missing, why) {
 				missing = append(missing, why)
 			}
 		}
 	}
-	if len(missing) == 0 && rt.choose() == nil {
+	if len(missing) == 0 && rt.conductor.choose() == nil {
 		missing = append(missing, "some of the workers have no link to each other")
 	}
 	return missing
 }
 
-// gate says why queued requests are not admitted.
-func (rt *Runtime) gate() string {
-	if rt.choose() == nil {
-		return strings.Join(rt.Missing(), "; ")
+// whyQueued says why queued requests are not admitted.
+func (c *conductor) whyQueued() string {
+	if c.choose() == nil {
+		return strings.Join(c.rt.Missing(), "; ")
 	}
-	return fmt.Sprintf("%d requests are active, which is the limit", len(rt.tickets))
+	return fmt.Sprintf("%d requests are active, which is the limit", len(c.tickets))
 }
 
 // Explain says what a request waits for, as far as its conductor knows.
 func (rt *Runtime) Explain(t *Ticket) []string {
 	if r := rt.requests[t.handle]; r != nil {
-		return rt.explain(r)
+		return r.explain()
 	}
-	return []string{"it is not admitted: " + rt.gate()}
+	return []string{"it is not admitted: " + rt.conductor.whyQueued()}
 }
 
-func (rt *Runtime) explain(r *request) []string {
+func (r *request) explain() []string {
 	waits := []string{}
 	say := func(format string, args ...any) { waits = append(waits, fmt.Sprintf(format, args...)) }
-	if r.doomed {
+	if r.removing {
 		say("it is being removed, after %d tasks in flight and the word of %d leaders", r.inFlight, len(r.leaders))
 		return waits
 	}
 	for i := range r.walks {
 		if ws := &r.walks[i]; ws.active {
-			rt.explainWalk(ws, say)
+			ws.explain(say)
 		}
 	}
-	if rt.crowded {
-		say("the arena of worker %q is crowded, so earlier requests go first", rt.workerName(rt.self))
+	if r.rt.crowded {
+		say("the arena of worker %q is crowded, so earlier requests go first", r.rt.name)
 	}
 	if len(r.outbox) > 0 {
 		say("output %q waits for its runner to stage it", r.outbox[0].signal)
 	}
-	if t := rt.tickets[r.handle]; t != nil {
+	if t := r.rt.conductor.tickets[r.handle]; t != nil {
 		for i, ps := range t.partitions {
 			if ps.asked {
-				say("partition %q waits for the client to choose a walk", rt.graph.Partitions[i].Name)
+				say("partition %q waits for the client to choose a walk", r.rt.graph.Partitions[i].Name)
 			}
 			for _, w := range ps.running {
-				if w != rt.self {
-					say("walk %q is running on worker %q", ps.walk.Name, rt.workerName(w))
+				if w != r.rt.self {
+					say("walk %q is running on worker %q", ps.walk.Name, r.rt.workerName(w))
 				}
 			}
 		}
@@ -117,33 +122,36 @@ func (rt *Runtime) explain(r *request) []string {
 	return waits
 }
 
-func (rt *Runtime) explainWalk(ws *walkState, say func(string, ...any)) {
+func (ws *walkState) explain(say func(string, ...any)) {
 	for i := range ws.nodes {
 		if ns := &ws.nodes[i]; !ns.done && ws.request.routing.runs(ns.node) {
 			where := fmt.Sprintf("node %q of walk %q", ns.node.Name, ws.walk.Name)
 			if loops := ws.indices(ns.node.Loop); loops.Depth > 0 {
 				where += fmt.Sprint(", in iteration ", loops.List(), ",")
 			}
-			say("%s %s", where, rt.explainNode(ns))
+			say("%s %s", where, ns.explain())
 		}
 	}
 	for _, loop := range ws.walk.Loops[1:] {
-		if ls, ro := &ws.loops[loop.Index], &ws.routes[loop.Index]; ro.members > 0 && ls.pending == 0 && !ls.ended {
-			say("loop %q waits for %d other workers to finish iteration %d", loop.Name, len(ro.workers)-1-ls.heard, ls.index)
+		ls, ro := &ws.loops[loop.Index], &ws.routes[loop.Index]
+		if ro.members > 0 && ls.pending == 0 && !ls.ended {
+			others := len(ro.workers) - 1 - ls.verdicts
+			say("loop %q waits for %d other workers to finish iteration %d", loop.Name, others, ls.index)
 		}
 	}
 }
 
-func (rt *Runtime) explainNode(ns *nodeState) string {
-	r, runner := ns.ws.request, rt.runners[ns.node.NameID]
-	switch in := ns.lacks(); {
-	case ns.task != nil && runner != nil && rt.host.Blocked(runner) != "":
-		return "cannot stage its outputs: " + rt.host.Blocked(runner)
+func (ns *nodeState) explain() string {
+	r, runner := ns.ws.request, ns.ws.rt.runners[ns.node.NameID]
+	switch in := ns.missingInput(); {
+	case ns.task != nil && runner != nil && ns.ws.rt.host.Blocked(runner) != "":
+		return "cannot stage its outputs: " + ns.ws.rt.host.Blocked(runner)
 	case ns.task != nil:
 		return "is running"
 	case in != nil && in.Stream != nil:
 		s := &r.streams[in.Stream.Index]
-		return fmt.Sprintf("lacks input %q: its stream has %d of the %d items of a chunk", in.Name, len(s.items), s.cut(in.Stream).Take)
+		return fmt.Sprintf("lacks input %q: its stream has %d of the %d items of a chunk",
+			in.Name, len(s.items), s.cut(in.Stream).Take)
 	case in != nil:
 		loops := ns.ws.indices(ns.node.Loop)
 		if from := slotFor(in, &loops).From; from != nil {
@@ -153,23 +161,23 @@ func (rt *Runtime) explainNode(ns *nodeState) string {
 	case runner == nil:
 		return "has no runner"
 	case r.routing.rankIn(ns.node) > 0:
-		return fmt.Sprintf("waits for its leader, worker %q", rt.workerName(r.routing.groupOf(ns.node)[0]))
-	case rt.crowded && !r.begun:
-		return fmt.Sprintf("is held back until earlier requests leave room in the arena of worker %q", rt.workerName(rt.self))
-	case ns.putOff:
+		return fmt.Sprintf("waits for its leader, worker %q", ns.ws.rt.workerName(r.routing.groupOf(ns.node)[0]))
+	case ns.ws.rt.crowded && !r.begun:
+		return fmt.Sprintf("is held back until earlier requests leave room in the arena of worker %q", ns.ws.rt.name)
+	case ns.deferred:
 		return "was put off by its runner with \"not yet\""
 	}
 	return "is ready, and waits for its runner's next step"
 }
 
 // describe names the signal of a letter that has tensors.
-func (rt *Runtime) describe(l *wire.Letter) string {
+func describe(g *spec.Graph, l *wire.Letter) string {
 	switch l.Kind {
 	case wire.LetterItems:
-		return fmt.Sprintf("stream %q", rt.graph.Streams[l.Index].Name)
+		return fmt.Sprintf("stream %q", g.Streams[l.Index].Name)
 	case wire.LetterResult:
-		return fmt.Sprintf("output %q", rt.graph.Results[l.Index].Name)
+		return fmt.Sprintf("output %q", g.Results[l.Index].Name)
 	}
-	slot := rt.graph.Walks[l.Walk].Slots[l.Index]
+	slot := g.Walks[l.Walk].Slots[l.Index]
 	return fmt.Sprintf("input %q of node %q", slot.Input.Name, slot.Node.Name)
 }

@@ -18,6 +18,7 @@ const (
 
 // step is a batch of one node, from when it is sent until its results count.
 type step struct {
+	rt       *Runtime
 	number   uint64
 	node     *spec.Node
 	runner   *Runner
@@ -25,11 +26,11 @@ type step struct {
 	since    time.Time
 	params   int
 	answered bool
-	fates    fates // of its latest task
+	plan     outputPlan // of its latest task
 
-	followers []spec.WorkerID // if this worker leads it
-	following bool
-	leaders   uint64 // the leader's number for it
+	followers    []spec.WorkerID // if this worker leads it
+	following    bool
+	leaderNumber uint64 // the leader's number for it
 }
 
 // task is one request in a step.
@@ -50,113 +51,112 @@ type task struct {
 
 // schedule gives an idle runner the node that has waited longest, and a busy one
 // the step after its current one.
-func (rt *Runtime) schedule(r *Runner) {
-	if rt.crowded {
-		rt.holdBack(r)
+func (r *Runner) schedule() {
+	if r.rt.crowded {
+		r.holdBack()
 	}
 	if len(r.steps) == 0 {
-		if n := rt.scan(r, nil); n != nil {
-			s := rt.newStep(r, n)
-			rt.pop(s)
-			rt.launch(s)
+		if n := r.nextNode(nil); n != nil {
+			s := r.newStep(n)
+			s.fill()
+			s.launch()
 		}
 	}
 	if len(r.steps) == 1 && !r.steps[0].following {
-		rt.speculate(r, r.steps[0])
+		r.speculate(r.steps[0])
 	}
 }
 
-func (rt *Runtime) newStep(r *Runner, n *spec.Node) *step {
-	s := spare(&rt.spareSteps)
-	*s = step{node: n, runner: r, tasks: s.tasks[:0], since: rt.now}
-	rt.work = wire.Work{Node: uint32(n.ID), Tasks: rt.work.Tasks[:0], Inputs: rt.work.Inputs[:0]}
-	rt.ids = rt.ids[:0]
+func (r *Runner) newStep(n *spec.Node) *step {
+	s := spare(&r.rt.spareSteps)
+	*s = step{rt: r.rt, node: n, runner: r, tasks: s.tasks[:0], since: r.rt.now}
+	r.rt.work = wire.Work{Node: uint32(n.ID), Tasks: r.rt.work.Tasks[:0], Inputs: r.rt.work.Inputs[:0]}
+	r.rt.ids = r.rt.ids[:0]
 	return s
 }
 
-func (rt *Runtime) isFull(s *step) bool {
-	return len(s.tasks) >= s.runner.limits[s.node.NameID] || len(rt.ids) >= fullParcels || s.params >= fullParams
+func (s *step) isFull() bool {
+	return len(s.tasks) >= s.runner.limits[s.node.NameID] || len(s.rt.ids) >= fullParcels || s.params >= fullParams
 }
 
-// pop fills a step with ready requests. Their inputs stay in their slots.
-func (rt *Runtime) pop(s *step) {
-	for queue := &rt.ready[s.node.ID]; queue.Len() > 0 && !rt.isFull(s); {
-		rt.take(s, queue.Front().Value)
+// fill fills a step with ready requests. Their inputs stay in their slots.
+func (s *step) fill() {
+	for queue := &s.rt.ready[s.node.ID]; queue.Len() > 0 && !s.isFull(); {
+		s.take(queue.Front().Value)
 	}
 }
 
-func (rt *Runtime) take(s *step, ns *nodeState) {
+func (s *step) take(ns *nodeState) {
 	ns.link.Remove()
-	ns.task = rt.addTask(s, ns, outlook{loops: ns.ws.indices(ns.node.Loop)})
+	ns.task = s.addTask(ns, inputView{loops: ns.ws.indices(ns.node.Loop)})
 }
 
 // addTask describes a node's inputs, which must all be there or be promised.
-func (rt *Runtime) addTask(s *step, ns *nodeState, view outlook) *task {
+func (s *step) addTask(ns *nodeState, view inputView) *task {
 	r := ns.ws.request
-	inputs, ids := len(rt.work.Inputs), len(rt.ids)
+	inputs, ids := len(s.rt.work.Inputs), len(s.rt.ids)
 	for _, in := range s.node.Inputs {
-		before := len(rt.ids)
-		input, holds, _ := view.input(rt, ns, in)
+		before := len(s.rt.ids)
+		input, holds, _ := view.input(ns, in)
 		for _, hold := range holds {
-			rt.ids = append(rt.ids, rt.store.IDs(hold)...)
+			s.rt.ids = append(s.rt.ids, s.rt.store.IDs(hold)...)
 		}
-		input.Parcels = uint32(len(rt.ids) - before)
-		input.LastReader = input.LastReader && rt.heldOnce(rt.ids[before:])
-		rt.work.Inputs = append(rt.work.Inputs, input)
+		input.Parcels = uint32(len(s.rt.ids) - before)
+		input.LastReader = input.LastReader && s.rt.tensors.heldOnce(s.rt.ids[before:])
+		s.rt.work.Inputs = append(s.rt.work.Inputs, input)
 	}
-	if len(rt.ids) > wire.MaxTensors {
-		rt.work.Inputs, rt.ids = rt.work.Inputs[:inputs], rt.ids[:ids]
-		rt.fail(r, wire.Errorf(wire.TooLarge, "a step of node %q would have more than %d tensors, which is the limit",
-			s.node.Name, wire.MaxTensors))
-		rt.addFailed(s, r, r.name)
+	if len(s.rt.ids) > wire.MaxTensors {
+		s.rt.work.Inputs, s.rt.ids = s.rt.work.Inputs[:inputs], s.rt.ids[:ids]
+		r.failf(wire.TooLarge, "a step of node %q would have more than %d tensors, which is the limit",
+			s.node.Name, wire.MaxTensors)
+		s.addFailed(r, r.name)
 		return nil
 	}
-	t, described := rt.newTask(s, r, r.name)
-	t.state, t.loops, described.Loops = ns, view.loops, view.loops
-	f := rt.fatesOf(s, r, &t.loops)
-	t.stage, t.keep = f.stage, f.keep
-	described.Stage, described.StageOnStop, described.Keep = f.stage, f.onStop, f.keep
+	t, described := s.newTask(r, r.name)
+	plan := s.planOf(r, &view.loops)
+	t.state, t.loops, t.stage, t.keep = ns, view.loops, plan.stage, plan.keep
+	described.Loops, described.Stage, described.StageOnStop, described.Keep = t.loops, t.stage, plan.onStop, t.keep
 	if r.times != nil && r.routing.rankIn(s.node) == 0 && view.after == nil {
-		r.times[s.node.NameID].Queue += microseconds(rt.now.Sub(ns.since))
+		r.times[s.node.NameID].Queue += microseconds(s.rt.now.Sub(ns.since))
 		ns.since = time.Time{}
 	}
 	return t
 }
 
 // heldOnce reports whether those of the tensors that are in a runner have no second hold.
-func (rt *Runtime) heldOnce(ids []bookkeeping.ID) bool {
-	rt.counts = rt.store.Counts(ids, rt.counts[:0])
-	for i, count := range rt.counts {
-		if count > 1 && rt.tensors.Origin(ids[i]).Runner != nil {
+func (t *Tensors) heldOnce(ids []bookkeeping.ID) bool {
+	t.counts = t.store.Counts(ids, t.counts[:0])
+	for i, count := range t.counts {
+		if count > 1 && t.Origin(ids[i]).Runner != nil {
 			return false
 		}
 	}
 	return true
 }
 
-// fates is what becomes of a task's outputs, a bit for each, and all that this depends on.
-type fates struct {
+// outputPlan says, with a bit for each, which of a task's outputs are staged and kept. Its first fields are its key.
+type outputPlan struct {
 	routing             *routing
 	conductor           uint32
 	last                uint64 // a bit for each loop that is in its last iteration
 	stage, onStop, keep uint64
 }
 
-// fatesOf mostly finds that a task is like the one before it.
-func (rt *Runtime) fatesOf(s *step, r *request, loops *wire.Indices) *fates {
+// planOf returns the plan of a task's outputs. It is usually the plan of the step's previous task.
+func (s *step) planOf(r *request, loops *wire.Indices) *outputPlan {
 	var last uint64
 	for i, loop := range s.node.Loop.Chain {
 		if isLast(loop, loops) {
 			last |= 1 << i
 		}
 	}
-	f := &s.fates
+	f := &s.plan
 	if f.routing == r.routing && f.conductor == r.handle.Conductor && f.last == last {
 		return f
 	}
-	*f = fates{routing: r.routing, conductor: r.handle.Conductor, last: last}
+	*f = outputPlan{routing: r.routing, conductor: r.handle.Conductor, last: last}
 	for i, out := range s.node.Outputs {
-		stage, keep := rt.fate(r, s.runner, out, loops)
+		stage, keep := r.planOutput(s.runner, out, loops)
 		switch stage {
 		case atOnce:
 			f.stage |= 1 << i
@@ -171,18 +171,18 @@ func (rt *Runtime) fatesOf(s *step, r *request, loops *wire.Indices) *fates {
 }
 
 // addFailed adds a request that has no inputs, and may be gone.
-func (rt *Runtime) addFailed(s *step, r *request, name string) {
-	_, described := rt.newTask(s, r, name)
+func (s *step) addFailed(r *request, name string) {
+	_, described := s.newTask(r, name)
 	described.Failed = true
 }
 
-func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task) {
-	rt.lineage.tasks++
-	t := spare(&rt.spareTasks)
-	*t = task{request: r, run: rt.lineage.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
+func (s *step) newTask(r *request, name string) (*task, *wire.Task) {
+	s.rt.lineage.tasks++
+	t := spare(&s.rt.spareTasks)
+	*t = task{request: r, run: s.rt.lineage.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
 	s.tasks = append(s.tasks, t)
-	rt.work.Tasks = append(rt.work.Tasks, wire.Task{Request: name, Run: t.run})
-	described := &rt.work.Tasks[len(rt.work.Tasks)-1]
+	s.rt.work.Tasks = append(s.rt.work.Tasks, wire.Task{Request: name, Run: t.run})
+	described := &s.rt.work.Tasks[len(s.rt.work.Tasks)-1]
 	if r != nil {
 		r.inFlight++
 		if !slices.Contains(r.seenBy, s.runner) {
@@ -196,14 +196,15 @@ func (rt *Runtime) newTask(s *step, r *request, name string) (*task, *wire.Task)
 }
 
 // launch sends a step to its runner, and if this worker leads a group, to the followers.
-func (rt *Runtime) launch(s *step) {
-	rt.counters.steps++
-	rt.lineage.steps++
-	s.number = rt.lineage.steps
-	rt.work.Number, rt.lastRun[s.node.ID] = s.number, s.number
+func (s *step) launch() {
+	s.rt.counters.steps++
+	s.rt.lineage.steps++
+	s.number = s.rt.lineage.steps
+	s.rt.work.Number = s.number
+	s.rt.lastRun[s.node.ID] = s.number
 	s.runner.steps = append(s.runner.steps, s)
 	if !s.following {
-		rt.lead(s)
+		s.lead()
 	}
-	rt.host.Work(s.runner, &rt.work, rt.ids)
+	s.rt.host.Work(s.runner, &s.rt.work, s.rt.ids)
 }

@@ -59,11 +59,11 @@ func (s *stream) peek(policy *spec.Stream, c cursor) (chunk, bool) {
 }
 
 // consume advances past the next chunk, and reports whether the stream has run dry.
-func (rt *Runtime) consume(s *stream, policy *spec.Stream) (dry bool) {
+func (r *request) consume(s *stream, policy *spec.Stream) (dry bool) {
 	ch, _ := s.peek(policy, s.cursor)
 	passed := s.items[:ch.after.start-s.start]
 	for i := range passed {
-		rt.release(&passed[i])
+		r.rt.release(&passed[i])
 	}
 	if rest := s.items[len(passed):]; len(rest) <= len(passed)+int(policy.Rest.Take) {
 		s.items = append(s.items[:0], rest...)
@@ -74,27 +74,27 @@ func (rt *Runtime) consume(s *stream, policy *spec.Stream) (dry bool) {
 	return s.flushed && !policy.Endless
 }
 
-// stream takes a stream's next items, or its close.
-func (rt *Runtime) stream(r *request, l *wire.Letter, hold bookkeeping.Hold) {
-	policy, s := rt.graph.Streams[l.Index], &r.streams[l.Index]
+// handleItems takes a stream's next items, or its close.
+func (r *request) handleItems(l *wire.Letter, hold bookkeeping.Hold) {
+	policy, s := r.rt.graph.Streams[l.Index], &r.streams[l.Index]
 	if l.Kind == wire.LetterClose {
 		s.closed, s.total = true, l.Count
 	}
-	for first, count := 0, len(rt.store.IDs(hold)); first < count; {
-		ids, end := rt.store.IDs(hold), first+1
-		for end < count && rt.tensors.Origin(ids[end]).Continues {
+	for first, count := 0, len(r.rt.store.IDs(hold)); first < count; {
+		ids, end := r.rt.store.IDs(hold), first+1
+		for end < count && r.rt.tensors.Origin(ids[end]).Continues {
 			end++
 		}
-		s.items = append(s.items, rt.store.Hold(r.holder, rt.now, ids[first:end]))
+		s.items = append(s.items, r.hold(ids[first:end]))
 		first = end
 	}
 	if len(r.parked) > 0 {
-		rt.touch(r)
+		r.markDirty()
 	}
 	if ws := &r.walks[policy.Consumer.Index]; ws.active {
 		for i := range ws.nodes {
 			if ws.nodes[i].node.NameID == policy.Reader {
-				rt.consider(&ws.nodes[i])
+				ws.nodes[i].checkReady()
 			}
 		}
 	}

@@ -22,6 +22,7 @@ type Tensors struct {
 
 	described bookkeeping.Descriptors
 	putting   []bookkeeping.Descriptor
+	counts    []int
 }
 
 // Origin says where a tensor is, and how it joins others.
@@ -52,13 +53,15 @@ func (t *Tensors) Len() int { return len(t.origins) - 1 - len(t.spare) }
 
 // Tag records an origin, for the descriptor of a tensor that is about to be put.
 func (t *Tensors) Tag(o Origin) uint32 {
-	if n := len(t.spare); n > 0 {
-		tag := t.spare[n-1]
-		t.spare, t.origins[tag] = t.spare[:n-1], o
-		return tag
+	last := len(t.spare) - 1
+	if last < 0 {
+		t.origins = append(t.origins, o)
+		return uint32(len(t.origins) - 1)
 	}
-	t.origins = append(t.origins, o)
-	return uint32(len(t.origins) - 1)
+	tag := t.spare[last]
+	t.spare = t.spare[:last]
+	t.origins[tag] = o
+	return tag
 }
 
 // Origin returns a tensor's entry, which is valid until the next Tag.
@@ -80,11 +83,13 @@ func (t *Tensors) Collect(freed []bookkeeping.Freed, giveBack func(source any, s
 			freed = t.store.Release(o.bytes, freed)
 		}
 		if o.Runner != nil {
-			o.Runner.drop(o.Resident)
+			o.Runner.dropped = append(o.Runner.dropped, o.Resident)
+			delete(o.Runner.wanted, o.Resident)
 		} else if o.Source != nil {
 			giveBack(o.Source, o.Shipment)
 		}
-		*o, t.spare = Origin{}, append(t.spare, tag)
+		*o = Origin{}
+		t.spare = append(t.spare, tag)
 	}
 	return freed[:own]
 }
@@ -152,7 +157,8 @@ func (t *Tensors) slice(
 		}
 	}
 	for i := range ids {
-		t.described.List[i].Tag = t.Tag(Origin{bytes: t.store.Hold(t.holder, now, ids[i:i+1]), Axis: c.axis, Continues: continues})
+		parent := t.store.Hold(t.holder, now, ids[i:i+1])
+		t.described.List[i].Tag = t.Tag(Origin{bytes: parent, Axis: c.axis, Continues: continues})
 	}
 	return t.store.Put(holder, now, t.described.List), digest, nil
 }

@@ -11,6 +11,7 @@ import (
 
 // walkState is this worker's fragment of the walk that a partition is in.
 type walkState struct {
+	rt      *Runtime
 	request *request
 	walk    *spec.Walk
 	pass    uint32 // counts the partition's walks, from 1
@@ -24,14 +25,14 @@ type walkState struct {
 }
 
 type nodeState struct {
-	ws     *walkState
-	node   *spec.Node
-	link   fifo.Node[*nodeState] // in its ready queue, or among its runner's deferred
-	since  time.Time             // when it became ready
-	done   bool                  // in this iteration
-	putOff bool                  // by its runner, since then
-	task   *task                 // that runs it in this iteration
-	ahead  *task                 // that was built before its inputs were there
+	ws       *walkState
+	node     *spec.Node
+	link     fifo.Node[*nodeState] // in its ready queue, or among its runner's deferred
+	since    time.Time             // when it became ready
+	done     bool                  // in this iteration
+	deferred bool                  // its runner has answered "not yet" since then
+	task     *task                 // the task that runs it in this iteration
+	ahead    *task                 // a speculative task, built before its inputs were there
 }
 
 // slotState has the value for this iteration, and on a back edge, that for the next.
@@ -39,39 +40,45 @@ type slotState [2]bookkeeping.Hold
 
 const current, upcoming = 0, 1
 
-func (rt *Runtime) start(r *request, ws *walkState, l *wire.Letter) {
-	walk := rt.graph.Walks[l.Walk]
+func (r *request) startWalk(ws *walkState, l *wire.Letter) {
+	walk := r.rt.graph.Walks[l.Walk]
 	if ws.active || l.Pass <= ws.pass || r.routing.loops[walk.Index][0].members == 0 {
-		rt.fail(r, wire.Errorf(wire.Internal, "walk %q was started out of turn", walk.Name))
+		r.failf(wire.Internal, "walk %q was started out of turn", walk.Name)
 		return
 	}
 	*ws = walkState{
-		request: r, walk: walk, pass: l.Pass, active: true, routes: r.routing.loops[walk.Index],
+		rt: r.rt, request: r, walk: walk, pass: l.Pass, active: true, routes: r.routing.loops[walk.Index],
 		nodes: reuse(ws.nodes, len(walk.Nodes)), slots: reuse(ws.slots, len(walk.Slots)),
 		loops: reuse(ws.loops, len(walk.Loops)), caches: reuse(ws.caches, walk.Caches),
 	}
 	for i, n := range walk.Nodes {
 		ws.nodes[i].ws, ws.nodes[i].node = ws, n
 		if why, lost := r.lost[n.NameID]; lost && r.routing.runs(n) {
-			rt.fail(r, why)
+			r.fail(why)
 		}
 	}
 	for i, s := range walk.Feeds {
 		r.streams[s.Index].sent = l.Numbers[i]
 	}
-	rt.beginIteration(ws, walk.Loops[0])
-	rt.touch(r)
+	ws.beginIteration(walk.Loops[0])
+	r.markDirty()
+}
+
+// letter returns a letter about the walk's current pass.
+func (ws *walkState) letter(kind wire.LetterKind, index int) wire.Letter {
+	walk := uint32(ws.walk.Index)
+	return wire.Letter{Kind: kind, Request: ws.request.handle, Walk: walk, Pass: ws.pass, Index: uint32(index)}
 }
 
 // ingest fills a slot, and takes the hold.
-func (rt *Runtime) ingest(ws *walkState, slot *spec.Slot, when timing, hold *bookkeeping.Hold) {
+func (ws *walkState) ingest(slot *spec.Slot, when timing, hold *bookkeeping.Hold) {
 	place := &ws.slots[slot.Index][current]
 	if when == next {
 		place = &ws.slots[slot.Index][upcoming]
 	}
 	if *place == 0 {
 		*place, *hold = *hold, 0
-		rt.consider(&ws.nodes[slot.Node.Index])
+		ws.nodes[slot.Node.Index].checkReady()
 	}
 }
 
@@ -85,60 +92,60 @@ func slotFor(in *spec.Input, loops *wire.Indices) *spec.Slot {
 	panic("graph: an input has no first value")
 }
 
-// lacks returns an input that keeps a node from running, or nil. A stream comes
+// missingInput returns an input that keeps a node from running, or nil. A stream comes
 // last, since its chunk waits for all the others.
-func (ns *nodeState) lacks() (lacking *spec.Input) {
+func (ns *nodeState) missingInput() (missing *spec.Input) {
 	loops := ns.ws.indices(ns.node.Loop)
 	for _, in := range ns.node.Inputs {
 		if in.Stream != nil {
 			s := &ns.ws.request.streams[in.Stream.Index]
 			if _, ok := s.peek(in.Stream, s.cursor); !ok {
-				lacking = in
+				missing = in
 			}
 		} else if ns.ws.slots[slotFor(in, &loops).Index][current] == 0 {
 			return in
 		}
 	}
-	return lacking
+	return missing
 }
 
-// consider queues a node that has become ready, or gives it the task that was built ahead for it.
-func (rt *Runtime) consider(ns *nodeState) {
-	r, runner := ns.ws.request, rt.runners[ns.node.NameID]
+// checkReady queues a node that has become ready, or gives it the task that was built ahead for it.
+func (ns *nodeState) checkReady() {
+	r, runner := ns.ws.request, ns.ws.rt.runners[ns.node.NameID]
 	rank := r.routing.rankIn(ns.node)
 	if runner != nil && ns.node.Speculates {
 		runner.dirty = true
 	}
-	if rank < 0 || r.broken || ns.done || ns.task != nil || ns.link.Listed() || ns.lacks() != nil {
+	if rank < 0 || r.failed || ns.done || ns.task != nil || ns.link.Listed() || ns.missingInput() != nil {
 		return
 	}
 	if ns.since.IsZero() {
-		ns.since = rt.now
+		ns.since = ns.ws.rt.now
 	}
 	if t := ns.ahead; t != nil && t.loops == ns.ws.indices(ns.node.Loop) {
 		ns.task, ns.ahead = t, nil
 		if t.settled {
-			rt.settled = append(rt.settled, t)
+			ns.ws.rt.settled = append(ns.ws.rt.settled, t)
 		}
-	} else if rank == 0 && !r.doomed {
-		rt.ready[ns.node.ID].Push(&ns.link, ns)
+	} else if rank == 0 && !r.removing {
+		ns.ws.rt.ready[ns.node.ID].Push(&ns.link, ns)
 		if runner != nil {
 			runner.noteReady(ns.node)
 		}
 	}
 }
 
-// completeNode consumes a node's inputs, routes its outputs, and goes on with its loop.
-func (rt *Runtime) completeNode(ns *nodeState, t *task) {
+// complete consumes a node's inputs, routes its outputs, and goes on with its loop.
+func (ns *nodeState) complete(t *task) {
 	ws, n := ns.ws, ns.node
-	ns.done, ns.putOff, ns.since = true, false, time.Time{}
+	ns.done, ns.deferred, ns.since = true, false, time.Time{}
 	streams, dry := 0, 0
 	for _, in := range n.Inputs {
 		if in.Stream == nil {
 			if slot := slotFor(in, &t.loops); !slot.Held {
-				rt.release(&ws.slots[slot.Index][current])
+				ns.ws.rt.release(&ws.slots[slot.Index][current])
 			}
-		} else if s := &ws.request.streams[in.Stream.Index]; rt.consume(s, in.Stream) {
+		} else if s := &ws.request.streams[in.Stream.Index]; ws.request.consume(s, in.Stream) {
 			streams, dry = streams+1, dry+1
 		} else if !in.Stream.Endless {
 			streams++
@@ -150,21 +157,21 @@ func (rt *Runtime) completeNode(ns *nodeState, t *task) {
 		}
 	}
 	for _, loop := range t.stops {
-		rt.stop(ws, n, loop)
+		ws.stopLoop(n, loop)
 	}
 	for i, out := range n.Outputs {
 		if t.outputs[i] != 0 {
-			rt.emit(ws, out, n.Loop, &t.outputs[i])
-		} else if reader := ws.awaiter(out); reader != "" {
-			rt.fail(ws.request, wire.Errorf(wire.Rejected, "node %q gave no output %q, which %s needs", n.Name, out.Name, reader))
+			ws.emit(out, n.Loop, &t.outputs[i])
+		} else if reader := ws.requiredBy(out); reader != "" {
+			ws.request.failf(wire.Rejected, "node %q gave no output %q, which %s needs", n.Name, out.Name, reader)
 			return
 		}
 	}
-	rt.memberDone(ws, n.Loop)
+	ws.memberDone(n.Loop)
 }
 
-// awaiter names what would wait for ever if a node left an output out.
-func (ws *walkState) awaiter(out *spec.Output) string {
+// requiredBy names what would wait for ever if a node left an output out.
+func (ws *walkState) requiredBy(out *spec.Output) string {
 	for _, slot := range out.Slots {
 		if !slot.Back || !ws.ending(slot.Loop) {
 			return `node "` + slot.Node.Name + `"`
@@ -176,21 +183,21 @@ func (ws *walkState) awaiter(out *spec.Output) string {
 	return ""
 }
 
-// report tells the conductor that this worker's fragment has finished. It goes
+// reportDone tells the conductor that this worker's fragment has finished. It goes
 // behind the fragment's results.
-func (rt *Runtime) report(ws *walkState) {
+func (ws *walkState) reportDone() {
 	r := ws.request
 	ws.active = false
-	rt.touch(r)
+	r.markDirty()
 	for i := range ws.nodes {
-		rt.discardAhead(&ws.nodes[i])
+		ws.nodes[i].discardAhead()
 	}
-	done := wire.Letter{Kind: wire.LetterDone, Request: r.handle, Walk: uint32(ws.walk.Index), Pass: ws.pass}
+	done := ws.letter(wire.LetterDone, 0)
 	for _, s := range ws.walk.Feeds {
 		done.Numbers = append(done.Numbers, r.streams[s.Index].sent)
 	}
 	for _, s := range ws.walk.Drives {
 		done.Flag = done.Flag || r.routing.ranks[s.Stage.Index] >= 0 && !r.streams[s.Index].flushed
 	}
-	rt.send(r, mail{Letter: done, peer: r.conductor[0]})
+	r.send(mail{Letter: done, peer: r.conductor[0]})
 }

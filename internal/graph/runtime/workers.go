@@ -9,12 +9,14 @@ import (
 
 // worker is what this one knows of one of the graph's workers, itself included.
 type worker struct {
+	rt         *Runtime
+	id         spec.WorkerID
 	linked     bool
 	generation uint64 // of its latest link
 	serves     []bool // by spec.NameID; nil until its roster has come
-	links      []byte // likewise, by spec.WorkerID: 1 for those that it can reach
+	links      []byte // from its roster, by spec.WorkerID: 1 for each worker that it can reach
 	draining   bool
-	tenure     tenure
+	phase      phase
 
 	// As a conductor. It admits requests in the order of their numbers, so one that
 	// is unknown here is either still to come, or gone for good.
@@ -22,8 +24,8 @@ type worker struct {
 	early    []mail
 
 	// As a leader.
-	orders []directive
-	steps  []*step // that it has yet to settle
+	orders []leaderOrder
+	steps  []*step // the steps that it has yet to settle
 }
 
 // mayAdmit reports whether a request that is unknown here could still be admitted.
@@ -33,29 +35,30 @@ func (w *worker) mayAdmit(h wire.Handle) bool {
 
 // Linked says that letters can now reach a worker, which has the graph.
 func (rt *Runtime) Linked(id spec.WorkerID, generation uint64) {
-	rt.workers[id] = worker{linked: true, generation: generation}
+	rt.workers[id] = worker{rt: rt, id: id, linked: true, generation: generation}
 	rt.post(id, rt.roster())
-	rt.news = true
+	rt.rosterChanged = true
 }
 
 // Unlinked says that a worker is lost, or cannot be reached. The requests that
 // involve it fail.
 func (rt *Runtime) Unlinked(id spec.WorkerID, why wire.Error) {
 	w := &rt.workers[id]
-	w.linked, w.serves, rt.news = false, nil, true
-	for _, t := range rt.tickets {
+	w.linked, w.serves = false, nil
+	rt.rosterChanged = true
+	for _, t := range rt.conductor.tickets {
 		if slices.Contains(t.workers, id) {
-			rt.lose(t, id, why)
+			t.workerLost(id, why)
 		}
 	}
 	for _, r := range rt.requests {
 		if r.conductor[0] == id {
-			r.broken = true
-			rt.doom(r, true)
+			r.failed = true
+			r.beginRemoval(true)
 		} else if slices.Contains(r.routing.workers, id) {
-			rt.fail(r, why)
-			r.leaders, _ = without(r.leaders, id)
-			rt.touch(r)
+			r.fail(why)
+			r.leaders = without(r.leaders, id)
+			r.markDirty()
 		}
 	}
 	// Their tensors can no longer be read, whichever request they are for.
@@ -68,19 +71,20 @@ func (rt *Runtime) Unlinked(id spec.WorkerID, why wire.Error) {
 			}
 		}
 	}
-	rt.sortEarly(w)
-	rt.abandonLeader(w)
+	w.reopenEarly()
+	w.dropOrders()
 }
 
 // Drain keeps new requests from being routed to this worker.
 func (rt *Runtime) Drain() {
-	rt.workers[rt.self].draining, rt.news = true, true
+	rt.own.draining = true
+	rt.rosterChanged = true
 }
 
 func (rt *Runtime) roster() *wire.Letter {
-	own := &rt.workers[rt.self]
-	l := &wire.Letter{Kind: wire.LetterRoster, Request: wire.Handle{Number: own.admitted}, Flag: own.draining, Count: uint64(own.tenure)}
-	for name, served := range own.serves {
+	l := &wire.Letter{Kind: wire.LetterRoster, Flag: rt.own.draining, Count: uint64(rt.own.phase)}
+	l.Request.Number = rt.own.admitted
+	for name, served := range rt.own.serves {
 		if served {
 			l.Numbers = append(l.Numbers, uint64(name))
 		}
@@ -94,39 +98,40 @@ func (rt *Runtime) roster() *wire.Letter {
 	return l
 }
 
+// announce sends this worker's roster to the others, if it has changed.
 func (rt *Runtime) announce() {
-	if own := &rt.workers[rt.self]; own.tenure == retired && len(rt.tickets)+rt.queue.Len() == 0 {
-		own.tenure, rt.news = finished, true
-	}
-	if !rt.news {
+	if rt.own.phase == retired && len(rt.conductor.tickets)+rt.conductor.queue.Len() == 0 {
+		rt.own.phase = finished
+	} else if !rt.rosterChanged {
 		return
 	}
-	rt.news, rt.lineage.stirred = false, true
+	rt.rosterChanged = false
+	rt.lineage.changed = true
 	roster := rt.roster()
-	for id, w := range rt.workers {
-		if w.linked && spec.WorkerID(id) != rt.self {
-			rt.post(spec.WorkerID(id), roster)
+	for _, w := range rt.workers {
+		if w.linked && w.id != rt.self {
+			rt.post(w.id, roster)
 		}
 	}
 }
 
-func (rt *Runtime) readRoster(from spec.WorkerID, l *wire.Letter) {
-	w := &rt.workers[from]
-	w.serves, w.draining = make([]bool, len(rt.graph.Names)), l.Flag
+func (w *worker) handleRoster(l *wire.Letter) {
+	w.serves, w.draining = make([]bool, len(w.rt.graph.Names)), l.Flag
 	w.admitted = max(w.admitted, l.Request.Number)
-	w.links, w.tenure = l.Body, tenure(min(l.Count, uint64(finished)))
-	rt.superseded, rt.lineage.stirred = rt.superseded || w.tenure != serving, true
+	w.links, w.phase = l.Body, phase(min(l.Count, uint64(finished)))
+	w.rt.superseded = w.rt.superseded || w.phase != serving
+	w.rt.lineage.changed = true
 	for _, name := range l.Numbers {
 		w.serves[name] = true
 	}
-	rt.sortEarly(w)
+	w.reopenEarly()
 }
 
-// allJoined reports whether some workers, whose rosters have come, can all reach some others.
-func (rt *Runtime) allJoined(some, others []spec.WorkerID) bool {
+// allLinked reports whether some workers, whose rosters have come, can all reach some others.
+func (c *conductor) allLinked(some, others []spec.WorkerID) bool {
 	for _, a := range some {
 		for _, b := range others {
-			if a != rt.self && b != rt.self && rt.workers[a].links[b]&rt.workers[b].links[a] == 0 {
+			if a != c.rt.self && b != c.rt.self && c.rt.workers[a].links[b]&c.rt.workers[b].links[a] == 0 {
 				return false
 			}
 		}
@@ -134,30 +139,29 @@ func (rt *Runtime) allJoined(some, others []spec.WorkerID) bool {
 	return true
 }
 
-// admitted makes this worker's part of a request.
-func (rt *Runtime) admitted(l *wire.Letter) {
-	w := &rt.workers[l.Request.Conductor]
+// handleAdmit makes this worker's part of a request.
+func (w *worker) handleAdmit(l *wire.Letter) {
 	if !w.mayAdmit(l.Request) {
 		return
 	}
 	w.admitted = l.Request.Number
-	r := rt.addRequest(l, 0)
+	r := w.rt.addRequest(l, 0)
 	for _, id := range r.routing.workers {
-		if !rt.workers[id].linked {
-			r.leaders, _ = without(r.leaders, id)
-			rt.fail(r, wire.Errorf(wire.Lost, "worker %q has no link to worker %q", rt.workerName(rt.self), rt.workerName(id)))
+		if !w.rt.workers[id].linked {
+			r.leaders = without(r.leaders, id)
+			r.failf(wire.Lost, "worker %q has no link to worker %q", w.rt.name, w.rt.workerName(id))
 		}
 	}
-	rt.sortEarly(w)
+	w.reopenEarly()
 }
 
-// sortEarly opens a conductor's early letters again, now that more is known.
-func (rt *Runtime) sortEarly(w *worker) {
+// reopenEarly opens a conductor's early letters again, now that more is known.
+func (w *worker) reopenEarly() {
 	early := w.early
 	w.early = nil
 	for _, m := range early {
 		if m.Kind != 0 {
-			rt.open(m)
+			w.rt.handle(m)
 		}
 	}
 }

@@ -44,7 +44,7 @@ type answer struct {
 type host struct {
 	lastNumber uint64
 	*world
-	*Runtime
+	rt      *Runtime
 	id      spec.WorkerID
 	memory  []int64 // its arena, which is never reused; zero once it is freed
 	lent    bookkeeping.Holder
@@ -71,16 +71,16 @@ func newWorld(t testing.TB, rng *rand.Rand, file string, function func(wire.Duty
 	w := &world{t: t, rng: rng, graph: g, named: map[string]*line{}, function: function}
 	for id := range g.Workers {
 		h, store := &host{world: w, id: spec.WorkerID(id), lentTo: map[spec.WorkerID][]bookkeeping.Hold{}}, bookkeeping.New()
-		h.Runtime, h.lent = New(g, h.id, uint64(1000+id), NewTensors(store), h), store.NewHolder("peers")
+		h.rt, h.lent = New(g, h.id, uint64(1000+id), NewTensors(store), h), store.NewHolder("peers")
 		w.hosts = append(w.hosts, h)
 	}
 	for _, h := range w.hosts {
 		for _, other := range w.hosts {
 			if other != h {
-				h.Linked(other.id, uint64(1000+other.id))
+				h.rt.Linked(other.id, uint64(1000+other.id))
 			}
 		}
-		h.Advance()
+		h.rt.Advance()
 	}
 	return w
 }
@@ -118,14 +118,14 @@ func (w *world) tick(stalled string) bool {
 	for _, h := range w.hosts {
 		if h.dead {
 			continue
-		} else if h.Deferred() && (len(busy) == 0 || w.rng.IntN(20) == 0) {
+		} else if h.rt.Deferred() && (len(busy) == 0 || w.rng.IntN(20) == 0) {
 			deferred = true
-			h.Retry()
+			h.rt.Retry()
 		}
 		if w.crowds && w.rng.IntN(100) == 0 {
-			h.SetCrowded(!h.crowded)
+			h.rt.SetCrowded(!h.rt.crowded)
 		}
-		h.Advance()
+		h.rt.Advance()
 	}
 	return len(busy) > 0 || deferred
 }
@@ -143,9 +143,9 @@ func (w *world) run(stalled ...string) {
 // requireEmpty checks that nothing is left of any request.
 func (w *world) requireEmpty() {
 	for _, h := range w.hosts {
-		if s := h.Status(); !h.dead {
+		if s := h.rt.Status(); !h.dead {
 			require.Empty(w.t, s.Requests, "on worker %d", h.id)
-			require.Equal(w.t, []int{0, 0, 0, 0, 0}, []int{s.Active, s.Handles, s.ParkedPlans, h.store.Len(), h.tensors.Len()}, "on worker %d: %v", h.id, h.store.Usage())
+			require.Equal(w.t, []int{0, 0, 0, 0, 0}, []int{s.Active, s.Handles, s.ParkedPlans, h.rt.store.Len(), h.rt.tensors.Len()}, "on worker %d: %v", h.id, h.rt.store.Usage())
 			require.False(w.t, slices.ContainsFunc(h.memory, func(row int64) bool { return row != 0 }), "bytes are left on worker %d", h.id)
 			for _, p := range h.runners {
 				require.True(w.t, p.dead || len(p.kept)+len(p.known) == 0, "a runner on worker %d keeps %v of %v", h.id, p.kept, p.known)
@@ -172,9 +172,9 @@ func (h *host) put(tensors [][]int64, use func(ids []bookkeeping.ID)) {
 }
 
 func (h *host) lend(descriptors []bookkeeping.Descriptor, use func(ids []bookkeeping.ID)) {
-	hold := h.store.Put(h.lent, h.now, descriptors)
-	use(slices.Clone(h.store.IDs(hold)))
-	h.Free(h.store.Release(hold, nil))
+	hold := h.rt.store.Put(h.lent, h.rt.now, descriptors)
+	use(slices.Clone(h.rt.store.IDs(hold)))
+	h.Free(h.rt.store.Release(hold, nil))
 }
 
 // piece is a tensor as it reaches a runner or a client.
@@ -187,13 +187,13 @@ type piece struct {
 
 func (h *host) pieces(ids []bookkeeping.ID) (pieces []piece) {
 	var described bookkeeping.Descriptors
-	h.store.Describe(ids, &described)
+	h.rt.store.Describe(ids, &described)
 	for i, d := range described.List {
-		o := h.tensors.Origin(ids[i])
+		o := h.rt.tensors.Origin(ids[i])
 		p := piece{resident: o.Resident, sharded: o.Axis != 0, continues: o.Continues}
 		if o.Runner == nil {
 			require.True(h.t, d.Staged && d.Size == 8*d.Shape[0], "the descriptor %+v", d)
-			require.False(h.t, h.hosts[d.Generation].dead && !h.workers[d.Generation].linked, "a tensor of a lost worker was delivered")
+			require.False(h.t, h.hosts[d.Generation].dead && !h.rt.workers[d.Generation].linked, "a tensor of a lost worker was delivered")
 			p.rows = slices.Clone(h.hosts[d.Generation].memory[d.Offset/8:][:d.Shape[0]])
 			require.NotContains(h.t, p.rows, int64(0), "a tensor was freed under its reader")
 		}
@@ -210,7 +210,7 @@ func (h *host) submit(f wire.Submit, inputs map[string]value) (o *order, err err
 	}
 	o = &order{conductor: h, results: results{}}
 	h.put(tensors, func(ids []bookkeeping.ID) {
-		if o.ticket, err = h.Submit(&f, names, ids); err == nil {
+		if o.ticket, err = h.rt.Submit(&f, names, ids); err == nil {
 			o.ticket.Owner = o
 		}
 	})
@@ -222,16 +222,16 @@ func (h *host) kill() {
 	h.dead = true
 	for _, other := range h.hosts {
 		h.send(other, func() {
-			other.Unlinked(h.id, wire.Errorf(wire.Lost, "worker %q was lost", h.workerName(h.id)))
+			other.rt.Unlinked(h.id, wire.Errorf(wire.Lost, "worker %q was lost", h.rt.workerName(h.id)))
 			for _, hold := range other.lentTo[h.id] {
-				other.Free(other.store.Release(hold, nil))
+				other.Free(other.rt.store.Release(hold, nil))
 			}
 		})
 	}
 }
 
 func (h *host) send(to *host, event func()) {
-	h.later(h.workerName(h.id)+">"+h.workerName(to.id), func() {
+	h.later(h.rt.workerName(h.id)+">"+h.rt.workerName(to.id), func() {
 		if !to.dead {
 			event()
 		}
@@ -239,35 +239,35 @@ func (h *host) send(to *host, event func()) {
 }
 
 func (h *host) Post(to spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID) {
-	if !h.workers[to].linked {
+	if !h.rt.workers[to].linked {
 		return
 	}
 	frame, _, err := new(wire.Codec).Decode(wire.Append(nil, &wire.Mail{Letter: *l}))
 	require.NoError(h.t, err)
-	h.letters = append(h.letters, fmt.Sprint(h.workerName(h.id), ">", h.workerName(to), " ", l.Kind, " ", l.Loops.List(), " ", l.Flag))
+	h.letters = append(h.letters, fmt.Sprint(h.rt.workerName(h.id), ">", h.rt.workerName(to), " ", l.Kind, " ", l.Loops.List(), " ", l.Flag))
 	var described bookkeeping.Descriptors
-	h.store.Describe(ids, &described)
+	h.rt.store.Describe(ids, &described)
 	var origins []Origin
 	for i, d := range described.List {
 		require.True(h.t, d.Staged && d.Generation == uint64(h.id), "only its owner may send a tensor: %+v", d)
-		o, hold := h.tensors.Origin(ids[i]), h.store.Hold(h.lent, h.now, ids[i:i+1])
+		o, hold := h.rt.tensors.Origin(ids[i]), h.rt.store.Hold(h.lent, h.rt.now, ids[i:i+1])
 		origins, h.lentTo[to] = append(origins, Origin{Source: h, Shipment: uint64(hold), Axis: o.Axis, Continues: o.Continues}), append(h.lentTo[to], hold)
 	}
 	other := h.hosts[to]
 	h.send(other, func() {
 		for i := range origins {
-			described.List[i].Tag = other.tensors.Tag(origins[i])
+			described.List[i].Tag = other.rt.tensors.Tag(origins[i])
 		}
 		other.lend(described.List, func(ids []bookkeeping.ID) {
-			require.NoError(h.t, other.Receive(h.id, &frame.(*wire.Mail).Letter, ids))
+			require.NoError(h.t, other.rt.Receive(h.id, &frame.(*wire.Mail).Letter, ids))
 		})
 	})
 }
 
 func (h *host) Free(freed []bookkeeping.Freed) {
-	for _, f := range h.tensors.Collect(freed, func(source any, shipment uint64) {
+	for _, f := range h.rt.tensors.Collect(freed, func(source any, shipment uint64) {
 		owner := source.(*host)
-		h.send(owner, func() { owner.Free(owner.store.Release(bookkeeping.Hold(shipment), nil)) })
+		h.send(owner, func() { owner.Free(owner.rt.store.Release(bookkeeping.Hold(shipment), nil)) })
 	}) {
 		clear(h.memory[f.Offset/8:][:f.Span/8])
 	}

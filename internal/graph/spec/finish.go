@@ -74,8 +74,7 @@ func (s *Slot) origin() string {
 
 func (c *compiler) takeFromOutside(n *Node, in *Input) {
 	w := n.Walk
-	persisted := slices.ContainsFunc(w.Partition.Order, func(w *Walk) bool { return w.Persists[in.Name] != nil })
-	if !persisted && !slices.Contains(c.Inputs, in.Name) {
+	if !AnyPersists(w.Partition.Order, in.Name) && !slices.Contains(c.Inputs, in.Name) {
 		c.errorf(c.places[in], "nothing gives input %q of node %q its first value: no edge, no \"persist\" in partition %q, and not the graph's \"inputs\"",
 			in.Name, n.Name, w.Partition.Name)
 	}

@@ -57,6 +57,19 @@ type Axis uint8
 // AxisOf returns how the signals of a name are spread over a group.
 func (g *Graph) AxisOf(signal string) Axis { return g.axes[signal] }
 
+// Partition returns the named partition, or nil.
+func (g *Graph) Partition(name string) *Partition {
+	return find(g.Partitions, func(p *Partition) bool { return p.Name == name })
+}
+
+// find returns the first element that matches, or nil.
+func find[T any](list []*T, matches func(*T) bool) *T {
+	if i := slices.IndexFunc(list, matches); i >= 0 {
+		return list[i]
+	}
+	return nil
+}
+
 // Stage is an entry of the placement.
 type Stage struct {
 	Index    int
@@ -96,6 +109,25 @@ type Walk struct {
 // Takes reports whether a signal is one of the walk's inputs.
 func (w *Walk) Takes(name string) bool {
 	return slices.ContainsFunc(w.Inputs, func(in *WalkInput) bool { return in.Name == name })
+}
+
+// AnyTakes reports whether one of the walks takes a signal.
+func AnyTakes(walks []*Walk, name string) bool {
+	return slices.ContainsFunc(walks, func(w *Walk) bool { return w.Takes(name) })
+}
+
+// AnyPersists reports whether one of the walks persists a signal.
+func AnyPersists(walks []*Walk, name string) bool {
+	return slices.ContainsFunc(walks, func(w *Walk) bool { return w.Persists[name] != nil })
+}
+
+// Loop returns the named loop, or nil.
+func (w *Walk) Loop(name string) *Loop {
+	return find(w.Loops[1:], func(l *Loop) bool { return l.Name == name })
+}
+
+func (w *Walk) node(name string) *Node {
+	return find(w.Nodes, func(n *Node) bool { return n.Name == name })
 }
 
 // WalkInput is a signal that a walk takes from the request, or from an earlier walk.
@@ -141,6 +173,10 @@ type Node struct {
 
 	Speculates bool
 	Ahead      []*Slot // one edge to each node whose step may be built while this one's runs
+}
+
+func (n *Node) input(name string) *Input {
+	return find(n.Inputs, func(in *Input) bool { return in.Name == name })
 }
 
 // Input is fed by a stream, or else by edges.

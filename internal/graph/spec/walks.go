@@ -97,25 +97,6 @@ func (c *compiler) claim(w *Walk, at *yaml.Node, what string) string {
 	return name
 }
 
-func (w *Walk) node(name string) *Node {
-	for _, n := range w.Nodes {
-		if n.Name == name {
-			return n
-		}
-	}
-	return nil
-}
-
-// Loop returns the named loop, or nil.
-func (w *Walk) Loop(name string) *Loop {
-	for _, l := range w.Loops[1:] {
-		if l.Name == name {
-			return l
-		}
-	}
-	return nil
-}
-
 func (c *compiler) readNode(w *Walk, in *Loop, section *yaml.Node, at path) {
 	f := c.fields(section, "a node", "node", "inputs", "outputs", "speculate")
 	n := &Node{ID: NodeID(len(c.Nodes)), Index: len(w.Nodes), Name: c.claim(w, f["node"], "a node"), Walk: w, Loop: in}
@@ -143,15 +124,6 @@ func (c *compiler) readNode(w *Walk, in *Loop, section *yaml.Node, at path) {
 		n.Outputs = append(n.Outputs, &Output{Name: c.name(p.key, "an output"), Index: i, Node: n})
 		c.wires = append(c.wires, wiring{n.Outputs[i], n, in, items(p.value)})
 	}
-}
-
-func (n *Node) input(name string) *Input {
-	for _, in := range n.Inputs {
-		if in.Name == name {
-			return in
-		}
-	}
-	return nil
 }
 
 func (c *compiler) readLoop(w *Walk, in *Loop, section *yaml.Node, at path) {
