@@ -12,6 +12,12 @@ const (
 	JobCancelled = "cancelled"
 )
 
+// What a queued job waits for.
+const (
+	WaitsForRunner   = "runner"
+	WaitsForConsumer = "consumer" // its channel has no runner
+)
+
 // JobStatus describes a job.
 type JobStatus struct {
 	ID    string `json:"id"`
@@ -29,6 +35,8 @@ type JobStatus struct {
 	Code   Code   `json:"code,omitempty"`   // the kind of its failure
 	Reason string `json:"reason,omitempty"` // why it has failed, or what it waits for
 	Result string `json:"result,omitempty"` // the key of a detached job's result
+
+	WaitsFor string `json:"waits_for,omitempty"` // while it is queued
 
 	Submitted time.Time `json:"submitted"`
 	Ended     time.Time `json:"ended,omitzero"`

@@ -79,6 +79,11 @@ func (r *Router) Find(id string) (*Job, error) {
 // Status describes a job, with what it waits for.
 func (r *Router) Status(j *Job) wire.JobStatus {
 	status := j.JobStatus
+	if j.State == wire.JobQueued && j.plain {
+		status.WaitsFor = wire.WaitsForConsumer
+	} else if j.State == wire.JobQueued {
+		status.WaitsFor = wire.WaitsForRunner
+	}
 	if j.line != nil {
 		status.Reason = j.line.why.Message
 	} else if !j.offered.IsZero() {
