@@ -18,7 +18,6 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/proc"
-	"github.com/tensorferry/tensorferry/internal/proc/launch"
 	"github.com/tensorferry/tensorferry/worker"
 )
 
@@ -134,7 +133,7 @@ func (r *rig) start(dir string, stdout io.Writer, args ...string) (pid int, _ er
 		return 0, err
 	}
 	var stderr bytes.Buffer
-	p, err := proc.Start(proc.Spec{Path: program, Args: args, Env: launch.Apart(dir), Stdout: stdout, Stderr: &stderr})
+	p, err := proc.Start(proc.Spec{Path: program, Args: args, Env: proc.IsolatedEnviron(dir), Stdout: stdout, Stderr: &stderr})
 	if err != nil {
 		return 0, err
 	}

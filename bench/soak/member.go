@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/proc"
-	"github.com/tensorferry/tensorferry/internal/proc/launch"
 )
 
 // The arena is small enough that one stalled consumer fills it.
@@ -46,7 +45,7 @@ func (m *member) start() error {
 	who := life{m.role, m.site.name, uint64(m.lives*len(m.soak.members) + m.index)}
 	log := new(lastWords)
 	started, err := proc.Start(proc.Spec{
-		Path: m.soak.program, Args: m.args(who), Env: launch.Apart(m.soak.dir.Path()), Stdin: theirs, Stdout: m.soak.journal, Stderr: log,
+		Path: m.soak.program, Args: m.args(who), Env: proc.IsolatedEnviron(m.soak.dir.Path()), Stdin: theirs, Stdout: m.soak.journal, Stderr: log,
 	})
 	if err != nil {
 		return errors.Join(err, orders.Close())

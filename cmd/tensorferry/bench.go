@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -16,6 +17,7 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
 	"github.com/tensorferry/tensorferry/internal/config"
+	"github.com/tensorferry/tensorferry/internal/units"
 )
 
 func demoCommand() *cobra.Command {
@@ -55,7 +57,8 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var plot *atomicfile.File
 			if svg != "" {
-				if plot, err = atomicfile.Create(svg); err != nil {
+				plot, err = atomicfile.Create(svg)
+				if err != nil {
 					return err
 				}
 				defer plot.Discard()
@@ -83,11 +86,15 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	flags.BoolVar(&options.Quick, "quick", false, "take fewer rounds")
-	flags.StringArrayVar(&options.Workloads, "workload", nil, "a `WORKLOAD` to run, in place of the standard ones; may be repeated")
-	flags.BoolVar(&options.Sweep, "sweep", false, "run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
-	flags.BoolVar(&options.Control, "control", false, "with --workload or --sweep: measure the control path too (CPU mode only)")
+	flags.StringArrayVar(&options.Workloads, "workload", nil,
+		"a `WORKLOAD` to run, in place of the standard ones; may be repeated")
+	flags.BoolVar(&options.Sweep, "sweep", false,
+		"run tensors from 256 bytes to 64 MiB, in place of the standard workloads")
+	flags.BoolVar(&options.Control, "control", false,
+		"with --workload or --sweep: measure the control path too (CPU mode only)")
 	flags.BoolVar(&options.Remote, "remote", false, "send every workload between two hosts, and not only large")
-	flags.IntVar(&options.Pool, "pool", 0, "time a pool of `N` workers that start at once (a full run in CPU mode has 200)")
+	flags.IntVar(&options.Pool, "pool", 0,
+		"time a pool of `N` workers that start at once (a full run in CPU mode has 200)")
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
 	flags.StringVar(&options.Device, "device", "auto", config.DeviceHelp)
 	flags.StringVar(&options.CopyPath, "copy-path", "auto", config.CopyPathHelp)
@@ -105,13 +112,10 @@ func roleCommand(name string, play func(context.Context, []string) error) *cobra
 }
 
 func benchError(cmd *cobra.Command, err error) error {
-	if err != nil && cmd.Context().Err() != nil {
-		return errors.New("interrupted")
-	}
 	if errors.Is(err, client.ErrInvalid) {
-		return usage(err)
+		err = usage(err)
 	}
-	return err
+	return interrupted(cmd, err)
 }
 
 // showDoing keeps one line of a terminal up to date.
@@ -134,7 +138,8 @@ func printReport(report *bench.Report) error {
 	}
 	t.row("WORKLOAD\tPATH\tGB/S\tSPREAD\tPASSES/S\tP50 US\tP99 US\tRATIO\tCEILING\tSPREAD\tBY")
 	for _, r := range report.Results {
-		t.row("%s\t%s\t%.2f\t%.0f%%\t%.0f\t%.1f\t%.1f\t%.2f\t%.2f\t%.0f%%\t%s", r.Workload, r.Path, r.GBps, 100*r.Spread,
+		t.row("%s\t%s\t%.2f\t%.0f%%\t%.0f\t%.1f\t%.1f\t%.2f\t%.2f\t%.0f%%\t%s",
+			r.Workload, r.Path, r.GBps, 100*r.Spread,
 			r.PassesPerS, r.P50us, r.P99us, r.Ratio, r.CeilingGBps, 100*r.CeilingSpread, r.Ceiling)
 	}
 	t.row("\nWORKLOAD\tBASELINE\tGB/S\tSTAGE IS")
@@ -143,9 +148,7 @@ func printReport(report *bench.Report) error {
 			t.row("%s\t%s\t%.2f\t%.2fx", r.Workload, name, r.Baselines[name], r.GBps/r.Baselines[name])
 		}
 	}
-	if len(report.Checks) > 0 {
-		t.row("\nMEASURE\tVALUE\tTARGET\tRESULT\tFROM")
-	}
+	t.head(len(report.Checks), "\nMEASURE\tVALUE\tTARGET\tRESULT\tFROM")
 	for _, c := range report.Checks {
 		bound, result := ">=", "missed"
 		if c.AtMost {
@@ -158,6 +161,86 @@ func printReport(report *bench.Report) error {
 	}
 	if p := report.Pool; p != nil {
 		t.row("\n%d workers that started at once all knew of each other after %.2f s", p.Workers, p.Seconds)
+	}
+	return t.Flush()
+}
+
+func soakCommand() *cobra.Command {
+	options := soak.Options{Progress: showDoing}
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "soak",
+		Short: "Check every tensor while processes are killed, stopped and restarted",
+		Long: `Check every tensor while processes are killed, stopped and restarted.
+
+It runs four workers of its own in CPU mode, with producers, consumers and
+runners, and accounts for all that they send. The exit status is 1 if anything
+was corrupted, lost without a report or leaked, or if another promise broke.`,
+		Example: "  tensorferry bench soak --duration 20m --seed 7",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := soak.Run(cmd.Context(), options)
+			showDoing("")
+			switch {
+			case report == nil:
+			case asJSON:
+				err = errors.Join(err, printJSON(report))
+			default:
+				err = errors.Join(err, printSoak(report))
+			}
+			err = benchError(cmd, err)
+			if report != nil && len(report.Broken) > 0 {
+				return errors.Join(fmt.Errorf("promises broke: %w", errorOfLines(report.Broken)), err)
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.DurationVar(&options.Duration, "duration", time.Minute,
+		"how long faults go on; the checks after every 10s add to it")
+	flags.Uint64Var(&options.Seed, "seed", 1, "the number `N` that chooses the faults and their moments")
+	flags.BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func printSoak(r *soak.Report) error {
+	t := newTable()
+	t.row("Seed %d, %.0f s: %d passes (%s) and %d faults.", r.Seed, r.Seconds, r.Passes, units.Size(r.Bytes), r.Faults)
+	t.row("%d corrupted, %d lost without a report, %d bytes leaked.", r.Corrupted, r.Lost, r.LeakedBytes)
+	t.row("%d redeliveries; %d views were held across a death.", r.Redelivered, r.HeldAcrossDeaths)
+
+	t.row("\nSENT\tREFUSED\tACCEPTED\tDELIVERED\tREPORTED\tABANDONED")
+	tally := func(what string, n soak.Tally) {
+		t.row("%s\t%d\t%d\t%d\t%d\t%d", what, n.Refused, n.Accepted, n.Delivered, n.Reported, n.Abandoned)
+	}
+	tally("passes", r.Outcomes.Passes)
+	tally("requests", r.Outcomes.Requests)
+	tally("jobs", r.Outcomes.Jobs)
+
+	t.row("\nFAULTS\tKILL\tSTOP\tHANG\tRESTART")
+	for _, role := range slices.Sorted(maps.Keys(r.FaultsByRole)) {
+		n := r.FaultsByRole[role]
+		t.row("%s\t%d\t%d\t%d\t%d", role, n["kill"], n["stop"], n["hang"], n["restart"])
+	}
+
+	t.row("\nWORKER\tLIVES\tMOST SPILLED\tMOST SENDS WAITING")
+	for _, w := range r.Workers {
+		spilled := "no spill"
+		if w.Spills {
+			spilled = units.Size(w.PeakSpilledBytes)
+		}
+		t.row("%s\t%d\t%s\t%d", w.Name, w.Lives, spilled, w.PeakWaitingSends)
+	}
+
+	const rows = 10
+	t.row("\nWORKER\tAT\tMEMORY\tOPEN FILES\tJOBS")
+	for _, w := range r.Workers {
+		step := (len(w.Samples) + rows - 1) / rows
+		for i, s := range w.Samples {
+			if (len(w.Samples)-1-i)%step == 0 {
+				t.row("%s\t%.0f s\t%s\t%d\t%d", w.Name, s.Seconds, units.Size(s.MemoryBytes), s.OpenFiles, s.Jobs)
+			}
+		}
 	}
 	return t.Flush()
 }

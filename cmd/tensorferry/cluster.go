@@ -20,7 +20,9 @@ import (
 const coordinatorGrace = 10 * time.Second
 
 // operatorCommand makes a command that asks the coordinator of a state folder.
-func operatorCommand(use, short string, args int, request func(args []string) (coordinator.Request, error), show func(*coordinator.Answer) error) *cobra.Command {
+func operatorCommand(use, short string, args int,
+	request func(args []string) (coordinator.Request, error), show func(*coordinator.Answer) error,
+) *cobra.Command {
 	var state string
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.ExactArgs(args),
@@ -42,7 +44,9 @@ func operatorCommand(use, short string, args int, request func(args []string) (c
 }
 
 // listingCommand is an operatorCommand that changes nothing, and has --json.
-func listingCommand(use, short string, pick func(*coordinator.Answer) any, fill func(table, *coordinator.Answer)) *cobra.Command {
+func listingCommand(
+	use, short string, pick func(*coordinator.Answer) any, fill func(table, *coordinator.Answer),
+) *cobra.Command {
 	var asJSON bool
 	nothing := func([]string) (coordinator.Request, error) { return coordinator.Request{}, nil }
 	cmd := operatorCommand(use, short, 0, nothing, func(a *coordinator.Answer) error {
@@ -66,10 +70,11 @@ func tokenCommand() *cobra.Command {
 			}
 			return coordinator.Request{Create: &options}, nil
 		},
-		func(a *coordinator.Answer) error { _, err := fmt.Println(a.Token); return err })
+		func(a *coordinator.Answer) error { return printLine(a.Token) })
 	create.Flags().Var((*durationFlag)(&options.TTL), "ttl", "how long it admits workers; 0 for ever")
 	create.Flags().IntVar(&options.Uses, "uses", 1, "admit `N` workers")
-	create.Flags().BoolVar(&options.Reusable, "reusable", false, "admit any number, and let them take over the names of silent workers")
+	create.Flags().BoolVar(&options.Reusable, "reusable", false,
+		"admit any number, and let them take over the names of silent workers")
 	create.MarkFlagsMutuallyExclusive("uses", "reusable")
 
 	var id string
@@ -81,8 +86,9 @@ func tokenCommand() *cobra.Command {
 			}
 			return coordinator.Request{Revoke: id}, nil
 		},
-		func(*coordinator.Answer) error { _, err := fmt.Println("revoked token", id); return err })
-	list := listingCommand("list --state DIR", "List the tokens", func(a *coordinator.Answer) any { return a.Tokens }, tabulateTokens)
+		func(*coordinator.Answer) error { return printLine("revoked token " + id) })
+	list := listingCommand("list --state DIR", "List the tokens",
+		func(a *coordinator.Answer) any { return a.Tokens }, tabulateTokens)
 	return group("token", "Make, list and revoke the tokens of a pool", create, list, revoke)
 }
 
@@ -112,27 +118,28 @@ func tabulateTokens(t table, a *coordinator.Answer) {
 
 func clusterCommand() *cobra.Command {
 	return group("cluster", "Look at a pool",
-		listingCommand("status --state DIR", "Show a pool's workers, devices, graphs, runners and links", func(a *coordinator.Answer) any { return a.Status }, tabulatePool))
+		listingCommand("status --state DIR", "Show a pool's workers, devices, graphs, runners and links",
+			func(a *coordinator.Answer) any { return a.Status }, tabulatePool))
 }
 
 func tabulatePool(t table, a *coordinator.Answer) {
-	s, text := a.Status, termtext.Escape
+	s := a.Status
 	t.row("coordinators: %s; %s so far", strings.Join(s.Coordinators, ", "), termtext.Count(s.Index, "event", "events"))
 	for _, warning := range s.Warnings {
-		t.row("warning: %s", text(warning))
+		t.row("warning: %s", warning)
 	}
 	var jobs []string
 	for _, state := range slices.Sorted(maps.Keys(s.Jobs)) {
 		jobs = append(jobs, fmt.Sprint(s.Jobs[state], " ", state))
 	}
 	if len(jobs) > 0 {
-		t.row("jobs: %s", text(strings.Join(jobs, ", ")))
+		t.row("jobs: %s", strings.Join(jobs, ", "))
 	}
 	t.row("\nWORKER\tSTATE\tADDRESS\tDEVICE\tARENA\tLABELS")
 	for _, w := range s.Workers {
 		device, arena := "-", "-"
 		if w.Profile != nil {
-			device, arena = text(w.Profile.Device), units.Size(w.Profile.ArenaBytes)
+			device, arena = w.Profile.Device, units.Size(w.Profile.ArenaBytes)
 		}
 		if w.Heartbeat != nil {
 			arena = units.Size(w.Heartbeat.FreeBytes) + " free of " + arena
@@ -141,11 +148,9 @@ func tabulatePool(t table, a *coordinator.Answer) {
 		if len(w.Posts) > 0 {
 			labels = w.Posts[0].String()
 		}
-		t.row("%s\t%s\t%s\t%s\t%s\t%s", w.Name, w.State, text(w.Address), device, arena, text(labels))
+		t.row("%s\t%s\t%s\t%s\t%s\t%s", w.Name, w.State, w.Address, device, arena, labels)
 	}
-	if len(s.Instances) > 0 {
-		t.row("\nGRAPH\tSTATE\tWORKERS")
-	}
+	t.head(len(s.Instances), "\nGRAPH\tSTATE\tWORKERS")
 	for _, i := range s.Instances {
 		state := "waiting"
 		if len(i.Prior) > 0 {
@@ -159,23 +164,21 @@ func tabulatePool(t table, a *coordinator.Answer) {
 	}
 	for _, i := range s.Instances {
 		for _, why := range i.Unplaced {
-			t.row("%s waits: %s", i.Name, text(why))
+			t.row("%s waits: %s", i.Name, why)
 		}
 	}
-	if len(s.Runners) > 0 {
-		t.row("\nRUNNER\tWORKER\tSTATUS")
-	}
+	t.head(len(s.Runners), "\nRUNNER\tWORKER\tSTATUS")
 	for _, r := range s.Runners {
-		t.row("%s\t%s\t%s", text(cmp.Or(r.Name, r.Graph+"."+r.Node)), r.Worker, text(runnerState(r.Status, r.Reason, r.DoneBytes, r.TotalBytes)))
+		t.row("%s\t%s\t%s",
+			cmp.Or(r.Name, r.Graph+"."+r.Node), r.Worker, runnerState(r.Status, r.Reason, r.DoneBytes, r.TotalBytes))
 	}
-	if len(s.Links) > 0 {
-		t.row("\nLINK\tDATA\tTHROUGHPUT\tROUND TRIP\tJITTER")
-	}
+	t.head(len(s.Links), "\nLINK\tDATA\tTHROUGHPUT\tROUND TRIP\tJITTER")
 	for _, e := range s.Links {
 		speed := "-"
 		if e.BytesPerSecond > 0 {
 			speed = termtext.Speed(e.BytesPerSecond)
 		}
-		t.row("%s to %s\t%s\t%s\t%.2f ms\t%.2f ms", e.From, e.To, text(e.Protocol), speed, 1e3*e.LatencySeconds, 1e3*e.JitterSeconds)
+		t.row("%s to %s\t%s\t%s\t%.2f ms\t%.2f ms",
+			e.From, e.To, e.Protocol, speed, 1e3*e.LatencySeconds, 1e3*e.JitterSeconds)
 	}
 }

@@ -1,15 +1,21 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/tensorferry/tensorferry/cuda/gpu"
+	"github.com/tensorferry/tensorferry/internal/cli/survey"
+	"github.com/tensorferry/tensorferry/internal/transport/admin"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // addCompletion adds the command that prints the shells' scripts, and tells cobra
@@ -22,7 +28,7 @@ func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	cmd, _, _ := root.Find([]string{"completion"})
 	cmd.Short = "Print a script that completes commands, workers and devices in a shell"
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // or any word would be a shell
+	cmd.RunE = showHelp // or any word would be a shell
 }
 
 func completeBelow(parent *cobra.Command) {
@@ -42,7 +48,7 @@ func completeBelow(parent *cobra.Command) {
 func flagCompleter(flag *pflag.Flag) cobra.CompletionFunc {
 	switch flag.Name {
 	case "worker", "via":
-		return completeWorkers
+		return offer(liveWorkers)
 	case "config":
 		return files("yaml", "yml")
 	case "input":
@@ -93,11 +99,11 @@ func placeholderCompleter(placeholder string) cobra.CompletionFunc {
 	case "DIR":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	case "DEVICE":
-		return completeDevices
+		return offer(deviceNames)
 	case "CHANNEL":
-		return completeOwnChannels
+		return completeOnWorker(channelNames)
 	case "GRAPH":
-		return completeGraphs
+		return completeOnWorker(graphNames)
 	case "WORKER/CHANNEL":
 		return completeAddresses(channelNames)
 	case "WORKER/KEY":
@@ -125,21 +131,121 @@ func fileOperand(extensions ...string) cobra.CompletionFunc {
 	}
 }
 
-func words(choices ...string) cobra.CompletionFunc {
-	return func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return matching(choices, typed), cobra.ShellCompDirectiveNoFileComp
+// offer completes a word from a list, which may depend on the command line so far.
+func offer(list func(*cobra.Command) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return matching(list(cmd), typed), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
-func matching(choices []string, typed string) []string {
-	return slices.DeleteFunc(slices.Clone(choices), func(choice string) bool { return !strings.HasPrefix(choice, typed) })
+func words(choices ...string) cobra.CompletionFunc {
+	return offer(func(*cobra.Command) []string { return slices.Clone(choices) })
 }
 
-func completeDevices(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+func matching(choices []string, typed string) []string {
+	return slices.DeleteFunc(choices, func(choice string) bool { return !strings.HasPrefix(choice, typed) })
+}
+
+func deviceNames(*cobra.Command) []string {
 	devices := []string{"auto", "cpu"}
 	gpus, _ := gpu.List()
 	for _, info := range gpus {
 		devices = append(devices, cobra.CompletionWithDesc(fmt.Sprint("cuda:", info.Ordinal), info.Name))
 	}
-	return matching(devices, typed), cobra.ShellCompDirectiveNoFileComp
+	return devices
+}
+
+// liveWorkers asks none of them, so it is quick even if one is stopped.
+func liveWorkers(*cobra.Command) []string {
+	dir, err := rundir.Open("")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	return slices.DeleteFunc(dir.Workers(), func(name string) bool {
+		_, held := dir.Holder(name)
+		return !held
+	})
+}
+
+// namesIn returns some names from the status of a worker, or of all if it is "".
+func namesIn(cmd *cobra.Command, worker string, pick func(*wire.Status) []string) (names []string) {
+	dir, err := rundir.Open("")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	if worker != "" {
+		ctx, cancel := context.WithTimeout(cmd.Context(), survey.Timeout)
+		defer cancel()
+		if status, err := admin.Status(ctx, dir, worker); err == nil {
+			names = pick(status)
+		}
+	} else {
+		for _, w := range survey.All(cmd.Context(), dir) {
+			if w.Status != nil {
+				names = append(names, pick(w.Status)...)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), needsQuoting)
+}
+
+// needsQuoting reports a name that is not safe to offer. Other programs choose
+// names, and cobra's scripts pass them through the shell's expansions.
+func needsQuoting(name string) bool {
+	return strings.ContainsFunc(name, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_./:+@,", r)
+	})
+}
+
+func channelNames(s *wire.Status) (names []string) {
+	for _, channel := range s.Channels {
+		names = append(names, channel.Name)
+	}
+	return names
+}
+
+func keyNames(s *wire.Status) (names []string) {
+	for _, key := range s.Keys {
+		names = append(names, key.Name)
+	}
+	return names
+}
+
+func graphNames(s *wire.Status) (names []string) {
+	for _, graph := range s.Graphs {
+		names = append(names, graph.Name)
+	}
+	return names
+}
+
+// completeOnWorker offers what the --worker typed so far has, or without one, what all have.
+func completeOnWorker(pick func(*wire.Status) []string) cobra.CompletionFunc {
+	return offer(func(cmd *cobra.Command) []string {
+		if flag := cmd.Flag("worker"); flag != nil {
+			return namesIn(cmd, flag.Value.String(), pick)
+		}
+		return namesIn(cmd, "", pick)
+	})
+}
+
+// completeAddresses offers the workers, and after the slash, what that one has.
+func completeAddresses(pick func(*wire.Status) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) (addresses []string, _ cobra.ShellCompDirective) {
+		worker, _, chosen := strings.Cut(typed, "/")
+		if !chosen {
+			for _, name := range liveWorkers(cmd) {
+				addresses = append(addresses, name+"/")
+			}
+			return matching(addresses, typed), cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+		}
+		if wire.CheckWorkerName(worker) == nil {
+			for _, name := range namesIn(cmd, worker, pick) {
+				addresses = append(addresses, worker+"/"+name)
+			}
+		}
+		return matching(addresses, typed), cobra.ShellCompDirectiveNoFileComp
+	}
 }

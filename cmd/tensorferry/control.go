@@ -40,7 +40,7 @@ func (c *control) targets(ctx context.Context, dir *rundir.Dir) (names []string,
 	if c.worker != "" {
 		return []string{c.worker}, nil
 	}
-	for _, w := range survey.All(ctx, dir, survey.Patience) {
+	for _, w := range survey.All(ctx, dir) {
 		if w.State != survey.StateDead {
 			names = append(names, w.Name)
 		}
@@ -56,7 +56,7 @@ func (c *control) targets(ctx context.Context, dir *rundir.Dir) (names []string,
 // reach returns the worker of this host that takes a request for the named one.
 // The request itself has no deadline here, so this finds out first whether it listens.
 func (c *control) reach(ctx context.Context, dir *rundir.Dir, name string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*survey.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 5*survey.Timeout)
 	defer cancel()
 	if _, here := dir.Holder(name); c.relayed && c.via == "" && !here {
 		if via := survey.InPool(ctx, dir, name); via != "" {
@@ -64,17 +64,15 @@ func (c *control) reach(ctx context.Context, dir *rundir.Dir, name string) (stri
 		}
 	}
 	via := cmp.Or(c.via, name)
-	_, err := survey.One(ctx, dir, via, startGrace)
+	_, err := survey.One(ctx, dir, via)
 	return via, err
 }
 
 // request asks the chosen workers at once. tell words a report, or says why it is a failure.
-func request[R any](ctx context.Context, c *control, ask func(ctx context.Context, dir *rundir.Dir, via, name string) (*R, error), tell func(*R) (string, error)) error {
-	dir, err := rundir.Open("")
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
+func request[R any](
+	ctx context.Context, dir *rundir.Dir, c *control,
+	ask func(via, name string) (*R, error), tell func(*R) (string, error),
+) error {
 	names, err := c.targets(ctx, dir)
 	if err != nil {
 		return err
@@ -83,10 +81,11 @@ func request[R any](ctx context.Context, c *control, ask func(ctx context.Contex
 	var asking sync.WaitGroup
 	for i, name := range names {
 		asking.Go(func() {
-			var via string
-			if via, failures[i] = c.reach(ctx, dir, name); failures[i] == nil {
-				reports[i], failures[i] = ask(ctx, dir, via, name)
+			via, err := c.reach(ctx, dir, name)
+			if err == nil {
+				reports[i], err = ask(via, name)
 			}
+			failures[i] = err
 		})
 	}
 	asking.Wait()
@@ -116,9 +115,9 @@ func drainCommand() *cobra.Command {
 		Use:   "drain [--worker NAME | --all]",
 		Short: "Have a worker refuse new passes, deliver those it has, and exit",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, _, name string) (*wire.DrainReport, error) {
-				return admin.Drain(ctx, dir, name, c.timeout)
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
+			return request(cmd.Context(), dir, &c, func(_, name string) (*wire.DrainReport, error) {
+				return admin.Drain(cmd.Context(), dir, name, c.timeout)
 			}, func(r *wire.DrainReport) (string, error) {
 				text := "drained in " + termtext.Age(r.Seconds)
 				if r.KeyCount > 0 {
@@ -126,7 +125,7 @@ func drainCommand() *cobra.Command {
 				}
 				return text, r.Err()
 			})
-		},
+		}),
 	}
 	c.addFlags(cmd)
 	return cmd
@@ -142,22 +141,20 @@ func reloadCommand() *cobra.Command {
 
 A worker elsewhere in the pool is reached through one of this host.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
 			if c.timeout != 0 && !drain {
 				return usagef("--timeout needs --drain")
 			} else if c.via != "" && c.worker == "" {
 				return usagef("--via needs --worker")
 			}
-			return request(cmd.Context(), &c, func(ctx context.Context, dir *rundir.Dir, via, name string) (*wire.ReloadReport, error) {
-				if via != name {
-					return admin.ReloadPeer(ctx, dir, via, name, drain, c.timeout)
-				}
-				return admin.Reload(ctx, dir, name, drain, c.timeout)
+			return request(cmd.Context(), dir, &c, func(via, name string) (*wire.ReloadReport, error) {
+				return admin.Reload(cmd.Context(), dir, via, name, drain, c.timeout)
 			}, tellReload)
-		},
+		}),
 	}
 	c.addFlags(cmd)
-	cmd.Flags().Var((*workerFlag)(&c.via), "via", "the `NAME` of the worker of this host to go through (default: one that is in a pool)")
+	cmd.Flags().Var((*workerFlag)(&c.via), "via",
+		"the `NAME` of the worker of this host to go through (default: one that is in a pool)")
 	cmd.Flags().BoolVar(&drain, "drain", false, "hold new passes back, and let those in flight end first")
 	return cmd
 }

@@ -7,22 +7,24 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/internal/cli/logging"
 	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
 	"github.com/tensorferry/tensorferry/internal/pool/state"
-	"github.com/tensorferry/tensorferry/internal/proc/notify"
+	"github.com/tensorferry/tensorferry/internal/proc"
 )
 
 func coordinatorCommand() *cobra.Command {
 	config := coordinator.Config{Stable: coordinator.DefaultStable, Silence: state.DefaultSilence}
 	var logFormat string
 	cmd := &cobra.Command{
-		Use:     "coordinator --listen HOST:PORT --state DIR",
-		Short:   "Keep a pool's state, and admit its workers",
-		Example: "  tensorferry coordinator --listen 0.0.0.0:7400 --advertise head.example --state /var/lib/tensorferry",
-		Args:    cobra.NoArgs,
+		Use:   "coordinator --listen HOST:PORT --state DIR",
+		Short: "Keep a pool's state, and admit its workers",
+		Example: "  tensorferry coordinator --listen 0.0.0.0:7400 --advertise head.example " +
+			"--state /var/lib/tensorferry",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			etcd := config.Etcd
 			secured := etcd.CA+etcd.Cert+etcd.Key != ""
@@ -47,7 +49,7 @@ func coordinatorCommand() *cobra.Command {
 			}
 			defer c.Close()
 			config.Log.Info("available", "address", c.Address())
-			_ = notify.Send(notify.Ready)
+			proc.Notify(config.Log, daemon.SdNotifyReady)
 			<-cmd.Context().Done()
 			return nil
 		},
@@ -61,8 +63,10 @@ func coordinatorCommand() *cobra.Command {
 	flags.StringVar(&config.Etcd.Cert, "etcd-cert", "", "the `FILE` of a client certificate for it")
 	flags.StringVar(&config.Etcd.Key, "etcd-key", "", "the `FILE` of that certificate's key")
 	flags.StringVar(&config.Etcd.Prefix, "etcd-prefix", "/tensorferry", "the `PREFIX` of the pool's keys in it")
-	flags.Var((*durationFlag)(&config.Stable), "stable-window", "how long a graph's workers must be ready before it is deployed")
-	flags.Var((*durationFlag)(&config.Silence), "worker-timeout", "how long a worker may be silent before it counts as lost")
+	flags.Var((*durationFlag)(&config.Stable), "stable-window",
+		"how long a graph's workers must be ready before it is deployed")
+	flags.Var((*durationFlag)(&config.Silence), "worker-timeout",
+		"how long a worker may be silent before it counts as lost")
 	flags.StringVar(&logFormat, "log-format", "text", "the log's `FORMAT`: text or json")
 	_ = cmd.MarkFlagRequired("listen")
 	_ = cmd.MarkFlagRequired("state")

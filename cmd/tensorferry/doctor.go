@@ -29,7 +29,8 @@ func doctorCommand() *cobra.Command {
 		var findings []doctor.Finding
 		problems := 0
 		doctor.Run(cmd.Context(), s.Device, s.Arena, s.Segment, func(f doctor.Finding) {
-			if findings = append(findings, f); f.Level == doctor.Problem {
+			findings = append(findings, f)
+			if f.Level == doctor.Problem {
 				problems++
 			}
 			if !asJSON {
@@ -49,11 +50,13 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-var levelStyles = map[doctor.Level]termtext.Style{doctor.OK: termtext.Green, doctor.Warning: termtext.Yellow, doctor.Problem: termtext.Red}
+var levelStyles = map[doctor.Level]termtext.Style{doctor.OK: termtext.Green, doctor.Warning: termtext.Yellow,
+	doctor.Problem: termtext.Red}
 
 func printFinding(f doctor.Finding, screen termtext.Screen) {
 	const levelWidth, checkWidth = 9, 11
-	head := termtext.Line{levelStyles[f.Level].Of(termtext.Pad(string(f.Level), levelWidth)), termtext.Text(termtext.Pad(f.Check, checkWidth))}
+	head := termtext.Line{levelStyles[f.Level].Of(termtext.Pad(string(f.Level), levelWidth)),
+		termtext.Text(termtext.Pad(f.Check, checkWidth))}
 	lines := termtext.Hang(head, termtext.Text(f.Detail), screen.Width)
 	if f.Fix != "" {
 		head = termtext.Line{termtext.Text(termtext.Pad("", levelWidth+checkWidth)), termtext.Bold.Of("fix: ")}

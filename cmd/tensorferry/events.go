@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/cli/survey"
+	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -37,7 +39,9 @@ func eventsCommand() *cobra.Command {
 			}
 			ctx, cancel := c.bounded(cmd)
 			defer cancel()
-			_, err := interruptible(ctx, func() (any, error) { return nil, printEvents(ctx, c.worker, wanted, asJSON) })
+			_, err := tensorfile.Interruptible(ctx, func() (any, error) {
+				return nil, printEvents(ctx, c.worker, wanted, asJSON)
+			})
 			if wanted.Follow && ctx.Err() != nil {
 				return nil
 			}
@@ -57,13 +61,15 @@ func eventsCommand() *cobra.Command {
 // printEvents resumes when it is cut off, so a slow reader sees a gap and goes on.
 func printEvents(ctx context.Context, worker string, wanted client.Subscription, asJSON bool) error {
 	screen := termtext.Screen{Colour: termtext.ScreenOf(os.Stdout).Colour}
-	for dialer := (client.Dialer{Wait: startGrace}); ; dialer.Wait = 0 {
+	for dialer := (client.Dialer{Wait: survey.StartGrace}); ; dialer.Wait = 0 {
 		var broke error
 		before := wanted.Cursor
 		for e, err := range dialer.Events(ctx, worker, wanted) {
-			if broke = err; err != nil {
+			broke = err
+			if err != nil {
 				break
-			} else if asJSON {
+			}
+			if asJSON {
 				err = wire.WriteEvents(os.Stdout, []wire.Event{e})
 			} else {
 				_, err = fmt.Println(eventLine(&e).Render(screen))
@@ -105,7 +111,8 @@ func eventLine(e *client.Event) termtext.Line {
 	case e.Gap != nil:
 		parts = append(parts, "the cursor is from another life of the worker")
 	case e.Snapshot != nil:
-		parts = append(parts, termtext.Count(len(e.Snapshot.Operations)+e.Snapshot.Omitted, "operation is", "operations are")+" open")
+		parts = append(parts,
+			termtext.Count(len(e.Snapshot.Operations)+e.Snapshot.Omitted, "operation is", "operations are")+" open")
 	}
 	if e.Reason != "" {
 		parts = append(parts, "["+e.Reason+"]")

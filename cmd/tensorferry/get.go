@@ -1,20 +1,18 @@
 package main
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -50,7 +48,8 @@ Time in which the download advances does not count towards --timeout.`,
 	flags.StringVar(&g.channel, "channel", "", "the `CHANNEL` of that worker to receive from")
 	flags.StringVar(&g.key, "key", "", "the `WORKER/KEY` to fetch")
 	flags.StringVar(&g.hash, "cache", "", "the SHA-256 `HASH` of the weights to get")
-	flags.StringArrayVar(&g.names, "tensor", nil, "with --key: the `NAME` of a tensor to fetch, in place of all; may be repeated")
+	flags.StringArrayVar(&g.names, "tensor", nil,
+		"with --key: the `NAME` of a tensor to fetch, in place of all; may be repeated")
 	flags.BoolVar(&g.wait, "wait", false, "with --key: wait until it is published")
 	flags.StringVarP(&g.output, "output", "o", "", "the `FILE` to write")
 	_ = cmd.MarkFlagRequired("output")
@@ -72,18 +71,15 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 	} else {
 		err = wire.CheckName("channel", g.channel)
 	}
-	if err == nil {
-		err = g.checkOutput()
-	}
+	err = cmp.Or(err, g.checkOutput())
 	if err != nil {
 		return usage(err)
 	}
 	signal.Ignore(syscall.SIGPIPE) // a closed pipe is then a failed write, which requeues
-	file, toStdout := &atomicfile.File{File: os.Stdout}, isStdout(g.output)
-	if g.hash != "" && namesFolder(g.output) {
-		file = nil
-	} else if !toStdout {
-		file, err = interruptible(cmd.Context(), func() (*atomicfile.File, error) { return atomicfile.Create(g.output) })
+	toStdout := tensorfile.IsStdout(g.output)
+	var file *tensorfile.Output
+	if g.hash == "" || !namesFolder(g.output) {
+		file, err = tensorfile.Create(cmd.Context(), g.output)
 		if err != nil {
 			return g.explain(cmd, err)
 		}
@@ -103,7 +99,7 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 		defer func() { _ = pass.Release() }()
-		err = writeTensors(cmd.Context(), file, g.output, pass.Tensors(), pass.Metadata())
+		err = file.Write(cmd.Context(), pass.Tensors(), pass.Metadata())
 		if err != nil {
 			if g.key == "" && pass.Requeue() == nil {
 				return fmt.Errorf("%w; the pass is back in %s", err, address)
@@ -111,10 +107,11 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 		if !toStdout {
-			fmt.Printf("wrote %s to %s\n", summary(pass.Tensors()), printable(g.output))
+			fmt.Printf("wrote %s to %s\n", tensorfile.Summary(pass.Tensors()), printable(g.output))
 		}
 		if err := pass.Finish(); err != nil {
-			fmt.Fprintln(os.Stderr, "tensorferry: the file is whole, but its sender was not told:", printable(err.Error()))
+			fmt.Fprintln(os.Stderr, "tensorferry: the file is whole, but its sender was not told:",
+				printable(err.Error()))
 		}
 		return nil
 	})
@@ -124,17 +121,10 @@ func (g *get) checkOutput() error {
 	switch {
 	case g.output == "":
 		return errors.New("the output's name is empty")
-	case g.hash != "" && isNumPy(g.output):
+	case g.hash != "" && tensorfile.IsNumPy(g.output):
 		return fmt.Errorf("%s: --cache writes the very file that was put; name a .safetensors file", g.output)
 	}
-	return checkOutputName(g.output)
-}
-
-// isStdout also knows standard output by its other names, such as /dev/stdout.
-func isStdout(path string) bool {
-	named, err := os.Stat(path)
-	stdout, _ := os.Stdout.Stat()
-	return path == "-" || err == nil && os.SameFile(named, stdout)
+	return tensorfile.CheckName(g.output)
 }
 
 func (g *get) receive(ctx context.Context, conn *client.Client) (*client.Pass, error) {
@@ -145,45 +135,4 @@ func (g *get) receive(ctx context.Context, conn *client.Client) (*client.Pass, e
 		return conn.Await(ctx, g.key, g.names...)
 	}
 	return conn.Fetch(ctx, g.key, g.names...)
-}
-
-// writeWatched fills a file of about the given size, with a progress bar, and commits it.
-func writeWatched(ctx context.Context, file *atomicfile.File, size int64, write func(*bufio.Writer) error) error {
-	bar := newProgress("writing", size)
-	defer bar.end()
-	out := bufio.NewWriterSize(&watchedWriter{ctx: ctx, to: file, bar: bar}, 256<<10)
-	err := write(out)
-	if err == nil {
-		err = out.Flush()
-	}
-	if err == nil {
-		err = file.Commit()
-	}
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		return pathErr.Err // its path is that of a temporary file
-	}
-	return err
-}
-
-// watchedWriter reports progress, and stops when its context ends.
-type watchedWriter struct {
-	ctx     context.Context
-	to      io.Writer
-	bar     *progress
-	written int64
-}
-
-// writeStep is how much is written between reports; one tensor may be gigabytes.
-const writeStep = 1 << 20
-
-func (w *watchedWriter) Write(p []byte) (total int, _ error) {
-	for step := range slices.Chunk(p, writeStep) {
-		n, err := interruptible(w.ctx, func() (int, error) { return w.to.Write(step) })
-		if total += n; err != nil {
-			return total, err
-		}
-		w.written += int64(n)
-		w.bar.set(w.written)
-	}
-	return total, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -23,13 +24,12 @@ import (
 const jobPoll = 50 * time.Millisecond
 
 func jobCommand() *cobra.Command {
-	return group("job", "Send work to whichever worker has the right labels", jobSubmitCommand(), jobStatusCommand(), jobLogsCommand(), jobCancelCommand())
+	return group("job", "Send work to whichever worker has the right labels", jobSubmitCommand(), jobStatusCommand(),
+		jobLogsCommand(), jobCancelCommand())
 }
 
-func (c *connection) addJobFlags(cmd *cobra.Command) {
-	cmd.Flags().Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker to connect to (default: the job's owner, or any on this host)")
-	c.addTimeout(cmd)
-}
+// jobWorker ends the help of a job command's --worker.
+const jobWorker = "to connect to (default: the job's owner, or any on this host)"
 
 // withJob is with, through the owner of a job if that is on this host.
 func (c *connection) withJob(cmd *cobra.Command, id string, work func(context.Context, *client.Client) error) error {
@@ -43,11 +43,7 @@ func (c *connection) withJob(cmd *cobra.Command, id string, work func(context.Co
 		}
 		defer dir.Close()
 		if _, here := dir.Holder(address.Worker); !here {
-			for _, w := range survey.All(cmd.Context(), dir, survey.Patience) {
-				if w.Serving() && w.Pool != nil {
-					c.worker = cmp.Or(c.worker, w.Name)
-				}
-			}
+			c.worker = survey.InPool(cmd.Context(), dir, address.Worker)
 		}
 	}
 	c.worker = cmp.Or(c.worker, address.Worker)
@@ -63,19 +59,9 @@ func jobStatusCommand() *cobra.Command {
 		Short: "Show a job, or list the latest of a worker or a pool",
 		Args:  cobra.MaximumNArgs(1),
 	}
-	show := func(jobs []client.JobStatus, one bool) error {
-		switch {
-		case asJSON && one:
-			return printJSON(jobs[0])
-		case asJSON:
-			return printJSON(jobs)
-		case one:
-			return printJob(&jobs[0])
-		}
-		return printJobs(jobs)
-	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch id := strings.Join(args, ""); {
+		id := strings.Join(args, "")
+		switch {
 		case state != "":
 			return printRecorded(cmd.Context(), state, id, asJSON)
 		case len(args) > 0:
@@ -83,8 +69,10 @@ func jobStatusCommand() *cobra.Command {
 				status, err := conn.JobStatus(ctx, id)
 				if err != nil {
 					return err
+				} else if asJSON {
+					return printJSON(status)
 				}
-				return show([]client.JobStatus{*status}, true)
+				return printJob(status)
 			})
 		case c.worker == "":
 			return usagef("give a job's id, --worker or --state")
@@ -93,13 +81,16 @@ func jobStatusCommand() *cobra.Command {
 			jobs, err := conn.Jobs(ctx, c.worker)
 			if err != nil {
 				return err
+			} else if asJSON {
+				return printJSON(jobs)
 			}
-			return show(jobs, false)
+			return printJobs(jobs)
 		})
 	}
-	c.addJobFlags(cmd)
+	c.addOptionalFlags(cmd, jobWorker)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.Flags().StringVar(&state, "state", "", "ask the coordinator that has this `DIR`, which knows outcomes after their owners have gone")
+	cmd.Flags().StringVar(&state, "state", "",
+		"ask the coordinator that has this `DIR`, which knows outcomes after their owners have gone")
 	cmd.MarkFlagsMutuallyExclusive("worker", "state")
 	return cmd
 }
@@ -112,11 +103,10 @@ func printJob(j *client.JobStatus) error {
 		t.row("attempt\t%d, on worker %s", j.Attempt, strings.TrimSuffix(j.Worker+", by "+j.Runner, ", by "))
 	}
 	t.row("age\t%s", jobAge(j))
-	for _, row := range [][2]string{{"progress", fraction(j.Progress)}, {"step", fraction(j.Step)}, {"reason", j.Reason}, {"result", j.Result}} {
-		if row[1] != "" {
-			t.row("%s\t%s", row[0], row[1])
-		}
-	}
+	t.field("progress", fraction(j.Progress))
+	t.field("step", fraction(j.Step))
+	t.field("reason", j.Reason)
+	t.field("result", j.Result)
 	return t.Flush()
 }
 
@@ -124,7 +114,8 @@ func printJobs(jobs []client.JobStatus) error {
 	t := newTable()
 	t.row("JOB\tSTATE\tFOR\tWORKER\tATTEMPT\tAGE\tPROGRESS")
 	for _, j := range jobs {
-		t.row("%s\t%s\t%s\t%s\t%d\t%s\t%s", j.ID, j.State, target(&j), cmp.Or(j.Worker, "-"), j.Attempt, jobAge(&j), cmp.Or(fraction(j.Progress), "-"))
+		t.row("%s\t%s\t%s\t%s\t%d\t%s\t%s",
+			j.ID, j.State, target(&j), cmp.Or(j.Worker, "-"), j.Attempt, jobAge(&j), cmp.Or(fraction(j.Progress), "-"))
 	}
 	return t.Flush()
 }
@@ -168,22 +159,26 @@ func jobLogsCommand() *cobra.Command {
 				c.timeout = 0
 			}
 			return c.withJob(cmd, args[0], func(ctx context.Context, conn *client.Client) error {
-				for seen, dropped := 0, 0; ; time.Sleep(jobPoll) {
+				var seen, dropped int
+				for ; ; time.Sleep(jobPoll) {
 					status, lines, err := conn.JobLogs(ctx, args[0], seen)
 					if err != nil {
 						return err
-					} else if missing := status.LogLines - seen - len(lines) + status.DroppedLines - dropped; missing > 0 {
-						fmt.Fprintf(os.Stderr, "tensorferry: %s not kept\n", termtext.Count(missing, "line was", "lines were"))
+					}
+					if missing := status.LogLines - seen - len(lines) + status.DroppedLines - dropped; missing > 0 {
+						fmt.Fprintf(os.Stderr, "tensorferry: %s not kept\n",
+							termtext.Count(missing, "line was", "lines were"))
 					}
 					printLines(os.Stdout, lines)
-					if seen, dropped = status.LogLines, status.DroppedLines; !follow || status.Over() {
+					seen, dropped = status.LogLines, status.DroppedLines
+					if !follow || status.Over() {
 						return nil
 					}
 				}
 			})
 		},
 	}
-	c.addJobFlags(cmd)
+	c.addOptionalFlags(cmd, jobWorker)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the job ends")
 	return cmd
 }
@@ -198,10 +193,12 @@ func jobCancelCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return c.withJob(cmd, args[0], func(ctx context.Context, conn *client.Client) error {
 				status, err := conn.CancelJob(ctx, args[0], force)
-				for asked := err == nil; err == nil && !status.Over(); {
+				for err == nil && !status.Over() {
 					time.Sleep(jobPoll)
-					if status, err = conn.JobStatus(ctx, args[0]); asked && errors.Is(err, context.DeadlineExceeded) {
-						return fmt.Errorf("%w: the job has been asked to stop, and is still running; --force ends it at once", ctx.Err())
+					status, err = conn.JobStatus(ctx, args[0])
+					if errors.Is(err, context.DeadlineExceeded) {
+						return fmt.Errorf("%w: the job has been asked to stop, and is still running; "+
+							"--force ends it at once", ctx.Err())
 					}
 				}
 				if err == nil {
@@ -211,7 +208,30 @@ func jobCancelCommand() *cobra.Command {
 			})
 		},
 	}
-	c.addJobFlags(cmd)
-	cmd.Flags().BoolVar(&force, "force", false, "end it at once; a supervised runner that does not let go of it is killed")
+	c.addOptionalFlags(cmd, jobWorker)
+	cmd.Flags().BoolVar(&force, "force", false,
+		"end it at once; a supervised runner that does not let go of it is killed")
 	return cmd
+}
+
+// printRecorded prints a pool's record of a job, or with no id, of all.
+func printRecorded(ctx context.Context, state, id string, asJSON bool) error {
+	answer, err := coordinator.Ask(ctx, state, coordinator.Request{Jobs: &id}, coordinatorGrace)
+	switch {
+	case err != nil:
+		return err
+	case id != "" && len(answer.Tasks) == 0:
+		return fmt.Errorf("the pool has no record of job %.80q", id)
+	case id != "" && asJSON:
+		return printJSON(answer.Tasks[0])
+	case id != "":
+		return printJob(&answer.Tasks[0].JobStatus)
+	case asJSON:
+		return printJSON(answer.Tasks)
+	}
+	var jobs []client.JobStatus
+	for _, task := range answer.Tasks {
+		jobs = append(jobs, task.JobStatus)
+	}
+	return printJobs(jobs)
 }

@@ -7,11 +7,15 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
 
 // The exit statuses.
@@ -54,16 +58,24 @@ func run() int {
 	if status, said := errors.AsType[exitStatus](err); said || err == nil {
 		return int(status)
 	}
-	text := printableError(err)
-	if !running {
-		text = printableUsage(err)
-	}
-	fmt.Fprintln(os.Stderr, "tensorferry:", state.Redact(text))
-	if !running || errors.As(err, new(usageError)) {
+	fmt.Fprintln(os.Stderr, "tensorferry:", state.Redact(printableError(err)))
+	suggestCommands(root, os.Args[1:])
+	if !running || errors.As(err, new(config.UsageError)) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// suggestCommands prints the commands that are like the one in args, if that one is unknown.
+func suggestCommands(root *cobra.Command, args []string) {
+	if _, _, err := root.Find(args); err == nil {
+		return
+	}
+	typed := args[slices.IndexFunc(args, func(arg string) bool { return arg != "" && arg[0] != '-' })]
+	if similar := root.SuggestionsFor(typed); len(similar) > 0 {
+		fmt.Fprintf(os.Stderr, "\nDid you mean this?\n\t%s\n\n", strings.Join(similar, "\n\t"))
+	}
 }
 
 // signalled is why a command's context has ended.
@@ -87,6 +99,9 @@ $TENSORFERRY_DIR, else $XDG_RUNTIME_DIR/tensorferry, else a folder for this
 user in the temporary directory.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		// Cobra would put its suggestions inside the error, whose line ends are escaped.
+		DisableSuggestions:         true,
+		SuggestionsMinimumDistance: 2,
 	}
 	root.AddCommand(
 		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
@@ -100,17 +115,36 @@ user in the temporary directory.`,
 	return root
 }
 
-// usageError is a mistake on the command line.
-type usageError struct{ error }
+func usagef(format string, args ...any) error { return config.Usagef(format, args...) }
 
-func usagef(format string, args ...any) error {
-	return usageError{fmt.Errorf(format, args...)}
+// usage marks an error as a mistake on the command line.
+func usage(err error) error { return config.Usagef("%w", err) }
+
+// interrupted replaces the error of a command that a signal has ended.
+func interrupted(cmd *cobra.Command, err error) error {
+	if err != nil && cmd.Context().Err() != nil {
+		return errors.New("interrupted")
+	}
+	return err
 }
 
-// usage marks an error, if there is one, as a mistake on the command line.
-func usage(err error) error {
-	if err == nil {
-		return nil
+// inRunDir makes the RunE of a command that needs the runtime directory.
+func inRunDir(run func(*cobra.Command, *rundir.Dir, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		dir, err := rundir.Open("")
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return run(cmd, dir, args)
 	}
-	return usageError{err}
+}
+
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+// group returns a command that only has subcommands.
+func group(use, short string, subcommands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: showHelp}
+	cmd.AddCommand(subcommands...)
+	return cmd
 }

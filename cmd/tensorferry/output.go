@@ -2,18 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"text/tabwriter"
-	"time"
-
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
-	"github.com/tensorferry/tensorferry/internal/units"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // printable keeps text that other programs chose on one line, and escapes what a terminal would act on.
@@ -24,6 +20,11 @@ type escaped struct{ value any }
 
 func (e escaped) Format(to fmt.State, verb rune) {
 	_, _ = io.WriteString(to, printable(fmt.Sprintf(fmt.FormatString(to, verb), e.value)))
+}
+
+func printLine(text string) error {
+	_, err := fmt.Println(printable(text))
+	return err
 }
 
 // printList prints a line, and items indented under it.
@@ -41,64 +42,24 @@ func printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
-func totalSize(tensors []tensor.Tensor) (total int64) {
-	for _, t := range tensors {
-		size, _ := tensor.ByteSize(t.DType, t.Shape)
-		total += size
-	}
-	return total
-}
-
-func summary(tensors []tensor.Tensor) string {
-	return fmt.Sprintf("%s (%s)", termtext.Count(len(tensors), "tensor", "tensors"), units.Size(totalSize(tensors)))
-}
-
-// progress shows a bar on a terminal, once the work has lasted long enough to
-// want one.
-type progress struct {
-	verb  string
-	total int64
-	start time.Time
-	bar   *progressbar.ProgressBar
-}
-
-const progressDelay = 300 * time.Millisecond
-
-func newProgress(verb string, total int64) *progress {
-	return &progress{verb: verb, total: total, start: time.Now()}
-}
-
-func (p *progress) set(done int64) {
-	if p.bar == nil && p.total > 0 && time.Since(p.start) > progressDelay && term.IsTerminal(int(os.Stderr.Fd())) {
-		p.bar = progressbar.NewOptions64(p.total,
-			progressbar.OptionSetWriter(os.Stderr),
-			progressbar.OptionSetDescription(p.verb),
-			progressbar.OptionSetWidth(20),
-			progressbar.OptionShowBytes(true),
-			progressbar.OptionShowCount(),
-			progressbar.OptionUseIECUnits(true),
-			progressbar.OptionThrottle(50*time.Millisecond),
-			progressbar.OptionClearOnFinish(),
-			progressbar.OptionSetRenderBlankState(true),
-		)
-	}
-	if p.bar != nil {
-		_ = p.bar.Set64(min(done, p.total))
-	}
-}
-
-func (p *progress) end() {
-	if p.bar != nil {
-		_ = p.bar.Finish()
-	}
-}
-
 // table prints aligned columns.
 type table struct{ *tabwriter.Writer }
 
-func newTable() table { return tableTo(os.Stdout) }
+func newTable() table { return table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)} }
 
-func tableTo(w io.Writer) table { return table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
+// head prints the titles of some rows, unless there are none.
+func (t table) head(rows int, titles string) {
+	if rows > 0 {
+		_, _ = fmt.Fprintln(t, titles)
+	}
+}
+
+// field prints a named value, unless it is empty.
+func (t table) field(name, value string) {
+	if value != "" {
+		t.row("%s\t%s", name, value)
+	}
+}
 
 // row prints a line. Only the format can end a cell or a line, and no argument can.
 func (t table) row(format string, args ...any) {
@@ -107,4 +68,44 @@ func (t table) row(format string, args ...any) {
 		cells[i] = escaped{arg}
 	}
 	_, _ = fmt.Fprintf(t, format+"\n", cells...) // Flush reports errors
+}
+
+// printableError gives each of the errors that were joined a line, and escapes all other line ends.
+func printableError(err error) string {
+	lines := errorLines(err)
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+func errorLines(err error) []string {
+	text := err.Error()
+	causes := []error{errors.Unwrap(err)}
+	joined, ok := err.(interface{ Unwrap() []error })
+	if ok {
+		causes = joined.Unwrap()
+	}
+	var lines []string
+	for _, cause := range causes {
+		if cause != nil {
+			lines = append(lines, errorLines(cause)...)
+		}
+	}
+	before, after, found := strings.Cut(text, strings.Join(lines, "\n"))
+	if len(lines) == 0 || !found {
+		return []string{text}
+	}
+	lines[0] = before + lines[0]
+	lines[len(lines)-1] += after
+	return lines
+}
+
+// errorOfLines is an error that takes a line for each text.
+func errorOfLines(texts []string) error {
+	var all []error
+	for _, text := range texts {
+		all = append(all, errors.New(text))
+	}
+	return errors.Join(all...)
 }

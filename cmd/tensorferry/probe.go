@@ -21,13 +21,8 @@ func probeCommand() *cobra.Command {
 		Short:   "Exit with 0 if all these workers are available",
 		Example: "  tensorferry probe gpu0 gpu1",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, workers []string) error {
-			dir, err := rundir.Open("")
-			if err != nil {
-				return err
-			}
-			defer dir.Close()
-			ctx, cancel := context.WithTimeout(cmd.Context(), survey.Patience)
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, workers []string) error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), survey.Timeout)
 			defer cancel()
 			failures := make([]error, len(workers))
 			var asking sync.WaitGroup
@@ -36,7 +31,7 @@ func probeCommand() *cobra.Command {
 			}
 			asking.Wait()
 			return errors.Join(failures...)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&live, "live", false, "accept workers that boot or drain too")
 	return cmd

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
 	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -89,24 +90,17 @@ func (p *put) run(cmd *cobra.Command, path string) error {
 	}
 	defer func() { _ = file.Close() }()
 	p.message.Tensors, p.message.Metadata = file.Tensors, p.metadata.with(file)
-
-	ctx, cancel := p.bounded(cmd)
-	defer cancel()
-	conn, err := p.dial(ctx, cmd)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	p.awaitWorkers(ctx, conn, addresses...)
-
-	err = p.send(cmd.Context(), conn)
-	var partial *client.SendError
-	for i, address := range addresses {
-		if err == nil || errors.As(err, &partial) && partial.Outcomes[i].Result == client.OK {
-			fmt.Printf("sent %s to %s\n", summary(file.Tensors), printable(address.String()))
+	return p.with(cmd, func(ctx context.Context, conn *client.Client) error {
+		p.awaitWorkers(ctx, conn, addresses...)
+		err := p.send(cmd.Context(), conn)
+		var partial *client.SendError
+		for i, address := range addresses {
+			if err == nil || errors.As(err, &partial) && partial.Outcomes[i].Result == client.OK {
+				fmt.Printf("sent %s to %s\n", tensorfile.Summary(file.Tensors), printable(address.String()))
+			}
 		}
-	}
-	return err
+		return err
+	})
 }
 
 // send returns only once the file is no longer being read.
@@ -131,8 +125,8 @@ func (p *put) send(ctx context.Context, conn *client.Client) error {
 // watch shows a send's progress, and gives up once it has made none for --timeout.
 func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func()) {
 	copied, total := receipt.Copied()
-	bar := newProgress("sending", total)
-	defer bar.end()
+	bar := tensorfile.NewProgress("sending")
+	defer bar.End()
 	ticker := time.NewTicker(20 * time.Millisecond)
 	defer ticker.Stop()
 	for advanced := time.Now(); p.timeout == 0 || time.Since(advanced) < p.timeout; {
@@ -142,11 +136,13 @@ func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func())
 		case <-ticker.C:
 		}
 		if now, _ := receipt.Copied(); now != copied {
-			if copied, advanced = now, time.Now(); p.cache && copied == total {
+			copied = now
+			advanced = time.Now()
+			if p.cache && copied == total {
 				advanced = advanced.Add(quietTime(total))
 			}
 		}
-		bar.set(copied)
+		bar.Set(copied, total)
 	}
 	giveUp()
 }

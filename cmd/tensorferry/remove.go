@@ -27,7 +27,9 @@ func dropCommand() *cobra.Command {
 }
 
 // addressCommand makes a command that asks the worker of its one argument.
-func addressCommand(use, short string, ask func(context.Context, *client.Client, string) (string, error)) *cobra.Command {
+func addressCommand(
+	use, short string, ask func(context.Context, *client.Client, string) (string, error),
+) *cobra.Command {
 	var c connection
 	cmd := &cobra.Command{
 		Use:   use,

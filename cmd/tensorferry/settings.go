@@ -5,9 +5,12 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/tensorferry/tensorferry/internal/cli/launch"
 	"github.com/tensorferry/tensorferry/internal/cli/logging"
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/proc/notify"
+	"github.com/tensorferry/tensorferry/internal/proc"
 	"github.com/tensorferry/tensorferry/worker"
 )
 
@@ -15,24 +18,23 @@ import (
 type settings struct {
 	config.Config
 	flags   *config.Flags
-	parent  *supervision
+	parent  *launch.Supervision
 	version int
 	logging logging.Switch
 	log     *slog.Logger
 }
 
 // loadSettings takes nil unless `up` has started this process.
-func loadSettings(flags *config.Flags, parent *supervision) (*settings, error) {
+func loadSettings(flags *config.Flags, parent *launch.Supervision) (*settings, error) {
 	s := &settings{flags: flags, version: 1, parent: parent}
 	loaded, warnings, err := s.load()
 	if err != nil && parent != nil {
 		warnings = append(warnings, "using the configuration that `up` started with: "+err.Error())
-		parent.Fallback.Name, parent.Fallback.Device, parent.Fallback.Join = loaded.Name, loaded.Device, loaded.Join // `up` gives these
-		loaded, err = parent.Fallback.ForWorker(parent.Index)
+		fallback := parent.Fallback
+		fallback.Name, fallback.Device, fallback.Join = loaded.Name, loaded.Device, loaded.Join // `up` gives these
+		loaded, err = fallback.ForWorker(parent.Index)
 	}
-	if errors.As(err, new(config.UsageError)) {
-		return nil, usage(err)
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	s.Config = loaded
@@ -60,9 +62,9 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 		Spill: c.Spill, SpillAfter: max(c.SpillAfter, 1), ChannelLimit: c.ChannelLimit,
 		HTTP: c.HTTP, Pprof: c.Pprof && c.HTTP != "", DrainTimeout: max(c.DrainTimeout, 1),
 		Cache: c.Cache, Labels: c.Labels, MandatoryLabels: c.MandatoryLabels, MaxJobs: c.MaxJobs, Runners: c.Runners,
-		Reload: s.reload, Log: s.log,
+		Listen: c.Listen, Reload: s.reload, Log: s.log,
 	}
-	if w.Listen = c.Listen; c.Listen != "" {
+	if c.Listen != "" {
 		w.Advertise, w.State, w.PlainData, w.PeerTimeout = c.Advertise, c.State, c.PlainData, max(c.PeerTimeout, 1)
 	}
 	return w
@@ -70,8 +72,8 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 
 // reload is a worker's Config.Reload, which is never called concurrently.
 func (s *settings) reload(apply func(worker.Config) error) worker.ReloadReport {
-	s.notify(notify.Reloading())
-	defer s.notify(notify.Ready)
+	proc.Notify(s.log, daemon.SdNotifyReloading+"\n"+daemon.SdNotifyMonotonicUsec())
+	defer proc.Notify(s.log, daemon.SdNotifyReady)
 	log := s.log.With("worker", s.Name)
 	report := worker.ReloadReport{Version: s.version, Errors: []string{}, Changed: []string{}, Restart: []string{}}
 	loaded, warnings, err := s.load()
@@ -93,20 +95,15 @@ func (s *settings) reload(apply func(worker.Config) error) worker.ReloadReport {
 		log.Warn(warning)
 	}
 	report.OK, report.Version = true, s.version
-	report.Changed, report.Restart = append(report.Changed, change.Changed...), append(report.Restart, change.Restart...)
+	report.Changed = append(report.Changed, change.Changed...)
+	report.Restart = append(report.Restart, change.Restart...)
 	log.Info("reloaded", "version", s.version, "changed", report.Changed, "needs_restart", report.Restart)
 	return report
 }
 
-func (s *settings) notify(state string) {
-	if err := notify.Send(state); err != nil {
-		s.log.Warn("cannot notify systemd", "cause", err)
-	}
-}
-
 // failed reports the error that ends a command in the format of its log.
 func (s *settings) failed(err error) error {
-	if err == nil || !s.logging.IsJSON() || errors.As(err, new(exitStatus)) || errors.As(err, new(usageError)) {
+	if err == nil || !s.logging.IsJSON() || errors.As(err, new(exitStatus)) || errors.As(err, new(config.UsageError)) {
 		return err
 	}
 	s.log.Error(err.Error())

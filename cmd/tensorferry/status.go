@@ -26,34 +26,28 @@ func statusCommand() *cobra.Command {
 		Use:   "status [--worker NAME]",
 		Short: "List the workers, or show one's device, arena, channels, keys and holders",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := rundir.Open("")
-			if err != nil {
-				return err
-			}
-			defer dir.Close()
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
 			ctx, cancel := c.bounded(cmd)
 			defer cancel()
 			if c.worker == "" {
 				return listWorkers(ctx, dir, asJSON)
 			}
-			status, err := survey.One(ctx, dir, c.worker, startGrace)
+			status, err := survey.One(ctx, dir, c.worker)
 			if err != nil {
 				return c.explain(cmd, err)
 			} else if asJSON {
 				return printJSON(status)
 			}
 			return printStatus(status)
-		},
+		}),
 	}
-	cmd.Flags().Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker to show")
-	c.addTimeout(cmd)
+	c.addOptionalFlags(cmd, "to show")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
 func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
-	workers := survey.All(ctx, dir, survey.Patience)
+	workers := survey.All(ctx, dir)
 	if asJSON {
 		return printJSON(workers)
 	} else if len(workers) == 0 {
@@ -61,8 +55,10 @@ func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
 		return nil
 	}
 	t := termtext.Table{Columns: []termtext.Column{
-		{Title: "WORKER", Least: 12}, {Title: "STATE"}, {Title: "PID", Right: true, Spare: 3}, {Title: "UP", Right: true, Spare: 4},
-		{Title: "DEVICE", Least: 10, Spare: 2}, {Title: "ARENA"}, {Title: "QUEUED", Right: true}, {Title: "CLIENTS", Right: true, Spare: 1}, {Title: "WARNINGS", Right: true, Spare: 5},
+		{Title: "WORKER", Least: 12}, {Title: "STATE"}, {Title: "PID", Right: true, Spare: 3},
+		{Title: "UP", Right: true, Spare: 4},
+		{Title: "DEVICE", Least: 10, Spare: 2}, {Title: "ARENA"}, {Title: "QUEUED", Right: true},
+		{Title: "CLIENTS", Right: true, Spare: 1}, {Title: "WARNINGS", Right: true, Spare: 5},
 	}}
 	for _, w := range workers {
 		if !w.Serving() {
@@ -73,7 +69,8 @@ func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
 		for _, c := range w.Channels {
 			queued += c.Depth
 		}
-		t.Add(termtext.Text(w.Name), w.StateSpan(), termtext.Textf("%d", w.PID), termtext.Text(termtext.Age(w.UptimeSeconds)), termtext.Text(w.DeviceName()),
+		t.Add(termtext.Text(w.Name), w.StateSpan(), termtext.Textf("%d", w.PID),
+			termtext.Text(termtext.Age(w.UptimeSeconds)), termtext.Text(w.DeviceName()),
 			termtext.Textf("%s of %s", units.Size(w.Arena.UsedBytes), units.Size(w.Arena.LimitBytes)),
 			termtext.Textf("%d", queued), termtext.Textf("%d", w.Clients), termtext.Textf("%d", len(w.Warnings)))
 	}
@@ -85,15 +82,9 @@ func listWorkers(ctx context.Context, dir *rundir.Dir, asJSON bool) error {
 func printStatus(s *client.Status) error {
 	t, size := newTable(), units.Size
 	t.row("worker\t%s, pid %d, %s", s.Name, s.PID, s.State)
-	if len(s.Missing) > 0 {
-		t.row("missing\t%s", strings.Join(s.Missing, ", "))
-	}
-	if s.Fault != "" {
-		t.row("fault\t%s", s.Fault)
-	}
-	if s.HTTP != "" {
-		t.row("http\t%s", s.HTTP)
-	}
+	t.field("missing", strings.Join(s.Missing, ", "))
+	t.field("fault", s.Fault)
+	t.field("http", s.HTTP)
 	if s.Device.Kind == "" {
 		return t.Flush()
 	}
@@ -108,41 +99,36 @@ func printStatus(s *client.Status) error {
 	t.row("copies\t%s", s.Device.CopyPath)
 	a := s.Arena
 	t.row("arena\t%s used, %s lent, %s spilled; %s mapped of %s; largest free run %s",
-		size(a.UsedBytes), size(a.LentBytes), size(a.SpilledBytes), size(a.CapacityBytes), size(a.LimitBytes), size(a.LargestFreeBytes))
+		size(a.UsedBytes), size(a.LentBytes), size(a.SpilledBytes), size(a.CapacityBytes), size(a.LimitBytes),
+		size(a.LargestFreeBytes))
 	t.row("staged\t%d passes, %s, %d device syncs", s.PassesStaged, size(int64(s.BytesStaged)), s.DeviceSyncs)
 	t.row("delivered\t%d passes, %s, %d redeliveries", s.PassesDelivered, size(int64(s.BytesDelivered)), s.Redeliveries)
 	t.row("now\t%d tensors, %d clients, %d waiting sends", s.Tensors, s.Clients, s.WaitingSends)
 	t.row("labels\t%v", label.Profile{Labels: s.Labels, Mandatory: s.MandatoryLabels})
 	if j := s.Jobs; j != (wire.JobsStatus{Limit: j.Limit}) {
-		t.row("jobs\truns %d of at most %d; owns %d pending and %d placed; %d completed, %d failed, %d cancelled, %d retries",
+		t.row("jobs\truns %d of at most %d; owns %d pending and %d placed; "+
+			"%d completed, %d failed, %d cancelled, %d retries",
 			j.Active, j.Limit, j.Pending, j.Placed, j.Completed, j.Failed, j.Cancelled, j.Retries)
 	}
 	if p := s.Pool; p != nil {
 		t.row("pool\tat %s, with %d members; coordinator %s", p.Address, len(p.Members), cmp.Or(p.Coordinator, "lost"))
 	}
-	if len(s.Peers) > 0 {
-		t.row("peers\t%s", strings.Join(s.Peers, ", "))
-	}
+	t.field("peers", strings.Join(s.Peers, ", "))
 	for _, warning := range s.Warnings {
 		t.row("warning\t%s", warning)
 	}
-	if len(s.Channels) > 0 {
-		t.row("\nCHANNEL\tWAITING\tBYTES\tOLDEST\tUNFINISHED\tCONSUMERS")
-	}
+	t.head(len(s.Channels), "\nCHANNEL\tWAITING\tBYTES\tOLDEST\tUNFINISHED\tCONSUMERS")
 	for _, c := range s.Channels {
-		t.row("%s\t%d\t%s\t%.1fs\t%d\t%d", c.Name, c.Depth, size(c.Bytes), c.OldestAgeSeconds, c.Unfinished, c.Consumers)
+		t.row("%s\t%d\t%s\t%.1fs\t%d\t%d",
+			c.Name, c.Depth, size(c.Bytes), c.OldestAgeSeconds, c.Unfinished, c.Consumers)
 	}
-	if len(s.Keys) > 0 {
-		t.row("\nKEY\tTENSORS\tBYTES\tAGE")
-	}
+	t.head(len(s.Keys), "\nKEY\tTENSORS\tBYTES\tAGE")
 	for _, k := range s.Keys {
 		t.row("%s\t%d\t%s\t%.1fs", k.Name, k.Tensors, size(k.Bytes), k.AgeSeconds)
 	}
 	printRunners(t, s)
 	printCache(t, s)
-	if len(s.Holders) > 0 {
-		t.row("\nHOLDER\tTENSORS\tBYTES\tOLDEST")
-	}
+	t.head(len(s.Holders), "\nHOLDER\tTENSORS\tBYTES\tOLDEST")
 	for _, h := range s.Holders {
 		t.row("%s\t%d\t%s\t%.1fs", h.Name, h.Tensors, size(h.Bytes), h.AgeSeconds)
 		for _, there := range h.OnPeer {
@@ -156,4 +142,43 @@ func printStatus(s *client.Status) error {
 		}
 	}
 	return t.Flush()
+}
+
+// printRunners is the part of a worker's status that is about jobs.
+func printRunners(t table, s *client.Status) {
+	t.head(len(s.Runners), "\nRUNNER\tSERVES\tJOBS\tLABELS\tSTATUS")
+	for _, r := range s.Runners {
+		labels := label.Profile{Labels: r.Labels, Mandatory: r.MandatoryLabels}.String()
+		t.row("%s\t%s\t%d/%d\t%s\t%s", r.Name, cmp.Or(r.Channel, r.Graph, "any graph"), r.Active, r.Limit,
+			cmp.Or(labels, "-"), runnerState(r.Status, r.Reason, r.DoneBytes, r.TotalBytes))
+	}
+}
+
+func runnerState(status, reason string, done, total int64) string {
+	if status == wire.RunnerDownloading {
+		return fmt.Sprintf("%s, %s of %s", status, units.Size(done), units.Size(total))
+	}
+	return strings.TrimSuffix(status+": "+reason, ": ")
+}
+
+// printCache prints nothing for a worker that has had no weights.
+func printCache(t table, s *client.Status) {
+	c, size := s.Cache, units.Size
+	if len(c.Weights)+len(c.Downloads)+len(c.Faults) == 0 && c.Pulls+c.Borrows == 0 {
+		return
+	}
+	t.row("\ncache: %s of %s used; %d pulled, %d borrowed, %d evicted, %d corrupt",
+		size(c.UsedBytes), size(c.BudgetBytes), c.Pulls, c.Borrows, c.Evictions, c.Corrupt)
+	for _, fault := range c.Faults {
+		t.row("  %s", fault)
+	}
+	t.head(len(c.Weights), "\nWEIGHTS\tBYTES\tFROM\tHELD")
+	for _, w := range c.Weights {
+		t.row("%s\t%s\t%s\t%t", w.Hash, size(w.Bytes), cmp.Or(w.From, "(put)"), w.Held)
+	}
+	t.head(len(c.Downloads), "\nDOWNLOAD\tSTATE\tFROM\tDONE\tRUNNERS")
+	for _, d := range c.Downloads {
+		t.row("%s\t%s\t%s\t%s of %s\t%s",
+			d.Hash, d.State, cmp.Or(d.From, "-"), size(d.DoneBytes), size(d.TotalBytes), strings.Join(d.Runners, ", "))
+	}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"time"
 
@@ -26,24 +25,16 @@ func topCommand() *cobra.Command {
 IN is what a worker stages, and OUT what it delivers to consumers. IN/s and
 OUT/s count the passes. Type q or Ctrl-C to leave.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
 			if interval < shortestInterval {
 				return usagef("--interval must be at least %v", shortestInterval)
 			}
-			dir, err := rundir.Open("")
-			if err != nil {
-				return err
-			}
-			defer dir.Close()
 			ctx := cmd.Context()
 			if !once && termtext.IsCapable(os.Stdout) {
 				return top.Live(ctx, dir, interval, os.Stdin, os.Stdout)
 			}
-			if err = top.Once(ctx, dir, interval, os.Stdout, termtext.ScreenOf(os.Stdout).Width); ctx.Err() != nil {
-				return errors.New("interrupted")
-			}
-			return err
-		},
+			return interrupted(cmd, top.Once(ctx, dir, interval, os.Stdout, termtext.ScreenOf(os.Stdout).Width))
+		}),
 	}
 	cmd.Flags().Var((*durationFlag)(&interval), "interval", "the time between frames, over which rates are taken")
 	cmd.Flags().BoolVar(&once, "once", false, "print one plain frame, as is done without a terminal")

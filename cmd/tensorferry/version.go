@@ -48,7 +48,8 @@ func printVersion(asJSON bool) error {
 		Protocol int    `json:"protocol"`
 		Go       string `json:"go"`
 		Libzmq   string `json:"libzmq"`
-	}{tensorferry.Version(), buildinfo.Commit(), wire.Version, runtime.Version(), fmt.Sprintf("%d.%d.%d", major, minor, patch)}
+	}{tensorferry.Version(), buildinfo.Commit(), wire.Version, runtime.Version(),
+		fmt.Sprintf("%d.%d.%d", major, minor, patch)}
 	if asJSON {
 		return printJSON(v)
 	}

@@ -1,19 +1,21 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
-	"github.com/tensorferry/tensorferry/internal/cli/atomicfile"
+	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
 	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 )
 
 // quietTime is the longest that a worker should take to grow its arena by some
@@ -30,7 +32,8 @@ func (p *put) putWeights(cmd *cobra.Command, path string) error {
 	}
 	defer func() { _ = file.Close() }()
 	var hash string
-	if p.message, hash, err = sender.Weights(cmd.Context(), file); err != nil {
+	p.message, hash, err = sender.Weights(cmd.Context(), file)
+	if err != nil {
 		return err
 	}
 	return p.putOnce(cmd, hash)
@@ -51,40 +54,40 @@ func (p *put) putOnce(cmd *cobra.Command, hash string) error {
 }
 
 // getWeights writes the file or folder, and returns a summary of it. file is nil if -o names a folder.
-func (g *get) getWeights(ctx context.Context, conn *client.Client, file *atomicfile.File) (string, error) {
+func (g *get) getWeights(ctx context.Context, conn *client.Client, file *tensorfile.Output) (string, error) {
 	waiting, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
-	watcher.Go(func() { g.watchDownload(waiting, conn); cancel() })
+	watcher.Go(func() {
+		defer cancel()
+		g.watchDownload(waiting, conn)
+	})
 	weights, err := conn.Weights(waiting, g.hash)
 	cancel()
-	if watcher.Wait(); err != nil {
+	watcher.Wait()
+	if err != nil {
 		return "", err
 	}
 	defer func() { _ = weights.Release() }()
-	tensors := weights.Tensors()
 	switch {
-	case weights.Files() != nil && isStdout(g.output):
+	case weights.Files() != nil && tensorfile.IsStdout(g.output):
 		err = errors.New("the weights are a checkpoint, which needs a folder")
 	case weights.Files() != nil:
-		err = writeCheckpoint(ctx, weights, g.output)
+		err = tensorfile.WriteCheckpoint(ctx, weights, g.output)
 	case file == nil:
 		err = errors.New("it names a folder, and the weights are one file")
 	default:
-		err = writeWatched(ctx, file, totalSize(tensors), func(out *bufio.Writer) error {
-			_, err := weights.WriteTo(out)
-			return err
-		})
+		err = file.WriteWeights(ctx, weights)
 	}
 	if err != nil {
 		return "", fmt.Errorf("write %s: %w", g.output, err)
 	}
-	return summary(tensors), nil
+	return tensorfile.Summary(weights.Tensors()), nil
 }
 
 // watchDownload shows a download's progress, and returns once it has made none for --timeout.
 func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
-	bar := newProgress("downloading", 0)
-	defer bar.end()
+	bar := tensorfile.NewProgress("downloading")
+	defer bar.End()
 	var last client.DownloadStatus
 	for deadline := time.Now().Add(g.timeout); g.timeout == 0 || time.Now().Before(deadline); {
 		select {
@@ -94,7 +97,8 @@ func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
 		}
 		asking, cancel := context.WithTimeout(ctx, time.Second)
 		status, err := conn.Status(asking)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			continue
 		}
 		downloads := status.Cache.Downloads
@@ -104,13 +108,34 @@ func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
 		}
 		now := downloads[i]
 		if now.DoneBytes != last.DoneBytes {
-			if deadline = time.Now().Add(g.timeout); last.TotalBytes == 0 || now.DoneBytes == now.TotalBytes {
+			deadline = time.Now().Add(g.timeout)
+			if last.TotalBytes == 0 || now.DoneBytes == now.TotalBytes {
 				deadline = deadline.Add(quietTime(now.TotalBytes))
 			}
 		}
-		if last = now; now.State != "reserving" {
-			bar.total = now.TotalBytes
-			bar.set(now.DoneBytes)
+		last = now
+		if now.State != "reserving" {
+			bar.Set(now.DoneBytes, now.TotalBytes)
 		}
 	}
+}
+
+func (p *put) putCheckpoint(cmd *cobra.Command, path string) error {
+	folder, err := checkpoint.Open(cmd.Context(), path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if len(folder.LeftOut) > 0 {
+		fmt.Fprintf(os.Stderr, "tensorferry: left out, as neither shards of the model nor small files: %s\n",
+			printable(strings.Join(folder.LeftOut, ", ")))
+	}
+	p.message = folder.Message
+	return p.putOnce(cmd, folder.Hash)
+}
+
+// namesFolder reports whether a path can only be that of a folder.
+func namesFolder(path string) bool {
+	info, err := os.Stat(path)
+	return strings.HasSuffix(path, "/") || err == nil && info.IsDir()
 }

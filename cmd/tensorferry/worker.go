@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -10,12 +11,13 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
+	"github.com/tensorferry/tensorferry/internal/cli/launch"
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/pool/member"
 	"github.com/tensorferry/tensorferry/internal/proc"
-	"github.com/tensorferry/tensorferry/internal/proc/notify"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/shm"
@@ -34,18 +36,22 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 		Args:    cobra.NoArgs,
 	}
 	flags := config.Register(cmd.Flags())
-	cmd.Flags().BoolVar(&untilEOF, "until-eof", false, "also stop when standard input ends, as it does when a parent that holds it dies")
-	var parent supervisionFlag
-	cmd.Flags().VarPF(&parent, supervisedFlag, "", "").Hidden = true
+	cmd.Flags().BoolVar(&untilEOF, "until-eof", false,
+		"also stop when standard input ends, as it does when a parent that holds it dies")
+	var parent *launch.Supervision
+	readParent := func(text string) error { return json.Unmarshal([]byte(text), &parent) }
+	cmd.Flags().Func(launch.SupervisionFlag, "", readParent)
+	_ = cmd.Flags().MarkHidden(launch.SupervisionFlag)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		s, err := loadSettings(flags, parent.supervision)
+		s, err := loadSettings(flags, parent)
 		if err != nil {
 			return err
 		}
 		if s.Name == "" && !cmd.Flags().Changed("name") {
 			return usagef(`a worker needs a name: give --name, TENSORFERRY_NAME, or "name" in the configuration file`)
 		}
-		if err = runWorker(cmd.Context(), s, untilEOF); parent.supervision != nil && (errors.As(err, new(wire.DrainError)) || errors.Is(err, wire.Rejected)) {
+		err = runWorker(cmd.Context(), s, untilEOF)
+		if parent != nil && (errors.As(err, new(wire.DrainError)) || errors.Is(err, wire.Rejected)) {
 			s.log.Error(err.Error(), "worker", s.Name)
 			return exitStatus(proc.FailedForGood)
 		}
@@ -58,10 +64,12 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	config, err := s.forWorker(s.Config), error(nil)
-	if config.Join, err = s.Token(); err != nil && (!errors.Is(err, os.ErrNotExist) || !member.HasCredential(s.State)) {
+	token, err := s.Token()
+	if err != nil && (!errors.Is(err, os.ErrNotExist) || !member.HasCredential(s.State)) {
 		return err
 	}
+	config := s.forWorker(s.Config)
+	config.Join = token
 	config.Standalone = true
 	w, err := worker.Start(config)
 	if errors.Is(err, wire.Invalid) && !errors.As(err, new(*worker.Fault)) {
@@ -85,7 +93,7 @@ func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 		}()
 	}
 	announce(log, w.Status())
-	s.notify(notify.Ready)
+	proc.Notify(s.log, daemon.SdNotifyReady)
 	go func() {
 		for range hangups {
 			w.Reload(ctx, false)
@@ -97,7 +105,7 @@ func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	case <-interrupted.Done():
 	case <-ctx.Done():
 	}
-	s.notify(notify.Stopping)
+	proc.Notify(s.log, daemon.SdNotifyStopping)
 	if errors.Is(context.Cause(ctx), signalled(syscall.SIGTERM)) && w.Err() == nil {
 		err = w.Drain(interrupted).Err()
 	}

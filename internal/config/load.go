@@ -14,8 +14,11 @@ import (
 	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 )
 
-// UsageError is a mistake among the flags that only the whole configuration shows.
+// UsageError is a mistake on the command line.
 type UsageError struct{ error }
+
+// Usagef returns a UsageError.
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
 
 // otherVariables are not settings, and are read elsewhere. So is TENSORFERRY_TEST_*.
 var otherVariables = []string{
@@ -57,7 +60,7 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 		return l.warnings, errors.Join(l.mistakes...)
 	}
 	if f.pooled && l.settings["listen"].show() == "" && l.settings["join"].show()+l.settings["join-file"].show() != "" {
-		return l.warnings, UsageError{errors.New("a token needs --listen, the address at which the pool reaches this worker")}
+		return l.warnings, Usagef("a token needs --listen, the address at which the pool reaches this worker")
 	}
 	defaults := Default()
 	for _, unset := range defaults.settings() {
@@ -66,7 +69,7 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 			continue
 		}
 		if f.given[unset.key] != "" && own.show() != "false" {
-			return l.warnings, UsageError{fmt.Errorf("--%s needs --%s", unset.key, unset.needs)}
+			return l.warnings, Usagef("--%s needs --%s", unset.key, unset.needs)
 		} else if own.show() != unset.value.show() {
 			l.warnings = append(l.warnings, fmt.Sprintf("%s does nothing without %s", unset.key, unset.needs))
 		}
@@ -119,7 +122,8 @@ func (v value) setNode(node *yaml.Node) error {
 	if node.Kind == yaml.SequenceNode && v.isList() {
 		var items []string
 		for _, item := range node.Content {
-			if items = append(items, item.Value); item.Kind != yaml.ScalarNode {
+			items = append(items, item.Value)
+			if item.Kind != yaml.ScalarNode {
 				return errors.New("expected a list of plain values, as in [gpu=h100, llama]")
 			}
 		}

@@ -44,15 +44,18 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec runners.Spec, err e
 		return spec, file.Errorf(entry, `a runner must be a mapping, of lines such as "name: embed"`)
 	}
 	fields := map[string]value{
-		"name": text(&spec.Name), "dir": text(&spec.Dir), "channel": text(&spec.Channel), "graph": text(&spec.Graph), "nodes": labels(&spec.Nodes),
+		"name": text(&spec.Name), "dir": text(&spec.Dir), "channel": text(&spec.Channel), "graph": text(&spec.Graph),
+		"nodes":  labels(&spec.Nodes),
 		"labels": labels(&spec.Labels), "mandatory-labels": labels(&spec.MandatoryLabels),
-		"concurrency": count(&spec.Concurrency), "min": scalar(&spec.Min, wholeNumber, strconv.Itoa), "max": count(&spec.Max), "idle": duration(&spec.Idle),
+		"concurrency": count(&spec.Concurrency), "min": scalar(&spec.Min, wholeNumber, strconv.Itoa),
+		"max": count(&spec.Max), "idle": duration(&spec.Idle),
 		"start-timeout": duration(&spec.StartTimeout),
 	}
 	for key, node := range yamlfile.Pairs(entry) {
 		switch field, plain := fields[key.Value]; {
 		case plain:
-			if err = field.setNode(node); key.Value == "idle" {
+			err = field.setNode(node)
+			if key.Value == "idle" {
 				spec.Idle = max(spec.Idle, 1) // zero would mean the default
 			}
 		case key.Value == "command":
@@ -86,7 +89,8 @@ func readEnvironment(node *yaml.Node) (env []string, _ error) {
 		return nil, malformed
 	}
 	for name, text := range yamlfile.Pairs(node) {
-		if env = append(env, name.Value+"="+text.Value); text.Kind != yaml.ScalarNode {
+		env = append(env, name.Value+"="+text.Value)
+		if text.Kind != yaml.ScalarNode {
 			return nil, malformed
 		}
 	}

@@ -44,7 +44,8 @@ func scalar[T any](target *T, parse func(string) (T, error), show func(T) string
 func labels(target *[]string) value {
 	return scalar(target, func(text string) (items []string, _ error) {
 		for item := range strings.SplitSeq(text, ",") {
-			if item = strings.TrimSpace(item); item != "" {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				items = append(items, item)
 			}
 		}
@@ -148,7 +149,8 @@ func level(target *slog.Level) value {
 		if strings.EqualFold(text, "warning") {
 			return slog.LevelWarn, nil
 		}
-		if text, err = oneOf(text, "debug", "info", "warn", "error"); err == nil {
+		text, err = oneOf(text, "debug", "info", "warn", "error")
+		if err == nil {
 			err = level.UnmarshalText([]byte(text))
 		}
 		return level, err

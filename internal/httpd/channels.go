@@ -35,7 +35,8 @@ func (l *channelLabels) fold(channels []wire.ChannelStatus) map[string]wire.Chan
 		rows[name] = wire.ChannelStatus{}
 	}
 	for _, channel := range channels {
-		if len(l.named) < maxChannelLabels && channel.Name != otherChannels && wire.CheckName("channel", channel.Name) == nil {
+		if len(l.named) < maxChannelLabels && channel.Name != otherChannels &&
+			wire.CheckName("channel", channel.Name) == nil {
 			l.named[channel.Name] = true
 		}
 		label := otherChannels

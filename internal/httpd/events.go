@@ -20,7 +20,8 @@ func streamEvents(cfg Config) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if from, _ := netip.ParseAddrPort(r.RemoteAddr); !connects.allow(from.Addr(), time.Now()) {
 			w.Header().Set("Retry-After", "60")
-			http.Error(w, fmt.Sprintf("an address may subscribe %d times a minute", maxConnects), http.StatusTooManyRequests)
+			http.Error(w, fmt.Sprintf("an address may subscribe %d times a minute", maxConnects),
+				http.StatusTooManyRequests)
 			return
 		}
 		query := r.URL.Query()
@@ -28,21 +29,23 @@ func streamEvents(cfg Config) http.HandlerFunc {
 			Cursor: cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("cursor")),
 			Follow: query.Get("follow") != "false", FromNow: query.Get("from") == "now",
 		}
-		control, began := http.NewResponseController(w), false
+		control := http.NewResponseController(w)
+		began := false
 		_ = control.SetReadDeadline(time.Time{})
 		_ = control.SetWriteDeadline(time.Time{})
-		err := cfg.Events.Stream(r.Context(), r.RemoteAddr, request, func(ctx context.Context, batch []wire.Event) error {
-			defer context.AfterFunc(ctx, func() { _ = control.SetWriteDeadline(time.Now()) })()
-			if !began {
-				began = true
-				w.Header().Set("Content-Type", "text/event-stream")
-				w.Header().Set("Cache-Control", "no-store")
-			}
-			if _, err := w.Write(encodeEvents(batch)); err != nil {
-				return err
-			}
-			return control.Flush()
-		})
+		err := cfg.Events.Stream(r.Context(), r.RemoteAddr, request,
+			func(ctx context.Context, batch []wire.Event) error {
+				defer context.AfterFunc(ctx, func() { _ = control.SetWriteDeadline(time.Now()) })()
+				if !began {
+					began = true
+					w.Header().Set("Content-Type", "text/event-stream")
+					w.Header().Set("Cache-Control", "no-store")
+				}
+				if _, err := w.Write(encodeEvents(batch)); err != nil {
+					return err
+				}
+				return control.Flush()
+			})
 		switch {
 		case err == nil || began:
 		case errors.Is(err, wire.Invalid):

@@ -53,7 +53,8 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 func (out sink) worker(s *wire.Status) {
 	out.gauge("worker_info", "Always 1; the labels describe the worker.", 1,
 		"worker", s.Name, "device", s.Device.Kind, "uuid", s.Device.UUID, "copy_path", s.Device.CopyPath)
-	for _, state := range []string{wire.StateBooting, wire.StateAvailable, wire.StateDraining, wire.StateFaulted, wire.StateStopped} {
+	for _, state := range []string{wire.StateBooting, wire.StateAvailable, wire.StateDraining, wire.StateFaulted,
+		wire.StateStopped} {
 		value := 0.0
 		if state == s.State {
 			value = 1
@@ -100,7 +101,8 @@ func (out sink) memory(s *wire.Status) {
 	out.gauge("arena_spilled_bytes", "Tensors in spill files.", float64(s.Arena.SpilledBytes))
 	out.gauge("arena_segments", "Segments of the arena.", float64(s.Arena.Segments))
 	out.gauge("arena_pinned_bytes", "Memory registered with the GPU.", float64(s.Device.PinnedBytes))
-	out.gauge("arena_unpinned_bytes", "Memory that could not be registered with the GPU.", float64(s.Device.UnpinnedBytes))
+	out.gauge("arena_unpinned_bytes", "Memory that could not be registered with the GPU.",
+		float64(s.Device.UnpinnedBytes))
 	out.gauge("device_imports", "Clients' device allocations that are open.", float64(s.Device.Imports))
 	out.gauge("tensors", "Live descriptors.", float64(s.Tensors))
 	var published int64
@@ -119,12 +121,14 @@ func (out sink) memory(s *wire.Status) {
 func (out sink) events(e *wire.EventsStatus) {
 	for class, published := range e.Published {
 		out.counter("events_published_total", "Events published.", published, "class", string(class))
-		out.counter("events_coalesced_total", "Events replaced by a newer one.", e.Coalesced[class], "class", string(class))
+		out.counter("events_coalesced_total", "Events replaced by a newer one.", e.Coalesced[class], "class",
+			string(class))
 		out.counter("events_lost_total", "Events dropped or rejected.", e.Lost[class], "class", string(class))
 	}
 	for kind := range wire.NumEventKinds {
 		if info := kind.Info(); info.Family() == "request" && info.Class == wire.ClassTerminal {
-			out.counter("ended_passes_total", "Passes sent to this worker that have ended.", e.Terminals[info.Name], "outcome", string(info.Outcome))
+			out.counter("ended_passes_total", "Passes sent to this worker that have ended.", e.Terminals[info.Name],
+				"outcome", string(info.Outcome))
 		}
 	}
 	out.gauge("event_subscribers", "Subscribers to the events.", float64(e.Subscribers))
@@ -134,8 +138,10 @@ func (out sink) events(e *wire.EventsStatus) {
 func (out sink) channel(label string, c wire.ChannelStatus) {
 	out.gauge("channel_depth", "Passes that wait for a consumer.", float64(c.Depth), "channel", label)
 	out.gauge("channel_bytes", "Bytes of the passes that wait for a consumer.", float64(c.Bytes), "channel", label)
-	out.gauge("channel_unfinished", "Passes that consumers have and have not ended.", float64(c.Unfinished), "channel", label)
-	out.gauge("channel_consumers", "Clients that wait on the channel or have one of its passes.", float64(c.Consumers), "channel", label)
+	out.gauge("channel_unfinished", "Passes that consumers have and have not ended.", float64(c.Unfinished), "channel",
+		label)
+	out.gauge("channel_consumers", "Clients that wait on the channel or have one of its passes.", float64(c.Consumers),
+		"channel", label)
 	out.gauge("channel_oldest_age_seconds", "Age of the oldest pass that waits.", c.OldestAgeSeconds, "channel", label)
 }
 
@@ -180,4 +186,43 @@ func describe(name, help string, pairs []string) *prometheus.Desc {
 		labels[pairs[i]] = pairs[i+1]
 	}
 	return prometheus.NewDesc("tensorferry_"+name, help, nil, labels)
+}
+
+func (out sink) jobs(s *wire.Status) {
+	j := &s.Jobs
+	out.gauge("jobs_active", "Jobs that the worker has accepted and not ended.", float64(j.Active))
+	out.gauge("jobs_pending", "Jobs that it owns, and that no worker has.", float64(j.Pending))
+	out.gauge("jobs_placed", "Jobs that it owns, and that a worker has.", float64(j.Placed))
+	out.gauge("jobs_unrecorded", "Jobs whose state the pool has yet to acknowledge.", float64(j.Unrecorded))
+	out.counter("job_retries_total", "Attempts that followed a lost one.", j.Retries)
+	for outcome, count := range map[string]uint64{wire.JobCompleted: j.Completed, wire.JobFailed: j.Failed,
+		wire.JobCancelled: j.Cancelled} {
+		out.counter("jobs_total", "Jobs that it has owned, by outcome.", count, "outcome", outcome)
+	}
+	counts := map[string]float64{wire.RunnerSpare: 0, wire.RunnerRejected: 0, wire.RunnerStarting: 0,
+		wire.RunnerDownloading: 0, wire.RunnerRunning: 0, wire.RunnerFailed: 0}
+	for _, r := range s.Runners {
+		counts[r.Status]++
+	}
+	for status, count := range counts {
+		out.gauge("runners", "Runners of jobs and configured runners, by status.", count, "status", status)
+	}
+}
+
+func (out sink) cache(c *wire.CacheStatus) {
+	var done, total int64
+	for _, d := range c.Downloads {
+		done += d.DoneBytes
+		total += d.TotalBytes
+	}
+	out.gauge("cache_budget_bytes", "What pulled weights may take.", float64(c.BudgetBytes))
+	out.gauge("cache_used_bytes", "Pulled weights, and pulls in progress.", float64(c.UsedBytes))
+	out.gauge("cache_weights", "Files of weights in the arena, put or pulled.", float64(len(c.Weights)))
+	out.gauge("cache_downloads", "Weights that are on their way.", float64(len(c.Downloads)))
+	out.gauge("cache_download_bytes", "The size of the weights that are on their way.", float64(total))
+	out.gauge("cache_download_done_bytes", "What has come of the weights that are on their way.", float64(done))
+	out.counter("cache_pulls_total", "Weights pulled from another host and verified.", c.Pulls)
+	out.counter("cache_borrows_total", "Weights borrowed from a worker of this host.", c.Borrows)
+	out.counter("cache_evictions_total", "Pulled weights that were evicted.", c.Evictions)
+	out.counter("cache_corrupt_total", "Transfers and own copies of weights that failed verification.", c.Corrupt)
 }

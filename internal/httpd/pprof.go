@@ -43,7 +43,8 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 func record(w http.ResponseWriter, r *http.Request, defaultSeconds string, start func(io.Writer) error, stop func()) {
 	seconds, err := strconv.Atoi(cmp.Or(r.FormValue("seconds"), defaultSeconds))
 	if err != nil || seconds < 1 || seconds > maxProfileSeconds {
-		http.Error(w, fmt.Sprintf("seconds must be a whole number from 1 to %d", maxProfileSeconds), http.StatusBadRequest)
+		http.Error(w, fmt.Sprintf("seconds must be a whole number from 1 to %d", maxProfileSeconds),
+			http.StatusBadRequest)
 		return
 	}
 	length := time.Duration(seconds) * time.Second

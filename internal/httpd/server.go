@@ -13,9 +13,11 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/transport/lobby"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -44,14 +46,11 @@ type Server struct {
 }
 
 func complete(addr string) (string, error) {
-	host, port, err := "", addr, error(nil)
-	if strings.Contains(addr, ":") {
-		host, port, err = net.SplitHostPort(addr)
-	}
-	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
-	}
+	host, port, err := net.SplitHostPort(addr)
 	if err != nil {
+		port = addr
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		return "", fmt.Errorf("HTTP address %.80q is not PORT or HOST:PORT, with a port from 0 to 65535", addr)
 	}
 	return net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
@@ -137,5 +136,21 @@ func probe(status func(details bool) *wire.Status, good func(state string) bool)
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 		_, _ = io.WriteString(w, text)
+	}
+}
+
+const maxIdle = 256
+
+// boundIdle returns a ConnState hook that keeps the connections without a request in a lobby.
+func boundIdle() func(net.Conn, http.ConnState) {
+	idle := lobby.Lobby{Limit: maxIdle}
+	var leaves sync.Map
+	return func(conn net.Conn, state http.ConnState) {
+		if leave, ok := leaves.LoadAndDelete(conn); ok {
+			leave.(func() bool)()
+		}
+		if state == http.StateNew || state == http.StateIdle {
+			leaves.Store(conn, idle.Enter(func(error) { _ = conn.Close() }))
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"os"
@@ -66,9 +67,9 @@ func keep(argv []string) (int, error) {
 	orders := make(chan syscall.Signal)
 	go func() {
 		defer close(orders)
-		pipe, order := os.NewFile(ordersFD, "orders"), []byte{0}
-		for n, _ := pipe.Read(order); n == 1; n, _ = pipe.Read(order) {
-			orders <- syscall.Signal(order[0])
+		pipe := bufio.NewReader(os.NewFile(ordersFD, "orders"))
+		for order, err := pipe.ReadByte(); err == nil; order, err = pipe.ReadByte() {
+			orders <- syscall.Signal(order)
 		}
 	}()
 	for {
@@ -102,9 +103,11 @@ func reap() (ended map[int]*Exit, more bool) {
 // sweep ends every descendant. It signals only children that it has not reaped,
 // whose ids cannot have been reused; theirs become its own as they die.
 func sweep() {
-	warned, deadline := make(map[int]bool), time.Now().Add(leftoverGrace)
+	warned := make(map[int]bool)
+	deadline := time.Now().Add(leftoverGrace)
 	for _, more := reap(); more; _, more = reap() {
-		late, reached := time.Now().After(deadline), false
+		late := time.Now().After(deadline)
+		reached := false
 		for _, pid := range children() {
 			if late {
 				reached = syscall.Kill(pid, syscall.SIGKILL) == nil || reached
@@ -130,7 +133,8 @@ func children() (pids []int) {
 		}
 		// The state and the parent follow the name, which may hold anything.
 		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 && string(fields[1]) == self {
+		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 &&
+			string(fields[1]) == self {
 			pids = append(pids, pid)
 		}
 	}

@@ -70,14 +70,15 @@ type Process struct {
 	done   chan struct{}
 }
 
-// outputPatience is how long output is still copied after a child's end, which
+// outputGrace is how long output is still copied after a child's end, which
 // matters if something else has inherited its pipe.
-const outputPatience = time.Second
+const outputGrace = time.Second
 
 // Find returns the path of a program that is to run in dir, as a shell there would.
 func Find(program, dir string) (_ string, err error) {
 	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
-		if program, err = filepath.Abs(filepath.Join(dir, program)); err != nil {
+		program, err = filepath.Abs(filepath.Join(dir, program))
+		if err != nil {
 			return "", err
 		}
 	}
@@ -87,8 +88,8 @@ func Find(program, dir string) (_ string, err error) {
 // Start starts a child.
 func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Path, spec.Args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = spec.Env, spec.Stdout, spec.Stderr, outputPatience
-	cmd.Dir = spec.Dir
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, spec.Env, spec.Stdout, spec.Stderr
+	cmd.WaitDelay = outputGrace
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: !spec.Foreground, Pdeathsig: syscall.SIGKILL}
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	if spec.Tree {

@@ -20,15 +20,17 @@ import (
 // finding as it comes.
 func Run(ctx context.Context, wanted string, arena, segment int64, report func(Finding)) {
 	devices, err := gpu.List()
-	report(judgeDriver(devices, err))
+	report(checkDriver(devices, err))
 	if strings.HasPrefix(wanted, "cuda:") {
-		devices = slices.DeleteFunc(devices, func(info cuda.Info) bool { return fmt.Sprint("cuda:", info.Ordinal) != wanted })
+		unwanted := func(info cuda.Info) bool { return fmt.Sprint("cuda:", info.Ordinal) != wanted }
+		devices = slices.DeleteFunc(devices, unwanted)
 		if len(devices) == 0 {
-			report(fine("device", "there is no %s", wanted).but(Problem, "choose another device, or make that GPU visible"))
+			report(finding("device", "there is no %s",
+				wanted).withFix(Problem, "choose another device, or make that GPU visible"))
 		}
 	} else if err != nil || wanted == "cpu" {
 		devices = []cuda.Info{{Kind: cuda.KindCPU}}
-		report(fine("device", "the CPU, with no PCIe link to check"))
+		report(finding("device", "the CPU, with no PCIe link to check"))
 	}
 	nodes, _ := filepath.Glob("/sys/devices/system/node/node[0-9]*")
 	for i, device := range devices {
@@ -37,16 +39,16 @@ func Run(ctx context.Context, wanted string, arena, segment int64, report func(F
 		}
 		trial := try(ctx, device)
 		if device.Kind == cuda.KindCUDA {
-			report(judgeDevice(device))
-			report(judgeLink(trial.device))
+			report(checkDevice(device))
+			report(checkLink(trial.device))
 		}
 		if i == 0 || len(nodes) > 1 {
-			report(judgeNUMA(device, len(nodes), trial.misplaced))
+			report(checkNUMA(device, len(nodes), trial.misplaced))
 		}
 		report(trial.finding)
 	}
 	allArenas := int64(len(devices)) * min(arena, 1<<50) // so that it cannot overflow
-	report(judgeMemory(len(devices), arena, shm.CheckHeadroom(min(arena, segment)), shm.CheckHeadroom(allArenas)))
+	report(checkMemory(len(devices), arena, shm.CheckHeadroom(min(arena, segment)), shm.CheckHeadroom(allArenas)))
 	checkDirectory(ctx, report)
 }
 
@@ -54,18 +56,18 @@ func checkDirectory(ctx context.Context, report func(Finding)) {
 	const fix = "set TENSORFERRY_DIR, for workers and clients alike, to a folder that this user owns and can write to"
 	dir, err := rundir.Open("")
 	if err != nil {
-		report(fine("directory", "%v", err).but(Problem, fix))
+		report(finding("directory", "%v", err).withFix(Problem, fix))
 		return
 	}
 	defer dir.Close()
 	probe, err := os.MkdirTemp(dir.Path(), ".doctor")
 	if err != nil {
-		report(fine("directory", "%v", err).but(Problem, fix))
+		report(finding("directory", "%v", err).withFix(Problem, fix))
 		return
 	}
 	_ = os.Remove(probe)
-	report(fine("directory", "%s is private to this user, and writable", dir.Path()))
-	for _, w := range survey.All(ctx, dir, survey.Patience) {
-		report(judgeWorker(w))
+	report(finding("directory", "%s is private to this user, and writable", dir.Path()))
+	for _, w := range survey.All(ctx, dir) {
+		report(checkWorker(w))
 	}
 }

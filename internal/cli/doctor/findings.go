@@ -29,95 +29,103 @@ type Finding struct {
 	Fix    string `json:"fix,omitempty"`
 }
 
-func fine(check, format string, args ...any) Finding {
+func finding(check, format string, args ...any) Finding {
 	return Finding{Check: check, Level: OK, Detail: fmt.Sprintf(format, args...)}
 }
 
-func (f Finding) but(level Level, fix string) Finding {
+func (f Finding) withFix(level Level, fix string) Finding {
 	f.Level, f.Fix = level, fix
 	return f
 }
 
-func judgeDriver(gpus []cuda.Info, err error) Finding {
+func checkDriver(gpus []cuda.Info, err error) Finding {
 	if err != nil {
-		return fine("driver", "no GPU, so workers run in CPU mode: %v", err).but(Warning,
+		return finding("driver", "no GPU, so workers run in CPU mode: %v", err).withFix(Warning,
 			"install NVIDIA's driver; in a container, add --gpus all; check that CUDA_VISIBLE_DEVICES hides nothing")
 	}
-	f := fine("driver", "CUDA %s, with %s", gpus[0].Driver, termtext.Count(len(gpus), "GPU", "GPUs"))
+	f := finding("driver", "CUDA %s, with %s", gpus[0].Driver, termtext.Count(len(gpus), "GPU", "GPUs"))
 	var major, minor int
 	_, _ = fmt.Sscanf(gpus[0].Driver, "%d.%d", &major, &minor)
 	if major*100+minor < 1208 {
 		f.Detail += "; it has no batched copy, so many small tensors are slow"
-		return f.but(Warning, "upgrade to a driver for CUDA 12.8 or later")
+		return f.withFix(Warning, "upgrade to a driver for CUDA 12.8 or later")
 	}
 	return f
 }
 
-func judgeDevice(gpu cuda.Info) Finding {
-	return fine("device", "gpu%d is %s, %s, %s", gpu.Ordinal, gpu.Name, units.Size(gpu.MemoryBytes), gpu.UUID)
+func checkDevice(gpu cuda.Info) Finding {
+	return finding("device", "gpu%d is %s, %s, %s", gpu.Ordinal, gpu.Name, units.Size(gpu.MemoryBytes), gpu.UUID)
 }
 
-// judgeLink needs the link as it was just after a copy, since an idle GPU slows it down.
-func judgeLink(gpu cuda.Info) Finding {
+// checkLink needs the link as it was just after a copy, since an idle GPU slows it down.
+func checkLink(gpu cuda.Info) Finding {
 	now, best := gpu.PCIe, gpu.MaxPCIe
 	if now == (cuda.Link{}) {
-		return fine("pcie", "gpu%d: %s", gpu.Ordinal, cmp.Or(strings.Join(gpu.Warnings, " "), "the link is unknown")).but(Warning,
+		return finding("pcie", "gpu%d: %s",
+			gpu.Ordinal, cmp.Or(strings.Join(gpu.Warnings, " "), "the link is unknown")).withFix(Warning,
 			"make libnvidia-ml.so.1 available; in a container, add utility to NVIDIA_DRIVER_CAPABILITIES")
 	}
-	f := fine("pcie", "gpu%d runs at Gen%d x%d, and could at Gen%d x%d", gpu.Ordinal, now.Generation, now.Width, best.Generation, best.Width)
+	f := finding("pcie", "gpu%d runs at Gen%d x%d, and could at Gen%d x%d",
+		gpu.Ordinal, now.Generation, now.Width, best.Generation, best.Width)
 	switch {
 	case now.Width < best.Width:
-		return f.but(Warning, "move the card to a slot with all its lanes, or check the riser and the BIOS's bifurcation")
+		return f.withFix(Warning,
+			"move the card to a slot with all its lanes, or check the riser and the BIOS's bifurcation")
 	case now.Generation < best.Generation:
-		return f.but(Warning, "raise the slot's speed in the BIOS, and turn PCIe power saving (ASPM) off")
+		return f.withFix(Warning, "raise the slot's speed in the BIOS, and turn PCIe power saving (ASPM) off")
 	}
-	return fine("pcie", "gpu%d runs at its best, Gen%d x%d", gpu.Ordinal, now.Generation, now.Width)
+	return finding("pcie", "gpu%d runs at its best, Gen%d x%d", gpu.Ordinal, now.Generation, now.Width)
 }
 
-// judgeNUMA takes the host's number of nodes, and the worker's warning about them, if it gave one.
-func judgeNUMA(gpu cuda.Info, nodes int, misplaced string) Finding {
+// checkNUMA takes the host's number of nodes, and the worker's warning about them, if it gave one.
+func checkNUMA(gpu cuda.Info, nodes int, misplaced string) Finding {
 	switch {
 	case nodes <= 1:
-		return fine("numa", "the host has one node")
+		return finding("numa", "the host has one node")
 	case gpu.Kind != cuda.KindCUDA:
-		return fine("numa", "the host has %d nodes, and no GPU to be near", nodes)
+		return finding("numa", "the host has %d nodes, and no GPU to be near", nodes)
 	case gpu.NUMANode < 0:
-		return fine("numa", "the host has %d nodes, and does not say which gpu%d is on", nodes, gpu.Ordinal).but(Warning,
+		return finding("numa", "the host has %d nodes, and does not say which gpu%d is on",
+			nodes, gpu.Ordinal).withFix(Warning,
 			"start its worker under numactl, on the node that nvidia-smi topo -m gives")
 	case misplaced != "":
-		return fine("numa", "gpu%d: %s", gpu.Ordinal, misplaced).but(Warning,
-			fmt.Sprintf("allow memory of node %d (cpuset.mems, docker run --cpuset-mems), and keep some of it free", gpu.NUMANode))
+		return finding("numa", "gpu%d: %s", gpu.Ordinal, misplaced).withFix(Warning,
+			fmt.Sprintf("allow memory of node %d (cpuset.mems, docker run --cpuset-mems), and keep some of it free",
+				gpu.NUMANode))
 	}
-	return fine("numa", "gpu%d and its arena are on node %d", gpu.Ordinal, gpu.NUMANode)
+	return finding("numa", "gpu%d and its arena are on node %d", gpu.Ordinal, gpu.NUMANode)
 }
 
-// judgeMemory takes the errors of committing one segment, and all the arenas.
-func judgeMemory(workers int, arena int64, segment, all error) Finding {
+// checkMemory takes the errors of committing one segment, and all the arenas.
+func checkMemory(workers int, arena int64, segment, all error) Finding {
 	arenas := fmt.Sprintf("%s of %s", termtext.Count(workers, "arena", "arenas"), units.Size(arena))
 	const fix = "lower --arena and --segment, or give the workers more memory"
 	switch {
 	case segment != nil:
-		return fine("memory", "no worker can start: %v", segment).but(Problem, fix)
+		return finding("memory", "no worker can start: %v", segment).withFix(Problem, fix)
 	case all != nil:
-		return fine("memory", "%s would not fit: %v", arenas, all).but(Warning, fix)
+		return finding("memory", "%s would not fit: %v", arenas, all).withFix(Warning, fix)
 	}
-	return fine("memory", "there is room for %s", arenas)
+	return finding("memory", "there is room for %s", arenas)
 }
 
-func judgeWorker(w survey.Worker) Finding {
-	f := fine("worker", "%s is %s", w.Name, w.State)
+func checkWorker(w survey.Worker) Finding {
+	f := finding("worker", "%s is %s", w.Name, w.State)
 	switch {
 	case w.State == survey.StateDead:
 		f.Detail += ": " + w.Trouble()
-		return f.but(Warning, "look in its log for the cause; its next start takes the files over")
+		return f.withFix(Warning, "look in its log for the cause; its next start takes the files over")
 	case !w.Serving():
 		f.Detail += ": " + w.Trouble()
-		return f.but(Warning, fmt.Sprintf("look at its log and at process %d, and restart it if it stays so", w.PID))
+		return f.withFix(Warning,
+			fmt.Sprintf("look at its log and at process %d, and restart it if it stays so", w.PID))
 	case w.WaitingSends > 0 && len(w.Holders) > 0:
 		h := w.Holders[0]
 		f.Detail += fmt.Sprintf(", with %s; %s has held %s for %s",
-			termtext.Count(w.WaitingSends, "send waiting", "sends waiting"), h.Title(), units.Size(h.Bytes), termtext.Age(h.AgeSeconds))
-		return f.but(Warning, "start or speed up its consumers, purge a channel that nobody reads, or raise --arena and --channel-limit")
+			termtext.Count(w.WaitingSends, "send waiting", "sends waiting"), h.Title(), units.Size(h.Bytes),
+			termtext.Age(h.AgeSeconds))
+		return f.withFix(Warning,
+			"start or speed up its consumers, purge a channel that nobody reads, or raise --arena and --channel-limit")
 	}
 	return f
 }

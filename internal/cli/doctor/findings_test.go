@@ -10,16 +10,16 @@ import (
 
 func TestFindingsThatNeedHardware(t *testing.T) {
 	link := func(generation, width int) Finding {
-		return judgeLink(cuda.Info{PCIe: cuda.Link{Generation: generation, Width: width}, MaxPCIe: cuda.Link{Generation: 5, Width: 16}})
+		return checkLink(cuda.Info{PCIe: cuda.Link{Generation: generation, Width: width}, MaxPCIe: cuda.Link{Generation: 5, Width: 16}})
 	}
 	on := func(node int) cuda.Info { return cuda.Info{Kind: cuda.KindCUDA, NUMANode: node} }
 	for fix, findings := range map[string][]Finding{
-		"":          {link(5, 16), judgeNUMA(on(-1), 1, ""), judgeNUMA(on(1), 2, ""), judgeDriver([]cuda.Info{{Driver: "12.10"}}, nil)},
+		"":          {link(5, 16), checkNUMA(on(-1), 1, ""), checkNUMA(on(1), 2, ""), checkDriver([]cuda.Info{{Driver: "12.10"}}, nil)},
 		"lanes":     {link(5, 8)},
 		"BIOS":      {link(3, 16)},
-		"numactl":   {judgeNUMA(on(-1), 2, "")},
-		"of node 1": {judgeNUMA(on(1), 2, "1 GiB of the arena is elsewhere")},
-		"12.8":      {judgeDriver([]cuda.Info{{Driver: "12.4"}}, nil)},
+		"numactl":   {checkNUMA(on(-1), 2, "")},
+		"of node 1": {checkNUMA(on(1), 2, "1 GiB of the arena is elsewhere")},
+		"12.8":      {checkDriver([]cuda.Info{{Driver: "12.4"}}, nil)},
 	} {
 		for _, f := range findings {
 			require.Equal(t, fix == "", f.Level == OK, f)

@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	trialBytes    = 32 << 20
-	trialRounds   = 8
-	trialPatience = 30 * time.Second
+	trialBytes   = 32 << 20
+	trialRounds  = 8
+	trialTimeout = 30 * time.Second
 )
 
 // trial is what a short real copy showed.
@@ -34,11 +34,12 @@ type trial struct {
 
 // try sends a tensor from a device's memory through a private worker to a client.
 func try(ctx context.Context, device cuda.Info) trial {
-	t, name, spec := trial{device: device}, "cpu", "cpu"
+	t := trial{device: device}
+	name, spec := "cpu", "cpu"
 	if device.Kind == cuda.KindCUDA {
 		name, spec = fmt.Sprint("gpu", device.Ordinal), fmt.Sprint("cuda:", device.Ordinal)
 	}
-	ctx, cancel := context.WithTimeout(ctx, trialPatience)
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	err := withWorker(spec, func(w *worker.Worker, dir string) error {
 		best, err := timeCopies(ctx, w, dir)
@@ -46,13 +47,14 @@ func try(ctx context.Context, device cuda.Info) trial {
 			return err
 		}
 		status := w.Status()
-		t.device, t.finding = w.Device().Info(), fine("copy", "%s: %s arrived intact", name, units.Size(trialBytes))
+		t.device = w.Device().Info()
+		t.finding = finding("copy", "%s: %s arrived intact", name, units.Size(trialBytes))
 		if !strings.HasPrefix(device.Name, "Fake") { // whose times mean nothing
 			t.finding.Detail += ", at " + termtext.Speed(trialBytes/best.Seconds())
 		}
 		if status.Device.UnpinnedBytes > 0 {
 			t.finding.Detail += ", but through memory that the driver would not pin"
-			t.finding = t.finding.but(Warning,
+			t.finding = t.finding.withFix(Warning,
 				"free some memory, and lift the limit on locked memory (ulimit -l, docker run --ulimit memlock=-1)")
 		}
 		for _, warning := range status.Warnings {
@@ -66,8 +68,9 @@ func try(ctx context.Context, device cuda.Info) trial {
 		err = fault.Err
 	}
 	if err != nil {
-		t.finding = fine("copy", "%s: %v", name, err).but(Problem,
-			"see to the other findings first; for a GPU, look for Xid errors in dmesg, and at its compute mode and free memory in nvidia-smi")
+		t.finding = finding("copy", "%s: %v", name, err).withFix(Problem,
+			"see to the other findings first; for a GPU, look for Xid errors in dmesg, "+
+				"and at its compute mode and free memory in nvidia-smi")
 	}
 	return t
 }
@@ -78,7 +81,8 @@ func withWorker(device string, use func(w *worker.Worker, dir string) error) err
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	w, err := worker.Start(worker.Config{Name: "doctor", Dir: dir, Device: device, Arena: trialBytes, Log: slog.New(slog.DiscardHandler)})
+	w, err := worker.Start(worker.Config{Name: "doctor", Dir: dir, Device: device, Arena: trialBytes,
+		Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}
@@ -106,7 +110,7 @@ func timeCopies(ctx context.Context, w *worker.Worker, dir string) (best time.Du
 		To:      []string{w.Name() + "/trial"},
 		Tensors: []tensor.Tensor{{Name: "x", DType: tensor.U8, Shape: []int64{trialBytes}, DevicePtr: uint64(source)}},
 	}
-	best = trialPatience
+	best = trialTimeout
 	for range trialRounds {
 		start := time.Now()
 		if err := w.Send(ctx, message); err != nil {

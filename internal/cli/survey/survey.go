@@ -27,8 +27,20 @@ const (
 	StateDead         = "dead"         // only its files are left
 )
 
-// Patience is how long a healthy worker on a busy machine may take to answer.
-const Patience = 2 * time.Second
+// Timeout is how long a healthy worker on a busy machine may take to answer.
+const Timeout = 2 * time.Second
+
+// StartGrace is how long a command waits for a worker that is not there yet, as
+// when a script has only just started it in the background.
+const StartGrace = 2 * time.Second
+
+// Grace returns StartGrace, or half of the time that ctx has left if that is less.
+func Grace(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(StartGrace, time.Until(deadline)/2)
+	}
+	return StartGrace
+}
 
 // Worker is a worker's status, or else what is known without one.
 type Worker struct {
@@ -41,14 +53,10 @@ type Worker struct {
 	At time.Time `json:"-"` // when the answer came
 }
 
-// workerOf returns the Worker for a status.
-func workerOf(s *wire.Status, at time.Time) Worker {
-	return Worker{Name: s.Name, PID: s.PID, State: s.State, Status: s, At: at}
-}
-
 // Serving reports whether the worker has a device, an arena and counters to show.
 func (w Worker) Serving() bool {
-	return w.Status != nil && (w.State == wire.StateAvailable || w.State == wire.StateDraining) && w.Arena.LimitBytes > 0
+	return w.Status != nil && (w.State == wire.StateAvailable || w.State == wire.StateDraining) &&
+		w.Arena.LimitBytes > 0
 }
 
 // Trouble says why a worker is not serving.
@@ -84,20 +92,18 @@ func (w Worker) DeviceName() string {
 }
 
 // All asks every worker once, and returns them by name. Whoever has not answered
-// after patience, unless that is zero, is unresponsive.
-func All(ctx context.Context, dir *rundir.Dir, patience time.Duration) []Worker {
+// after Timeout is unresponsive.
+func All(ctx context.Context, dir *rundir.Dir) []Worker {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	return NewWatcher(dir).Poll(ctx, patience)
+	return NewWatcher(dir).Poll(ctx)
 }
 
-// One asks one worker. For as long as grace, it waits for one that is not there
+// One asks one worker. For as long as StartGrace, it waits for one that is not there
 // or has only just begun to boot.
-func One(ctx context.Context, dir *rundir.Dir, name string, grace time.Duration) (*wire.Status, error) {
+func One(ctx context.Context, dir *rundir.Dir, name string) (*wire.Status, error) {
 	const pause = 10 * time.Millisecond
-	if deadline, ok := ctx.Deadline(); ok {
-		grace = min(grace, time.Until(deadline)/2)
-	}
+	grace := Grace(ctx)
 	for start := time.Now(); ; time.Sleep(pause) {
 		status, err := admin.Status(ctx, dir, name)
 		justBegun := err == nil && status.State == wire.StateBooting && status.UptimeSeconds < grace.Seconds()
@@ -111,7 +117,7 @@ func One(ctx context.Context, dir *rundir.Dir, name string, grace time.Duration)
 // InPool returns a worker that serves and is in a pool, or "". It prefers one
 // whose pool has the named member.
 func InPool(ctx context.Context, dir *rundir.Dir, member string) (name string) {
-	for _, w := range All(ctx, dir, Patience) {
+	for _, w := range All(ctx, dir) {
 		if !w.Serving() || w.Pool == nil {
 			continue
 		}

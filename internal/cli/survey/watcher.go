@@ -29,7 +29,7 @@ func NewWatcher(dir *rundir.Dir) *Watcher { return &Watcher{dir: dir} }
 
 // Poll is All, but does not wait again for a worker that has been silent since
 // an earlier call. Questions stay open until ctx ends.
-func (w *Watcher) Poll(ctx context.Context, patience time.Duration) []Worker {
+func (w *Watcher) Poll(ctx context.Context) []Worker {
 	names, questions := w.dir.Workers(), make(map[string]*question)
 	var fresh []*question
 	for _, name := range names {
@@ -42,12 +42,8 @@ func (w *Watcher) Poll(ctx context.Context, patience time.Duration) []Worker {
 	}
 	w.open = questions
 
-	waiting := ctx
-	if patience > 0 {
-		var cancel context.CancelFunc
-		waiting, cancel = context.WithTimeout(ctx, patience)
-		defer cancel()
-	}
+	waiting, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
 	for _, q := range fresh {
 		select {
 		case <-q.done:
@@ -83,7 +79,7 @@ func (q *question) isDone() bool {
 func (w *Watcher) describe(name string, q *question) Worker {
 	done := q.isDone()
 	if done && q.err == nil {
-		return workerOf(q.status, q.answered)
+		return Worker{Name: q.status.Name, PID: q.status.PID, State: q.status.State, Status: q.status, At: q.answered}
 	}
 	pid, held := w.dir.Holder(name)
 	worker := Worker{Name: name, PID: pid, State: StateUnresponsive}

@@ -94,7 +94,8 @@ func (t *Table) fit(width int) []int {
 	for i := range widths {
 		if widths[i] > 0 && left > 0 {
 			more := min(left, wanted[i]-widths[i])
-			widths[i], left = widths[i]+more, left-more
+			widths[i] += more
+			left -= more
 		}
 	}
 	return widths

@@ -9,14 +9,16 @@ package termtext
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/rivo/uniseg"
+	"golang.org/x/term"
 )
 
-// Style is a terminal's parameter for a colour or a weight.
+// Style is a terminal's parameter for a colour or an intensity.
 type Style string
 
 // The styles.
@@ -147,3 +149,24 @@ func Hang(prefix Line, text Span, width int) []Line {
 func Pad(text string, width int) string { return text + spaces(width-Width(text)).Text }
 
 func spaces(count int) Span { return Text(strings.Repeat(" ", max(count, 0))) }
+
+// Screen describes where lines go. A zero Width or Height is no limit.
+type Screen struct {
+	Width, Height int
+	Colour        bool
+}
+
+// IsCapable reports whether a file is a terminal that understands escapes.
+func IsCapable(file *os.File) bool {
+	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+// ScreenOf describes a file as it is now. One that is no terminal has no limits
+// and no colour.
+func ScreenOf(file *os.File) Screen {
+	width, height, err := term.GetSize(int(file.Fd()))
+	if err != nil {
+		return Screen{}
+	}
+	return Screen{width, height, IsCapable(file) && os.Getenv("NO_COLOR") == ""}
+}

@@ -21,6 +21,7 @@ type model struct {
 
 	at      time.Time
 	workers []worker
+	serving []worker // those of them that have figures to show
 }
 
 type worker struct {
@@ -40,7 +41,8 @@ func (m *model) add(at time.Time, workers []survey.Worker) {
 	for _, w := range m.workers {
 		earlier[w.Name] = w
 	}
-	m.at, m.workers = at, nil
+	m.at = at
+	m.workers, m.serving = nil, nil
 	for _, now := range workers {
 		before := earlier[now.Name]
 		w := worker{Worker: now, rates: between(before.Worker, now)}
@@ -49,6 +51,9 @@ func (m *model) add(at time.Time, workers []survey.Worker) {
 			w.trend = append(w.trend, max(w.rates.bytesStaged, w.rates.bytesDelivered))
 		}
 		m.workers = append(m.workers, w)
+		if w.Serving() {
+			m.serving = append(m.serving, w)
+		}
 	}
 }
 

@@ -14,7 +14,8 @@ func render(m *model, screen tt.Screen) []string {
 	lines := []tt.Line{m.heading(screen.Width)}
 	if len(m.workers) == 0 {
 		lines = append(lines, nil)
-		lines = append(lines, tt.Hang(nil, tt.Textf("No worker is running in %s. Start some with: tensorferry up", m.dir), screen.Width)...)
+		lines = append(lines, tt.Hang(nil,
+			tt.Textf("No worker is running in %s. Start some with: tensorferry up", m.dir), screen.Width)...)
 	}
 	tables := slices.DeleteFunc([]*tt.Table{m.workerTable(), m.channelTable(), m.holderTable(), m.warningTable()},
 		func(t *tt.Table) bool { return len(t.Rows) == 0 })
@@ -31,7 +32,8 @@ func render(m *model, screen tt.Screen) []string {
 		lines = append(lines, make([]tt.Line, screen.Height)...)[:screen.Height]
 	}
 	if screen.Height > 1 {
-		lines[screen.Height-1] = tt.Line{tt.Bold.Of("q"), tt.Dim.Of(fmt.Sprintf(" quits   every %v   %s", m.interval, m.dir))}
+		lines[screen.Height-1] = tt.Line{tt.Bold.Of("q"),
+			tt.Dim.Of(fmt.Sprintf(" quits   every %v   %s", m.interval, m.dir))}
 	}
 	frame := make([]string, len(lines))
 	for i, line := range lines {
@@ -54,7 +56,8 @@ func share(tables []*tt.Table, room int) []int {
 		if rows[i] == len(tables[i].Rows) || cost > room {
 			return false
 		}
-		rows[i], room = rows[i]+more, room-cost
+		rows[i] += more
+		room -= cost
 		return true
 	}
 	for grew := len(tables) > 0; grew; {
@@ -78,11 +81,8 @@ func shorten(t *tt.Table, rows int) *tt.Table {
 func (m *model) heading(width int) tt.Line {
 	const title = "tensorferry"
 	var staged, delivered float64
-	serving, rated := 0, false
-	for _, w := range m.workers {
-		if w.Serving() {
-			serving++
-		}
+	rated := false
+	for _, w := range m.serving {
 		if w.rates != nil {
 			staged += w.rates.bytesStaged
 			delivered += w.rates.bytesDelivered
@@ -90,8 +90,8 @@ func (m *model) heading(width int) tt.Line {
 		}
 	}
 	text, clock := "  "+tt.Count(len(m.workers), "worker", "workers"), "  "+m.at.Format("15:04:05")
-	if serving < len(m.workers) {
-		text += fmt.Sprintf(", %d serving", serving)
+	if len(m.serving) < len(m.workers) {
+		text += fmt.Sprintf(", %d serving", len(m.serving))
 	}
 	totals := fmt.Sprintf("  in %s  out %s", tt.Speed(staged), tt.Speed(delivered))
 	if rated && (width == 0 || tt.Width(title+text+totals) <= width) {

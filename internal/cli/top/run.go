@@ -1,7 +1,9 @@
 package top
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
@@ -25,7 +28,8 @@ const (
 func Once(ctx context.Context, dir *rundir.Dir, interval time.Duration, out io.Writer, width int) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	m, surveys := &model{dir: dir.Path(), interval: interval}, watch(ctx, dir, interval)
+	m := &model{dir: dir.Path(), interval: interval}
+	surveys := watch(ctx, dir, interval)
 	for round := 0; round == 0 || round == 1 && len(m.workers) > 0; round++ {
 		select {
 		case workers := <-surveys:
@@ -52,7 +56,8 @@ func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration, in, out 
 	if err := t.enter(); err != nil {
 		return err
 	}
-	m, surveys, keys := &model{dir: dir.Path(), interval: interval}, watch(ctx, dir, interval), t.keys(ctx)
+	m := &model{dir: dir.Path(), interval: interval}
+	surveys, keys := watch(ctx, dir, interval), t.keys(ctx)
 	for {
 		var err error
 		select {
@@ -82,10 +87,11 @@ func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration, in, out 
 func watch(ctx context.Context, dir *rundir.Dir, interval time.Duration) <-chan []survey.Worker {
 	surveys := make(chan []survey.Worker)
 	go func() {
-		for watcher := survey.NewWatcher(dir); ctx.Err() == nil; {
+		watcher := survey.NewWatcher(dir)
+		for ctx.Err() == nil {
 			next := time.After(interval)
 			select {
-			case surveys <- watcher.Poll(ctx, survey.Patience):
+			case surveys <- watcher.Poll(ctx):
 			case <-ctx.Done():
 			}
 			select {
@@ -95,4 +101,78 @@ func watch(ctx context.Context, dir *rundir.Dir, interval time.Duration) <-chan 
 		}
 	}()
 	return surveys
+}
+
+// The alternate screen, without a cursor. Wrapping is off, in case the terminal
+// takes a character for wider than we do.
+const (
+	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
+)
+
+type terminal struct {
+	in, out *os.File
+	saved   *term.State // nil unless in is raw
+}
+
+func (t *terminal) enter() (err error) {
+	if fd := int(t.in.Fd()); term.IsTerminal(fd) {
+		t.saved, err = term.MakeRaw(fd)
+		if err != nil {
+			return fmt.Errorf("set the terminal up: %w", err)
+		}
+	}
+	_, err = t.out.WriteString(enterScreen)
+	return err
+}
+
+// leave ignores errors, which mean that the terminal has gone.
+func (t *terminal) leave() {
+	_, _ = t.out.WriteString(leaveScreen)
+	if t.saved != nil {
+		_ = term.Restore(int(t.in.Fd()), t.saved)
+		t.saved = nil
+	}
+}
+
+// suspend gives the terminal back to the shell until the job is resumed.
+func (t *terminal) suspend() error {
+	t.leave()
+	_ = unix.Kill(0, unix.SIGTSTP)
+	time.Sleep(100 * time.Millisecond) // the stop reaches this thread a moment later
+	return t.enter()
+}
+
+// keys returns what is typed, and closes the channel when the terminal hangs up.
+func (t *terminal) keys(ctx context.Context) <-chan byte {
+	if t.saved == nil {
+		return nil
+	}
+	keys := make(chan byte)
+	go func() {
+		defer close(keys)
+		key := make([]byte, 1)
+		for {
+			if _, err := t.in.Read(key); err != nil {
+				return
+			}
+			select {
+			case keys <- key[0]:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return keys
+}
+
+func (t *terminal) draw(m *model) error {
+	screen := termtext.ScreenOf(t.out)
+	screen.Width, screen.Height = cmp.Or(screen.Width, 80), cmp.Or(screen.Height, 24)
+	var b strings.Builder
+	for i, line := range render(m, screen) {
+		fmt.Fprintf(&b, "\x1b[%dH\x1b[2K%s", i+1, line)
+	}
+	_, err := t.out.WriteString(b.String())
+	return err
 }

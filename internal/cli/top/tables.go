@@ -73,10 +73,7 @@ func oldestFirst(columns []tt.Column, rows []owned) *tt.Table {
 
 func (m *model) channelTable() *tt.Table {
 	var rows []owned
-	for _, w := range m.workers {
-		if !w.Serving() {
-			continue
-		}
+	for _, w := range m.serving {
 		for _, c := range w.Channels {
 			oldest, consumers := tt.Dim.Of("-"), number(c.Consumers)
 			if c.Depth > 0 {
@@ -86,7 +83,8 @@ func (m *model) channelTable() *tt.Table {
 				consumers.Style = tt.Yellow
 			}
 			rows = append(rows, owned{c.OldestAgeSeconds, []tt.Span{
-				tt.Text(w.Name + "/" + c.Name), number(c.Depth), size(c.Bytes), oldest, number(c.Unfinished), consumers}})
+				tt.Text(w.Name + "/" + c.Name), number(c.Depth), size(c.Bytes), oldest, number(c.Unfinished),
+				consumers}})
 		}
 	}
 	return oldestFirst([]tt.Column{
@@ -101,10 +99,7 @@ func (m *model) channelTable() *tt.Table {
 
 func (m *model) holderTable() *tt.Table {
 	var rows []owned
-	for _, w := range m.workers {
-		if !w.Serving() {
-			continue
-		}
+	for _, w := range m.serving {
 		for _, h := range w.Holders {
 			cells := []tt.Span{tt.Text(h.Title()), tt.Text(w.Name), number(h.Tensors), size(h.Bytes), age(h.AgeSeconds)}
 			rows = append(rows, owned{h.AgeSeconds, cells})
@@ -121,12 +116,10 @@ func (m *model) holderTable() *tt.Table {
 
 func (m *model) warningTable() *tt.Table {
 	t := &tt.Table{Columns: []tt.Column{{Title: "WARNINGS", Least: 8}}}
-	for _, w := range m.workers {
-		if !w.Serving() {
-			continue
-		}
+	for _, w := range m.serving {
 		if w.WaitingSends > 0 {
-			t.Add(tt.Yellow.Of(w.Name + ": " + tt.Count(w.WaitingSends, "send waits", "sends wait") + " for space or for a channel's limit"))
+			t.Add(tt.Yellow.Of(w.Name + ": " + tt.Count(w.WaitingSends, "send waits", "sends wait") +
+				" for space or for a channel's limit"))
 		}
 		for _, warning := range w.Warnings {
 			t.Add(tt.Yellow.Of(w.Name + ": " + warning))

@@ -39,7 +39,8 @@ func (e *expansion) expand(node *yaml.Node) (size int, _ error) {
 		if err != nil {
 			return 0, err
 		}
-		if size += more; size > maxExpanded {
+		size += more
+		if size > maxExpanded {
 			return 0, e.Errorf(child, "the file is too large once its aliases are written out; the limit is 16 MiB")
 		}
 	}
@@ -56,7 +57,8 @@ func (e *expansion) checkSpelling(node *yaml.Node) error {
 	if first := e.spellings[composed]; first == nil {
 		e.spellings[composed] = node
 	} else if first.Value != node.Value {
-		return e.Errorf(node, "%+.80q looks like %+.80q on line %d, but its accents are encoded differently; copy one over the other", node.Value, first.Value, first.Line)
+		return e.Errorf(node, "%+.80q looks like %+.80q on line %d, but its accents are encoded differently; "+
+			"copy one over the other", node.Value, first.Value, first.Line)
 	}
 	return nil
 }

@@ -58,11 +58,13 @@ func Parse(name string, data []byte) (*File, error) {
 	if len(data) > maxBytes {
 		return nil, &Error{name, 0, "the file is larger than 1 MiB"}
 	}
-	f, text := &File{Name: name}, blankLine.ReplaceAllString(Text(data), "$1")
+	f := &File{Name: name}
+	text := blankLine.ReplaceAllString(Text(data), "$1")
 	if err := checkCharacters(name, text); err != nil {
 		return nil, err
 	}
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
@@ -79,7 +81,8 @@ func Parse(name string, data []byte) (*File, error) {
 	if f.Root == nil {
 		f.Root = &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Line: 1}
 	}
-	if _, err := (&expansion{File: f, sizes: map[*yaml.Node]int{}, spellings: map[string]*yaml.Node{}}).expand(f.Root); err != nil {
+	e := expansion{File: f, sizes: map[*yaml.Node]int{}, spellings: map[string]*yaml.Node{}}
+	if _, err := e.expand(f.Root); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -88,4 +91,20 @@ func Parse(name string, data []byte) (*File, error) {
 // IsNull says whether a node is a value left out, or written as null or ~.
 func IsNull(node *yaml.Node) bool {
 	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
+}
+
+// Command reads a list of words, or a line for the shell. An empty value gives no words.
+func Command(node *yaml.Node) (words []string, _ error) {
+	if node.Kind == yaml.ScalarNode && !IsNull(node) && node.Value != "" {
+		return []string{"sh", "-c", node.Value}, nil
+	} else if node.Kind == yaml.MappingNode {
+		return nil, errors.New("expected a list of words, or a line for sh")
+	}
+	for _, word := range node.Content {
+		words = append(words, word.Value)
+		if word.Kind != yaml.ScalarNode {
+			return nil, errors.New("a word must be a plain value")
+		}
+	}
+	return words, nil
 }

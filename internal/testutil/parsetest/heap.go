@@ -16,7 +16,8 @@ const slack = 256 << 10
 func BoundHeap(t testing.TB, limit int, parse func()) {
 	t.Helper()
 	start := roughlyAllocated()
-	if parse(); roughlyAllocated()-start <= uint64(limit)+slack {
+	parse()
+	if roughlyAllocated()-start <= uint64(limit)+slack {
 		return
 	}
 	var before, after runtime.MemStats

@@ -30,18 +30,21 @@ func Identify(ctx context.Context, dir *rundir.Dir, worker string) (string, erro
 // Drain drains a worker, which then stops. With a zero timeout, the worker's own
 // applies. The drain goes on if ctx ends first.
 func Drain(ctx context.Context, dir *rundir.Dir, worker string, timeout time.Duration) (*wire.DrainReport, error) {
-	return ask[wire.DrainReport](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbDrain, Timeout: wire.Microseconds(timeout)})
+	request := wire.Control{Worker: worker, Verb: wire.VerbDrain, Timeout: wire.Microseconds(timeout)}
+	return ask[wire.DrainReport](ctx, dir, worker, request)
 }
 
-// Reload has a worker read its configuration again. With drain, the worker holds
-// new passes back until those in flight have ended, for at most timeout.
-func Reload(ctx context.Context, dir *rundir.Dir, worker string, drain bool, timeout time.Duration) (*wire.ReloadReport, error) {
-	return ask[wire.ReloadReport](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbReload, Drain: drain, Timeout: wire.Microseconds(timeout)})
-}
-
-// ReloadPeer is Reload for a worker that another, via, can reach.
-func ReloadPeer(ctx context.Context, dir *rundir.Dir, via, worker string, drain bool, timeout time.Duration) (*wire.ReloadReport, error) {
-	return ask[wire.ReloadReport](ctx, dir, via, wire.Control{Worker: via, Verb: wire.VerbReloadPeer, Peer: worker, Drain: drain, Timeout: wire.Microseconds(timeout)})
+// Reload has a worker read its configuration again. The request goes through via, which may be
+// the worker itself. With drain, the worker holds new passes back until those in flight have
+// ended, for at most timeout.
+func Reload(
+	ctx context.Context, dir *rundir.Dir, via, worker string, drain bool, timeout time.Duration,
+) (*wire.ReloadReport, error) {
+	request := wire.Control{Worker: via, Verb: wire.VerbReload, Drain: drain, Timeout: wire.Microseconds(timeout)}
+	if via != worker {
+		request.Verb, request.Peer = wire.VerbReloadPeer, worker
+	}
+	return ask[wire.ReloadReport](ctx, dir, via, request)
 }
 
 func ask[T any](ctx context.Context, dir *rundir.Dir, worker string, request wire.Control) (*T, error) {

@@ -3,9 +3,9 @@ package units
 
 import (
 	"fmt"
-	"math/big"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -19,12 +19,12 @@ func ParseSize(text string) (int64, error) {
 	if match == nil || match[2] == "" && strings.Contains(match[1], ".") {
 		return 0, fmt.Errorf("%.80q is not a size such as 64MiB, 1.5G, 512m or a number of bytes", text)
 	}
-	number, _ := new(big.Rat).SetString(match[1])
-	size := number.Num()
+	unit := "b"
 	if match[2] != "" {
-		size.Lsh(size, 10*uint(1+strings.Index("kmgt", strings.ToLower(match[2]))))
+		unit = match[2] + "ib" // to the library, MB is a power of 1000
 	}
-	if size.Quo(size, number.Denom()); !size.IsInt64() {
+	size, err := humanize.ParseBigBytes(match[1] + unit)
+	if err != nil || !size.IsInt64() {
 		return 0, fmt.Errorf("the size %.80q is too large", text)
 	}
 	return size.Int64(), nil
@@ -39,4 +39,17 @@ func FlagSize(bytes int64) string {
 		return ""
 	}
 	return strings.NewReplacer(".0 ", "", " ", "").Replace(Size(bytes))
+}
+
+var splitNumber = regexp.MustCompile(`[\d.] [\d.]`)
+
+// ParseDuration reads a duration that is not negative, such as "30s", "500 ms" or
+// "1m 30s", in any letter case. Only zero needs no unit.
+func ParseDuration(text string) (time.Duration, error) {
+	words := strings.Fields(strings.ToLower(text))
+	duration, err := time.ParseDuration(strings.Join(words, ""))
+	if err != nil || duration < 0 || splitNumber.MatchString(strings.Join(words, " ")) {
+		return 0, fmt.Errorf("%.80q is not a duration such as 30s, 500ms or 2m", text)
+	}
+	return duration, nil
 }

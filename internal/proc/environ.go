@@ -1,0 +1,32 @@
+package proc
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+// TokenVariable is how a worker gets its pool's token.
+const TokenVariable = "TENSORFERRY_JOIN"
+
+// Environ returns the environment for a child that uses a runtime directory. The
+// child must not speak to systemd for this process, nor inherit a token.
+func Environ(dir string) []string {
+	return environ(dir, func(name string) bool { return name == TokenVariable })
+}
+
+// IsolatedEnviron is Environ without any of the host's settings. Those would change
+// what a benchmark measures, or join its workers to the host's pool.
+func IsolatedEnviron(dir string) []string {
+	return environ(dir, func(name string) bool {
+		return strings.HasPrefix(name, "TENSORFERRY_") && name != "TENSORFERRY_SPIN"
+	})
+}
+
+func environ(dir string, omit func(name string) bool) []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return name == notifyVariable || omit(name)
+	})
+	return append(env, "TENSORFERRY_DIR="+dir)
+}
