@@ -19,8 +19,7 @@ func (c *Client) PutCheckpoint(ctx context.Context, path string) (hash string, l
 		return "", nil, err
 	}
 	defer folder.Close()
-	err = c.putOnce(ctx, folder.Message, folder.Hash)
-	if err != nil {
+	if err := c.putOnce(ctx, folder.Message, folder.Hash); err != nil {
 		return "", nil, err
 	}
 	return folder.Hash, folder.LeftOut, nil

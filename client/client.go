@@ -36,17 +36,19 @@ type Client struct {
 
 // link is a socket to a worker. The worker takes its EOF as proof that this
 // process neither reads nor writes the arena, so it stays open while anything
-// does, even after Close. Its users are counted under Client.mu.
+// does, even after Close. Its references are counted under Client.mu.
 type link struct {
-	conn  *sock.Conn
-	users int
+	conn *sock.Conn
+	refs int
 }
 
-func (l *link) leave() {
-	if l.users--; l.users > 0 {
+func (l *link) unref() {
+	l.refs--
+	if l.refs > 0 {
 		return
 	}
-	if l.conn.Flush(); l.conn.Backlog(-1) == nil {
+	l.conn.Flush()
+	if l.conn.Backlog(-1) == nil {
 		l.conn.Close()
 		return
 	}
@@ -81,7 +83,7 @@ func (c *Client) Worker() string { return c.worker }
 // that the caller never touched go back as never delivered. Views stay valid until
 // they are released. It may be called more than once.
 func (c *Client) Close() error {
-	c.shut(wire.Errorf(wire.Closed, "the client of worker %q is closed", c.worker), closingVerdict(panicking()))
+	c.shutdown(wire.Errorf(wire.Closed, "the client of worker %q is closed", c.worker), closingVerdict())
 	c.home.drain()
 	return nil
 }
@@ -92,9 +94,9 @@ func (c *Client) closed() bool {
 	return c.err != nil
 }
 
-// shut ends the client's use of its worker, once. The verdict, unless zero, is
+// shutdown ends the client's use of its worker, once. The verdict, unless zero, is
 // for the passes that the caller has touched. Leave requeues the others.
-func (c *Client) shut(why error, verdict wire.Verdict) {
+func (c *Client) shutdown(why error, verdict wire.Verdict) {
 	c.mu.Lock()
 	if c.err != nil {
 		c.mu.Unlock()
@@ -107,8 +109,8 @@ func (c *Client) shut(why error, verdict wire.Verdict) {
 		}
 	}
 	for _, in := range c.inboxes {
-		if in.leave != nil {
-			in.leave()
+		if in.beforeLeave != nil {
+			in.beforeLeave()
 		}
 	}
 	c.home.conn.Post(&wire.Leave{})
@@ -129,7 +131,7 @@ func (c *Client) shut(why error, verdict wire.Verdict) {
 	for id := range c.sources {
 		c.forgetSource(id)
 	}
-	c.home.leave()
+	c.home.unref()
 }
 
 // read handles the worker's frames until the connection ends.
@@ -138,13 +140,13 @@ func (c *Client) read() {
 	if err == io.EOF {
 		err = errors.New("it has stopped")
 	}
-	c.shut(wire.Errorf(wire.Lost, "worker %q was lost: %v", c.worker, err), 0)
+	c.shutdown(wire.Errorf(wire.Lost, "worker %q was lost: %v", c.worker, err), 0)
 	c.rehome()
 	c.home.conn.Discard()
 }
 
 func (c *Client) handle(frame wire.Frame, files []*os.File) error {
-	if err := c.sort(frame); err != nil || c.sender.Handle(frame) {
+	if err := c.route(frame); err != nil || c.sender.Handle(frame) {
 		return err
 	}
 	switch f := frame.(type) {
@@ -196,15 +198,13 @@ func (c *Client) call(ctx context.Context, id uint64, request wire.Frame) answer
 	}
 	call := make(chan answer, 1)
 	c.mu.Lock()
-	err := c.err
-	if err == nil {
-		c.calls[id] = call
-		c.home.conn.Queue(request, nil)
-	}
-	c.mu.Unlock()
-	if err != nil {
+	if err := c.err; err != nil {
+		c.mu.Unlock()
 		return answer{err: err}
 	}
+	c.calls[id] = call
+	c.home.conn.Queue(request, nil)
+	c.mu.Unlock()
 	c.home.conn.Flush()
 	var a answer
 	answered := false
@@ -238,8 +238,12 @@ func (c *Client) abandon(id uint64) {
 	if call := c.calls[id]; call != nil {
 		delete(c.calls, id)
 		c.home.conn.Post(&wire.Cancel{ID: id, Undo: true})
-		call <- answer{err: wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)}
+		call <- answer{err: c.noAnswer()}
 	}
+}
+
+func (c *Client) noAnswer() error {
+	return wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)
 }
 
 func because(ctx context.Context, detail error) error {

@@ -51,23 +51,26 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 	c := &Client{
 		dialer:  d,
 		worker:  worker,
-		home:    &link{conn: conn, users: 1},
+		home:    &link{conn: conn, refs: 1},
 		sender:  sender.NewSender(worker, conn.Post),
 		inboxes: make(map[uint64]*inbox),
 		calls:   make(map[uint64]chan answer),
 		sources: map[uint64]*source{0: newSource(&wire.Source{}, nil)},
 	}
-	if c.pump, err = sock.NewPump(conn, c.handle); err != nil {
+	c.pump, err = sock.NewPump(conn, c.handle)
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}
-	c.sender.Await, c.sender.Log = c.pump.Await, d.Log
+	c.sender.Await = c.pump.Await
+	c.sender.Log = d.Log
 	go c.read()
 	return c, nil
 }
 
 func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error) {
-	conn, welcome, err := greet[*wire.Welcome](ctx, d, worker, &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker})
+	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker}
+	conn, welcome, err := greet[*wire.Welcome](ctx, d, worker, hello)
 	if err != nil {
 		return nil, err
 	}
@@ -78,23 +81,20 @@ func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error)
 	return conn, nil
 }
 
-// greet opens a connection. It pins d.Dir, so that later dials look in the same
+// greet opens a connection with the frame f. It pins d.Dir, so that later dials look in the same
 // place whatever becomes of the environment.
-func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, greeting wire.Frame) (_ *sock.Conn, none A, _ error) {
+func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, f wire.Frame) (_ *sock.Conn, none A, _ error) {
 	dir, err := rundir.Open(d.Dir)
 	if err != nil {
 		return nil, none, err
 	}
 	defer dir.Close()
 	d.Dir = dir.Path()
-	deadline, bounded := time.Now().Add(d.Wait), ctx
-	if d.Wait > 0 {
-		var cancel context.CancelFunc
-		bounded, cancel = context.WithDeadline(ctx, deadline.Add(sender.Grace))
-		defer cancel()
-	}
+	deadline := time.Now().Add(d.Wait)
+	bounded, cancel := withGrace(ctx, d.Wait)
+	defer cancel()
 	for {
-		conn, answer, files, err := rundir.Greet[A](bounded, dir, worker, greeting, nil)
+		conn, answer, files, err := rundir.Greet[A](bounded, dir, worker, f, nil)
 		sock.CloseFiles(files)
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			return nil, none, wire.Errorf(wire.Unavailable, "worker %q has not answered within %v", worker, d.Wait)
@@ -109,6 +109,14 @@ func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, greeting
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+}
+
+// withGrace ends a context when a timeout, and the worker's time to answer, have passed. A timeout of zero is none.
+func withGrace(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return ctx, func() {}
+	}
+	return context.WithDeadline(ctx, time.Now().Add(timeout).Add(sender.Grace))
 }
 
 func programName() string {

@@ -38,7 +38,9 @@ func (c *Client) Events(ctx context.Context, s Subscription) iter.Seq2[Event, er
 // too far behind, and may resume from its last cursor.
 func (d Dialer) Events(ctx context.Context, worker string, s Subscription) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		request := &wire.Subscribe{Version: wire.Version, Worker: worker, Cursor: s.Cursor, Follow: s.Follow, FromNow: s.FromNow}
+		request := &wire.Subscribe{
+			Version: wire.Version, Worker: worker, Cursor: s.Cursor, Follow: s.Follow, FromNow: s.FromNow,
+		}
 		conn, _, err := greet[*wire.Events](ctx, &d, worker, request)
 		if err == nil {
 			defer conn.Close()
@@ -54,10 +56,12 @@ func (d Dialer) Events(ctx context.Context, worker string, s Subscription) iter.
 func readEvents(ctx context.Context, conn *sock.Conn, worker string, yield func(Event) bool) error {
 	for {
 		frame, files, err := conn.Read()
-		if sock.CloseFiles(files); ctx.Err() != nil {
+		sock.CloseFiles(files)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			return wire.Errorf(wire.Lost, "the events of worker %q broke off: it has died, or cut off a subscriber that did not read", worker)
+			return wire.Errorf(wire.Lost,
+				"the events of worker %q broke off: it has died, or cut off a subscriber that did not read", worker)
 		}
 		switch f := frame.(type) {
 		case *wire.Bye:
@@ -98,33 +102,29 @@ type Emitted = wire.SubmitResult
 // in exactly one terminal event: its own, or else operation.abandoned.
 type Operation struct {
 	c  *Client
-	id uint64
+	id uint64 // zero stands for no operation
 }
 
 // Begin opens an operation, and reserves the slot for its terminal event. It
 // does not wait. Close the operation when the work is over.
-func (c *Client) Begin() *Operation { return c.beginOperation(0) }
+func (c *Client) Begin() *Operation { return (&Operation{c: c}).Begin() }
 
 // Begin opens a child of a root operation.
-func (o *Operation) Begin() *Operation { return o.c.beginOperation(o.id) }
-
-func (c *Client) beginOperation(parent uint64) *Operation {
-	o := &Operation{c, c.sender.NextID()}
-	c.home.conn.Post(&wire.Begin{Operation: o.id, Parent: parent})
-	return o
+func (o *Operation) Begin() *Operation {
+	child := &Operation{o.c, o.c.sender.NextID()}
+	o.c.home.conn.Post(&wire.Begin{Operation: child.id, Parent: o.id})
+	return child
 }
 
 // Emit submits a state event that belongs to no operation.
-func (c *Client) Emit(ctx context.Context, r Report) (Emitted, error) { return c.emit(ctx, 0, r) }
+func (c *Client) Emit(ctx context.Context, r Report) (Emitted, error) {
+	return (&Operation{c: c}).Emit(ctx, r)
+}
 
 // Emit submits an event. It waits for the worker's answer, but never for a subscriber.
 func (o *Operation) Emit(ctx context.Context, r Report) (Emitted, error) {
-	return o.c.emit(ctx, o.id, r)
-}
-
-func (c *Client) emit(ctx context.Context, operation uint64, r Report) (Emitted, error) {
 	request := &wire.Emit{
-		ID: c.sender.NextID(), Operation: operation, Kind: r.Kind, Severity: wire.Severity(r.Severity),
+		ID: o.c.sender.NextID(), Operation: o.id, Kind: r.Kind, Severity: wire.Severity(r.Severity),
 		Summary: r.Summary, Reason: r.Reason, Done: r.Done, Total: r.Total,
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Subjects)) {
@@ -133,7 +133,7 @@ func (c *Client) emit(ctx context.Context, operation uint64, r Report) (Emitted,
 	if _, err := request.Check(); err != nil {
 		return "", err
 	}
-	reply, err := c.ask(ctx, request.ID, request)
+	reply, err := o.c.ask(ctx, request.ID, request)
 	if err != nil {
 		return "", err
 	}

@@ -5,40 +5,40 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // inbox queues the frames about one request or job, or for one runner. Client.mu guards it.
 type inbox struct {
-	c       *Client
-	id      uint64
-	letters []letter
-	err     error // comes after them
-	changed chan struct{}
-	leave   func() // unless nil, posts what the worker must hear before the client leaves
+	c           *Client
+	id          uint64
+	items       []inboxItem
+	err         error // comes after them
+	changed     chan struct{}
+	beforeLeave func() // unless nil, posts what the worker must know before the client leaves
 }
 
-// letter is a frame, and the passes of its parcels. A resident parcel has none.
-type letter struct {
+// inboxItem is a frame, and the passes of its parcels. A resident parcel has none.
+type inboxItem struct {
 	frame  wire.Frame
 	passes []*Pass
 }
 
-func (l letter) release() {
-	_ = conclude(slices.DeleteFunc(l.passes, func(p *Pass) bool { return p == nil }), wire.Finish, "", true)
+func (item inboxItem) release() {
+	_ = endPasses(slices.DeleteFunc(item.passes, func(p *Pass) bool { return p == nil }), wire.Finish, "", true)
 }
 
 func (c *Client) openInbox() *inbox {
 	in := &inbox{c: c, id: c.sender.NextID(), changed: make(chan struct{}, 1)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.inboxes[in.id], in.err = in, c.err
+	c.inboxes[in.id] = in
+	in.err = c.err
 	return in
 }
 
-// sort puts a frame into its inbox, if it has one.
-func (c *Client) sort(frame wire.Frame) error {
+// route puts a frame into its inbox, if it has one.
+func (c *Client) route(frame wire.Frame) error {
 	var id uint64
 	var parcels []wire.Parcel
 	switch f := frame.(type) {
@@ -65,27 +65,33 @@ func (c *Client) sort(frame wire.Frame) error {
 	case *wire.Timed:
 		id = f.ID
 	case *wire.Progress:
-		if id = f.ID; f.Step != wire.Done {
+		if f.Step != wire.Done {
 			return nil
 		}
+		id = f.ID
 	default:
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	in, l := c.inboxes[id], letter{frame, make([]*Pass, len(parcels))}
+	in := c.inboxes[id]
+	wanted := in != nil && c.err == nil
+	item := inboxItem{frame, make([]*Pass, len(parcels))}
 	for i := range parcels {
 		var err error
-		if d := &parcels[i].Delivery; d.ID != 0 && (in == nil || c.err != nil) {
+		switch d := &parcels[i].Delivery; {
+		case d.ID == 0:
+		case wanted:
+			item.passes[i], err = c.newPass(d)
+		default:
 			c.home.conn.Post(&wire.Release{Delivery: d.ID})
-		} else if d.ID != 0 {
-			if l.passes[i], err = c.newPass(d); err != nil {
-				return err
-			}
+		}
+		if err != nil {
+			return err
 		}
 	}
-	if in != nil && c.err == nil {
-		in.letters = append(in.letters, l)
+	if wanted {
+		in.items = append(in.items, item)
 		in.signal()
 	}
 	return nil
@@ -106,38 +112,40 @@ func (in *inbox) fail(err error) {
 	}
 }
 
-// abandon releases the tensors that have not been taken, as the client shuts. The caller holds Client.mu.
+// abandon releases the tensors that have not been taken, as the client shuts down. The caller holds Client.mu.
 func (in *inbox) abandon(why error) {
-	if n := len(in.letters); n > 0 {
-		if last, ok := in.letters[n-1].frame.(*wire.Progress); ok && last.ID == in.id {
+	if n := len(in.items); n > 0 {
+		if last, ok := in.items[n-1].frame.(*wire.Progress); ok && last.ID == in.id {
 			return // its outputs are all there, and stay valid
-		} else if last, ok := in.letters[n-1].frame.(*wire.JobNews); ok && last.Last {
+		} else if last, ok := in.items[n-1].frame.(*wire.JobNews); ok && last.Last {
 			return
 		}
 	}
-	for _, l := range in.letters {
-		for _, p := range l.passes {
+	for _, item := range in.items {
+		for _, p := range item.passes {
 			if p != nil {
 				p.end(wire.Finish, "", true)
 			}
 		}
 	}
-	in.letters = nil
+	in.items = nil
 	in.fail(why)
 }
 
-func (in *inbox) next(ctx context.Context) (letter, error) {
+func (in *inbox) next(ctx context.Context) (inboxItem, error) {
 	for {
 		in.c.mu.Lock()
-		if len(in.letters) > 0 {
-			first := in.letters[0]
-			in.letters[0], in.letters = letter{}, in.letters[1:]
+		if len(in.items) > 0 {
+			first := in.items[0]
+			in.items[0] = inboxItem{}
+			in.items = in.items[1:]
 			in.c.mu.Unlock()
 			return first, ctx.Err()
 		}
 		err := cmp.Or(ctx.Err(), in.err)
-		if in.c.mu.Unlock(); err != nil {
-			return letter{}, err
+		in.c.mu.Unlock()
+		if err != nil {
+			return inboxItem{}, err
 		}
 		in.c.pump.Await(func() bool { return len(in.changed) > 0 }, func() {
 			select {
@@ -152,16 +160,35 @@ func (in *inbox) next(ctx context.Context) (letter, error) {
 	}
 }
 
+// serve gives a runner's frames to handle, until that fails, ctx ends or the worker detaches the runner.
+func (in *inbox) serve(ctx context.Context, handle func(inboxItem) error) error {
+	for {
+		item, err := in.next(ctx)
+		if err == nil {
+			err = handle(item)
+		}
+		if err != nil {
+			item.release()
+			return err
+		}
+		if f, ok := item.frame.(*wire.Detached); ok && f.Error.Code == wire.Closed {
+			return nil
+		} else if ok {
+			return f.Error
+		}
+	}
+}
+
 // close releases what was not taken, and has later frames dropped.
 func (in *inbox) close(why error) {
 	in.c.mu.Lock()
-	left := in.letters
+	left := in.items
 	delete(in.c.inboxes, in.id)
-	in.letters = nil
+	in.items = nil
 	in.fail(why)
 	in.c.mu.Unlock()
-	for _, l := range left {
-		l.release()
+	for _, item := range left {
+		item.release()
 	}
 }
 
@@ -169,24 +196,18 @@ func (in *inbox) close(why error) {
 func (in *inbox) alias(id uint64, on bool) {
 	in.c.mu.Lock()
 	defer in.c.mu.Unlock()
-	if delete(in.c.inboxes, id); on {
+	delete(in.c.inboxes, id)
+	if on {
 		in.c.inboxes[id] = in
 	}
 }
 
 // enclose sends tensors together with a frame for a graph or a job.
 func (c *Client) enclose(ctx context.Context, f wire.Frame, m Message, options wire.Send) *Receipt {
-	b, err := describeEnclosed(ctx, f, m)
+	b, err := describe(ctx, []Message{m})
 	if err != nil {
 		return c.sender.Refused(err)
 	}
+	b.Frame.Passes[0].Enclosed = wire.Append(nil, f)
 	return c.sendBatch(ctx, b, options)
-}
-
-func describeEnclosed(ctx context.Context, f wire.Frame, m Message) (*sender.Batch, error) {
-	b, err := describe(ctx, []Message{m})
-	if err == nil {
-		b.Frame.Passes[0].Enclosed = wire.Append(nil, f)
-	}
-	return b, err
 }

@@ -54,16 +54,16 @@ type JobRun struct {
 	// ID names the job to any client. It starts with the worker that owns it.
 	ID string
 
-	in     *inbox
-	watch  func(*JobStatus, []LogLine)
-	status *JobStatus
-	lines  []LogLine // that came with it
-	unseen bool      // Watch has yet to be told of them
-	result *Pass     // until Wait returns it
-	told   bool      // Wait has given the outcome
+	in       *inbox
+	watch    func(*JobStatus, []LogLine)
+	status   *JobStatus
+	lines    []LogLine // that came with it
+	unseen   bool      // Watch has yet to be told of them
+	result   *Pass     // until Wait returns it
+	reported bool      // Wait has given the outcome
 }
 
-// SubmitJob hands a job to the client's worker, which owns it from then on. The
+// SubmitJob gives a job to the client's worker, which owns it from then on. The
 // tensors may change once it returns. The context bounds only this call.
 func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 	if job.Attempts < 0 || job.Keep < 0 || job.Timeout < 0 {
@@ -71,12 +71,12 @@ func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 	}
 	run := &JobRun{in: c.openInbox(), watch: job.Watch}
 	order := &wire.Job{
-		ID: run.in.id, Demand: wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude},
-		Attempts: job.Attempts, NoWait: job.NoWait, Patience: wire.Microseconds(job.Patience), Keep: wire.Microseconds(job.Keep),
+		ID: run.in.id, Attempts: job.Attempts, NoWait: job.NoWait,
+		Demand:   wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude},
+		Patience: wire.Microseconds(job.Patience), Keep: wire.Microseconds(job.Keep),
 	}
 	input := Message{Tensors: job.Tensors, Metadata: job.Metadata, TTL: job.Timeout}
-	err := run.submit(ctx, order, input)
-	if err != nil {
+	if err := run.submit(ctx, order, input); err != nil {
 		run.Close()
 		return nil, err
 	}
@@ -85,14 +85,10 @@ func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 
 // submit returns once the worker has named the job.
 func (r *JobRun) submit(ctx context.Context, order *wire.Job, input Message) error {
-	c, bounded := r.in.c, ctx
-	if input.TTL > 0 {
-		var cancel context.CancelFunc
-		bounded, cancel = context.WithDeadline(ctx, time.Now().Add(input.TTL).Add(sender.Grace))
-		defer cancel()
-	}
-	receipt := c.enclose(bounded, order, input, wire.Send{ID: order.ID, NoWait: order.NoWait})
-	err := sole(receipt.Accepted(context.Background()))
+	bounded, cancel := withGrace(ctx, input.TTL)
+	defer cancel()
+	receipt := r.in.c.enclose(bounded, order, input, wire.Send{ID: order.ID, NoWait: order.NoWait})
+	err := soleFailure(receipt.Accepted(context.Background()))
 	if err == nil {
 		err = r.awaitName(bounded)
 	}
@@ -115,13 +111,13 @@ func (r *JobRun) awaitName(ctx context.Context) error {
 	defer cancel()
 	err = r.next(grace)
 	if err != nil && err == grace.Err() {
-		return because(ctx, wire.Errorf(wire.Cancelled, "worker %q does not answer", r.in.c.worker))
+		return because(ctx, r.in.c.noAnswer())
 	}
 	return err
 }
 
-// sole returns the failure of a send that has one destination.
-func sole(err error) error {
+// soleFailure returns the failure of a send that has one destination.
+func soleFailure(err error) error {
 	if failure, ok := errors.AsType[*SendError](err); ok {
 		return failure.Outcomes[0].Err
 	}
@@ -131,22 +127,23 @@ func sole(err error) error {
 // next takes the job's next news.
 func (r *JobRun) next(ctx context.Context) error {
 	for {
-		l, err := r.in.next(ctx)
-		if l.frame == nil {
+		item, err := r.in.next(ctx)
+		if item.frame == nil {
 			return err
 		}
-		news, ok := l.frame.(*wire.JobNews)
+		news, ok := item.frame.(*wire.JobNews)
 		if !ok {
 			continue
 		}
 		answer, err := readAnswer(news.Body, true)
 		if err != nil {
-			l.release()
+			item.release()
 			return err
 		}
-		r.status, r.lines, r.unseen = &answer.Jobs[0], answer.Logs, true
-		if len(l.passes) > 0 {
-			r.result = l.passes[0]
+		r.status, r.lines = &answer.Jobs[0], answer.Logs
+		r.unseen = true
+		if len(item.passes) > 0 {
+			r.result = item.passes[0]
 		}
 		return nil
 	}
@@ -172,11 +169,11 @@ func (r *JobRun) Wait(ctx context.Context) (*Pass, error) {
 			r.unseen = false
 			r.watch(r.status, r.lines)
 		}
-		if r.status.Over() && !r.told {
+		if r.status.Over() && !r.reported {
 			return r.outcome(ctx)
 		}
 		err := r.next(ctx)
-		if err != nil && err == ctx.Err() && !r.told {
+		if err != nil && err == ctx.Err() && !r.reported {
 			return nil, fmt.Errorf("%w: job %s is still %s", err, r.ID, r.status.State)
 		} else if err != nil {
 			return nil, err
@@ -194,11 +191,13 @@ func (r *JobRun) outcome(ctx context.Context) (*Pass, error) {
 			return nil, err
 		}
 	}
-	r.result, r.told = nil, true
+	r.result = nil
+	r.reported = true
 	return result, err
 }
 
-// Close cancels the job gracefully, unless it is detached or has ended. It is not needed after Wait has given the outcome.
+// Close cancels the job gracefully, unless it is detached or has ended.
+// It is not needed after Wait has given the outcome.
 func (r *JobRun) Close() {
 	if r.status == nil || !r.status.Over() {
 		r.in.c.home.conn.Post(&wire.Cancel{ID: r.in.id})
@@ -207,7 +206,8 @@ func (r *JobRun) Close() {
 	if r.result != nil {
 		_ = r.result.Close()
 	}
-	r.result, r.unseen, r.told = nil, false, true
+	r.result = nil
+	r.unseen, r.reported = false, true
 }
 
 func (c *Client) queryJobs(ctx context.Context, request *wire.JobQuery, one bool) (*wire.JobAnswer, error) {

@@ -103,9 +103,9 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 	in := c.openInbox()
 	ctx, abort := context.WithCancel(ctx)
 	var handlers sync.WaitGroup
-	running := &shift{in: in, jobs: make(map[wire.Attempt]*Assignment)}
+	running := &runningJobs{in: in, jobs: make(map[wire.Attempt]*Assignment)}
 	c.mu.Lock()
-	in.leave = running.end
+	in.beforeLeave = running.end
 	c.mu.Unlock()
 	defer func() {
 		running.end()
@@ -113,27 +113,28 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 		abort()
 		handlers.Wait()
 	}()
-	enlist := &wire.Enlist{ID: in.id, Channel: r.Channel, Labels: r.Labels, Mandatory: r.MandatoryLabels, Limit: r.Concurrency, Runner: os.Getenv("TENSORFERRY_RUNNER")}
+	enlist := &wire.Enlist{
+		ID: in.id, Channel: r.Channel, Labels: r.Labels, Mandatory: r.MandatoryLabels,
+		Limit: r.Concurrency, Runner: os.Getenv("TENSORFERRY_RUNNER"),
+	}
 	if _, err := c.ask(ctx, in.id, enlist); err != nil {
 		return err
 	}
-	for {
-		l, err := in.next(ctx)
-		if err != nil {
-			l.release()
-			return err
-		}
-		switch f := l.frame.(type) {
+	return in.serve(ctx, func(item inboxItem) error {
+		switch f := item.frame.(type) {
 		case *wire.Assign:
-			if len(l.passes) != 1 || l.passes[0] == nil {
+			if len(item.passes) != 1 || item.passes[0] == nil {
 				return c.unexpected(enlist)
 			}
 			own, cancel := context.WithCancel(ctx)
-			a := &Assignment{ID: f.Attempt.Job, Attempt: f.Attempt.Number, Graph: f.Graph, Input: l.passes[0], c: c, attempt: f.Attempt, abort: cancel}
+			a := &Assignment{
+				ID: f.Attempt.Job, Attempt: f.Attempt.Number, Graph: f.Graph, Input: item.passes[0],
+				c: c, attempt: f.Attempt, abort: cancel,
+			}
 			if !running.add(a) {
 				cancel()
-				l.release()
-				continue
+				item.release()
+				return nil
 			}
 			handlers.Go(func() {
 				defer running.remove(a)
@@ -141,17 +142,13 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 			})
 		case *wire.Halt:
 			running.halt(f)
-		case *wire.Detached:
-			if f.Error.Code == wire.Closed {
-				return nil
-			}
-			return f.Error
 		}
-	}
+		return nil
+	})
 }
 
-// shift is the jobs that a runner has begun and not ended.
-type shift struct {
+// runningJobs is the jobs that a runner has begun and not ended.
+type runningJobs struct {
 	in *inbox
 
 	mu    sync.Mutex // locked after Client.mu
@@ -160,7 +157,7 @@ type shift struct {
 }
 
 // add reports whether the job may begin.
-func (s *shift) add(a *Assignment) bool {
+func (s *runningJobs) add(a *Assignment) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.ended {
@@ -169,27 +166,25 @@ func (s *shift) add(a *Assignment) bool {
 	return !s.ended
 }
 
-func (s *shift) remove(a *Assignment) {
+func (s *runningJobs) remove(a *Assignment) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.jobs, a.attempt)
 }
 
-func (s *shift) halt(f *wire.Halt) {
+func (s *runningJobs) halt(f *wire.Halt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	a := s.jobs[f.Attempt]
-	if a == nil {
-		return
-	}
-	a.stopping.Store(true)
-	if f.Urge == wire.AtOnce {
-		a.abort()
+	if a := s.jobs[f.Attempt]; a != nil {
+		a.stopping.Store(true)
+		if f.Urge == wire.AtOnce {
+			a.abort()
+		}
 	}
 }
 
 // end tells the worker, once, which jobs are interrupted. It takes the others back as never begun.
-func (s *shift) end() {
+func (s *runningJobs) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
@@ -207,11 +202,13 @@ func (a *Assignment) run(ctx context.Context, handle func(context.Context, *Assi
 	defer a.cleanUp()
 	err := handle(ctx, a)
 	if result := a.result.Load(); err == nil && result != nil {
-		err = sole(a.c.enclose(ctx, &wire.JobResult{Attempt: a.attempt}, *result, wire.Send{}).Accepted(context.Background()))
+		receipt := a.c.enclose(ctx, &wire.JobResult{Attempt: a.attempt}, *result, wire.Send{})
+		err = soleFailure(receipt.Accepted(context.Background()))
 	}
 	_ = a.Input.Close()
 	end := wire.JobReport{Phase: wire.Completed, Error: wire.AsError(err)}
-	switch end.Error.Message = wire.Clip(end.Error.Message, wire.MaxReason); {
+	end.Error.Message = wire.Clip(end.Error.Message, wire.MaxReason)
+	switch {
 	case err == nil:
 	case ctx.Err() != nil, errors.Is(err, ErrLost), errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed):
 		end.Phase = wire.Interrupted

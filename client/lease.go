@@ -71,13 +71,15 @@ func (l *leases) take(b *sender.Batch) bool {
 		l.places.Set(i, e.Segment, e.Offset)
 	}
 	b.Frame.Lease, b.Frame.Offset, b.Frame.End = lease.ID, lease.Offset, lease.Offset+span
-	lease.Offset, lease.Size = lease.Offset+span, lease.Size-span
+	lease.Offset += span
+	lease.Size -= span
 	return true
 }
 
 func (c *Client) addLease(f *wire.Lend) {
 	c.leases.mu.Lock()
-	c.leases.open, c.leases.last = append(c.leases.open, *f), f.ID
+	c.leases.open = append(c.leases.open, *f)
+	c.leases.last = f.ID
 	c.leases.mu.Unlock()
 	if c.closed() {
 		c.returnLeases()

@@ -15,7 +15,7 @@ type source struct {
 	wire.Source
 	pipe     *os.File // while it is open, the peer keeps what it lent our worker
 	segments map[segmentKey]*mapping
-	users    int // the client's table, and each pass that is not released
+	refs     int // the client's table, and each pass that is not released
 }
 
 type segmentKey struct {
@@ -27,36 +27,36 @@ type segmentKey struct {
 // reads or writes it.
 type mapping struct {
 	*shm.Mapping
-	id    uint32
-	users int
+	id   uint32
+	refs int
 }
 
 func newSource(f *wire.Source, pipe *os.File) *source {
-	return &source{Source: *f, pipe: pipe, segments: make(map[segmentKey]*mapping), users: 1}
+	return &source{Source: *f, pipe: pipe, segments: make(map[segmentKey]*mapping), refs: 1}
 }
 
-func (s *source) leave() {
-	if s.users--; s.users == 0 {
+func (s *source) unref() {
+	s.refs--
+	if s.refs == 0 {
 		s.closePipe()
 	}
 }
 
 func (s *source) closePipe() {
-	if s.pipe != nil {
-		_ = s.pipe.Close()
-		s.pipe = nil
-	}
+	_ = s.pipe.Close() // a nil file only gives an error
+	s.pipe = nil
 }
 
 func (s *source) unlist(key segmentKey) {
 	if m := s.segments[key]; m != nil {
 		delete(s.segments, key)
-		m.leave()
+		m.unref()
 	}
 }
 
-func (m *mapping) leave() {
-	if m.users--; m.users == 0 {
+func (m *mapping) unref() {
+	m.refs--
+	if m.refs == 0 {
 		_ = m.Close() // fails only for memory that is not mapped
 	}
 }
@@ -73,9 +73,9 @@ func (ms mappings) memory(id uint32) []byte {
 	return nil
 }
 
-func (ms mappings) leave() {
+func (ms mappings) unref() {
 	for _, m := range ms {
-		m.leave()
+		m.unref()
 	}
 }
 
@@ -90,7 +90,7 @@ func (s *source) use(ms mappings, places wire.Places, writable bool) mappings {
 		}
 		last = id
 		if m := s.segments[segmentKey{id, writable}]; m != nil && ms.memory(id) == nil {
-			m.users++
+			m.refs++
 			ms = append(ms, m)
 		}
 	}
@@ -117,7 +117,7 @@ func (c *Client) forgetSource(id uint64) {
 		for key := range s.segments {
 			s.unlist(key)
 		}
-		s.leave()
+		s.unref()
 	}
 }
 
@@ -138,7 +138,7 @@ func (c *Client) addSegment(f *wire.Segment, files []*os.File) error {
 	}
 	key := segmentKey{f.ID, f.Writable}
 	s.unlist(key)
-	s.segments[key] = &mapping{Mapping: mapped, id: f.ID, users: 1}
+	s.segments[key] = &mapping{Mapping: mapped, id: f.ID, refs: 1}
 	return nil
 }
 
@@ -159,13 +159,13 @@ func (c *Client) beginWrite(ms mappings, places wire.Places) (mappings, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	c.home.users++
+	c.home.refs++
 	return c.sources[0].use(ms, places, true), nil
 }
 
 func (c *Client) endWrite(ms mappings) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	ms.leave()
-	c.home.leave()
+	ms.unref()
+	c.home.unref()
 }

@@ -3,6 +3,8 @@ package client
 import (
 	"runtime"
 	"slices"
+
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // unwinding is the place in the runtime from which a panic calls deferred functions.
@@ -18,11 +20,14 @@ var unwinding = func() (pc uintptr) {
 	panic("finding where a panic calls from")
 }()
 
-// panicking reports whether its caller is being run by a panic: deferred itself, or
-// called by a function that is. Unlike recover, it leaves the panic as it is.
-func panicking() bool {
+// closingVerdict returns Finish, or Abandon if its caller is being run by a panic: deferred
+// itself, or called by a function that is. Unlike recover, it leaves the panic as it is.
+func closingVerdict() wire.Verdict {
 	const skipped = 3 // runtime.Callers, this function and its caller
 	var callers [3]uintptr
 	found := runtime.Callers(skipped, callers[:])
-	return slices.Contains(callers[:found], unwinding)
+	if slices.Contains(callers[:found], unwinding) {
+		return wire.Abandon
+	}
+	return wire.Finish
 }

@@ -11,38 +11,45 @@ import (
 )
 
 // assemble turns parcels into tensors. One that came whole is a view; shards are joined into a copy.
-func assemble(name string, parcels []wire.Parcel, passes []*Pass, kept *keeper) (tensors []tensor.Tensor, _ error) {
+func assemble(name string, parcels []wire.Parcel, passes []*Pass, kept *keptStore) (list []tensor.Tensor, _ error) {
 	for len(parcels) > 0 {
-		t, pieces := tensor.Tensor{}, 1
+		var t tensor.Tensor
 		if passes[0] != nil {
 			t = passes[0].At(0)
 		} else if kept != nil {
 			t = kept.input(parcels[0].Resident)
 		}
-		for t.Name = name; pieces < len(parcels) && parcels[pieces].Continues; pieces++ {
+		t.Name = name
+		pieces := 1
+		for ; pieces < len(parcels) && parcels[pieces].Continues; pieces++ {
 			more := passes[pieces].At(0)
 			if pieces == 1 {
 				t.Shape = slices.Clone(t.Shape)
 			}
-			t.Shape[0], t.Data = t.Shape[0]+more.Shape[0], append(t.Data, more.Data...) // a view has no spare capacity
+			t.Shape[0] += more.Shape[0]
+			t.Data = append(t.Data, more.Data...) // a view has no spare capacity
 		}
 		var err error
 		if axis := int(parcels[0].Axis) - 1; axis > 0 {
-			if t, err = rowMajor(moveAxis(t, 0, axis)); err != nil {
+			t, err = rowMajor(moveAxis(t, 0, axis))
+			if err != nil {
 				return nil, err
 			}
 		}
-		tensors, parcels, passes = append(tensors, t), parcels[pieces:], passes[pieces:]
+		list = append(list, t)
+		parcels, passes = parcels[pieces:], passes[pieces:]
 	}
-	return tensors, nil
+	return list, nil
 }
 
 // moveAxis returns a strided view of t.
 func moveAxis(t tensor.Tensor, from, to int) tensor.Tensor {
 	if len(t.Strides) == 0 {
 		t.Strides = make([]int64, len(t.Shape))
-		for i, stride := len(t.Shape)-1, int64(1); i >= 0; i-- {
-			t.Strides[i], stride = stride, stride*t.Shape[i]
+		stride := int64(1)
+		for i, size := range slices.Backward(t.Shape) {
+			t.Strides[i] = stride
+			stride *= size
 		}
 	}
 	move := func(dims []int64) []int64 {
@@ -72,7 +79,8 @@ func stack(items []tensor.Tensor) (tensor.Tensor, error) {
 	all, parts := items[0], make([][]byte, len(items))
 	for i, item := range items {
 		if item.DType != all.DType || !slices.Equal(item.Shape, all.Shape) {
-			return all, fmt.Errorf("its items are %s%v and %s%v, and cannot be stacked", all.DType, all.Shape, item.DType, item.Shape)
+			return all, fmt.Errorf("its items are %s%v and %s%v, and cannot be stacked",
+				all.DType, all.Shape, item.DType, item.Shape)
 		}
 		parts[i] = item.Data
 	}

@@ -42,11 +42,11 @@ func (c *Client) newPass(d *wire.Delivery) (*Pass, error) {
 	p := &Pass{c: c, layout: layout, delivery: *d, link: c.home, source: source, left: len(layout.Tensors)}
 	p.mappings = source.use(p.few[:0], d.Places, false)
 	if err := checkPlaces(layout, d.Places, p.mappings); err != nil {
-		p.mappings.leave()
+		p.mappings.unref()
 		return nil, err
 	}
-	source.users++
-	c.home.users++
+	source.refs++
+	c.home.refs++
 	c.passes.Push(&p.node, p)
 	return p, nil
 }
@@ -129,7 +129,8 @@ func (p *Pass) Tensors() []tensor.Tensor {
 }
 
 func (p *Pass) at(i int) tensor.Tensor {
-	if spec := &p.layout.Tensors[i]; p.link == nil || p.released != nil && p.released[i] {
+	if p.link == nil || p.released != nil && p.released[i] {
+		spec := &p.layout.Tensors[i]
 		return tensor.Tensor{Name: spec.Name, DType: spec.DType, Shape: spec.Shape}
 	}
 	return view(p.layout, p.delivery.Places, p.mappings, i)
@@ -138,33 +139,26 @@ func (p *Pass) at(i int) tensor.Tensor {
 // Finish ends the pass as done, and keeps its views. Only the first of Finish,
 // Fail and Requeue has an effect, and none has any on a fetched pass. They fail
 // only if the worker was lost before it could be told.
-func (p *Pass) Finish() error { return conclude([]*Pass{p}, wire.Finish, "", false) }
+func (p *Pass) Finish() error { return endPasses([]*Pass{p}, wire.Finish, "", false) }
 
 // Fail ends the pass as failed. The reason reaches the sender.
 func (p *Pass) Fail(reason string) error {
-	return conclude([]*Pass{p}, wire.Fail, reason[:min(len(reason), wire.MaxReason)], false)
+	return endPasses([]*Pass{p}, wire.Fail, reason[:min(len(reason), wire.MaxReason)], false)
 }
 
 // Requeue puts the pass back at the front of its channel, as if it had never
 // been delivered.
-func (p *Pass) Requeue() error { return conclude([]*Pass{p}, wire.Requeue, "", false) }
+func (p *Pass) Requeue() error { return endPasses([]*Pass{p}, wire.Requeue, "", false) }
 
 // Close finishes the pass, unless it has been ended, and releases all of it. If it
 // is deferred and a panic runs it, the pass goes back to its channel as redelivered.
-func (p *Pass) Close() error { return conclude([]*Pass{p}, closingVerdict(panicking()), "", true) }
+func (p *Pass) Close() error { return endPasses([]*Pass{p}, closingVerdict(), "", true) }
 
 // CloseAll closes passes, with one write for those of one client. If a panic runs
 // it, those of RecvMany that the caller never touched go back as never delivered.
-func CloseAll(passes []*Pass) error { return conclude(passes, closingVerdict(panicking()), "", true) }
+func CloseAll(passes []*Pass) error { return endPasses(passes, closingVerdict(), "", true) }
 
-func closingVerdict(panicking bool) wire.Verdict {
-	if panicking {
-		return wire.Abandon
-	}
-	return wire.Finish
-}
-
-func conclude(passes []*Pass, verdict wire.Verdict, reason string, release bool) (err error) {
+func endPasses(passes []*Pass, verdict wire.Verdict, reason string, release bool) (err error) {
 	for len(passes) > 0 {
 		c := passes[0].c
 		c.mu.Lock()
@@ -200,11 +194,13 @@ func (p *Pass) Release(names ...string) error {
 	if len(names) > 0 && p.released == nil {
 		p.released = make([]bool, p.Len())
 	}
-	positions = slices.DeleteFunc(positions, func(i uint32) (again bool) {
-		again, p.released[i] = p.released[i], true
+	positions = slices.DeleteFunc(positions, func(i uint32) bool {
+		again := p.released[i]
+		p.released[i] = true
 		return again
 	})
-	if p.left -= len(positions); len(names) == 0 || p.left == 0 {
+	p.left -= len(positions)
+	if len(names) == 0 || p.left == 0 {
 		p.link.conn.Post(&wire.Release{Delivery: p.delivery.ID})
 		p.forget()
 	} else if len(positions) > 0 {
@@ -223,7 +219,8 @@ func (p *Pass) end(verdict wire.Verdict, reason string, release bool) {
 		if verdict == wire.Abandon && !p.touched.Load() {
 			verdict = wire.Requeue
 		}
-		p.c.home.conn.Queue(&wire.End{Delivery: p.delivery.ID, Verdict: verdict, Reason: reason, Release: together}, nil)
+		end := &wire.End{Delivery: p.delivery.ID, Verdict: verdict, Reason: reason, Release: together}
+		p.c.home.conn.Queue(end, nil)
 	}
 	if release && !together {
 		p.link.conn.Post(&wire.Release{Delivery: p.delivery.ID})
@@ -237,13 +234,14 @@ func (p *Pass) end(verdict wire.Verdict, reason string, release bool) {
 
 // forget drops what kept the views valid, once the worker has been told.
 func (p *Pass) forget() {
-	p.mappings.leave()
-	p.source.leave()
-	p.link.leave()
+	p.mappings.unref()
+	p.source.unref()
+	p.link.unref()
 	if p.moved != nil {
-		p.moved.leave()
+		p.moved.unref()
 	}
-	if p.link, p.moved, p.source, p.mappings = nil, nil, nil, nil; p.ended {
+	p.link, p.moved, p.source, p.mappings = nil, nil, nil, nil
+	if p.ended {
 		p.node.Remove()
 	}
 }

@@ -14,23 +14,16 @@ import (
 // Recv waits for the next pass of a channel on the client's worker. Consumers
 // of one channel share its passes.
 func (c *Client) Recv(ctx context.Context, channel string) (*Pass, error) {
-	return c.first(c.recv(ctx, channel, 1))
+	return first(c.recv(ctx, channel, 1, true))
 }
 
 // RecvMany waits for a pass, and returns it with as many of those behind it as
 // are there, up to limit in all.
 func (c *Client) RecvMany(ctx context.Context, channel string, limit int) ([]*Pass, error) {
-	passes, err := c.recv(ctx, channel, limit)
-	if err == nil {
-		err = c.handOver(passes, false)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return passes, nil
+	return c.recv(ctx, channel, limit, false)
 }
 
-func (c *Client) recv(ctx context.Context, channel string, limit int) ([]*Pass, error) {
+func (c *Client) recv(ctx context.Context, channel string, limit int, alone bool) ([]*Pass, error) {
 	if err := wire.CheckName("channel", channel); err != nil {
 		return nil, err
 	}
@@ -38,7 +31,7 @@ func (c *Client) recv(ctx context.Context, channel string, limit int) ([]*Pass, 
 		return nil, wire.Errorf(wire.Invalid, "cannot receive up to %d passes", limit)
 	}
 	request := &wire.Recv{ID: c.sender.NextID(), Channel: channel, Max: limit}
-	passes, err := c.receive(ctx, request.ID, request)
+	passes, err := c.receive(ctx, request.ID, request, alone)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, c.suggestChannel(err, channel)
 	}
@@ -90,45 +83,39 @@ func (c *Client) fetch(ctx context.Context, request *wire.Fetch) (*Pass, error) 
 		return nil, err
 	}
 	request.ID = c.sender.NextID()
-	return c.first(c.receive(ctx, request.ID, request))
+	return first(c.receive(ctx, request.ID, request, true))
 }
 
-// first hands the caller the one pass that it asked for.
-func (c *Client) first(passes []*Pass, err error) (*Pass, error) {
-	if err == nil {
-		err = c.handOver(passes, true)
-	}
+func first(passes []*Pass, err error) (*Pass, error) {
 	if err != nil {
 		return nil, err
 	}
 	return passes[0], nil
 }
 
-// handOver is the moment from which passes are the caller's. If the client has
-// been closed since they came, they are back in their channel, and it releases them.
-func (c *Client) handOver(passes []*Pass, touched bool) error {
+// receive asks for passes, and makes them the caller's. A pass that was asked for alone counts as touched.
+// If the client has been closed since they came, they are back in their channel, and it releases them.
+func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame, alone bool) ([]*Pass, error) {
+	a := c.call(ctx, id, request)
+	if a.err != nil {
+		return nil, a.err
+	} else if len(a.passes) == 0 {
+		return nil, c.unexpected(request)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.err == nil || !errors.Is(c.err, wire.Closed) {
-		passes[0].touched.Store(touched)
-		return nil
+	if !errors.Is(c.err, wire.Closed) {
+		a.passes[0].touched.Store(alone)
+		return a.passes, nil
 	}
-	for _, p := range passes {
+	for _, p := range a.passes {
 		p.end(wire.Requeue, "", true)
 	}
 	c.home.conn.Flush()
-	return c.err
+	return nil, c.err
 }
 
-func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame) ([]*Pass, error) {
-	a := c.call(ctx, id, request)
-	if a.err == nil && len(a.passes) == 0 {
-		return nil, c.unexpected(request)
-	}
-	return a.passes, a.err
-}
-
-// deliver hands passes to the call that asked for them, or gives them back.
+// deliver gives passes to the call that asked for them, or gives them back.
 func (c *Client) deliver(f *wire.Deliver) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -143,7 +130,8 @@ func (c *Client) deliver(f *wire.Deliver) error {
 	passes := make([]*Pass, len(f.Passes))
 	for i := range f.Passes {
 		var err error
-		if passes[i], err = c.newPass(&f.Passes[i]); err != nil {
+		passes[i], err = c.newPass(&f.Passes[i])
+		if err != nil {
 			for _, p := range passes[:i] {
 				p.end(wire.Requeue, "", true)
 			}

@@ -8,8 +8,8 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// rehomePatience bounds the wait for an owner that does not answer.
-const rehomePatience = 10 * time.Second
+// rehomeTimeout bounds the wait for an owner that does not answer.
+const rehomeTimeout = 10 * time.Second
 
 // rehome runs when the client's worker has gone. Views of another worker's
 // arena were held through it, and are now safe only because this client has
@@ -31,7 +31,7 @@ func (c *Client) rehome() {
 }
 
 func (c *Client) moveViews(s *source) {
-	ctx, cancel := context.WithTimeout(context.Background(), rehomePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), rehomeTimeout)
 	defer cancel()
 	dialer := Dialer{Dir: c.dialer.Dir, Name: c.dialer.Name}
 	conn, err := dialer.connect(ctx, s.Name)
@@ -50,13 +50,14 @@ func (c *Client) moveViews(s *source) {
 func (c *Client) requestAdoption(s *source, conn *sock.Conn) (count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	owner := &link{conn: conn, users: 1}
-	defer owner.leave()
+	owner := &link{conn: conn, refs: 1}
+	defer owner.unref()
 	for p := range c.passes.All() {
 		if p.source != s || p.layout.Bytes == 0 {
 			continue
 		}
-		request := &wire.Adopt{ID: p.delivery.ID, Generation: s.Generation, Source: s.ID, Shipment: p.delivery.Shipment, Delivery: p.delivery.ID}
+		d := &p.delivery
+		request := &wire.Adopt{ID: d.ID, Generation: s.Generation, Source: s.ID, Shipment: d.Shipment, Delivery: d.ID}
 		for i, released := range p.released {
 			if released {
 				request.Released = append(request.Released, uint32(i))
@@ -64,7 +65,7 @@ func (c *Client) requestAdoption(s *source, conn *sock.Conn) (count int) {
 		}
 		conn.Queue(request, nil)
 		p.moved, p.link = p.link, owner
-		owner.users++
+		owner.refs++
 		count++
 	}
 	conn.Flush()
@@ -74,13 +75,11 @@ func (c *Client) requestAdoption(s *source, conn *sock.Conn) (count int) {
 func adopted(conn *sock.Conn, count int) bool {
 	for count > 0 {
 		frame, files, err := conn.Read()
-		if sock.CloseFiles(files); err != nil {
+		sock.CloseFiles(files)
+		reply, isReply := frame.(*wire.Reply)
+		if err != nil || isReply && reply.Error.Code != "" {
 			return false
-		}
-		if reply, ok := frame.(*wire.Reply); ok {
-			if reply.Error.Code != "" {
-				return false
-			}
+		} else if isReply {
 			count--
 		}
 	}

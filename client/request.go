@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,13 +70,13 @@ type Output struct {
 	Repeats bool
 	Tensors []tensor.Tensor
 
-	from letter
+	from inboxItem
 }
 
 // Release gives the output's memory back. It may be called more than once.
 func (o *Output) Release() {
 	o.from.release()
-	o.from = letter{}
+	o.from = inboxItem{}
 }
 
 // NodeTiming is where a request's time went at one node, over all its steps:
@@ -101,22 +102,25 @@ type Submission struct {
 	turn    *wire.Turn // while it is being steered, and so after a panic there
 }
 
-// Submit hands a request to the client's worker, which conducts it, and returns
+// Submit gives a request to the client's worker, which conducts it, and returns
 // once it is queued there. The inputs may then change. The request is cancelled
 // when ctx ends. Call Close when its outputs are no longer wanted.
 func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 	if len(r.Params) > wire.MaxParams {
-		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d", len(r.Params), wire.MaxParams)
+		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d",
+			len(r.Params), wire.MaxParams)
 	}
-	s, m := &Submission{in: c.openInbox(), ctx: ctx, steer: r.Steer}, Message{Tensors: r.Inputs}
+	s := &Submission{in: c.openInbox(), ctx: ctx, steer: r.Steer}
+	m := Message{Tensors: r.Inputs}
 	if deadline, ok := ctx.Deadline(); ok {
 		m.TTL = max(time.Until(deadline), 1)
 	}
-	submit := &wire.Submit{ID: s.in.id, Graph: r.Graph, Params: r.Params, Steer: slices.Sorted(maps.Keys(r.Steer)), Timings: r.Timings}
+	steered := slices.Sorted(maps.Keys(r.Steer))
+	submit := &wire.Submit{ID: s.in.id, Graph: r.Graph, Params: r.Params, Steer: steered, Timings: r.Timings}
 	s.receipt = c.enclose(ctx, submit, m, wire.Send{ID: s.in.id, WantDone: true})
 	err := s.receipt.Accepted(context.Background())
 	if err == nil {
-		var first letter
+		var first inboxItem
 		first, err = s.in.next(context.Background())
 		if f, ok := first.frame.(*wire.Submitted); ok {
 			s.ID = f.Request
@@ -132,7 +136,7 @@ func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 		time.AfterFunc(sender.Grace, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			s.in.fail(because(ctx, wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)))
+			s.in.fail(because(ctx, c.noAnswer()))
 		})
 	})
 	return s, nil
@@ -142,22 +146,26 @@ func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 func (s *Submission) Cancel() { s.receipt.Cancel() }
 
 // Close cancels the request if it is still running, and releases the outputs that Next has not returned.
-func (s *Submission) Close() {
+func (s *Submission) Close() { s.end(wire.Errorf(wire.Closed, "the submission is closed")) }
+
+func (s *Submission) end(why error) {
 	if s.stop() {
 		s.Cancel()
 	}
 	s.turn = nil
-	s.in.close(wire.Errorf(wire.Closed, "the submission is closed"))
+	s.in.close(why)
 }
 
 // Next waits for the next output. After the last it returns io.EOF, or why the request failed.
 func (s *Submission) Next() (*Output, error) {
 	for {
-		l, err := s.nextLetter()
-		switch f := l.frame.(type) {
+		item, err := s.nextItem()
+		switch f := item.frame.(type) {
 		case *wire.Output:
-			o := &Output{Name: f.Name, Node: f.Node, Walk: f.Walk, Loops: f.Loops.List(), Repeats: f.Repeats, from: l}
-			if o.Tensors, err = assemble(f.Name, f.Parcels, l.passes, nil); err == nil {
+			o := &Output{Name: f.Name, Node: f.Node, Walk: f.Walk, Loops: f.Loops.List(), Repeats: f.Repeats}
+			o.from = item
+			o.Tensors, err = assemble(f.Name, f.Parcels, item.passes, nil)
+			if err == nil {
 				return o, nil
 			}
 			o.Release()
@@ -165,28 +173,26 @@ func (s *Submission) Next() (*Output, error) {
 			err = s.takeTurn(f)
 		case *wire.Timed:
 			for _, t := range f.Nodes {
-				const unit = time.Microsecond
-				s.Timings = append(s.Timings, NodeTiming{t.Node, int(t.Steps), time.Duration(t.Queue) * unit, time.Duration(t.Compute) * unit, time.Duration(t.Transfer) * unit})
+				s.Timings = append(s.Timings, NodeTiming{
+					Node: t.Node, Steps: int(t.Steps), Queue: time.Duration(t.Queue) * time.Microsecond,
+					Compute:  time.Duration(t.Compute) * time.Microsecond,
+					Transfer: time.Duration(t.Transfer) * time.Microsecond,
+				})
 			}
 		case *wire.Progress:
 			s.stop()
-			if err = s.explain(s.receipt.Done(context.Background())); err == nil {
-				err = io.EOF
-			}
+			err = cmp.Or(s.explain(s.receipt.Done(context.Background())), io.EOF)
 		}
 		if err != nil {
-			if s.stop() {
-				s.Cancel()
-			}
-			s.in.close(err)
+			s.end(err)
 			return nil, err
 		}
 	}
 }
 
-func (s *Submission) nextLetter() (letter, error) {
+func (s *Submission) nextItem() (inboxItem, error) {
 	if s.turn != nil {
-		return letter{frame: s.turn}, nil
+		return inboxItem{frame: s.turn}, nil
 	}
 	return s.in.next(context.Background())
 }
@@ -199,14 +205,13 @@ func (s *Submission) takeTurn(f *wire.Turn) error {
 		return fmt.Errorf("steering partition %q: %w", f.Partition, err)
 	}
 	steer := &wire.Steer{ID: s.in.id, Partition: f.Partition, Walk: next.Name, Drop: next.Drop}
-	return s.explain(s.in.c.enclose(s.ctx, steer, Message{Tensors: next.Inputs}, wire.Send{}).Accepted(context.Background()))
+	receipt := s.in.c.enclose(s.ctx, steer, Message{Tensors: next.Inputs}, wire.Send{})
+	return s.explain(receipt.Accepted(context.Background()))
 }
 
 // explain words the failure of the request's pass as the request's own.
 func (s *Submission) explain(err error) error {
-	if failure, ok := errors.AsType[*SendError](err); ok {
-		err = failure.Outcomes[0].Err
-	}
+	err = soleFailure(err)
 	switch ended := s.ctx.Err(); {
 	case errors.Is(err, wire.Expired):
 		return fmt.Errorf("%w: %w", context.DeadlineExceeded, err)

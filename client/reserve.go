@@ -69,7 +69,8 @@ func (c *Client) Reserve(ctx context.Context, tensors ...tensor.Tensor) (*Reserv
 }
 
 func (r *Reservation) open(places wire.Places) (err error) {
-	if r.mappings, err = r.c.beginWrite(nil, places); err != nil {
+	r.mappings, err = r.c.beginWrite(nil, places)
+	if err != nil {
 		return err
 	}
 	if err := checkPlaces(r.layout, places, r.mappings); err != nil {
@@ -103,15 +104,16 @@ func (r *Reservation) send(ctx context.Context, m Message, wantDone bool) *Recei
 	b, err := describe(ctx, []Message{m})
 	if err == nil {
 		defer b.Release()
-		if len(m.Tensors) > 0 {
-			err = wire.Errorf(wire.Invalid, "a reservation sends only its own tensors, but the message lists %d", len(m.Tensors))
-		}
+	}
+	if n := len(m.Tensors); err == nil && n > 0 {
+		err = wire.Errorf(wire.Invalid, "a reservation sends only its own tensors, but the message lists %d", n)
 	}
 	if err != nil {
 		r.c.home.conn.Post(&wire.Abort{ID: r.id})
 		return r.c.sender.Refused(err)
 	}
-	b.Frame.ID, b.Frame.WantDone, b.Frame.Passes[0].Table, b.Bytes = r.id, wantDone, r.layout.Table, r.layout.Bytes
+	b.Frame.ID, b.Frame.WantDone = r.id, wantDone
+	b.Frame.Passes[0].Table, b.Bytes = r.layout.Table, r.layout.Bytes
 	receipt := r.c.sender.Begin(ctx, b, true)
 	if r.c.closed() {
 		r.c.home.conn.Post(&wire.Abort{ID: r.id}) // the Send may not have been posted

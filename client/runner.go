@@ -34,22 +34,22 @@ type Node struct {
 	Handle func(ctx context.Context, batch []*Task) error
 }
 
-// serving is a Runner at work.
-type serving struct {
+// runnerState is a Runner at work.
+type runnerState struct {
 	Runner
 	c      *Client
 	in     *inbox
 	duties map[uint32]*wire.Duty
 
-	answers map[uint64]answered // by the id of their send
-	known   map[string]*guest
-	kept    keeper
+	answers map[uint64]pendingAnswer // by the id of their send
+	known   map[string]*knownRequest
+	kept    keptStore
 	reading map[wire.Resident]bool // the current step's inputs among those
 	views   [][2]uintptr           // the address ranges of the current step's inputs in the arena
 }
 
-// guest is a request that the runner has seen.
-type guest struct {
+// knownRequest is a request that the runner has seen.
+type knownRequest struct {
 	params []byte
 	last   map[uint32]outcome // by node, if a step may be built on it
 }
@@ -64,10 +64,10 @@ type outcome struct {
 // which gives nil. It waits for the graph to be deployed, and goes on across a
 // replacement. One that takes all its nodes off the worker counts as a removal.
 func (c *Client) Serve(ctx context.Context, r Runner) error {
-	s := &serving{
+	s := &runnerState{
 		Runner: r, c: c, in: c.openInbox(),
-		answers: make(map[uint64]answered), known: make(map[string]*guest),
-		kept: keeper{tensors: make(map[wire.Resident]keepsake)}, reading: make(map[wire.Resident]bool),
+		answers: make(map[uint64]pendingAnswer), known: make(map[string]*knownRequest),
+		kept: keptStore{tensors: make(map[wire.Resident]keptTensor)}, reading: make(map[wire.Resident]bool),
 	}
 	defer func() {
 		c.home.conn.Post(&wire.Cancel{ID: s.in.id})
@@ -82,19 +82,10 @@ func (c *Client) Serve(ctx context.Context, r Runner) error {
 	if err := s.attach(ctx); err != nil {
 		return err
 	}
-	for {
-		l, err := s.in.next(ctx)
-		if err != nil {
-			l.release()
-			return err
-		}
-		switch f := l.frame.(type) {
+	return s.in.serve(ctx, func(item inboxItem) error {
+		switch f := item.frame.(type) {
 		case *wire.Work:
-			if err := s.learn(f); err != nil {
-				l.release()
-				return err
-			}
-			s.work(ctx, f, l)
+			return s.work(ctx, f, item)
 		case *wire.Stage:
 			s.stage(ctx, f)
 		case *wire.Forget:
@@ -106,16 +97,12 @@ func (c *Client) Serve(ctx context.Context, r Runner) error {
 			}
 		case *wire.Progress:
 			s.confirm(f)
-		case *wire.Detached:
-			if f.Error.Code == wire.Closed {
-				return nil
-			}
-			return f.Error
 		}
-	}
+		return nil
+	})
 }
 
-func (s *serving) attach(ctx context.Context) error {
+func (s *runnerState) attach(ctx context.Context) error {
 	request := &wire.Attach{ID: s.in.id, Graph: cmp.Or(s.Graph, os.Getenv("TENSORFERRY_GRAPH"))}
 	if request.Graph == "" {
 		return wire.Errorf(wire.Invalid, "the runner names no graph, and TENSORFERRY_GRAPH is not set")
@@ -143,27 +130,18 @@ func (s *serving) attach(ctx context.Context) error {
 	}
 }
 
-// learn takes the duty that comes with a node's first step in a graph that has replaced another.
-func (s *serving) learn(w *wire.Work) error {
-	if len(w.Duty) == 0 {
-		return nil
-	}
-	s.duties[w.Node] = new(wire.Duty)
-	return json.Unmarshal(w.Duty, s.duties[w.Node])
-}
-
-func (s *serving) forget(request string) {
-	if delete(s.known, request); s.Gone != nil {
+func (s *runnerState) forget(request string) {
+	delete(s.known, request)
+	if s.Gone != nil {
 		s.Gone(request)
 	}
 }
 
-func (s *serving) stage(ctx context.Context, f *wire.Stage) {
+func (s *runnerState) stage(ctx context.Context, f *wire.Stage) {
 	var staged []tensor.Tensor
 	intact := &wire.Stage{ID: f.ID}
 	for _, key := range f.Residents {
-		err := s.kept.check(key)
-		if err != nil {
+		if err := s.kept.check(key); err != nil {
 			why := wire.Errorf(wire.Rejected, "%v", err)
 			s.c.home.conn.Post(&wire.Stage{ID: f.ID, Residents: []wire.Resident{key}, Error: why})
 			continue
@@ -171,37 +149,39 @@ func (s *serving) stage(ctx context.Context, f *wire.Stage) {
 		intact.Residents = append(intact.Residents, key)
 		staged = s.kept.tensors[key].appendTo(staged)
 	}
-	s.answer(ctx, answered{frame: intact, failure: &intact.Error}, staged)
+	s.answer(ctx, pendingAnswer{frame: intact, failure: &intact.Error}, staged)
 }
 
 // answer sends a frame with its tensors, or if they cannot be staged, alone with the reason.
-func (s *serving) answer(ctx context.Context, a answered, staged []tensor.Tensor) {
+func (s *runnerState) answer(ctx context.Context, a pendingAnswer, staged []tensor.Tensor) {
 	if len(staged) == 0 {
 		s.c.home.conn.Post(a.frame)
 		return
 	}
-	b, err := describeEnclosed(ctx, a.frame, Message{Tensors: staged})
+	b, err := describe(ctx, []Message{{Tensors: staged}})
 	if err != nil {
 		s.fail(a, wire.AsError(err))
 		return
 	}
+	b.Frame.Passes[0].Enclosed = wire.Append(nil, a.frame)
 	id := s.c.sender.NextID()
 	s.answers[id] = a
 	s.in.alias(id, true)
 	s.c.sendBatch(ctx, b, wire.Send{ID: id})
 }
 
-// answered is a frame whose tensors are on their way, its Error, and the outputs that stay if it arrives.
-type answered struct {
+// pendingAnswer is a frame whose tensors are on their way, its Error, and the outputs that stay if it arrives.
+type pendingAnswer struct {
 	frame   wire.Frame
 	failure *wire.Error
 	kept    []wire.Resident
 }
 
-func (s *serving) confirm(p *wire.Progress) {
-	a, why := s.answers[p.ID], p.Error
+func (s *runnerState) confirm(p *wire.Progress) {
+	a := s.answers[p.ID]
 	delete(s.answers, p.ID)
 	s.in.alias(p.ID, false)
+	why := p.Error
 	if len(p.Failures) > 0 {
 		why = p.Failures[0].Error
 	}
@@ -211,7 +191,7 @@ func (s *serving) confirm(p *wire.Progress) {
 }
 
 // fail sends a frame without its tensors. The worker then never learns of the outputs that were kept.
-func (s *serving) fail(a answered, why wire.Error) {
+func (s *runnerState) fail(a pendingAnswer, why wire.Error) {
 	*a.failure = why
 	s.c.home.conn.Post(a.frame)
 	for _, key := range a.kept {

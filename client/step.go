@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -14,27 +15,37 @@ import (
 )
 
 // work runs one step.
-func (s *serving) work(ctx context.Context, w *wire.Work, l letter) {
-	defer l.release()
-	duty, tasks, passes := s.duties[w.Node], make([]Task, len(w.Tasks)), l.passes
+func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) error {
+	if len(w.Duty) > 0 { // it is the node's first step in a graph that has replaced another
+		s.duties[w.Node] = new(wire.Duty)
+		if err := json.Unmarshal(w.Duty, s.duties[w.Node]); err != nil {
+			return err
+		}
+	}
+	defer item.release()
+	duty, passes := s.duties[w.Node], item.passes
+	tasks := make([]Task, len(w.Tasks))
 	s.noteViews(passes)
 	clear(s.reading)
 	var batch []*Task
 	for i := range tasks {
 		t, order := &tasks[i], &w.Tasks[i]
 		if order.New {
-			s.known[order.Request] = &guest{params: order.Params, last: make(map[uint32]outcome)}
+			s.known[order.Request] = &knownRequest{params: order.Params, last: make(map[uint32]outcome)}
 		}
 		*t = Task{
-			Request: order.Request, Walk: duty.Walk, Loops: order.Loops.List(), Rank: duty.Rank, Ranks: duty.Ranks, Failed: order.Failed,
-			duty: duty, order: order, outputs: make([][]tensor.Tensor, len(duty.Outputs)),
+			Request: order.Request, Walk: duty.Walk, Loops: order.Loops.List(), Rank: duty.Rank, Ranks: duty.Ranks,
+			Failed: order.Failed, duty: duty, order: order, outputs: make([][]tensor.Tensor, len(duty.Outputs)),
 		}
 		if g := s.known[t.Request]; g != nil {
 			t.Params = g.params
 		}
 		if order.Failed {
-			t.result.Outcome, batch = wire.TaskSkipped, append(batch, t)
-		} else if passes = s.read(t, w, passes); t.result.Outcome == wire.TaskDone || t.Failed {
+			t.result.Outcome = wire.TaskSkipped
+		} else {
+			passes = s.read(t, w, passes)
+		}
+		if t.result.Outcome == wire.TaskDone || t.Failed {
 			batch = append(batch, t)
 		}
 	}
@@ -42,17 +53,18 @@ func (s *serving) work(ctx context.Context, w *wire.Work, l letter) {
 	if len(batch) > 0 {
 		done.Compute = uint64(s.run(ctx, duty.Node, batch).Microseconds())
 	}
-	answer := answered{frame: done, failure: &done.Error}
+	answer := pendingAnswer{frame: done, failure: &done.Error}
 	var staged []tensor.Tensor
 	for i := range tasks {
 		staged = s.collect(&tasks[i], w.Node, staged, &answer)
 		done.Results = append(done.Results, tasks[i].result)
 	}
 	s.answer(ctx, answer, staged)
+	return nil
 }
 
 // run gives a node its batch, and returns how long the node took.
-func (s *serving) run(ctx context.Context, node string, batch []*Task) time.Duration {
+func (s *runnerState) run(ctx context.Context, node string, batch []*Task) time.Duration {
 	s.kept.copyExcept(s.reading)
 	start := time.Now()
 	failure := s.handle(ctx, node, batch)
@@ -73,7 +85,7 @@ func (s *serving) run(ctx context.Context, node string, batch []*Task) time.Dura
 }
 
 // handle calls a node's function. A write to an input in the arena is an error, and not a crash.
-func (s *serving) handle(ctx context.Context, node string, batch []*Task) (err error) {
+func (s *runnerState) handle(ctx context.Context, node string, batch []*Task) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		cause := recover()
@@ -88,8 +100,9 @@ func (s *serving) handle(ctx context.Context, node string, batch []*Task) (err e
 }
 
 // read takes a task's inputs off the front of a step's, and returns the passes that are left.
-func (s *serving) read(t *Task, w *wire.Work, passes []*Pass) []*Pass {
-	t.chunks, w.Inputs = w.Inputs[:len(t.duty.Inputs)], w.Inputs[len(t.duty.Inputs):]
+func (s *runnerState) read(t *Task, w *wire.Work, passes []*Pass) []*Pass {
+	t.chunks = w.Inputs[:len(t.duty.Inputs)]
+	w.Inputs = w.Inputs[len(t.duty.Inputs):]
 	for i, in := range t.chunks {
 		list, err := assemble(t.duty.Inputs[i], w.Parcels[:in.Parcels], passes, &s.kept)
 		for j, p := range passes[:in.Parcels] {
@@ -97,7 +110,8 @@ func (s *serving) read(t *Task, w *wire.Work, passes []*Pass) []*Pass {
 				s.noteKept(t, w.Parcels[j].Resident)
 			}
 		}
-		if w.Parcels, passes = w.Parcels[in.Parcels:], passes[in.Parcels:]; err != nil {
+		w.Parcels, passes = w.Parcels[in.Parcels:], passes[in.Parcels:]
+		if err != nil {
 			t.Fail(err)
 			t.Failed = t.Ranks > 1
 		} else if in.Run != 0 {
@@ -108,14 +122,14 @@ func (s *serving) read(t *Task, w *wire.Work, passes []*Pass) []*Pass {
 	return passes
 }
 
-func (s *serving) noteKept(t *Task, key wire.Resident) {
+func (s *runnerState) noteKept(t *Task, key wire.Resident) {
 	t.kept = append(t.kept, key)
 	s.reading[key] = true
 }
 
 // promised returns an output of the task that this one was built on. Without it
 // the task is skipped, but a group must still see it, unless all its ranks put it off.
-func (s *serving) promised(t *Task, name string, in wire.Input) (list []tensor.Tensor) {
+func (s *runnerState) promised(t *Task, name string, in wire.Input) (list []tensor.Tensor) {
 	for _, before := range s.known[t.Request].last {
 		if before.run != in.Run {
 			continue
@@ -124,7 +138,8 @@ func (s *serving) promised(t *Task, name string, in wire.Input) (list []tensor.T
 			for position := range before.counts[in.Output] - 1 {
 				key := wire.Resident{Run: in.Run, Output: in.Output, Position: position}
 				if _, there := s.kept.tensors[key]; !there { // its step could not be staged
-					t.result.Outcome, t.Failed = wire.TaskSkipped, t.Ranks > 1
+					t.result.Outcome = wire.TaskSkipped
+					t.Failed = t.Ranks > 1
 					return nil
 				}
 				s.noteKept(t, key)
@@ -140,7 +155,7 @@ func (s *serving) promised(t *Task, name string, in wire.Input) (list []tensor.T
 }
 
 // collect keeps the outputs that stay, and appends those that leave.
-func (s *serving) collect(t *Task, node uint32, staged []tensor.Tensor, answer *answered) []tensor.Tensor {
+func (s *runnerState) collect(t *Task, node uint32, staged []tensor.Tensor, answer *pendingAnswer) []tensor.Tensor {
 	t.result.Staged = t.order.Stage
 	if len(t.result.Stops) > 0 {
 		t.result.Staged |= t.order.StageOnStop
@@ -151,7 +166,7 @@ func (s *serving) collect(t *Task, node uint32, staged []tensor.Tensor, answer *
 			t.result.Counts[i] = uint32(len(t.outputs[i]) + 1)
 		}
 		for position, one := range t.outputs[i] {
-			out := keepsake{Tensor: one, axis: t.duty.Axes[i], node: t.duty.Node}
+			out := keptTensor{Tensor: one, axis: t.duty.Axes[i], node: t.duty.Node}
 			if t.order.Keep&(1<<i) != 0 {
 				copies := len(out.Strides) > 0 || s.inView(reflect.ValueOf(out.Data).Pointer())
 				if copies {
@@ -173,7 +188,7 @@ func (s *serving) collect(t *Task, node uint32, staged []tensor.Tensor, answer *
 	return staged
 }
 
-func (s *serving) noteViews(passes []*Pass) {
+func (s *runnerState) noteViews(passes []*Pass) {
 	s.views = s.views[:0]
 	for _, p := range passes {
 		if p != nil {
@@ -185,6 +200,6 @@ func (s *serving) noteViews(passes []*Pass) {
 }
 
 // inView reports whether an address is in an input that the step's end releases.
-func (s *serving) inView(address uintptr) bool {
+func (s *runnerState) inView(address uintptr) bool {
 	return slices.ContainsFunc(s.views, func(view [2]uintptr) bool { return view[0] <= address && address < view[1] })
 }

@@ -28,8 +28,7 @@ func (c *Client) PutWeights(ctx context.Context, file *tensor.File) (hash string
 	if err != nil {
 		return "", err
 	}
-	err = c.putOnce(ctx, m, hash)
-	if err != nil {
+	if err := c.putOnce(ctx, m, hash); err != nil {
 		return "", err
 	}
 	return hash, nil
@@ -60,8 +59,7 @@ func (c *Client) Weights(ctx context.Context, hash string) (*Weights, error) {
 	}
 	w := &Weights{Pass: a.passes[0], header: a.frame.(*wire.Deliver).Header}
 	if checkpoint.IsManifest(w.header) {
-		err := w.describeFiles()
-		if err != nil {
+		if err := w.describeFiles(); err != nil {
 			return nil, errors.Join(err, w.Close())
 		}
 	}
