@@ -15,8 +15,7 @@ const (
 
 // Emitter takes the events of one application's connection.
 type Emitter struct {
-	hub    *Hub
-	client string
+	hub *Hub
 
 	// The hub's lock guards these.
 	loose      Operation // what its events of no operation belong to
@@ -33,7 +32,7 @@ type task struct {
 
 // Emitter returns an emitter for the named client. Close it at the client's EOF.
 func (h *Hub) Emitter(client string) *Emitter {
-	return &Emitter{hub: h, client: client, loose: Operation{pass: Pass{Client: client}}, operations: make(map[uint64]*task)}
+	return &Emitter{hub: h, loose: Operation{pass: Pass{Client: client}}, operations: make(map[uint64]*task)}
 }
 
 // Handle takes a Begin, an Emit or a Conclude, and returns the id that asks for
@@ -53,7 +52,7 @@ func (e *Emitter) Handle(frame wire.Frame) (id uint64, result wire.Submission, e
 	}
 	if err != nil {
 		e.hub.health.invalid++
-		e.hub.note(nil, wire.KindEventsSchemaIncompatible, Because(err, "client", e.client))
+		e.hub.note(nil, wire.KindEventsSchemaIncompatible, Because(err, "client", e.loose.pass.Client))
 	}
 	return id, result, err
 }
@@ -72,7 +71,8 @@ func (e *Emitter) begin(f *wire.Begin) (wire.Submission, error) {
 	case len(e.operations) >= maxOpen:
 		return wire.Submission{Result: wire.SubmitRejectedCapacity}, nil
 	}
-	t, pool, result := &task{root: root}, &h.roots, wire.SubmitAccepted
+	t := &task{root: root}
+	pool, result := &h.roots, wire.SubmitAccepted
 	var parent *Operation
 	if root != nil {
 		pool, parent = &h.children, &root.Operation
@@ -82,7 +82,7 @@ func (e *Emitter) begin(f *wire.Begin) (wire.Submission, error) {
 		}
 		root.children[t] = struct{}{}
 	}
-	t.pass.Client = e.client
+	t.pass = e.loose.pass
 	t.unreserved = pool.used >= pool.limit
 	if t.unreserved {
 		h.health.unreserved++
@@ -103,7 +103,8 @@ func (e *Emitter) emit(f *wire.Emit) (wire.Submission, error) {
 	}
 	op, t := &e.loose, e.operations[f.Operation]
 	if t != nil {
-		op, t.used = &t.Operation, true
+		op = &t.Operation
+		t.used = true
 	} else if f.Operation != 0 {
 		op = &Operation{ended: true}
 	}

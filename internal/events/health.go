@@ -31,30 +31,31 @@ func (h *Hub) reportHealth(now time.Time) (unreported bool) {
 	}
 	h.health.at, h.health.told = now, is
 	if is.lost[state] > was.lost[state] || is.lost[diagnostic] > was.lost[diagnostic] {
-		h.note(nil, wire.KindEventsIngressPressure, Say("events came faster than they could be published", byClass(is.lost)...))
+		h.noteCounts(wire.KindEventsIngressPressure, "events came faster than they could be published", is.lost)
 	}
 	if is.lost != was.lost {
-		h.note(nil, wire.KindEventsDropped, Say("events were dropped or rejected", byClass(is.lost)...))
+		h.noteCounts(wire.KindEventsDropped, "events were dropped or rejected", is.lost)
 	}
 	if is.coalesced[state] != was.coalesced[state] {
-		h.note(nil, wire.KindEventsCoalesced, Say("states were replaced by newer ones", byClass(is.coalesced)...))
+		h.noteCounts(wire.KindEventsCoalesced, "states were replaced by newer ones", is.coalesced)
 	}
 	if is.coalesced[progress] != was.coalesced[progress] {
-		h.note(nil, wire.KindEventsSampled, Say("progress was replaced by newer progress", byClass(is.coalesced)...))
+		h.noteCounts(wire.KindEventsSampled, "progress was replaced by newer progress", is.coalesced)
 	}
 	if is.rejected != was.rejected {
-		h.note(nil, wire.KindEventsReducerError, Say("duplicates or falling progress were not published", byClass(is.rejected)...))
+		h.noteCounts(wire.KindEventsReducerError, "duplicates or falling progress were not published", is.rejected)
 	}
 	return false
 }
 
-func byClass(counts [classes]uint64) (subjects []string) {
+func (h *Hub) noteCounts(kind wire.EventKind, summary string, counts [classes]uint64) {
+	var subjects []string
 	for c, count := range counts {
 		if count > 0 {
 			subjects = append(subjects, string(classNames[c]), strconv.FormatUint(count, 10))
 		}
 	}
-	return subjects
+	h.note(nil, kind, Say(summary, subjects...))
 }
 
 // Status publishes what is pending, but for progress, and returns the counts.
@@ -76,7 +77,8 @@ func (h *Hub) status() wire.EventsStatus {
 		Subscribers: len(h.subscribers), SubscribersCut: h.health.cut,
 	}
 	for c, name := range classNames {
-		s.Submitted[name], s.Published[name], s.Coalesced[name] = h.in.submitted[c], h.out.published[c], h.in.coalesced[c]
+		s.Submitted[name], s.Coalesced[name] = h.in.submitted[c], h.in.coalesced[c]
+		s.Published[name] = h.out.published[c]
 		s.Lost[name] = h.in.lost[c] + h.out.rejected[c]
 		s.ReducerRejected += h.out.rejected[c]
 	}

@@ -1,6 +1,8 @@
 package events
 
 import (
+	"slices"
+
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -60,11 +62,7 @@ var classNames = [classes]wire.Class{wire.ClassTerminal, wire.ClassState, wire.C
 
 var classOf = func() (table [wire.NumEventKinds]class) {
 	for kind := range wire.NumEventKinds {
-		for c, name := range classNames {
-			if kind.Info().Class == name {
-				table[kind] = class(c)
-			}
-		}
+		table[kind] = class(max(slices.Index(classNames[:], kind.Info().Class), 0))
 	}
 	return table
 }()
@@ -102,7 +100,8 @@ func (in *ingress) place(op *Operation, o occurrence, c class) wire.SubmitResult
 	case op.ended:
 		return wire.SubmitRejectedCancelled
 	case c == terminal:
-		op.ended, op.slot.op = true, op
+		op.ended = true
+		op.slot.op = op
 		in.enqueue(&op.slot, o)
 	case c == state:
 		return in.placeState(op, o)
@@ -188,6 +187,7 @@ func (in *ingress) newItem(op *Operation) *item {
 		return &item{op: op}
 	}
 	it := in.spare[len(in.spare)-1]
-	in.spare, it.op = in.spare[:len(in.spare)-1], op
+	in.spare = in.spare[:len(in.spare)-1]
+	it.op = op
 	return it
 }

@@ -106,17 +106,20 @@ func (r *reducer) snapshot() (s snapshot) {
 	}
 	slices.SortFunc(s.conditions, func(a, b record) int { return cmp.Compare(a.seq, b.seq) })
 	s.omitted = r.open.Len()
-	for n, seen := r.open.Front(), 0; n != nil && seen < maxSnapshot; n, seen = n.Next(), seen+1 {
+	n := r.open.Front()
+	for range min(r.open.Len(), maxSnapshot) {
 		if n.Value.seq != 0 {
 			s.operations = append(s.operations, n.Value.record())
 		}
+		n = n.Next()
 	}
 	s.omitted -= len(s.operations)
 	return s
 }
 
 func (s snapshot) render(instance uint64) *wire.Snapshot {
-	return &wire.Snapshot{Conditions: render(s.conditions, instance), Operations: render(s.operations, instance), Omitted: s.omitted}
+	conditions, operations := render(s.conditions, instance), render(s.operations, instance)
+	return &wire.Snapshot{Conditions: conditions, Operations: operations, Omitted: s.omitted}
 }
 
 func render(records []record, instance uint64) []wire.Event {

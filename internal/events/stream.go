@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,7 +13,7 @@ import (
 const (
 	maxSubscribers = 32
 	lagging        = 1024             // events behind
-	writePatience  = 30 * time.Second // for one batch
+	writeTimeout   = 30 * time.Second // for one batch
 )
 
 // Sink writes events to a subscriber, and must return when ctx ends. It is first
@@ -41,22 +42,21 @@ func (h *Hub) Stream(ctx context.Context, name string, request *wire.Subscribe, 
 	}
 	defer h.unsubscribe(s)
 	write := func(events []wire.Event) error {
-		timer := time.AfterFunc(writePatience, func() {
+		timer := time.AfterFunc(writeTimeout, func() {
 			h.mu.Lock()
 			defer h.mu.Unlock()
-			h.cutOff(s, fmt.Sprint("read nothing for ", writePatience))
+			h.cutOff(s, fmt.Sprint("read nothing for ", writeTimeout))
 		})
 		defer timer.Stop()
-		if err := sink(ctx, events); ctx.Err() == nil {
-			return err
-		}
-		return context.Cause(ctx)
+		err := sink(ctx, events)
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	err = write(nil)
 	if err == nil && notices != nil {
 		err = write(notices())
 	}
-	for more := request.Follow; err == nil; more = h.read(s) {
+	more := request.Follow
+	for err == nil {
 		for batch := range slices.Chunk(s.records, chunk) {
 			if err := write(render(batch, h.instance)); err != nil {
 				return err
@@ -72,6 +72,7 @@ func (h *Hub) Stream(ctx context.Context, name string, request *wire.Subscribe, 
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		}
+		more = h.read(s)
 	}
 	return err
 }
@@ -81,7 +82,8 @@ func (h *Hub) Stream(ctx context.Context, name string, request *wire.Subscribe, 
 func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() []wire.Event, err error) {
 	var cursor wire.Cursor
 	if request.Cursor != "" {
-		if cursor, err = wire.ParseCursor(request.Cursor); err != nil {
+		cursor, err = wire.ParseCursor(request.Cursor)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -108,11 +110,11 @@ func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() 
 			gap.Missed = last - cursor.Seq
 		}
 		notices = func() []wire.Event {
-			var records []record
-			for _, kind := range []wire.EventKind{wire.KindStreamGap, wire.KindStreamSnapshot, wire.KindStreamHealth} {
-				records = append(records, record{occurrence: occurrence{kind: kind, time: time.Now().UnixNano()}, seq: last})
-			}
-			events := render(records, h.instance)
+			events := render([]record{
+				streamNotice(wire.KindStreamGap, last, nil),
+				streamNotice(wire.KindStreamSnapshot, last, nil),
+				streamNotice(wire.KindStreamHealth, last, nil),
+			}, h.instance)
 			events[0].Gap, events[1].Snapshot, events[2].Health = &gap, state.render(h.instance), &health
 			return events
 		}
@@ -124,6 +126,11 @@ func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() 
 	return notices, nil
 }
 
+// streamNotice makes an event for one subscriber, which is not numbered but stands after the event seq.
+func streamNotice(kind wire.EventKind, seq uint64, d *Detail) record {
+	return record{occurrence: occurrence{kind, time.Now().UnixNano(), d}, seq: seq}
+}
+
 // read takes the events that are new to a subscriber, and reports whether more may come.
 func (h *Hub) read(s *subscriber) (more bool) {
 	h.mu.Lock()
@@ -132,8 +139,7 @@ func (h *Hub) read(s *subscriber) (more bool) {
 	if s.next < h.out.oldest && h.closed {
 		// It cannot resume from a worker that has stopped, so it gets what is left.
 		missed := Say(fmt.Sprintf("%d events were missed as the worker stopped", h.out.oldest-s.next))
-		gap := occurrence{wire.KindStreamGap, time.Now().UnixNano(), missed}
-		s.records = append(s.records, record{occurrence: gap, seq: h.out.oldest - 1})
+		s.records = append(s.records, streamNotice(wire.KindStreamGap, h.out.oldest-1, missed))
 		s.next = h.out.oldest
 	} else if s.next < h.out.oldest {
 		h.cutOff(s, "fell out of the replay window")
@@ -158,7 +164,8 @@ func (h *Hub) wakeSubscribers() {
 			h.cutOff(s, fmt.Sprintf("fell more than %d events behind", replayEvents))
 		case behind > lagging && !s.warned:
 			s.warned = true
-			h.note(nil, wire.KindEventsSubscriberLagging, Say(fmt.Sprintf("it is %d events behind", behind), "subscriber", s.name))
+			summary := fmt.Sprintf("it is %d events behind", behind)
+			h.note(nil, wire.KindEventsSubscriberLagging, Say(summary, "subscriber", s.name))
 		}
 		select {
 		case s.wake <- struct{}{}:

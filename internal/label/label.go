@@ -113,9 +113,11 @@ func Check(labels []string) error {
 // OfGPU returns the labels that a GPU gives its worker: "gpu", its whole name,
 // and its model alone, as in "gpu=nvidia-h100-80gb-hbm3" and "gpu=h100".
 func OfGPU(name string) []string {
-	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	isSeparator := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	words := strings.FieldsFunc(strings.ToLower(name), isSeparator)
 	labels := []string{"gpu", "gpu=" + strings.Join(words, "-")}
-	if i := slices.IndexFunc(words, func(word string) bool { return strings.ContainsFunc(word, unicode.IsDigit) }); i >= 0 {
+	hasDigit := func(word string) bool { return strings.ContainsFunc(word, unicode.IsDigit) }
+	if i := slices.IndexFunc(words, hasDigit); i >= 0 {
 		labels = append(labels, "gpu="+words[i])
 	}
 	return union(labels, nil)

@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,7 +49,7 @@ type Coordinator struct {
 	leading  atomic.Bool
 	failures failures
 	quota    quotaWatch
-	beats    sync.Map // of sessions to their latest *cluster.Beat
+	beats    sync.Map // of sessions to their latest *state.Beat
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -57,11 +58,11 @@ type Coordinator struct {
 
 // Start starts a coordinator, and returns once it serves.
 func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
-	config.Stable, config.Silence = cmp.Or(config.Stable, DefaultStable), cmp.Or(config.Silence, state.DefaultSilence)
+	config.Stable = cmp.Or(config.Stable, DefaultStable)
+	config.Silence = cmp.Or(config.Silence, state.DefaultSilence)
 	config.Log = cmp.Or(config.Log, slog.Default())
-	c := &Coordinator{config: config}
 	running, stop := context.WithCancel(context.Background())
-	c.stop = stop
+	c := &Coordinator{config: config, stop: stop}
 	defer func() {
 		if err != nil {
 			c.Close()
@@ -77,9 +78,10 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 		return nil, err
 	}
 	c.closers = append(c.closers, func() { _ = listener.Close() })
-	if c.address, err = trust.Advertised(listener, config.Advertise); err != nil {
+	c.address, err = trust.Advertised(listener, config.Advertise)
+	if err != nil {
 		return nil, err
-	} else if err = c.open(ctx, dir); err != nil {
+	} else if err := c.open(ctx, dir); err != nil {
 		return nil, err
 	}
 	operators, err := dir.Listen(socketName)
@@ -91,10 +93,12 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	if len(config.Etcd.URLs) > 0 {
 		c.running.Go(func() { c.quota.run(running, c.log.client, config) })
 	}
-	for start := time.Now(); c.life.Load() == nil; time.Sleep(time.Millisecond) {
-		if ctx.Err() != nil || time.Since(start) > etcdPatience {
+	start := time.Now()
+	for c.life.Load() == nil {
+		if ctx.Err() != nil || time.Since(start) > etcdTimeout {
 			return nil, errors.Join(errors.New("etcd grants no lease"), ctx.Err(), operators.Close())
 		}
+		time.Sleep(time.Millisecond)
 	}
 	c.running.Go(func() { trust.Serve(running, listener, &c.running, c.serveWorker) })
 	c.running.Go(func() { trust.Serve(running, operators, &c.running, c.serveOperator) })
@@ -110,7 +114,8 @@ func (c *Coordinator) open(ctx context.Context, dir *statedir.Dir) error {
 	log, key, err := openLog(ctx, client, c.config.Etcd.prefix())
 	if err != nil {
 		return err
-	} else if c.identity, err = trust.NewIdentity(key); err != nil {
+	}
+	if c.identity, err = trust.NewIdentity(key); err != nil {
 		return fmt.Errorf("the pool's key: %w", err)
 	}
 	c.log, c.poolKey = log, trust.Public(key)
@@ -130,10 +135,10 @@ func (c *Coordinator) Address() string { return c.address }
 func (c *Coordinator) Close() {
 	c.stop()
 	c.running.Wait()
-	for len(c.closers) > 0 {
-		c.closers[len(c.closers)-1]()
-		c.closers = c.closers[:len(c.closers)-1]
+	for _, closer := range slices.Backward(c.closers) {
+		closer()
 	}
+	c.closers = nil
 }
 
 func (c *Coordinator) warn(ctx context.Context, err error) {

@@ -20,14 +20,13 @@ import (
 	"go.uber.org/zap"
 )
 
-const startPatience = time.Minute
+const startTimeout = time.Minute
 
 // embedEtcd starts a server that listens nowhere, and is reached by function calls.
 func embedEtcd(ctx context.Context, dir string, log *slog.Logger) (*clientv3.Client, func(), error) {
 	// An etcd that was killed before its log named its own voter would wait for an election for ever.
 	if neverServed(dir) {
-		err := os.RemoveAll(dir)
-		if err != nil {
+		if err := os.RemoveAll(dir); err != nil {
 			return nil, nil, fmt.Errorf("clear what an unfinished first start left: %w", err)
 		}
 	}
@@ -40,7 +39,7 @@ func embedEtcd(ctx context.Context, dir string, log *slog.Logger) (*clientv3.Cli
 	if err != nil {
 		return nil, nil, fmt.Errorf("the embedded etcd in %s: %w", dir, err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	select {
 	case <-server.Server.ReadyNotify():
@@ -82,11 +81,12 @@ func databaseIsEmpty(path string) (empty bool) {
 	}
 	defer func() { _ = db.Close() }()
 	_ = db.View(func(tx *bbolt.Tx) error {
-		var first []byte
-		if keys := tx.Bucket(schema.Key.Name()); keys != nil {
-			first, _ = keys.Cursor().First()
+		keys := tx.Bucket(schema.Key.Name())
+		empty = keys == nil
+		if !empty {
+			first, _ := keys.Cursor().First()
+			empty = first == nil
 		}
-		empty = first == nil
 		return nil
 	})
 	return empty

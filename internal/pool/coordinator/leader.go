@@ -32,36 +32,41 @@ func (c *Coordinator) announce(s *state.State) ([]state.Event, error) {
 
 // campaign stands for election until the coordinator stops.
 func (c *Coordinator) campaign(ctx context.Context) {
-	for ; ctx.Err() == nil; pause(ctx, 500*time.Millisecond) {
-		session, err := concurrency.NewSession(c.log.client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
-		if err != nil {
-			c.warn(ctx, etcdError(err))
-			continue
-		}
-		term, end := context.WithCancel(ctx)
-		go func() {
-			<-session.Done()
-			end()
-		}()
-		election := concurrency.NewElection(session, c.log.prefix+"leader")
-		if err = c.log.append(term, "coordinator "+c.id, c.announce); err == nil {
-			now := &life{term, c.id + "/" + rand.Text()}
-			c.life.Store(now)
-			err = election.Campaign(term, now.id)
-		}
-		if err == nil {
-			c.config.Log.Info("elected leader")
-			c.leading.Store(true)
-			err = c.lead(term, clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev()))
-			c.leading.Store(false)
-		}
-		c.warn(ctx, err)
+	for ctx.Err() == nil {
+		c.warn(ctx, c.serveLease(ctx))
+		pause(ctx, 500*time.Millisecond)
+	}
+}
+
+// serveLease takes a lease, stands for election, and leads if it wins. It returns why that has ended.
+func (c *Coordinator) serveLease(ctx context.Context) error {
+	ttl := concurrency.WithTTL(leaseSeconds)
+	session, err := concurrency.NewSession(c.log.client, ttl, concurrency.WithContext(ctx))
+	if err != nil {
+		return etcdError(err)
+	}
+	term, end := context.WithCancel(ctx)
+	context.AfterFunc(session.Ctx(), end)
+	defer func() {
 		end()
 		session.Orphan()
 		resigning, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
 		_, _ = c.log.client.Revoke(resigning, session.Lease())
-		cancel()
+	}()
+	if err := c.log.append(term, "coordinator "+c.id, c.announce); err != nil {
+		return err
 	}
+	now := &life{term, c.id + "/" + rand.Text()}
+	c.life.Store(now)
+	election := concurrency.NewElection(session, c.log.prefix+"leader")
+	if err := election.Campaign(term, now.id); err != nil {
+		return err
+	}
+	c.config.Log.Info("elected leader")
+	c.leading.Store(true)
+	defer c.leading.Store(false)
+	return c.lead(term, clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev()))
 }
 
 // lead runs the sagas and compacts the log. Every write is fenced by the key that

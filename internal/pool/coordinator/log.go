@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	etcdPatience = 10 * time.Second
+	etcdTimeout = 10 * time.Second
 	// By default, etcd limits a transaction to 128 operations and 1.5 MiB.
 	maxAppend      = 100        // events in one
 	maxAppendBytes = 1440 << 10 // their records
@@ -69,17 +69,19 @@ type entry struct {
 // openLog refuses a newer format before it writes anything, and returns the pool's key.
 func openLog(ctx context.Context, client *clientv3.Client, prefix string) (*eventLog, ed25519.PrivateKey, error) {
 	l := &eventLog{client: client, prefix: prefix, state: new(state.State), changed: make(chan struct{})}
-	asking, cancel := context.WithTimeout(ctx, etcdPatience)
+	asking, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	format, key := l.prefix+formatKey, trust.NewKey()
+	key, ours := trust.NewKey(), strconv.Itoa(state.FormatVersion)
+	format, keyName := prefix+formatKey, prefix+"key"
 	found, err := client.Txn(asking).If(clientv3.Compare(clientv3.CreateRevision(format), "=", 0)).
-		Then(clientv3.OpPut(format, strconv.Itoa(state.FormatVersion)), clientv3.OpPut(l.prefix+"key", string(key)), clientv3.OpPut(l.prefix+"head", "0")).
-		Else(clientv3.OpGet(format), clientv3.OpGet(l.prefix+"key")).Commit()
+		Then(clientv3.OpPut(format, ours), clientv3.OpPut(keyName, string(key)), clientv3.OpPut(prefix+"head", "0")).
+		Else(clientv3.OpGet(format), clientv3.OpGet(keyName)).Commit()
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot open the pool's state: %w", etcdError(err))
 	} else if !found.Succeeded {
-		if version := valueOf(found, 0); version != strconv.Itoa(state.FormatVersion) {
-			return nil, nil, fmt.Errorf("the pool's state has format version %.20s, and this tensorferry reads version %d; it was left as it is", version, state.FormatVersion)
+		if version := valueOf(found, 0); version != ours {
+			return nil, nil, fmt.Errorf("the pool's state has format version %.20s, "+
+				"and this tensorferry reads version %s; it was left as it is", version, ours)
 		}
 		key = []byte(valueOf(found, 1))
 	}
@@ -109,7 +111,8 @@ func (l *eventLog) publish(s *state.State) {
 	defer l.mu.Unlock()
 	if s.Index > l.state.Index {
 		close(l.changed)
-		l.state, l.changed = s, make(chan struct{})
+		l.changed = make(chan struct{})
+		l.state = s
 	}
 }
 
@@ -129,7 +132,7 @@ func (l *eventLog) catchUp(ctx context.Context) (err error) {
 
 // readPage takes the next events, or the snapshot that has replaced them.
 func (l *eventLog) readPage(ctx context.Context) (more bool, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	s, _ := l.current()
 	end := clientv3.GetPrefixRangeEnd(l.prefix + "log/")
@@ -143,7 +146,8 @@ func (l *eventLog) readPage(ctx context.Context) (more bool, _ error) {
 		return true, l.loadSnapshot(ctx, snapshot, got.Header.Revision)
 	}
 	page := got.Responses[1].GetResponseRange()
-	records, size := make([]*state.Record, len(page.Kvs)), 0
+	records := make([]*state.Record, len(page.Kvs))
+	size := 0
 	for i, pair := range page.Kvs {
 		records[i], err = l.decode(ctx, pair.Value, got.Header.Revision)
 		if err != nil {
@@ -162,8 +166,7 @@ func (l *eventLog) readPage(ctx context.Context) (more bool, _ error) {
 
 func (l *eventLog) decode(ctx context.Context, value []byte, revision int64) (*state.Record, error) {
 	var e entry
-	err := json.Unmarshal(value, &e)
-	if err != nil || e.Parts == "" {
+	if err := json.Unmarshal(value, &e); err != nil || e.Parts == "" {
 		return &e.Record, err
 	}
 	whole, err := l.getParts(ctx, l.at("parts", e.Index)+"/"+e.Parts, revision)
@@ -180,8 +183,7 @@ func (l *eventLog) loadSnapshot(ctx context.Context, index uint64, revision int6
 		return err
 	}
 	s := new(state.State)
-	err = json.Unmarshal(whole, s)
-	if err != nil || s.Index != index {
+	if err := json.Unmarshal(whole, s); err != nil || s.Index != index {
 		return errors.Join(fmt.Errorf("the pool's snapshot at event %d is damaged", index), err)
 	}
 	l.noteSnapshot(index, len(whole))
@@ -202,8 +204,7 @@ func (l *eventLog) getParts(ctx context.Context, folder string, revision int64) 
 
 func (l *eventLog) putParts(ctx context.Context, folder string, whole []byte, fence ...clientv3.Cmp) error {
 	for i, part := range slices.Collect(slices.Chunk(whole, partSize)) {
-		err := l.fenced(ctx, fence, clientv3.OpPut(fmt.Sprintf("%s/%06d", folder, i), string(part)))
-		if err != nil {
+		if err := l.fenced(ctx, fence, clientv3.OpPut(fmt.Sprintf("%s/%06d", folder, i), string(part))); err != nil {
 			return err
 		}
 	}
@@ -223,26 +224,26 @@ func (l *eventLog) fenced(ctx context.Context, fence []clientv3.Cmp, ops ...clie
 
 var errDeposed = errors.New("this coordinator is no longer the leader")
 
+// command turns a state into the events that should follow it, or refuses.
+type command func(*state.State) ([]state.Event, error)
+
 // append decides a command on the latest state, and returns once its events are
 // stored. With a fence, they are stored only while that holds.
-func (l *eventLog) append(ctx context.Context, origin string, decide func(*state.State) ([]state.Event, error), fence ...clientv3.Cmp) error {
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+func (l *eventLog) append(ctx context.Context, origin string, decide command, fence ...clientv3.Cmp) error {
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	for id, fresh := rand.Text(), false; ; fresh = true {
+	for fresh := false; ; fresh = true {
 		s, _ := l.current()
 		events, err := decide(s)
-		if len(fence) > 0 { // a saga's events are the same whoever derives them
-			id = fmt.Sprint("saga-", s.Index)
-		}
-		if (err != nil || len(events) == 0) && fresh { // a refusal must rest on the latest state too
-			return err
-		} else if err == nil && len(events) > 0 {
-			if stored, err := l.store(ctx, s, id, origin, events[:min(len(events), maxAppend)], fence); err != nil || stored && len(events) <= maxAppend {
+		if err == nil && len(events) > 0 {
+			stored, err := l.store(ctx, s, origin, events[:min(len(events), maxAppend)], fence)
+			if err != nil || stored && len(events) <= maxAppend {
 				return err
 			}
-			id = rand.Text()
+		} else if fresh { // a refusal must rest on the latest state too
+			return err
 		}
 		if err := l.catchUp(ctx); err != nil {
 			return err
@@ -251,7 +252,13 @@ func (l *eventLog) append(ctx context.Context, origin string, decide func(*state
 }
 
 // store appends events to s, and reports whether that was still the head.
-func (l *eventLog) store(ctx context.Context, s *state.State, id, origin string, events []state.Event, fence []clientv3.Cmp) (bool, error) {
+func (l *eventLog) store(
+	ctx context.Context, s *state.State, origin string, events []state.Event, fence []clientv3.Cmp,
+) (bool, error) {
+	id := rand.Text()
+	if len(fence) > 0 { // a saga's events are the same whoever derives them
+		id = fmt.Sprint("saga-", s.Index)
+	}
 	head, was := l.prefix+"head", strconv.FormatUint(s.Index, 10)
 	var records []*state.Record
 	for i, e := range events {
@@ -293,8 +300,7 @@ func (l *eventLog) encode(
 		size += len(value)
 		if len(value) > room {
 			id := rand.Text() // another coordinator may be storing parts for this index
-			err := l.putParts(ctx, l.at("parts", record.Index)+"/"+id, value, fence...)
-			if err != nil {
+			if err := l.putParts(ctx, l.at("parts", record.Index)+"/"+id, value, fence...); err != nil {
 				return nil, 0, err
 			}
 			value, _ = json.Marshal(entry{state.Record{Index: record.Index}, id})
@@ -317,15 +323,14 @@ func (l *eventLog) wantsSnapshot(s *state.State) bool {
 
 // compact stores a snapshot of s, and deletes the events and snapshots before it.
 func (l *eventLog) compact(ctx context.Context, s *state.State, fence clientv3.Cmp) error {
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	whole, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
 	folder := l.at("snapshots", s.Index)
-	err = l.putParts(ctx, folder, whole, fence)
-	if err != nil {
+	if err := l.putParts(ctx, folder, whole, fence); err != nil {
 		return err
 	}
 	err = l.fenced(ctx, []clientv3.Cmp{fence},
@@ -350,8 +355,7 @@ func (l *eventLog) follow(ctx context.Context, failed func(error)) {
 			if n := len(news.Events); n > 0 && string(news.Events[n-1].Kv.Value) == strconv.FormatUint(s.Index, 10) {
 				continue
 			}
-			err := l.refresh(ctx)
-			if err != nil {
+			if err := l.refresh(ctx); err != nil {
 				failed(err)
 				break
 			}

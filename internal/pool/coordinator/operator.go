@@ -74,13 +74,11 @@ func Ask(ctx context.Context, state string, request Request, grace time.Duration
 	if err != nil {
 		return nil, fmt.Errorf("no coordinator is running with the state folder %s: %w", state, err)
 	}
-	lines, answer := trust.NewLines(conn, 1<<30), new(Answer)
+	lines := trust.NewLines(conn, 1<<30)
 	defer lines.Close()
 	defer context.AfterFunc(ctx, lines.Close)()
-	if err = lines.Send(request, etcdPatience); err == nil {
-		err = lines.Receive(answer, 3*etcdPatience)
-	}
-	if err != nil {
+	answer := new(Answer)
+	if err := lines.Exchange(request, etcdTimeout, answer, 3*etcdTimeout); err != nil {
 		return nil, fmt.Errorf("the coordinator: %w", err)
 	}
 	return answer, answer.Error.Err()
@@ -89,8 +87,8 @@ func Ask(ctx context.Context, state string, request Request, grace time.Duration
 func (c *Coordinator) serveOperator(ctx context.Context, conn net.Conn, admitted func() bool) {
 	lines := trust.NewLines(conn, maxHello)
 	var request Request
-	if lines.Receive(&request, etcdPatience) == nil && admitted() {
-		_ = lines.Send(c.Do(ctx, request), etcdPatience)
+	if lines.Receive(&request, etcdTimeout) == nil && admitted() {
+		_ = lines.Send(c.Do(ctx, request), etcdTimeout)
 	}
 }
 
@@ -99,19 +97,21 @@ func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
 	secret := make([]byte, state.SecretSize)
 	_, _ = rand.Read(secret)
 	err := c.log.append(ctx, "operator at "+c.id, func(s *state.State) ([]state.Event, error) {
+		options := request.Create
 		if request.Revoke != "" {
 			return s.Revoke(request.Revoke)
-		} else if request.Create == nil {
+		} else if options == nil {
 			return nil, nil
 		}
-		grant := state.Grant{Role: state.RoleWorker, Uses: max(request.Create.Uses, 1), Reusable: request.Create.Reusable}
-		if grant.Hash, grant.ID = state.Hash(secret); request.Create.TTL > 0 {
-			grant.Expires = time.Now().Add(request.Create.TTL).UTC()
+		grant := state.Grant{Role: state.RoleWorker, Uses: max(options.Uses, 1), Reusable: options.Reusable}
+		grant.Hash, grant.ID = state.Hash(secret)
+		if options.TTL > 0 {
+			grant.Expires = time.Now().Add(options.TTL).UTC()
 		}
 		return []state.Event{state.TokenCreated{Grant: grant}}, nil
 	})
-	if answer.Error = wire.AsError(err); err != nil {
-		return answer
+	if err != nil {
+		return Answer{Error: wire.AsError(err)}
 	}
 	s, _ := c.log.current()
 	if request.Create != nil {
@@ -120,7 +120,8 @@ func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
 	if request.Jobs != nil {
 		answer.Tasks = append([]state.Task{}, s.Jobs(*request.Jobs)...)
 	}
-	answer.Tokens, answer.Status = []state.Grant{}, c.describe(s)
+	answer.Status = c.describe(s)
+	answer.Tokens = []state.Grant{}
 	for _, grant := range sorted(s.Tokens) {
 		shown := *grant
 		shown.Hash = nil
@@ -132,9 +133,9 @@ func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
 func (c *Coordinator) describe(s *state.State) Status {
 	status := Status{
 		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
-		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Runners: append([]state.Runner{}, slices.Concat(sorted(s.Runners)...)...),
+		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Jobs: make(map[string]int),
+		Runners: append([]state.Runner{}, slices.Concat(sorted(s.Runners)...)...), Warnings: c.quota.warnings(),
 	}
-	status.Jobs, status.Warnings = make(map[string]int), c.quota.warnings()
 	for _, task := range s.Tasks {
 		status.Jobs[task.State]++
 	}

@@ -58,30 +58,34 @@ func (w *quotaWatch) warnings() []string {
 
 func (w *quotaWatch) run(ctx context.Context, client *clientv3.Client, config Config) {
 	var logged time.Time
-	for ; ctx.Err() == nil; pause(ctx, measureEvery) {
-		var warning string
-		var err error
-		for _, url := range config.Etcd.URLs { // the first member that answers speaks for all
-			var u usage
-			u, err = measure(ctx, client, config.Etcd, url)
-			if err == nil {
-				warning = u.warning()
-				break
-			}
-		}
-		if err != nil && ctx.Err() == nil {
-			warning = fmt.Sprintf("cannot tell how full etcd is, which needs %s: %v", compactionSetting, err)
+	for ctx.Err() == nil {
+		warning := quotaWarning(ctx, client, config.Etcd)
+		if ctx.Err() != nil {
+			return
 		}
 		w.latest.Store(&warning)
 		if warning != "" && time.Since(logged) > remindEvery {
 			config.Log.Warn(warning)
 			logged = time.Now()
 		}
+		pause(ctx, measureEvery)
 	}
 }
 
+// quotaWarning asks etcd's members in turn. The first that answers speaks for all.
+func quotaWarning(ctx context.Context, client *clientv3.Client, etcd Etcd) (warning string) {
+	for _, url := range etcd.URLs {
+		u, err := measure(ctx, client, etcd, url)
+		if err == nil {
+			return u.warning()
+		}
+		warning = fmt.Sprintf("cannot tell how full etcd is, which needs %s: %v", compactionSetting, err)
+	}
+	return warning
+}
+
 func measure(ctx context.Context, client *clientv3.Client, etcd Etcd, url string) (usage, error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdPatience)
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	status, err := client.Status(ctx, url)
 	if err != nil {
@@ -115,8 +119,7 @@ func quotaInMetrics(ctx context.Context, etcd Etcd, url string) int64 {
 	}
 	defer func() { _ = answer.Body.Close() }()
 	for lines := bufio.NewScanner(answer.Body); lines.Scan(); {
-		figure, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes ")
-		if found {
+		if figure, found := strings.CutPrefix(lines.Text(), "etcd_server_quota_backend_bytes "); found {
 			quota, _ := strconv.ParseFloat(figure, 64)
 			return int64(quota)
 		}

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -29,15 +30,17 @@ type session struct {
 	lines         *trust.Lines
 	name, id, via string
 
-	telling sync.Mutex
-	told    *state.State
+	sendingChanges sync.Mutex
+	told           *state.State
 }
 
 func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn, admitted func() bool) {
 	ctx := c.life.Load()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-	conn := tls.Server(raw, c.identity.Config(func([]byte) bool { return true }, state.Protocol)) // the greeting decides
-	s := &session{Coordinator: c, lines: trust.NewLines(conn, maxHello), id: rand.Text()[:12], via: ctx.id, told: new(state.State)}
+	anyKey := func([]byte) bool { return true } // the greeting decides
+	conn := tls.Server(raw, c.identity.Config(anyKey, state.Protocol))
+	s := &session{Coordinator: c, id: rand.Text()[:12], via: ctx.id, told: new(state.State)}
+	s.lines = trust.NewLines(conn, maxHello)
 	_ = raw.SetDeadline(time.Now().Add(trust.HandshakePatience))
 	var hello state.Hello
 	if s.lines.Receive(&hello, trust.HandshakePatience) != nil {
@@ -64,11 +67,14 @@ func (s *session) admit(ctx context.Context, h *state.Hello, key []byte, from st
 		return wire.Errorf(wire.Invalid, "its address or its key is malformed")
 	}
 	s.name = h.Name
-	if known, _ := s.log.current(); !trust.Only(key)(keyOf(known.Workers[h.Name])) && s.failures.count(from, 0) >= maxFailures {
-		return wire.Errorf(wire.Full, "%d joins from %s have failed within a minute, which is the limit", maxFailures, from)
+	pool, _ := s.log.current()
+	w := pool.Workers[h.Name]
+	if (w == nil || !bytes.Equal(w.Key, key)) && s.failures.count(from, 0) >= maxFailures {
+		return wire.Errorf(wire.Full, "%d joins from %s have failed within a minute, which is the limit",
+			maxFailures, from)
 	}
-	err := s.log.append(ctx, "worker "+s.name, func(state *state.State) ([]state.Event, error) {
-		return state.Admit(h, key, s.id, s.via, time.Now())
+	err := s.append(ctx, func(pool *state.State) ([]state.Event, error) {
+		return pool.Admit(h, key, s.id, s.via, time.Now())
 	})
 	if errors.Is(err, wire.Rejected) {
 		s.failures.count(from, 1)
@@ -76,11 +82,8 @@ func (s *session) admit(ctx context.Context, h *state.Hello, key []byte, from st
 	return err
 }
 
-func keyOf(w *state.Worker) []byte {
-	if w == nil {
-		return nil
-	}
-	return w.Key
+func (s *session) append(ctx context.Context, decide command) error {
+	return s.log.append(ctx, "worker "+s.name, decide)
 }
 
 func (s *session) refuse(why error) {
@@ -88,34 +91,36 @@ func (s *session) refuse(why error) {
 }
 
 func (s *session) serve(ctx context.Context, first *state.Beat) {
-	talking, hush := context.WithCancel(ctx)
-	var talker sync.WaitGroup
-	talker.Go(func() { s.talk(talking) })
+	sending, stopSending := context.WithCancel(ctx)
+	var sender sync.WaitGroup
+	sender.Go(func() { s.sendNotices(sending) })
 	s.beats.Store(s.id, first)
-	end, cause := s.listen(ctx)
+	end, cause := s.receiveReports(ctx)
 	s.beats.Delete(s.id)
-	hush()
+	stopSending()
 	s.lines.Close()
-	if talker.Wait(); ctx.Err() != nil {
+	sender.Wait()
+	if ctx.Err() != nil {
 		return // it is this coordinator that is leaving, or has lost etcd
 	}
 	s.config.Log.Info("a worker is gone", "name", s.name, "state", end, "cause", cause)
 	for ctx.Err() == nil {
-		err := s.log.append(ctx, "worker "+s.name, func(pool *state.State) ([]state.Event, error) {
+		err := s.append(ctx, func(pool *state.State) ([]state.Event, error) {
 			if w := pool.Workers[s.name]; w == nil || w.Session != s.id {
 				return nil, nil
 			}
 			return []state.Event{state.WorkerStateChanged{Name: s.name, Session: s.id, State: end}}, nil
 		})
-		if s.warn(ctx, err); err == nil {
+		if err == nil {
 			return
 		}
+		s.warn(ctx, err)
 		pause(ctx, time.Second)
 	}
 }
 
-// listen takes reports, and returns the state in which the worker has gone.
-func (s *session) listen(ctx context.Context) (string, error) {
+// receiveReports takes reports, and returns the state in which the worker has gone.
+func (s *session) receiveReports(ctx context.Context) (string, error) {
 	for {
 		var r state.Report
 		if err := s.lines.Receive(&r, s.config.Silence); err != nil {
@@ -125,24 +130,24 @@ func (s *session) listen(ctx context.Context) (string, error) {
 		} else if r.Beat != nil {
 			s.beats.Store(s.id, r.Beat)
 		}
-		hear := func(pool *state.State) ([]state.Event, error) { return pool.Hear(s.name, s.id, &r), nil }
-		if pool, _ := s.log.current(); len(pool.Hear(s.name, s.id, &r)) > 0 {
-			if err := s.log.append(ctx, "worker "+s.name, hear); err != nil {
+		decide := func(pool *state.State) ([]state.Event, error) { return pool.HandleReport(s.name, s.id, &r), nil }
+		if pool, _ := s.log.current(); len(pool.HandleReport(s.name, s.id, &r)) > 0 {
+			if err := s.append(ctx, decide); err != nil {
 				return state.Lost, err // it says everything again when it reconnects
 			}
 		}
 		if r.Call != 0 {
 			answer := state.Notice{Call: r.Call}
-			if err := s.log.append(ctx, "worker "+s.name, command(s.name, &r)); err != nil {
+			if err := s.append(ctx, commandOf(s.name, &r)); err != nil {
 				answer.Error = new(wire.AsError(err))
 			}
-			_, _ = s.tell() // the change comes before the answer
+			_, _ = s.sendChanges() // the change comes before the answer
 			_ = s.lines.Send(answer, s.config.Silence)
 		}
 	}
 }
 
-func command(worker string, r *state.Report) func(*state.State) ([]state.Event, error) {
+func commandOf(worker string, r *state.Report) command {
 	if r.Tasks != nil {
 		return func(state *state.State) ([]state.Event, error) { return state.Record(worker, r.Tasks) }
 	} else if r.Deploy == nil {
@@ -157,12 +162,13 @@ func command(worker string, r *state.Report) func(*state.State) ([]state.Event, 
 	}
 }
 
-// talk sends each change of the pool, and heartbeats in between.
-func (s *session) talk(ctx context.Context) {
+// sendNotices sends each change of the pool, and heartbeats in between.
+func (s *session) sendNotices(ctx context.Context) {
 	defer s.lines.Close()
 	beat := time.NewTicker(state.BeatEvery)
 	defer beat.Stop()
-	for changed, err := s.tell(); err == nil; {
+	changed, err := s.sendChanges()
+	for err == nil {
 		select {
 		case <-ctx.Done():
 			return
@@ -170,15 +176,15 @@ func (s *session) talk(ctx context.Context) {
 			err = s.lines.Send(json.RawMessage("{}"), s.config.Silence)
 		case <-changed:
 			pause(ctx, 10*time.Millisecond) // when many join at once, one notice has several
-			changed, err = s.tell()
+			changed, err = s.sendChanges()
 		}
 	}
 }
 
-// tell brings the worker up to date. It fails if the worker may no longer know the pool.
-func (s *session) tell() (changed <-chan struct{}, err error) {
-	s.telling.Lock()
-	defer s.telling.Unlock()
+// sendChanges brings the worker up to date. It fails if the worker may no longer know the pool.
+func (s *session) sendChanges() (changed <-chan struct{}, err error) {
+	s.sendingChanges.Lock()
+	defer s.sendingChanges.Unlock()
 	state, changed := s.log.current()
 	switch w := state.Workers[s.name]; {
 	case w == nil:

@@ -49,12 +49,14 @@ func loadCredential(dir *statedir.Dir, name string, token *state.Token) (*creden
 	case c.Admitted && c.Name != name:
 		return nil, fmt.Errorf("the state folder is that of worker %q", c.Name)
 	case c.Admitted && token != nil && !bytes.Equal(token.PoolKey, c.PoolKey):
-		return nil, errors.New("the token is of another pool than the state folder's credential; empty the folder to change pools")
+		return nil, errors.New("the token is of another pool than the state folder's credential; " +
+			"empty the folder to change pools")
 	case token == nil && c.Key == nil:
 		return nil, errors.New("the worker has no token, and no credential in a state folder")
 	case c.Key == nil:
 		c.Version, c.Key = credentialVersion, trust.NewKey()
-		if c.CurvePublic, c.CurveSecret, err = zmq4.NewCurveKeypair(); err != nil {
+		c.CurvePublic, c.CurveSecret, err = zmq4.NewCurveKeypair()
+		if err != nil {
 			return nil, fmt.Errorf("this libzmq has no CURVE: %w", err)
 		}
 	}
@@ -63,7 +65,7 @@ func loadCredential(dir *statedir.Dir, name string, token *state.Token) (*creden
 			c.Coordinators = nil
 		}
 		c.Name, c.PoolKey = name, token.PoolKey
-		c.Coordinators = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.Coordinators, token.Coordinators))))
+		c.Coordinators = slices.Compact(slices.Sorted(slices.Values(append(c.Coordinators, token.Coordinators...))))
 	}
 	// The keys are stored before they are used, so that a crash cannot waste the token.
 	return c, c.save(dir)
@@ -80,8 +82,10 @@ func readCredential(dir *statedir.Dir) (*credential, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(text, c); c.Version > credentialVersion {
-		return nil, fmt.Errorf("%s has format version %d, and this tensorferry reads version %d", dir.Path(credentialFile), c.Version, credentialVersion)
+	err = json.Unmarshal(text, c)
+	if c.Version > credentialVersion {
+		return nil, fmt.Errorf("%s has format version %d, and this tensorferry reads version %d",
+			dir.Path(credentialFile), c.Version, credentialVersion)
 	} else if err != nil || len(c.Key) != ed25519.PrivateKeySize || len(c.Coordinators) == 0 {
 		return nil, fmt.Errorf("%s is damaged", dir.Path(credentialFile))
 	}

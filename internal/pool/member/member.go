@@ -46,7 +46,7 @@ type View struct {
 // Config configures a Member. It needs a Token, or a State that has a credential.
 type Config struct {
 	Name, Token, State string
-	Life               string // as in cluster.Worker
+	Life               string // as in state.Worker
 	Silence            time.Duration
 	Log                *slog.Logger
 	Events             *events.Hub
@@ -73,8 +73,8 @@ type Member struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	session *session // nil while there is none
-	lost    uint64   // workers
+	session *session      // nil while there is none
+	lost    atomic.Uint64 // workers
 }
 
 // Open reads or makes the worker's keys.
@@ -89,71 +89,79 @@ func Open(config Config) (_ *Member, err error) {
 	}()
 	var token *state.Token
 	if config.Token != "" {
-		if token, err = state.ParseToken(config.Token); err != nil {
+		token, err = state.ParseToken(config.Token)
+		if err != nil {
 			return nil, err
 		}
 		m.secret = token.Secret
 	}
 	if config.State != "" {
-		if m.dir, err = statedir.Claim(config.State); err != nil {
+		m.dir, err = statedir.Claim(config.State)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if m.credential, err = loadCredential(m.dir, config.Name, token); err != nil {
+	m.credential, err = loadCredential(m.dir, config.Name, token)
+	if err != nil {
 		return nil, err
 	}
-	m.Key, m.CurvePublic, m.CurveSecret = trust.Public(m.credential.Key), m.credential.CurvePublic, m.credential.CurveSecret
+	m.Key = trust.Public(m.credential.Key)
+	m.CurvePublic, m.CurveSecret = m.credential.CurvePublic, m.credential.CurveSecret
 	m.Identity, err = trust.NewIdentity(m.credential.Key)
 	return m, err
 }
 
 const (
-	joinPatience   = 15 * time.Second
-	rejoinPatience = 2 * time.Second
-	redialEvery    = 250 * time.Millisecond
+	joinTimeout   = 15 * time.Second
+	rejoinTimeout = 2 * time.Second
+	redialEvery   = 250 * time.Millisecond
 )
 
 // Refused reports whether an error of Join is the pool's answer, and not the lack of one.
 func Refused(err error) bool {
-	return errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid) || errors.Is(err, wire.Full) || errors.Is(err, wire.Busy) || errors.Is(err, trust.ErrStranger)
+	return isFinal(err) || errors.Is(err, wire.Full) || errors.Is(err, wire.Busy) || errors.Is(err, trust.ErrWrongKey)
 }
 
-func final(err error) bool { return errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid) }
+func isFinal(err error) bool { return errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid) }
 
 // Join connects to a coordinator, and keeps a session from then on. A worker that
 // has been admitted before goes on without one, if none answers.
 func (m *Member) Join(host Host, address string, device state.Profile) error {
 	m.host, m.address, m.profile = host, address, device
-	admitted, patience := m.credential.Admitted, joinPatience
+	admitted := m.credential.Admitted
+	timeout := joinTimeout
 	if admitted {
-		patience = rejoinPatience
+		timeout = rejoinTimeout
 	}
 	s, err := m.connect()
-	for start := time.Now(); err != nil && time.Since(start) < patience && (!Refused(err) || errors.Is(err, wire.Busy)); {
+	deadline := time.Now().Add(timeout)
+	for err != nil && time.Now().Before(deadline) && (!Refused(err) || errors.Is(err, wire.Busy)) {
 		time.Sleep(redialEvery)
 		s, err = m.connect()
 	}
-	if err != nil && (!admitted || final(err)) {
+	if err != nil && (!admitted || isFinal(err)) {
 		return err
 	}
-	m.running.Go(func() { m.keep(s, err) })
+	m.running.Go(func() { m.serveSessions(s, err) })
 	return nil
 }
 
-// keep serves one session after another.
-func (m *Member) keep(s *session, err error) {
+// serveSessions serves one session after another.
+func (m *Member) serveSessions(s *session, err error) {
 	for {
 		if s != nil {
 			err = s.serve()
 		}
 		if m.closing.Err() != nil {
 			return
-		} else if !final(err) {
+		} else if !isFinal(err) {
 			m.config.Log.Warn("lost the coordinator; transfers between known peers go on", "cause", err)
-			m.config.Events.Note(wire.KindNodeDegraded, events.Because(wire.Errorf(wire.Unreachable, "no coordinator can be reached: %v", err)))
+			why := wire.Errorf(wire.Unreachable, "no coordinator can be reached: %v", err)
+			m.config.Events.Note(wire.KindNodeDegraded, events.Because(why))
 		}
-		for s = nil; s == nil; s, err = m.connect() {
-			if final(err) {
+		s = nil
+		for s == nil {
+			if isFinal(err) {
 				m.host.Expelled(err)
 				return
 			}
@@ -162,9 +170,11 @@ func (m *Member) keep(s *session, err error) {
 				return
 			case <-time.After(redialEvery):
 			}
+			s, err = m.connect()
 		}
 		m.config.Log.Info("reached a coordinator again", "coordinator", s.coordinator)
-		m.config.Events.Note(wire.KindDiagnosticWarningCleared, events.Say("a coordinator is reached again", "coordinator", s.coordinator))
+		m.config.Events.Note(wire.KindDiagnosticWarningCleared,
+			events.Say("a coordinator is reached again", "coordinator", s.coordinator))
 	}
 }
 
@@ -173,9 +183,9 @@ func (m *Member) View() *View { return m.view.Load() }
 
 // update applies a notice. The first of a session replaces all that was known.
 func (m *Member) update(n *state.Notice, first bool) {
-	if len(n.Coordinators) > 0 && (!m.credential.Admitted || !slices.Equal(n.Coordinators, m.credential.Coordinators)) {
-		m.credential.Admitted, m.credential.Coordinators = true, n.Coordinators
-		if err := m.credential.save(m.dir); err != nil {
+	if c := m.credential; len(n.Coordinators) > 0 && (!c.Admitted || !slices.Equal(n.Coordinators, c.Coordinators)) {
+		c.Admitted, c.Coordinators = true, n.Coordinators
+		if err := c.save(m.dir); err != nil {
 			m.config.Log.Error("cannot store the credential", "cause", err)
 		}
 	}
@@ -191,10 +201,9 @@ func (m *Member) update(n *state.Notice, first bool) {
 	m.view.Store(now)
 	for name, w := range n.Workers {
 		if w != nil && w.State == state.Lost && old.Workers[name].Connected() {
-			m.mu.Lock()
-			m.lost++
-			m.mu.Unlock()
-			m.config.Events.Note(wire.KindDiagnosticWarningRaised, events.Because(wire.Errorf(wire.Lost, "the pool has lost worker %q", name), "peer", name))
+			m.lost.Add(1)
+			why := wire.Errorf(wire.Lost, "the pool has lost worker %q", name)
+			m.config.Events.Note(wire.KindDiagnosticWarningRaised, events.Because(why, "peer", name))
 		}
 	}
 	m.host.Changed(old, now)
@@ -210,12 +219,10 @@ func merged[V any](old, changes map[string]*V) map[string]*V {
 
 // Status describes the membership, but for the links.
 func (m *Member) Status() *wire.PoolStatus {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	view := m.View()
-	status := &wire.PoolStatus{Members: []string{}, WorkersLost: m.lost, Pending: map[string][]string{}}
-	if m.session != nil {
-		status.Coordinator = m.session.coordinator
+	status := &wire.PoolStatus{Members: []string{}, WorkersLost: m.lost.Load(), Pending: map[string][]string{}}
+	if s := m.currentSession(); s != nil {
+		status.Coordinator = s.coordinator
 	}
 	for _, name := range slices.Sorted(maps.Keys(view.Workers)) {
 		if view.Workers[name].Connected() {
@@ -230,16 +237,22 @@ func (m *Member) Status() *wire.PoolStatus {
 	return status
 }
 
+func (m *Member) currentSession() *session {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.session
+}
+
 // Close says goodbye to the coordinator.
 func (m *Member) Close() {
-	m.mu.Lock()
-	s := m.session
-	m.mu.Unlock()
-	if m.close(); s != nil {
+	s := m.currentSession()
+	m.close()
+	if s != nil {
 		_ = s.lines.Send(state.Report{Leaving: true}, time.Second)
 		time.AfterFunc(time.Second, s.lines.Close) // the coordinator closes first, or the goodbye could be lost
 	}
-	if m.running.Wait(); m.dir != nil {
+	m.running.Wait()
+	if m.dir != nil {
 		m.dir.Release()
 	}
 }

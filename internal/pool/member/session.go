@@ -21,8 +21,8 @@ const (
 	profileEvery = 10 * time.Minute
 	measureEvery = time.Minute // a link's figures; one that comes or goes is reported at once
 
-	// maxHelloLabels keeps a greeting within the little that a coordinator takes from a stranger, however
-	// JSON spells the labels. More come with the first report, which is what graphs are placed by.
+	// maxHelloLabels keeps a greeting within the little that a coordinator takes before it admits a worker,
+	// however JSON spells the labels. More come with the first report, which is what graphs are placed by.
 	maxHelloLabels = 1024 // bytes
 )
 
@@ -45,9 +45,11 @@ func (m *Member) connect() (*session, error) {
 		if err == nil {
 			return s, nil
 		}
-		if failures = append(failures, fmt.Errorf("coordinator %s: %w", address, err)); final(err) {
-			return nil, failures[len(failures)-1]
+		err = fmt.Errorf("coordinator %s: %w", address, err)
+		if isFinal(err) {
+			return nil, err
 		}
+		failures = append(failures, err)
 	}
 	return nil, errors.Join(failures...)
 }
@@ -68,9 +70,7 @@ func (m *Member) greet(address string) (*session, error) {
 	}
 	stop := context.AfterFunc(m.closing, s.lines.Close)
 	var first state.Notice
-	if err = s.lines.Send(hello, m.config.Silence); err == nil {
-		err = s.lines.Receive(&first, joinPatience)
-	}
+	err = s.lines.Exchange(hello, m.config.Silence, &first, joinTimeout)
 	if err == nil && first.Refusal != nil {
 		err = *first.Refusal
 	} else if err == nil {
@@ -82,7 +82,8 @@ func (m *Member) greet(address string) (*session, error) {
 	} else if err == nil {
 		m.session, m.secret = s, nil
 	}
-	if m.mu.Unlock(); err != nil {
+	m.mu.Unlock()
+	if err != nil {
 		s.lines.Close()
 		return nil, err
 	}
@@ -132,20 +133,26 @@ func (s *session) report() {
 	profiled, measured := time.Now(), time.Time{}
 	for first := true; ; first = false {
 		r := state.Report{Beat: new(s.host.Beat())}
-		if now := s.host.Posts(); !slices.EqualFunc(now, posts, state.SamePost) || !slices.Equal(r.Beat.Labels, labels) {
-			posts, labels, r.Posts = now, r.Beat.Labels, now
+		relabelled := !slices.Equal(r.Beat.Labels, labels)
+		if now := s.host.Posts(); relabelled || !slices.EqualFunc(now, posts, state.SamePost) {
+			posts, labels = now, r.Beat.Labels
+			r.Posts = now
 		}
 		if now := s.host.Serving(); !slices.Equal(now, serving) {
-			serving, r.Serving = now, &now
+			serving = now
+			r.Serving = &now
 		}
 		if now := s.host.Runners(); first || !slices.Equal(now, runners) {
-			runners, r.Runners = now, new(append([]state.Runner{}, now...))
+			runners = now
+			r.Runners = new(append([]state.Runner{}, now...))
 		}
 		if now := s.host.Edges(); time.Since(measured) > measureEvery || !slices.EqualFunc(now, edges, alike) {
-			edges, r.Edges, measured = now, new(append([]state.Edge{}, now...)), time.Now()
+			edges, measured = now, time.Now()
+			r.Edges = new(append([]state.Edge{}, now...))
 		}
 		if time.Since(profiled) > profileEvery {
-			r.Profile, profiled = new(describeHost(s.profile)), time.Now()
+			profiled = time.Now()
+			r.Profile = new(describeHost(s.profile))
 		}
 		if s.lines.Send(r, s.config.Silence) != nil {
 			s.lines.Close()
@@ -163,10 +170,9 @@ func (s *session) report() {
 
 // Call has the coordinator carry out a Deploy or an Undeploy, or record Tasks. The view shows it when this returns.
 func (m *Member) Call(r state.Report) error {
-	m.mu.Lock()
-	s := m.session
-	m.mu.Unlock()
-	lost := wire.Errorf(wire.Unreachable, "worker %q has no coordinator, which a pool needs to deploy or remove a graph", m.config.Name)
+	s := m.currentSession()
+	lost := wire.Errorf(wire.Unreachable,
+		"worker %q has no coordinator, which a pool needs to deploy or remove a graph", m.config.Name)
 	if s == nil {
 		return lost
 	}

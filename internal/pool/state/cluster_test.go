@@ -183,10 +183,10 @@ func TestOnlyNewsIsWritten(t *testing.T) {
 	speed := func(speed float64) *Report {
 		return &Report{Beat: new(Beat), Edges: &[]Edge{{From: "a", To: "someone else", BytesPerSecond: speed}}}
 	}
-	s = apply(t, s, s.Hear("b", "b", speed(100))...)
+	s = apply(t, s, s.HandleReport("b", "b", speed(100))...)
 	require.Contains(t, s.Edges, "a/b")
-	require.Empty(t, s.Hear("b", "b", speed(150)))
-	require.Empty(t, s.Hear("b", "an old session", speed(250)))
-	require.Len(t, s.Hear("b", "b", speed(250)), 1)
-	require.Equal(t, []Event{WorkerStateChanged{"b", "b", Draining}, EdgeDeleted{"a", "b"}}, s.Hear("b", "b", &Report{Beat: &Beat{Draining: true}, Edges: &[]Edge{}}))
+	require.Empty(t, s.HandleReport("b", "b", speed(150)))
+	require.Empty(t, s.HandleReport("b", "an old session", speed(250)))
+	require.Len(t, s.HandleReport("b", "b", speed(250)), 1)
+	require.Equal(t, []Event{WorkerStateChanged{"b", "b", Draining}, EdgeDeleted{"a", "b"}}, s.HandleReport("b", "b", &Report{Beat: &Beat{Draining: true}, Edges: &[]Edge{}}))
 }

@@ -23,7 +23,8 @@ func (s *State) Admit(h *Hello, key []byte, session, via string, now time.Time) 
 		}
 		events = append(events, joined)
 	}
-	return append(events, WorkerConnected{h.Name, session, via, h.Address, h.Beat.Software, h.Beat.Labels, h.Life}, ProfileUpdated{h.Name, h.Profile}), nil
+	connected := WorkerConnected{h.Name, session, via, h.Address, h.Beat.Software, h.Beat.Labels, h.Life}
+	return append(events, connected, ProfileUpdated{h.Name, h.Profile}), nil
 }
 
 func (s *State) join(h *Hello, key []byte, now time.Time) (Event, error) {
@@ -34,7 +35,8 @@ func (s *State) join(h *Hello, key []byte, now time.Time) (Event, error) {
 	grant, namesake := s.Tokens[id], s.Workers[h.Name]
 	switch {
 	case len(h.Secret) == 0:
-		return refuse("the worker has no token, and no credential that the pool accepts; it may have been revoked or replaced")
+		return refuse("the worker has no token, and no credential that the pool accepts; " +
+			"it may have been revoked or replaced")
 	case grant == nil || subtle.ConstantTimeCompare(grant.Hash, hash) != 1:
 		return refuse("the token is not one of this pool's")
 	case grant.Revoked:
@@ -46,7 +48,8 @@ func (s *State) join(h *Hello, key []byte, now time.Time) (Event, error) {
 	case !grant.Reusable && grant.Used >= grant.Uses:
 		return refuse("token %s has been used; `token create --uses N` makes one for several workers", id)
 	case namesake != nil && !grant.Reusable:
-		return refuse("the pool has a worker %q already; start it with its state folder, or take its name over with a token made --reusable", h.Name)
+		return refuse("the pool has a worker %q already; start it with its state folder, "+
+			"or take its name over with a token made --reusable", h.Name)
 	case namesake.Connected():
 		return nil, wire.Errorf(wire.Busy, "the pool has a worker %q already, which is not silent", h.Name)
 	}
@@ -74,9 +77,9 @@ func (s *State) Undeploy(name string) ([]Event, error) {
 	return []Event{InstanceDeleted{name}}, nil
 }
 
-// Hear turns a worker's report into events about that worker and its graphs. A heartbeat
-// that says nothing new gives none.
-func (s *State) Hear(name, session string, r *Report) (events []Event) {
+// HandleReport turns a worker's report into events about that worker and its graphs.
+// A heartbeat that says nothing new gives none.
+func (s *State) HandleReport(name, session string, r *Report) (events []Event) {
 	w := s.Workers[name]
 	if w == nil || w.Session != session {
 		return nil
@@ -87,7 +90,8 @@ func (s *State) Hear(name, session string, r *Report) (events []Event) {
 	if r.Profile != nil {
 		events = append(events, ProfileUpdated{name, *r.Profile})
 	}
-	if r.Beat != nil && r.Posts != nil && (!slices.Equal(r.Beat.Labels, w.Labels) || !slices.EqualFunc(r.Posts, w.Posts, SamePost)) {
+	if r.Beat != nil && r.Posts != nil &&
+		(!slices.Equal(r.Beat.Labels, w.Labels) || !slices.EqualFunc(r.Posts, w.Posts, SamePost)) {
 		events = append(events, PostsUpdated{name, r.Beat.Labels, r.Posts})
 	}
 	if r.Serving != nil {
@@ -114,12 +118,14 @@ func (s *State) edgesTo(w *Worker, edges []Edge) (events []Event) {
 	reported := make(map[string]bool)
 	for _, edge := range edges {
 		from := s.Workers[edge.From]
-		if reported[edge.From] = true; !from.Connected() {
+		reported[edge.From] = true
+		if !from.Connected() {
 			continue
 		}
 		edge.To, edge.FromAddress, edge.ToAddress = w.Name, from.Address, w.Address
-		old := s.Edges[edge.key()]
-		if old == nil || old.Protocol != edge.Protocol || !near(old.BytesPerSecond, edge.BytesPerSecond) || !near(old.LatencySeconds, edge.LatencySeconds) {
+		old := s.Edges[edgeKey(edge.From, edge.To)]
+		if old == nil || old.Protocol != edge.Protocol ||
+			!near(old.BytesPerSecond, edge.BytesPerSecond) || !near(old.LatencySeconds, edge.LatencySeconds) {
 			events = append(events, EdgeSet{edge})
 		}
 	}
@@ -134,8 +140,9 @@ func (s *State) edgesTo(w *Worker, edges []Edge) (events []Event) {
 // Changes returns what a worker that knows an older state must be told. It is nil if there is nothing.
 func (s *State) Changes(old *State, worker string) *Notice {
 	n := &Notice{Index: s.Index, Workers: diff(old.Workers, s.Workers), Instances: diff(old.Instances, s.Instances)}
+	hasWorker := func(i Instance) bool { return i.Has(worker) }
 	for name, instance := range n.Instances {
-		if instance != nil && !slices.ContainsFunc(instance.Generations(), func(i Instance) bool { return i.Has(worker) }) {
+		if instance != nil && !slices.ContainsFunc(instance.Generations(), hasWorker) {
 			n.Instances[name] = nil
 		}
 	}

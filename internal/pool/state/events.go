@@ -90,7 +90,8 @@ func (s *State) Apply(records ...*Record) (*State, error) {
 type CoordinatorAnnounced struct{ ID, Address string }
 
 func (e CoordinatorAnnounced) apply(s *State) {
-	s.Coordinators = with(without(s.Coordinators, func(_, address string) bool { return address == e.Address }), e.ID, e.Address)
+	others := without(s.Coordinators, func(_, address string) bool { return address == e.Address })
+	s.Coordinators = with(others, e.ID, e.Address)
 }
 
 // CoordinatorRetired forgets a coordinator, until it announces itself again.
@@ -131,8 +132,8 @@ type WorkerConnected struct {
 
 func (e WorkerConnected) apply(s *State) {
 	s.Workers = changed(s.Workers, e.Name, func(w *Worker) {
-		w.State, w.Session, w.Via, w.Address, w.Software, w.Labels = Available, e.Session, e.Via, e.Address, e.Software, e.Labels
-		w.Life = e.Life
+		w.State, w.Session, w.Via, w.Life = Available, e.Session, e.Via, e.Life
+		w.Address, w.Software, w.Labels = e.Address, e.Software, e.Labels
 	})
 }
 
@@ -197,7 +198,8 @@ type InstanceTookOver struct {
 
 func (e InstanceTookOver) apply(s *State) {
 	s.Instances = changed(s.Instances, e.Name, func(i *Instance) {
-		i.Prior = append([]Instance(nil), slices.DeleteFunc(slices.Clone(i.Prior), func(old Instance) bool { return old.ID < e.ID })...)
+		left := slices.DeleteFunc(slices.Clone(i.Prior), func(old Instance) bool { return old.ID < e.ID })
+		i.Prior = append([]Instance(nil), left...)
 	})
 }
 
@@ -231,14 +233,12 @@ func (e RunnersUpdated) apply(s *State) { s.Runners = with(s.Runners, e.Worker, 
 // EdgeSet creates an edge, or replaces it whole.
 type EdgeSet struct{ Edge Edge }
 
-func (e EdgeSet) apply(s *State) { s.Edges = with(s.Edges, e.Edge.key(), &e.Edge) }
+func (e EdgeSet) apply(s *State) { s.Edges = with(s.Edges, edgeKey(e.Edge.From, e.Edge.To), &e.Edge) }
 
 // EdgeDeleted removes an edge.
 type EdgeDeleted struct{ From, To string }
 
-func (e EdgeDeleted) apply(s *State) {
-	s.Edges = except(s.Edges, (&Edge{From: e.From, To: e.To}).key())
-}
+func (e EdgeDeleted) apply(s *State) { s.Edges = except(s.Edges, edgeKey(e.From, e.To)) }
 
 // ProfileUpdated replaces a worker's profile.
 type ProfileUpdated struct {

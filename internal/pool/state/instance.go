@@ -63,7 +63,8 @@ func (i *Instance) Placement() wire.Placement {
 
 // Unplaced says which labels too few workers match, if the instance has yet to be placed, or has lost a worker.
 func (i *Instance) Unplaced(workers map[string]*Worker) (lacks []string) {
-	if !i.Placed() || slices.ContainsFunc(chosen(i.Stages), func(name string) bool { return !workers[name].Connected() }) {
+	gone := func(name string) bool { return !workers[name].Connected() }
+	if !i.Placed() || slices.ContainsFunc(chosen(i.Stages), gone) {
 		_, lacks = assign(i.Name, i.Stages, nil, workers, nil)
 	}
 	return lacks
@@ -92,7 +93,8 @@ func (i *Instance) Waits(workers map[string]*Worker) []string {
 // Deploy adds or replaces a graph for a worker, unless that has the same text already.
 // One that cannot be placed yet is recorded all the same.
 func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time) ([]Event, error) {
-	next, old := Instance{Name: g.Name, Source: g.Source}, s.Instances[g.Name]
+	old := s.Instances[g.Name]
+	next := Instance{Name: g.Name, Source: g.Source}
 	for _, w := range g.Workers {
 		next.Workers = append(next.Workers, w.Name)
 	}
@@ -105,9 +107,11 @@ func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time
 	case same && old.Has(worker):
 		return nil, nil
 	case old != nil && !same && !replace:
-		return nil, wire.Errorf(wire.Invalid, "another graph named %q is deployed; replace it, or remove it first", g.Name)
+		return nil, wire.Errorf(wire.Invalid,
+			"another graph named %q is deployed; replace it, or remove it first", g.Name)
 	}
-	if next, _ = s.place(next, old, now); old != nil {
+	next, _ = s.place(next, old, now)
+	if old != nil {
 		return []Event{InstanceReplaced{next}}, nil
 	}
 	return []Event{InstanceCreated{next}}, nil
@@ -116,7 +120,10 @@ func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time
 // place returns a new instance with a draft's text, to follow old unless that is nil.
 // If it lacks anything, no stage has been given workers.
 func (s *State) place(draft Instance, old *Instance, now time.Time) (next Instance, lacks []string) {
-	next = Instance{Name: draft.Name, ID: uint64(now.UnixNano()), Source: draft.Source, Workers: draft.Workers, Named: draft.Named, Deployer: draft.Deployer}
+	next = Instance{
+		Name: draft.Name, ID: uint64(now.UnixNano()), Source: draft.Source,
+		Workers: draft.Workers, Named: draft.Named, Deployer: draft.Deployer,
+	}
 	var before []Stage
 	takers := make(map[string]bool)
 	if old != nil {
@@ -157,14 +164,13 @@ func (i *Instance) stages() []Stage {
 func (s *State) load(but string) map[string]int {
 	load := make(map[string]int)
 	for name, i := range s.Instances {
-		if name == but {
-			continue
+		switch {
+		case name == but:
+		case i.Stages == nil:
+			addLoad(load, []Stage{{Workers: i.Workers}})
+		default:
+			addLoad(load, i.Stages)
 		}
-		stages := i.Stages
-		if stages == nil {
-			stages = []Stage{{Workers: i.Workers}}
-		}
-		addLoad(load, stages)
 	}
 	return load
 }

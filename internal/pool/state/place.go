@@ -43,14 +43,17 @@ func chosen(stages []Stage) (workers []string) {
 
 // SamePost reports whether two posts are equal.
 func SamePost(a, b label.Post) bool {
-	return a.Graph == b.Graph && slices.Equal(a.Nodes, b.Nodes) && slices.Equal(a.Labels, b.Labels) && slices.Equal(a.Mandatory, b.Mandatory)
+	return a.Graph == b.Graph && slices.Equal(a.Nodes, b.Nodes) &&
+		slices.Equal(a.Labels, b.Labels) && slices.Equal(a.Mandatory, b.Mandatory)
 }
 
 // PlaceAlone fills a graph's vacancies with the one worker that is known without a pool.
 func PlaceAlone(g *spec.Graph, worker string, posts []label.Post) ([]string, error) {
 	stages, lacks := assign(g.Name, stagesOf(g), nil, map[string]*Worker{worker: {State: Available, Posts: posts}}, nil)
 	if lacks != nil {
-		return nil, wire.Errorf(wire.Invalid, "worker %q is in no pool, so labels can choose only itself, and it has [%v]: %s", worker, posts[0].Profile, strings.Join(lacks, "; "))
+		return nil, wire.Errorf(wire.Invalid,
+			"worker %q is in no pool, so labels can choose only itself, and it has [%v]: %s",
+			worker, posts[0].Profile, strings.Join(lacks, "; "))
 	}
 	return chosen(stages), nil
 }
@@ -59,7 +62,8 @@ func PlaceAlone(g *spec.Graph, worker string, posts []label.Post) ([]string, err
 func (s *Stage) candidates(graph string, workers map[string]*Worker) (names []string) {
 	for name, w := range workers {
 		postless := func(node string) bool {
-			return !slices.ContainsFunc(w.Posts, func(p label.Post) bool { return p.Serves(graph, node) && s.Selector.Matches(p.Profile) })
+			fits := func(p label.Post) bool { return p.Serves(graph, node) && s.Selector.Matches(p.Profile) }
+			return !slices.ContainsFunc(w.Posts, fits)
 		}
 		if w.State == Available && !slices.ContainsFunc(s.Nodes, postless) {
 			names = append(names, name)
@@ -80,12 +84,15 @@ func (s *Stage) lack(matching int) string {
 // assign gives workers to all the stages that have a selector, or else to none, and says why.
 // Nodes stay where they were before if they can. The other places go to the least loaded
 // workers, and the stage with the fewest to choose from chooses first.
-func assign(graph string, stages, before []Stage, workers map[string]*Worker, load map[string]int) (_ []Stage, lacks []string) {
+func assign(graph string, stages, before []Stage, workers map[string]*Worker, load map[string]int) ([]Stage, []string) {
+	var lacks []string
 	stages = slices.Clone(stages)
 	candidates := make(map[int][]string)
 	for i := range stages {
 		if s := &stages[i]; s.Selector != nil {
-			if s.Workers, candidates[i] = nil, s.candidates(graph, workers); len(candidates[i]) < s.Size {
+			s.Workers = nil
+			candidates[i] = s.candidates(graph, workers)
+			if len(candidates[i]) < s.Size {
 				lacks = append(lacks, s.lack(len(candidates[i])))
 			}
 		}
@@ -93,7 +100,8 @@ func assign(graph string, stages, before []Stage, workers map[string]*Worker, lo
 	if lacks != nil {
 		return stages, lacks
 	}
-	order := slices.SortedFunc(maps.Keys(candidates), func(a, b int) int { return cmp.Or(len(candidates[a])-len(candidates[b]), a-b) })
+	fewestFirst := func(a, b int) int { return cmp.Or(len(candidates[a])-len(candidates[b]), a-b) }
+	order := slices.SortedFunc(maps.Keys(candidates), fewestFirst)
 	for _, i := range order {
 		stages[i].keep(before, candidates[i])
 	}

@@ -16,8 +16,8 @@ func post(labels ...string) label.Post { return label.Post{Profile: label.Profil
 func joined(t *testing.T, s *State, name string, posts ...label.Post) *State {
 	s = apply(t, s, WorkerJoined{Name: name}, WorkerConnected{Name: name, Session: name, Via: "life"})
 	report := &Report{Beat: &Beat{Labels: posts[0].Labels}, Posts: posts}
-	s = apply(t, s, s.Hear(name, name, report)...)
-	require.Empty(t, s.Hear(name, name, report), "posts are written only when they change")
+	s = apply(t, s, s.HandleReport(name, name, report)...)
+	require.Empty(t, s.HandleReport(name, name, report), "posts are written only when they change")
 	return s
 }
 
@@ -87,7 +87,7 @@ func TestAGraphIsPlacedAgainWhenAWorkerIsGoneForGood(t *testing.T) {
 	at(16, "d", true)
 	now := s.Instances["g"]
 	require.Equal(t, []any{first, []string{"a"}, 2}, []any{now.First(), now.Takers, len(now.Prior)})
-	require.Empty(t, s.Hear("a", "a", &Report{Serving: &[]uint64{now.Prior[0].ID}}))
-	s = apply(t, s, s.Hear("a", "a", &Report{Serving: &[]uint64{now.ID}})...)
+	require.Empty(t, s.HandleReport("a", "a", &Report{Serving: &[]uint64{now.Prior[0].ID}}))
+	s = apply(t, s, s.HandleReport("a", "a", &Report{Serving: &[]uint64{now.ID}})...)
 	require.Empty(t, s.Instances["g"].Prior)
 }

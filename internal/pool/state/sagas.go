@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,18 +30,18 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 	holding := make(map[string]time.Time)
 	defer func() { g.since = holding }()
 	lasted := func(condition string, d time.Duration) bool {
-		if holding[condition] = g.since[condition]; holding[condition].IsZero() {
-			holding[condition] = now
-		}
+		holding[condition] = cmp.Or(g.since[condition], now)
 		return now.Sub(holding[condition]) >= d
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Coordinators)) {
-		if !slices.ContainsFunc(alive, func(life string) bool { return strings.HasPrefix(life, id+"/") }) && lasted("gone "+id, retireAfter) {
+		running := slices.ContainsFunc(alive, func(life string) bool { return strings.HasPrefix(life, id+"/") })
+		if !running && lasted("gone "+id, retireAfter) {
 			events = append(events, CoordinatorRetired{id})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Workers)) {
-		if w := s.Workers[name]; w.Connected() && !slices.Contains(alive, w.Via) && lasted("orphan "+w.Session, g.Silence) {
+		w := s.Workers[name]
+		if w.Connected() && !slices.Contains(alive, w.Via) && lasted("orphan "+w.Session, g.Silence) {
 			events = append(events, WorkerStateChanged{name, w.Session, Lost})
 		}
 	}
@@ -51,9 +52,7 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 	}
 	overdue := make(map[string]bool)
 	for name, w := range s.Workers {
-		if w.State == Lost && lasted("lost "+w.Session, g.Silence) || w.State == Left {
-			overdue[name] = true
-		}
+		overdue[name] = w.State == Lost && lasted("lost "+w.Session, g.Silence) || w.State == Left
 	}
 	gone := func(worker string) bool { return s.Workers[worker] == nil || overdue[worker] }
 	placing := false // one at a time, so that the next sees its load
@@ -61,7 +60,8 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 		instance := s.Instances[name]
 		if (!instance.Placed() || slices.ContainsFunc(instance.Placement().Workers, gone)) && !placing {
 			if next, lacks := s.place(*instance, instance, now); lacks == nil {
-				events, placing = append(events, InstanceReplaced{next}), true
+				events = append(events, InstanceReplaced{next})
+				placing = true
 				continue
 			}
 		}

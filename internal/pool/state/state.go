@@ -25,7 +25,7 @@ type State struct {
 	Workers      map[string]*Worker   `json:"workers"`
 	Instances    map[string]*Instance `json:"instances"`
 	Runners      map[string][]Runner  `json:"runners"` // by worker
-	Edges        map[string]*Edge     `json:"edges"`   // by Edge.key
+	Edges        map[string]*Edge     `json:"edges"`   // by edgeKey
 	Profiles     map[string]*Profile  `json:"profiles"`
 	Tasks        map[string]*Task     `json:"tasks"`
 
@@ -72,7 +72,7 @@ type Worker struct {
 	Via      string       `json:"via,omitempty"`     // the life of that coordinator
 }
 
-// Connected reports whether a coordinator hears from the worker.
+// Connected reports whether the worker has a session with a coordinator.
 func (w *Worker) Connected() bool { return w != nil && (w.State == Available || w.State == Draining) }
 
 // Runner is the status of one node of an instance on one worker, or if it has a Name, of a process there.
@@ -103,7 +103,7 @@ type Edge struct {
 	JitterSeconds  float64 `json:"jitter_seconds"`
 }
 
-func (e *Edge) key() string { return e.From + "/" + e.To }
+func edgeKey(from, to string) string { return from + "/" + to }
 
 // Profile describes a worker's host and device.
 type Profile struct {

@@ -113,7 +113,8 @@ func Batch(states []wire.JobStatus) (batch []wire.JobStatus) {
 			status.Labels, status.Exclude = nil, nil
 		}
 		encoded, _ := json.Marshal(status)
-		if size += len(encoded); size > maxBatchBytes {
+		size += len(encoded)
+		if size > maxBatchBytes {
 			break
 		}
 		batch = append(batch, status)
@@ -134,9 +135,7 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 			return nil, wire.Errorf(wire.Invalid, "worker %q does not own job %.80q", worker, status.ID)
 		} else if old == nil {
 			created = append(created, status)
-			continue
-		}
-		if !old.Over() && isLater(&status, &old.JobStatus) {
+		} else if !old.Over() && isLater(&status, &old.JobStatus) {
 			updated = append(updated, status)
 		}
 	}
@@ -168,7 +167,8 @@ func rank(state string) int {
 // orphaned reports whether a task's owner can no longer give its outcome. One that is only lost still may.
 func (s *State) orphaned(t *Task, now time.Time) bool {
 	w := s.Workers[ownerOf(t.ID)]
-	return w == nil || w.State == Left || !strings.HasPrefix(t.ID, w.Life) || w.State == Lost && now.Sub(t.Submitted) > keepTasksFor
+	return w == nil || w.State == Left || !strings.HasPrefix(t.ID, w.Life) ||
+		w.State == Lost && now.Sub(t.Submitted) > keepTasksFor
 }
 
 // taskSagas prepares new tasks, fails those of owners that are gone, and forgets old ones.
@@ -199,13 +199,16 @@ func (s *State) taskSagas(now time.Time) (events []Event) {
 		}
 	}
 	byTask := func(a, b Preparation) int { return cmp.Compare(a.Task, b.Task) }
-	if slices.SortFunc(preparing, byTask); len(preparing) > 0 {
+	slices.SortFunc(preparing, byTask)
+	if len(preparing) > 0 {
 		events = append(events, TasksPreparing{preparing[:min(len(preparing), 4*MaxTaskBatch)]})
 	}
-	if slices.SortFunc(prepared, byTask); len(prepared) > 0 {
+	slices.SortFunc(prepared, byTask)
+	if len(prepared) > 0 {
 		events = append(events, TasksPrepared{prepared[:min(len(prepared), 4*MaxTaskBatch)]})
 	}
-	if slices.SortFunc(failed, func(a, b wire.JobStatus) int { return cmp.Compare(a.ID, b.ID) }); len(failed) > 0 {
+	slices.SortFunc(failed, func(a, b wire.JobStatus) int { return cmp.Compare(a.ID, b.ID) })
+	if len(failed) > 0 {
 		events = append(events, TasksUpdated{Batch(failed)})
 	}
 	if ids := expired(ended, now); len(ids) > 0 {
@@ -234,10 +237,15 @@ func (s *State) Jobs(id string) (tasks []Task) {
 	for _, t := range s.Tasks {
 		if id != "" && t.ID != id {
 			continue
-		} else if tasks = append(tasks, *t); !t.Over() && !s.Workers[ownerOf(t.ID)].Connected() {
-			tasks[len(tasks)-1].Reason = "the pool has lost its owner, so this is what was last known"
 		}
+		task := *t
+		if !t.Over() && !s.Workers[ownerOf(t.ID)].Connected() {
+			task.Reason = "the pool has lost its owner, so this is what was last known"
+		}
+		tasks = append(tasks, task)
 	}
-	slices.SortFunc(tasks, func(a, b Task) int { return cmp.Or(a.Submitted.Compare(b.Submitted), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(tasks, func(a, b Task) int {
+		return cmp.Or(a.Submitted.Compare(b.Submitted), cmp.Compare(a.ID, b.ID))
+	})
 	return tasks
 }

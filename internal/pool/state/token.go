@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
@@ -41,13 +42,8 @@ func Hash(secret []byte) (hash []byte, id string) {
 // Encode returns the token's text.
 func (t *Token) Encode() string {
 	body := slices.Concat(t.Secret, t.PoolKey, []byte(strings.Join(t.Coordinators, ",")))
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(append(body, checksum(body)...))
-}
-
-func checksum(body []byte) []byte {
-	sum := crc32.NewIEEE()
-	_, _ = sum.Write(body)
-	return sum.Sum(nil)
+	body = binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body))
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(body)
 }
 
 // ParseToken reads a token. Its error never quotes it.
@@ -55,11 +51,12 @@ func ParseToken(text string) (*Token, error) {
 	const fixed = SecretSize + ed25519.PublicKeySize
 	encoded, ok := strings.CutPrefix(strings.Trim(text, "\ufeff \t\r\n"), tokenPrefix)
 	if !ok {
-		return nil, errors.New("that is not a token: one starts with " + tokenPrefix + " and comes from `tensorferry token create`")
+		return nil, errors.New("that is not a token: one starts with " + tokenPrefix +
+			" and comes from `tensorferry token create`")
 	}
 	body, err := base64.RawURLEncoding.DecodeString(encoded)
 	end := len(body) - crc32.Size
-	if err != nil || end <= fixed || !slices.Equal(checksum(body[:end]), body[end:]) {
+	if err != nil || end <= fixed || crc32.ChecksumIEEE(body[:end]) != binary.BigEndian.Uint32(body[end:]) {
 		return nil, errors.New("the token is damaged or cut short")
 	}
 	return &Token{body[:SecretSize], body[SecretSize:fixed], strings.Split(string(body[fixed:end]), ",")}, nil

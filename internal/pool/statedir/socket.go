@@ -36,7 +36,9 @@ func (l ownListener) Accept() (net.Conn, error) {
 		}
 		var cred *unix.Ucred
 		if raw, err := conn.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+			_ = raw.Control(func(fd uintptr) {
+				cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			})
 		}
 		if cred != nil && (cred.Uid == 0 || int(cred.Uid) == os.Geteuid()) {
 			return conn, nil
@@ -47,19 +49,22 @@ func (l ownListener) Accept() (net.Conn, error) {
 
 // Dial connects to a socket in a state folder. It waits for that as long as grace.
 func Dial(ctx context.Context, path, name string, grace time.Duration) (net.Conn, error) {
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		folder, err := os.Open(path)
-		if err == nil {
-			var conn net.Conn
-			conn, err = net.Dial("unix", socket(folder, name))
-			_ = folder.Close()
-			if err == nil {
-				return conn, nil
-			}
-			err = errors.Unwrap(err)
+	start := time.Now()
+	for {
+		conn, err := dial(path, name)
+		if err == nil || ctx.Err() != nil || time.Since(start) > grace {
+			return conn, err
 		}
-		if ctx.Err() != nil || time.Since(start) > grace {
-			return nil, err
-		}
+		time.Sleep(20 * time.Millisecond)
 	}
+}
+
+func dial(path, name string) (net.Conn, error) {
+	folder, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = folder.Close() }()
+	conn, err := net.Dial("unix", socket(folder, name))
+	return conn, errors.Unwrap(err) // the path in /proc would mean nothing to a user
 }

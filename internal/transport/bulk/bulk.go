@@ -24,7 +24,7 @@ const (
 	refused
 
 	bufferSize = 16 << 10 // a TLS record, so that small tensors share one
-	// A side may take the link's patience for each step of this many bytes.
+	// The link's timeout applies to each step of this many bytes.
 	step = 1 << 20
 )
 
@@ -32,38 +32,42 @@ var errRefused = errors.New("the sender has no such pass for this worker")
 
 // stream is one connection.
 type stream struct {
-	conn     net.Conn
-	in       *bufio.Reader
-	out      *bufio.Writer
-	patience time.Duration
+	conn    net.Conn
+	in      *bufio.Reader
+	out     *bufio.Writer
+	timeout time.Duration
 }
 
-func newStream(conn net.Conn, patience time.Duration) *stream {
-	return &stream{conn, bufio.NewReaderSize(conn, bufferSize), bufio.NewWriterSize(conn, bufferSize), patience}
+func newStream(conn net.Conn, timeout time.Duration) *stream {
+	return &stream{conn, bufio.NewReaderSize(conn, bufferSize), bufio.NewWriterSize(conn, bufferSize), timeout}
 }
 
-// within calls move with each piece of a range of the runs, and renews the deadline as it goes.
-func (s *stream) within(runs [][]byte, offset, size uint64, move func([]byte) (int, error)) error {
-	for moved := 0; size > 0; {
+// eachPiece calls move with each piece of a range of the runs, and renews the deadline as it goes.
+func (s *stream) eachPiece(runs [][]byte, offset, size uint64, move func([]byte) (int, error)) error {
+	moved := 0
+	for size > 0 {
 		if offset >= uint64(len(runs[0])) {
-			offset, runs = offset-uint64(len(runs[0])), runs[1:]
+			offset -= uint64(len(runs[0]))
+			runs = runs[1:]
 			continue
 		}
 		piece := runs[0][offset:]
 		piece = piece[:min(uint64(len(piece)), size, step)]
-		if moved += len(piece); moved >= step {
+		moved += len(piece)
+		if moved >= step {
 			moved = 0
-			s.renew()
+			s.renewDeadline()
 		}
 		if _, err := move(piece); err != nil {
 			return err
 		}
-		offset, size = offset+uint64(len(piece)), size-uint64(len(piece))
+		offset += uint64(len(piece))
+		size -= uint64(len(piece))
 	}
 	return nil
 }
 
-func (s *stream) renew() { _ = s.conn.SetDeadline(time.Now().Add(s.patience)) }
+func (s *stream) renewDeadline() { _ = s.conn.SetDeadline(time.Now().Add(s.timeout)) }
 
 func total(runs [][]byte) (size uint64) {
 	for _, run := range runs {
@@ -76,18 +80,20 @@ func total(runs [][]byte) (size uint64) {
 type Open func(link, shipment uint64) (runs [][]byte, done func(), ok bool)
 
 // Serve answers requests until the connection fails. It calls flush after each answer.
-func Serve(conn net.Conn, flush func() error, patience time.Duration, open Open) {
-	s := newStream(conn, patience)
-	for s.renew(); ; _ = conn.SetDeadline(time.Time{}) {
+func Serve(conn net.Conn, flush func() error, timeout time.Duration, open Open) {
+	s := newStream(conn, timeout)
+	s.renewDeadline()
+	for {
 		var r request
 		if binary.Read(s.in, binary.LittleEndian, &r) != nil || errors.Join(s.answer(r, open), flush()) != nil {
 			return
 		}
+		_ = conn.SetDeadline(time.Time{})
 	}
 }
 
 func (s *stream) answer(r request, open Open) error {
-	s.renew()
+	s.renewDeadline()
 	runs, done, ok := open(r.Link, r.Shipment)
 	if ok {
 		defer done()
@@ -96,7 +102,7 @@ func (s *stream) answer(r request, open Open) error {
 		return errors.Join(s.out.WriteByte(refused), s.out.Flush(), errRefused)
 	}
 	_ = s.out.WriteByte(granted)
-	if err := s.within(runs, r.Offset, r.Size, s.out.Write); err != nil {
+	if err := s.eachPiece(runs, r.Offset, r.Size, s.out.Write); err != nil {
 		return err
 	}
 	return errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush())
@@ -106,8 +112,7 @@ func (s *stream) answer(r request, open Open) error {
 // filled as they do. It waits so long for the first.
 func (s *stream) pull(r request, runs [][]byte, filled *atomic.Int64, wait time.Duration) (got uint64, _ error) {
 	_ = s.conn.SetDeadline(time.Now().Add(wait))
-	err := errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush())
-	if err != nil {
+	if err := errors.Join(binary.Write(s.out, binary.LittleEndian, r), s.out.Flush()); err != nil {
 		return 0, err
 	}
 	status, err := s.in.ReadByte()
@@ -116,8 +121,8 @@ func (s *stream) pull(r request, runs [][]byte, filled *atomic.Int64, wait time.
 	} else if status != granted {
 		return 0, errRefused
 	}
-	s.renew()
-	err = s.within(runs, r.Offset, r.Size, func(piece []byte) (int, error) {
+	s.renewDeadline()
+	err = s.eachPiece(runs, r.Offset, r.Size, func(piece []byte) (int, error) {
 		n, err := io.ReadFull(s.in, piece)
 		got += uint64(n)
 		filled.Add(int64(n))

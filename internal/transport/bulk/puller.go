@@ -15,25 +15,26 @@ const (
 	Streams = 4
 	// tries is how many new connections a part gets.
 	tries = 3
-	// idlePatience is how long a connection that has been idle may take to answer.
+	// idleTimeout is how long a connection that has been idle may take to answer.
 	// A firewall may have forgotten it, and a new one costs only a handshake.
-	idlePatience = 2 * time.Second
+	idleTimeout = 2 * time.Second
 )
 
 // Puller pulls over one link. Its methods may be called concurrently.
 type Puller struct {
-	link     uint64
-	patience time.Duration
-	dial     func() (net.Conn, error)
-	idle     chan *stream // nil for one that is not connected
+	link    uint64
+	timeout time.Duration
+	dial    func() (net.Conn, error)
+	idle    chan *stream // nil for one that is not connected
 
 	mu   sync.Mutex
 	rate float64
 }
 
-// NewPuller returns a puller that connects as it needs to. Whoever gives dial closes its connections when the link ends.
-func NewPuller(link uint64, patience time.Duration, dial func() (net.Conn, error)) *Puller {
-	p := &Puller{link: link, patience: patience, dial: dial, idle: make(chan *stream, Streams)}
+// NewPuller returns a puller that connects as it needs to.
+// Whoever gives dial closes its connections when the link ends.
+func NewPuller(link uint64, timeout time.Duration, dial func() (net.Conn, error)) *Puller {
+	p := &Puller{link: link, timeout: timeout, dial: dial, idle: make(chan *stream, Streams)}
 	for range Streams {
 		p.idle <- nil
 	}
@@ -61,8 +62,7 @@ func (p *Puller) Pull(ctx context.Context, shipment uint64, runs [][]byte, progr
 		case s := <-p.idle:
 			start = cmp.Or(start, time.Now())
 			parts.Go(func() {
-				err := p.pullPart(ctx, s, whole, runs, progress, &progress.parts[i])
-				if err != nil {
+				if err := p.pullPart(ctx, s, whole, runs, progress, &progress.parts[i]); err != nil {
 					fail(err)
 				}
 			})
@@ -84,14 +84,15 @@ func (p *Puller) pullPart(
 	ctx context.Context, s *stream, part request, runs [][]byte, progress *Progress, has *uint64,
 ) error {
 	defer func() { p.idle <- s }()
-	for dials := 0; ; {
-		reused, wait := s != nil, min(idlePatience, p.patience)
+	dials := 0
+	for {
+		reused, wait := s != nil, min(idleTimeout, p.timeout)
 		if !reused {
 			conn, err := p.dial()
 			if err != nil {
 				return err
 			}
-			s, wait = newStream(conn, p.patience), p.patience
+			s, wait = newStream(conn, p.timeout), p.timeout
 			dials++
 		}
 		conn := s.conn
@@ -99,7 +100,8 @@ func (p *Puller) pullPart(
 		rest := request{part.Link, part.Shipment, part.Offset + *has, part.Size - *has}
 		got, err := s.pull(rest, runs, &progress.filled, wait)
 		if !stop() || err != nil {
-			_, s = conn.Close(), nil
+			_ = conn.Close()
+			s = nil
 		}
 		if err == nil || progress.Hashed {
 			*has += got

@@ -31,28 +31,36 @@ func NewLines(conn net.Conn, limit int) *Lines {
 	return l
 }
 
-// Send writes a value, within patience.
-func (l *Lines) Send(value any, patience time.Duration) error {
+// Send writes a value, and gives up after the timeout.
+func (l *Lines) Send(value any, timeout time.Duration) error {
 	line, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
 	l.sending.Lock()
 	defer l.sending.Unlock()
-	_ = l.conn.SetWriteDeadline(time.Now().Add(patience))
+	_ = l.conn.SetWriteDeadline(time.Now().Add(timeout))
 	_, err = l.conn.Write(append(line, '\n'))
 	return err
 }
 
-// Receive reads a value. Silence is judged by this side's clock.
-func (l *Lines) Receive(value any, patience time.Duration) error {
-	_ = l.conn.SetReadDeadline(time.Now().Add(patience))
+// Receive reads a value. This side's clock measures the timeout.
+func (l *Lines) Receive(value any, timeout time.Duration) error {
+	_ = l.conn.SetReadDeadline(time.Now().Add(timeout))
 	if l.scanner.Scan() && l.scanner.Err() == nil {
 		return json.Unmarshal(l.scanner.Bytes(), value)
 	} else if os.IsTimeout(l.scanner.Err()) {
-		return fmt.Errorf("it has been silent for %v", patience)
+		return fmt.Errorf("it has been silent for %v", timeout)
 	}
 	return cmp.Or(l.scanner.Err(), io.EOF)
+}
+
+// Exchange sends a request, and then receives its answer.
+func (l *Lines) Exchange(request any, sendTimeout time.Duration, answer any, answerTimeout time.Duration) error {
+	if err := l.Send(request, sendTimeout); err != nil {
+		return err
+	}
+	return l.Receive(answer, answerTimeout)
 }
 
 // Close ends the connection at once, and wakes whoever uses it.

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// lookupPatience outlasts a resolver whose first two servers are silent.
-	lookupPatience = 15 * time.Second
+	// lookupTimeout outlasts a resolver whose first two servers are silent.
+	lookupTimeout = 15 * time.Second
 	// stagger is the head start that each of a host's addresses has over the next.
 	stagger = 250 * time.Millisecond
 )
@@ -60,7 +60,7 @@ func resolve(ctx context.Context, address string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	hosts, err := net.DefaultResolver.LookupHost(ctx, host)
 	if err != nil {

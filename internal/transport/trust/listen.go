@@ -23,7 +23,8 @@ func Advertised(listener net.Listener, given string) (string, error) {
 	} else if given != "" {
 		host = strings.Trim(given, "[]")
 	} else if net.ParseIP(host).IsUnspecified() {
-		if host, err = os.Hostname(); err != nil {
+		host, err = os.Hostname()
+		if err != nil {
 			return "", err
 		}
 	}
@@ -38,16 +39,18 @@ func Advertised(listener net.Listener, given string) (string, error) {
 func Dialable(address string) bool {
 	host, port, _ := net.SplitHostPort(address)
 	number, err := strconv.ParseUint(port, 10, 16)
-	return err == nil && number > 0 && host != "" && !net.ParseIP(host).IsUnspecified() && !strings.ContainsAny(host, ",;/ ")
+	return err == nil && number > 0 && host != "" && !net.ParseIP(host).IsUnspecified() &&
+		!strings.ContainsAny(host, ",;/ ")
 }
 
-// maxStrangers bounds the connections of a port that have yet to be admitted.
-const maxStrangers = 2048
+// maxUnadmitted bounds the connections of a port that have yet to be admitted.
+const maxUnadmitted = 2048
 
 // Serve accepts connections until ctx ends. Each is closed when serve returns, or when ctx ends.
 // Until serve calls admitted, it may also be closed to make room, and admitted then reports false.
-func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup, serve func(_ context.Context, _ net.Conn, admitted func() bool)) {
-	strangers := lobby.Lobby{Limit: maxStrangers}
+func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup,
+	serve func(_ context.Context, _ net.Conn, admitted func() bool)) {
+	unadmitted := lobby.Lobby{Limit: maxUnadmitted}
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
 		conn, err := listener.Accept()
@@ -57,7 +60,7 @@ func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup, 
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		leave := strangers.Enter(func(error) { _ = conn.Close() })
+		leave := unadmitted.Enter(func(error) { _ = conn.Close() })
 		running.Go(func() {
 			defer leave()
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

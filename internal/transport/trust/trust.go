@@ -34,8 +34,8 @@ func NewIdentity(key ed25519.PrivateKey) (*Identity, error) {
 	return &Identity{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}}, err
 }
 
-// ErrStranger says that the other side's key is not the one expected.
-var ErrStranger = errors.New("its key is not the pool's")
+// ErrWrongKey says that the other side's key is not the one expected.
+var ErrWrongKey = errors.New("its key is not the pool's")
 
 // Config serves both ends of a TLS 1.3 connection to a key that known accepts.
 func (id *Identity) Config(known func(key []byte) bool, protocols ...string) *tls.Config {
@@ -46,7 +46,7 @@ func (id *Identity) Config(known func(key []byte) bool, protocols ...string) *tl
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if key := KeyOf(state); key == nil || !known(key) {
-				return ErrStranger
+				return ErrWrongKey
 			}
 			return nil
 		},
