@@ -16,8 +16,9 @@ type kind uint32
 
 // frameType is what the codec knows of one kind of frame.
 type frameType struct {
-	empty  func() Frame
-	schema schema
+	empty   func() Frame
+	pointer reflect.Type
+	schema  schema
 }
 
 var (
@@ -58,7 +59,8 @@ func define(k kind, empty func() Frame) {
 	if k == 0 || frameTypes[k].empty != nil {
 		panic(fmt.Sprintf("wire: the kind %d is not free for %s", k, Name(empty())))
 	}
-	frameTypes[k] = frameType{empty, schemaOf(reflect.TypeOf(empty()).Elem(), "", 0)}
+	pointer := reflect.TypeOf(empty())
+	frameTypes[k] = frameType{empty, pointer, schemaOf(pointer.Elem(), "", 0)}
 }
 
 // Extension makes a Frame of another package's struct that embeds it. It takes no room on the wire.
@@ -85,7 +87,8 @@ func describe(f Frame) (kind, *schema) {
 	if k == 0 {
 		k = extensions[reflect.TypeOf(f)]
 	}
-	if frameTypes[k].empty == nil {
+	// A struct that embeds a frame has that frame's kind, but not its offsets.
+	if frameTypes[k].pointer != reflect.TypeOf(f) {
 		panic(fmt.Sprintf("wire: %T is not registered", f))
 	}
 	return k, &frameTypes[k].schema

@@ -40,6 +40,7 @@ func TestAFrameThatCannotTravelIsRefusedAtRegistration(t *testing.T) {
 		wire.Extension
 		Hops []string `limit:"many"`
 	}
+	type wrapper struct{ *wire.Hello }
 	type tree struct {
 		wire.Extension
 		Children []tree
@@ -49,4 +50,5 @@ func TestAFrameThatCannotTravelIsRefusedAtRegistration(t *testing.T) {
 	require.PanicsWithValue(t, `wire: the tag limit:"many" names no limit`, func() { wire.Register[badLimit](251) })
 	require.Panics(t, func() { wire.Register[tree](251) })
 	require.PanicsWithValue(t, "wire: *wire_test.plain is not registered", func() { wire.Append(nil, &plain{}) })
+	require.PanicsWithValue(t, "wire: *wire_test.wrapper is not registered", func() { wire.Append(nil, &wrapper{}) })
 }
