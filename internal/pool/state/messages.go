@@ -6,6 +6,7 @@ import (
 	"github.com/tensorferry/tensorferry"
 	"github.com/tensorferry/tensorferry/internal/buildinfo"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/members"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -13,7 +14,7 @@ const (
 	// Protocol names, for TLS, the connection from a worker to a coordinator.
 	Protocol = "tensorferry-pool"
 	// BeatEvery is the time between heartbeats, in both directions.
-	BeatEvery = time.Second
+	BeatEvery = members.BeatEvery
 	// DefaultSilence is how long a side may say nothing before it counts as lost.
 	DefaultSilence = 10 * time.Second
 )
@@ -36,15 +37,6 @@ type Hello struct {
 	Life    string `json:",omitempty"` // as in Worker
 	Beat    Beat
 	Profile Profile
-}
-
-// Beat is a heartbeat, to a coordinator or to a peer.
-type Beat struct {
-	Version   int      `json:"version"`
-	Software  string   `json:"software"`
-	Labels    []string `json:"labels"`
-	Draining  bool     `json:"draining"`
-	FreeBytes int64    `json:"free_bytes"` // what its arena can still take
 }
 
 // Report is a worker's message. It has what has changed, beside the heartbeat.

@@ -9,7 +9,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/members"
 )
 
 // FormatVersion is that of the stored log and snapshots.
@@ -47,33 +47,20 @@ type Grant struct {
 // RoleWorker is the role that a token must have to admit a worker.
 const RoleWorker = "worker"
 
-// The states of a worker.
-const (
-	Available = "available"
-	Draining  = "draining"
-	Left      = "left" // it said goodbye
-	Lost      = "lost" // it did not
+// The records that a pool shares with the links between its workers.
+type (
+	Worker = members.Worker
+	Beat   = members.Beat
+	Edge   = members.Edge
 )
 
-// Worker is a member of the pool.
-type Worker struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
-	Key   []byte `json:"key,omitempty"`   // for TLS
-	Curve string `json:"curve,omitempty"` // for ZeroMQ
-	Token string `json:"token,omitempty"` // the id of the one that admitted it
-
-	Address  string       `json:"address"`
-	Labels   []string     `json:"labels"`
-	Posts    []label.Post `json:"posts,omitempty"` // where nodes may be placed; the first is the worker itself
-	Software string       `json:"software"`
-	Session  string       `json:"session,omitempty"` // its connection to a coordinator
-	Life     string       `json:"life,omitempty"`    // how the ids of its jobs begin
-	Via      string       `json:"via,omitempty"`     // the life of that coordinator
-}
-
-// Connected reports whether the worker has a session with a coordinator.
-func (w *Worker) Connected() bool { return w != nil && (w.State == Available || w.State == Draining) }
+// The states of a worker.
+const (
+	Available = members.Available
+	Draining  = members.Draining
+	Left      = members.Left
+	Lost      = members.Lost
+)
 
 // Runner is the status of one node of an instance on one worker, or if it has a Name, of a process there.
 type Runner struct {
@@ -87,20 +74,6 @@ type Runner struct {
 	Channel    string `json:"channel,omitempty"`
 	DoneBytes  int64  `json:"done_bytes,omitempty"`
 	TotalBytes int64  `json:"total_bytes,omitempty"`
-}
-
-// Edge is a link between hosts, as measured by the worker that pulls over it.
-type Edge struct {
-	From     string `json:"from"`
-	To       string `json:"to"`
-	Protocol string `json:"protocol"` // of its bulk data: "tls" or "tcp"
-
-	FromAddress string `json:"from_address"`
-	ToAddress   string `json:"to_address"`
-
-	BytesPerSecond float64 `json:"bytes_per_second"` // zero until a large pass has crossed
-	LatencySeconds float64 `json:"latency_seconds"`  // a round trip
-	JitterSeconds  float64 `json:"jitter_seconds"`
 }
 
 func edgeKey(from, to string) string { return from + "/" + to }
