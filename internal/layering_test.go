@@ -32,7 +32,7 @@ var layers = [][]string{
 	{"internal/wire", "internal/sender", "internal/transport/sock", "internal/transport/rundir", "internal/transport/lobby"},
 	{"tensor"},
 	{"shm"},
-	{".", "internal/fifo", "internal/filemap", "internal/units"}, // they import nothing of ours
+	{".", "internal/fifo", "internal/filemap", "internal/units", "internal/yamlfile"}, // they import nothing of ours
 }
 
 // layer returns a package's position in layers, or -1.

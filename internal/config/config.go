@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 	"github.com/tensorferry/tensorferry/internal/jobs/runners"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // Config holds a value for every setting.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 	"github.com/tensorferry/tensorferry/internal/testutil/parsetest"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 const everySetting = `name: é

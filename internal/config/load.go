@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // UsageError is a mistake on the command line.

@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 	"github.com/tensorferry/tensorferry/internal/jobs/runners"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // commands is a setting that only the file can give.

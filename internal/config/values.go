@@ -14,9 +14,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // value is a field of a Config, and how it is written as text.

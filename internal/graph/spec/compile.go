@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // formatVersion is the newest format that this build reads.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 	"github.com/tensorferry/tensorferry/internal/testutil/parsetest"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 const byLabels = `name: grüße

@@ -6,9 +6,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 var deviceForm = regexp.MustCompile(`^(auto|cpu|cuda:[0-9]+)$`)

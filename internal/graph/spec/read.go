@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 const maxMistakes = 20

@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/config/yamlfile"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // Standalone returns the graph with a worker of its own, by name, for each vacancy.
