@@ -43,8 +43,10 @@ func serveChunks(t *testing.T, a *worker, size int) {
 		}
 		return nil
 	}
+	// The outputs of one batch must fit the arena together.
+	nodes := map[string]client.Node{"emit": {Handle: emit, MaxBatch: 16}}
 	served := background(t, func() error {
-		return c.Serve(t.Context(), client.Runner{Graph: "streaming", Nodes: map[string]client.Node{"emit": {Handle: emit}}})
+		return c.Serve(t.Context(), client.Runner{Graph: "streaming", Nodes: nodes})
 	})
 	t.Cleanup(func() { _ = served() })
 	a.await("has the graph ready", func(s *client.Status) bool { return len(s.Graphs) == 1 && s.Graphs[0].Ready })

@@ -10,12 +10,12 @@ import time
 import numpy as np
 
 #: Bounds every wait that should end at once, so that a hang is a failure.
-PATIENCE = 20.0
+WAIT_LIMIT = 20.0
 KIB, MIB = 1 << 10, 1 << 20
 
 
 def eventually(condition, what=lambda: "the condition never held"):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT
     while not condition():
         assert time.monotonic() < deadline, what()
         time.sleep(0.005)
@@ -60,7 +60,7 @@ def numbered(n, size=8):
 
 def take(client, channel="inbox"):
     """Finishes the next numbered pass, and returns its number."""
-    with client.recv(channel, timeout=PATIENCE) as p:
+    with client.recv(channel, timeout=WAIT_LIMIT) as p:
         assert (p["x"] == p["x"][0]).all()
         return int(p["x"][0])
 
@@ -69,7 +69,7 @@ def churn(client):
     """Writes over all the free space of the client's worker."""
     status = client.status()
     count = (status["arena"]["limit_bytes"] - status["arena"]["used_bytes"]) // (64 * KIB) - 2
-    with client.reserve({str(i): (64 * KIB, "U8") for i in range(count)}, timeout=PATIENCE) as reservation:
+    with client.reserve({str(i): (64 * KIB, "U8") for i in range(count)}, timeout=WAIT_LIMIT) as reservation:
         for name in reservation:
             reservation[name][:] = 0xEE
 
@@ -77,7 +77,7 @@ def churn(client):
 @contextlib.contextmanager
 def full_arena(client):
     size = client.status()["arena"]["limit_bytes"]
-    with client.reserve({str(i): (MIB, "U8") for i in range(size // MIB)}, timeout=PATIENCE):
+    with client.reserve({str(i): (MIB, "U8") for i in range(size // MIB)}, timeout=WAIT_LIMIT):
         yield
 
 
@@ -109,7 +109,7 @@ def python(source):
 def run_python(source, status=0):
     """Runs a program to its end, and returns its output. If it succeeds, it must not complain."""
     with python(source) as process:
-        output, errors = process.communicate(timeout=2 * PATIENCE)
+        output, errors = process.communicate(timeout=2 * WAIT_LIMIT)
     assert process.returncode == status, errors
     assert status or not errors, errors
     return output
@@ -117,6 +117,6 @@ def run_python(source, status=0):
 
 def cli(*arguments):
     command = [os.environ["TENSORFERRY_BIN"], *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=WAIT_LIMIT, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -3,13 +3,22 @@ import gc
 import random
 
 import pytest
-from support import MIB, PATIENCE, eventually, expect_empty, expect_waiting_sends, full_arena, numbered, take
+from support import (
+    MIB,
+    WAIT_LIMIT,
+    eventually,
+    expect_empty,
+    expect_waiting_sends,
+    full_arena,
+    numbered,
+    take,
+)
 
 import tensorferry
 
 
 def run(main):
-    asyncio.run(asyncio.wait_for(main(), PATIENCE))
+    asyncio.run(asyncio.wait_for(main(), WAIT_LIMIT))
 
 
 def test_every_form(a, b):
@@ -109,7 +118,7 @@ def test_cancelling_a_send_gives_it_up_but_cancelling_a_step_does_not(a):
 
 def test_reconnecting_does_not_block_the_loop_and_ends_with_the_client(pool):
     pool.start("a")
-    client = tensorferry.connect("a", wait=2 * PATIENCE)
+    client = tensorferry.connect("a", wait=2 * WAIT_LIMIT)
     pool.kill("a")
     eventually(lambda: client._session.current.ended)
 

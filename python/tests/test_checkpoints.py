@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import MIB, PATIENCE, cli, eventually, expect_empty
+from support import MIB, WAIT_LIMIT, cli, eventually, expect_empty
 
 import tensorferry
 
@@ -60,7 +60,7 @@ def hash_of(files):
 
 def run_put(path):
     line = [os.environ["TENSORFERRY_BIN"], "put", path, "--worker", "a", "--cache"]
-    return subprocess.run(line, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    return subprocess.run(line, capture_output=True, text=True, timeout=WAIT_LIMIT, check=False)
 
 
 def test_a_folder_is_shared_under_one_hash(a, b, tmp_path):
@@ -68,7 +68,7 @@ def test_a_folder_is_shared_under_one_hash(a, b, tmp_path):
     digest = a.put_weights(folder)
     assert digest == hash_of(FILES) == a.put_weights(folder / INDEX) == run_put(folder).stdout.strip()
     assert a.status()["passes_staged"] == 1
-    for w in a.weights(digest), asyncio.run(b.aweights(digest, timeout=PATIENCE)):
+    for w in a.weights(digest), asyncio.run(b.aweights(digest, timeout=WAIT_LIMIT)):
         with w:
             assert isinstance(w, tensorferry.Pass) and w.metadata["format"] == "pt"
             assert {name: view.tolist() for name, view in w.items()} == TENSORS
@@ -155,7 +155,7 @@ def test_a_file_that_changes_during_put_weights_is_named(a, tmp_path, whole_fold
         child = subprocess.Popen(line, stderr=subprocess.PIPE, text=True)
         eventually(lambda: a.status()["waiting_sends"] == 1)
         path.write_bytes(b"" if cause == "cut short" else shard(x=np.zeros(MIB)))
-    said = child.communicate(timeout=PATIENCE)[1]
+    said = child.communicate(timeout=WAIT_LIMIT)[1]
     assert child.returncode == 1
     assert "InvalidError" in said and "big.safetensors" in said and cause in said
     expect_empty(a)

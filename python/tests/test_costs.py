@@ -4,7 +4,7 @@ import os
 import time
 
 import numpy as np
-from support import MIB, PATIENCE, eventually, expect_empty, numbered
+from support import MIB, WAIT_LIMIT, eventually, expect_empty, numbered
 
 import tensorferry
 
@@ -34,14 +34,14 @@ def test_releasing_tensors_one_by_one_is_linear(a):
 
 def test_a_send_that_waits_long_says_once_who_holds_the_space(a, b, pool, caplog, monkeypatch):
     monkeypatch.setattr(tensorferry._io.log, "SLOW_SEND", 0.05)
-    with tensorferry.connect("b", name="hoarder") as hoarder, pool.connect("a") as sender:
+    with tensorferry.connect("b", name="keeper") as keeper, pool.connect("a") as sender:
         a.send("b/inbox", {str(i): np.zeros(MIB, np.uint8) for i in range(15)})
-        with hoarder.recv("inbox") as p:
+        with keeper.recv("inbox") as p:
             views = dict(p)
         transfer = sender.send("a/other", numbered(1, 2 * MIB), block=False)
         eventually(lambda: caplog.messages)
         time.sleep(0.2)
         views.clear()
-        transfer.accepted.result(PATIENCE)
+        transfer.accepted.result(WAIT_LIMIT)
     (message,) = caplog.messages
-    assert "a send has waited 0.05 s" in message and "client hoarder" in message
+    assert "a send has waited 0.05 s" in message and "client keeper" in message

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from support import KIB, MIB, PATIENCE, cli, expect_empty, noise
+from support import KIB, MIB, WAIT_LIMIT, cli, expect_empty, noise
 
 import tensorferry
 
@@ -107,10 +107,10 @@ def through_go(a, b, tmp_path):
         cli("get", "--worker", "b", "--channel", "out", "-o", path)
         for name, value in tensors.items():
             a.send("a/alone", {name: value})
-            with a.recv("alone", timeout=PATIENCE) as p:
+            with a.recv("alone", timeout=WAIT_LIMIT) as p:
                 assert contents(p) == {name: want[name]}
         cli("put", path, "--worker", "b", "--to", "a/back")
-        p = a.recv("back", timeout=PATIENCE)
+        p = a.recv("back", timeout=WAIT_LIMIT)
         assert contents(p) == want
         assert p.metadata == {"request": "7"}
         return path, p
@@ -162,7 +162,7 @@ def test_what_safetensors_writes(a, b, torch, need, tmp_path):
     }
     need("safetensors.torch").save_file(tensors, tmp_path / "in.safetensors", {"from": "safetensors"})
     cli("put", tmp_path / "in.safetensors", "--worker", "a", "--to", "b/inbox")
-    with b.recv("inbox", timeout=PATIENCE) as p:
+    with b.recv("inbox", timeout=WAIT_LIMIT) as p:
         assert p.metadata == {"from": "safetensors"}
         got = p.to_torch()
     assert got.keys() == tensors.keys()

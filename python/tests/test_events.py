@@ -3,13 +3,13 @@
 import signal
 
 import pytest
-from support import PATIENCE
+from support import WAIT_LIMIT
 
 import tensorferry
 
 
 def test_a_pass_ends_in_one_terminal_event(a):
-    with a.events(follow=True, new=True, timeout=PATIENCE) as events:
+    with a.events(follow=True, new=True, timeout=WAIT_LIMIT) as events:
         a.send("a/inbox", {"x": b"abc"})
         a.recv("inbox").close()
         seen = [next(events) for _ in range(4)]
@@ -64,7 +64,7 @@ def test_bad_events_are_refused(a, kind, fields, cause):
 
 
 def test_a_cursor_from_another_life_gives_a_gap(pool, a):
-    following = a.events(follow=True, timeout=PATIENCE)
+    following = a.events(follow=True, timeout=WAIT_LIMIT)
     pool.kill("a", signal.SIGTERM)
     assert list(following)[-1]["kind"] == "node.stopped"
     pool.start("a")

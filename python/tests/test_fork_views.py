@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import KIB, MIB, PATIENCE, churn, expect_empty, expect_used, python
+from support import KIB, MIB, WAIT_LIMIT, churn, expect_empty, expect_used, python
 
 FAMILY = """
     client = tensorferry.connect("{worker}")
@@ -34,7 +34,7 @@ def test_a_child_keeps_each_view_after_its_parent_has_gone(a, b, worker, generat
     a.send(f"{worker}/inbox", {"x": np.full(MIB, 1, np.uint8), "y": np.full(MIB, 2, np.uint8), "z": b"3"})
     with python(FAMILY.format(worker=worker, generations=generations)) as family:
         assert family.stdout.readline() == "forked\n"
-        family.wait(PATIENCE)
+        family.wait(WAIT_LIMIT)
         expect_used(a, 2 * MIB)
         assert "a forked child of client" in str({"a": a, "b": b}[worker].status()["holders"])
         churn(a)
@@ -50,7 +50,7 @@ def test_a_child_keeps_its_views_when_its_worker_dies(a, b, pool):
     a.send("b/inbox", {"x": np.full(MIB, 1, np.uint8), "y": np.full(MIB, 2, np.uint8)})
     with python(FAMILY.format(worker="b", generations=1)) as family:
         assert family.stdout.readline() == "forked\n"
-        family.wait(PATIENCE)
+        family.wait(WAIT_LIMIT)
         pool.kill("b")
         churn(a)
         assert tell(family) == "True True\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import PATIENCE
+from support import WAIT_LIMIT
 
 import tensorferry
 from tensorferry import _errors, _native
@@ -74,20 +74,20 @@ def test_codec():
 
 
 class Worker:
-    """Says golden frames to one client, and hears its own."""
+    """Says golden frames to one client, and checks what it answers."""
 
     def __init__(self, path, played):
         self._played = played
         self._listener = self._socket = socket.socket(socket.AF_UNIX)
-        self._listener.settimeout(PATIENCE)
+        self._listener.settimeout(WAIT_LIMIT)
         self._listener.bind(path)
         self._listener.listen()
 
     def greet(self, hello="hello"):
         with self._listener:
             self._socket, _ = self._listener.accept()
-        self._socket.settimeout(PATIENCE)
-        self.hear(hello)
+        self._socket.settimeout(WAIT_LIMIT)
+        self.expect(hello)
         self.say("welcome")
 
     def say(self, *labels, files=()):
@@ -96,7 +96,7 @@ class Worker:
             socket.send_fds(self._socket, [HEADER.pack(len(body), len(files)) + body], files)
         self._played.update(labels)
 
-    def hear(self, *labels):
+    def expect(self, *labels):
         for label in labels:
             size, _ = HEADER.unpack(self._socket.recv(HEADER.size))
             assert plain(_native.decode(self._socket.recv(size))) == plain(FRAMES[label]["values"]), label
@@ -137,15 +137,15 @@ def test_conversation(pool, monkeypatch):
 
 def asking(client, b, thread):
     call = thread.submit(client.status)
-    b.hear("inspect")
+    b.expect("inspect")
     b.say("status")
     assert call.result() == {"name": "b"}
     call = thread.submit(client.purge, "b/inbox")
-    b.hear("purge")
+    b.expect("purge")
     b.say("purged")
     assert call.result() == 3
     call = thread.submit(client.drop, "b/kv")
-    b.hear("drop")
+    b.expect("drop")
     b.say("no key")
     with pytest.raises(tensorferry.NotFoundError, match="^no such key$"):
         call.result()
@@ -156,56 +156,56 @@ def sending(client, b, memory):
     tensors = {"x": values[0], "é": tensorferry.Rows(values[1:])}
     message = tensorferry.Message(["b/inbox", "c/inbox"], tensors, {"request": "7"}, ttl=1.5, key="kv")
     transfer = client.send_batch([message], timeout=0, block=False)
-    b.hear("send")
+    b.expect("send")
     b.say("writable segment", files=[memory])
     b.say("reserved")
-    b.hear("commit")
+    b.expect("commit")
     assert os.pread(memory, 6, 64) + os.pread(memory, 12, 256) == values.tobytes()
     b.say("lend", "accepted")
-    transfer.accepted.result(PATIENCE)
+    transfer.accepted.result(WAIT_LIMIT)
     transfer.cancel()
-    b.hear("cancel")
+    b.expect("cancel")
     b.say("done")
-    assert [(o.to, o.result, type(o.error)) for o in transfer.done.exception(PATIENCE).outcomes] == [
+    assert [(o.to, o.result, type(o.error)) for o in transfer.done.exception(WAIT_LIMIT).outcomes] == [
         ("b/inbox", "ok", type(None)),
         ("c/inbox", "unknown", tensorferry.WorkerLostError),
         ("b/kv", "failed", tensorferry.ExpiredError),
     ]
 
     transfer = client.send("b/inbox", {"x": np.float32([1, 2])}, block=False)
-    b.hear("send in lease")
+    b.expect("send in lease")
     assert os.pread(memory, 8, 4096) == np.float32([1, 2]).tobytes()
     b.say("refused", "recall")
-    b.hear("return")
+    b.expect("return")
     with pytest.raises(tensorferry.InvalidError, match="not so"):
-        transfer.accepted.result(PATIENCE)
+        transfer.accepted.result(WAIT_LIMIT)
 
 
 def reserving(client, b, thread, memory):
     call = thread.submit(client.reserve, {"x": (2, "F32")})
-    b.hear("reserve")
+    b.expect("reserve")
     b.say("reservation")
     view = call.result()["x"]
     view[:] = 3, 4
     assert os.pread(memory, 8, 512) == view.tobytes()
     transfer = call.result().send("b/inbox", timeout=0.001, block=False)
-    b.hear("send reservation", "give up")
+    b.expect("send reservation", "give up")
     b.say("full")
-    assert isinstance(transfer.done.exception(PATIENCE), tensorferry.FullError)
+    assert isinstance(transfer.done.exception(WAIT_LIMIT), tensorferry.FullError)
     del view
-    b.hear("release reservation")
+    b.expect("release reservation")
 
     call = thread.submit(client.reserve, {"x": (2, "F32")})
-    b.hear("reserve again")
+    b.expect("reserve again")
     b.say("second reservation")
     call.result().abort()
-    b.hear("abort", "release aborted")
+    b.expect("abort", "release aborted")
 
 
 def receiving(client, b, a, thread, memory, pipe):
     os.pwrite(memory, b"\x05\x06", 2048)
     call = thread.submit(client.recv_many, "inbox", 2)
-    b.hear("recv")
+    b.expect("recv")
     b.say("source", files=[pipe])
     b.say("peer's segment", files=[memory])
     b.say("deliver")
@@ -217,21 +217,21 @@ def receiving(client, b, a, thread, memory, pipe):
     second.close()
     first.release("x")
     first.requeue()
-    b.hear("fail", "release all", "release one", "requeue")
+    b.expect("fail", "release all", "release one", "requeue")
 
     b.say("other source", files=[pipe])
     b.say("retire", "source gone", "unwanted")
-    b.hear("undo")
+    b.expect("undo")
     client._session.current.post(*FRAMES["note"]["values"])
     call = thread.submit(client.fetch, "a/kv", ["x"], wait=True)
-    b.hear("note", "fetch")
+    b.expect("note", "fetch")
 
     b.say("bye")
-    b.hear("leave")
+    b.expect("leave")
     with pytest.raises(tensorferry.WorkerLostError, match="it is stopping"):
         call.result()
     a.greet("hello to the owner")
-    a.hear("adopt")
+    a.expect("adopt")
     a.say("adopted")
     first.close()
-    a.hear("release adopted")
+    a.expect("release adopted")

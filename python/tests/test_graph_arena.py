@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from support import PATIENCE
+from support import WAIT_LIMIT
 
 import tensorferry
 import tensorferry.testing
@@ -24,7 +24,7 @@ walks:
 placement: [{nodes: [p, q], workers: [a]}]
 """
 
-HOARD = """
+ACCUMULATING = """
 name: g
 inputs: [x]
 walks:
@@ -52,7 +52,7 @@ def serving(tmp_path, text, *runners, device=None):
             thread = threading.Thread(target=runner.serve, daemon=True)
             thread.start()
             stack.callback(runner.client.close)
-            stack.callback(thread.join, PATIENCE)
+            stack.callback(thread.join, WAIT_LIMIT)
             stack.callback(runner.stop)
         yield a
 
@@ -67,7 +67,7 @@ def test_a_fast_producer_leaves_its_consumer_room(tmp_path):
 
     with serving(tmp_path, CHAIN, {"p": p}, {"q": q}) as a, concurrent.futures.ThreadPoolExecutor(96) as pool:
         got = pool.map(
-            lambda x: int(a.submit("g", {"x": x}, timeout=PATIENCE).result()["y"][0][-1]), range(96)
+            lambda x: int(a.submit("g", {"x": x}, timeout=WAIT_LIMIT).result()["y"][0][-1]), range(96)
         )
         assert list(got) == list(range(1, 97))
 
@@ -82,10 +82,10 @@ def test_a_request_that_outgrows_the_arena_says_so_and_can_be_removed(tmp_path):
     def q(batch):
         return [{"y": len(task.tensors("all"))} for task in batch]
 
-    with serving(tmp_path, HOARD, {"p": p}, {"q": q}) as a:
+    with serving(tmp_path, ACCUMULATING, {"p": p}, {"q": q}) as a:
         with pytest.raises(tensorferry.Error, match='cannot stage its outputs: the arena of worker "a"'):
             a.submit("g", {"x": 100}, timeout=2).result()
-        assert a.submit("g", {"x": 3}, timeout=PATIENCE).result()["y"] == [3]
+        assert a.submit("g", {"x": 3}, timeout=WAIT_LIMIT).result()["y"] == [3]
 
 
 def test_inputs_that_were_read_do_not_keep_new_requests_out(tmp_path):
@@ -93,7 +93,7 @@ def test_inputs_that_were_read_do_not_keep_new_requests_out(tmp_path):
         return [{"m": int(task["x"][0])} for task in batch]
 
     with serving(tmp_path, CHAIN, {"p": p}, {"q": lambda batch: [task.not_yet() for task in batch]}) as a:
-        requests = [a.submit("g", {"x": np.ones(2 * MIB, "u1")}, timeout=PATIENCE) for _ in range(24)]
+        requests = [a.submit("g", {"x": np.ones(2 * MIB, "u1")}, timeout=WAIT_LIMIT) for _ in range(24)]
         assert a.status()["graphs"][0]["active"] == len(requests)
 
 
@@ -113,5 +113,5 @@ def test_a_kept_output_changes_library_whatever_its_dtype(tmp_path, need, device
         return [{"y": task["m"]} for task in batch]
 
     with serving(tmp_path, CHAIN, {"p": lambda batch: [{"m": other.T}], "q": q}, device=device) as a:
-        (y,) = a.submit("g", {"x": 0}, timeout=PATIENCE).result()["y"]
+        (y,) = a.submit("g", {"x": 0}, timeout=WAIT_LIMIT).result()["y"]
         assert (y.dtype.name, y.astype("f4").T.tolist()) == (dtype, values)

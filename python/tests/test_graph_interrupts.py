@@ -13,7 +13,7 @@ import time
 
 import numpy as np
 import pytest
-from support import PATIENCE, python
+from support import WAIT_LIMIT, python
 
 import tensorferry
 
@@ -44,7 +44,7 @@ def served(a, tmp_path):
     (tmp_path / "g").write_text(GRAPH)
     a.deploy(tmp_path / "g")
     with python(RUNNERS):
-        assert submit_job(a, 0).result(timeout=PATIENCE)["n"] == 0
+        assert submit_job(a, 0).result(timeout=WAIT_LIMIT)["n"] == 0
         yield a
 
 
@@ -53,7 +53,7 @@ def submit(client, **options):
 
 
 def submit_job(client, n, **options):
-    return client.submit_job({"n": n}, channel="work", patience=PATIENCE, **options)
+    return client.submit_job({"n": n}, channel="work", patience=WAIT_LIMIT, **options)
 
 
 class Interrupter:
@@ -85,7 +85,7 @@ class Interrupter:
         return returned
 
     def insist(self, call, *arguments):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_LIMIT
         while not (returned := self.attempt(call, *arguments)):
             assert time.monotonic() < deadline, "the call never returns"
         return returned[0]
@@ -151,7 +151,7 @@ def test_what_result_returns_serves_as_a_plain_dict(served):
     assert pickle.loads(pickle.dumps(result)) == copy.deepcopy(result) == {"n": ALL}
 
 
-@pytest.mark.parametrize("keep", [None, PATIENCE])
+@pytest.mark.parametrize("keep", [None, WAIT_LIMIT])
 def test_an_interrupt_loses_no_result(served, interrupter, keep):
     for n in itertools.takewhile(lambda _: interrupter.count < INTERRUPTS, itertools.count()):
         job = submit_job(served, n, keep=keep)
@@ -172,7 +172,7 @@ class Canceller:
         self.count = 0
 
     async def insist(self, call):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_LIMIT
         for rounds in itertools.count(1):
             assert time.monotonic() < deadline, "the call never returns"
             task = asyncio.ensure_future(call())
@@ -196,7 +196,7 @@ def test_a_cancellation_skips_no_output(served):
     asyncio.run(read())
 
 
-@pytest.mark.parametrize("keep", [None, PATIENCE])
+@pytest.mark.parametrize("keep", [None, WAIT_LIMIT])
 def test_a_cancellation_loses_no_result(served, keep):
     async def read():
         canceller = Canceller()
@@ -211,13 +211,13 @@ def stopped(pool):
     """Stops the worker, but not for ever, so that a call that hangs fails its test."""
     pid = pool.pid("a")
     os.kill(pid, signal.SIGSTOP)
-    rescue = threading.Timer(PATIENCE, os.kill, (pid, signal.SIGCONT))
+    rescue = threading.Timer(WAIT_LIMIT, os.kill, (pid, signal.SIGCONT))
     rescue.start()
     try:
         os.waitid(os.P_PID, pid, os.WSTOPPED)
         start = time.monotonic()
         yield
-        assert time.monotonic() - start < PATIENCE
+        assert time.monotonic() - start < WAIT_LIMIT
     finally:
         rescue.cancel()
         os.kill(pid, signal.SIGCONT)

@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import PATIENCE
+from support import WAIT_LIMIT
 
 import tensorferry
 
@@ -31,7 +31,7 @@ def run(a, tmp_path):
         text = f"{{name: g, inputs: x, placement: {{nodes: [{', '.join(nodes)}], workers: a}}, {walks}}}"
         (tmp_path / "g").write_text(text)
         a.deploy(tmp_path / "g")
-        requests = [a.submit("g", {"x": x}, timeout=PATIENCE) for x in inputs]
+        requests = [a.submit("g", {"x": x}, timeout=WAIT_LIMIT) for x in inputs]
         with contextlib.ExitStack() as stack:
             for names in [nodes] if placement == "together" else [[name] for name in nodes]:
                 runner = tensorferry.Runner("g", "a", device=device)

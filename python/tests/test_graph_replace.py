@@ -3,7 +3,7 @@
 import threading
 import time
 
-from support import PATIENCE
+from support import WAIT_LIMIT
 
 import tensorferry
 
@@ -47,20 +47,20 @@ def test_a_runner_serves_both_graphs_and_goes_on(a, tmp_path):
         return [{"x": task["x"] * 2} for task in batch]
 
     def submit(x, params=b""):
-        return a.submit("g", {"x": x}, params=params, timeout=PATIENCE)
+        return a.submit("g", {"x": x}, params=params, timeout=WAIT_LIMIT)
 
     thread = threading.Thread(target=runner.serve)
     thread.start()
     try:
         held = submit(10, b"hold")
-        assert begun.wait(PATIENCE)
+        assert begun.wait(WAIT_LIMIT)
         a.deploy(tmp_path / "new", replace=True)
         assert [int(submit(x).result()["x"][0]) for x in (1, 2)] == [3, 5]
         released.set()
         assert int(held.result()["x"][0]) == 22
         a.deploy(tmp_path / "old", replace=True)
         assert int(submit(3).result()["x"][0]) == 8
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_LIMIT
         while len(gone) < 4:
             assert time.monotonic() < deadline, gone
             time.sleep(0.01)

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from support import PATIENCE
+from support import WAIT_LIMIT, eventually
 
 import tensorferry
 
@@ -47,6 +47,7 @@ class Served:
 def serve(a, b, tmp_path):
     (tmp_path / "graph.yaml").write_text(GRAPH)
     a.deploy(tmp_path / "graph.yaml")
+    eventually(lambda: b.status()["graphs"], lambda: "the graph never reached b")
     with contextlib.ExitStack() as stack:
 
         def start(device=None):
@@ -66,7 +67,7 @@ def serve(a, b, tmp_path):
 
 
 def await_empty(*clients):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT
     while any((status := client.status())["tensors"] or status["graphs"][0]["handles"] for client in clients):
         assert time.monotonic() < deadline, status
         time.sleep(0.01)
@@ -80,7 +81,7 @@ def test_loops_streams_and_shards(serve, a, b, device, need):
     if device:
         need("torch")
     served = serve(device)
-    request = b.submit("g", {"x": X}, timings=True, timeout=PATIENCE)
+    request = b.submit("g", {"x": X}, timings=True, timeout=WAIT_LIMIT)
     got = request.result()
     steps = [X + i for i in range(1, 6)]
     np.testing.assert_array_equal(got["steps"], steps)
@@ -143,8 +144,8 @@ def test_every_end_is_told_once(serve, a, b):
     served = serve()
     seen, release = set(), threading.Event()
     served.twist = lambda task, outputs: outputs if seen.add(task.id) or release.is_set() else task.not_yet()
-    late, cancelled, dropped, patient = (a.submit("g", {"x": X}, timeout=t) for t in (1, None, None, None))
-    ids = [request.id for request in (late, cancelled, dropped, patient)]
+    late, cancelled, dropped, completed = (a.submit("g", {"x": X}, timeout=t) for t in (1, None, None, None))
+    ids = [request.id for request in (late, cancelled, dropped, completed)]
     with pytest.raises(TimeoutError, match="deadline"):
         late.result()
     cancelled.cancel()
@@ -152,9 +153,9 @@ def test_every_end_is_told_once(serve, a, b):
         cancelled.result()
     del dropped
     release.set()
-    patient.result()
+    completed.result()
     await_empty(a, b)
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT
     while len(served.gone) < len(seen) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert sorted(served.gone) == sorted(seen) and ids[3] in seen and seen <= set(ids)

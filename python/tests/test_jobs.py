@@ -74,7 +74,7 @@ def test_jobs_run_together_and_are_cancelled_either_way(pool, a, b):
 
     def work(job):
         try:
-            while job.input.metadata["kind"] == "polite":
+            while job.input.metadata["kind"] == "checking":
                 job.step("turn")
                 time.sleep(0.005)
             assert job.aborted.wait(30)
@@ -85,23 +85,23 @@ def test_jobs_run_together_and_are_cancelled_either_way(pool, a, b):
         return a.submit_job(X, channel="work", metadata={"kind": kind}, **options)
 
     with serving(pool, work, concurrency=2):
-        polite, deaf = start("polite"), start("deaf")
-        until(lambda: polite.status()["state"] == deaf.status()["state"] == "running")
+        checking, ignoring = start("checking"), start("ignoring")
+        until(lambda: checking.status()["state"] == ignoring.status()["state"] == "running")
         with pytest.raises(tensorferry.FullError, match="all are full"):
-            start("polite", queue=False).result()
+            start("checking", queue=False).result()
         with pytest.raises(tensorferry.Timeout):
-            polite.result(timeout=0.01)
-        deaf.cancel()
-        polite.cancel()
+            checking.result(timeout=0.01)
+        ignoring.cancel()
+        checking.cancel()
         with pytest.raises(tensorferry.CancelledError):
-            polite.result()
-        assert (stopped, deaf.status()["state"]) == (["polite"], "running")
-        deaf.cancel(force=True)
+            checking.result()
+        assert (stopped, ignoring.status()["state"]) == (["checking"], "running")
+        ignoring.cancel(force=True)
         with pytest.raises(tensorferry.CancelledError):
-            deaf.result()
+            ignoring.result()
         with pytest.raises(tensorferry.Timeout, match="deadline"):
-            start("deaf", timeout=0.3).result()
-        dropped = start("polite").id
+            start("ignoring", timeout=0.3).result()
+        dropped = start("checking").id
         until(lambda: a.job_status(dropped)["state"] == "cancelled")
         until(lambda: a.status()["tensors"] == b.status()["tensors"] == 0)
 

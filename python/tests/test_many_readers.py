@@ -4,7 +4,7 @@ import contextlib
 import zlib
 
 import numpy as np
-from support import PATIENCE, expect_empty, python
+from support import WAIT_LIMIT, expect_empty, python
 
 from tensorferry import Rows
 
@@ -16,7 +16,7 @@ expected = 0
 with tensorferry.connect("a") as a:
     channel = input()
     while expected < {COUNT}:
-        with a.recv(channel, timeout={PATIENCE}) as p:
+        with a.recv(channel, timeout={WAIT_LIMIT}) as p:
             for row in p.values():
                 assert row[0] == expected and row[-1] == zlib.crc32(row[:-1]), (expected, row)
                 expected += 1
@@ -34,7 +34,7 @@ def test_four_readers_get_every_tensor_whole_once_and_in_order(a):
         for i, reader in enumerate(readers):
             print(f"r{i}", file=reader.stdin, flush=True)
         for part in np.split(rows, np.sort(random.choice(np.arange(1, COUNT), 500, replace=False))):
-            a.send([f"a/r{i}" for i in range(4)], {"x": Rows(part)}, timeout=PATIENCE)
+            a.send([f"a/r{i}" for i in range(4)], {"x": Rows(part)}, timeout=WAIT_LIMIT)
         for reader in readers:
-            assert reader.communicate(timeout=2 * PATIENCE) == (f"{COUNT}\n", "")
+            assert reader.communicate(timeout=2 * WAIT_LIMIT) == (f"{COUNT}\n", "")
     expect_empty(a)

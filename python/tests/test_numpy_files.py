@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import PATIENCE, cli, expect_empty
+from support import WAIT_LIMIT, cli, expect_empty
 
 GRID = np.arange(24).reshape(2, 3, 4)
 ARRAYS = {
@@ -26,7 +26,7 @@ def check(got, want):
 
 def complaint(*words):
     line = [os.environ["TENSORFERRY_BIN"], *map(str, words)]
-    done = subprocess.run(line, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    done = subprocess.run(line, capture_output=True, text=True, timeout=WAIT_LIMIT, check=False)
     assert done.returncode == 1
     return done.stderr
 
@@ -36,7 +36,7 @@ def complaint(*words):
 def test_npz_goes_in_and_comes_out(a, tmp_path, save, arrays):
     save(tmp_path / "in.npz", **arrays)
     cli("put", tmp_path / "in.npz", "--worker", "a", "--to", "a/python", "--to", "a/go")
-    with a.recv("python", timeout=PATIENCE) as p:
+    with a.recv("python", timeout=WAIT_LIMIT) as p:
         check(p, arrays)
     cli("get", "--worker", "a", "--channel", "go", "-o", tmp_path / "out.npz")
     with np.load(tmp_path / "out.npz") as out:
@@ -56,7 +56,7 @@ def test_only_safetensors_refuses_complex128(a, tmp_path):
     a.send("a/inbox", arrays)
     said = complaint("get", "--worker", "a", "--channel", "inbox", "-o", tmp_path / "out.safetensors")
     assert "complex128" in said and "npz" in said and not list(tmp_path.iterdir())
-    with a.recv("inbox", timeout=PATIENCE) as p:
+    with a.recv("inbox", timeout=WAIT_LIMIT) as p:
         check(p, arrays)
         assert p.info("z").dtype == "C128"
     del p
@@ -67,7 +67,7 @@ def test_torch_sends_and_receives_complex128(a, torch):
     z = torch.randn(3, 4, dtype=torch.complex128)
     tensors = {"z": z, "transposed": z.T, "conjugate": z.conj()}
     a.send("a/inbox", tensors)
-    with a.recv("inbox", timeout=PATIENCE) as p:
+    with a.recv("inbox", timeout=WAIT_LIMIT) as p:
         for name, copy in p.to_torch().items():
             target = torch.zeros_like(copy)
             p.copy_into({name: target})

@@ -50,8 +50,8 @@ def test_tiny_run(program, torch, need, peers, tmp_path_factory):
         rate = ours["passes_per_s"]
         assert ours["ratio_to_best"] == rate / max(r["passes_per_s"] for r in others)
         assert ours["ratio_to_best_keeping"] == rate / max(r["passes_per_s"] for r in others if r["keeps"])
-        judged = next(t for t in report["targets"] if t["workload"] == workload)
-        assert judged["ratio"] == rate / max(r["passes_per_s"] for r in others if not r["keeps"])
+        target = next(t for t in report["targets"] if t["workload"] == workload)
+        assert target["ratio"] == rate / max(r["passes_per_s"] for r in others if not r["keeps"])
 
     rows = [line for line in peers.table(report).splitlines() if line.startswith(("decode ", "kv "))]
     for row, r in zip(rows, report["results"], strict=True):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PATIENCE
+from support import WAIT_LIMIT
 
 import tensorferry
 
@@ -74,7 +74,7 @@ def deploy(program, tmp_path):
                     sys.executable, *runner, TENSORFERRY_GRAPH=name, TENSORFERRY_WORKER=f"{host}-cpu0", **here
                 )
             for host in "llm", "codec":
-                tensorferry.connect(f"{host}-cpu0", dir=tmp_path / host, wait=PATIENCE).close()
+                tensorferry.connect(f"{host}-cpu0", dir=tmp_path / host, wait=WAIT_LIMIT).close()
             client = stack.enter_context(tensorferry.connect(f"{on}-cpu0", dir=tmp_path / on))
             (tmp_path / "graph.yaml").write_text(graph)
             client.deploy(tmp_path / "graph.yaml")
@@ -88,7 +88,7 @@ def test_speech_across_two_hosts_equals_one_process(deploy, torch, safetensors):
     llm, prompt = deploy("speech", graph, SPEECH / "speech.py"), torch.arange(4) * 8
     with torch.no_grad():
         codes, audio = runpy.run_path(SPEECH / "speech.py")["in_one_process"](prompt)
-    got = llm.submit("speech", {"prompt": prompt}, timeout=4 * PATIENCE).result()
+    got = llm.submit("speech", {"prompt": prompt}, timeout=4 * WAIT_LIMIT).result()
     assert len(got["audio"]) > 1
     assert [int(token) for token in got["token"]] == codes.tolist()
     assert b"".join(chunk.tobytes() for chunk in got["audio"]) == audio.numpy().tobytes()
@@ -96,7 +96,7 @@ def test_speech_across_two_hosts_equals_one_process(deploy, torch, safetensors):
 
 
 def read(client, x):
-    return [int(output.tensor.flat[-1]) for output in client.submit("g", {"x": x}, timeout=PATIENCE)]
+    return [int(output.tensor.flat[-1]) for output in client.submit("g", {"x": x}, timeout=WAIT_LIMIT)]
 
 
 def test_many_requests_leave_the_far_node_room(deploy):

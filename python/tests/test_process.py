@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import (
     MIB,
-    PATIENCE,
+    WAIT_LIMIT,
     eventually,
     expect_consumers,
     expect_empty,
@@ -33,7 +33,7 @@ def test_a_forked_child_hides_no_death(a, b, pool):
     """) as parent:
         assert parent.stdout.readline() == "forked\n"
         parent.kill()
-        with b.recv("inbox", timeout=PATIENCE) as p:
+        with b.recv("inbox", timeout=WAIT_LIMIT) as p:
             assert p.redelivered
             p.requeue()
         pool.kill("b")
@@ -59,7 +59,7 @@ def test_a_forked_child_says_nothing_for_its_parent_and_connects_anew(a):
         client.send("a/out", {"x": np.full(1, 5)})
         assert p["x"][0] == 1
     """)
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     assert [take(a, "out") for _ in range(5)] == [2, 2, 3, 4, 5]
     expect_empty(a)
 
@@ -121,7 +121,7 @@ def test_exit_without_close_sends_and_finishes(a):
         client.send("a/out", {"x": np.full(1 << 20, 2)}, block=False)
         tensorferry.connect("a").send("a/other", {"x": np.full(1 << 17, 3)}, block=False)
     """)
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     assert (take(a, "out"), take(a, "other")) == (2, 3)
     expect_empty(a)
 
@@ -138,7 +138,7 @@ def test_exit_without_close_sends_and_finishes(a):
 def test_a_program_that_fails_loses_no_pass(a, ending, status):
     a.send("a/inbox", numbered(1))
     run_python(f"def main():\n client = tensorferry.connect('a')\n {ending}\nmain()", status)
-    with a.recv("inbox", timeout=PATIENCE) as p:
+    with a.recv("inbox", timeout=WAIT_LIMIT) as p:
         assert p.redelivered
 
 
@@ -169,7 +169,7 @@ def test_ctrl_c_ends_a_blocked_call_and_nothing_else(a, call, blocked):
             assert process.stdout.readline() == "interrupted\n"
             blocked(a, 0)
         expect_empty(a)
-        assert process.communicate("\n", PATIENCE) == ("", "")
+        assert process.communicate("\n", WAIT_LIMIT) == ("", "")
     assert take(a) == 1
 
 
@@ -200,10 +200,10 @@ def test_ctrl_c_at_every_point_of_a_recv(a):
     for point in itertools.count():
         transfer, got = a.send("a/inbox", numbered(point)), []
         a.send("a/inbox", numbered(-1))
-        reached = interrupted(point, lambda got=got: got.append(a.recv("inbox", timeout=PATIENCE)))
-        with got[0] if got else a.recv("inbox", timeout=PATIENCE) as p:
+        reached = interrupted(point, lambda got=got: got.append(a.recv("inbox", timeout=WAIT_LIMIT)))
+        with got[0] if got else a.recv("inbox", timeout=WAIT_LIMIT) as p:
             assert (p["x"][0], p.redelivered) == (point, False)
-        transfer.done.result(PATIENCE)
+        transfer.done.result(WAIT_LIMIT)
         assert take(a) == -1
         if not reached:
             break
@@ -216,7 +216,7 @@ def test_letting_go_runs_no_python_that_ctrl_c_could_cut_short(a):
     p = a.recv("inbox")
     views = [p["x"]]
     assert not interrupted(0, lambda: (p.close(), views.clear()))
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     expect_empty(a)
 
 
@@ -224,7 +224,7 @@ def test_letting_go_runs_no_python_that_ctrl_c_could_cut_short(a):
 def test_ctrl_c_at_every_point_of_a_send(a, size):
     def send(n, tensors):
         if size:
-            return a.send("a/inbox", tensors, timeout=PATIENCE)
+            return a.send("a/inbox", tensors, timeout=WAIT_LIMIT)
         with a.reserve({"x": (1, "I64")}) as reservation:
             reservation["x"][0] = n
             return reservation.send("a/inbox")
@@ -234,7 +234,7 @@ def test_ctrl_c_at_every_point_of_a_send(a, size):
         reached = interrupted(point, lambda n=point, tensors=tensors: send(n, tensors))
         tensors["x"][::2] = -2
         for _ in range(2):  # the second finds a lease
-            a.send("a/inbox", numbered(-1), timeout=PATIENCE)
+            a.send("a/inbox", numbered(-1), timeout=WAIT_LIMIT)
         got = [take(a), take(a)]
         assert got == [-1, -1] or [*got, take(a)] == [point, -1, -1]
         if not reached:

@@ -7,7 +7,7 @@ import pytest
 from support import (
     KIB,
     MIB,
-    PATIENCE,
+    WAIT_LIMIT,
     churn,
     eventually,
     expect_consumers,
@@ -59,7 +59,7 @@ def test_what_is_made_of_a_view_keeps_its_bytes_after_pass_and_client(a, pool, d
         kept = derive(p["x"])
     del b, p
     gc.collect()
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     expect_used(a, MIB)
     churn(a)
     assert bytes(kept) == noise(MIB).tobytes()
@@ -98,7 +98,7 @@ def test_release_and_finish_are_separate(a):
     assert used(a) == 7 * KIB and not transfer.done.done()  # the channel holds it until it is finished
     p.finish()
     p.fail("too late")
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     expect_used(a, 6 * KIB)
     del y
     expect_used(a, 4 * KIB)
@@ -111,7 +111,7 @@ def test_release_and_finish_are_separate(a):
 def test_a_dropped_pass_is_finished(a):
     transfer = a.send("a/inbox", numbered(1))
     assert a.recv("inbox", timeout=3600)["x"][0] == 1
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     expect_empty(a)
 
 
@@ -126,7 +126,7 @@ def test_raising_out_of_with_redelivers_twice_and_then_fails(a):
             assert (p["x"][0], p.redelivered) == (1, attempt > 0)
             raise ZeroDivisionError
     with pytest.raises(tensorferry.RejectedError, match="3 times"):
-        transfer.done.result(PATIENCE)
+        transfer.done.result(WAIT_LIMIT)
     assert take(a) == 2
     expect_empty(a)
 
@@ -138,8 +138,8 @@ def test_closing_a_client_ends_its_passes_as_its_block_ended(a, pool):
         raise ZeroDivisionError
     p.close()
     with pool.connect("a") as client:
-        p = client.recv("inbox", timeout=PATIENCE)
-    transfer.done.result(PATIENCE)
+        p = client.recv("inbox", timeout=WAIT_LIMIT)
+    transfer.done.result(WAIT_LIMIT)
     assert p.redelivered and p["x"][0] == 1
     with pytest.raises(tensorferry.ClosedError, match="'a'"):
         client.status()
@@ -179,11 +179,11 @@ def test_iteration_closes_each_pass_and_ends_with_the_client(a, b):
         kept = thread.submit(lambda: [(p, int(p["x"][0])) for p in b.passes("inbox")])
         try:
             for transfer in transfers:
-                transfer.done.result(PATIENCE)
+                transfer.done.result(WAIT_LIMIT)
             expect_used(a, 0)
         finally:
             b.close()
-        assert [n for _, n in kept.result(PATIENCE)] == [0, 1, 2]
+        assert [n for _, n in kept.result(WAIT_LIMIT)] == [0, 1, 2]
 
 
 def test_keys(a, b):
@@ -192,7 +192,7 @@ def test_keys(a, b):
     with pytest.raises(tensorferry.Timeout):
         b.fetch("a/kv", wait=True, timeout=0.01)
     with ThreadPoolExecutor(1) as thread:
-        waiting = thread.submit(b.fetch, "a/kv", wait=True, timeout=PATIENCE)
+        waiting = thread.submit(b.fetch, "a/kv", wait=True, timeout=WAIT_LIMIT)
         first = a.publish("kv", {"k": noise(KIB), "v": noise(KIB, 1)}, metadata={"request": "7"})
         with waiting.result() as p:
             assert (list(p), p.metadata) == (["k", "v"], {"request": "7"})
@@ -202,14 +202,14 @@ def test_keys(a, b):
     with pytest.raises(tensorferry.NotFoundError, match="missing"):
         b.fetch("a/kv", "missing")
     second = a.publish("kv", numbered(2))
-    first.done.result(PATIENCE)
+    first.done.result(WAIT_LIMIT)
     assert a.fetch("a/kv")["x"][0] == 2
     b.drop("a/kv")
-    second.done.result(PATIENCE)
+    second.done.result(WAIT_LIMIT)
     with pytest.raises(tensorferry.NotFoundError):
         b.drop("a/kv")
     with pytest.raises(tensorferry.ExpiredError):
-        a.publish("brief", numbered(3), ttl=0.01).done.result(PATIENCE)
+        a.publish("brief", numbered(3), ttl=0.01).done.result(WAIT_LIMIT)
     churn(a)
     assert np.array_equal(v, noise(KIB, 1))
     del v
@@ -220,7 +220,7 @@ def test_a_received_pass_can_be_sent_on(a, b):
     a.send("b/inbox", {"x": noise(MIB), "y": noise(3)})
     with b.recv("inbox") as p:
         b.send("a/inbox", p, block=False)
-    with a.recv("inbox", timeout=PATIENCE) as p:
+    with a.recv("inbox", timeout=WAIT_LIMIT) as p:
         assert np.array_equal(p["x"], noise(MIB)) and np.array_equal(p["y"], noise(3))
     expect_empty(a, b)
 
@@ -256,7 +256,7 @@ def test_closing_wakes_every_blocked_call(a, pool):
         expect_consumers(a)
         client.close()
         for call in calls:
-            assert isinstance(call.exception(PATIENCE), tensorferry.ClosedError)
+            assert isinstance(call.exception(WAIT_LIMIT), tensorferry.ClosedError)
     expect_empty(a)
 
 

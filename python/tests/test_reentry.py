@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 from stalled import Stalled
-from support import KIB, MIB, PATIENCE, eventually, expect_waiting_sends, numbered, python, take
+from support import KIB, MIB, WAIT_LIMIT, eventually, expect_waiting_sends, numbered, python, take
 
 import tensorferry
 
@@ -58,5 +58,5 @@ def test_a_signal_handler_may_send_while_a_send_waits(a, pool):
         """) as process:
             expect_waiting_sends(c)
             process.send_signal(signal.SIGUSR1)
-            assert process.wait(PATIENCE) == 0, process.stderr.read()
+            assert process.wait(WAIT_LIMIT) == 0, process.stderr.read()
         assert (take(c), take(c)) == (1, 2)

@@ -13,7 +13,7 @@ from stalled import Stalled
 from support import (
     KIB,
     MIB,
-    PATIENCE,
+    WAIT_LIMIT,
     churn,
     eventually,
     expect_empty,
@@ -35,7 +35,7 @@ def test_sends_of_every_size_arrive_in_call_order(a, b):
     transfers = [a.send("b/inbox", numbered(n, size), block=False) for n, size in enumerate(sizes)]
     assert [take(b) for _ in sizes] == list(range(len(sizes)))
     for transfer in transfers:
-        transfer.done.result(PATIENCE)
+        transfer.done.result(WAIT_LIMIT)
     expect_empty(a, b)
 
 
@@ -52,7 +52,7 @@ def test_a_pass_of_metadata_alone(a):
 def test_the_source_may_change_once_staged(a, size):
     for n in range(5):
         tensors = numbered(n, size)
-        a.send("a/inbox", tensors, block=False).staged.result(PATIENCE)
+        a.send("a/inbox", tensors, block=False).staged.result(WAIT_LIMIT)
         tensors["x"][:] = -1
         assert take(a) == n
 
@@ -66,7 +66,7 @@ def test_the_steps_are_futures(a):
         with pytest.raises(tensorferry.Timeout):
             transfer.staged.result(0.01)
         assert not transfer.staged.cancel() and not order
-    assert concurrent.futures.wait(steps[:2], PATIENCE).done == set(steps[:2])
+    assert concurrent.futures.wait(steps[:2], WAIT_LIMIT).done == set(steps[:2])
     with a.recv("inbox"):
         a.status()
         assert not transfer.done.done()
@@ -107,7 +107,7 @@ def test_cancel_ttl_purge_and_fail_reach_the_sender(a, b):
     ]:
         transfer.accepted.result()
         with pytest.raises(kind, match=words):
-            transfer.done.result(PATIENCE)
+            transfer.done.result(WAIT_LIMIT)
     expect_empty(a, b)
 
 
@@ -116,7 +116,7 @@ def test_cancelling_a_send_that_waits_for_room(a):
         transfer = a.send("a/inbox", numbered(1), block=False)
         transfer.cancel()
         for step in transfer.staged, transfer.accepted, transfer.done:
-            assert isinstance(step.exception(PATIENCE), tensorferry.Error)
+            assert isinstance(step.exception(WAIT_LIMIT), tensorferry.Error)
     expect_empty(a)
 
 
@@ -133,13 +133,13 @@ def test_fan_out_stages_once_and_reports_each_destination(a, b):
 @pytest.mark.parametrize("timeout", [0, 0.05])
 def test_a_full_arena_names_its_holder(a, pool, timeout):
     with tensorferry.connect("a", name="hog") as hog:
-        hog.publish("hoard", {str(i): noise(MIB) for i in range(16)})
-    with pytest.raises(tensorferry.FullError, match="hoard") as caught:
+        hog.publish("filler", {str(i): noise(MIB) for i in range(16)})
+    with pytest.raises(tensorferry.FullError, match="filler") as caught:
         a.send("a/inbox", numbered(1), timeout=timeout)
     assert isinstance(caught.value, TimeoutError)
-    with pytest.raises(tensorferry.FullError, match="hoard"):
+    with pytest.raises(tensorferry.FullError, match="filler"):
         a.reserve({"x": (1, "U8")}, timeout=timeout)
-    a.drop("a/hoard")
+    a.drop("a/filler")
     expect_empty(a)
 
 
@@ -165,7 +165,7 @@ def test_timeouts_hold_when_the_worker_is_stopped(a, pool):
     with pytest.raises(tensorferry.Timeout, match="'a' does not answer"):
         a.recv("inbox", timeout=0.01)
     with pytest.raises(tensorferry.Timeout, match="'a' does not answer"):
-        transfer.staged.result(PATIENCE)
+        transfer.staged.result(WAIT_LIMIT)
     os.kill(pool.pid("a"), signal.SIGCONT)
     expect_empty(a)
 
@@ -181,7 +181,7 @@ def test_a_batch_of_row_ranges(a, b):
             if n == 2:
                 p.fail("the third")
     a.drop("a/all")
-    outcomes = transfer.done.exception(PATIENCE).outcomes
+    outcomes = transfer.done.exception(WAIT_LIMIT).outcomes
     assert [(o.message, o.result) for o in outcomes] == [(0, "ok"), (1, "ok"), (2, "failed"), (3, "ok")]
     expect_empty(a, b)
 
@@ -266,7 +266,7 @@ def test_a_reservation_is_sent_in_place_and_its_views_outlive_the_pass(a, b):
             r.send("b/inbox")
     with b.recv("inbox") as p:
         assert np.array_equal(p["x"], x) and p["ids"].tolist() == [1, 2] and p.metadata == {"request": "7"}
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     expect_used(a, 4 * KIB)
     churn(a)
     assert x.tobytes() == noise(4 * KIB).tobytes()
@@ -298,7 +298,7 @@ def test_a_reservation_made_with_no_time_to_wait_can_be_sent(a):
     for n in range(20):
         with a.reserve({"x": (1, "I64")}, timeout=0) as r:
             r["x"][0] = n
-            r.send("a/inbox", block=False).accepted.result(PATIENCE)
+            r.send("a/inbox", block=False).accepted.result(WAIT_LIMIT)
         assert take(a) == n
 
 
@@ -353,7 +353,7 @@ def test_closing_frees_space_only_after_the_copies_end(a, pool, stalled):
     transfer = client.send("a/inbox", {"x": stalled.array}, block=False)
     eventually(stalled.readers)
     client.close(timeout=0)
-    assert isinstance(transfer.accepted.exception(PATIENCE), tensorferry.ClosedError)
+    assert isinstance(transfer.accepted.exception(WAIT_LIMIT), tensorferry.ClosedError)
     with a.reserve({"x": (1, "I64")}) as r:  # the worker serves others meanwhile
         r["x"][0] = 2
         r.send("a/inbox")
@@ -361,7 +361,7 @@ def test_closing_frees_space_only_after_the_copies_end(a, pool, stalled):
     expect_used(a, 8 * MIB)
     assert not transfer.staged.done()
     stalled.release()
-    assert isinstance(transfer.staged.exception(PATIENCE), tensorferry.ClosedError)
+    assert isinstance(transfer.staged.exception(WAIT_LIMIT), tensorferry.ClosedError)
     expect_empty(a)
 
 
@@ -387,5 +387,5 @@ def test_closing_waits_for_sends_to_be_accepted(a, pool):
             closed = thread.submit(client.close)
             expect_waiting_sends(a)
             assert not closed.done()
-        closed.result(PATIENCE)
+        closed.result(WAIT_LIMIT)
     assert take(a) == 1

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from support import MIB, PATIENCE, churn, expect_empty, full_arena, run_python
+from support import MIB, WAIT_LIMIT, churn, expect_empty, full_arena, run_python
 
 from tensorferry import Blocks, InvalidError, Rows
 
@@ -15,7 +15,7 @@ DTYPES = (
 
 def through(a, tensors):
     a.send("a/in", tensors)
-    with a.recv("in", timeout=PATIENCE) as p:
+    with a.recv("in", timeout=WAIT_LIMIT) as p:
         return p.to_torch()
 
 
@@ -68,7 +68,7 @@ def test_a_send_keeps_the_storage_that_a_parameter_had(a, torch):
         model.half()
         gc.collect()
         litter = [torch.full((512, 512), 7.0) for _ in range(12)]
-    with a.recv("in", timeout=PATIENCE) as p:
+    with a.recv("in", timeout=WAIT_LIMIT) as p:
         assert litter and all(torch.equal(got, want[name]) for name, got in p.to_torch().items())
 
 

@@ -13,7 +13,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import PATIENCE, eventually, expect_consumers, expect_empty, numbered, python, run_python, take
+from support import WAIT_LIMIT, eventually, expect_consumers, expect_empty, numbered, python, run_python, take
 
 INTERRUPTS = int(os.environ.get("TENSORFERRY_TEST_INTERRUPTS", "2000"))
 
@@ -24,7 +24,7 @@ def send_ten(client):
 
 def expect_back(client, numbers, redelivered=()):
     for n in numbers:
-        with client.recv("inbox", timeout=PATIENCE) as p:
+        with client.recv("inbox", timeout=WAIT_LIMIT) as p:
             assert (p["x"][0], p.redelivered) == (n, n in redelivered)
     del p
     expect_empty(client)
@@ -192,7 +192,7 @@ def test_a_pass_that_is_dropped_beside_a_handled_exception_is_finished(a):
     assert call_it(a.recv("inbox"))
     gc.collect()
     for transfer in transfers[:5]:
-        transfer.done.result(PATIENCE)
+        transfer.done.result(WAIT_LIMIT)
 
 
 @pytest.mark.parametrize("scope", ["global p", "pass"], ids=["global", "local"])
@@ -213,7 +213,7 @@ def test_the_exit_status_decides(a, scope, ending, status):
     """
     run_python(source, status)
     expect_back(a, range(0 if status else 1, 10), redelivered=[0])
-    transfers[0].done.result(PATIENCE)
+    transfers[0].done.result(WAIT_LIMIT)
 
 
 def run_child(tmp_path, method, body):
@@ -239,7 +239,7 @@ def test_the_status_of_a_child_decides(a, tmp_path, method, scope, ending, statu
     assert run_child(tmp_path, method, body)[0] == status
     if status:
         expect_back(a, [0], redelivered=[0])
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
@@ -260,12 +260,12 @@ def test_all_that_a_child_and_its_threads_send_arrives(a, tmp_path, method):
 
 def test_a_failure_that_nobody_asks_for_is_logged(a, caplog):
     caplog.set_level(logging.ERROR, "tensorferry")
-    assert a.send("asked/inbox", numbered(0), block=False).accepted.exception(PATIENCE)
+    assert a.send("asked/inbox", numbered(0), block=False).accepted.exception(WAIT_LIMIT)
     a.send("a/cancelled", numbered(0), block=False).cancel()
     a.send("nobody/inbox", numbered(0), block=False)
     eventually(lambda: caplog.messages)
     a.send("a/inbox", numbered(0), block=False)
-    a.recv("inbox", timeout=PATIENCE).fail("too small")
+    a.recv("inbox", timeout=WAIT_LIMIT).fail("too small")
     eventually(lambda: len(caplog.messages) > 1)
     first, second = caplog.messages
     assert "send to nobody/inbox failed" in first and "too small" in second

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import PATIENCE, cli, eventually, expect_empty
+from support import WAIT_LIMIT, cli, eventually, expect_empty
 
 import tensorferry
 
@@ -32,7 +32,7 @@ def test_a_file_is_put_and_asked_for_by_its_hash(a, b, tmp_path):
     digest = a.put_weights(tmp_path / "in")
     assert digest == hashlib.sha256(content()).hexdigest() == a.put_weights(tmp_path / "in")
     assert a.status()["passes_staged"] == 1
-    for weights in a.weights(digest), asyncio.run(b.aweights(digest, timeout=PATIENCE)):
+    for weights in a.weights(digest), asyncio.run(b.aweights(digest, timeout=WAIT_LIMIT)):
         with weights:
             assert (list(weights), weights.metadata) == (["é", "none", "w"], {"format": "pt"})
             assert weights["w"].tolist() == [1, 2] and weights["w"].flags.aligned
@@ -41,7 +41,7 @@ def test_a_file_is_put_and_asked_for_by_its_hash(a, b, tmp_path):
 
     b.drop(f"a/sha256/{digest}")
     with pytest.raises(tensorferry.NotFoundError, match=f"no worker has weights {digest}"):
-        b.weights(digest, timeout=PATIENCE)
+        b.weights(digest, timeout=WAIT_LIMIT)
     with pytest.raises(tensorferry.InvalidError, match="not a SHA-256"):
         b.weights("model")
     expect_empty(a, b)

@@ -11,7 +11,7 @@ import pytest
 from support import (
     KIB,
     MIB,
-    PATIENCE,
+    WAIT_LIMIT,
     churn,
     cli,
     eventually,
@@ -32,12 +32,12 @@ import tensorferry.testing
 
 def test_connect_waits_for_the_worker(pool):
     with ThreadPoolExecutor(1) as thread:
-        connecting = thread.submit(tensorferry.connect, "a", wait=PATIENCE, name="patient")
+        connecting = thread.submit(tensorferry.connect, "a", wait=WAIT_LIMIT, name="early")
         pool.start("a")
         with connecting.result() as client:
             client.send("a/inbox", numbered(1))
             with client.recv("inbox"):
-                assert client.worker == "a" and "patient" in cli("status", "--worker", "a", "--json")
+                assert client.worker == "a" and "early" in cli("status", "--worker", "a", "--json")
 
 
 def test_a_long_or_shared_runtime_directory_is_found_as_the_worker_finds_it(program, tmp_path):
@@ -63,8 +63,8 @@ def test_after_a_restart_calls_in_flight_fail_and_the_next_reconnects(a, pool):
         expect_consumers(a, 2)
         pool.kill("a")
         with pytest.raises(tensorferry.WorkerLostError, match="'a'"):
-            blocked.result(PATIENCE)
-    assert [outcome.result for outcome in unread.done.exception(PATIENCE).outcomes] == ["unknown"]
+            blocked.result(WAIT_LIMIT)
+    assert [outcome.result for outcome in unread.done.exception(WAIT_LIMIT).outcomes] == ["unknown"]
     with pytest.raises(tensorferry.UnreachableError, match="'a'"):
         a.send("a/inbox", numbered(2), timeout=0)
 
@@ -79,7 +79,7 @@ def test_after_a_restart_calls_in_flight_fail_and_the_next_reconnects(a, pool):
         p.fail("this is of the earlier life")
         p.close()
         assert new["x"][0] == 3
-    transfer.done.result(PATIENCE)
+    transfer.done.result(WAIT_LIMIT)
     expect_empty(a)
 
 
@@ -97,7 +97,7 @@ def test_views_move_to_their_owner_when_the_readers_worker_dies(a, b, pool, clos
     if closed:
         b.close()
     pool.kill("b")
-    assert isinstance(unread.done.exception(PATIENCE), tensorferry.WorkerLostError)
+    assert isinstance(unread.done.exception(WAIT_LIMIT), tensorferry.WorkerLostError)
     expect_used(a, MIB)
     churn(a)
     assert np.array_equal(x, noise(MIB))
@@ -220,14 +220,14 @@ def test_testing_workers_die_with_their_parent_and_not_with_its_children(pool, m
     ):
         transfer = client.send("a/inbox", numbered(1))
         parent.kill()
-        assert isinstance(transfer.done.exception(PATIENCE), tensorferry.Error)
+        assert isinstance(transfer.done.exception(WAIT_LIMIT), tensorferry.Error)
 
 
 def test_connecting_to_a_stopped_worker_ends_with_its_wait(a, pool):
     with ThreadPoolExecutor() as threads:
         os.kill(pool.pid("a"), signal.SIGSTOP)
         try:
-            error = threads.submit(tensorferry.connect, "a", wait=0.5).exception(PATIENCE)
+            error = threads.submit(tensorferry.connect, "a", wait=0.5).exception(WAIT_LIMIT)
         finally:
             os.kill(pool.pid("a"), signal.SIGCONT)
     assert isinstance(error, tensorferry.Timeout) and "does not answer" in str(error)

@@ -12,7 +12,7 @@ import numpy as np
 NATIVE = Path(__file__).resolve().parents[3] / "native"
 ON_REAL_DRIVER = os.environ.get("TENSORFERRY_TEST_GPU") == "1"
 KIB, MIB = 1 << 10, 1 << 20
-PATIENCE = 20
+WAIT_LIMIT = 20
 FOR_EVER = 40  # seconds of a stall that outlasts its test
 
 _random = np.random.default_rng(1)
@@ -28,7 +28,7 @@ def noise(*shape, dtype="u1"):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_LIMIT
     while not condition():
         assert time.monotonic() < deadline, "it never came to be"
         time.sleep(0.005)
@@ -185,7 +185,7 @@ class Rig:
 
 def expect(client, tensors, channel="in"):
     """Receives a pass, and compares it with arrays, or with what tensors were made from."""
-    with client.recv(channel, timeout=PATIENCE) as got:
+    with client.recv(channel, timeout=WAIT_LIMIT) as got:
         assert list(got) == list(tensors)
         for name, want in tensors.items():
             want = getattr(want, "host", want)
@@ -194,7 +194,7 @@ def expect(client, tensors, channel="in"):
 
 
 def round_trip(client, tensors, **options):
-    client.send(f"{client.worker}/in", tensors, timeout=PATIENCE, **options)
+    client.send(f"{client.worker}/in", tensors, timeout=WAIT_LIMIT, **options)
     expect(client, tensors)
 
 

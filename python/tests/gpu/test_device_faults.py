@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_rig import KIB, MIB, PATIENCE, await_empty, expect, noise, round_trip, warnings
+from gpu_rig import KIB, MIB, WAIT_LIMIT, await_empty, expect, noise, round_trip, warnings
 
 import tensorferry
 
@@ -23,7 +23,7 @@ def test_a_fault_before_a_send_fails_it(rig, _, device, block):
     cuda.stall(stream, 0.05)
     cuda.fault(stream)
     with pytest.raises(tensorferry.DeviceError, match="CUDA_ERROR_ILLEGAL_ADDRESS"):
-        a.send("a/in", {"x": x}, stream=stream, block=block, timeout=PATIENCE).accepted.result()
+        a.send("a/in", {"x": x}, stream=stream, block=block, timeout=WAIT_LIMIT).accepted.result()
     await_empty(a)
     assert not a.status()["channels"]
     round_trip(a, {"host": noise(8)})

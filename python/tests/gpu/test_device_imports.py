@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from gpu_rig import MIB, PATIENCE, await_empty, eventually, imports, noise, round_trip, warnings
+from gpu_rig import MIB, WAIT_LIMIT, await_empty, eventually, imports, noise, round_trip, warnings
 
 import tensorferry
 
@@ -69,7 +69,7 @@ def test_a_program_that_ends_without_closing_still_sends(rig, device):
         "cuda.stall(stream, 0.1, x, 7)\n"
         "for _ in range(20): a.send('a/in', {'x': x, 'strided': x[:99:2]}, stream=stream, block=False)"
     ) as process:
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(WAIT_LIMIT) == 0
     for _ in range(20):
         with a.recv("in", timeout=0) as got:
             assert (got["x"] == 7).all() and (got["strided"] == 7).all()

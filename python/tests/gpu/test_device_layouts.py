@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from gpu_rig import KIB, MIB, PATIENCE, Cuda, await_empty, expect, imports, noise, round_trip, warnings
+from gpu_rig import KIB, MIB, WAIT_LIMIT, Cuda, await_empty, expect, imports, noise, round_trip, warnings
 
 import tensorferry
 from tensorferry import Blocks, Message, Rows
@@ -33,7 +33,7 @@ def send_all_layouts(cuda, client):
     cache, ids = cuda.tensor(noise(2, 9, 6, 40, dtype="i2")), [7, 0, 1, 7]
     swapped, large = cache.view(lambda x: x.swapaxes(2, 3)), cuda.tensor(noise(8, 256 * KIB))
     blocks = {"dense": Blocks(cache, ids, 1), "strided": Blocks(swapped, ids, 1), "large": Blocks(large, ids)}
-    client.send(f"{client.worker}/in", {**blocks, "rows": Rows(swapped)}, timeout=PATIENCE)
+    client.send(f"{client.worker}/in", {**blocks, "rows": Rows(swapped)}, timeout=WAIT_LIMIT)
     want = {name: np.take(one.cache.host, ids, one.dim) for name, one in blocks.items()}
     expect(client, {**want, "rows.0": swapped[0], "rows.1": swapped[1]})
     await_empty(client)
@@ -80,7 +80,7 @@ def test_one_sync_for_a_pass_and_for_a_batch(rig):
 
     def cost(*messages):
         before = a.status()
-        a.send_batch(messages, timeout=PATIENCE)
+        a.send_batch(messages, timeout=WAIT_LIMIT)
         after = a.status()
         assert after["device_syncs"] - before["device_syncs"] == 1
         assert after["passes_staged"] - before["passes_staged"] == len(messages)
@@ -182,7 +182,7 @@ def test_finding_a_worker_by_its_gpu_and_refusing_another(rig):
 
     late = threading.Timer(0.1, rig.pool.start, ["b", "--device", "cuda:1"])
     late.start()
-    with tensorferry.connect(device="cuda:1", wait=PATIENCE) as b:
+    with tensorferry.connect(device="cuda:1", wait=WAIT_LIMIT) as b:
         late.join()
         assert b.worker == "b"
         round_trip(b, {"y": second, "small": second[:9], "strided": second[::3]})

@@ -13,7 +13,7 @@ from gpu_rig import (
     KIB,
     MIB,
     ON_REAL_DRIVER,
-    PATIENCE,
+    WAIT_LIMIT,
     await_empty,
     eventually,
     expect,
@@ -38,8 +38,8 @@ def test_readers_see_what_a_slow_kernel_wrote(rig, device):
 
     def is_final(tensors, value, seconds, working, told):
         cuda.stall(working, seconds, x, value)
-        a.send("a/in", tensors, stream=told, timeout=PATIENCE)
-        with a.recv("in", timeout=PATIENCE) as got:
+        a.send("a/in", tensors, stream=told, timeout=WAIT_LIMIT)
+        with a.recv("in", timeout=WAIT_LIMIT) as got:
             return all((view == value).all() for view in got.values())
 
     for i in range(1000 if ON_REAL_DRIVER and device != "cpu" else 60):
@@ -63,7 +63,7 @@ def test_a_dropped_source_lives_until_it_has_been_read_and_no_longer(rig, device
         cuda.stall(stream, 0.05)
         transfer = a.send("a/in", tensors, stream=stream, block=False)
         del x, tensors
-        transfer.staged.result(PATIENCE)
+        transfer.staged.result(WAIT_LIMIT)
         eventually(lambda reused=reused: not reused.alive)
         expect(a, want)
 
@@ -80,7 +80,7 @@ def test_a_send_that_waits_for_room_does_not_keep_its_source(rig, device):
     with pytest.raises(tensorferry.Timeout):
         a.release_device_memory(timeout=0.01)
     assert kept() is not None
-    a.release_device_memory(timeout=PATIENCE)
+    a.release_device_memory(timeout=WAIT_LIMIT)
     eventually(lambda: kept() is None)
     assert not transfer.staged.done()
     expect(a, {"x": x})
@@ -126,7 +126,7 @@ def test_later_work_on_the_stream_never_changes_what_arrives(rig, device, rows):
             cuda.stall(stream, 0, x, 255)
             cuda.sync(stream)
         for step in range(first, first + 3):
-            with a.recv("in", timeout=PATIENCE) as got:
+            with a.recv("in", timeout=WAIT_LIMIT) as got:
                 assert all((view == step).all() for view in got.values())
 
 
@@ -144,7 +144,7 @@ def test_the_first_send_leaves_all_that_is_slow_to_other_threads(rig, device):
         assert calls["cuLaunchKernel"] == 1, "the stall is the only kernel, so it did not wait for ours"
     assert cuda.is_busy(stream)
     expect(a, tensors)
-    assert transfer.done.exception(PATIENCE) is None
+    assert transfer.done.exception(WAIT_LIMIT) is None
     assert not calls.called() & {
         "cuModuleLoadData",
         "cuMemHostAlloc",
@@ -160,7 +160,7 @@ def test_pieces_do_not_wait_for_what_the_producer_queues_later(rig):
     cuda.stall(stream, 0.1, x, 7)
     transfer = a.send("a/in", {"x": x}, stream=stream, block=False)
     cuda.stall(stream, FOR_EVER)
-    transfer.accepted.result(PATIENCE)
+    transfer.accepted.result(WAIT_LIMIT)
     expect(a, {"x": np.full_like(x.host, 7)})
 
 
@@ -178,14 +178,14 @@ def test_giving_up_during_the_wait_publishes_nothing(rig, device):
         eventually(lambda: a.status()["arena"]["used_bytes"])
         transfer.cancel()
         with pytest.raises(tensorferry.CancelledError):
-            transfer.staged.result(PATIENCE)
+            transfer.staged.result(WAIT_LIMIT)
         await_empty(a)
 
     transfer = closing.send("a/in", {"x": x}, stream=stream, block=False)
     eventually(lambda: a.status()["arena"]["used_bytes"])
     closing.close(timeout=0)
     with pytest.raises(tensorferry.ClosedError):
-        transfer.staged.result(PATIENCE)
+        transfer.staged.result(WAIT_LIMIT)
     await_empty(a)
     assert cuda.is_busy(stream) and not a.status()["keys"]
     round_trip(a, {"next": x}, stream=idle)
@@ -202,7 +202,7 @@ def test_a_send_that_ends_early_gives_back_its_source(rig):
         return a.send(to, {"x": source}, stream=stream, block=False, **options), weakref.ref(source)
 
     def ends_with(kind, transfer, source):
-        assert isinstance(transfer.staged.exception(PATIENCE), kind)
+        assert isinstance(transfer.staged.exception(WAIT_LIMIT), kind)
         eventually(lambda: source() is None)
 
     ends_with(tensorferry.Timeout, *begin("a/in", timeout=0.01))
@@ -225,7 +225,7 @@ def test_sends_that_wait_on_a_full_channel_can_exhaust_the_buffer(rig, count, si
     for i in range(count - 1):
         expect(a, {"x": x[i]}, "full")
     for transfer in transfers:
-        transfer.done.result(PATIENCE)
+        transfer.done.result(WAIT_LIMIT)
     await_empty(a)
 
 
@@ -238,7 +238,7 @@ def test_threads_share_a_client_and_the_buffer(rig, device, _):
         stream, x = cuda.stream(), cuda.tensor(noise(300, KIB))
         for i in range(30):
             tensors = {"strided": x[: 10 * i, 1:], "direct": x, "small": x[i]}
-            a.send(f"a/{name}", tensors, stream=stream, timeout=PATIENCE)
+            a.send(f"a/{name}", tensors, stream=stream, timeout=WAIT_LIMIT)
             expect(a, tensors, name)
 
     threads = [threading.Thread(target=produce, args=[name]) for name in "wxyz"]

@@ -2,7 +2,7 @@
 
 import threading
 
-from gpu_rig import KIB, PATIENCE, noise
+from gpu_rig import KIB, WAIT_LIMIT, noise
 
 import tensorferry
 
@@ -20,7 +20,7 @@ def test_a_step_takes_one_sync_and_what_stays_is_not_staged(rig, tmp_path):
     kept.__deepcopy__ = lambda memo: copy  # which is how a library other than torch is asked for one
     (tmp_path / "g").write_text(GRAPH)
     a.deploy(tmp_path / "g")
-    requests = [a.submit("g", timeout=PATIENCE) for _ in range(8)]
+    requests = [a.submit("g", timeout=WAIT_LIMIT) for _ in range(8)]
     runner, before = tensorferry.Runner("g", "a"), a.status()
     runner.node("n")(lambda batch: [{"out": out[i], "kept": kept} for i in range(len(batch))])
     runner.node("m")(lambda batch: seen.extend(task["kept"] for task in batch))

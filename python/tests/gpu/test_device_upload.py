@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_rig import MIB, PATIENCE, await_empty, eventually, noise, warnings
+from gpu_rig import MIB, WAIT_LIMIT, await_empty, eventually, noise, warnings
 
 import tensorferry
 from tensorferry import Blocks
@@ -18,8 +18,8 @@ VIEWS = [
 
 
 def deliver(client, arrays):
-    client.send(f"{client.worker}/in", arrays, timeout=PATIENCE)
-    return client.recv("in", timeout=PATIENCE)
+    client.send(f"{client.worker}/in", arrays, timeout=WAIT_LIMIT)
+    return client.recv("in", timeout=WAIT_LIMIT)
 
 
 @pytest.mark.parametrize(

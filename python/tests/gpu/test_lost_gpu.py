@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from gpu_rig import MIB, PATIENCE, noise
+from gpu_rig import MIB, WAIT_LIMIT, noise
 
 import tensorferry
 
@@ -15,17 +15,17 @@ def test_a_sticky_error_fails_the_passes_and_restarts_the_worker(rig, program, m
     command = [program, "up", "--require-gpu", "--arena", "16MiB", "--copy-path", "loop"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as up:
         try:
-            with tensorferry.connect(device="cuda:0", wait=PATIENCE) as a:
-                first, events = a.status()["pid"], a.events(follow=True, timeout=PATIENCE)
+            with tensorferry.connect(device="cuda:0", wait=WAIT_LIMIT) as a:
+                first, events = a.status()["pid"], a.events(follow=True, timeout=WAIT_LIMIT)
                 queued = a.send("gpu0/waits", {"x": b"x"})
                 with pytest.raises(tensorferry.DeviceError):
                     for _ in range(40):
                         round_trip_to(a, x)
                 with pytest.raises(tensorferry.DeviceError, match="lost its GPU"):
-                    queued.done.result(PATIENCE)
+                    queued.done.result(WAIT_LIMIT)
                 kinds = [event["kind"] for event in events]
                 assert {"resource.device_lost", "node.unavailable", "node.stopped"} <= set(kinds)
-            with tensorferry.connect("gpu0", wait=PATIENCE) as a:
+            with tensorferry.connect("gpu0", wait=WAIT_LIMIT) as a:
                 assert a.status()["pid"] != first
                 round_trip_to(a, x)
         finally:

@@ -12,7 +12,7 @@ from tensorferry import Blocks, Rows
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 
-GPU, MIB, PATIENCE = "cuda:0", 1 << 20, 20
+GPU, MIB, WAIT_LIMIT = "cuda:0", 1 << 20, 20
 MILLISECOND = 2_000_000  # roughly, in cycles
 
 
@@ -34,8 +34,8 @@ def bits(tensor):
 
 
 def deliver(client, tensors):
-    client.send("a/in", tensors, timeout=PATIENCE)
-    return client.recv("in", timeout=PATIENCE)
+    client.send("a/in", tensors, timeout=WAIT_LIMIT)
+    return client.recv("in", timeout=WAIT_LIMIT)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float32", "int64"])
@@ -80,7 +80,7 @@ def test_the_caching_allocator_cannot_reuse_a_source_too_early(a, size):
         a.send("a/in", {"x": x}, block=False)
         del x
         torch.full((size,), 255, dtype=torch.uint8, device=GPU)
-        with a.recv("in", timeout=PATIENCE) as got:
+        with a.recv("in", timeout=WAIT_LIMIT) as got:
             assert (got["x"] == i).all()
 
 
@@ -94,7 +94,7 @@ def test_the_replay_of_a_graph_does_not_change_what_was_sent(a, size):
         a.send("a/in", {"out": out, "strided": out[::64]}, block=False)
     out.zero_()
     for step in range(1, 5):
-        with a.recv("in", timeout=PATIENCE) as got:
+        with a.recv("in", timeout=WAIT_LIMIT) as got:
             assert all((view == step).all() for view in got.values()), step
 
 
@@ -105,7 +105,7 @@ def test_torch_recovers_from_running_out_of_memory_after_a_send(a, block):
     for more in range(3):  # each is too large for the last one's block, which torch must give back
         x = torch.empty(most + more * 64 * MIB, dtype=torch.uint8, device=GPU)
         a.send("a/in", {"x": x[: 4 * MIB].fill_(more)}, block=block)
-        with a.recv("in", timeout=PATIENCE) as got:
+        with a.recv("in", timeout=WAIT_LIMIT) as got:
             assert (got["x"] == more).all()
         del x
     torch.cuda.empty_cache()
@@ -120,7 +120,7 @@ def test_a_send_that_does_not_block_waits_for_no_kernel(a):
         a.send("a/in", tensors, block=False)
     assert not torch.cuda.current_stream().query()
     for _ in range(2):
-        a.recv("in", timeout=PATIENCE).close()
+        a.recv("in", timeout=WAIT_LIMIT).close()
 
 
 def run_program(program, **variables):
