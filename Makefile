@@ -3,9 +3,11 @@ export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 NVCC ?= nvcc
 CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,transport/bulk core events httpd proc transport/peer transport/sock)
+LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
+INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
 PYTHON_SOURCE := python/src/tensorferry $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build program module demo test test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-go test-python test-ci test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
 
 build: program module
 
@@ -19,20 +21,32 @@ module: deps
 demo: program
 	bin/tensorferry demo
 
-# The tag overwrites freed bytes, in the tests' worker processes too.
+# The two suites run side by side, and each to its end. The -o flags say that all is built.
 test: python-deps build
+	@$(MAKE) --no-print-directory -j2 -k -o deps -o python-deps -o build test-go test-python
+
+# The tag overwrites freed bytes, in the tests' worker processes too.
+test-go: deps
 	go test -vet=off -tags invariants ./...
-	go test -vet=off -race $(CONCURRENT)
+
+test-python: python-deps build
 	scripts/test-python.sh
+
+# What CI adds to `make test`: the race detector, and the full length of the soak and its like.
+test-ci: python-deps build
+	go test -vet=off -race $(CONCURRENT)
+	go test -vet=off -tags invariants ./internal/e2e -thorough -run '$(LONG)'
+	$(INTERRUPT_TESTS)
 
 # The Python client's compiled module, under AddressSanitizer.
 test-module: python-deps build
 	scripts/test-module.sh
 
 # Every package and process under the race detector, with longer runs.
-test-thorough: build
+test-thorough: python-deps build
 	go test -race -timeout 30m $$(go list ./... | grep -vE "/(client|e2e)$$")
 	go test -race -timeout 30m ./client ./internal/e2e -thorough
+	$(INTERRUPT_TESTS)
 
 lint: deps
 	test -z "$$(gofmt -l $$(git ls-files '*.go'))" || { gofmt -d $$(git ls-files '*.go'); exit 1; }

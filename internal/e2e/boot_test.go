@@ -50,6 +50,9 @@ func (l stalledLog) WithAttrs([]slog.Attr) slog.Handler             { return l }
 func (l stalledLog) WithGroup(string) slog.Handler                  { return l }
 
 func TestBootingWorkerNamesTheMissingFactsAndAdmitsNobody(t *testing.T) {
+	path, err := binary()
+	require.NoError(t, err)
+	t.Setenv(binaryVariable, path) // so that the child does not build it again
 	if !fake.Rerun(t, fake.Options{Devices: fake.NoDevices}) {
 		return
 	}
@@ -67,7 +70,7 @@ func TestBootingWorkerNamesTheMissingFactsAndAdmitsNobody(t *testing.T) {
 		return status.State == "booting" && strings.Join(status.Missing, " ") == strings.Join(missing, " "), string(out)
 	})
 	require.Contains(t, h.run("status --worker a"), "device_ready")
-	_, err := client.Dialer{Dir: h.dir}.Dial(soon(t), "a")
+	_, err = client.Dialer{Dir: h.dir}.Dial(soon(t), "a")
 	require.ErrorIs(t, err, client.ErrUnavailable)
 	require.ErrorContains(t, err, strings.Join(missing, ", "))
 

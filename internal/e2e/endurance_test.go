@@ -51,7 +51,7 @@ func countSerials(ctx context.Context, c *client.Client, channel string, count i
 func TestFourReadersGetEveryTensorWholeOnceAndInOrder(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
-	count := scaled(1_000_000)
+	count := either(100_000, 1_000_000)
 	var readers []*clientProcess
 	for i, w := range []*worker{a, a, b, b} {
 		readers = append(readers, w.clientProcess().do("count", fmt.Sprint("r", i), count))

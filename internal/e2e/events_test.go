@@ -66,7 +66,8 @@ func plainHost(t *testing.T) *host {
 }
 
 func TestAMillionPassesEndOnceEachAtFlatMemory(t *testing.T) {
-	const batch, total = 1000, 1_000_000
+	const batch = 1000
+	total := either(300_000, 1_000_000)
 	a := plainHost(t).worker("a")
 	c, messages := a.dial("client"), slices.Repeat([]client.Message{{To: []string{"a/inbox"}}}, batch)
 	var early int64
@@ -85,8 +86,8 @@ func TestAMillionPassesEndOnceEachAtFlatMemory(t *testing.T) {
 	}
 	awaitEmpty(a)
 	events := a.status().Events
-	require.Equal(t, map[string]uint64{"request.completed": total}, events.Terminals)
-	require.EqualValues(t, []uint64{total, 0, 10}, []uint64{events.Published["terminal"], events.Lost["terminal"], events.SubscribersCut})
+	require.Equal(t, map[string]uint64{"request.completed": uint64(total)}, events.Terminals)
+	require.EqualValues(t, []uint64{uint64(total), 0, 10}, []uint64{events.Published["terminal"], events.Lost["terminal"], events.SubscribersCut})
 	late := residentBytes(t, a.pid())
 	t.Logf("resident: %d MiB after a fifth, %d MiB at the end", early/mib, late/mib)
 	require.Less(t, late-early, int64(16*mib))

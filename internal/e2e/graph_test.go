@@ -31,12 +31,13 @@ func (g *counting) succeeds(c *client.Client, x int64) {
 
 func TestTenThousandRequestsLeaveNothing(t *testing.T) {
 	g := newCounting(plainHost(t))
+	requests := int64(scaled(10_000))
 	var next, cancelled atomic.Int64
 	var running sync.WaitGroup
 	for _, c := range []*client.Client{g.a.dial("one"), g.c.dial("other")} {
 		for range 150 {
 			running.Go(func() {
-				for x := next.Add(1); x <= 10_000; x = next.Add(1) {
+				for x := next.Add(1); x <= requests; x = next.Add(1) {
 					cancelAfter := -1
 					if x%5 == 0 {
 						cancelAfter = rand.IntN(len(counted(x)["n"]) + 1)
@@ -55,8 +56,8 @@ func TestTenThousandRequestsLeaveNothing(t *testing.T) {
 		}
 	}
 	running.Wait()
-	t.Logf("%d of the 2,000 cancels came before the end", cancelled.Load())
-	require.Greater(t, cancelled.Load(), int64(200))
+	t.Logf("%d of the %d cancels came before the end", cancelled.Load(), requests/5)
+	require.Greater(t, cancelled.Load(), requests/50)
 	awaitNoRequests(g.a, g.b, g.c)
 	for name, p := range g.runners {
 		eventually(t, name+" was told that all its requests are gone", func() (bool, any) {

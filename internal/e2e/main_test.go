@@ -20,6 +20,9 @@ import (
 
 const moduleRoot = "../.."
 
+// binaryVariable names a built command, which the tests then use in place of their own.
+const binaryVariable = "TENSORFERRY_TEST_BIN"
+
 var buildDir string
 
 var thorough = flag.Bool("thorough", false, "take more turns, send 2 GiB, and measure how costs grow")
@@ -64,7 +67,7 @@ func raceEnabled() bool {
 }
 
 func build(option string) (string, error) {
-	if path := os.Getenv("TENSORFERRY_TEST_BIN"); path != "" {
+	if path := os.Getenv(binaryVariable); path != "" {
 		return exec.LookPath(path)
 	}
 	noteSources()

@@ -57,7 +57,7 @@ func TestCancelsAtRandomPointsLeakNothing(t *testing.T) {
 				kept = kept[1:]
 			}
 		}
-		count, warm := either(1250, 10_000), int64(0)
+		count, warm := either(500, 10_000), int64(0)
 		for i := range count {
 			if round(i); i == count/2 {
 				warm = residentBytes(t, from.pid())

@@ -54,12 +54,13 @@ func soakReport(t *testing.T, p *process) (report soak.Report) {
 
 func TestSoakKeepsEveryPromise(t *testing.T) {
 	h := newSoakHost(t)
-	p := h.startSoak("--duration 30s --seed 1 --json").exitsWithin(soakWaitLimit, 0)
+	seconds, rounds := either(12, 30), either(2, 3)
+	p := h.startSoak(fmt.Sprintf("--duration %ds --seed 1 --json", seconds)).exitsWithin(soakWaitLimit, 0)
 	var fields map[string]any
 	require.NoError(t, json.Unmarshal([]byte(p.stdout.String()), &fields))
 	assert.Subset(t, fields, map[string]any{"corrupted": 0.0, "lost": 0.0, "leaked_bytes": 0.0})
 	assert.Positive(t, fields["passes"])
-	assert.Greater(t, fields["faults"], 50.0)
+	assert.Greater(t, fields["faults"], either(20.0, 50.0))
 
 	report := soakReport(t, p)
 	for _, n := range []soak.Tally{report.Outcomes.Passes, report.Outcomes.Requests, report.Outcomes.Jobs} {
@@ -70,15 +71,15 @@ func TestSoakKeepsEveryPromise(t *testing.T) {
 	var lives int
 	var spilled int64
 	for _, w := range report.Workers {
-		require.Len(t, w.Samples, 3)
-		assert.Positive(t, w.Samples[2].MemoryBytes)
-		assert.Positive(t, w.Samples[2].OpenFiles)
+		require.Len(t, w.Samples, rounds)
+		assert.Positive(t, w.Samples[rounds-1].MemoryBytes)
+		assert.Positive(t, w.Samples[rounds-1].OpenFiles)
 		lives, spilled = lives+w.Lives, spilled+w.PeakSpilledBytes
 	}
 	faults := report.FaultsByRole["worker"]
 	assert.Equal(t, len(report.Workers)+faults["kill"]+faults["hang"]+faults["restart"], lives)
 	assert.Positive(t, spilled)
-	assert.Positive(t, report.Workers[0].Samples[2].Jobs)
+	assert.Positive(t, report.Workers[0].Samples[rounds-1].Jobs)
 	h.requireNoTrace()
 }
 

@@ -11,6 +11,8 @@ import numpy as np
 
 #: Bounds every wait that should end at once, so that a hang is a failure.
 WAIT_LIMIT = 20.0
+#: How often a test interrupts each call. CI and `make test-thorough` ask for more.
+INTERRUPTS = int(os.environ.get("TENSORFERRY_TEST_INTERRUPTS", "500"))
 KIB, MIB = 1 << 10, 1 << 20
 
 

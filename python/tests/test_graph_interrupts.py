@@ -13,11 +13,10 @@ import time
 
 import numpy as np
 import pytest
-from support import WAIT_LIMIT, python
+from support import INTERRUPTS, WAIT_LIMIT, python
 
 import tensorferry
 
-INTERRUPTS = int(os.environ.get("TENSORFERRY_TEST_INTERRUPTS", 2000))  # noqa: PLW1508
 STEPS = 10
 GRAPH = f"""
 name: g

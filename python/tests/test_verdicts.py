@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import os
 import random
 import subprocess
 import sys
@@ -13,9 +12,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import WAIT_LIMIT, eventually, expect_consumers, expect_empty, numbered, python, run_python, take
-
-INTERRUPTS = int(os.environ.get("TENSORFERRY_TEST_INTERRUPTS", "2000"))
+from support import (
+    INTERRUPTS,
+    WAIT_LIMIT,
+    eventually,
+    expect_consumers,
+    expect_empty,
+    numbered,
+    python,
+    run_python,
+    take,
+)
 
 
 def send_ten(client):
