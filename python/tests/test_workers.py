@@ -40,6 +40,17 @@ def test_connect_waits_for_the_worker(pool):
                 assert client.worker == "a" and "early" in cli("status", "--worker", "a", "--json")
 
 
+def test_start_waits_for_a_worker_that_is_slow_to_answer(pool, monkeypatch):
+    def time_out_once(*_, **__):
+        monkeypatch.undo()
+        raise tensorferry.Timeout("worker 'a' does not answer")
+
+    monkeypatch.setattr(tensorferry.testing, "connect", time_out_once)
+    pool.start("a")
+    with tensorferry.connect("a", wait=0) as client:
+        assert client.status()["state"] == "available"
+
+
 def test_a_long_or_shared_runtime_directory_is_found_as_the_worker_finds_it(program, tmp_path):
     directory = tmp_path / ("long" * 30)
     directory.mkdir(0o755)

@@ -21,7 +21,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
 from ._client import Client, connect
-from ._errors import Error, UnavailableError, UnreachableError
+from ._errors import Error, Timeout, UnavailableError, UnreachableError
 
 __all__ = ["Workers", "workers"]
 
@@ -60,7 +60,7 @@ class Workers:
         self._processes[name] = process
         deadline = time.monotonic() + _START_TIMEOUT
         while process.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(UnreachableError, UnavailableError):
+            with contextlib.suppress(UnreachableError, UnavailableError, Timeout):
                 connect(name, dir=self.dir, wait=0.05).close()
                 return
         self.kill(name)
