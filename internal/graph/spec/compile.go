@@ -10,20 +10,17 @@ import (
 	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
-// formatVersion is the newest format that this build reads.
-const formatVersion = 1
-
 // compiler builds a Graph in phases. A phase runs only if those before it found
 // no mistake, so that one mistake is not reported as many.
 type compiler struct {
 	reader
 	*Graph
 
-	places  map[any]*yaml.Node // where each walk, node, input and stream is declared
-	paths   map[any]path       // of each node and loop
-	wires   []wiring
-	streams map[string]*Stream
-	names   map[string]NameID
+	places     map[any]*yaml.Node // where each walk, node, input and stream is declared
+	paths      map[any]path       // of each node and loop
+	unresolved []unresolved
+	streams    map[string]*Stream
+	names      map[string]NameID
 }
 
 // Load compiles the file at path. Its error has a line for each mistake.
@@ -47,28 +44,28 @@ func Compile(name string, source []byte) (*Graph, error) {
 	}
 	for _, p := range c.pairs(file.Root, "a graph file") {
 		if p.key.Value == "version" && p.value.Value != "1" {
-			return nil, file.Errorf(p.value, "the file has format version %.20s, and this tensorferry reads version %d", p.value.Value, formatVersion)
+			return nil, file.Errorf(p.value, "the file has format version %.20s, and this tensorferry reads version 1",
+				p.value.Value)
 		}
 	}
-	var top map[string]*yaml.Node
-	for _, phase := range []func(){
-		func() {
-			top = c.fields(file.Root, "a graph file", "version", "name", "inputs", "walks", "partitions", "streams", "sharded", "placement", "workers", "admission")
-			c.readHead(top)
-			c.readWalks(top["walks"])
-		},
-		func() {
-			c.readPartitions(top["partitions"])
-			c.readStreams(top["streams"])
-			c.readSharding(top["sharded"])
-			c.readPlacement(top["placement"], top["workers"])
-		},
-		c.connect,
-		c.finish,
-	} {
-		if len(c.mistakes) == 0 {
-			phase()
-		}
+	if len(c.mistakes) > 0 {
+		return nil, c.err()
+	}
+	top := c.fields(file.Root, "a graph file",
+		"version", "name", "inputs", "walks", "partitions", "streams", "sharded", "placement", "workers", "admission")
+	c.readHead(top)
+	c.readWalks(top["walks"])
+	if len(c.mistakes) == 0 {
+		c.readPartitions(top["partitions"])
+		c.readStreams(top["streams"])
+		c.readSharding(top["sharded"])
+		c.readPlacement(top["placement"], top["workers"])
+	}
+	if len(c.mistakes) == 0 {
+		c.connect()
+	}
+	if len(c.mistakes) == 0 {
+		c.finish()
 	}
 	if err := c.err(); err != nil {
 		return nil, err
@@ -96,7 +93,8 @@ func (c *compiler) readHead(top map[string]*yaml.Node) {
 func (c *compiler) walk(at *yaml.Node) *Walk {
 	var known []string
 	for _, w := range c.Walks {
-		if known = append(known, w.Name); w.Name == at.Value {
+		known = append(known, w.Name)
+		if w.Name == at.Value {
 			return w
 		}
 	}
@@ -121,7 +119,8 @@ func (c *compiler) readPartitions(node *yaml.Node) {
 			if w := c.walk(item); w != nil && w.Partition != nil && w.Partition != partition {
 				c.errorf(item, "walk %q is in partition %q already", w.Name, w.Partition.Name)
 			} else if w != nil {
-				w.Partition, partition.Order = partition, append(partition.Order, w)
+				w.Partition = partition
+				partition.Order = append(partition.Order, w)
 			}
 		}
 	}
@@ -141,7 +140,8 @@ func (c *compiler) readStreams(node *yaml.Node) {
 	}
 	for i, p := range c.pairs(node, "streams") {
 		s := &Stream{Index: i, Name: p.key.Value}
-		c.Streams, c.streams[s.Name], c.places[s] = append(c.Streams, s), s, p.key
+		c.Streams = append(c.Streams, s)
+		c.streams[s.Name], c.places[s] = s, p.key
 		if inputs[s.Name] == nil {
 			c.unknown(p.key, "a stream is named NODE.INPUT, and there is no", s.Name, slices.Sorted(maps.Keys(inputs)))
 		}
@@ -181,12 +181,13 @@ func (c *compiler) readPolicy(s *Stream, p pair) {
 
 func (c *compiler) readSharding(node *yaml.Node) {
 	signals := make(map[string]bool)
-	for _, w := range c.wires {
+	for _, w := range c.unresolved {
 		signals[w.output.Name] = true
 	}
 	for _, p := range c.pairs(node, "sharded") {
 		axis, given := c.number(p.value, "an axis", 0, 63), slices.Contains(c.Inputs, p.key.Value)
-		if c.axes[p.key.Value] = Axis(axis + 1); !given && !signals[p.key.Value] {
+		c.axes[p.key.Value] = Axis(axis + 1)
+		if !given && !signals[p.key.Value] {
 			c.unknown(p.key, "there is no signal", p.key.Value, slices.Sorted(maps.Keys(signals)))
 		} else if given && axis != 0 {
 			c.errorf(p.value, "%q is an input of the request, which can be sharded only along axis 0", p.key.Value)

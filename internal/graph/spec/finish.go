@@ -19,7 +19,8 @@ func (c *compiler) finish() {
 		case nil:
 			c.errorf(c.places[s], "nothing feeds stream %q", s.Name)
 		case s.Consumer:
-			c.errorf(c.places[s], "stream %q must join two partitions, and both its ends are in %q", s.Name, s.Producer.Name)
+			c.errorf(c.places[s], "stream %q must join two partitions, and both its ends are in %q",
+				s.Name, s.Producer.Name)
 		}
 	}
 	edges := make(map[string]int)
@@ -35,11 +36,13 @@ func (c *compiler) finish() {
 
 func (c *compiler) finishConsumer(n *Node, s *Stream) {
 	if s.Stage != nil && (s.Stage != n.Stage || s.Consumer != n.Walk.Partition) {
-		c.errorf(c.places[n], "node %q reads a stream, so its placement and partition must be the same in every walk", n.Name)
+		c.errorf(c.places[n],
+			"node %q reads a stream, so its placement and partition must be the same in every walk", n.Name)
 	}
 	s.Reader, s.Stage, s.Consumer = n.NameID, n.Stage, n.Walk.Partition
 	if n.Loop.Parent == nil && s.Endless {
-		c.errorf(c.places[n], "stream %q is endless, so node %q must be in a loop that it can stop", s.Name, n.Name)
+		c.errorf(c.places[n], "stream %q is endless, so node %q must be in a loop that it can stop",
+			s.Name, n.Name)
 	} else if n.Loop.Parent == nil {
 		n.Walk.Drives = append(n.Walk.Drives, s)
 	}
@@ -53,12 +56,14 @@ func (c *compiler) finishInput(n *Node, in *Input) {
 	slices.SortStableFunc(in.Slots, func(a, b *Slot) int { return len(b.Loop.Chain) - len(a.Loop.Chain) })
 	for i, s := range in.Slots {
 		if i > 0 && (!in.Slots[i-1].Back || in.Slots[i-1].Loop == s.Loop) {
-			c.errorf(c.places[in], "input %q of node %q would get two values at once: %s, and %s", in.Name, n.Name, in.Slots[i-1].origin(), s.origin())
+			c.errorf(c.places[in], "input %q of node %q would get two values at once: %s, and %s",
+				in.Name, n.Name, in.Slots[i-1].origin(), s.origin())
 			return
 		}
 		// Each back edge before it covers one deeper loop. Any other reads the same value again.
 		depth := len(s.Loop.Chain)
-		if s.Held = len(n.Loop.Chain)-depth > i; s.Held {
+		s.Held = len(n.Loop.Chain)-depth > i
+		if s.Held {
 			entered := n.Loop.Chain[depth]
 			entered.Holds = append(entered.Holds, s)
 		}
@@ -75,22 +80,25 @@ func (s *Slot) origin() string {
 func (c *compiler) takeFromOutside(n *Node, in *Input) {
 	w := n.Walk
 	if !AnyPersists(w.Partition.Order, in.Name) && !slices.Contains(c.Inputs, in.Name) {
-		c.errorf(c.places[in], "nothing gives input %q of node %q its first value: no edge, no \"persist\" in partition %q, and not the graph's \"inputs\"",
+		c.errorf(c.places[in], `nothing gives input %q of node %q its first value: `+
+			`no edge, no "persist" in partition %q, and not the graph's "inputs"`,
 			in.Name, n.Name, w.Partition.Name)
 	}
-	i := slices.IndexFunc(w.Inputs, func(wi *WalkInput) bool { return wi.Name == in.Name })
-	if i < 0 {
-		i, w.Inputs = len(w.Inputs), append(w.Inputs, &WalkInput{Name: in.Name})
+	outside := w.input(in.Name)
+	if outside == nil {
+		outside = &WalkInput{Name: in.Name}
+		w.Inputs = append(w.Inputs, outside)
 	}
-	w.Inputs[i].Slots = append(w.Inputs[i].Slots, addSlot(n, in, nil, w.Loops[0], false))
+	outside.Slots = append(outside.Slots, addSlot(n, in, nil, w.Loops[0], false))
 }
 
 func (n *Node) findAhead() {
 	for _, out := range n.Outputs {
 		for _, s := range out.Slots {
 			t := s.Node
-			allowed := n.Speculates && t.Speculates && t.Stage == n.Stage && (n.Stage.Group == 1 || t == n && n.feedsItself())
-			if allowed && (!s.Back || t.Loop == n.Loop) && !slices.ContainsFunc(n.Ahead, func(other *Slot) bool { return other.Node == t }) {
+			allowed := n.Speculates && t.Speculates && t.Stage == n.Stage && (!s.Back || t.Loop == n.Loop)
+			known := slices.ContainsFunc(n.Ahead, func(other *Slot) bool { return other.Node == t })
+			if allowed && !known && (n.Stage.Group == 1 || t == n && n.feedsItself()) {
 				n.Ahead = append(n.Ahead, s)
 			}
 		}
@@ -101,5 +109,6 @@ func (n *Node) findAhead() {
 // Only then can a group speculate: a rank that stops the loop drops such an edge,
 // and a follower could lack what its leader has.
 func (n *Node) feedsItself() bool {
-	return !slices.ContainsFunc(n.Loop.Slots, func(s *Slot) bool { return s.Node == n && s.Back && (s.From.Node != n || s.From.Loop != nil) })
+	fromOther := func(s *Slot) bool { return s.Node == n && s.Back && (s.From.Node != n || s.From.Loop != nil) }
+	return !slices.ContainsFunc(n.Loop.Slots, fromOther)
 }

@@ -107,8 +107,10 @@ type Walk struct {
 }
 
 // Takes reports whether a signal is one of the walk's inputs.
-func (w *Walk) Takes(name string) bool {
-	return slices.ContainsFunc(w.Inputs, func(in *WalkInput) bool { return in.Name == name })
+func (w *Walk) Takes(name string) bool { return w.input(name) != nil }
+
+func (w *Walk) input(name string) *WalkInput {
+	return find(w.Inputs, func(in *WalkInput) bool { return in.Name == name })
 }
 
 // AnyTakes reports whether one of the walks takes a signal.

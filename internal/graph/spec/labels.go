@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // readLabels reads an entry of the placement that names no workers.
@@ -19,9 +20,11 @@ func (c *compiler) readLabels(s *Stage, f map[string]*yaml.Node) {
 		}
 		return labels
 	}
-	s.Size, s.Labels = s.Group*c.numberOr(f["replicas"], "replicas", 1, maxWorkers, 1), &label.Selector{Exclude: set(f["exclude"])}
+	s.Size = s.Group * c.numberOr(f["replicas"], "replicas", 1, maxWorkers, 1)
+	s.Labels = &label.Selector{Exclude: set(f["exclude"])}
 	listed := items(f["labels"])
-	switch lists := slices.DeleteFunc(slices.Clone(listed), func(n *yaml.Node) bool { return n.Kind != yaml.SequenceNode }); len(lists) {
+	lists := slices.DeleteFunc(slices.Clone(listed), func(n *yaml.Node) bool { return n.Kind != yaml.SequenceNode })
+	switch len(lists) {
 	case len(listed):
 		for _, list := range lists {
 			s.Labels.Sets = append(s.Labels.Sets, set(list))
@@ -36,8 +39,8 @@ func (c *compiler) readLabels(s *Stage, f map[string]*yaml.Node) {
 	}
 }
 
-// wish describes the workers of a stage that gives labels.
-func (s *Stage) wish() string {
+// describeWorkers describes the workers that a stage with labels asks for.
+func (s *Stage) describeWorkers() string {
 	if s.Size == 1 {
 		return "a worker with " + s.Labels.String()
 	}
@@ -66,15 +69,18 @@ func (g *Graph) NodesOf(s *Stage) (nodes []string) {
 // After an error the graph is of no use.
 func (g *Graph) Place(p wire.Placement) error {
 	if len(p.Workers) != g.Vacancies() {
-		return wire.Errorf(wire.Invalid, "graph %q asks for %d workers by labels, and is given %d", g.Name, g.Vacancies(), len(p.Workers))
+		return wire.Errorf(wire.Invalid, "graph %q asks for %d workers by labels, and is given %d",
+			g.Name, g.Vacancies(), len(p.Workers))
 	}
 	var ids []WorkerID
 	for i, name := range slices.Concat(p.Workers, p.Takers) {
-		id, known := g.Worker(name)
 		if err := wire.CheckWorkerName(name); err != nil {
 			return err
-		} else if !known {
-			id, g.Workers = WorkerID(len(g.Workers)), append(g.Workers, Worker{Name: name, Taker: i >= len(p.Workers)})
+		}
+		id, known := g.Worker(name)
+		if !known {
+			id = WorkerID(len(g.Workers))
+			g.Workers = append(g.Workers, Worker{Name: name, Taker: i >= len(p.Workers)})
 		}
 		ids = append(ids, id)
 	}
@@ -84,8 +90,54 @@ func (g *Graph) Place(p wire.Placement) error {
 		} else if len(slices.Compact(slices.Sorted(slices.Values(ids[:s.Size])))) < s.Size {
 			return wire.Errorf(wire.Invalid, "a worker is placed twice in one entry of graph %q", g.Name)
 		}
-		s.Replicas, ids = slices.Collect(slices.Chunk(ids[:s.Size], s.Group)), ids[s.Size:]
+		s.Replicas = slices.Collect(slices.Chunk(ids[:s.Size], s.Group))
+		ids = ids[s.Size:]
 	}
 	g.Placement = p
 	return nil
+}
+
+// Standalone returns the graph with a worker of its own, by name, for each vacancy.
+func (g *Graph) Standalone() (*Graph, error) {
+	if g.Vacancies() == 0 {
+		return g, nil
+	}
+	file, err := yamlfile.Parse(g.Name, g.Source)
+	if err != nil {
+		return nil, err
+	}
+	word := func(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }
+	edited := func(mapping *yaml.Node, key string, value *yaml.Node, drop ...string) *yaml.Node {
+		next := &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{word(key), value}}
+		for k, v := range yamlfile.Pairs(mapping) {
+			if k.Value != key && !slices.Contains(drop, k.Value) {
+				next.Content = append(next.Content, k, v)
+			}
+		}
+		return next
+	}
+	placement, number := &yaml.Node{Kind: yaml.SequenceNode}, 0
+	for key, value := range yamlfile.Pairs(file.Root) {
+		if key.Value == "placement" {
+			placement.Content = slices.Clone(items(value))
+		}
+	}
+	for i, s := range g.Stages {
+		if s.Labels == nil {
+			continue
+		}
+		workers := &yaml.Node{Kind: yaml.SequenceNode}
+		for ; len(workers.Content) < s.Size; number++ {
+			name := fmt.Sprint("auto", number)
+			if _, taken := g.Worker(name); !taken {
+				workers.Content = append(workers.Content, word(name))
+			}
+		}
+		placement.Content[i] = edited(placement.Content[i], "workers", workers, "labels", "exclude", "replicas")
+	}
+	source, err := yaml.Marshal(edited(file.Root, "placement", placement))
+	if err != nil {
+		return nil, err
+	}
+	return Compile(g.Name, source)
 }

@@ -54,7 +54,7 @@ func (d *drawing) members(w *Walk, l *Loop, indent int) {
 			replicas = append(replicas, strings.Join(ranks, " + "))
 		}
 		if n.Stage.Labels != nil {
-			replicas = []string{mermaidText.Replace(n.Stage.wish())}
+			replicas = []string{mermaidText.Replace(n.Stage.describeWorkers())}
 		}
 		d.line(indent, `n%d["%s<br>on %s"]`, n.ID, n.Name, strings.Join(replicas, " or "))
 	}
@@ -93,8 +93,9 @@ func (d *drawing) edges(outputs []*Output) {
 		for _, s := range out.Slots {
 			edge(map[bool]string{false: "-->", true: "-.->"}[s.Back], fmt.Sprint("n", s.Node.ID))
 		}
+		readsStream := func(in *Input) bool { return slices.Contains(out.Streams, in.Stream) }
 		for _, n := range d.Nodes {
-			if len(out.Streams) > 0 && slices.ContainsFunc(n.Inputs, func(in *Input) bool { return slices.Contains(out.Streams, in.Stream) }) {
+			if len(out.Streams) > 0 && slices.ContainsFunc(n.Inputs, readsStream) {
 				edge("==>", fmt.Sprint("n", n.ID))
 			}
 		}

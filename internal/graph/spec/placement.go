@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 
@@ -65,9 +66,7 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 	}
 	clean := len(c.mistakes) == before
 	for _, n := range c.Nodes {
-		if n.Stage = claims[claim{n.NameID, n.Walk}]; n.Stage == nil {
-			n.Stage = claims[claim{name: n.NameID}]
-		}
+		n.Stage = cmp.Or(claims[claim{n.NameID, n.Walk}], claims[claim{name: n.NameID}])
 		if n.Stage != nil && !slices.Contains(n.Stage.Names, n.NameID) {
 			n.Stage.Names = append(n.Stage.Names, n.NameID)
 		} else if n.Stage == nil && clean {
@@ -98,9 +97,11 @@ func (c *compiler) readNamed(s *Stage, list *yaml.Node) {
 }
 
 func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
-	f := c.fields(entry, "a placement", "nodes", "walks", "workers", "labels", "exclude", "replicas", "group", "command")
+	f := c.fields(entry, "a placement",
+		"nodes", "walks", "workers", "labels", "exclude", "replicas", "group", "command")
 	s := &Stage{Index: len(c.Stages)}
-	c.Stages, c.places[s] = append(c.Stages, s), entry
+	c.Stages = append(c.Stages, s)
+	c.places[s] = entry
 	s.Group = c.numberOr(f["group"], "group", 1, maxWorkers, 1)
 	switch byLabels := f["labels"] != nil || f["exclude"] != nil || f["replicas"] != nil; {
 	case len(items(f["nodes"])) == 0 || !byLabels && len(items(f["workers"])) == 0:
@@ -115,7 +116,8 @@ func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
 
 	if at := f["command"]; at != nil {
 		var err error
-		if s.Command, err = yamlfile.Command(at); err != nil {
+		s.Command, err = yamlfile.Command(at)
+		if err != nil {
 			c.errorf(at, "command: %v", err)
 		}
 	}

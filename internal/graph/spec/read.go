@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
@@ -24,7 +25,8 @@ type reader struct {
 
 func (r *reader) errorf(at *yaml.Node, format string, args ...any) {
 	if len(r.mistakes) < maxMistakes {
-		r.mistakes = append(r.mistakes, &yamlfile.Error{File: r.file.Name, Line: at.Line, Message: fmt.Sprintf(format, args...)})
+		message := fmt.Sprintf(format, args...)
+		r.mistakes = append(r.mistakes, &yamlfile.Error{File: r.file.Name, Line: at.Line, Message: message})
 	}
 }
 
@@ -69,7 +71,8 @@ func (r *reader) pairs(node *yaml.Node, what string) (pairs []pair) {
 func (r *reader) fields(node *yaml.Node, what string, keys ...string) map[string]*yaml.Node {
 	fields := make(map[string]*yaml.Node)
 	for _, p := range r.pairs(node, what) {
-		if fields[p.key.Value] = p.value; !slices.Contains(keys, p.key.Value) {
+		fields[p.key.Value] = p.value
+		if !slices.Contains(keys, p.key.Value) {
 			nearest, _ := yamlfile.Nearest(p.key.Value, keys)
 			r.errorf(p.key, "%s has no key %.80q; did you mean %q?", what, p.key.Value, nearest)
 		}
@@ -104,12 +107,8 @@ func (r *reader) name(node *yaml.Node, what string) string {
 }
 
 func isName(name string) bool {
-	for _, c := range name {
-		if !unicode.In(c, unicode.Letter, unicode.Digit, unicode.Mark) && c != '_' && c != '-' {
-			return false
-		}
-	}
-	return name != "" && len(name) <= 64
+	illegal := func(c rune) bool { return !unicode.In(c, unicode.L, unicode.Nd, unicode.M) && c != '_' && c != '-' }
+	return name != "" && len(name) <= 64 && !strings.ContainsFunc(name, illegal)
 }
 
 func (r *reader) number(node *yaml.Node, what string, least, most int) int {

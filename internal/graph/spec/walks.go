@@ -18,10 +18,10 @@ const (
 const maxSections = 64 // nested
 
 // path is a member's position in the sections of its walk.
-type path []turn
+type path []position
 
-type turn struct {
-	position int
+type position struct {
+	index    int
 	parallel bool
 }
 
@@ -29,14 +29,14 @@ type turn struct {
 func (p path) precedes(other path) bool {
 	for i := range min(len(p), len(other)) {
 		if p[i] != other[i] {
-			return !p[i].parallel && p[i].position < other[i].position
+			return !p[i].parallel && p[i].index < other[i].index
 		}
 	}
 	return false
 }
 
-// wiring is an output whose destinations have yet to be looked up.
-type wiring struct {
+// unresolved is an output whose destinations have yet to be looked up.
+type unresolved struct {
 	output       *Output
 	member       any // the *Node or *Loop whose output it is
 	in           *Loop
@@ -46,8 +46,10 @@ type wiring struct {
 func (c *compiler) readWalks(node *yaml.Node) {
 	for i, p := range c.pairs(node, "walks") {
 		w := &Walk{Index: i, Name: c.name(p.key, "a walk"), Loops: []*Loop{{Max: 1}}, Persists: map[string]*Output{}}
-		c.Walks, c.places[w] = append(c.Walks, w), p.key
-		if c.readSections(w, w.Loops[0], p.value, nil, false); len(w.Nodes) == 0 && len(c.mistakes) == 0 {
+		c.Walks = append(c.Walks, w)
+		c.places[w] = p.key
+		c.readSections(w, w.Loops[0], p.value, nil, false)
+		if len(w.Nodes) == 0 && len(c.mistakes) == 0 {
 			c.errorf(p.key, "walk %q has no node", w.Name)
 		}
 	}
@@ -55,7 +57,7 @@ func (c *compiler) readWalks(node *yaml.Node) {
 
 func (c *compiler) readSections(w *Walk, in *Loop, list *yaml.Node, at path, parallel bool) {
 	for i, section := range items(list) {
-		here := append(slices.Clone(at), turn{i, parallel})
+		here := append(slices.Clone(at), position{i, parallel})
 		has := func(key string) bool {
 			for i := 0; section.Kind == yaml.MappingNode && i < len(section.Content); i += 2 {
 				if section.Content[i].Value == key {
@@ -86,8 +88,8 @@ func (c *compiler) readSections(w *Walk, in *Loop, list *yaml.Node, at path, par
 	}
 }
 
-// claim reads the name of a node or a loop, which must be new to its walk.
-func (c *compiler) claim(w *Walk, at *yaml.Node, what string) string {
+// newName reads the name of a node or a loop, which must be new to its walk.
+func (c *compiler) newName(w *Walk, at *yaml.Node, what string) string {
 	name := c.name(at, what)
 	if slices.Contains([]string{toClient, toPersist, toNowhere}, name) {
 		c.errorf(at, "%q is a destination, and cannot name %s", name, what)
@@ -99,14 +101,14 @@ func (c *compiler) claim(w *Walk, at *yaml.Node, what string) string {
 
 func (c *compiler) readNode(w *Walk, in *Loop, section *yaml.Node, at path) {
 	f := c.fields(section, "a node", "node", "inputs", "outputs", "speculate")
-	n := &Node{ID: NodeID(len(c.Nodes)), Index: len(w.Nodes), Name: c.claim(w, f["node"], "a node"), Walk: w, Loop: in}
-	id, known := c.names[n.Name]
-	if !known {
-		id = NameID(len(c.Names))
-		c.names[n.Name], c.Names = id, append(c.Names, n.Name)
+	name := c.newName(w, f["node"], "a node")
+	if _, known := c.names[name]; !known {
+		c.names[name] = NameID(len(c.Names))
+		c.Names = append(c.Names, name)
 	}
-	n.NameID, n.Speculates = id, c.flag(f["speculate"], "speculate")
-	c.Nodes, w.Nodes, in.Nodes = append(c.Nodes, n), append(w.Nodes, n), append(in.Nodes, n)
+	n := &Node{ID: NodeID(len(c.Nodes)), Index: len(w.Nodes), Name: name, NameID: c.names[name], Walk: w, Loop: in}
+	n.Speculates = c.flag(f["speculate"], "speculate")
+	addTo(n, &c.Nodes, &w.Nodes, &in.Nodes)
 	c.places[n], c.paths[n] = f["node"], at
 	inputs, outputs := items(f["inputs"]), c.pairs(f["outputs"], "outputs")
 	if max(len(inputs), len(outputs)) > maxPorts {
@@ -118,19 +120,21 @@ func (c *compiler) readNode(w *Walk, in *Loop, section *yaml.Node, at path) {
 		if n.input(input.Name) != nil {
 			c.errorf(item, "node %q lists input %q twice", n.Name, input.Name)
 		}
-		n.Inputs, c.places[input] = append(n.Inputs, input), item
+		n.Inputs = append(n.Inputs, input)
+		c.places[input] = item
 	}
 	for i, p := range outputs {
 		n.Outputs = append(n.Outputs, &Output{Name: c.name(p.key, "an output"), Index: i, Node: n})
-		c.wires = append(c.wires, wiring{n.Outputs[i], n, in, items(p.value)})
+		c.unresolved = append(c.unresolved, unresolved{n.Outputs[i], n, in, items(p.value)})
 	}
 }
 
 func (c *compiler) readLoop(w *Walk, in *Loop, section *yaml.Node, at path) {
 	f := c.fields(section, "a loop", "loop", "max", "body", "final", "accumulate")
-	l := &Loop{Index: len(w.Loops), Name: c.claim(w, f["loop"], "a loop"), Parent: in}
+	l := &Loop{Index: len(w.Loops), Name: c.newName(w, f["loop"], "a loop"), Parent: in}
 	l.Chain = append(slices.Clone(in.Chain), l)
-	w.Loops, in.Loops, c.paths[l] = append(w.Loops, l), append(in.Loops, l), at
+	addTo(l, &w.Loops, &in.Loops)
+	c.paths[l] = at
 	if len(l.Chain) > maxDepth {
 		c.errorf(section, "loops nest more than %d deep, which is the limit", maxDepth)
 		return
@@ -139,9 +143,11 @@ func (c *compiler) readLoop(w *Walk, in *Loop, section *yaml.Node, at path) {
 	}
 	l.Max = uint32(c.numberOr(f["max"], "max", 1, math.MaxInt32, 1))
 	before := len(c.mistakes)
-	if c.readSections(w, l, f["body"], at, false); len(c.mistakes) > before {
+	c.readSections(w, l, f["body"], at, false)
+	if len(c.mistakes) > before {
 		return
-	} else if len(l.Nodes)+len(l.Loops) == 0 {
+	}
+	if len(l.Nodes)+len(l.Loops) == 0 {
 		c.errorf(section, "loop %q has no node in its \"body\"", l.Name)
 	}
 	for _, kind := range []string{"final", "accumulate"} {
@@ -157,7 +163,8 @@ func (c *compiler) readLoopOutput(w *Walk, l *Loop, p pair, accumulates bool) {
 	var known []string
 	look := func(member string, outputs []*Output) {
 		for _, out := range outputs {
-			if known = append(known, out.Name); p.key.Value == out.Name || p.key.Value == member+"."+out.Name {
+			known = append(known, out.Name)
+			if p.key.Value == out.Name || p.key.Value == member+"."+out.Name {
 				found = append(found, out)
 			}
 		}
@@ -174,18 +181,19 @@ func (c *compiler) readLoopOutput(w *Walk, l *Loop, p pair, accumulates bool) {
 	case len(found) > 1:
 		c.errorf(p.key, "several members of loop %q have an output %q; write MEMBER.%[2]s", l.Name, p.key.Value)
 	case slices.ContainsFunc(l.Outputs, func(out *Output) bool { return out.Name == found[0].Name }):
-		c.errorf(p.key, "loop %q has an output %q already; final and accumulated outputs need distinct names", l.Name, found[0].Name)
+		c.errorf(p.key, "loop %q has an output %q already; final and accumulated outputs need distinct names",
+			l.Name, found[0].Name)
 	default:
 		out := &Output{Name: found[0].Name, Index: w.Caches, Node: found[0].Node, Loop: l, Accumulates: accumulates}
 		w.Caches++
-		l.Outputs, found[0].Caches = append(l.Outputs, out), append(found[0].Caches, out)
-		c.wires = append(c.wires, wiring{out, l, l.Parent, items(p.value)})
+		addTo(out, &l.Outputs, &found[0].Caches)
+		c.unresolved = append(c.unresolved, unresolved{out, l, l.Parent, items(p.value)})
 	}
 }
 
 // connect turns destinations into edges.
 func (c *compiler) connect() {
-	for _, w := range c.wires {
+	for _, w := range c.unresolved {
 		w.output.Axis = c.AxisOf(w.output.Name)
 		for _, at := range w.destinations {
 			target, name, renamed := strings.Cut(c.text(at, "a destination"), ".")
@@ -201,19 +209,20 @@ func (c *compiler) connect() {
 	}
 }
 
-func (c *compiler) addEdge(w wiring, at *yaml.Node, target, name string) {
+func (c *compiler) addEdge(w unresolved, at *yaml.Node, target, name string) {
 	out, walk, stream := w.output, w.output.Node.Walk, c.streams[target+"."+name]
 	switch {
 	case target == toNowhere:
 	case target == toClient:
-		result := &Result{Index: len(c.Results), Name: name, From: out, Loop: w.in}
-		c.Results, out.Results = append(c.Results, result), append(out.Results, result)
+		addTo(&Result{Index: len(c.Results), Name: name, From: out, Loop: w.in}, &c.Results, &out.Results)
 	case target == toPersist && w.in.Parent != nil:
-		c.errorf(at, "%q cannot be persisted from inside loop %q; make it a \"final\" output of the loop", out.Name, w.in.Name)
+		c.errorf(at, "%q cannot be persisted from inside loop %q; make it a \"final\" output of the loop",
+			out.Name, w.in.Name)
 	case target == toPersist && walk.Persists[name] != nil:
 		c.errorf(at, "walk %q persists %q twice", walk.Name, name)
 	case target == toPersist:
-		walk.Persists[name], out.Persists = out, append(out.Persists, name)
+		walk.Persists[name] = out
+		out.Persists = append(out.Persists, name)
 	case stream == nil:
 		c.addNodeEdge(w, at, target, name)
 	case slices.Contains(walk.Feeds, stream):
@@ -221,11 +230,12 @@ func (c *compiler) addEdge(w wiring, at *yaml.Node, target, name string) {
 	case stream.Producer != nil && stream.Producer != walk.Partition:
 		c.errorf(at, "partition %q feeds stream %q already", stream.Producer.Name, stream.Name)
 	default:
-		stream.Producer, walk.Feeds, out.Streams = walk.Partition, append(walk.Feeds, stream), append(out.Streams, stream)
+		stream.Producer = walk.Partition
+		addTo(stream, &walk.Feeds, &out.Streams)
 	}
 }
 
-func (c *compiler) addNodeEdge(w wiring, at *yaml.Node, target, name string) {
+func (c *compiler) addNodeEdge(w unresolved, at *yaml.Node, target, name string) {
 	walk := w.output.Node.Walk
 	n := walk.node(target)
 	if _, elsewhere := c.names[target]; n == nil && elsewhere {
@@ -244,7 +254,8 @@ func (c *compiler) addNodeEdge(w wiring, at *yaml.Node, target, name string) {
 		}
 		c.unknown(at, "node \""+n.Name+"\" has no input", name, known)
 	case !n.Loop.Within(w.in):
-		c.errorf(at, "the edge to %q leaves loop %q; make %q a \"final\" or \"accumulate\" output of the loop", n.Name, w.in.Name, w.output.Name)
+		c.errorf(at, "the edge to %q leaves loop %q; make %q a \"final\" or \"accumulate\" output of the loop",
+			n.Name, w.in.Name, w.output.Name)
 	case back && w.in.Parent == nil:
 		c.errorf(at, "node %q does not come after this one, and only a loop can have a back edge", n.Name)
 	default:
@@ -254,6 +265,13 @@ func (c *compiler) addNodeEdge(w wiring, at *yaml.Node, target, name string) {
 
 func addSlot(n *Node, in *Input, from *Output, loop *Loop, back bool) *Slot {
 	s := &Slot{Index: len(n.Walk.Slots), Node: n, Input: in, From: from, Loop: loop, Back: back}
-	n.Walk.Slots, in.Slots, loop.Slots = append(n.Walk.Slots, s), append(in.Slots, s), append(loop.Slots, s)
+	addTo(s, &n.Walk.Slots, &in.Slots, &loop.Slots)
 	return s
+}
+
+// addTo appends an element to several lists.
+func addTo[T any](element T, lists ...*[]T) {
+	for _, list := range lists {
+		*list = append(*list, element)
+	}
 }

@@ -15,9 +15,9 @@ type Match uint8
 // The matches, from the worst.
 const (
 	None     Match = iota
-	Unheard        // its labels do, and the job would wait in a channel that has no consumer
-	Consumer       // the channel has one
-	Runner         // a group's labels do, or it has the graph
+	Unheard        // the worker's labels match, and the job would wait in a channel that has no consumer
+	Consumer       // the labels match, and the channel has a consumer
+	Runner         // a runner group's labels match, or the worker has the graph
 )
 
 // Fit is what an advert says of a demand.
@@ -31,32 +31,40 @@ type Fit struct {
 // FitOf finds the group with most room. A worker that has any group for a channel
 // gives that channel's jobs to nobody else.
 func FitOf(a *wire.Advert, d *wire.Demand) Fit {
-	fit, wanted, staffed := Fit{Group: -1}, selector(d), false
+	fit, wanted, hasGroup := Fit{Group: -1}, selector(d), false
 	for i := range a.Groups {
 		group := &a.Groups[i]
 		if group.Channel != d.Channel {
 			continue
-		} else if staffed = true; !wanted.Matches(label.Profile{Labels: group.Labels, Mandatory: group.Mandatory}) {
+		}
+		hasGroup = true
+		if !wanted.Matches(label.Profile{Labels: group.Labels, Mandatory: group.Mandatory}) {
 			continue
 		}
 		if fit.Match == None || fit.Refusal != "" || group.Trouble == "" && group.Free > fit.Free {
 			fit = Fit{Runner, i, group.Free, group.Warm, group.Trouble}
 		}
 	}
-	if !staffed && wanted.Matches(label.Profile{Labels: a.Labels, Mandatory: a.Mandatory}) {
-		switch heard := slices.IndexFunc(a.Listening, func(c wire.RunnerGroup) bool { return c.Channel == d.Channel }); {
+	if !hasGroup && wanted.Matches(label.Profile{Labels: a.Labels, Mandatory: a.Mandatory}) {
+		switch consumers := indexOf(a.Listening, d.Channel); {
 		case slices.Contains(a.Graphs, d.Graph):
 			fit = Fit{Runner, -1, a.Free, a.Free, ""}
-		case heard >= 0:
-			fit = Fit{Consumer, -1, a.Listening[heard].Free, a.Listening[heard].Free, ""}
+		case consumers >= 0:
+			fit = Fit{Consumer, -1, a.Listening[consumers].Free, a.Listening[consumers].Free, ""}
 		case d.Graph == "":
 			fit = Fit{Unheard, -1, a.Free, 0, ""}
 		}
 	}
-	if fit.Free, fit.Warm = min(fit.Free, a.Free), min(fit.Warm, a.Free); a.Draining || a.Finishing && d.Graph != "" {
+	fit.Free, fit.Warm = min(fit.Free, a.Free), min(fit.Warm, a.Free)
+	if a.Draining || a.Finishing && d.Graph != "" {
 		fit.Refusal = "it is draining"
 	}
 	return fit
+}
+
+// indexOf returns the position of a channel's first group, or -1.
+func indexOf(groups []wire.RunnerGroup, channel string) int {
+	return slices.IndexFunc(groups, func(g wire.RunnerGroup) bool { return g.Channel == channel })
 }
 
 func selector(d *wire.Demand) label.Selector {
@@ -76,7 +84,7 @@ func Check(d *wire.Demand) error {
 	return cmp.Or(wire.CheckName(what, d.Channel+d.Graph), selector(d).Check())
 }
 
-// Key is the same for demands that are.
+// Key returns a string that is the same for equal demands.
 func Key(d *wire.Demand) string { return fmt.Sprintf("%q", *d) }
 
 func describe(d *wire.Demand) string {
@@ -107,7 +115,8 @@ func (r *Router) Judge(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire.JobAc
 		ack.Plain = fit.Match < Runner
 		return fit, ack
 	}
-	if next := r.choose(&offer.Demand, r.least(&offer.Demand), func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }); next != nil {
+	untried := func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }
+	if next := r.choose(&offer.Demand, r.neededMatch(&offer.Demand), untried); next != nil {
 		ack.Next = next.name
 	}
 	return fit, ack

@@ -28,20 +28,24 @@ type log struct {
 // LineSize is what a line counts for, against every limit on logs.
 func LineSize(line *wire.LogLine) int { return len(line.Text) + len(line.Step) + lineOverhead }
 
-// add returns those of the lines that it has taken.
+// add appends lines to the job's log, and returns those that it has taken.
 func (j *Job) add(lines []wire.LogLine, dropped int) []wire.LogLine {
-	if j.DroppedLines += dropped; j.logged >= maxLogged {
+	j.DroppedLines += dropped
+	if j.logged >= maxLogged {
 		j.DroppedLines += len(lines)
 		return nil
 	}
 	for i := range lines {
 		line := &lines[i]
-		line.Text, line.Step, line.Attempt = wire.Clip(line.Text, wire.MaxReason), wire.Clip(line.Step, wire.MaxName), j.Attempt
+		line.Text, line.Step = wire.Clip(line.Text, wire.MaxReason), wire.Clip(line.Step, wire.MaxName)
+		line.Attempt = j.Attempt
 		j.kept, j.logged = j.kept+LineSize(line), j.logged+LineSize(line)
 	}
-	j.LogLines, j.lines = j.LogLines+len(lines), append(j.lines, lines...)
+	j.LogLines += len(lines)
+	j.lines = append(j.lines, lines...)
 	for ; j.kept > maxLog; j.lines = j.lines[1:] {
-		j.kept, j.lines[0] = j.kept-LineSize(&j.lines[0]), wire.LogLine{}
+		j.kept -= LineSize(&j.lines[0])
+		j.lines[0] = wire.LogLine{}
 	}
 	return lines
 }
@@ -59,10 +63,12 @@ type history struct {
 }
 
 func (r *Router) retire(j *Job) {
-	r.ended, r.endedLogs = append(r.ended, j), r.endedLogs+j.kept
+	r.ended = append(r.ended, j)
+	r.endedLogs += j.kept
 	for ; len(r.ended) > maxEnded || r.endedLogs > maxEndedLogs; r.ended = r.ended[1:] {
 		delete(r.jobs, r.ended[0].ID)
-		r.endedLogs, r.ended[0] = r.endedLogs-r.ended[0].kept, nil
+		r.endedLogs -= r.ended[0].kept
+		r.ended[0] = nil
 	}
 }
 
@@ -71,7 +77,8 @@ func (r *Router) Find(id string) (*Job, error) {
 	if j := r.jobs[id]; j != nil {
 		return j, nil
 	} else if strings.HasPrefix(id, r.prefix) {
-		return nil, wire.Errorf(wire.NotFound, "worker %q has no job %.80q, or has forgotten it for later ones", r.self.name, id)
+		return nil, wire.Errorf(wire.NotFound, "worker %q has no job %.80q, or has forgotten it for later ones",
+			r.self.name, id)
 	}
 	return nil, wire.Errorf(wire.NotFound, "worker %q has had no job %.80q since it started", r.self.name, id)
 }
@@ -84,8 +91,8 @@ func (r *Router) Status(j *Job) wire.JobStatus {
 	} else if j.State == wire.JobQueued {
 		status.WaitsFor = wire.WaitsForRunner
 	}
-	if j.line != nil {
-		status.Reason = j.line.why.Message
+	if j.queue != nil {
+		status.Reason = j.queue.why.Message
 	} else if !j.offered.IsZero() {
 		status.Reason = "it has been offered to worker " + j.at.name
 	}
@@ -114,7 +121,8 @@ func (r *Router) remember(j *Job) {
 // Unrecorded returns up to most of the states that have not been acknowledged.
 func (r *Router) Unrecorded(most int) (states []wire.JobStatus) {
 	for _, status := range r.unrecorded {
-		if states = append(states, status); len(states) == most {
+		states = append(states, status)
+		if len(states) == most {
 			break
 		}
 	}

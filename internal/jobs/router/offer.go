@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +12,8 @@ import (
 
 func (r *Router) offer(j *Job, to *place) {
 	r.leave(j)
-	j.at, j.offered, r.offers[j], to.jobs[j] = to, r.now, struct{}{}, struct{}{}
+	j.at, j.offered = to, r.now
+	r.offers[j], to.jobs[j] = struct{}{}, struct{}{}
 	to.offers++
 	r.host.Post(to.name, &wire.JobOffer{Attempt: j.Current(), Demand: j.Demand, Tried: j.tried, Keep: j.order.Keep})
 }
@@ -19,7 +21,7 @@ func (r *Router) offer(j *Job, to *place) {
 // Ack takes a worker's answer to an offer.
 func (r *Router) Ack(worker string, f *wire.JobAck) {
 	j := r.jobs[f.Attempt.Job]
-	if j == nil || j.Attempt != f.Attempt.Number || j.at == nil || j.at.name != worker {
+	if !j.isAt(worker, f.Attempt) {
 		if f.Error.Code == "" { // too late: it must not keep the place
 			r.host.Post(worker, &wire.Halt{Attempt: f.Attempt, Urge: wire.AtOnce})
 		}
@@ -35,9 +37,7 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 	p.offers--
 	p.take(&j.Demand)
 	p.backoff.Reset()
-	j.offered, j.Worker = time.Time{}, worker
-	r.dirty = true
-	j.plain = f.Plain
+	j.offered, j.Worker, j.plain = time.Time{}, worker, f.Plain
 	r.queue(j)
 	r.host.Ship(j)
 }
@@ -48,7 +48,11 @@ func (r *Router) queue(j *Job) {
 	if j.plain {
 		j.Reason = fmt.Sprintf("it waits for a consumer of %s/%s", j.Worker, j.Channel)
 	}
-	r.park(j)
+	if r.parked[j.key] == nil {
+		r.parked[j.key] = make(map[*Job]time.Time)
+	}
+	r.parked[j.key][j] = r.now
+	r.dirty = true
 	r.setState(j, wire.JobQueued)
 }
 
@@ -56,7 +60,7 @@ func (r *Router) queue(j *Job) {
 func (r *Router) declined(j *Job, why wire.Error, next string) {
 	p := j.at
 	if why.Code != wire.Full && why.Code != wire.NotFound {
-		p.resting = r.now.Add(p.backoff.NextBackOff())
+		p.backoffEnd = r.now.Add(p.backoff.NextBackOff())
 		j.refuse(p.name, why.Message)
 	} else if p.advert != nil {
 		p.advert.Free = 0 // until the advert that follows
@@ -74,6 +78,7 @@ func (r *Router) declined(j *Job, why wire.Error, next string) {
 	r.wait(j)
 }
 
+// hopLimit says that a job has been passed on too often.
 func hopLimit(tried []string) string {
 	return fmt.Sprintf("the job has reached the hop limit of %d, by %s", wire.HopLimit, strings.Join(tried, ", "))
 }
@@ -82,7 +87,5 @@ func (j *Job) refuse(worker, why string) {
 	if j.refusals == nil {
 		j.refusals = make(map[string]string)
 	}
-	if j.refusals[worker] = wire.Clip(why, wire.MaxReason); why == "" {
-		j.refusals[worker] = "it gave no reason"
-	}
+	j.refusals[worker] = wire.Clip(cmp.Or(why, "it gave no reason"), wire.MaxReason)
 }

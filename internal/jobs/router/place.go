@@ -3,7 +3,6 @@ package router
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,30 +12,32 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// line is the jobs that wait with one demand. Only its first is tried, so a
+// demandQueue has the jobs that wait with one demand. Only its first job is tried, so a
 // change of capacity costs the same however many wait.
-type line struct {
-	jobs      fifo.List[*Job]
-	impatient int
-	why       wire.Error // the first is not placed
-	matched   time.Time  // when something last did
+type demandQueue struct {
+	jobs    fifo.List[*Job]
+	noWait  int        // how many of the jobs fail, and do not wait, if all workers are full
+	why     wire.Error // why the first job has not been placed
+	matched time.Time  // when a worker last matched the demand
 }
 
-// wait puts a job in line: a new one last, and one that has been out first.
+// wait queues a job for placement. A new job goes last, and one that was offered before goes first.
 func (r *Router) wait(j *Job) {
-	if j.line = r.lines[j.key]; j.line == nil {
-		j.line = new(line)
-		r.lines[j.key] = j.line
+	if r.queues[j.key] == nil {
+		r.queues[j.key] = new(demandQueue)
 	}
+	j.queue = r.queues[j.key]
 	var before *fifo.Node[*Job]
 	if j.number < r.count {
-		before = j.line.jobs.Front()
+		before = j.queue.jobs.Front()
 	}
-	j.inLine.Value = j
-	if j.line.jobs.InsertBefore(&j.inLine, before); j.order.NoWait {
-		j.line.impatient++
+	j.link.Value = j
+	j.queue.jobs.InsertBefore(&j.link, before)
+	if j.order.NoWait {
+		j.queue.noWait++
 	}
-	j.needs, r.dirty = r.round+1, true
+	j.neededRound = r.round + 1
+	r.dirty = true
 }
 
 // Advance places the jobs that can be, and fails those that never will.
@@ -44,17 +45,25 @@ func (r *Router) Advance() {
 	if !r.dirty {
 		return
 	}
-	maps.DeleteFunc(r.lines, func(_ string, l *line) bool { return l.jobs.Len() == 0 && r.now.Sub(l.matched) >= rematchPatience })
-	waiting := slices.DeleteFunc(slices.Collect(maps.Values(r.lines)), func(l *line) bool { return l.jobs.Len() == 0 })
-	oldestFirst := func(a, b *line) int { return cmp.Compare(a.jobs.Front().Value.number, b.jobs.Front().Value.number) }
+	var waiting []*demandQueue
+	for key, l := range r.queues {
+		if l.jobs.Len() > 0 {
+			waiting = append(waiting, l)
+		} else if r.now.Sub(l.matched) >= rematchTimeout {
+			delete(r.queues, key)
+		}
+	}
+	oldestFirst := func(a, b *demandQueue) int {
+		return cmp.Compare(a.jobs.Front().Value.number, b.jobs.Front().Value.number)
+	}
 	for _, l := range slices.SortedFunc(slices.Values(waiting), oldestFirst) {
 		for l.jobs.Len() > 0 && r.dispatch(l.jobs.Front().Value) {
 		}
-		if l.impatient == 0 || l.why.Code != wire.Full {
+		if l.noWait == 0 || l.why.Code != wire.Full {
 			continue
 		}
 		for j := range l.jobs.All() {
-			if j.order.NoWait && r.informed(j) {
+			if j.order.NoWait && r.surveyedSince(j) {
 				r.end(j, l.why)
 			}
 		}
@@ -62,38 +71,44 @@ func (r *Router) Advance() {
 	r.dirty = false
 }
 
-// dispatch reports whether a job has left its line.
+// dispatch reports whether a job has left its queue.
 func (r *Router) dispatch(j *Job) bool {
-	l := j.line
-	willing := func(p *place) bool { return j.refusals[p.name] == "" }
-	elsewhere := func(p *place) bool { return willing(p) && p != j.avoid }
-	least := r.least(&j.Demand)
+	l := j.queue
+	notRefused := func(p *place) bool { return j.refusals[p.name] == "" }
+	elsewhere := func(p *place) bool { return notRefused(p) && p != j.avoid }
+	least := r.neededMatch(&j.Demand)
 	var to *place
 	if j.recalled {
-		to = r.choose(&j.Demand, least, func(p *place) bool { return willing(p) && p.fit(&j.Demand).Warm > p.offers })
+		warm := func(p *place) bool { return notRefused(p) && p.fit(&j.Demand).Warm > p.offers }
+		to = r.choose(&j.Demand, least, warm)
 	}
-	if to = cmp.Or(to, r.choose(&j.Demand, Runner, func(p *place) bool { return p == r.self && elsewhere(p) })); to == nil {
-		if !r.acquainted() {
+	to = cmp.Or(to, r.choose(&j.Demand, Runner, func(p *place) bool { return p == r.self && elsewhere(p) }))
+	if to == nil {
+		if !r.knowsPeers() {
 			return false
 		}
-		to = cmp.Or(r.choose(&j.Demand, least, elsewhere), r.choose(&j.Demand, least, willing))
+		to = cmp.Or(r.choose(&j.Demand, least, elsewhere), r.choose(&j.Demand, least, notRefused))
 	}
-	if to == nil && least == Consumer && !r.heard(&j.Demand) {
-		if least = Unheard; !r.informed(j) {
+	if to == nil && least == Consumer && !r.anyConsumer(&j.Demand) {
+		least = Unheard
+		if !r.surveyedSince(j) {
 			return false
 		}
-		to = r.choose(&j.Demand, Unheard, willing)
+		to = r.choose(&j.Demand, Unheard, notRefused)
 	}
 	if to != nil {
-		l.why, l.matched, j.tried, j.recalled = wire.Error{}, r.now, nil, false
+		l.why, l.matched = wire.Error{}, r.now
+		j.tried, j.recalled = nil, false
 		r.offer(j, to)
 		return true
 	}
-	switch l.why = r.explain(j, least); {
-	case l.why.Code == wire.Full:
+	l.why = r.explain(j, least)
+	if l.why.Code == wire.Full {
 		l.matched = r.now
 		return false
-	case !r.informed(j), l.why.Code == wire.NotFound && (r.now.Before(j.patient) || r.now.Sub(l.matched) < rematchPatience):
+	}
+	mayMatchSoon := r.now.Before(j.matchDeadline) || r.now.Sub(l.matched) < rematchTimeout
+	if !r.surveyedSince(j) || l.why.Code == wire.NotFound && mayMatchSoon {
 		return false
 	}
 	why := l.why
@@ -108,7 +123,7 @@ func (r *Router) dispatch(j *Job) bool {
 func (r *Router) choose(d *wire.Demand, least Match, allowed func(*place) bool) (best *place) {
 	most := 0
 	for _, p := range r.places {
-		if !allowed(p) || r.now.Before(p.resting) {
+		if !allowed(p) || r.now.Before(p.backoffEnd) {
 			continue
 		}
 		fit := p.fit(d)
@@ -123,18 +138,18 @@ func (r *Router) choose(d *wire.Demand, least Match, allowed func(*place) bool) 
 	return best
 }
 
-// least returns the match that a demand needs. A channel that has runners anywhere is not for plain consumers.
-func (r *Router) least(d *wire.Demand) Match {
+// neededMatch returns the match that a demand needs. A channel that has runners anywhere is not for plain consumers.
+func (r *Router) neededMatch(d *wire.Demand) Match {
 	for _, p := range r.places {
-		if p.advert != nil && slices.ContainsFunc(p.advert.Groups, func(c wire.RunnerGroup) bool { return c.Channel == d.Channel }) {
+		if p.advert != nil && indexOf(p.advert.Groups, d.Channel) >= 0 {
 			return Runner
 		}
 	}
 	return Consumer
 }
 
-// heard reports whether a worker that matches has a consumer, or the graph.
-func (r *Router) heard(d *wire.Demand) bool {
+// anyConsumer reports whether a worker that matches has a consumer, or the graph.
+func (r *Router) anyConsumer(d *wire.Demand) bool {
 	for _, p := range r.places {
 		if p.fit(d).Match >= Consumer {
 			return true
@@ -150,25 +165,25 @@ func (r *Router) explain(j *Job, least Match) wire.Error {
 		fit := p.fit(&j.Demand)
 		if refusal := j.refusals[p.name]; refusal != "" || fit.Match >= least && fit.Refusal != "" {
 			refusing = append(refusing, p.name+": "+cmp.Or(refusal, fit.Refusal))
-		} else if fit.Match >= least && r.now.Before(p.resting) {
+		} else if fit.Match >= least && r.now.Before(p.backoffEnd) {
 			full = append(full, p.name+", which has refused an offer lately")
 		} else if fit.Match >= least {
 			full = append(full, p.name)
 		} else if len(full)+len(refusing) == 0 {
-			others = append(others, p.offering(&j.Demand))
+			others = append(others, p.describeMismatch(&j.Demand))
 		}
 	}
 	switch {
 	case len(full) > 0:
-		return wire.Errorf(wire.Full, "all are full that match %s: %s", describe(&j.Demand), some(full))
+		return wire.Errorf(wire.Full, "all are full that match %s: %s", describe(&j.Demand), summarize(full))
 	case len(refusing) > 0:
-		return wire.Errorf(wire.Unavailable, "all refused that match %s: %s", describe(&j.Demand), some(refusing))
+		return wire.Errorf(wire.Unavailable, "all refused that match %s: %s", describe(&j.Demand), summarize(refusing))
 	}
-	return wire.Errorf(wire.NotFound, "nothing matches %s: %s", describe(&j.Demand), some(others))
+	return wire.Errorf(wire.NotFound, "nothing matches %s: %s", describe(&j.Demand), summarize(others))
 }
 
-// offering says what a worker that does not match has instead.
-func (p *place) offering(d *wire.Demand) string {
+// describeMismatch says what a worker that does not match has instead.
+func (p *place) describeMismatch(d *wire.Demand) string {
 	if p.advert == nil {
 		return p.name + " has not answered"
 	} else if d.Graph != "" && !slices.Contains(p.advert.Graphs, d.Graph) {
@@ -190,19 +205,13 @@ func (p *place) offering(d *wire.Demand) string {
 	return fmt.Sprintf("%s has [%v]", p.name, own)
 }
 
-func some(all []string) string {
+func summarize(all []string) string {
 	const shown = 6
-	if slices.Sort(all); len(all) > shown {
+	slices.Sort(all)
+	if len(all) > shown {
 		all = append(all[:shown], fmt.Sprintf("and %d more", len(all)-shown))
 	}
 	return wire.Clip(strings.Join(all, "; "), wire.MaxReason)
-}
-
-func (r *Router) park(j *Job) {
-	if r.parked[j.key] == nil {
-		r.parked[j.key] = make(map[*Job]time.Time)
-	}
-	r.parked[j.key][j] = r.now
 }
 
 func (r *Router) unpark(j *Job) {
@@ -213,30 +222,32 @@ func (r *Router) unpark(j *Job) {
 }
 
 // recall takes back the jobs that have not begun, and have a better place: those in a channel
-// that nobody listens to, and those whose runner is slow to start while another is free.
+// that has no consumer, and those whose runner is slow to start while another is free.
 func (r *Router) recall() {
 	taken := make(map[*place]int)
 	for _, alike := range r.parked {
-		r.recallAlike(alike, taken)
+		for j, since := range alike {
+			least := r.neededMatch(&j.Demand)
+			if r.choose(&j.Demand, least, func(*place) bool { return true }) == nil {
+				break // nor is there room for the other jobs with this demand
+			}
+			hasConsumer := j.plain && least == Consumer && j.at.fit(&j.Demand).Match == Consumer
+			if j.recalled || hasConsumer || !j.plain && r.now.Sub(since) < startTimeout {
+				continue
+			}
+			to := r.choose(&j.Demand, least, func(p *place) bool {
+				return j.refusals[p.name] == "" && (j.plain || p.fit(&j.Demand).Warm > p.offers+taken[p])
+			})
+			if to != nil {
+				j.recalled = true
+				taken[to]++
+				r.halt(j, wire.IfWaiting)
+			}
+		}
 	}
 }
 
-func (r *Router) recallAlike(parked map[*Job]time.Time, taken map[*place]int) {
-	for j, since := range parked {
-		least := r.least(&j.Demand)
-		if r.choose(&j.Demand, least, func(*place) bool { return true }) == nil {
-			return // nor is there room for any of the others
-		}
-		if j.recalled || j.plain && least == Consumer && j.at.fit(&j.Demand).Match == Consumer || !j.plain && r.now.Sub(since) < startPatience {
-			continue
-		}
-		to := r.choose(&j.Demand, least, func(p *place) bool {
-			return j.refusals[p.name] == "" && (j.plain || p.fit(&j.Demand).Warm > p.offers+taken[p])
-		})
-		if to != nil {
-			j.recalled = true
-			taken[to]++
-			r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: wire.IfWaiting})
-		}
-	}
+// halt asks the worker that has a job to stop its current attempt.
+func (r *Router) halt(j *Job, urge wire.Urge) {
+	r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: urge})
 }

@@ -3,7 +3,7 @@
 // sees a tensor. docs/guides/jobs.md describes the behaviour.
 //
 // Invariants:
-//   - A job has its id before any worker hears of it, and ends exactly once.
+//   - A job has its id before any worker learns of it, and ends exactly once.
 //   - It has at most one current attempt, on one worker. Whatever names another
 //     attempt, or comes from another worker, changes nothing.
 //   - Its input goes only to a worker that has accepted it, so an offer that was
@@ -26,13 +26,13 @@ const (
 	maxAttempts     = 100
 	maxLive         = 1 << 16
 
-	ackPatience  = 15 * time.Second
+	ackTimeout   = 15 * time.Second
 	firstBackoff = 2 * time.Second
 	maxBackoff   = time.Minute
-	// startPatience is how long a job waits for a runner to start, if another is free.
-	startPatience = time.Second
-	// rematchPatience is how long jobs wait when what matched them has gone. It may be restarting.
-	rematchPatience = 5 * time.Second
+	// startTimeout is how long a job waits for a runner to start, if another is free.
+	startTimeout = time.Second
+	// rematchTimeout is how long jobs wait when what matched them has gone. It may be restarting.
+	rematchTimeout = 5 * time.Second
 )
 
 // Host carries a Router's effects out. No method may call into the Router.
@@ -50,7 +50,7 @@ type Host interface {
 // Job is a job that this worker owns.
 type Job struct {
 	wire.JobStatus
-	// Owner is the Host's own.
+	// Owner is for the Host's use.
 	Owner any
 
 	order    wire.Job
@@ -62,11 +62,11 @@ type Job struct {
 	stopping bool
 
 	// While it waits for a place.
-	line     *line
-	inLine   fifo.Node[*Job]
-	needs    uint64 // the first survey that began after it did
-	patient  time.Time
-	refusals map[string]string // by worker
+	queue         *demandQueue
+	link          fifo.Node[*Job]
+	neededRound   uint64 // the first survey that began after it did
+	matchDeadline time.Time
+	refusals      map[string]string // by worker
 
 	// From an offer until the attempt ends.
 	at       *place
@@ -81,6 +81,11 @@ type Job struct {
 // Current names the job's current attempt.
 func (j *Job) Current() wire.Attempt { return wire.Attempt{Job: j.ID, Number: j.Attempt} }
 
+// isAt reports whether j, which may be nil, has been offered to a worker in the given attempt.
+func (j *Job) isAt(worker string, a wire.Attempt) bool {
+	return j != nil && j.Attempt == a.Number && j.at != nil && j.at.name == worker
+}
+
 // Router keeps the jobs of one worker.
 type Router struct {
 	host   Host
@@ -89,7 +94,7 @@ type Router struct {
 	count  uint64
 
 	jobs   map[string]*Job
-	lines  map[string]*line
+	queues map[string]*demandQueue
 	offers map[*Job]struct{}
 	parked map[string]map[*Job]time.Time // by demand, those that are queued, and since when
 	live   int
@@ -103,8 +108,8 @@ type Router struct {
 // New returns the router of one life of a worker.
 func New(worker string, generation uint64, host Host) *Router {
 	r := &Router{
-		host: host, prefix: Prefix(worker, generation),
-		jobs: make(map[string]*Job), lines: make(map[string]*line), offers: make(map[*Job]struct{}), parked: make(map[string]map[*Job]time.Time),
+		host: host, prefix: Prefix(worker, generation), jobs: make(map[string]*Job), offers: make(map[*Job]struct{}),
+		queues: make(map[string]*demandQueue), parked: make(map[string]map[*Job]time.Time),
 	}
 	r.places = make(map[string]*place)
 	r.self = r.place(worker)
@@ -136,7 +141,8 @@ func (r *Router) Admit(order *wire.Job) error {
 func (r *Router) Submit(order *wire.Job, owner any) *Job {
 	r.count++
 	r.live++
-	j := &Job{Owner: owner, order: *order, key: Key(&order.Demand), number: r.count, patient: r.now.Add(wire.Duration(order.Patience))}
+	j := &Job{Owner: owner, order: *order, key: Key(&order.Demand), number: r.count}
+	j.matchDeadline = r.now.Add(wire.Duration(order.Patience))
 	j.JobStatus = wire.JobStatus{ID: fmt.Sprint(r.prefix, r.count), Demand: order.Demand, Attempt: 1, Submitted: r.now}
 	r.jobs[j.ID] = j
 	r.wait(j)
@@ -152,13 +158,13 @@ func (r *Router) setState(j *Job, state string) {
 
 // Current returns the job of an attempt, if that is its current one and the worker has it.
 func (r *Router) Current(worker string, a wire.Attempt) *Job {
-	if j := r.jobs[a.Job]; j != nil && j.Attempt == a.Number && j.at != nil && j.at.name == worker && j.offered.IsZero() {
+	if j := r.jobs[a.Job]; j.isAt(worker, a) && j.offered.IsZero() {
 		return j
 	}
 	return nil
 }
 
-// Report takes a worker's news of an attempt.
+// Report takes a worker's report on an attempt.
 func (r *Router) Report(worker string, f *wire.JobReport) {
 	j := r.Current(worker, f.Attempt)
 	if j == nil {
@@ -177,7 +183,7 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 		r.setState(j, wire.JobRunning)
 	case wire.Requeued:
 		j.Requeues++
-		j.Runner, j.recalled, r.dirty = "", false, true
+		j.Runner, j.recalled = "", false
 		r.queue(j)
 	case wire.Completed:
 		j.Result = wire.Clip(f.Result, 2*wire.MaxName)
@@ -188,24 +194,28 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 		r.lose(j, fmt.Sprintf("on worker %q, %s", worker, why))
 	case wire.Refused:
 		j.refuse(worker, why)
-		r.again(j)
+		r.retry(j)
 	case wire.Returned:
-		r.again(j)
+		r.retry(j)
 	}
 }
 
 // lose counts an attempt that may have run in part.
 func (r *Router) lose(j *Job, why string) {
 	j.avoid, j.lastLoss = j.at, why
-	if j.losses++; j.losses >= cmp.Or(j.order.Attempts, defaultAttempts) {
+	j.losses++
+	if j.losses >= cmp.Or(j.order.Attempts, defaultAttempts) {
 		r.end(j, wire.Errorf(wire.Lost, "it has no attempts left, of %d; the last ended because %s", j.losses, why))
-	} else if r.again(j); !j.Over() {
+		return
+	}
+	r.retry(j)
+	if !j.Over() {
 		r.totals.Retries++
 	}
 }
 
-// again begins the next attempt.
-func (r *Router) again(j *Job) {
+// retry begins the next attempt.
+func (r *Router) retry(j *Job) {
 	if j.stopping {
 		r.end(j, errCancelled)
 		return
@@ -213,18 +223,17 @@ func (r *Router) again(j *Job) {
 	r.leave(j)
 	j.Attempt, j.Requeues = j.Attempt+1, 0
 	j.Worker, j.Runner, j.Reason, j.Progress, j.Step = "", "", "", wire.JobProgress{}, wire.JobProgress{}
-	j.patient = r.now.Add(rematchPatience)
+	j.matchDeadline = r.now.Add(rematchTimeout)
 	r.wait(j)
 	r.setState(j, wire.JobPending)
 }
 
-// leave takes a job from wherever it stands.
+// leave takes a job out of its queue, or away from its worker.
 func (r *Router) leave(j *Job) {
-	if j.inLine.Listed() {
-		if j.inLine.Remove(); j.order.NoWait {
-			j.line.impatient--
-		}
+	if j.link.Listed() && j.order.NoWait {
+		j.queue.noWait--
 	}
+	j.link.Remove()
 	if j.at != nil {
 		delete(j.at.jobs, j)
 		if !j.offered.IsZero() {
@@ -233,7 +242,8 @@ func (r *Router) leave(j *Job) {
 	}
 	delete(r.offers, j)
 	r.unpark(j)
-	j.line, j.at, j.offered, r.dirty = nil, nil, time.Time{}, true
+	j.queue, j.at, j.offered = nil, nil, time.Time{}
+	r.dirty = true
 }
 
 var errCancelled = wire.Errorf(wire.Cancelled, "it was cancelled")
@@ -243,11 +253,13 @@ var errCancelled = wire.Errorf(wire.Cancelled, "it was cancelled")
 func (r *Router) Cancel(j *Job, urge wire.Urge) {
 	if j.Over() {
 		return
-	} else if j.stopping = true; urge == wire.AtOnce || j.State == wire.JobPending {
+	}
+	j.stopping = true
+	if urge == wire.AtOnce || j.State == wire.JobPending {
 		r.Abort(j, errCancelled)
 		return
 	}
-	r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: wire.Gracefully})
+	r.halt(j, wire.Gracefully)
 	j.Reason = "it has been asked to stop"
 	r.host.Changed(j, nil)
 }
@@ -255,8 +267,9 @@ func (r *Router) Cancel(j *Job, urge wire.Urge) {
 // Expire ends a job at its deadline.
 func (r *Router) Expire(j *Job, after time.Duration) {
 	why := wire.Errorf(wire.Expired, "it was still %s at its deadline of %v", j.State, after)
-	if reason := r.Status(j).Reason; j.line != nil && j.line.why.Code != "" {
-		why = wire.Errorf(j.line.why.Code, "for %v, %s", after, reason)
+	reason := r.Status(j).Reason
+	if j.queue != nil && j.queue.why.Code != "" {
+		why = wire.Errorf(j.queue.why.Code, "for %v, %s", after, reason)
 	} else if reason != "" {
 		why.Message += "; " + reason
 	}
@@ -266,7 +279,7 @@ func (r *Router) Expire(j *Job, after time.Duration) {
 // Abort ends a job now, unless it has ended.
 func (r *Router) Abort(j *Job, why wire.Error) {
 	if j.at != nil {
-		r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: wire.AtOnce})
+		r.halt(j, wire.AtOnce)
 	}
 	if !j.Over() {
 		r.end(j, why)
@@ -306,8 +319,8 @@ func (r *Router) end(j *Job, failure wire.Error) {
 // Tick gives up what has waited too long.
 func (r *Router) Tick() {
 	for j := range r.offers {
-		if r.now.Sub(j.offered) >= ackPatience {
-			r.declined(j, wire.Errorf(wire.Unavailable, "it did not answer within %v", ackPatience), "")
+		if r.now.Sub(j.offered) >= ackTimeout {
+			r.declined(j, wire.Errorf(wire.Unavailable, "it did not answer within %v", ackTimeout), "")
 		}
 	}
 	r.tickSurvey()

@@ -183,7 +183,7 @@ func TestASilentWorkerIsBackedOffAndNeverGetsTheInput(t *testing.T) {
 	b := newBench(t, map[string]wire.Advert{"b": free(9), "c": free(2)})
 	b.submit()
 	unanswered := b.offeredTo("b")
-	b.pass(ackPatience)
+	b.pass(ackTimeout)
 	b.accept("c")
 	b.Ack("b", &wire.JobAck{Attempt: unanswered.Attempt})
 	require.Equal(t, []post{{"b", &wire.Halt{Attempt: unanswered.Attempt, Urge: wire.AtOnce}}}, b.settle())

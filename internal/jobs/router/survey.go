@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	surveyEvery    = 500 * time.Millisecond // while jobs go to peers, or wait
-	surveyPatience = 2 * time.Second
-	// firstImpression is how long the first survey may keep jobs from the peers that have answered.
-	firstImpression = 250 * time.Millisecond
+	surveyEvery   = 500 * time.Millisecond // while jobs go to peers, or wait
+	surveyTimeout = 2 * time.Second
+	// firstSurveyWait is how long jobs wait for the first survey before they go to the peers that have answered.
+	firstSurveyWait = 250 * time.Millisecond
 )
 
 // place is a worker that may take jobs.
@@ -23,10 +23,10 @@ type place struct {
 	name   string
 	advert *wire.Advert // nil until it has answered
 	jobs   map[*Job]struct{}
-	offers int // of those, the unanswered
+	offers int // how many of its jobs are offers that it has not answered
 
-	backoff backoff.ExponentialBackOff
-	resting time.Time
+	backoff    backoff.ExponentialBackOff
+	backoffEnd time.Time
 }
 
 func (p *place) fit(d *wire.Demand) Fit {
@@ -39,7 +39,8 @@ func (p *place) fit(d *wire.Demand) Fit {
 // take counts a job that the worker has accepted, ahead of its next advert.
 func (p *place) take(d *wire.Demand) {
 	if fit := p.fit(d); fit.Free > 0 {
-		if p.advert.Free--; fit.Group >= 0 {
+		p.advert.Free--
+		if fit.Group >= 0 {
 			p.advert.Groups[fit.Group].Free--
 			p.advert.Groups[fit.Group].Warm--
 		}
@@ -52,10 +53,10 @@ type survey struct {
 	self   *place
 	places map[string]*place
 
-	round, surveyed uint64 // the latest to begin, and to end
+	round, surveyed uint64 // the latest round that has begun, and the latest that has ended
 	began           time.Time
 	awaited         map[*place]struct{} // nil until the names are known
-	another         bool                // is wanted after this one
+	another         bool                // another round must follow this one
 }
 
 func (r *Router) place(worker string) *place {
@@ -66,27 +67,28 @@ func (r *Router) place(worker string) *place {
 	return r.places[worker]
 }
 
-func (r *Router) look() {
-	if r.another = r.round > r.surveyed; !r.another {
+func (r *Router) startSurvey() {
+	r.another = r.round > r.surveyed
+	if !r.another {
 		r.round, r.began, r.awaited = r.round+1, r.now, nil
 		r.host.Look()
 	}
 }
 
-// informed reports whether a survey that is newer than a job has ended, and sees to it that one will.
-func (r *Router) informed(j *Job) bool {
-	if r.round < j.needs {
-		r.look()
+// surveyedSince reports whether a survey that is newer than a job has ended, and starts one if needed.
+func (r *Router) surveyedSince(j *Job) bool {
+	if r.round < j.neededRound {
+		r.startSurvey()
 	}
-	return r.surveyed >= j.needs
+	return r.surveyed >= j.neededRound
 }
 
-// acquainted reports whether enough is known to choose a peer, and keeps that fresh.
-func (r *Router) acquainted() bool {
+// knowsPeers reports whether enough is known to choose a peer, and starts a survey if the last is old.
+func (r *Router) knowsPeers() bool {
 	if r.round == r.surveyed && r.now.Sub(r.began) >= surveyEvery {
-		r.look()
+		r.startSurvey()
 	}
-	return r.surveyed > 0 || r.now.Sub(r.began) >= firstImpression
+	return r.surveyed > 0 || r.now.Sub(r.began) >= firstSurveyWait
 }
 
 // Survey answers Host.Look.
@@ -101,35 +103,39 @@ func (r *Router) Survey(others []string) {
 // Advert takes what a worker says of itself, and keeps it.
 func (r *Router) Advert(worker string, f *wire.Advert) {
 	p := r.place(worker)
-	if p.advert, r.dirty = f, true; f.Round == r.round {
+	p.advert = f
+	r.dirty = true
+	if f.Round == r.round {
 		r.answered(p)
 	}
 }
 
 func (r *Router) answered(p *place) {
-	if _, awaited := r.awaited[p]; awaited {
-		if delete(r.awaited, p); len(r.awaited) == 0 {
-			r.endSurvey()
-		}
+	_, awaited := r.awaited[p]
+	delete(r.awaited, p)
+	if awaited && len(r.awaited) == 0 {
+		r.endSurvey()
 	}
 }
 
 func (r *Router) endSurvey() {
-	r.surveyed, r.awaited, r.dirty = r.round, nil, true
-	if r.recall(); r.another {
-		r.look()
+	r.surveyed, r.awaited = r.round, nil
+	r.dirty = true
+	r.recall()
+	if r.another {
+		r.startSurvey()
 	}
 }
 
 func (r *Router) tickSurvey() {
-	if r.awaited != nil && r.now.Sub(r.began) >= surveyPatience {
+	if r.awaited != nil && r.now.Sub(r.began) >= surveyTimeout {
 		r.endSurvey()
 		return
 	}
 	for _, alike := range r.parked {
 		for j, since := range alike {
-			if j.plain || r.now.Sub(since) >= startPatience {
-				r.acquainted()
+			if j.plain || r.now.Sub(since) >= startTimeout {
+				r.knowsPeers()
 				return
 			}
 		}
@@ -145,11 +151,10 @@ func (r *Router) Lost(worker string, why wire.Error) {
 	delete(r.places, worker)
 	newestFirst := func(a, b *Job) int { return cmp.Compare(b.number, a.number) }
 	for _, j := range slices.SortedFunc(maps.Keys(p.jobs), newestFirst) {
-		switch j.State {
-		case wire.JobPending:
+		if j.State == wire.JobPending {
 			r.leave(j)
 			r.wait(j)
-		default: // even if it was not known to have begun, the news of that may be what was lost
+		} else { // even if it was not known to have begun, the news of that may be what was lost
 			r.lose(j, why.Message)
 		}
 	}
