@@ -28,7 +28,8 @@ func (al *alarm) init(mu *sync.Mutex, ring func()) {
 }
 
 func (al *alarm) set(delay time.Duration) {
-	al.armed, al.due = true, time.Now().Add(delay)
+	al.armed = true
+	al.due = time.Now().Add(delay)
 	al.timer.Reset(delay)
 }
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"github.com/tensorferry/tensorferry/internal/units"
 )
 
 var (
@@ -26,10 +26,10 @@ type Arena struct {
 	config Config
 	limits limits
 
-	wake     chan struct{} // tells the keeper to look for work
-	stopped  chan struct{} // closed when the keeper has closed every segment
+	wake     chan struct{} // tells the manager to look for work
+	stopped  chan struct{} // closed when the manager has closed every segment
 	closeErr error         // set before stopped is closed
-	lastID   uint32        // the keeper's own
+	lastID   uint32        // the manager's own
 
 	mu       sync.Mutex // guards everything below
 	closed   bool
@@ -37,11 +37,11 @@ type Arena struct {
 	spill    space
 	segments map[uint32]*backing // for each region of memory and spill
 	queue    queue
-	door     door
-	rest     alarm // set while reviews are put off
+	fairness fairness
+	pause    alarm // set while reviews are put off
 	stale    bool  // a review has been put off
 	idle     alarm // set while an empty segment awaits retirement
-	job      *job  // what the keeper creates, now or next
+	job      *job  // what the manager creates, now or next
 	retired  []*Segment
 	refill   bool // idleness has taken the last memory segment
 
@@ -77,11 +77,18 @@ func New(config Config) (*Arena, error) {
 	if err != nil {
 		return nil, fmt.Errorf("arena: create the first segment: %w", err)
 	}
-	a.rest.init(&a.mu, a.endRest)
+	a.pause.init(&a.mu, func() {
+		if a.stale {
+			a.review()
+		}
+	})
 	a.idle.init(&a.mu, a.retireIdle)
-	a.door.timeout.init(&a.mu, a.losePatience)
+	a.fairness.timeout.init(&a.mu, func() {
+		a.fairness.expire()
+		a.review()
+	})
 	a.attach(first)
-	go a.keep()
+	go a.manage()
 	return a, nil
 }
 
@@ -117,11 +124,11 @@ func (a *Arena) ReserveNow(ctx context.Context, items []Item, out []Extent) erro
 	return a.reserve(ctx, newRequest(items, out), false)
 }
 
-func (a *Arena) reserve(ctx context.Context, r request, patient bool) error {
+func (a *Arena) reserve(ctx context.Context, r request, mayWait bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	w, err := a.enter(&r, patient)
+	w, err := a.enter(&r, mayWait)
 	if w == nil {
 		return err
 	}
@@ -136,7 +143,7 @@ func (a *Arena) reserve(ctx context.Context, r request, patient bool) error {
 		case err := <-w.result:
 			return err
 		case <-overdue:
-			a.hurry(w)
+			a.stopWaiting(w)
 		case <-ctx.Done():
 			a.withdraw(w)
 			return ctx.Err()
@@ -185,7 +192,7 @@ func (a *Arena) release(e Extent) {
 		}
 		return
 	}
-	a.door.freed(e)
+	a.fairness.freed(e)
 	if r.empty() {
 		a.startIdling(r)
 	}
@@ -209,7 +216,7 @@ func (a *Arena) Stats() Stats {
 		LargestFree: a.memory.largest(),
 		Spilled:     a.spill.size() - a.spill.freeBytes(),
 		Segments:    len(a.memory),
-		Waiters:     a.queue.length,
+		Waiters:     a.queue.Len(),
 	}
 }
 
@@ -219,13 +226,13 @@ func (a *Arena) Stats() Stats {
 func (a *Arena) Close() error {
 	a.mu.Lock()
 	a.closed = true
-	for a.queue.head != nil {
-		a.answer(a.queue.head, ErrClosed)
+	for w := range a.queue.All() {
+		a.answer(w, ErrClosed)
 	}
 	a.memory, a.spill = nil, nil
-	a.rest.stop()
+	a.pause.stop()
 	a.idle.stop()
-	a.wakeKeeper()
+	a.wakeManager()
 	a.mu.Unlock()
 	<-a.stopped
 	return a.closeErr
@@ -236,19 +243,17 @@ func (a *Arena) canSpill() bool { return a.config.SpillDir != "" }
 func (a *Arena) errTooLarge(span int64) error {
 	if span == math.MaxInt64 {
 		return fmt.Errorf("%w: its size is negative or overflows, and the capacity is %s",
-			ErrTooLarge, byteCount(a.limits.capacity))
+			ErrTooLarge, units.Size(a.limits.capacity))
 	}
 	return fmt.Errorf("%w: it needs %s (%d bytes), but the capacity is %s (%d bytes)",
-		ErrTooLarge, byteCount(span), span, byteCount(a.limits.capacity), a.limits.capacity)
+		ErrTooLarge, units.Size(span), span, units.Size(a.limits.capacity), a.limits.capacity)
 }
 
 func (a *Arena) errFull(span int64) error {
-	detail := "the largest free run is " + byteCount(a.memory.largest())
-	if a.door.shut() {
+	detail := "the largest free run is " + units.Size(a.memory.largest())
+	if a.fairness.blocked() {
 		detail = "the rest is kept for an earlier request"
 	}
-	return fmt.Errorf("%w: need %s, but %s of %s is in use and %s", ErrFull, byteCount(span),
-		byteCount(a.memory.size()-a.memory.freeBytes()), byteCount(a.limits.capacity), detail)
+	return fmt.Errorf("%w: need %s, but %s of %s is in use and %s", ErrFull, units.Size(span),
+		units.Size(a.memory.size()-a.memory.freeBytes()), units.Size(a.limits.capacity), detail)
 }
-
-func byteCount(n int64) string { return humanize.IBytes(uint64(n)) }

@@ -14,17 +14,19 @@ type plan struct {
 	add    []int64  // sizes of the regions to append
 }
 
-// A bulk sums up a request, or bounds what a space can take, so that most
+// A footprint sums up the sizes of a request, or bounds what a space can take, so that most
 // requests that cannot fit are turned away without a dry run.
-type bulk struct {
+type footprint struct {
 	total  int64
 	widest int64 // of one item
 }
 
-func (b bulk) within(bound bulk) bool { return b.total <= bound.total && b.widest <= bound.widest }
+func (b footprint) within(bound footprint) bool {
+	return b.total <= bound.total && b.widest <= bound.widest
+}
 
-func (r *request) bulk() bulk {
-	b := bulk{total: r.span}
+func (r *request) footprint() footprint {
+	b := footprint{total: r.span}
 	for _, item := range r.items {
 		b.widest = max(b.widest, item.Size)
 	}
@@ -33,12 +35,12 @@ func (r *request) bulk() bulk {
 
 // A reach bounds the requests that a space can take, as it is and after growth.
 type reach struct {
-	now, grown bulk
+	now, grown footprint
 	canGrow    bool
 }
 
 func (l limits) reach(s space) reach {
-	now := bulk{total: s.freeBytes(), widest: s.largest()}
+	now := footprint{total: s.freeBytes(), widest: s.largest()}
 	room := l.capacity - s.size()
 	spare := room
 	for _, r := range s {
@@ -46,7 +48,7 @@ func (l limits) reach(s space) reach {
 			spare += r.size
 		}
 	}
-	grown := bulk{total: now.total + room, widest: max(now.widest, spare)}
+	grown := footprint{total: now.total + room, widest: max(now.widest, spare)}
 	return reach{now: now, grown: grown, canGrow: spare >= Align}
 }
 
@@ -56,20 +58,20 @@ func (l limits) plan(s space, r *request) (plan, bool) {
 	if s.firstFit(r.span) != nil {
 		return plan{}, true
 	}
-	if p, ok := l.rehearse(s, r, false); ok {
+	if p, ok := l.dryRun(s, r, false); ok {
 		return p, true
 	}
-	return l.rehearse(s, r, true)
+	return l.dryRun(s, r, true)
 }
 
-// rehearse scatters a request, and appends an imaginary region whenever an item
+// dryRun scatters a request, and appends an imaginary region whenever an item
 // fits nowhere. First fit reaches a new region only after the older ones, and
 // only regions that took no item are retired, so the real placement will repeat
 // the dry run.
 //
 // Regions of the standard size waste their tails. As a last resort, all empty
 // regions give way to a single one for whatever the others cannot take.
-func (l limits) rehearse(s space, r *request, lastResort bool) (plan, bool) {
+func (l limits) dryRun(s space, r *request, lastResort bool) (plan, bool) {
 	var p plan
 	trial := slices.Clone(s)
 	room := l.capacity - s.size()
@@ -92,7 +94,8 @@ func (l limits) rehearse(s space, r *request, lastResort bool) (plan, bool) {
 		if lastResort {
 			need = Span(r.items[n:])
 		}
-		if makeRoom(need); room < need {
+		makeRoom(need)
+		if room < need {
 			break
 		}
 		added := &region{id: 1, size: min(max(need, l.standard), room)}

@@ -60,8 +60,8 @@ func (s space) scatter(r *request, i int) int {
 			break
 		}
 		h := in.free.firstFit(size)
-		end := i + 1
-		for room := h.usable(); end < len(r.items); end++ {
+		end, room := i+1, h.usable()
+		for ; end < len(r.items); end++ {
 			next := r.items[end]
 			if next.Size != 0 && (!next.Joined || next.Size > room-size) {
 				break

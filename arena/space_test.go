@@ -191,7 +191,7 @@ func TestPlacementAndGrowthMatchModel(t *testing.T) {
 			"place": func(t *rapid.T) {
 				r, reach := draw(t), l.reach(s)
 				if place(t, r) {
-					require.True(t, r.bulk().within(reach.now))
+					require.True(t, r.footprint().within(reach.now))
 				}
 			},
 			"grow and place": func(t *rapid.T) {
@@ -201,7 +201,7 @@ func TestPlacementAndGrowthMatchModel(t *testing.T) {
 					require.False(t, s.freeBytes() == s.size() && r.span <= l.capacity, "must fit the empty arena")
 					return
 				}
-				require.True(t, r.bulk().within(reach.grown))
+				require.True(t, r.footprint().within(reach.grown))
 				for _, id := range p.retire {
 					require.True(t, s.find(id).empty())
 					s.remove(id)

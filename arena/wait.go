@@ -3,18 +3,20 @@ package arena
 import (
 	"math"
 	"time"
+
+	"github.com/tensorferry/tensorferry/internal/fifo"
 )
 
 // A review that wastes more than maxWaste steps, each a waiter passed over or
-// an item placed in vain, is followed by a rest of a few times its own length.
-// So neither a crowd of waiters nor a huge one is paid for at every free.
+// an item placed in vain, is followed by a pause of a few times its own length.
+// So a free does not pay each time for many waiters, or for a huge one.
 const (
-	maxWaste    = 2048
-	restPerStep = 200 * time.Nanosecond
+	maxWaste     = 2048
+	pausePerStep = 200 * time.Nanosecond
 )
 
 // enter settles a request at once, or else returns the waiter it has queued.
-func (a *Arena) enter(r *request, patient bool) (*waiter, error) {
+func (a *Arena) enter(r *request, mayWait bool) (*waiter, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	tooLarge := r.span > a.limits.capacity
@@ -26,25 +28,25 @@ func (a *Arena) enter(r *request, patient bool) (*waiter, error) {
 	case a.overtake(r):
 		return nil, nil
 	}
-	w := &waiter{request: *r, bulk: r.bulk(), result: make(chan error, 1)}
-	if !patient && !a.canSpill() {
-		if _, ok := a.planFor(w, a.limits.reach(a.memory)); !ok || a.door.shut() {
+	w := &waiter{request: *r, footprint: r.footprint(), result: make(chan error, 1)}
+	if !mayWait && !a.canSpill() {
+		if _, ok := a.planFor(w, a.limits.reach(a.memory)); !ok || a.fairness.blocked() {
 			return nil, a.errFull(r.span)
 		}
 	}
 	a.queue.push(w)
-	if !patient || tooLarge {
+	if !mayWait || tooLarge {
 		a.queue.markOverdue(w)
 	}
 	a.review()
 	return w, nil
 }
 
-// hurry ends w's wait for frees.
-func (a *Arena) hurry(w *waiter) {
+// stopWaiting ends w's wait for frees.
+func (a *Arena) stopWaiting(w *waiter) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if w.queued {
+	if w.link.Listed() {
 		a.queue.markOverdue(w)
 		a.review()
 	}
@@ -53,7 +55,7 @@ func (a *Arena) hurry(w *waiter) {
 // withdraw takes w out of the queue, or frees what it has just been given.
 func (a *Arena) withdraw(w *waiter) {
 	a.mu.Lock()
-	if w.queued {
+	if w.link.Listed() {
 		a.answer(w, ErrFull)
 		a.review()
 	}
@@ -71,93 +73,82 @@ func (a *Arena) overtake(r *request) bool {
 		clear(r.out)
 		return true
 	}
-	if a.queue.head != nil {
-		if a.door.shut() || r.span > a.memory.freeBytes() {
+	if a.queue.Len() > 0 {
+		if a.fairness.blocked() || r.span > a.memory.freeBytes() {
 			return false
 		}
-		a.door.overtaking(a.memory)
+		a.fairness.overtaking(a.memory)
 	}
 	return a.memory.place(r)
 }
 
 func (a *Arena) answer(w *waiter, err error) {
-	if w == a.queue.head {
-		a.door.reset()
+	if a.queue.isOldest(w) {
+		a.fairness.reset()
 	}
-	a.queue.remove(w)
+	if w.overdue {
+		a.queue.overdue--
+	}
+	w.link.Remove()
 	w.result <- err
 }
 
 // review must follow every change that might help a waiter.
 func (a *Arena) review() {
 	switch {
-	case a.queue.head == nil:
-	case a.rest.armed:
+	case a.queue.Len() == 0:
+	case a.pause.armed:
 		a.stale = true
 	default:
 		a.serve()
 	}
 }
 
-func (a *Arena) endRest() {
-	if a.stale {
-		a.review()
-	}
-}
-
-func (a *Arena) losePatience() {
-	a.door.giveUp()
-	a.review()
-}
-
 // serve does what can be done for each waiter, oldest first.
 func (a *Arena) serve() {
 	reach := a.limits.reach(a.memory)
-	least := bulk{total: math.MaxInt64, widest: math.MaxInt64}
+	least := footprint{total: math.MaxInt64, widest: math.MaxInt64}
 	waste := 0
-	w := a.queue.head
-	for w != nil && (w == a.queue.head || a.hopeBehindHead(reach)) {
-		next := w.next
+	for w := range a.queue.All() {
+		if !a.queue.isOldest(w) && !a.othersMayAdvance(reach) {
+			least = a.queue.least // the old bound still covers the waiters that were not visited
+			break
+		}
 		w.undone = 0
 		if a.advance(w, reach) {
 			reach = a.limits.reach(a.memory)
 		}
-		if w.queued {
-			least = lesser(least, w.bulk)
+		if w.link.Listed() {
+			least = lesser(least, w.footprint)
 			waste += 1 + w.undone
 		}
-		w = next
 	}
-	if w == nil {
-		a.queue.least = least
-	}
+	a.queue.least = least
 	a.stale = false
 	if waste > maxWaste {
-		a.rest.set(time.Duration(waste) * restPerStep)
+		a.pause.set(time.Duration(waste) * pausePerStep)
 	}
 }
 
-// hopeBehindHead reports whether any waiter but the oldest might advance.
-func (a *Arena) hopeBehindHead(reach reach) bool {
+// othersMayAdvance reports whether any waiter but the oldest might advance.
+func (a *Arena) othersMayAdvance(reach reach) bool {
 	if a.job != nil {
-		return !a.door.shut() && a.queue.least.within(reach.now)
+		return !a.fairness.blocked() && a.queue.least.within(reach.now)
 	}
-	return a.queue.overdue > 0 || !a.door.shut() && a.queue.least.within(reach.grown)
+	return a.queue.overdue > 0 || !a.fairness.blocked() && a.queue.least.within(reach.grown)
 }
 
 // advance answers w or starts a job for it, and reports whether it did either.
 func (a *Arena) advance(w *waiter, reach reach) bool {
-	oldest := w == a.queue.head
-	if w.bulk.within(reach.now) {
-		if oldest && a.memory.place(&w.request) || !oldest && a.overtake(&w.request) {
-			a.answer(w, nil)
-			return true
-		}
+	oldest := a.queue.isOldest(w)
+	if w.footprint.within(reach.now) && (oldest && a.memory.place(&w.request) || !oldest && a.overtake(&w.request)) {
+		a.answer(w, nil)
+		return true
 	}
 	if a.job != nil {
 		return false // the rest depends on the job's outcome, and a review follows it
 	}
-	if oldest || !a.door.shut() {
+	if oldest || !a.fairness.blocked() {
 		if p, ok := a.planFor(w, reach); ok {
 			for _, id := range p.retire {
 				a.retire(id)
@@ -170,15 +161,15 @@ func (a *Arena) advance(w *waiter, reach reach) bool {
 		a.spillOrFail(w)
 		return true
 	}
-	if oldest && !a.door.shut() && a.door.wronged(w, a.limits) {
-		a.door.close()
+	if oldest && !a.fairness.blocked() && a.fairness.starved(w, a.limits) {
+		a.fairness.block()
 	}
 	return false
 }
 
 // planFor plans the growth for a waiter that does not fit.
 func (a *Arena) planFor(w *waiter, reach reach) (plan, bool) {
-	if w.growErr != nil || !reach.canGrow || !w.bulk.within(reach.grown) {
+	if w.growErr != nil || !reach.canGrow || !w.footprint.within(reach.grown) {
 		return plan{}, false
 	}
 	return a.limits.plan(a.memory, &w.request)
@@ -193,4 +184,43 @@ func (a *Arena) spillOrFail(w *waiter) {
 	default:
 		a.start(&job{waiter: w, spill: true})
 	}
+}
+
+// A waiter is a request that did not fit at once. While it is queued, its items
+// and extents belong to whoever holds the arena's lock.
+type waiter struct {
+	request
+	footprint footprint
+	result    chan error // receives one value, as the waiter leaves the queue
+	link      fifo.Node[*waiter]
+	overdue   bool  // it waits for no more frees: it must grow, spill or fail
+	growErr   error // why growth failed for it; it does not try again
+}
+
+// A queue lists the waiters, oldest first.
+type queue struct {
+	fifo.List[*waiter]
+	overdue int       // how many waiters are overdue
+	least   footprint // no waiter is smaller in either measure
+}
+
+func (q *queue) isOldest(w *waiter) bool { return q.Front() == &w.link }
+
+func (q *queue) push(w *waiter) {
+	if q.Len() == 0 {
+		q.least = w.footprint
+	}
+	q.least = lesser(q.least, w.footprint)
+	q.Push(&w.link, w)
+}
+
+func (q *queue) markOverdue(w *waiter) {
+	if !w.overdue {
+		w.overdue = true
+		q.overdue++
+	}
+}
+
+func lesser(a, b footprint) footprint {
+	return footprint{total: min(a.total, b.total), widest: min(a.widest, b.widest)}
 }

@@ -113,7 +113,7 @@ func TestSmallDoesNotStarveLarge(t *testing.T) {
 	}
 }
 
-func TestDoorOpensWhenLargeIsCancelled(t *testing.T) {
+func TestOvertakingResumesWhenLargeIsCancelled(t *testing.T) {
 	inBubble(t, Config{Capacity: 4 * kib}, func(t *testing.T, f *fixture) {
 		old := f.must(kib)
 		large := f.start(4 * kib)
@@ -127,7 +127,7 @@ func TestDoorOpensWhenLargeIsCancelled(t *testing.T) {
 	})
 }
 
-func TestPatienceDoubles(t *testing.T) {
+func TestTheBlockOnOvertakingDoubles(t *testing.T) {
 	inBubble(t, Config{Capacity: 4 * kib}, func(t *testing.T, f *fixture) {
 		old := f.must(kib)
 		large := f.start(4 * kib)
@@ -157,7 +157,7 @@ func TestCrowdIsNotScannedAtEveryFree(t *testing.T) {
 		for _, c := range calls {
 			f.Free(held)
 			require.NoError(t, c.ended(t))
-			require.False(t, f.rest.armed, "a review went through the whole queue")
+			require.False(t, f.pause.armed, "a review went through the whole queue")
 			held = c.out
 		}
 	})
@@ -178,7 +178,7 @@ func TestHugeWaiterIsNotRehearsedAtEveryFree(t *testing.T) {
 		wasted := func() (steps int) { // since the last call
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			steps, f.queue.head.undone = f.queue.head.undone, 0
+			steps, f.queue.Front().Value.undone = f.queue.Front().Value.undone, 0
 			return steps
 		}
 		require.Equal(t, n, wasted())

@@ -29,7 +29,8 @@ func (t *interner) intern(text string) symbol {
 	if last := len(t.free) - 1; last >= 0 {
 		sym, t.free = t.free[last], t.free[:last]
 	} else {
-		sym, t.entries = symbol(len(t.entries)), append(t.entries, interned{})
+		sym = symbol(len(t.entries))
+		t.entries = append(t.entries, interned{})
 	}
 	t.entries[sym].text = text
 	t.index[text] = sym

@@ -1,5 +1,7 @@
 package bookkeeping
 
+import "math/bits"
+
 // slab stores values under generation-tagged handles. A handle is a slot's
 // index in its low 32 bits and the slot's generation in its high 32. The
 // generation is odd while the slot is in use and even while it is free, so 0 is
@@ -22,7 +24,8 @@ func (s *slab[H, T]) add() (H, *T) {
 	if last := len(s.free) - 1; last >= 0 {
 		index, s.free = s.free[last], s.free[:last]
 	} else {
-		index, s.slots = uint32(len(s.slots)), append(s.slots, slot[T]{})
+		index = uint32(len(s.slots))
+		s.slots = append(s.slots, slot[T]{})
 	}
 	s.live++
 	sl := &s.slots[index]
@@ -59,5 +62,41 @@ func (s *slab[H, T]) all(yield func(H, *T) bool) {
 		if sl.generation&1 == 1 && !yield(H(sl.generation)<<32|H(index), &sl.value) {
 			return
 		}
+	}
+}
+
+const (
+	minListClass = 3
+	maxListClass = 16
+)
+
+// listPool recycles the id lists of holds. Class c has lists of capacity 1<<c,
+// so a short hold never pins a long list. A class keeps at most 1<<maxListClass
+// ids' worth, which bounds what a burst leaves behind at about 7 MiB.
+type listPool [maxListClass + 1][][]ID
+
+func listClass(n int) int { return bits.Len(uint(max(n, 1<<minListClass) - 1)) }
+
+// get returns a non-nil list of n arbitrary ids.
+func (p *listPool) get(n int) []ID {
+	class := listClass(n)
+	if class > maxListClass {
+		return make([]ID, n)
+	}
+	last := len(p[class]) - 1
+	if last < 0 {
+		return make([]ID, n, 1<<class)
+	}
+	list := p[class][last]
+	p[class][last] = nil
+	p[class] = p[class][:last]
+	return list[:n]
+}
+
+// put takes back a list that get returned. It ignores nil.
+func (p *listPool) put(list []ID) {
+	class := listClass(cap(list))
+	if list != nil && class <= maxListClass && len(p[class]) < 1<<(maxListClass-class) {
+		p[class] = append(p[class], list)
 	}
 }

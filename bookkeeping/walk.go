@@ -21,7 +21,7 @@ func (s *Store) Walk(generation uint64, pause func()) iter.Seq[Usage] {
 			if u.Holds > 0 && !yield(u) {
 				return
 			}
-			if w.tired(1) {
+			if w.pauseDue(1) {
 				pause()
 			}
 		}
@@ -36,8 +36,8 @@ type walk struct {
 	countedFor []uint32 // by a tensor's slot, one more than the slot of the holder that counted it last
 }
 
-// tired adds some work, and reports whether a pause is due.
-func (w *walk) tired(work int) bool {
+// pauseDue adds some work, and reports whether a pause is due.
+func (w *walk) pauseDue(work int) bool {
 	w.work += work
 	if w.pause == nil || w.work < walkStride {
 		return false
@@ -54,7 +54,7 @@ func (w *walk) usage(h Holder) Usage {
 		if state.ids != nil { // else it is the bookmark of another walk
 			w.count(&u, state)
 		}
-		if w.tired(1 + len(state.ids)) {
+		if w.pauseDue(1 + len(state.ids)) {
 			hold = w.pauseAfter(hold)
 		} else {
 			hold = state.next

@@ -79,11 +79,11 @@ func TestTwoSegmentsDoNotCountTheSameHeadroom(t *testing.T) {
 	cgroup.together.Add(2)
 	var made [2]*Segment
 	var failures [2]error
-	var rivals sync.WaitGroup
+	var maxContenders sync.WaitGroup
 	for i := range made {
-		rivals.Go(func() { made[i], failures[i] = createUnder(cgroup, "rival", size, -1) })
+		maxContenders.Go(func() { made[i], failures[i] = createUnder(cgroup, "rival", size, -1) })
 	}
-	rivals.Wait()
+	maxContenders.Wait()
 	require.EqualValues(t, size, rivalBytes(), "one has its pages, and the other none")
 	for i, segment := range made {
 		if segment != nil {

@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// rivals is how many processes may each take a step at once without using up the headroom.
-	rivals  = 32
-	minStep = 2 << 20 // a huge page, and so a multiple of any page size
-	// Two that lost to each other try again, at different times.
+	// maxContenders is how many processes may each take a step at once without using up the headroom.
+	maxContenders = 32
+	minStep       = 2 << 20 // a huge page, and so a multiple of any page size
+	// Two processes that took each other's headroom try again, at different times.
 	maxTries = 4
 	maxPause = 100 * time.Millisecond
 )
@@ -32,7 +32,7 @@ func fill(root fs.FS, size int64, commit func(offset, size int64) error) error {
 		if err != nil {
 			return err
 		}
-		step := min(max(bound.left/rivals/minStep, 1)*minStep, size-done)
+		step := min(max(bound.left/maxContenders/minStep, 1)*minStep, size-done)
 		err = commit(done, step)
 		if err != nil {
 			return err

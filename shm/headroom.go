@@ -170,10 +170,7 @@ func (c controller) read(root fs.FS, dir string) (limit, bool) {
 
 // readText returns the file at an absolute path, or nothing if it is unreadable.
 func readText(root fs.FS, name string) string {
-	b, err := fs.ReadFile(root, strings.TrimPrefix(name, "/"))
-	if err != nil {
-		return ""
-	}
+	b, _ := fs.ReadFile(root, strings.TrimPrefix(name, "/"))
 	return string(b)
 }
 

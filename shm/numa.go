@@ -47,7 +47,8 @@ func (s *Segment) Node() int {
 		if errno != 0 {
 			return -1
 		}
-		if votes[node]++; votes[node] > votes[best] {
+		votes[node]++
+		if votes[node] > votes[best] {
 			best = node
 		}
 	}

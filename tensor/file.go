@@ -58,7 +58,8 @@ func OpenIf(path string, admit func(size int64) error) (*File, error) {
 		path = "stdin"
 	} else {
 		var err error
-		if src, err = os.Open(path); err != nil {
+		src, err = os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		defer func() { _ = src.Close() }() // only read from
@@ -185,7 +186,8 @@ func loadStream(src io.Reader, name string) (*File, error) {
 		if err != nil && !ended {
 			return nil, err
 		}
-		if have += n; have == 0 {
+		have += n
+		if have == 0 {
 			return nil, errEmpty
 		}
 		if !ended && holdsZip(buffer) { // its directory is at its end
@@ -196,11 +198,10 @@ func loadStream(src io.Reader, name string) (*File, error) {
 			continue
 		}
 		f, err := mapAndParse(buffer, name)
-		var short *truncatedError
-		switch {
+		switch short, truncated := errors.AsType[*truncatedError](err); {
 		case ended:
 			return f, err
-		case errors.As(err, &short):
+		case truncated:
 			want = short.want
 		case err != nil:
 			return nil, err

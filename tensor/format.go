@@ -23,7 +23,8 @@ type truncatedError struct {
 }
 
 func (e *truncatedError) Error() string {
-	return fmt.Sprintf("the file is truncated: expected %d bytes to the end of its %s, found %d", e.want, e.part, e.have)
+	return fmt.Sprintf("the file is truncated: expected %d bytes to the end of its %s, found %d",
+		e.want, e.part, e.have)
 }
 
 // need fails unless data reaches end, where the named part ends.
@@ -34,10 +35,7 @@ func need(data []byte, end int64, part string) error {
 	return nil
 }
 
-// needExactly fails unless data stops where its tensors do.
-func needExactly(data []byte, end int64) error { return endsAt(int64(len(data)), end) }
-
-// endsAt is needExactly for a file of which only the length is known.
+// endsAt fails unless a file of the given length stops where its tensors do.
 func endsAt(length, end int64) error {
 	switch {
 	case length > end:
@@ -48,16 +46,16 @@ func endsAt(length, end int64) error {
 	return nil
 }
 
-// foreignFormats are the things most often mistaken for a tensor file.
-var foreignFormats = []struct {
-	magics []string
-	what   string
-}{
-	{[]string{"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"}, "a Python pickle, which can run code when loaded; save it as safetensors"},
-	{[]string{"GGUF"}, "a GGUF model"},
-	{[]string{"\x89HDF"}, "an HDF5 file"},
-	{[]string{"\x1f\x8b\x08"}, "gzip data; decompress it first"},
-	{[]string{"version https://git-lfs", "version https://hawser"}, `a Git LFS pointer; fetch the real file with "git lfs pull"`},
+const (
+	aPickle      = "a Python pickle, which can run code when loaded; save it as safetensors"
+	anLFSPointer = `a Git LFS pointer; fetch the real file with "git lfs pull"`
+)
+
+// foreignFormats describes, by their first bytes, the things most often mistaken for a tensor file.
+var foreignFormats = map[string]string{
+	"\x80\x02": aPickle, "\x80\x03": aPickle, "\x80\x04": aPickle, "\x80\x05": aPickle,
+	"version https://git-lfs": anLFSPointer, "version https://hawser": anLFSPointer,
+	"GGUF": "a GGUF model", "\x89HDF": "an HDF5 file", "\x1f\x8b\x08": "gzip data; decompress it first",
 }
 
 // parse reads a whole file of any format. The tensors alias data, and
@@ -68,7 +66,8 @@ func parse(data []byte, name string) (*File, error) {
 	case head == "":
 		return nil, errEmpty
 	case strings.HasPrefix(npyMagic, head[:min(len(head), len(npyMagic))]):
-		return parseNPY(data, name)
+		f := new(File)
+		return f, f.addNPY(data, name)
 	case plausibleSafetensors(data[:len(head)]):
 		// Safetensors has no magic, and its length can begin like anyone else's.
 		return parseSafetensors(data)
@@ -96,11 +95,9 @@ func plausibleSafetensors(head []byte) bool {
 
 // identify describes a file of some other kind, or returns "".
 func identify(head string) string {
-	for _, format := range foreignFormats {
-		for _, magic := range format.magics {
-			if strings.HasPrefix(head, magic) {
-				return format.what
-			}
+	for magic, what := range foreignFormats {
+		if strings.HasPrefix(head, magic) {
+			return what
 		}
 	}
 	// Text has no control characters, and no invalid UTF-8 except a last
@@ -114,7 +111,8 @@ func identify(head string) string {
 		return ""
 	}
 	text := strings.TrimLeft(head, jsonSpace+"\uFEFF")
-	if lower := strings.ToLower(text); strings.HasPrefix(lower, "<!doctype html") || strings.Contains(lower, "<html") {
+	lower := strings.ToLower(text)
+	if strings.HasPrefix(lower, "<!doctype html") || strings.Contains(lower, "<html") {
 		return "an HTML page, as a failed download leaves"
 	}
 	return fmt.Sprintf("text that starts %.40q", text)

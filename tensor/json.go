@@ -127,7 +127,8 @@ func hasLoneSurrogate(token []byte) bool {
 	}
 	for i := 0; i < len(token); i++ {
 		if unit := escaped(i); utf16.IsSurrogate(unit) {
-			if i += len(`\ud800`); utf16.DecodeRune(unit, escaped(i)) == unicode.ReplacementChar {
+			i += len(`\ud800`)
+			if utf16.DecodeRune(unit, escaped(i)) == unicode.ReplacementChar {
 				return true
 			}
 		} else if token[i] == '\\' {

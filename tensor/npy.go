@@ -37,22 +37,13 @@ var npyRefused = map[string]string{
 	"f12": "float96", "f16": "float128",
 }
 
-func parseNPY(data []byte, name string) (*File, error) {
-	f := new(File)
-	err := f.addNPY(data, name)
-	if err != nil {
-		return nil, err
-	}
-	return f, nil
-}
-
 // addNPY adds the array of a whole npy file.
 func (f *File) addNPY(data []byte, name string) error {
 	array, err := describeNPY(data)
 	if err != nil {
 		return err
 	}
-	err = needExactly(data, array.start+array.size)
+	err = endsAt(int64(len(data)), array.start+array.size)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,8 @@ func parseNPYHeader(header string) (npyArray, error) {
 	if err != nil {
 		return array, err
 	}
-	if c.skipSpace(); c.rest != "" {
+	c.skipSpace()
+	if c.rest != "" {
 		return array, c.expected("the end of the header")
 	}
 	if i := slices.Index(seen[:], false); i >= 0 {
@@ -65,7 +66,8 @@ func (a *npyArray) parseValue(c *pythonCursor, key string) error {
 		a.bigEndian = strings.HasPrefix(descr, ">") && a.dtype.Bits() > 8
 		return err
 	case "fortran_order":
-		if a.fortran = c.accept("True"); !a.fortran && !c.accept("False") {
+		a.fortran = c.accept("True")
+		if !a.fortran && !c.accept("False") {
 			return c.expected("True or False")
 		}
 		return nil

@@ -56,7 +56,7 @@ func parseSafetensors(data []byte) (*File, error) {
 	if size >= math.MaxInt64-start {
 		return nil, errTotalOverflows
 	}
-	if err := needExactly(data, start+size); err != nil {
+	if err := endsAt(int64(len(data)), start+size); err != nil {
 		return nil, err
 	}
 	for i, e := range entries {
@@ -83,7 +83,8 @@ func describeSafetensors(header []byte) (_ *File, _ []entry, size int64, _ error
 	if err != nil {
 		return nil, nil, 0, fmt.Errorf("safetensors header: %w", err)
 	}
-	if size, err = sortEntries(entries); err != nil {
+	size, err = sortEntries(entries)
+	if err != nil {
 		return nil, nil, 0, err
 	}
 	f := &File{Tensors: make([]Tensor, len(entries)), Metadata: metadata, Header: string(header)}
@@ -126,7 +127,8 @@ func parseHeader(header []byte) (entries []entry, metadata map[string]string, er
 		}
 		seen[name] = true
 		if name == metadataKey {
-			if metadata, err = parseMetadata(c); err != nil {
+			metadata, err = parseMetadata(c)
+			if err != nil {
 				return fmt.Errorf("metadata: %w", err)
 			}
 			return nil
@@ -151,7 +153,8 @@ func parseMetadata(c *jsonCursor) (map[string]string, error) {
 		if _, ok := metadata[key]; ok {
 			return fmt.Errorf("duplicate key %.200q", key)
 		}
-		if metadata[key], err = c.text(); err != nil {
+		metadata[key], err = c.text()
+		if err != nil {
 			return fmt.Errorf("key %.200q: %w", key, err)
 		}
 		return nil
@@ -187,7 +190,8 @@ func parseEntry(c *jsonCursor, name string) (entry, error) {
 	}
 	size, err := ByteSize(e.dtype, e.shape)
 	if err == nil && e.end-e.begin != size {
-		err = fmt.Errorf("%s%v takes %d bytes, but its data_offsets are [%d, %d]", e.dtype, e.shape, size, e.begin, e.end)
+		err = fmt.Errorf("%s%v takes %d bytes, but its data_offsets are [%d, %d]",
+			e.dtype, e.shape, size, e.begin, e.end)
 	}
 	return e, err
 }

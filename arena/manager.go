@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/shm"
 )
 
@@ -26,20 +27,21 @@ type backing struct {
 	emptySince time.Time
 }
 
-// A job asks the keeper for memory segments or for a spill file.
+// A job asks the manager for memory segments or for a spill file.
 type job struct {
 	waiter *waiter // nil when nobody waits for it
 	sizes  []int64
 	spill  bool
 }
 
-// keep is the keeper: the goroutine that does the slow work on segments, off
+// manage is the segment manager: the goroutine that does the slow work on segments, off
 // the lock. It retires before it creates, so the capacity holds at all times.
-func (a *Arena) keep() {
+func (a *Arena) manage() {
 	for range a.wake {
 		a.mu.Lock()
 		if a.refill && a.job == nil {
-			if a.refill = false; len(a.memory) == 0 {
+			a.refill = false
+			if len(a.memory) == 0 {
 				a.job = &job{sizes: []int64{a.limits.standard}}
 			}
 		}
@@ -73,7 +75,8 @@ func (a *Arena) grow(j *job) {
 			break
 		}
 		var s *Segment
-		if s, err = a.create(size, false); err != nil {
+		s, err = a.create(size, false)
+		if err != nil {
 			break
 		}
 		made = append(made, s)
@@ -87,9 +90,9 @@ func (a *Arena) grow(j *job) {
 	if err != nil {
 		a.noGrowthUntil = time.Now().Add(a.config.RetireAfter)
 	}
-	if w := j.waiter; err != nil && w != nil && w.queued {
+	if w := j.waiter; err != nil && w != nil && w.link.Listed() {
 		w.growErr = fmt.Errorf("arena: grow from %s for a request of %s: %w",
-			byteCount(a.memory.size()), byteCount(w.span), err)
+			units.Size(a.memory.size()), units.Size(w.span), err)
 		if a.canSpill() {
 			a.queue.markOverdue(w)
 		} else {
@@ -110,13 +113,13 @@ func (a *Arena) addSpillFile(w *waiter) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
-	case err == nil && w.queued:
+	case err == nil && w.link.Listed():
 		space{a.attach(s)}.place(&w.request)
 		a.answer(w, nil)
 	case err == nil:
 		a.retired = append(a.retired, s)
-	case w.queued:
-		err = fmt.Errorf("arena: spill a request of %s: %w", byteCount(w.span), err)
+	case w.link.Listed():
+		err = fmt.Errorf("arena: spill a request of %s: %w", units.Size(w.span), err)
 		a.answer(w, errors.Join(w.growErr, err))
 	}
 	a.finishJob()
@@ -129,7 +132,7 @@ func outOfSpace(err error) bool {
 func (a *Arena) stillWaits(w *waiter) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return w.queued
+	return w.link.Listed()
 }
 
 func (a *Arena) create(size int64, spill bool) (*Segment, error) {
@@ -169,7 +172,7 @@ func (a *Arena) destroy(s *Segment, punch bool) error {
 	return errors.Join(err, s.Close())
 }
 
-// shutDown needs no lock: once the arena is closed, only the keeper uses
+// shutDown needs no lock: once the arena is closed, only the manager uses
 // a.segments.
 func (a *Arena) shutDown() {
 	for _, id := range slices.Sorted(maps.Keys(a.segments)) {
@@ -182,17 +185,17 @@ func (a *Arena) shutDown() {
 
 func (a *Arena) start(j *job) {
 	a.job = j
-	a.wakeKeeper()
+	a.wakeManager()
 }
 
 func (a *Arena) finishJob() {
 	a.job = nil
-	a.rest.stop()
+	a.pause.stop()
 	a.review()
-	a.wakeKeeper()
+	a.wakeManager()
 }
 
-func (a *Arena) wakeKeeper() {
+func (a *Arena) wakeManager() {
 	select {
 	case a.wake <- struct{}{}:
 	default:
@@ -209,20 +212,20 @@ func (a *Arena) attach(s *Segment) *region {
 		a.spill = append(a.spill, r)
 	default:
 		a.memory = append(a.memory, r)
-		a.door.attached(r)
+		a.fairness.attached(r)
 		a.startIdling(r)
 	}
 	return r
 }
 
-// retire takes an empty segment out of use and leaves it to the keeper.
+// retire takes an empty segment out of use and leaves it to the manager.
 func (a *Arena) retire(id uint32) {
 	a.memory.remove(id)
 	a.spill.remove(id)
-	a.door.retired(id)
+	a.fairness.retired(id)
 	a.retired = append(a.retired, a.segments[id].Segment)
 	delete(a.segments, id)
-	a.wakeKeeper()
+	a.wakeManager()
 }
 
 // kept returns the region that idleness never retires, if there is one.
@@ -267,4 +270,33 @@ func (a *Arena) retireIdle() {
 		a.idle.set(next)
 	}
 	a.review()
+}
+
+// lookAhead asks for another segment once little is free, so that no request
+// waits while it is prefaulted and pinned. span is what was just reserved.
+func (a *Arena) lookAhead(span int64) {
+	if !a.config.GrowAhead || a.job != nil || a.queue.Len() > 0 {
+		return
+	}
+	standard := a.limits.standard
+	if a.memory.freeBytes() >= max(a.spare(), min(span, standard)) || a.memory.size()+standard > a.limits.capacity {
+		return
+	}
+	if time.Now().After(a.noGrowthUntil) {
+		a.start(&job{sizes: []int64{standard}})
+	}
+}
+
+// spare returns how much the arena tries to keep free.
+func (a *Arena) spare() int64 {
+	if a.config.GrowAhead {
+		return a.limits.standard / 4
+	}
+	return 0
+}
+
+// isSpare reports whether an empty region is one that lookAhead would bring
+// straight back.
+func (a *Arena) isSpare(r *region) bool {
+	return r.size == a.limits.standard && a.memory.freeBytes()-r.size < a.spare()
 }
