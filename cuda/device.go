@@ -13,7 +13,10 @@
 // implement one.
 package cuda
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Ptr is an address in device memory.
 type Ptr uint64
@@ -140,3 +143,7 @@ type Stats struct {
 	UnpinnedBytes int64 // registered now, but refused by the driver
 	Imports       int   // allocations of other processes that are open now
 }
+
+// ErrDeviceLost matches, by errors.Is, a failure after which the device can do
+// no more work until the process restarts.
+var ErrDeviceLost = errors.New("the GPU is lost to this process, which must restart")

@@ -27,7 +27,8 @@ func NewPattern(elementSize int, shape, strides []int64) (*Pattern, error) {
 		return nil, nil
 	}
 	invalid := func(why string) (*Pattern, error) {
-		return nil, fmt.Errorf("shape %v with strides %v of %d bytes: %s", slices.Clone(shape), slices.Clone(strides), elementSize, why)
+		return nil, fmt.Errorf("shape %v with strides %v of %d bytes: %s",
+			slices.Clone(shape), slices.Clone(strides), elementSize, why)
 	}
 	if len(strides) != len(shape) {
 		return invalid("their lengths differ")

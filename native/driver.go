@@ -32,7 +32,8 @@ var load = sync.OnceValue(func() error {
 	case bool(C.tf_load(&problem, &missing)):
 		return nil
 	case missing != nil:
-		return fmt.Errorf("the NVIDIA driver is too old: libcuda.so.1 lacks %s, and CUDA 11.4 (driver 470) or later is needed", C.GoString(missing))
+		return fmt.Errorf("the NVIDIA driver is too old: libcuda.so.1 lacks %s, "+
+			"and CUDA 11.4 (driver 470) or later is needed", C.GoString(missing))
 	default:
 		return fmt.Errorf("no NVIDIA driver could be loaded: %s", C.GoString(problem))
 	}
@@ -72,7 +73,8 @@ func List() ([]Properties, error) {
 	}
 	list := make([]Properties, count)
 	for ordinal := range list {
-		if list[ordinal], _, err = describe(ordinal); err != nil {
+		list[ordinal], _, err = describe(ordinal)
+		if err != nil {
 			return nil, err
 		}
 	}

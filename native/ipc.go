@@ -37,7 +37,8 @@ func (c *Context) NewSharedEvent() (e Event, h Handle, err error) {
 		return 0, h, err
 	}
 	e = Event(r.value)
-	if err := c.check(C.tf_event_export(c.handle, C.uintptr_t(e), (*C.tf_event_handle)(unsafe.Pointer(&h)))); err != nil {
+	r = C.tf_event_export(c.handle, C.uintptr_t(e), (*C.tf_event_handle)(unsafe.Pointer(&h)))
+	if err := c.check(r); err != nil {
 		return 0, h, errors.Join(err, c.DestroyEvent(e))
 	}
 	return e, h, nil

@@ -21,21 +21,24 @@ type KernelArgs [C.TF_MAX_KERNEL_ARGS]uint64
 
 // LoadKernel compiles ptx and finds the named entry in it.
 func (c *Context) LoadKernel(ptx, name string) (Kernel, error) {
-	cptx, cname := C.CString(ptx), C.CString(name)
-	defer C.free(unsafe.Pointer(cptx))
-	defer C.free(unsafe.Pointer(cname))
-
-	r := C.tf_module_load(c.handle, cptx)
+	text := C.CString(ptx)
+	defer C.free(unsafe.Pointer(text))
+	r := C.tf_module_load(c.handle, text)
 	if err := c.check(r); err != nil {
 		return Kernel{}, err
 	}
-	k := Kernel{module: C.uintptr_t(r.value)}
-	r = C.tf_module_function(c.handle, k.module, cname)
+	return c.findKernel(C.uintptr_t(r.value), name)
+}
+
+// findKernel finds an entry in a module. If it is not there, the module is unloaded.
+func (c *Context) findKernel(module C.uintptr_t, name string) (Kernel, error) {
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	r := C.tf_module_function(c.handle, module, text)
 	if err := c.check(r); err != nil {
-		return Kernel{}, errors.Join(err, c.UnloadKernel(k))
+		return Kernel{}, errors.Join(err, c.UnloadKernel(Kernel{module: module}))
 	}
-	k.function = C.uintptr_t(r.value)
-	return k, nil
+	return Kernel{module, C.uintptr_t(r.value)}, nil
 }
 
 // Mover is the gather kernel and its scatter twin, loaded.
@@ -49,13 +52,11 @@ func (c *Context) LoadMover() (Mover, error) {
 	if err != nil {
 		return Mover{}, err
 	}
-	name := C.CString("tf_scatter")
-	defer C.free(unsafe.Pointer(name))
-	r := C.tf_module_function(c.handle, gather.module, name)
-	if err := c.check(r); err != nil {
-		return Mover{}, errors.Join(err, c.UnloadKernel(gather))
+	scatter, err := c.findKernel(gather.module, "tf_scatter")
+	if err != nil {
+		return Mover{}, err
 	}
-	return Mover{gather, Kernel{gather.module, C.uintptr_t(r.value)}}, nil
+	return Mover{gather, scatter}, nil
 }
 
 // UnloadMover undoes LoadMover. It does nothing with the zero Mover.
@@ -68,7 +69,8 @@ func (c *Context) UnloadMover(m Mover) error {
 
 // Launch queues k on s with a one-dimensional grid.
 func (c *Context) Launch(k Kernel, s Stream, blocks, threads int, args KernelArgs) error {
-	return c.check(C.tf_launch(c.handle, k.function, C.uintptr_t(s), C.uint(blocks), C.uint(threads), (*C.uint64_t)(&args[0])))
+	r := C.tf_launch(c.handle, k.function, C.uintptr_t(s), C.uint(blocks), C.uint(threads), (*C.uint64_t)(&args[0]))
+	return c.check(r)
 }
 
 // UnloadKernel undoes LoadKernel. No launch of k may be in flight.

@@ -55,7 +55,7 @@ var _ [jobSize]byte = [unsafe.Sizeof(Job{})]byte{}
 const sliceBytes = 8 << 10
 
 // Add appends a copy. Host must lie wholly inside one registration, or wholly
-// outside all of them. Unless the caller vouches that it is registered, it may
+// outside all of them. Unless the caller says that it is registered, it may
 // be Go's memory, and is pinned until Run returns.
 func (p *Pass) Add(host []byte, device uint64, registered bool) {
 	if !registered {
@@ -84,9 +84,9 @@ func (p *Pass) Require(device uint64, size int64, oneTensor bool) {
 
 // EndRound makes what is added next wait for what has been added.
 func (p *Pass) EndRound() {
-	jobs := len(p.jobs) - p.firstJob
+	jobs, copies := len(p.jobs)-p.firstJob, len(p.copies)-p.firstCopy
 	slices := min(max(p.jobBytes/uint64(max(jobs, 1))/sliceBytes, 1), 1<<16-1)
-	p.rounds = append(p.rounds, C.tf_round{jobs: C.size_t(jobs), copies: C.size_t(len(p.copies) - p.firstCopy), slices: C.uint(slices)})
+	p.rounds = append(p.rounds, C.tf_round{jobs: C.size_t(jobs), copies: C.size_t(copies), slices: C.uint(slices)})
 	p.firstCopy, p.firstJob, p.jobBytes = len(p.copies), len(p.jobs), 0
 }
 

@@ -54,7 +54,7 @@ func Copy(moves []Move) {
 	}
 	switch helpers := min(total/threadBytes, maxThreads()) - 1; {
 	case helpers > 0:
-		share(moves, total, helpers)
+		copyParallel(moves, total, helpers)
 	case total >= streamPass:
 		Stream(moves)
 	default:

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -77,22 +78,16 @@ func (d *Device) Free(ptr cuda.Ptr) error {
 
 // after returns the position of the first block that starts after ptr.
 func (d *Device) after(ptr cuda.Ptr) int {
-	i, _ := slices.BinarySearchFunc(d.blocks, ptr, func(b block, ptr cuda.Ptr) int {
-		if b.base > ptr {
-			return 1
-		}
-		return -1
-	})
-	return i
+	return sort.Search(len(d.blocks), func(i int) bool { return d.blocks[i].base > ptr })
 }
 
 // Record returns an event that has happened: this device has no streams.
-func (*Device) Record(cuda.Stream) (cuda.Event, error) { return past{}, nil }
+func (*Device) Record(cuda.Stream) (cuda.Event, error) { return doneEvent{}, nil }
 
-type past struct{}
+type doneEvent struct{}
 
-func (past) Wait(context.Context) error { return nil }
-func (past) Release()                   {}
+func (doneEvent) Wait(context.Context) error { return nil }
+func (doneEvent) Release()                   {}
 
 var errNoIPC = fmt.Errorf("CPU mode has no CUDA IPC: %w", errors.ErrUnsupported)
 
@@ -170,7 +165,9 @@ func (d *Device) copyStrided(c cuda.Copy, toHost bool) error {
 		return fmt.Errorf("the strided tensor at %#x has %d bytes, not %d", c.Device, p.Size(), len(c.Host))
 	}
 	if i < 0 || !d.blocks[i].holds(c.Device) || !d.blocks[i].holds(c.Device+cuda.Ptr(p.Extent()-1)) {
-		return fmt.Errorf("the %d bytes that the strided tensor at %#x spans are not within one allocation of the device", p.Extent(), c.Device)
+		return fmt.Errorf(
+			"the %d bytes that the strided tensor at %#x spans are not within one allocation of the device",
+			p.Extent(), c.Device)
 	}
 	memory, run, inner := d.blocks[i].memory[c.Device-d.blocks[i].base:], p.Run(), p.Axes()[0]
 	for host, r := c.Host, int64(0); len(host) > 0; r += inner.Count {

@@ -88,8 +88,8 @@ func (b *builder) addRuns(c cuda.Copy) error {
 	run := c.Pattern.Run()
 	runs := c.Pattern.Size() / run
 	if runs > maxRuns {
-		return fmt.Errorf("no kernel can be used on the strided tensor at %#x, and its %d pieces are too many to copy singly; make it contiguous",
-			uint64(c.Device), runs)
+		return fmt.Errorf("no kernel can be used on the strided tensor at %#x, "+
+			"and its %d pieces are too many to copy singly; make it contiguous", uint64(c.Device), runs)
 	}
 	for r := range runs {
 		b.addCopy(c.Host[r*run:][:run], uint64(c.Device)+uint64(c.Pattern.Offset(r)))

@@ -20,19 +20,13 @@ type lane struct {
 // ToHost fills each Host from device memory, with one sync. It may overwrite
 // copies. Copies are unordered, so their destinations must not overlap.
 func (d *Device) ToHost(copies []cuda.Copy) error {
-	if err := d.run(copies, native.ToHost); err != nil {
-		return fmt.Errorf("copy from the GPU: %w", err)
-	}
-	return nil
+	return wrap("copy from the GPU", d.run(copies, native.ToHost))
 }
 
 // ToDevice fills device memory from each Host, with one sync. It may overwrite
 // copies. Copies are unordered, so their destinations must not overlap.
 func (d *Device) ToDevice(copies []cuda.Copy) error {
-	if err := d.run(copies, native.ToDevice); err != nil {
-		return fmt.Errorf("copy to the GPU: %w", err)
-	}
-	return nil
+	return wrap("copy to the GPU", d.run(copies, native.ToDevice))
 }
 
 // A route is the paths that one pass takes.
@@ -72,9 +66,10 @@ func (d *Device) run(copies []cuda.Copy, dir native.Direction) error {
 }
 
 // plan picks the route of a pass, and adds up its bytes.
-func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, kernels bool) (r route, bytes int64, err error) {
+func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, kernels bool) (route, int64, error) {
+	var r route
 	var dense int
-	var denseBytes int64
+	var bytes, denseBytes int64
 	for _, c := range copies {
 		size := int64(len(c.Host))
 		bytes += size
@@ -82,7 +77,7 @@ func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, 
 		case c.Pattern == nil:
 			dense, denseBytes = dense+1, denseBytes+size
 		case c.Pattern.Size() != size:
-			return r, 0, fmt.Errorf("the strided tensor at %#x has %d bytes, not %d", uint64(c.Device), c.Pattern.Size(), size)
+			return r, 0, fmt.Errorf("the strided tensor at %#x has %d bytes, not %d", c.Device, c.Pattern.Size(), size)
 		case isImported(d.imports.snapshot(), c.Device, c.Pattern.Extent()): // no kernel may touch it
 		case isMapped(chunks, c.Host) && d.prove(cuda.PathKernel):
 			r.direct = true
@@ -99,7 +94,7 @@ func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, 
 		case p == cuda.PathPacked && !t.forced && hostRanges(copies) > dense/4:
 			return false // it would take nearly as many copies as without a kernel
 		case isKernel(p):
-			return kernels && d.suitKernel(copies, chunks)
+			return kernels && d.suitsKernel(copies, chunks)
 		}
 		return true
 	}
@@ -115,9 +110,9 @@ func (d *Device) plan(copies []cuda.Copy, chunks []chunk, dir native.Direction, 
 	return r, bytes, nil
 }
 
-// suitKernel reports whether a kernel may make all the copies that have no
+// suitsKernel reports whether a kernel may make all the copies that have no
 // pattern. On another process's memory it would time-slice against that process.
-func (d *Device) suitKernel(copies []cuda.Copy, chunks []chunk) bool {
+func (d *Device) suitsKernel(copies []cuda.Copy, chunks []chunk) bool {
 	imports := d.imports.snapshot()
 	for _, c := range copies {
 		if c.Pattern == nil && (!isMapped(chunks, c.Host) || isImported(imports, c.Device, int64(len(c.Host)))) {
@@ -139,7 +134,9 @@ func hostRanges(copies []cuda.Copy) int {
 }
 
 // submit runs a pass on a free lane, and returns the path that it counts under.
-func (d *Device) submit(copies []cuda.Copy, chunks []chunk, r route, dir native.Direction) (cuda.Path, native.Report, error) {
+func (d *Device) submit(
+	copies []cuda.Copy, chunks []chunk, r route, dir native.Direction,
+) (cuda.Path, native.Report, error) {
 	l, err := d.takeLane()
 	if err != nil {
 		return 0, native.Report{}, err
@@ -189,7 +186,7 @@ func (d *Device) takeLane() (*lane, error) {
 			return nil, errClosed
 		}
 		return l, nil
-	case <-d.loss.done:
+	case <-d.loss.Done():
 		return nil, d.loss.err()
 	}
 }

@@ -21,6 +21,8 @@
 package gpu
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,10 +41,10 @@ const laneCount = 4
 // Device is one GPU.
 type Device struct {
 	ctx    *native.Context
-	info   cuda.Info   // the part that never changes
-	link   linkReader  // nil without NVML
-	lanes  chan *lane  // the idle ones
-	closed atomic.Bool // set by Close
+	info   cuda.Info        // the part that never changes
+	link   func() cuda.Link // nil without NVML
+	lanes  chan *lane       // the idle ones
+	closed atomic.Bool      // set by Close
 	loss   *loss
 	xids   *xidWatch // nil without NVML's events
 
@@ -70,7 +72,8 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	loss := newLoss()
+	loss := new(loss)
+	loss.Context, loss.cancel = context.WithCancelCause(context.Background())
 	ctx.OnSticky = loss.report
 	d := &Device{
 		loss:    loss,
@@ -93,7 +96,8 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 	d.info, card = describe(ordinal, ctx.Properties, loadNVML)
 	if card != nil {
 		d.link = card.link
-		if d.xids, err = card.watch(d.loss.report); err != nil {
+		d.xids, err = card.watch(d.loss.report)
+		if err != nil {
 			d.info.Warnings = append(d.info.Warnings,
 				fmt.Sprintf("Xid errors are not watched, so only a failing call shows that the GPU is lost: %v.", err))
 		}
@@ -101,9 +105,11 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 
 	switch {
 	case !ctx.HasBatch:
-		d.switchOff(cuda.PathBatch, fmt.Errorf("the driver supports CUDA %s, and cuMemcpyBatchAsync needs 12.8 (driver 570)", d.info.Driver))
+		d.switchOff(cuda.PathBatch,
+			fmt.Errorf("the driver supports CUDA %s, and cuMemcpyBatchAsync needs 12.8 (driver 570)", d.info.Driver))
 	case !ctx.HostPointers:
-		d.switchOff(cuda.PathBatch, errors.New("the GPU cannot use the host's address of registered memory, which cuMemcpyBatchAsync needs"))
+		d.switchOff(cuda.PathBatch,
+			errors.New("the GPU cannot use the host's address of registered memory, which cuMemcpyBatchAsync needs"))
 	}
 	return d, nil
 }
@@ -149,10 +155,7 @@ func (d *Device) Alloc(size int64) (cuda.Ptr, error) {
 // Free releases memory that Alloc returned. The driver may first wait for all
 // of the GPU's work.
 func (d *Device) Free(ptr cuda.Ptr) error {
-	if err := d.ctx.Free(uint64(ptr)); err != nil {
-		return fmt.Errorf("free device memory at %#x: %w", uint64(ptr), classify(err))
-	}
-	return nil
+	return wrap(fmt.Sprintf("free device memory at %#x", uint64(ptr)), classify(d.ctx.Free(uint64(ptr))))
 }
 
 // Close undoes the registrations and imports that are left, and releases the
@@ -175,12 +178,15 @@ func (d *Device) Close() error {
 	errs = append(errs, d.ctx.Close())
 
 	// In a lost context every step fails alike, so one error says it all.
-	for _, err := range errs {
-		if err != nil {
-			return fmt.Errorf("close the GPU: %w", classify(err))
-		}
+	return wrap("close the GPU", classify(cmp.Or(errs...)))
+}
+
+// wrap says what was being done when an error happened. It returns nil for nil.
+func wrap(doing string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("%s: %w", doing, err)
 }
 
 // classify makes a sticky driver error match cuda.ErrDeviceLost.
@@ -190,3 +196,23 @@ func classify(err error) error {
 	}
 	return err
 }
+
+// Lost returns a channel that is closed at the first sticky error of any call,
+// or when NVML reports a fatal Xid error of this GPU. From then on copies and
+// event waits fail at once. A pass that the driver already has ends only when
+// the driver gives it back, which a GPU that hangs may never do.
+func (d *Device) Lost() <-chan struct{} { return d.loss.Done() }
+
+// Err returns nil until the GPU is lost, and then the first cause, which
+// matches cuda.ErrDeviceLost.
+func (d *Device) Err() error { return d.loss.err() }
+
+// A loss latches the first reason why a GPU is lost, as the cause of a context.
+type loss struct {
+	context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (l *loss) report(cause error) { l.cancel(fmt.Errorf("%w: %w", cause, cuda.ErrDeviceLost)) }
+
+func (l *loss) err() error { return context.Cause(l.Context) }

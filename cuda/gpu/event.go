@@ -56,7 +56,8 @@ func (p *eventPool) get() (*event, error) {
 	defer p.mu.Unlock()
 	if n := len(p.idle); n > 0 {
 		e := p.idle[n-1]
-		p.idle, e.lent = p.idle[:n-1], true
+		p.idle = p.idle[:n-1]
+		e.lent = true
 		return e, nil
 	}
 	handle, err := p.ctx.NewEvent()

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sort"
 	"sync"
-	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/native"
@@ -23,19 +22,13 @@ var errNotImported = errors.New("no import starts there")
 // so compare the exporter's UUID with Info's first.
 func (d *Device) Import(h cuda.Handle) (base cuda.Ptr, size int64, err error) {
 	base, size, err = d.imports.add(h)
-	if err != nil {
-		return 0, 0, fmt.Errorf("import another process's device memory: %w", classify(err))
-	}
-	return base, size, nil
+	return base, size, wrap("import another process's device memory", classify(err))
 }
 
 // CloseImport undoes one Import. No copy may be using the memory. The driver
 // may first wait for all of this process's work on the GPU.
 func (d *Device) CloseImport(base cuda.Ptr) error {
-	if err := d.imports.remove(base); err != nil {
-		return fmt.Errorf("close the import at %#x: %w", uint64(base), classify(err))
-	}
-	return nil
+	return wrap(fmt.Sprintf("close the import at %#x", uint64(base)), classify(d.imports.remove(base)))
 }
 
 // ImportEvent opens an interprocess event of another process. If that process
@@ -50,27 +43,18 @@ func (d *Device) ImportEvent(h cuda.Handle) (cuda.Event, error) {
 	return e, nil
 }
 
-// importTable tracks what is open of other processes. Opening and closing are
-// slow, so passes take no lock: they read a list that is replaced, never changed.
+// importTable tracks what is open of other processes. Opening and closing are slow, so passes take no lock.
 type importTable struct {
 	ctx    *native.Context
 	loss   *loss
 	events sync.Map // the set of open *importedEvent
 
-	mu     sync.Mutex                 // serialises the writers of memory
-	memory atomic.Pointer[[]imported] // disjoint, by address
+	sharedList[imported] // disjoint, by address
 }
 
 type imported struct {
 	start, end cuda.Ptr
 	opens      int
-}
-
-func (t *importTable) snapshot() []imported {
-	if list := t.memory.Load(); list != nil {
-		return *list
-	}
-	return nil
 }
 
 // seek returns the index of the first import that starts at or after ptr, and
@@ -99,7 +83,7 @@ func (t *importTable) add(h cuda.Handle) (cuda.Ptr, int64, error) {
 		list = slices.Insert(list, i, imported{start: base, end: base + cuda.Ptr(size)})
 	}
 	list[i].opens++
-	t.memory.Store(&list)
+	t.list.Store(&list)
 	return base, size, nil
 }
 
@@ -115,7 +99,7 @@ func (t *importTable) remove(base cuda.Ptr) error {
 	if list[i].opens == 0 {
 		list = slices.Delete(list, i, i+1)
 	}
-	t.memory.Store(&list)
+	t.list.Store(&list)
 	return t.ctx.CloseImport(uint64(base))
 }
 

@@ -2,7 +2,10 @@ package gpu
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
+	"strconv"
+	"strings"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/native"
@@ -50,4 +53,24 @@ func describe(ordinal int, p native.Properties, loadNVML nvmlLoader) (cuda.Info,
 		info.Warnings = []string{fmt.Sprintf("The PCIe link is unknown: %v.", err)}
 	}
 	return info, card
+}
+
+// numaNode returns the node that the driver reported, else the one that sysfs,
+// under root, has for the PCI device, else -1.
+func numaNode(root fs.FS, reported int, busID string) int {
+	if reported >= 0 {
+		return reported
+	}
+	// Drivers write the id in capitals, and some with a longer domain.
+	var domain, bus, device, function uint
+	if _, err := fmt.Sscanf(busID, "%x:%x:%x.%x", &domain, &bus, &device, &function); err != nil {
+		return -1
+	}
+	path := fmt.Sprintf("sys/bus/pci/devices/%04x:%02x:%02x.%x/numa_node", domain, bus, device, function)
+	text, _ := fs.ReadFile(root, path) // a file that cannot be read has no number
+	node, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return -1
+	}
+	return node
 }

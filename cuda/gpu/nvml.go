@@ -25,16 +25,13 @@ func initNVML(lib nvml.Interface) (nvml.Interface, error) {
 	return lib, nil
 }
 
-// A linkReader returns the PCIe link as it is now; an idle GPU slows it down.
-type linkReader func() cuda.Link
-
 // A card is a GPU as NVML knows it.
 type card struct {
 	lib      nvml.Interface
 	device   nvml.Device
-	board    nvml.Device // the parent of a MIG instance, or else device
-	instance bool        // whether device is a MIG instance
-	link     linkReader  // nil if NVML cannot tell
+	board    nvml.Device      // the parent of a MIG instance, or else device
+	instance bool             // whether device is a MIG instance
+	link     func() cuda.Link // reads the PCIe link, which slows down on an idle GPU; nil if NVML cannot tell
 }
 
 // findCard matches by UUID, since NVML numbers GPUs in another order than CUDA,

@@ -43,19 +43,23 @@ type chunk struct {
 	refused    error  // nil if it is pinned
 }
 
-// A registry tracks registered host memory. Pinning a chunk can take a second,
-// so passes take no lock: they read a list that is replaced, never changed.
+// A registry tracks registered host memory. Pinning a chunk can take a second, so passes take no lock.
 type registry struct {
 	ctx       *native.Context
 	chunkSize int
 
-	mu     sync.Mutex              // serialises the writers of chunks
-	chunks atomic.Pointer[[]chunk] // disjoint, by address
+	sharedList[chunk] // disjoint, by address
 }
 
-func (r *registry) snapshot() []chunk {
-	if chunks := r.chunks.Load(); chunks != nil {
-		return *chunks
+// A sharedList is replaced and never changed, so that its readers need no lock.
+type sharedList[T any] struct {
+	mu   sync.Mutex // serialises the writers
+	list atomic.Pointer[[]T]
+}
+
+func (s *sharedList[T]) snapshot() []T {
+	if list := s.list.Load(); list != nil {
+		return *list
 	}
 	return nil
 }
@@ -85,7 +89,7 @@ func (r *registry) add(host []byte) error {
 		added = append(added, c)
 	}
 	i := search(old, start)
-	r.chunks.Store(new(slices.Concat(old[:i], added, old[i:])))
+	r.list.Store(new(slices.Concat(old[:i], added, old[i:])))
 	return refusal(added)
 }
 
@@ -102,7 +106,7 @@ func (r *registry) remove(host []byte) error {
 		return fmt.Errorf("unregister %d bytes at %#x: no such slice is registered", len(host), start)
 	}
 	j := search(old, start+uintptr(len(host)))
-	r.chunks.Store(new(slices.Concat(old[:i], old[j:])))
+	r.list.Store(new(slices.Concat(old[:i], old[j:])))
 	return r.release(old[i:j])
 }
 
@@ -110,7 +114,7 @@ func (r *registry) close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := r.snapshot()
-	r.chunks.Store(nil)
+	r.list.Store(nil)
 	return r.release(old)
 }
 
@@ -125,10 +129,7 @@ func (r *registry) release(chunks []chunk) error {
 	for _, c := range chunks {
 		c.region.pinner.Unpin()
 	}
-	if first != nil {
-		return fmt.Errorf("unpin host memory: %w", first)
-	}
-	return nil
+	return wrap("unpin host memory", first)
 }
 
 // search returns the index of the first chunk that ends after addr.

@@ -47,10 +47,7 @@ func inOrder(paths []cuda.Path, forced bool) *tuning {
 // Whatever is chosen, strided tensors take a kernel path, and the copy engine
 // takes a pass that has imported memory or host memory that is not pinned.
 func (d *Device) Tune(path string) error {
-	if err := d.tune(path); err != nil {
-		return fmt.Errorf("set the GPU's copy path to %q: %w", path, err)
-	}
-	return nil
+	return wrap(fmt.Sprintf("set the GPU's copy path to %q", path), d.tune(path))
 }
 
 func (d *Device) tune(name string) error {
@@ -84,7 +81,8 @@ func (d *Device) calibrate(candidates []cuda.Path) error {
 	t := inOrder(paths, false)
 	if len(paths) > 1 && !strings.HasPrefix(d.ctx.Name, "Fake") {
 		var err error
-		if t, err = d.race(paths); err != nil {
+		t, err = d.timePaths(paths)
+		if err != nil {
 			return err
 		}
 	}
@@ -98,9 +96,9 @@ func (d *Device) calibrate(candidates []cuda.Path) error {
 	return nil
 }
 
-// race times the paths each way.
-func (d *Device) race(paths []cuda.Path) (*tuning, error) {
-	r, err := d.newRig(cuda.MaxTrialBytes)
+// timePaths times the paths each way.
+func (d *Device) timePaths(paths []cuda.Path) (*tuning, error) {
+	r, err := d.newTrialMemory(cuda.MaxTrialBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +131,8 @@ func (d *Device) describePaths() (names string, warnings []string) {
 		switch why := d.off[p].Load(); {
 		case why == nil:
 		case p == cuda.PathBatch:
-			warnings = append(warnings, fmt.Sprintf("Copies are submitted one by one, which is slower for small tensors: %v.", *why))
+			warnings = append(warnings,
+				fmt.Sprintf("Copies are submitted one by one, which is slower for small tensors: %v.", *why))
 		default:
 			warnings = append(warnings, fmt.Sprintf("The %v path is switched off: %v.", p, *why))
 		}

@@ -155,7 +155,7 @@ func TestCalibration(t *testing.T) {
 
 	// Tune does not time the fake. Whatever wins, the bytes must be right.
 	d := tuned(t, "loop")
-	won, err := d.race([]cuda.Path{cuda.PathLoop, cuda.PathBatch})
+	won, err := d.timePaths([]cuda.Path{cuda.PathLoop, cuda.PathBatch})
 	require.NoError(t, err)
 	d.tuning.Store(won)
 	moveBothWays(t, d, pinned(t, d, 64<<10), 1<<10)

@@ -41,13 +41,6 @@ func (f Flavour) String() string {
 // Build compiles the fake with $CC, or else cc, and puts libcuda.so.1 in dir,
 // atomically.
 func Build(dir string, flavour Flavour) error {
-	if err := build(dir, flavour); err != nil {
-		return fmt.Errorf("build the fake CUDA driver: %w", err)
-	}
-	return nil
-}
-
-func build(dir string, flavour Flavour) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -62,16 +55,13 @@ func build(dir string, flavour Flavour) error {
 		os.WriteFile(filepath.Join(kernelDir, "move.h"), []byte(kernel.Indexing), 0o600)); err != nil {
 		return err
 	}
-	files, err := fs.Glob(sources, "src/*.c")
-	if err != nil {
-		return err
-	}
+	files, _ := fs.Glob(sources, "src/*.c") // only a malformed pattern is an error
 	args := append(strings.Fields(cmp.Or(os.Getenv("CC"), "cc")), "-shared", "-fPIC", "-O2", "-pthread",
 		fmt.Sprintf("-DFAKE_CUDA_VERSION=%d", cmp.Or(flavour, CUDA13)), "-o", libraryName)
 	cmd := exec.Command(args[0], append(args[1:], files...)...)
 	cmd.Dir = fakeDir
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", args[0], err, out)
+		return fmt.Errorf("build the fake CUDA driver: %s: %w\n%s", args[0], err, out)
 	}
 	return os.Rename(filepath.Join(fakeDir, libraryName), filepath.Join(dir, libraryName))
 }
@@ -85,20 +75,15 @@ func cached(flavour Flavour) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	files, err := fs.Glob(sources, "src/*")
-	if err != nil {
-		return "", err
-	}
 	hash := sha256.New()
 	hash.Write([]byte(kernel.Indexing))
+	files, _ := fs.Glob(sources, "src/*")
 	for _, name := range files {
-		data, err := sources.ReadFile(name)
-		if err != nil {
-			return "", err
-		}
+		data, _ := sources.ReadFile(name) // reading an embedded file cannot fail
 		hash.Write(data)
 	}
-	dir := filepath.Join(root, "tensorferry", fmt.Sprintf("fake-cuda-%s-%s-%x", flavour, runtime.GOARCH, hash.Sum(nil)[:8]))
+	name := fmt.Sprintf("fake-cuda-%s-%s-%x", flavour, runtime.GOARCH, hash.Sum(nil)[:8])
+	dir := filepath.Join(root, "tensorferry", name)
 
 	cacheMu.Lock()
 	defer cacheMu.Unlock()

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 const countersVariable = "FAKE_CUDA_COUNTERS"
@@ -36,8 +38,8 @@ func NewCounters(t testing.TB) *Counters {
 func (c *Counters) Calls(symbol string) int {
 	c.t.Helper()
 	data, err := os.ReadFile(c.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		c.t.Fatal(err)
+	if !errors.Is(err, fs.ErrNotExist) {
+		require.NoError(c.t, err)
 	}
 	if len(data) == 0 || data[0] == 0 {
 		return 0 // no process has loaded the fake yet
@@ -55,8 +57,6 @@ func (c *Counters) Calls(symbol string) int {
 func Calls(t testing.TB, symbol string) int {
 	t.Helper()
 	path := os.Getenv(countersVariable)
-	if path == "" {
-		t.Fatal("this process does not run on the fake driver")
-	}
+	require.NotEmpty(t, path, "this process does not run on the fake driver")
 	return (&Counters{t: t, path: path}).Calls(symbol)
 }

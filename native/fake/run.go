@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 const (
@@ -65,9 +67,7 @@ func Env(t testing.TB, opts Options) []string {
 	if err != nil {
 		t.Logf("building the fake driver outside the cache: %v", err)
 		path = t.TempDir()
-		if err := Build(path, opts.Flavour); err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, Build(path, opts.Flavour))
 	}
 	if inherited := os.Getenv("LD_LIBRARY_PATH"); inherited != "" {
 		path += ":" + inherited
@@ -77,24 +77,18 @@ func Env(t testing.TB, opts Options) []string {
 		failures = append(failures, fmt.Sprintf("%s:%d:%d", f.Symbol, f.Nth, f.Code))
 	}
 	digit := map[bool]string{false: "0", true: "1"}
-	if opts.NUMANode == nil {
-		opts.NUMANode = new(-1)
-	}
-	if opts.Visible == nil {
-		opts.Visible = new("0,1,2,3,4,5,6,7")
-	}
 	if opts.Counters == nil {
 		opts.Counters = NewCounters(t)
 	}
 	return []string{
 		"LD_LIBRARY_PATH=" + path,
 		fmt.Sprint("FAKE_CUDA_DEVICES=", max(cmp.Or(opts.Devices, 1), 0)),
-		"CUDA_VISIBLE_DEVICES=" + *opts.Visible,
+		"CUDA_VISIBLE_DEVICES=" + *cmp.Or(opts.Visible, new("0,1,2,3,4,5,6,7")),
 		"FAKE_CUDA_HOST_POINTERS=" + digit[!opts.NoHostPointers],
 		"FAKE_CUDA_NO_IPC=" + digit[opts.NoIPC],
 		"FAKE_CUDA_EXCLUSIVE=" + digit[opts.Exclusive],
 		"FAKE_CUDA_STICKY_UNKNOWN=" + digit[opts.StickyUnknown],
-		fmt.Sprint("FAKE_CUDA_NUMA_NODE=", *opts.NUMANode),
+		fmt.Sprint("FAKE_CUDA_NUMA_NODE=", *cmp.Or(opts.NUMANode, new(-1))),
 		"FAKE_CUDA_FAIL=" + strings.Join(failures, ","),
 		countersVariable + "=" + opts.Counters.path,
 	}
@@ -123,13 +117,9 @@ func Rerun(t *testing.T, opts Options) bool {
 	if name == t.Name() {
 		return true
 	}
-	if name != "" {
-		t.Fatalf("this process already runs on the fake, for %s; call Rerun in a test or in its subtests, not both", name)
-	}
+	require.Empty(t, name, "this process already runs on the fake; call Rerun in a test or in its subtests, not both")
 	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	cmd := exec.CommandContext(t.Context(), self, childFlags(t)...)
 	cmd.Env = append(os.Environ(), Env(t, opts)...)
 	// By default the race detector sleeps for a second at exit.

@@ -40,25 +40,25 @@ type job struct {
 // cut is a point in a list of moves.
 type cut struct{ move, offset int }
 
-// crew is the helper goroutines, shared by all callers. There are none at rest.
-var crew struct {
+// pool counts the helper goroutines, which all callers share. There are none while nothing is copied.
+var pool struct {
 	job     atomic.Pointer[job]
 	helpers atomic.Int32
 	callers atomic.Int32
 }
 
-func share(moves []Move, total, helpers int) {
-	j := &job{moves: moves, cuts: cutUp(moves, total, helpers+1)}
-	helpers = min(helpers, maxThreads()-int(crew.callers.Add(1)))
-	defer crew.callers.Add(-1)
-	crew.job.Store(j)
-	for n := crew.helpers.Load(); int(n) < helpers; n = crew.helpers.Load() {
-		if crew.helpers.CompareAndSwap(n, n+1) {
-			go help()
+func copyParallel(moves []Move, total, helpers int) {
+	j := &job{moves: moves, cuts: splitChunks(moves, total, helpers+1)}
+	helpers = min(helpers, maxThreads()-int(pool.callers.Add(1)))
+	defer pool.callers.Add(-1)
+	pool.job.Store(j)
+	for n := pool.helpers.Load(); int(n) < helpers; n = pool.helpers.Load() {
+		if pool.helpers.CompareAndSwap(n, n+1) {
+			go runHelper()
 		}
 	}
 	j.work()
-	crew.job.CompareAndSwap(j, nil)
+	pool.job.CompareAndSwap(j, nil)
 	for spins := 0; int(j.done.Load()) < len(j.cuts)-1; spins++ {
 		relax()
 		if spins > spinsPerYield {
@@ -71,12 +71,13 @@ func share(moves []Move, total, helpers int) {
 	}
 }
 
-func cutUp(moves []Move, left, threads int) []cut {
+func splitChunks(moves []Move, left, threads int) []cut {
 	cuts := make([]cut, 1, left/maxChunk+12*threads)
 	at := cut{}
 	for left > 0 {
 		size := min(max(2*left/(2*threads+1), minChunk)&^(minChunk-1), maxChunk, left)
-		left, at.offset = left-size, at.offset+size
+		left -= size
+		at.offset += size
 		for at.offset > len(moves[at.move].Src) {
 			at = cut{at.move + 1, at.offset - len(moves[at.move].Src)}
 		}
@@ -110,26 +111,26 @@ func (j *job) copyChunk(from, to cut) {
 	stream(j.moves[from.move:to.move+1], from.offset, to.offset)
 }
 
-func help() {
+func runHelper() {
 	debug.SetPanicOnFault(true)
-	defer crew.helpers.Add(-1)
+	defer pool.helpers.Add(-1)
 	for idle := time.Now(); time.Since(idle) < poll; {
-		if j := crew.job.Load(); j != nil && j.work() {
+		if j := pool.job.Load(); j != nil && j.work() {
 			idle = time.Now()
 		} else if !awaitJobAfter(j) {
 			yield()
 		}
-		if int(crew.callers.Load()+crew.helpers.Load()) > maxThreads() {
+		if int(pool.callers.Load()+pool.helpers.Load()) > maxThreads() {
 			return // the callers need the processors
 		}
 	}
 }
 
-// awaitJobAfter spins a little, and reports whether the crew's job has changed.
+// awaitJobAfter spins a little, and reports whether the pool's job has changed.
 func awaitJobAfter(j *job) bool {
 	for range spinsPerYield {
 		relax()
-		if crew.job.Load() != j {
+		if pool.job.Load() != j {
 			return true
 		}
 	}
