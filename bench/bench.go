@@ -54,7 +54,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	}
 	everything := len(options.Workloads) == 0
 	if everything {
-		options.Workloads = standardNames()
+		options.Workloads = standardNames
 	}
 	b := &bench{options: options, start: time.Now(), report: &Report{Checks: []Check{}}}
 	defer b.closeFiles()
@@ -69,13 +69,15 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	b.progress("starting workers")
 	err := withRig(ctx, options, needsOf(workloads), func(ctx context.Context, r *rig) error {
 		if options.Control && r.onGPU() {
-			return wire.Errorf(wire.Invalid, "the control path is measured only in CPU mode: add --device cpu, or leave out --control")
+			return wire.Errorf(wire.Invalid,
+				"the control path is measured only in CPU mode: add --device cpu, or leave out --control")
 		}
 		b.options.Control = options.Control || everything && !r.onGPU()
 		if everything && !options.Quick && !r.onGPU() {
 			b.options.Pool = cmp.Or(options.Pool, standardPool)
 		}
-		b.rig, b.report.Machine = r, describeMachine(r.device.Info())
+		b.rig = r
+		b.report.Machine = describeMachine(r.device.Info())
 		return b.run(ctx, workloads)
 	})
 	if err != nil {
@@ -94,7 +96,6 @@ type bench struct {
 	start        time.Time
 	step, steps  int
 	report       *Report
-	stage        *stagePath
 	e2e, viaPeer *channelPath
 }
 
@@ -118,13 +119,13 @@ func (b *bench) progress(doing string) {
 	}
 }
 
-// next begins a step, and returns its pace.
-func (b *bench) next(doing string) pace {
+// next begins a step, and returns its schedule.
+func (b *bench) next(doing string) schedule {
 	b.step++
 	b.progress(fmt.Sprintf("%d/%d %s", b.step, b.steps, doing))
-	p := pace{rounds: 41, round: 10 * time.Millisecond, patience: 6 * time.Second}
+	p := schedule{rounds: 41, round: 10 * time.Millisecond, limit: 6 * time.Second}
 	if b.options.Quick {
-		p.rounds, p.patience = 11, (quickTime-time.Since(b.start))/time.Duration(b.steps-b.step+1)
+		p.rounds, p.limit = 11, (quickTime-time.Since(b.start))/time.Duration(b.steps-b.step+1)
 	}
 	if b.report.Machine.Fake {
 		p.rounds, p.round = 1, 0
@@ -137,18 +138,21 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 	if err != nil {
 		return err
 	}
-	if b.stage, err = newStagePath(ctx, b.rig); err != nil {
+	reader, err := b.dial(ctx, b.dir, b.embedded.Name())
+	if err != nil {
 		return err
 	}
-	if b.e2e, err = newChannelPath(b.rig, "e2e", b.a); err != nil {
+	b.e2e, err = newChannelPath(b.rig, "e2e", b.a)
+	if err != nil {
 		return err
 	}
-	if b.viaPeer, err = newChannelPath(b.rig, "peer", "b"); err != nil {
+	b.viaPeer, err = newChannelPath(b.rig, "peer", "b")
+	if err != nil {
 		return err
 	}
-	paths := []path{b.stage, b.e2e, b.viaPeer}
+	paths := []path{&stagePath{rig: b.rig, reader: reader}, b.e2e, b.viaPeer}
 	if b.onGPU() {
-		paths = append(paths, &stagePath{rig: b.rig, reader: b.stage.reader, overlap: true})
+		paths = append(paths, &stagePath{rig: b.rig, reader: reader, overlap: true})
 	}
 	var controls []control
 	if b.options.Control {
@@ -186,34 +190,27 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 }
 
 func (b *bench) measure(ctx context.Context, w *workload, p path, methods []method) error {
-	result, err := measure(ctx, b.next(w.name+" "+p.name()), w, p, methods)
+	r := Result{Workload: w.name, Path: p.name(), Tensors: len(w.tensors), Bytes: w.bytes}
+	trials := []trial{p.rotate}
+	var compared []method
+	for _, m := range methods {
+		if m.ceiling || r.Path == "stage" {
+			trials = append(trials, m.rotate)
+			compared = append(compared, m)
+		}
+	}
+	rates, latencies, err := runPath(ctx, b.next(w.name+" "+p.name()), w, p, trials...)
 	if err != nil {
 		return fmt.Errorf("workload %s, path %s: %w", w.name, p.name(), err)
 	}
-	b.report.Results = append(b.report.Results, result)
-	return nil
-}
-
-func measure(ctx context.Context, pace pace, w *workload, p path, methods []method) (Result, error) {
-	r := Result{Workload: w.name, Path: p.name(), Tensors: len(w.tensors), Bytes: w.bytes}
-	trials := []trial{p.rotate}
-	var raced []method
-	for _, m := range methods {
-		if m.ceiling || r.Path == "stage" {
-			trials, raced = append(trials, m.rotate), append(raced, m)
-		}
-	}
-	rates, latencies, err := follow(ctx, pace, w, p, trials...)
-	if err != nil {
-		return r, err
-	}
 	gigabytes := float64(w.bytes) / 1e9
 	r.PassesPerS, r.Spread = rates[0].median(), rates[0].spread()
-	r.GBps, r.P50us, r.P99us = r.PassesPerS*gigabytes, quantile(latencies, 0.5), quantile(latencies, 0.99)
+	r.GBps = r.PassesPerS * gigabytes
+	r.P50us, r.P99us = quantile(latencies, 0.5), quantile(latencies, 0.99)
 	if r.Path == "stage" {
 		r.Baselines = make(map[string]float64)
 	}
-	for i, m := range raced {
+	for i, m := range compared {
 		rate := rates[i+1].median() * gigabytes
 		if m.ceiling && rate > r.CeilingGBps {
 			r.CeilingGBps, r.CeilingSpread, r.Ceiling = rate, rates[i+1].spread(), m.name
@@ -223,23 +220,22 @@ func measure(ctx context.Context, pace pace, w *workload, p path, methods []meth
 		}
 	}
 	r.Ratio = r.GBps / r.CeilingGBps
-	return r, nil
+	b.report.Results = append(b.report.Results, r)
+	return nil
 }
 
-// follow races trials while a path carries a workload, and verifies the path.
-func follow(ctx context.Context, pace pace, w *workload, p path, trials ...trial) (rates []series, latencies []float64, err error) {
-	take := func() (err error) {
-		latencies, err = p.latencies(ctx)
-		return err
+// runPath alternates trials while a path carries a workload, and verifies the path.
+func runPath(ctx context.Context, s schedule, w *workload, p path, trials ...trial) ([]series, []float64, error) {
+	if err := p.begin(ctx, w); err != nil {
+		return nil, nil, err
 	}
-	if err = p.begin(ctx, w); err == nil {
-		rates, err = pace.race(ctx, take, trials...)
+	rates, err := s.alternate(ctx, p, trials...)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err == nil {
-		err = take()
+	latencies, err := p.latencies(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err == nil {
-		err = p.end(ctx)
-	}
-	return rates, latencies, err
+	return rates, latencies, p.end(ctx)
 }

@@ -41,7 +41,8 @@ func newCeiling(r *rig) (*ceiling, error) {
 	if !r.onGPU() {
 		return c, nil
 	}
-	if c.gpu, err = gpu.Open(info.Ordinal); err != nil {
+	c.gpu, err = gpu.Open(info.Ordinal)
+	if err != nil {
 		return nil, err
 	}
 	r.onClose(c.gpu.Close)
@@ -77,7 +78,8 @@ func (c *ceiling) gpuMethods(w *workload) []method {
 		whole[pass] = []cuda.Copy{{Host: c.target[at:][:w.bytes], Device: c.sources.device + cuda.Ptr(at)}}
 		for i, from := range w.offsets(pass) {
 			// With no capacity to spare, neighbours are not merged.
-			each[pass] = append(each[pass], cuda.Copy{Host: slices.Clip(c.target[at:][:w.sizes[i]]), Device: c.sources.device + cuda.Ptr(from)})
+			host := slices.Clip(c.target[at:][:w.sizes[i]])
+			each[pass] = append(each[pass], cuda.Copy{Host: host, Device: c.sources.device + cuda.Ptr(from)})
 			at += aligned(w.sizes[i])
 		}
 	}
@@ -107,7 +109,7 @@ func (c *ceiling) split(w *workload, threads int) [][]cpu.Move {
 	part, done := aligned(w.passes()*w.bytes/threads+1), 0
 	for pass := range w.passes() {
 		offsets, sizes := w.offsets(pass), w.sizes
-		if w.lie == rows {
+		if w.layout == rows {
 			offsets, sizes = offsets[:1], []int{w.bytes}
 		}
 		dst := c.target[pass*w.padded:]

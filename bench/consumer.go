@@ -35,27 +35,28 @@ func Serve(ctx context.Context, args []string) error {
 }
 
 func consume(ctx context.Context, worker, channel string) error {
-	conn, err := client.Dialer{Name: "consumer", Wait: startPatience}.Dial(ctx, worker)
-	state := consumption{many: 1}
+	conn, err := client.Dialer{Name: "consumer", Wait: startTimeout}.Dial(ctx, worker)
+	state := consumerState{many: 1}
 	for err == nil {
 		var passes []*client.Pass
-		if passes, err = conn.RecvMany(context.Background(), channel, state.many); err == nil {
+		passes, err = conn.RecvMany(context.Background(), channel, state.many)
+		if err == nil {
 			err = state.take(passes)
 		}
 	}
 	return err
 }
 
-type consumption struct {
+type consumerState struct {
 	keep, many int
 	kept       []*client.Pass
 	received   []int64
 	sum        byte // of the bytes touched, so that reading them is not optimised away
 }
 
-func (c *consumption) take(passes []*client.Pass) error {
+func (c *consumerState) take(passes []*client.Pass) error {
 	if metadata := passes[0].Metadata(); metadata != nil {
-		return errors.Join(c.obey(passes[0], metadata), passes[0].Close())
+		return errors.Join(c.handleCommand(passes[0], metadata), passes[0].Close())
 	}
 	for _, pass := range passes {
 		c.touch(pass)
@@ -71,7 +72,7 @@ func (c *consumption) take(passes []*client.Pass) error {
 }
 
 // touch reads a byte of each page.
-func (c *consumption) touch(pass *client.Pass) {
+func (c *consumerState) touch(pass *client.Pass) {
 	page, sum := os.Getpagesize(), c.sum
 	for _, t := range pass.Tensors() {
 		for at := 0; at < len(t.Data); at += page {
@@ -81,14 +82,14 @@ func (c *consumption) touch(pass *client.Pass) {
 	c.sum = sum
 }
 
-func (c *consumption) trim() (err error) {
+func (c *consumerState) trim() (err error) {
 	for ; len(c.kept) > c.keep; c.kept = c.kept[1:] {
 		err = errors.Join(err, c.kept[0].Release())
 	}
 	return err
 }
 
-func (c *consumption) obey(pass *client.Pass, metadata map[string]string) (err error) {
+func (c *consumerState) handleCommand(pass *client.Pass, metadata map[string]string) (err error) {
 	if want, ok := metadata[checksumKey]; ok {
 		if got := checksum(pass.Tensors(), nil); got != want {
 			return pass.Fail(fmt.Sprintf("its checksum is %s, not %s", got, want))
@@ -123,9 +124,4 @@ func (r *rig) startConsumer(dir, worker, channel string) (*consumer, error) {
 	r.onClose(reports.Close)
 	pid, err := r.start(dir, stdout, "bench", "role", "consumer", worker, channel)
 	return &consumer{pid, json.NewDecoder(reports)}, errors.Join(err, stdout.Close())
-}
-
-func (c *consumer) report() (received []int64, err error) {
-	err = c.reports.Decode(&received)
-	return received, err
 }

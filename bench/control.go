@@ -12,6 +12,8 @@ import (
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 	"github.com/tensorferry/tensorferry/worker"
 )
@@ -19,7 +21,7 @@ import (
 // control is a measure of what a pass costs beside its bytes.
 type control struct {
 	name    string
-	measure func(context.Context, pace) ([]Check, error)
+	measure func(context.Context, schedule) ([]Check, error)
 }
 
 func (b *bench) controls() []control {
@@ -42,7 +44,7 @@ func (b *bench) small(name string) (*workload, error) {
 	return parseWorkload(name, len(b.sources.host), nil)
 }
 
-func (b *bench) latency(ctx context.Context, pace pace) ([]Check, error) {
+func (b *bench) latency(ctx context.Context, s schedule) ([]Check, error) {
 	token, err := b.small("token")
 	if err != nil {
 		return nil, err
@@ -55,22 +57,23 @@ func (b *bench) latency(ctx context.Context, pace pace) ([]Check, error) {
 	if err != nil {
 		return nil, err
 	}
-	pace.patience /= 2
-	_, times, err := follow(ctx, pace, token, b.e2e, b.e2e.rotate, socket.trial)
+	s.limit /= 2
+	_, times, err := runPath(ctx, s, token, b.e2e, b.e2e.rotate, socket.trial)
 	if err != nil {
 		return nil, err
 	}
 	ours, bare := quantile(times, 0.5), quantile(socket.times, 0.5)
-	local := atMost("e2e token p50 / Unix round trip", ours/bare, 1.5, fmt.Sprintf("%.1f us, %.1f us", ours, bare))
+	local := atMost("e2e token p50 / Unix round trip", ours/bare, 1.5, "%.1f us, %.1f us", ours, bare)
 
 	socket.times = nil
-	_, times, err = follow(ctx, pace, token, b.viaPeer, b.viaPeer.rotate, socket.trial, zmq.trial)
+	_, times, err = runPath(ctx, s, token, b.viaPeer, b.viaPeer.rotate, socket.trial, zmq.trial)
 	ours, bare, queued := quantile(times, 0.5), quantile(socket.times, 0.5), quantile(zmq.times, 0.5)
-	detail := fmt.Sprintf("%.1f us, %.1f + %.1f us", ours, bare, queued)
-	return []Check{local, atMost("peer token p50 / Unix and ZeroMQ round trips", ours/(bare+queued), 1.1, detail)}, err
+	peer := atMost("peer token p50 / Unix and ZeroMQ round trips", ours/(bare+queued), 1.1,
+		"%.1f us, %.1f + %.1f us", ours, bare, queued)
+	return []Check{local, peer}, err
 }
 
-func (b *bench) inFlight(ctx context.Context, pace pace) ([]Check, error) {
+func (b *bench) inFlight(ctx context.Context, s schedule) ([]Check, error) {
 	const depth = 64
 	token, err := b.small("token")
 	if err != nil {
@@ -92,18 +95,19 @@ func (b *bench) inFlight(ctx context.Context, pace pace) ([]Check, error) {
 			return pipeline(ctx, b.producer, slices.Collect(slices.Chunk(messages, size)), depth/size, 8)
 		}
 	}
-	rates, _, err := follow(ctx, pace, token, b.e2e, b.e2e.rotate, inBatches(1), inBatches(depth/2))
+	rates, _, err := runPath(ctx, s, token, b.e2e, b.e2e.rotate, inBatches(1), inBatches(depth/2))
 	if err != nil {
 		return nil, err
 	}
-	check := func(name string, rate series) Check {
-		return atLeast(name, rate.median()/rates[0].median(), 15, fmt.Sprintf("%.0f and %.0f passes/s", rate.median(), rates[0].median()))
-	}
-	return []Check{check("token, 64 in flight / 1", rates[1]), check("token, 2 batches of 32 in flight / 1", rates[2])}, nil
+	one, singly, batched := rates[0].median(), rates[1].median(), rates[2].median()
+	return []Check{
+		atLeast("token, 64 in flight / 1", singly/one, 15, "%.0f and %.0f passes/s", singly, one),
+		atLeast("token, 2 batches of 32 in flight / 1", batched/one, 15, "%.0f and %.0f passes/s", batched, one),
+	}, nil
 }
 
 // pipeline sends the batches a number of times, with depth of them unfinished.
-func pipeline(ctx context.Context, producer producer, batches [][]client.Message, depth, times int) (passes int, err error) {
+func pipeline(ctx context.Context, p producer, batches [][]client.Message, depth, times int) (passes int, err error) {
 	receipts := make([]*client.Receipt, depth)
 	total := times * len(batches)
 	for i := range total + depth {
@@ -112,16 +116,18 @@ func pipeline(ctx context.Context, producer producer, batches [][]client.Message
 				return 0, err
 			}
 		}
-		if receipts[i%depth] = nil; i < total {
+		receipts[i%depth] = nil
+		if i < total {
 			batch := batches[i%len(batches)]
-			receipts[i%depth], passes = producer.Start(context.Background(), batch...), passes+len(batch)
+			receipts[i%depth] = p.Start(context.Background(), batch...)
+			passes += len(batch)
 		}
 	}
 	return passes, nil
 }
 
 // holds takes and releases a hold on each of 256 tensors, under one lock.
-func holds(ctx context.Context, pace pace) ([]Check, error) {
+func holds(ctx context.Context, s schedule) ([]Check, error) {
 	const tensors, repeats = 256, 256
 	var mu sync.Mutex
 	store, now := bookkeeping.New(), time.Now()
@@ -152,32 +158,36 @@ func holds(ctx context.Context, pace pace) ([]Check, error) {
 		}
 		return repeats, nil
 	}
-	rates, err := pace.race(ctx, nil, ours, plain)
+	rates, err := s.alternate(ctx, nil, ours, plain)
 	if err != nil {
 		return nil, err
 	}
 	allocated, err := allocations(ctx, ours)
-	detail := fmt.Sprintf("%.0f ns, %.0f ns; %d allocations a batch", 1e9/rates[0].median(), 1e9/rates[1].median(), allocated/repeats)
-	return []Check{atLeast("256 holds / a locked Go map", rates[0].median()/rates[1].median(), 5, detail)}, err
+	fast, slow := rates[0].median(), rates[1].median()
+	return []Check{atLeast("256 holds / a locked Go map", fast/slow, 5,
+		"%.0f ns, %.0f ns; %d allocations a batch", 1e9/fast, 1e9/slow, allocated/repeats)}, err
 }
 
 // scaling stages tensors so small that their number is the whole cost.
-func (b *bench) scaling(ctx context.Context, pace pace) ([]Check, error) {
+func (b *bench) scaling(ctx context.Context, s schedule) ([]Check, error) {
 	const few, many, others, size = 256, 25_600, 1_000_000, 64
-	var workers [2]*worker.Worker
-	for i := range workers {
+	var workers []*worker.Worker
+	for i := range 2 {
 		config := worker.Config{Name: fmt.Sprint("scaling", i), Device: "cpu", Segment: int64(8<<20 + i*others*size)}
-		var err error
-		if workers[i], err = b.embed(config); err != nil {
+		w, err := b.embed(config)
+		if err != nil {
 			return nil, err
 		}
+		workers = append(workers, w)
 	}
 	tensors := make([]tensor.Tensor, many)
 	for i := range tensors {
-		tensors[i] = tensor.Tensor{Name: fmt.Sprintf("request.%d", i), DType: tensor.U8, Shape: []int64{size}, Data: b.sources.host[2*size*i:][:size]}
+		tensors[i] = tensor.Tensor{Name: fmt.Sprintf("request.%d", i), DType: tensor.U8, Shape: []int64{size}}
+		tensors[i].Data = b.sources.host[2*size*i:][:size]
 	}
 	for live := 0; live < others; live += many {
-		if err := workers[1].Send(ctx, client.Message{Key: strconv.Itoa(live), Tensors: tensors[:min(many, others-live)]}); err != nil {
+		m := client.Message{Key: strconv.Itoa(live), Tensors: tensors[:min(many, others-live)]}
+		if err := workers[1].Send(ctx, m); err != nil {
 			return nil, err
 		}
 	}
@@ -186,17 +196,18 @@ func (b *bench) scaling(ctx context.Context, pace pace) ([]Check, error) {
 			return count, w.Send(context.Background(), client.Message{Key: "pass", Tensors: tensors[:count]})
 		}
 	}
-	rates, err := pace.race(ctx, nil, stage(workers[0], few), stage(workers[0], many), stage(workers[1], few))
+	rates, err := s.alternate(ctx, nil, stage(workers[0], few), stage(workers[0], many), stage(workers[1], few))
 	if err != nil {
 		return nil, err
 	}
-	check := func(name string, rate series) Check {
-		return atMost(name, rates[0].median()/rate.median(), 1.5, fmt.Sprintf("%.0f ns, %.0f ns", 1e9/rate.median(), 1e9/rates[0].median()))
-	}
-	return []Check{check("cost per tensor, 25,600 a pass / 256", rates[1]), check("cost per tensor, 1,000,000 others live / none", rates[2])}, nil
+	base, large, crowded := 1e9/rates[0].median(), 1e9/rates[1].median(), 1e9/rates[2].median()
+	return []Check{
+		atMost("cost per tensor, 25,600 a pass / 256", large/base, 1.5, "%.0f ns, %.0f ns", large, base),
+		atMost("cost per tensor, 1,000,000 others live / none", crowded/base, 1.5, "%.0f ns, %.0f ns", crowded, base),
+	}, nil
 }
 
-func (b *bench) idle(ctx context.Context, pace pace) ([]Check, error) {
+func (b *bench) idle(ctx context.Context, s schedule) ([]Check, error) {
 	const clients = 16
 	for range clients {
 		if _, err := b.dial(ctx, b.dir, b.a); err != nil {
@@ -211,10 +222,39 @@ func (b *bench) idle(ctx context.Context, pace pace) ([]Check, error) {
 	time.Sleep(50 * time.Millisecond)
 	before, start := used(), time.Now()
 	select {
-	case <-time.After(min(max(pace.patience, 300*time.Millisecond), 3*time.Second)):
+	case <-time.After(min(max(s.limit, 300*time.Millisecond), 3*time.Second)):
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	share := float64(used()-before) / float64(time.Since(start))
-	return []Check{atMost("idle worker, % of a core", 100*share, 1, fmt.Sprintf("with %d idle clients and a peer", clients))}, nil
+	return []Check{atMost("idle worker, % of a core", 100*share, 1, "with %d idle clients and a peer", clients)}, nil
+}
+
+// eventCost compares all that a worker does for the events of a pass, their
+// publication included, with the time of a decode pass from end to end.
+func (b *bench) eventCost(ctx context.Context, s schedule) ([]Check, error) {
+	decode, err := b.small("decode")
+	if err != nil {
+		return nil, err
+	}
+	hub := events.New(1)
+	defer hub.Close(nil)
+	kinds := []wire.EventKind{wire.KindRequestAdmitted, wire.KindRequestExecutionStarted, wire.KindRequestCompleted}
+	rates, _, err := runPath(ctx, s, decode, b.e2e, b.e2e.rotate, func(context.Context) (int, error) {
+		const passes = 32 // about as many as one publication takes at that rate
+		for range passes {
+			op, now := new(events.Operation), time.Now()
+			hub.Receive(op, events.Pass{Client: "producer", Destinations: 1}, now)
+			for _, kind := range kinds {
+				hub.Submit(op, kind, now, nil)
+			}
+		}
+		hub.Status()
+		return passes, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	whole, part := 1e6/rates[0].median(), 1e6/rates[1].median()
+	return []Check{atMost("events of a pass / e2e decode", part/whole, 0.03, "%.2f us, %.0f us", part, whole)}, nil
 }

@@ -7,15 +7,17 @@ import (
 	"os"
 	"text/tabwriter"
 	"time"
+
+	"github.com/tensorferry/tensorferry/internal/units"
 )
 
 // Demo sends a few workloads from this process through two workers to a
-// consumer process, which verifies them, and tells the story on out. The device
+// consumer process, which verifies them, and prints the results to out. The device
 // is as for a worker.
 func Demo(ctx context.Context, out io.Writer, device string) error {
 	const span = 64 << 20 // enough to get past most caches, and quick to set up
 	var workloads []*workload
-	for _, name := range standardNames() {
+	for _, name := range standardNames {
 		w, err := parseWorkload(name, span, nil)
 		if err != nil {
 			return err
@@ -28,12 +30,13 @@ func Demo(ctx context.Context, out io.Writer, device string) error {
 			return err
 		}
 		source := "host memory, in CPU mode"
-		if status := r.embedded.Status(); r.onGPU() {
-			source = "the memory of " + status.Device.Name
-		} else if status.Device.Fallback != "" {
-			source += " (" + status.Device.Fallback + ")"
+		if r.onGPU() {
+			source = "the memory of " + r.embedded.Status().Device.Name
+		} else if why := r.embedded.Status().Device.Fallback; why != "" {
+			source += " (" + why + ")"
 		}
-		_, _ = fmt.Fprintf(out, "The producer (pid %d) sends from %s.\nWorker %q stages, worker \"b\" gets descriptors, and the consumer (pid %d) reads in place.\n\n",
+		_, _ = fmt.Fprintf(out, "The producer (pid %d) sends from %s.\n"+
+			"Worker %q stages, worker \"b\" gets descriptors, and the consumer (pid %d) reads in place.\n\n",
 			os.Getpid(), source, r.a, p.consumer.pid)
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 		for _, w := range workloads {
@@ -41,7 +44,8 @@ func Demo(ctx context.Context, out io.Writer, device string) error {
 			if err != nil {
 				return err
 			}
-			_, _ = fmt.Fprintf(table, "%s\t%d x %s\t%s\t%d checksums verified\n", w.name, len(w.sizes), shortSize(w.sizes[0]), speed, w.passes())
+			_, _ = fmt.Fprintf(table, "%s\t%d x %s\t%s\t%d checksums verified\n",
+				w.name, len(w.sizes), units.FlagSize(int64(w.sizes[0])), speed, w.passes())
 		}
 		if err := table.Flush(); err != nil {
 			return err
@@ -65,15 +69,15 @@ func demonstrate(ctx context.Context, p *channelPath, w *workload) (speed string
 		}
 	}
 	rate := rates.median()
-	if speed = fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9); isFake(p.device.Info()) {
-		speed = "not timed: the driver is a fake"
+	if isFake(p.device.Info()) {
+		return "not timed: the driver is a fake", p.end(ctx)
 	}
-	return speed, p.end(ctx)
+	return fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9), p.end(ctx)
 }
 
 // awaitEmpty waits for the last releases, which follow the last finish.
 func (r *rig) awaitEmpty(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for _, name := range []string{r.a, "b"} {
 		conn, err := r.dial(ctx, r.dir, name)

@@ -25,7 +25,8 @@ func (p *pinger) trial(context.Context) (int, error) {
 			return 0, err
 		}
 		end := time.Now()
-		p.times, start = append(p.times, microseconds(end.Sub(start))), end
+		p.times = append(p.times, microseconds(end.Sub(start)))
+		start = end
 	}
 	return trips, nil
 }
@@ -40,7 +41,7 @@ func (r *rig) pingUnix() (*pinger, error) {
 	if _, err := r.start(r.dir, nil, "bench", "role", "echo-unix", listener.Addr().String()); err != nil {
 		return nil, err
 	}
-	_ = listener.SetDeadline(time.Now().Add(startPatience))
+	_ = listener.SetDeadline(time.Now().Add(startTimeout))
 	conn, err := listener.Accept()
 	if err != nil {
 		return nil, err
@@ -58,8 +59,10 @@ func (r *rig) pingUnix() (*pinger, error) {
 
 func echoUnix(path string) error {
 	conn, err := net.Dial("unix", path)
-	for message := make([]byte, 8); err == nil; {
-		if _, err = io.ReadFull(conn, message); err == nil {
+	message := make([]byte, 8)
+	for err == nil {
+		_, err = io.ReadFull(conn, message)
+		if err == nil {
 			_, err = conn.Write(message)
 		}
 	}
@@ -79,7 +82,8 @@ func (r *rig) pingZeroMQ() (*pinger, error) {
 		return nil, err
 	}
 	r.onClose(socket.Close)
-	if err := errors.Join(socket.SetLinger(0), socket.SetSndtimeo(startPatience), socket.SetRcvtimeo(startPatience), socket.Bind(endpoint)); err != nil {
+	err = errors.Join(socket.SetLinger(0), socket.SetSndtimeo(startTimeout), socket.SetRcvtimeo(startTimeout))
+	if err := errors.Join(err, socket.Bind(endpoint)); err != nil {
 		return nil, err
 	}
 	_, err = r.start(r.dir, nil, "bench", "role", "echo-zmq", endpoint)
@@ -100,7 +104,8 @@ func echoZeroMQ(endpoint string) error {
 	}
 	for err == nil {
 		var message []byte
-		if message, err = socket.RecvBytes(0); err == nil {
+		message, err = socket.RecvBytes(0)
+		if err == nil {
 			_, err = socket.SendBytes(message, 0)
 		}
 	}

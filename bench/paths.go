@@ -33,11 +33,6 @@ type stagePath struct {
 	times    [2][]float64
 }
 
-func newStagePath(ctx context.Context, r *rig) (*stagePath, error) {
-	reader, err := r.dial(ctx, r.dir, r.embedded.Name())
-	return &stagePath{rig: r, reader: reader}, err
-}
-
 func (p *stagePath) name() string {
 	if p.overlap {
 		return "overlap"
@@ -70,7 +65,8 @@ func (p *stagePath) send(first, step int) error {
 			return err
 		}
 		end := time.Now()
-		p.times[first], start = append(p.times[first], microseconds(end.Sub(start))), end
+		p.times[first] = append(p.times[first], microseconds(end.Sub(start)))
+		start = end
 	}
 	return nil
 }
@@ -116,7 +112,8 @@ type channelPath struct {
 
 func newChannelPath(r *rig, label, worker string) (*channelPath, error) {
 	consumer, err := r.startConsumer(r.dir, worker, label)
-	return &channelPath{rig: r, from: r.producer, onDevice: r.onGPU(), label: label, to: []string{worker + "/" + label}, consumer: consumer}, err
+	to := []string{worker + "/" + label}
+	return &channelPath{rig: r, from: r.producer, onDevice: r.onGPU(), label: label, to: to, consumer: consumer}, err
 }
 
 func (p *channelPath) name() string { return p.label }
@@ -146,12 +143,12 @@ func (p *channelPath) latencies(ctx context.Context) ([]float64, error) {
 	if err := p.send(ctx, nil, map[string]string{reportKey: ""}); err != nil {
 		return nil, err
 	}
-	received, err := p.consumer.report()
-	if err == nil && len(received) != len(p.sent) {
-		err = fmt.Errorf("%d passes were sent and %d received", len(p.sent), len(received))
-	}
-	if err != nil {
+	var received []int64
+	if err := p.consumer.reports.Decode(&received); err != nil {
 		return nil, err
+	}
+	if len(received) != len(p.sent) {
+		return nil, fmt.Errorf("%d passes were sent and %d received", len(p.sent), len(received))
 	}
 	times := make([]float64, len(received))
 	for i := range times {

@@ -1,5 +1,14 @@
 package bench
 
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/tensorferry/tensorferry/cuda"
+)
+
 // Report is what `tensorferry bench --json` prints.
 type Report struct {
 	Machine Machine  `json:"machine"`
@@ -42,12 +51,13 @@ type Check struct {
 	Detail string  `json:"detail,omitempty"` // the figures behind it
 }
 
-func atLeast(name string, value, target float64, detail string) Check {
-	return Check{name, value, target, false, value >= target, detail}
+// atLeast and atMost return a Check, whose Detail is formatted as by fmt.Sprintf.
+func atLeast(name string, value, target float64, format string, args ...any) Check {
+	return Check{name, value, target, false, value >= target, fmt.Sprintf(format, args...)}
 }
 
-func atMost(name string, value, target float64, detail string) Check {
-	return Check{name, value, target, true, value <= target, detail}
+func atMost(name string, value, target float64, format string, args ...any) Check {
+	return Check{name, value, target, true, value <= target, fmt.Sprintf(format, args...)}
 }
 
 // The shares of the ceiling to reach, by path and workload.
@@ -76,8 +86,57 @@ func (r *Report) checkResults() {
 
 // withoutTimes drops every figure, for a driver whose times mean nothing.
 func (r *Report) withoutTimes() {
-	for i, result := range r.Results {
-		r.Results[i] = Result{Workload: result.Workload, Path: result.Path, Tensors: result.Tensors, Bytes: result.Bytes}
+	for i, old := range r.Results {
+		r.Results[i] = Result{Workload: old.Workload, Path: old.Path, Tensors: old.Tensors, Bytes: old.Bytes}
 	}
 	r.Checks = []Check{}
+}
+
+// Machine describes where a report was made.
+type Machine struct {
+	CPU      string `json:"cpu"`
+	Cores    int    `json:"cores"`
+	Kernel   string `json:"kernel"`
+	Go       string `json:"go"`
+	Device   string `json:"device"` // "cpu" or "cuda"
+	GPU      string `json:"gpu,omitempty"`
+	PCIe     string `json:"pcie,omitempty"`
+	Driver   string `json:"driver,omitempty"`
+	CopyPath string `json:"copy_path"`
+	// Fake says that the driver is the tests' fake. Its times mean nothing, so
+	// every figure of the report is zero.
+	Fake bool `json:"fake,omitempty"`
+}
+
+func describeMachine(info cuda.Info) Machine {
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	m := Machine{
+		CPU:      cpuModel(),
+		Cores:    runtime.GOMAXPROCS(0),
+		Kernel:   strings.TrimSpace(string(kernel)),
+		Go:       runtime.Version(),
+		Device:   info.Kind,
+		CopyPath: info.CopyPath,
+	}
+	if info.Kind == cuda.KindCUDA {
+		m.GPU, m.Driver, m.Fake = info.Name, info.Driver, isFake(info)
+		if link := info.MaxPCIe; link.Width > 0 {
+			m.PCIe = fmt.Sprintf("Gen%d x%d", link.Generation, link.Width)
+		}
+	}
+	return m
+}
+
+func isFake(info cuda.Info) bool {
+	return info.Kind == cuda.KindCUDA && strings.HasPrefix(info.Name, "Fake")
+}
+
+func cpuModel() string {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	for line := range strings.Lines(string(info)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			return strings.TrimSpace(value)
+		}
+	}
+	return runtime.GOARCH
 }

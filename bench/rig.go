@@ -21,7 +21,7 @@ import (
 	"github.com/tensorferry/tensorferry/worker"
 )
 
-const startPatience = 30 * time.Second
+const startTimeout = 30 * time.Second
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -68,7 +68,8 @@ func withRig(ctx context.Context, options Options, n needs, work func(context.Co
 func (r *rig) onClose(closer func() error) { r.closers = append(r.closers, closer) }
 
 func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
-	if r.dir, err = os.MkdirTemp("", "tensorferry-bench-"); err != nil {
+	r.dir, err = os.MkdirTemp("", "tensorferry-bench-")
+	if err != nil {
 		return err
 	}
 	r.onClose(func() error { return os.RemoveAll(r.dir) })
@@ -77,20 +78,24 @@ func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
 		return err
 	}
 	config := worker.Config{Name: "producer", Device: options.Device, CopyPath: options.CopyPath, Segment: n.arena}
-	if r.embedded, err = r.embed(config); err != nil {
+	r.embedded, err = r.embed(config)
+	if err != nil {
 		return err
 	}
 	r.device, r.producer, r.a = r.embedded.Device(), r.embedded, config.Name
 	if !r.onGPU() {
 		r.a = "a"
-		if r.pidOfA, err = r.startWorker(r.dir, r.a, n.arena); err != nil {
+		r.pidOfA, err = r.startWorker(r.dir, r.a, n.arena)
+		if err != nil {
 			return err
 		}
 	}
-	if r.sources, err = newSources(r, n.sources); err != nil {
+	r.sources, err = newSources(r, n.sources)
+	if err != nil {
 		return err
 	}
-	if _, err = r.dial(ctx, r.dir, "b"); err == nil && !r.onGPU() {
+	_, err = r.dial(ctx, r.dir, "b")
+	if err == nil && !r.onGPU() {
 		r.producer, err = r.dial(ctx, r.dir, r.a)
 	}
 	return err
@@ -113,7 +118,7 @@ func (r *rig) embed(config worker.Config) (*worker.Worker, error) {
 func (r *rig) onGPU() bool { return r.device.Info().Kind == cuda.KindCUDA }
 
 func (r *rig) dial(ctx context.Context, dir, worker string) (*client.Client, error) {
-	conn, err := client.Dialer{Dir: dir, Name: "producer", Wait: startPatience}.Dial(ctx, worker)
+	conn, err := client.Dialer{Dir: dir, Name: "producer", Wait: startTimeout}.Dial(ctx, worker)
 	if err == nil {
 		r.onClose(conn.Close)
 	}
@@ -122,8 +127,8 @@ func (r *rig) dial(ctx context.Context, dir, worker string) (*client.Client, err
 
 // startWorker starts one in CPU mode, whose first segment is all that it should need.
 func (r *rig) startWorker(dir, name string, segment int64, more ...string) (pid int, _ error) {
-	args := []string{"worker", "--name", name, "--device", "cpu", "--arena", fmt.Sprint(capFor(segment)), "--segment", fmt.Sprint(segment)}
-	return r.start(dir, nil, append(args, more...)...)
+	sizes := []string{"--arena", fmt.Sprint(capFor(segment)), "--segment", fmt.Sprint(segment)}
+	return r.start(dir, nil, slices.Concat([]string{"worker", "--name", name, "--device", "cpu"}, sizes, more)...)
 }
 
 // start runs this program until the rig closes, or this process dies.
@@ -138,8 +143,10 @@ func (r *rig) start(dir string, stdout io.Writer, args ...string) (pid int, _ er
 		return 0, err
 	}
 	go func() {
-		if exit := p.Wait(); !r.closing.Load() {
-			r.abort(fmt.Errorf("%q ended too soon (%v): %s", strings.Join(args, " "), exit, bytes.TrimSpace(stderr.Bytes())))
+		exit := p.Wait()
+		if !r.closing.Load() {
+			output := bytes.TrimSpace(stderr.Bytes())
+			r.abort(fmt.Errorf("%q ended too soon (%v): %s", strings.Join(args, " "), exit, output))
 		}
 	}()
 	r.onClose(func() error {

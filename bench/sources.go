@@ -42,7 +42,7 @@ func (p *sources) upload() error {
 
 // load puts the bytes of a workload that comes from a file into the sources.
 func (p *sources) load(w *workload) error {
-	if w.lie != inOrder {
+	if w.layout != inOrder {
 		return nil
 	}
 	for pass := range w.passes() {

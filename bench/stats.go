@@ -58,29 +58,31 @@ func allocations(ctx context.Context, t trial) (uint64, error) {
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
-// pace is how long things are measured.
-type pace struct {
-	rounds   int
-	round    time.Duration // the least that one lasts
-	patience time.Duration // after this long, no more rounds begin
+// schedule is how long things are measured.
+type schedule struct {
+	rounds int
+	round  time.Duration // the least that one lasts
+	limit  time.Duration // after this long, no more rounds begin
 }
 
-// race runs trials in turns, so that what disturbs the machine disturbs them
+// alternate runs trials in turns, so that what disturbs the machine disturbs them
 // all. The first round is not counted: it fills the arena and makes the
-// mappings. warm, unless nil, is called after it.
-func (p pace) race(ctx context.Context, warm func() error, trials ...trial) ([]series, error) {
+// mappings. Its latencies are dropped from the path, unless that is nil.
+func (s schedule) alternate(ctx context.Context, through path, trials ...trial) ([]series, error) {
 	all := make([]series, len(trials))
-	for round, start := 0, time.Now(); round <= p.rounds && (round < 3 || time.Since(start) < p.patience); round++ {
+	start := time.Now()
+	for round := 0; round <= s.rounds && (round < 3 || time.Since(start) < s.limit); round++ {
 		for i, t := range trials {
-			if err := all[i].run(ctx, p.round, t); err != nil {
+			if err := all[i].run(ctx, s.round, t); err != nil {
 				return nil, err
 			}
 		}
 		if round == 0 {
-			if clear(all); warm != nil {
-				if err := warm(); err != nil {
-					return nil, err
-				}
+			clear(all)
+		}
+		if round == 0 && through != nil {
+			if _, err := through.latencies(ctx); err != nil {
+				return nil, err
 			}
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/tensorferry/tensorferry/internal/units"
 )
 
 type point struct{ size, gbps float64 }
@@ -24,7 +26,8 @@ func (r *Report) curves() (curves []*curve) {
 	add := func(name string, dashed bool, result Result, gbps float64) {
 		i := slices.IndexFunc(curves, func(c *curve) bool { return c.name == name })
 		if i < 0 {
-			i, curves = len(curves), append(curves, &curve{name: name, dashed: dashed})
+			i = len(curves)
+			curves = append(curves, &curve{name: name, dashed: dashed})
 		}
 		curves[i].points = append(curves[i].points, point{float64(result.Bytes) / float64(result.Tensors), gbps})
 	}
@@ -57,7 +60,8 @@ func (r *Report) WriteSVG(w io.Writer) error {
 	low, high, fastest := math.Inf(1), math.Inf(-1), 0.0
 	for _, c := range curves {
 		for _, p := range c.points {
-			low, high, fastest = min(low, math.Floor(math.Log2(p.size))), max(high, math.Ceil(math.Log2(p.size))), max(fastest, p.gbps)
+			low, high = min(low, math.Floor(math.Log2(p.size))), max(high, math.Ceil(math.Log2(p.size)))
+			fastest = max(fastest, p.gbps)
 		}
 	}
 	high = max(high, low+1)
@@ -74,16 +78,18 @@ func (r *Report) WriteSVG(w io.Writer) error {
 	text := func(x, y float64, anchor, s string) {
 		line(`<text x="%.0f" y="%.0f" text-anchor="%s">%s</text>`, x, y, anchor, html.EscapeString(s))
 	}
-	line(`<svg xmlns="http://www.w3.org/2000/svg" width="%g" height="%g" font-family="sans-serif" font-size="12" fill="#222">`, width, height)
+	line(`<svg xmlns="http://www.w3.org/2000/svg" width="%g" height="%g" `+
+		`font-family="sans-serif" font-size="12" fill="#222">`, width, height)
 	line(`<rect width="100%%" height="100%%" fill="white"/>`)
-	text(left, 26, "start", fmt.Sprintf("GB/s on %s", cmp.Or(r.Machine.GPU, fmt.Sprintf("%s, %d cores, in CPU mode", r.Machine.CPU, r.Machine.Cores))))
+	host := fmt.Sprintf("%s, %d cores, in CPU mode", r.Machine.CPU, r.Machine.Cores)
+	text(left, 26, "start", "GB/s on "+cmp.Or(r.Machine.GPU, host))
 	text((left+right)/2, height-14, "middle", "size of a tensor")
 	for gbps := 0.0; gbps < peak+step/2; gbps += step {
 		line(`<path d="M%g %.1fH%g" stroke="#ddd"/>`, left, y(gbps), right)
 		text(left-8, y(gbps)+4, "end", fmt.Sprintf("%.3g", gbps))
 	}
 	for log := low; log <= high; log += math.Ceil((high - low) / 9) {
-		text(x(log), bottom+18, "middle", shortSize(int(math.Exp2(log))))
+		text(x(log), bottom+18, "middle", units.FlagSize(int64(math.Exp2(log))))
 	}
 	colours := []string{"#222", "#0072b2", "#999", "#d55e00", "#009e73", "#cc79a7", "#e69f00"}
 	for i, c := range curves {
@@ -96,7 +102,8 @@ func (r *Report) WriteSVG(w io.Writer) error {
 			points = append(points, fmt.Sprintf("%.1f,%.1f", x(math.Log2(p.size)), y(p.gbps)))
 			line(`<circle cx="%.1f" cy="%.1f" r="2.5" fill="%s"/>`, x(math.Log2(p.size)), y(p.gbps), colour)
 		}
-		line(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2"%s/>`, strings.Join(points, " "), colour, dash)
+		line(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2"%s/>`,
+			strings.Join(points, " "), colour, dash)
 		at := top + 8 + 20*float64(i)
 		line(`<path d="M%g %gh24" stroke="%s" stroke-width="2"%s/>`, right+14, at, colour, dash)
 		text(right+44, at+4, "start", c.name)

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -38,32 +39,26 @@ type workload struct {
 	name    string
 	tensors []tensor.Tensor // with Data only if they come from a file
 	sizes   []int
-	lie     arrangement
+	layout  arrangement
 	bytes   int // of a pass
 	padded  int // with each tensor aligned
 	span    int
 }
 
-var standard = [][2]string{{"decode", "256x8KiB"}, {"rows", "rows:256x8KiB"}, {"kv", "32x1MiB"}, {"large", "1x64MiB"}, {"token", "1x8"}}
-
-func standardNames() (names []string) {
-	for _, w := range standard {
-		names = append(names, w[0])
+var (
+	standardNames = []string{"decode", "rows", "kv", "large", "token"}
+	standardSpecs = map[string]string{
+		"decode": "256x8KiB", "rows": "rows:256x8KiB", "kv": "32x1MiB", "large": "1x64MiB", "token": "1x8",
 	}
-	return names
-}
+)
 
 // sweepNames returns workloads whose tensors grow from 256 bytes to 64 MiB:
 // 256 a pass, or as many as make 64 MiB.
 func sweepNames() (names []string) {
 	for size := 256; size <= 64<<20; size *= 4 {
-		names = append(names, fmt.Sprintf("%dx%s", min(256, 64<<20/size), shortSize(size)))
+		names = append(names, fmt.Sprintf("%dx%s", min(256, 64<<20/size), units.FlagSize(int64(size))))
 	}
 	return names
-}
-
-func shortSize(size int) string {
-	return strings.NewReplacer(".0 ", "", " ", "").Replace(units.Size(int64(size)))
 }
 
 var customPattern = regexp.MustCompile(`^(rows:)?(\d+)x(?:(\w+)\[([\d, ]*)\]|([\d.]+\w*))$`)
@@ -71,24 +66,23 @@ var customPattern = regexp.MustCompile(`^(rows:)?(\d+)x(?:(\w+)\[([\d, ]*)\]|([\
 // parseWorkload reads a standard name, COUNTxSIZE, COUNTxDTYPE[SHAPE], either
 // of those after "rows:", or the path of a file. It opens files through open.
 func parseWorkload(name string, span int, open func(string) (*tensor.File, error)) (*workload, error) {
-	spec := name
-	if i := slices.Index(standardNames(), name); i >= 0 {
-		spec = standard[i][1]
-	}
 	w := &workload{name: name, span: span}
 	var err error
-	if match := customPattern.FindStringSubmatch(spec); match != nil {
+	if match := customPattern.FindStringSubmatch(cmp.Or(standardSpecs[name], name)); match != nil {
 		err = w.repeat(match[1] != "", match[2], match[3], match[4], match[5])
 	} else if _, missing := os.Stat(name); missing != nil {
-		err = fmt.Errorf("it is neither a file, nor like 128x16KiB or 32xBF16[4096,64], nor one of %s", strings.Join(standardNames(), ", "))
+		err = fmt.Errorf("it is neither a file, nor like 128x16KiB or 32xBF16[4096,64], nor one of %s",
+			strings.Join(standardNames, ", "))
 	} else if file, err := open(name); err != nil {
 		return nil, err
 	} else {
-		w.tensors, w.lie = file.Tensors, inOrder
+		w.tensors, w.layout = file.Tensors, inOrder
 	}
 	for _, t := range w.tensors {
 		size, _ := tensor.ByteSize(t.DType, t.Shape)
-		w.sizes, w.bytes, w.padded = append(w.sizes, int(size)), w.bytes+int(size), w.padded+aligned(int(size))
+		w.sizes = append(w.sizes, int(size))
+		w.bytes += int(size)
+		w.padded += aligned(int(size))
 	}
 	if err == nil && w.bytes == 0 {
 		err = errors.New("it has no bytes")
@@ -107,7 +101,8 @@ func (w *workload) repeat(asRows bool, count, dtype, shape, size string) (err er
 	t := tensor.Tensor{DType: tensor.U8, Shape: []int64{0}}
 	if size != "" {
 		t.Shape[0], err = units.ParseSize(size)
-	} else if t.DType, err = tensor.ParseDType(strings.ToUpper(dtype)); err == nil {
+	} else {
+		t.DType, err = tensor.ParseDType(strings.ToUpper(dtype))
 		t.Shape = nil
 		for _, dim := range strings.FieldsFunc(shape, func(r rune) bool { return r == ',' || r == ' ' }) {
 			value, _ := strconv.ParseInt(dim, 10, 64) // out of range, it saturates and is refused below
@@ -127,7 +122,7 @@ func (w *workload) repeat(asRows bool, count, dtype, shape, size string) (err er
 		w.tensors = append(w.tensors, t)
 	}
 	if asRows {
-		w.lie = rows
+		w.layout = rows
 	}
 	return nil
 }
@@ -144,12 +139,7 @@ func (w *workload) kept() int {
 }
 
 // passes returns how many passes make a rotation.
-func (w *workload) passes() int {
-	if w.kept() == 0 {
-		return tinyPasses
-	}
-	return w.kept()
-}
+func (w *workload) passes() int { return cmp.Or(w.kept(), tinyPasses) }
 
 // extent returns how much memory the sources of a rotation lie in.
 func (w *workload) extent() int { return max(w.span, w.passes()*w.padded) }
@@ -160,7 +150,8 @@ func (w *workload) offsets(pass int) []int {
 	offsets, slots := make([]int, len(w.sizes)), w.passes()*len(w.sizes)
 	at := pass * w.padded
 	for i, size := range w.sizes {
-		switch offsets[i] = at; w.lie {
+		offsets[i] = at
+		switch w.layout {
 		case scattered:
 			offsets[i] = (pass*len(w.sizes) + i) * prime % slots * (w.extent() / slots &^ (arena.Align - 1))
 		case rows:
@@ -179,7 +170,8 @@ func (w *workload) rotation(p *sources, onDevice bool) [][]tensor.Tensor {
 		passes[pass] = slices.Clone(w.tensors)
 		for i, at := range w.offsets(pass) {
 			t := &passes[pass][i]
-			if t.Strides, t.Data = nil, nil; onDevice {
+			t.Strides, t.Data = nil, nil
+			if onDevice {
 				t.DevicePtr = uint64(p.device) + uint64(at)
 			} else {
 				t.Data = p.host[at:][:w.sizes[i]]

@@ -44,7 +44,7 @@ func TestWorkloadsAreParsed(t *testing.T) {
 	type shape struct {
 		count, bytes int
 		dtype        tensor.DType
-		lie          arrangement
+		layout       arrangement
 	}
 	for name, want := range map[string]shape{
 		"decode":             {256, 2 << 20, tensor.U8, scattered},
@@ -59,7 +59,7 @@ func TestWorkloadsAreParsed(t *testing.T) {
 		fileOf(t, 5, 0, 100): {3, 105, tensor.U8, inOrder},
 	} {
 		w := mustParse(t, name, rotation)
-		require.Equal(t, want, shape{len(w.tensors), w.bytes, w.tensors[0].DType, w.lie}, name)
+		require.Equal(t, want, shape{len(w.tensors), w.bytes, w.tensors[0].DType, w.layout}, name)
 	}
 	for _, name := range sweepNames() {
 		require.LessOrEqual(t, mustParse(t, name, rotation).bytes, 64<<20)
@@ -94,7 +94,7 @@ func TestBadWorkloadsAreNamed(t *testing.T) {
 }
 
 func TestSourcesAreDisjointAndOutgrowCaches(t *testing.T) {
-	names := slices.Concat(standardNames(), sweepNames(), []string{"7x100001", "rows:7x100001", "1x300MiB", fileOf(t, 70_001, 3, 4096)})
+	names := slices.Concat(standardNames, sweepNames(), []string{"7x100001", "rows:7x100001", "1x300MiB", fileOf(t, 70_001, 3, 4096)})
 	for _, name := range names {
 		w := mustParse(t, name, rotation)
 		var sources [][2]int

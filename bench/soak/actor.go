@@ -31,15 +31,15 @@ const (
 
 // actor is a client process. Its standard output is the journal.
 type actor struct {
-	life
+	processID
 	serial  atomic.Uint64
 	holding atomic.Int64
 
-	mu       sync.Mutex
-	random   *rand.Rand
-	shift    context.Context // it has ended while the actor rests
-	endShift context.CancelFunc
-	busy     sync.WaitGroup // what a rest waits for
+	mu          sync.Mutex
+	random      *rand.Rand
+	working     context.Context // it has ended while the actor rests
+	stopWorking context.CancelFunc
+	busy        sync.WaitGroup // what a rest waits for
 }
 
 // Play is a client process of Run, which gives it args. It serves until ctx
@@ -53,16 +53,16 @@ func Play(ctx context.Context, args []string) error {
 	if err := errors.Join(badNumber, badSeed); err != nil {
 		return err
 	}
-	a := &actor{life: life{role(args[0]), args[1], number}, random: rand.New(rand.NewPCG(seed, number))}
+	a := &actor{processID: processID{role(args[0]), args[1], number}, random: rand.New(rand.NewPCG(seed, number))}
 	serve := map[role]func(context.Context, *client.Client) error{
 		producerRole: a.produce, consumerRole: a.consume, graphRole: a.serveGraph, jobsRole: a.serveJobs,
 	}[a.Role]
 	if serve == nil {
 		return fmt.Errorf("there is no role %q", a.Role)
 	}
-	a.shift, a.endShift = context.WithCancel(ctx)
-	a.endShift()
-	go a.obey(ctx)
+	a.working, a.stopWorking = context.WithCancel(ctx)
+	a.stopWorking()
+	go a.readOrders(ctx)
 	for ; ctx.Err() == nil; sleep(ctx, 10*time.Millisecond) {
 		c, err := client.Dialer{Name: a.String()}.Dial(ctx, a.Worker)
 		if err == nil {
@@ -79,10 +79,11 @@ func Play(ctx context.Context, args []string) error {
 }
 
 func workerIsAway(err error) bool {
-	return errors.Is(err, client.ErrLost) || errors.Is(err, client.ErrUnreachable) || errors.Is(err, client.ErrUnavailable)
+	return errors.Is(err, client.ErrLost) || errors.Is(err, client.ErrUnreachable) ||
+		errors.Is(err, client.ErrUnavailable)
 }
 
-func (a *actor) obey(ctx context.Context) {
+func (a *actor) readOrders(ctx context.Context) {
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
 		if orders.Text() == restOrder {
 			a.rest()
@@ -90,32 +91,32 @@ func (a *actor) obey(ctx context.Context) {
 			continue
 		}
 		a.mu.Lock()
-		a.shift, a.endShift = context.WithCancel(ctx)
+		a.working, a.stopWorking = context.WithCancel(ctx)
 		a.mu.Unlock()
 	}
 }
 
 func (a *actor) rest() {
 	a.mu.Lock()
-	a.endShift()
+	a.stopWorking()
 	a.mu.Unlock()
 	a.busy.Wait()
 }
 
 // spawn starts work, unless the actor rests.
-func (a *actor) spawn(work func(shift context.Context)) bool {
+func (a *actor) spawn(work func(working context.Context)) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	shift := a.shift
-	if shift.Err() != nil {
+	working := a.working
+	if working.Err() != nil {
 		return false
 	}
-	a.busy.Go(func() { work(shift) })
+	a.busy.Go(func() { work(working) })
 	return true
 }
 
 func (a *actor) record(e entry) {
-	e.Who = a.life
+	e.Who = a.processID
 	_ = record(os.Stdout, e) // it fails only once the soak has gone, which ends this process
 }
 
@@ -148,35 +149,35 @@ type view struct {
 	release  func()
 }
 
-// look verifies tensors that have just come.
-func (a *actor) look(id string, tensors []tensor.Tensor, release func()) *view {
+// verifyView verifies tensors that have just come.
+func (a *actor) verifyView(id string, tensors []tensor.Tensor, release func()) *view {
 	a.check("on receipt", id, tensors, 0)
 	return &view{id: id, tensors: tensors, release: release}
 }
 
-func (a *actor) lookAt(id string, p *client.Pass) *view {
-	return a.look(id, p.Tensors(), func() { _ = p.Close() }) // which fails if the worker has gone
+func (a *actor) verifyPass(id string, p *client.Pass) *view {
+	return a.verifyView(id, p.Tensors(), func() { _ = p.Close() }) // which fails if the worker has gone
 }
 
-func (a *actor) letGo(v *view) {
+func (a *actor) releaseView(v *view) {
 	a.check("before release", v.id, v.tensors, v.released)
 	v.release()
 }
 
-// keep lets go of a view: mostly at once, but sometimes only after as much as longest.
+// keep releases a view: mostly at once, but sometimes only after as much as longest.
 func (a *actor) keep(v *view, longest time.Duration) {
 	size := bytesOf(v.tensors[v.released:])
-	hold := func(shift context.Context) {
+	hold := func(working context.Context) {
 		id := a.newID()
 		a.record(entry{Event: held, ID: id})
-		sleep(shift, a.upTo(longest))
-		a.letGo(v)
+		sleep(working, a.upTo(longest))
+		a.releaseView(v)
 		a.holding.Add(-size)
 		a.record(entry{Event: rechecked, ID: id})
 	}
 	if a.holding.Add(size) > holdBudget || !a.oneIn(10) || !a.spawn(hold) {
 		a.holding.Add(-size)
-		a.letGo(v)
+		a.releaseView(v)
 	}
 }
 

@@ -41,12 +41,12 @@ const (
 // entry is a line of the journal.
 type entry struct {
 	Event event
-	Who   life
+	Who   processID
 	ID    string `json:",omitempty"`
 	To    string `json:",omitempty"` // a worker, toGraph or toJobs
 	Bytes int64  `json:",omitempty"`
-	// Fickle says that the sender may take it back: by a ttl, a deadline or a cancel.
-	Fickle      bool      `json:",omitempty"`
+	// Revocable says that the sender may take it back: by a ttl, a deadline or a cancel.
+	Revocable   bool      `json:",omitempty"`
 	Redelivered bool      `json:",omitempty"`
 	Code        wire.Code `json:",omitempty"`
 	Detail      string    `json:",omitempty"`
@@ -54,7 +54,8 @@ type entry struct {
 
 // with adds an error, if there is one.
 func (e entry) with(event event, err error) entry {
-	if e.Event = event; err != nil {
+	e.Event = event
+	if err != nil {
 		e.Code, e.Detail = wire.AsError(err).Code, err.Error()
 	}
 	return e

@@ -15,17 +15,16 @@ const maxDeliveries = 3
 type ledger struct {
 	report *Report
 	now    int
-	marks  int
 
 	// Of this round.
 	began    int
 	accounts map[route]*account
 	views    map[string]int // since when each is held
-	rested   map[life]bool
+	rested   map[processID]bool
 	deaths   []death
 
-	mortal map[string]bool // the workers that have ever died
-	jobs   map[string]int  // that each worker has accepted since it last did
+	everDied map[string]bool // the workers that have ever died
+	jobs     map[string]int  // that each worker has accepted since it last did
 }
 
 // route is a pass at one destination, or a request, or a job.
@@ -42,20 +41,21 @@ type account struct {
 }
 
 type death struct {
-	life
+	processID
 	at int
 }
 
 func newLedger(report *Report) *ledger {
 	return &ledger{
-		report: report, accounts: map[route]*account{}, views: map[string]int{}, rested: map[life]bool{},
-		mortal: map[string]bool{}, jobs: map[string]int{},
+		report: report, accounts: map[route]*account{}, views: map[string]int{}, rested: map[processID]bool{},
+		everDied: map[string]bool{}, jobs: map[string]int{},
 	}
 }
 
 func (l *ledger) enter(e entry) {
 	l.now++
-	switch key := (route{e.ID, e.To}); e.Event {
+	key := route{e.ID, e.To}
+	switch e.Event {
 	case sent:
 		l.accounts[key] = &account{route: key, sent: e, at: l.now}
 	case corrupted:
@@ -71,11 +71,11 @@ func (l *ledger) enter(e entry) {
 	case rested:
 		l.rested[e.Who] = true
 	case died:
-		if l.deaths = append(l.deaths, death{e.Who, l.now}); e.Who.Role == workerRole {
-			l.mortal[e.Who.Worker], l.jobs[e.Who.Worker] = true, 0
+		l.deaths = append(l.deaths, death{e.Who, l.now})
+		if e.Who.Role == workerRole {
+			l.everDied[e.Who.Worker] = true
+			l.jobs[e.Who.Worker] = 0
 		}
-	case marked:
-		l.marks++
 	default:
 		if e.Event == accepted && e.To == toJobs && e.Code == "" {
 			l.jobs[e.Who.Worker]++
@@ -112,7 +112,7 @@ func (a *account) enter(e entry) {
 // settle closes the accounts of a round. Nothing may be under way any more.
 func (l *ledger) settle() {
 	for _, a := range l.accounts {
-		l.judge(a)
+		l.settleAccount(a)
 	}
 	clear(l.accounts)
 	clear(l.views)
@@ -120,9 +120,9 @@ func (l *ledger) settle() {
 	l.began, l.deaths = l.now, nil
 }
 
-func (l *ledger) judge(a *account) {
+func (l *ledger) settleAccount(a *account) {
 	tally := l.report.Outcomes.of(a.to)
-	abandoned := l.count(a.at, func(who life) bool { return who == a.sent.Who }) > 0
+	abandoned := l.count(a.at, func(who processID) bool { return who == a.sent.Who }) > 0
 	switch {
 	case a.accepted == nil && abandoned:
 		return
@@ -130,7 +130,8 @@ func (l *ledger) judge(a *account) {
 		l.report.breakf("%s was neither accepted nor refused", a)
 		return
 	case a.accepted.Code != "":
-		if tally.Refused++; !l.explains(a, a.accepted.Code) && !l.mortal[a.to] && !l.mortal[a.sent.Who.Worker] {
+		tally.Refused++
+		if !l.explains(a, a.accepted.Code) && !l.everDied[a.to] && !l.everDied[a.sent.Who.Worker] {
 			l.report.breakf("%s was refused for no reason: %s", a, a.accepted.Detail)
 		}
 		return
@@ -143,14 +144,15 @@ func (l *ledger) judge(a *account) {
 		l.report.Redelivered += a.again
 	}
 	if a.fresh > 1+a.requeues || a.fresh+a.again > maxDeliveries+a.requeues {
-		l.report.breakf("%s came %d times as new and %d as redelivered, after %d requeues", a, a.fresh, a.again, a.requeues)
+		l.report.breakf("%s came %d times as new and %d as redelivered, after %d requeues",
+			a, a.fresh, a.again, a.requeues)
 	}
 	switch {
 	case a.done == nil && !abandoned:
 		l.lose(a, "its sender never heard of it again")
 	case a.done == nil && a.finishes > 0:
 		tally.Delivered++
-	case a.done == nil && (!a.isPass() || l.explains(a, wire.Rejected) || a.sent.Fickle):
+	case a.done == nil && (!a.isPass() || l.explains(a, wire.Rejected) || a.sent.Revocable):
 		tally.Abandoned++
 	case a.done == nil:
 		l.lose(a, "no consumer finished it after its sender had gone, though its workers lived")
@@ -161,7 +163,8 @@ func (l *ledger) judge(a *account) {
 	case a.done.Code == incomplete:
 		l.lose(a, a.done.Detail)
 	default:
-		if tally.Reported++; !l.explains(a, a.done.Code) {
+		tally.Reported++
+		if !l.explains(a, a.done.Code) {
 			l.report.breakf("%s failed for no reason: %s", a, a.done.Detail)
 		}
 	}
@@ -174,25 +177,26 @@ func (l *ledger) lose(a *account, how string) {
 
 // explains reports whether anything has happened that may fail a route with that code.
 func (l *ledger) explains(a *account, code wire.Code) bool {
-	if a.sent.Fickle && slices.Contains([]wire.Code{wire.Cancelled, wire.Expired, wire.Full}, code) {
+	if a.sent.Revocable && slices.Contains([]wire.Code{wire.Cancelled, wire.Expired, wire.Full}, code) {
 		return true
 	}
 	if !a.isPass() {
 		// It may go to any worker, and to a runner whose death is not yet known.
 		runner := map[string]role{toGraph: graphRole, toJobs: jobsRole}[a.to]
-		return code != wire.Rejected && l.count(l.began, func(who life) bool { return who.Role == workerRole || who.Role == runner }) > 0
+		involved := func(who processID) bool { return who.Role == workerRole || who.Role == runner }
+		return code != wire.Rejected && l.count(l.began, involved) > 0
 	}
-	workers := l.count(a.at, func(who life) bool {
+	workers := l.count(a.at, func(who processID) bool {
 		return who.Role == workerRole && (who.Worker == a.to || who.Worker == a.sent.Who.Worker)
 	})
-	consumers := l.count(a.at, func(who life) bool { return who.Role == consumerRole && who.Worker == a.to })
+	consumers := l.count(a.at, func(who processID) bool { return who.Role == consumerRole && who.Worker == a.to })
 	return workers > 0 || code == wire.Rejected && (a.failures > 0 || consumers >= maxDeliveries)
 }
 
 // count returns how many of some processes have died after a moment of this round.
-func (l *ledger) count(after int, among func(life) bool) (n int) {
+func (l *ledger) count(after int, among func(processID) bool) (n int) {
 	for _, d := range l.deaths {
-		if d.at > after && among(d.life) {
+		if d.at > after && among(d.processID) {
 			n++
 		}
 	}

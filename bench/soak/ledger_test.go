@@ -12,18 +12,18 @@ import (
 )
 
 // settled enters a script about something that a's producer sends. Its steps are
-// EVENT, EVENT:CODE, died:ROLE@WORKER, fickle (for sent) and again (for received).
+// EVENT, EVENT:CODE, died:ROLE@WORKER, revocable (for sent) and again (for received).
 func settled(to, script string) *Report {
 	l := newLedger(new(Report))
 	for step := range strings.FieldsSeq(script) {
 		name, detail, _ := strings.Cut(step, ":")
-		e := entry{Event: event(name), Who: life{producerRole, "a", 0}, ID: "p", To: to, Code: wire.Code(detail)}
+		e := entry{Event: event(name), Who: processID{producerRole, "a", 0}, ID: "p", To: to, Code: wire.Code(detail)}
 		switch name {
 		case "died":
 			what, worker, _ := strings.Cut(detail, "@")
-			e.Who = life{role(what), worker, 0}
-		case "fickle":
-			e.Event, e.Fickle = sent, true
+			e.Who = processID{role(what), worker, 0}
+		case "revocable":
+			e.Event, e.Revocable = sent, true
 		case "again":
 			e.Event, e.Redelivered = received, true
 		}
@@ -47,7 +47,7 @@ func TestLedgerAcceptsWhatThePromisesAllow(t *testing.T) {
 		{"b", "sent accepted died:consumer@b died:consumer@b died:consumer@b done:rejected", reported},
 		{"b", "sent accepted died:worker@b done:lost", reported},
 		{"b", "sent accepted died:worker@a done:lost", reported},
-		{"b", "fickle accepted done:expired", reported},
+		{"b", "revocable accepted done:expired", reported},
 		{"b", "sent accepted died:producer@a died:worker@b", abandoned},
 		{"b", "sent died:producer@a", Tally{}},
 		{"b", "died:worker@b sent accepted:unreachable", Tally{Refused: 1}},

@@ -30,10 +30,10 @@ type member struct {
 
 type process struct {
 	*proc.Process
-	life   life
+	id     processID
 	orders *os.File
 	sent   atomic.Int32  // the signal that is to end it
-	buried chan struct{} // closed once its death is in the journal
+	reaped chan struct{} // closed once its death is in the journal
 }
 
 func (m *member) start() error {
@@ -42,21 +42,22 @@ func (m *member) start() error {
 		return err
 	}
 	defer func() { _ = theirs.Close() }()
-	who := life{m.role, m.site.name, uint64(m.lives*len(m.soak.members) + m.index)}
-	log := new(lastWords)
+	who := processID{m.role, m.site.name, uint64(m.lives*len(m.soak.members) + m.index)}
+	log := new(errorOutput)
 	started, err := proc.Start(proc.Spec{
-		Path: m.soak.program, Args: m.args(who), Env: proc.IsolatedEnviron(m.soak.dir.Path()), Stdin: theirs, Stdout: m.soak.journal, Stderr: log,
+		Path: m.soak.program, Args: m.args(who), Env: proc.IsolatedEnviron(m.soak.dir.Path()),
+		Stdin: theirs, Stdout: m.soak.journal, Stderr: log,
 	})
 	if err != nil {
 		return errors.Join(err, orders.Close())
 	}
-	p := &process{Process: started, life: who, orders: orders, buried: make(chan struct{})}
+	p := &process{Process: started, id: who, orders: orders, reaped: make(chan struct{})}
 	m.process = p
 	m.lives++
 	go func() {
-		defer close(p.buried)
+		defer close(p.reaped)
 		if exit := p.Wait(); !expected(exit, syscall.Signal(p.sent.Load()), who.Role) {
-			m.soak.abort(breach{fmt.Errorf("%s ended by itself (%v): %s", who, exit, bytes.TrimSpace(*log))})
+			m.soak.abort(fatalViolation{fmt.Errorf("%s ended by itself (%v): %s", who, exit, bytes.TrimSpace(*log))})
 		}
 		_ = orders.Close()
 		_ = record(m.soak.journal, entry{Event: died, Who: who})
@@ -64,14 +65,15 @@ func (m *member) start() error {
 	return nil
 }
 
-func (m *member) args(who life) []string {
+func (m *member) args(who processID) []string {
 	if m.role != workerRole {
-		return []string{"bench", PlayCommand, string(who.Role), who.Worker, fmt.Sprint(who.Number), fmt.Sprint(m.soak.Seed)}
+		number, seed := fmt.Sprint(who.Number), fmt.Sprint(m.soak.Seed)
+		return []string{"bench", PlayCommand, string(who.Role), who.Worker, number, seed}
 	}
 	args := []string{
 		"worker", "--name", m.site.name, "--device", "cpu", "--label", labelOf(m.site), "--log-level", "error",
-		"--arena", fmt.Sprint(arenaSize), "--segment", fmt.Sprint(segmentSize), "--channel-limit", fmt.Sprint(arenaSize * 3 / 4),
-		"--retire-after", "500ms", "--drain-timeout", "500ms",
+		"--arena", fmt.Sprint(arenaSize), "--segment", fmt.Sprint(segmentSize), "--retire-after", "500ms",
+		"--channel-limit", fmt.Sprint(arenaSize * 3 / 4), "--drain-timeout", "500ms",
 	}
 	if m.site.spills {
 		args = append(args, "--spill", m.soak.spill, "--spill-after", "20ms")
@@ -91,24 +93,24 @@ func (p *process) order(line string) { _, _ = fmt.Fprintln(p.orders, line) }
 func (p *process) kill() {
 	p.sent.Store(int32(syscall.SIGKILL))
 	p.Signal(syscall.SIGKILL)
-	<-p.buried
+	<-p.reaped
 }
 
 func (p *process) terminate(ctx context.Context) error {
 	p.sent.Store(int32(syscall.SIGTERM))
 	p.Signal(syscall.SIGTERM)
 	select {
-	case <-p.buried:
+	case <-p.reaped:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(patience):
-		return breach{fmt.Errorf("%s still runs %v after SIGTERM", p.life, patience)}
+	case <-time.After(timeout):
+		return fatalViolation{fmt.Errorf("%s still runs %v after SIGTERM", p.id, timeout)}
 	}
 }
 
-// suffer returns once the fault is over.
-func (m *member) suffer(ctx context.Context, f fault) error {
+// inject injects a fault into the member's process, and returns once it is over.
+func (m *member) inject(ctx context.Context, f fault) error {
 	switch f.kind {
 	case stop, hang:
 		m.Signal(syscall.SIGSTOP)
@@ -134,10 +136,10 @@ func (m *member) suffer(ctx context.Context, f fault) error {
 	return err
 }
 
-// lastWords keeps the start of a process's standard error, which is silent until it fails.
-type lastWords []byte
+// errorOutput keeps the start of a process's standard error, which is silent until it fails.
+type errorOutput []byte
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *errorOutput) Write(p []byte) (int, error) {
 	const most = 4096
 	*w = append(*w, p[:min(len(p), most-len(*w))]...)
 	return len(p), nil

@@ -16,10 +16,10 @@ const (
 	jobsRole     role = "job-runner"
 )
 
-// site is a worker. One that is not mortal is only ever stopped, so that what it leaks adds up.
+// site is a worker. One that is not killable is only ever stopped, so that what it leaks adds up.
 type site struct {
-	name           string
-	spills, mortal bool
+	name             string
+	spills, killable bool
 }
 
 var sites = []site{{"a", false, false}, {"b", true, false}, {"c", false, true}, {"d", true, true}}
@@ -27,14 +27,16 @@ var sites = []site{{"a", false, false}, {"b", true, false}, {"c", false, true}, 
 // clients is what each worker has.
 var clients = []role{producerRole, consumerRole, consumerRole, graphRole, jobsRole}
 
-// life names a process. Its number is unique in a soak.
-type life struct {
+var roles = append([]role{workerRole}, clients...)
+
+// processID names a process. Its number is unique in a soak.
+type processID struct {
 	Role   role
 	Worker string
 	Number uint64
 }
 
-func (l life) String() string { return fmt.Sprintf("%s-%s%d", l.Role, l.Worker, l.Number) }
+func (l processID) String() string { return fmt.Sprintf("%s-%s%d", l.Role, l.Worker, l.Number) }
 
 // part is a place in the soak, which one process after another fills.
 type part struct {
@@ -44,8 +46,7 @@ type part struct {
 
 func allParts() (parts []part) {
 	for _, s := range sites {
-		parts = append(parts, part{workerRole, s})
-		for _, role := range clients {
+		for _, role := range roles {
 			parts = append(parts, part{role, s})
 		}
 	}
@@ -61,7 +62,7 @@ const (
 	restart faultKind = "restart" // SIGTERM, and later a new process
 )
 
-// fault befalls a part, at a time after the start of its round.
+// fault happens to a part, at a time after the start of its round.
 type fault struct {
 	kind      faultKind
 	at, lasts time.Duration
@@ -73,15 +74,15 @@ const (
 	longestDown = 500 * time.Millisecond
 )
 
-// planner draws faults from its seed alone. It deals from a deck of every kind
+// planner draws faults from its seed alone. It goes through a shuffled list of every kind
 // for every role, so that a short soak has them all too.
 type planner struct {
-	random *rand.Rand
-	parts  []part
-	deck   []card
+	random  *rand.Rand
+	parts   []part
+	pending []faultClass
 }
 
-type card struct {
+type faultClass struct {
 	role role
 	kind faultKind
 }
@@ -95,7 +96,7 @@ func (p *planner) round(length time.Duration) [][]fault {
 	faults, free := make([][]fault, len(p.parts)), make([]time.Duration, len(p.parts))
 	gap := func() time.Duration { return time.Duration(p.random.ExpFloat64() * float64(meanGap)) }
 	for at := gap(); at < length; at += gap() {
-		c := p.top()
+		c := p.nextClass()
 		for _, i := range p.random.Perm(len(p.parts)) {
 			if !c.fits(p.parts[i]) || free[i] > at {
 				continue
@@ -105,25 +106,27 @@ func (p *planner) round(length time.Duration) [][]fault {
 				longest = longestStop
 			}
 			f := fault{c.kind, at, min(time.Duration(p.random.Int64N(int64(longest))), length-at)}
-			faults[i], free[i], p.deck = append(faults[i], f), at+f.lasts, p.deck[1:]
+			faults[i] = append(faults[i], f)
+			free[i] = at + f.lasts
+			p.pending = p.pending[1:]
 			break
 		}
 	}
 	return faults
 }
 
-func (p *planner) top() card {
-	if len(p.deck) == 0 {
-		for _, role := range append([]role{workerRole}, clients...) {
+func (p *planner) nextClass() faultClass {
+	if len(p.pending) == 0 {
+		for _, role := range roles {
 			for _, kind := range []faultKind{kill, stop, hang, restart} {
-				p.deck = append(p.deck, card{role, kind})
+				p.pending = append(p.pending, faultClass{role, kind})
 			}
 		}
-		p.random.Shuffle(len(p.deck), func(i, j int) { p.deck[i], p.deck[j] = p.deck[j], p.deck[i] })
+		p.random.Shuffle(len(p.pending), func(i, j int) { p.pending[i], p.pending[j] = p.pending[j], p.pending[i] })
 	}
-	return p.deck[0]
+	return p.pending[0]
 }
 
-func (c card) fits(p part) bool {
-	return p.role == c.role && (p.role != workerRole || p.site.mortal || c.kind == stop)
+func (c faultClass) fits(p part) bool {
+	return p.role == c.role && (p.role != workerRole || p.site.killable || c.kind == stop)
 }

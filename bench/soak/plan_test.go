@@ -24,7 +24,7 @@ func TestTheSeedAloneChoosesTheFaults(t *testing.T) {
 func TestThirtySecondsHaveEveryFaultAndSpareTheSteadyWorkers(t *testing.T) {
 	parts := allParts()
 	for seed := range uint64(100) {
-		seen := make(map[card]bool)
+		seen := make(map[faultClass]bool)
 		for _, round := range plan(seed, 3) {
 			for i, faults := range round {
 				var free time.Duration
@@ -32,7 +32,7 @@ func TestThirtySecondsHaveEveryFaultAndSpareTheSteadyWorkers(t *testing.T) {
 					require.GreaterOrEqual(t, f.at, free)
 					free = f.at + f.lasts
 					require.LessOrEqual(t, free, longestRound)
-					if seen[card{parts[i].role, f.kind}] = true; parts[i].role == workerRole && !parts[i].site.mortal {
+					if seen[faultClass{parts[i].role, f.kind}] = true; parts[i].role == workerRole && !parts[i].site.killable {
 						require.Equal(t, stop, f.kind)
 					}
 				}

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	beat     = 5 * time.Millisecond // between a producer's errands
+	interval = 5 * time.Millisecond // between a producer's operations
 	inFlight = 128
 )
 
 // incomplete is the soak's own code, for a request that is said to be done but lacks outputs.
 const incomplete wire.Code = "incomplete"
 
-// producer is an actor's errands on one connection. Most have no deadline, so
+// producer runs an actor's operations on one connection. Most have no deadline, so
 // one that the workers forget is still unanswered at the next rest.
 type producer struct {
 	*actor
@@ -35,16 +35,16 @@ func (a *actor) produce(ctx context.Context, c *client.Client) error {
 		lost <- err
 	}()
 	p := &producer{actor: a, c: c}
-	errands := []func(context.Context){p.send, p.send, p.send, p.send, p.build, p.share, p.request, p.job, p.job, p.job}
+	mix := []func(context.Context){p.send, p.send, p.send, p.send, p.build, p.publish, p.request, p.job, p.job, p.job}
 	slots := make(chan struct{}, inFlight)
-	for ; ; sleep(ctx, beat) {
+	for ; ; sleep(ctx, interval) {
 		select {
 		case err := <-lost:
 			return err
 		case slots <- struct{}{}:
 		}
-		errand := errands[a.below(len(errands))]
-		if !a.spawn(func(context.Context) { errand(ctx); <-slots }) {
+		operation := mix[a.below(len(mix))]
+		if !a.spawn(func(context.Context) { operation(ctx); <-slots }) {
 			<-slots
 		}
 	}
@@ -71,26 +71,26 @@ func (p *producer) sizes() []int {
 // send sends a batch. Now and then it is one that the producer takes back.
 func (p *producer) send(ctx context.Context) {
 	batch := make([]client.Message, max(1, p.below(3)))
-	whim, bounded := p.below(100), ctx
+	variant, bounded := p.below(100), ctx
 	for i := range batch {
 		id, m := p.message()
 		sizes := p.sizes()
-		if whim == 0 && i == 0 {
+		if variant == 0 && i == 0 {
 			sizes[0] = segmentSize + p.below(segmentSize/2) // others must retire to make room for it
-		} else if whim == 1 {
+		} else if variant == 1 {
 			m.TTL = 1 + p.upTo(20*time.Millisecond)
 		}
 		m.Tensors = sealed(id, sizes...)
 		batch[i] = m
 	}
-	if whim == 0 || whim == 2 {
+	if variant == 0 || variant == 2 {
 		var cancel context.CancelFunc
 		bounded, cancel = context.WithTimeout(ctx, 50*time.Millisecond+p.upTo(200*time.Millisecond))
 		defer cancel()
 	}
-	routes := p.announce(whim <= 3, batch...)
+	routes := p.announce(variant <= 3, batch...)
 	receipt := p.c.Start(bounded, batch...)
-	if whim == 3 {
+	if variant == 3 {
 		time.AfterFunc(p.upTo(5*time.Millisecond), receipt.Cancel)
 	}
 	if receipt.Staged(ctx) == nil {
@@ -123,18 +123,18 @@ func (p *producer) build(ctx context.Context) {
 }
 
 // announce records a batch that is about to be sent, and returns an entry for each destination.
-func (p *producer) announce(fickle bool, batch ...client.Message) (routes []entry) {
+func (p *producer) announce(revocable bool, batch ...client.Message) (routes []entry) {
 	for _, m := range batch {
 		for _, to := range m.To {
 			address, _ := wire.ParseAddress(to)
-			routes = append(routes, p.open(m.Metadata[idKey], address.Worker, bytesOf(m.Tensors), fickle))
+			routes = append(routes, p.open(m.Metadata[idKey], address.Worker, bytesOf(m.Tensors), revocable))
 		}
 	}
 	return routes
 }
 
-func (p *producer) open(id, to string, bytes int64, fickle bool) entry {
-	p.record(entry{Event: sent, ID: id, To: to, Bytes: bytes, Fickle: fickle})
+func (p *producer) open(id, to string, bytes int64, revocable bool) entry {
+	p.record(entry{Event: sent, ID: id, To: to, Bytes: bytes, Revocable: revocable})
 	return entry{ID: id, To: to}
 }
 
@@ -152,7 +152,7 @@ func (p *producer) follow(ctx context.Context, routes []entry, receipt *client.R
 	tell(done, receipt.Done(ctx))
 }
 
-// answer records what the producer has heard, unless it is exiting, and reports whether that was good news.
+// answer records an answer, unless the producer is exiting, and reports whether it was a success.
 func (p *producer) answer(ctx context.Context, route entry, event event, err error) bool {
 	if ctx.Err() == nil {
 		p.record(route.with(event, err))
@@ -160,28 +160,29 @@ func (p *producer) answer(ctx context.Context, route entry, event event, err err
 	return err == nil
 }
 
-// share publishes a pass in place of the last, and fetches that of some worker.
+// publish publishes a pass in place of the last, and fetches that of some worker.
 // Either may fail, as keys expire; only their bytes are checked.
-func (p *producer) share(ctx context.Context) {
+func (p *producer) publish(ctx context.Context) {
 	const key = "latest"
 	id := p.newID()
-	_ = p.c.TrySend(ctx, client.Message{Key: key, TTL: 200 * time.Millisecond, Tensors: sealed(id, p.sizes()...), Metadata: map[string]string{idKey: id}})
+	tensors, metadata := sealed(id, p.sizes()...), map[string]string{idKey: id}
+	_ = p.c.TrySend(ctx, client.Message{Key: key, TTL: 200 * time.Millisecond, Tensors: tensors, Metadata: metadata})
 	if pass, err := p.c.Fetch(ctx, sites[p.below(len(sites))].name+"/"+key); err == nil {
-		p.keep(p.lookAt(pass.Metadata()[idKey], pass), longestHold)
+		p.keep(p.verifyPass(pass.Metadata()[idKey], pass), longestHold)
 	}
 }
 
 func (p *producer) request(ctx context.Context) {
-	id, fickle := p.newID(), p.oneIn(20)
+	id, revocable := p.newID(), p.oneIn(20)
 	inputs := sealed(after(id, 0), p.size(smallTensor))
 	inputs[0].Name = "x"
-	route := p.open(id, toGraph, bytesOf(inputs), fickle)
+	route := p.open(id, toGraph, bytesOf(inputs), revocable)
 	s, err := p.c.Submit(ctx, client.Request{Graph: graphName, Inputs: inputs, Params: []byte(id)})
 	if !p.answer(ctx, route, accepted, err) {
 		return
 	}
 	defer s.Close()
-	if fickle {
+	if revocable {
 		defer time.AfterFunc(p.upTo(5*time.Millisecond), s.Cancel).Stop()
 	}
 	var got [turns + 1]int
@@ -192,19 +193,20 @@ func (p *producer) request(ctx context.Context) {
 			steps = stepsBefore(output.Loops)
 		}
 		got[steps]++
-		p.keep(p.look(after(id, steps+1), output.Tensors, output.Release), longestHold)
+		p.keep(p.verifyView(after(id, steps+1), output.Tensors, output.Release), longestHold)
 	}
-	if err == io.EOF {
-		if err = nil; got != [...]int{1, 1, 1, 1} {
-			err = wire.Errorf(incomplete, "it ended well with %v outputs of its steps", got)
-		}
+	if err == io.EOF && got == [...]int{1, 1, 1, 1} {
+		err = nil
+	} else if err == io.EOF {
+		err = wire.Errorf(incomplete, "it ended well with %v outputs of its steps", got)
 	}
 	p.answer(ctx, route, done, err)
 }
 
 func (p *producer) job(ctx context.Context) {
 	id := p.newID()
-	job := client.Job{Channel: jobChannel, Tensors: sealed(after(id, 0), p.size(smallTensor)), Metadata: map[string]string{idKey: id}, Patience: patience}
+	job := client.Job{Channel: jobChannel, Metadata: map[string]string{idKey: id}, Patience: timeout}
+	job.Tensors = sealed(after(id, 0), p.size(smallTensor))
 	if p.oneIn(2) {
 		job.Labels = [][]string{{labelOf(sites[p.below(len(sites))])}}
 	}
@@ -219,7 +221,7 @@ func (p *producer) job(ctx context.Context) {
 	defer run.Close()
 	result, err := run.Wait(ctx)
 	if result != nil {
-		p.keep(p.lookAt(after(id, 1), result), longestHold)
+		p.keep(p.verifyPass(after(id, 1), result), longestHold)
 	} else if err == nil {
 		err = wire.Errorf(incomplete, "it completed without its result")
 	}

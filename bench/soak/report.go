@@ -102,7 +102,8 @@ func (r *Report) checkGrowth() {
 	for _, w := range r.Workers {
 		var memory, files []int64
 		for _, s := range w.Samples {
-			if files = append(files, s.OpenFiles); s.Jobs > rememberedJobs {
+			files = append(files, s.OpenFiles)
+			if s.Jobs > rememberedJobs {
 				memory = append(memory, s.MemoryBytes)
 			}
 		}

@@ -2,10 +2,14 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/tensorferry/tensorferry/internal/transport/admin"
 	"github.com/tensorferry/tensorferry/internal/units"
@@ -14,28 +18,29 @@ import (
 
 // findings is what is not yet as it should be.
 type findings struct {
-	complaints []string
-	leaked     int64
+	problems []string
+	leaked   int64
 }
 
 func (f *findings) addf(format string, args ...any) {
-	f.complaints = append(f.complaints, fmt.Sprintf(format, args...))
+	f.problems = append(f.problems, fmt.Sprintf(format, args...))
 }
 
-// await looks until nothing is found, or its patience ends. What is found then is a broken promise.
-func (s *soak) await(ctx context.Context, looks ...func(context.Context, *findings)) {
-	for deadline := time.Now().Add(patience); ; {
+// await repeats the checks until they find nothing, or the timeout has passed. What is found then is a broken promise.
+func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findings)) {
+	deadline := time.Now().Add(timeout)
+	for {
 		var f findings
-		for _, look := range looks {
-			look(ctx, &f)
+		for _, check := range checks {
+			check(ctx, &f)
 		}
-		if len(f.complaints) == 0 || !sleep(ctx, 25*time.Millisecond) {
+		if len(f.problems) == 0 || !sleep(ctx, 25*time.Millisecond) {
 			return
 		} else if time.Now().After(deadline) {
 			s.locked(func() {
 				s.report.LeakedBytes += f.leaked
-				for _, complaint := range f.complaints {
-					s.report.breakf("%s", complaint)
+				for _, problem := range f.problems {
+					s.report.breakf("%s", problem)
 				}
 			})
 			return
@@ -60,7 +65,8 @@ func (s *soak) rest(ctx context.Context) error {
 		s.locked(func() {
 			w := s.report.Workers[i]
 			sample.Jobs = s.ledger.jobs[w.Name]
-			w.Lives, w.Samples = m.lives, append(w.Samples, sample)
+			w.Lives = m.lives
+			w.Samples = append(w.Samples, sample)
 		})
 	}
 	return nil
@@ -94,17 +100,17 @@ func (s *soak) finish(ctx context.Context) error {
 }
 
 func (s *soak) status(ctx context.Context, worker string) (*wire.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return admin.Status(ctx, s.dir, worker)
 }
 
-func (s *soak) eachStatus(ctx context.Context, f *findings, look func(*wire.Status)) {
+func (s *soak) eachStatus(ctx context.Context, f *findings, check func(*wire.Status)) {
 	for _, site := range sites {
 		if status, err := s.status(ctx, site.name); err != nil {
 			f.addf("worker %s does not answer: %v", site.name, err)
 		} else {
-			look(status)
+			check(status)
 		}
 	}
 }
@@ -112,8 +118,8 @@ func (s *soak) eachStatus(ctx context.Context, f *findings, look func(*wire.Stat
 func (s *soak) findBusyClients(_ context.Context, f *findings) {
 	s.locked(func() {
 		for _, m := range s.members {
-			if m.role != workerRole && !s.ledger.rested[m.life] {
-				f.addf("%s still waits for an answer", m.life)
+			if m.role != workerRole && !s.ledger.rested[m.id] {
+				f.addf("%s still waits for an answer", m.id)
 			}
 		}
 	})
@@ -135,7 +141,8 @@ func (s *soak) findLeftovers(ctx context.Context, f *findings) {
 	s.eachStatus(ctx, f, func(w *wire.Status) {
 		if used := w.Arena.UsedBytes + w.Arena.SpilledBytes; used > 0 || w.Tensors > 0 {
 			f.leaked += used
-			f.addf("leaked: worker %s keeps %s and %d tensors; its holders are %+v", w.Name, units.Size(used), w.Tensors, w.Holders)
+			f.addf("leaked: worker %s keeps %s and %d tensors; its holders are %+v",
+				w.Name, units.Size(used), w.Tensors, w.Holders)
 		}
 		for _, g := range w.Graphs {
 			if g.Active+g.Queued+g.Handles+g.ParkedPlans > 0 {
@@ -156,23 +163,50 @@ func (s *soak) findLeases(ctx context.Context, f *findings) {
 
 // findStrayMappings finds segments that a process keeps alive after their owner has retired them, or has died.
 func (s *soak) findStrayMappings(_ context.Context, f *findings) {
-	known, all := make(map[segment]bool), make([][]mapping, len(s.members))
+	type file struct{ device, inode uint64 }
+	known, all := make(map[file]bool), make([][]*procfs.ProcMap, len(s.members))
 	for i, m := range s.members {
-		var err error
-		if all[i], err = sharedMappings(m.PID()); err != nil {
-			f.addf("%s: %v", m.life, err)
+		mappings, err := sharedMappings(m.PID())
+		if err != nil {
+			f.addf("%s: %v", m.id, err)
 		}
-		for _, mapped := range all[i] {
-			known[mapped.segment] = known[mapped.segment] || m.role == workerRole && mapped.writable
-		}
-	}
-	for i, m := range s.members {
-		for _, mapped := range all[i] {
-			if !known[mapped.segment] {
-				known[mapped.segment] = true
-				f.leaked += mapped.size
-				f.addf("leaked: %s maps a segment of %s that no worker has", m.life, units.Size(mapped.size))
+		all[i] = mappings
+		for _, mapped := range mappings {
+			if m.role == workerRole && mapped.Perms.Write {
+				known[file{mapped.Dev, mapped.Inode}] = true
 			}
 		}
 	}
+	for i, m := range s.members {
+		for _, mapped := range all[i] {
+			if segment := (file{mapped.Dev, mapped.Inode}); !known[segment] {
+				size := int64(mapped.EndAddr - mapped.StartAddr)
+				known[segment] = true
+				f.leaked += size
+				f.addf("leaked: %s maps a segment of %s that no worker has", m.id, units.Size(size))
+			}
+		}
+	}
+}
+
+// sample measures a worker's process.
+func sample(pid int) (Sample, error) {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return Sample{}, err
+	}
+	status, errStatus := p.NewStatus()
+	files, errFiles := p.FileDescriptors()
+	return Sample{MemoryBytes: int64(status.RssAnon), OpenFiles: int64(len(files))}, errors.Join(errStatus, errFiles)
+}
+
+// sharedMappings returns the segments and spill files that a process maps.
+func sharedMappings(pid int) ([]*procfs.ProcMap, error) {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil, err
+	}
+	all, err := p.ProcMaps()
+	other := func(m *procfs.ProcMap) bool { return !m.Perms.Shared || !strings.HasSuffix(m.Pathname, "(deleted)") }
+	return slices.DeleteFunc(all, other), err
 }

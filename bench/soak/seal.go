@@ -66,9 +66,9 @@ func verify(id string, tensors []tensor.Tensor, released int) error {
 		return fmt.Errorf("%s has no tensors", id)
 	}
 	for i := released; i < len(tensors); i++ {
-		data := tensors[i].Data
-		if len(data) < minTensor || binary.LittleEndian.Uint32(data[len(data)-crc32.Size:]) != checksum(id, tensors, i) {
-			return fmt.Errorf("tensor %d of %s, of %d bytes, fails its checksum", i, id, len(data))
+		data, size := tensors[i].Data, len(tensors[i].Data)
+		if size < minTensor || binary.LittleEndian.Uint32(data[size-crc32.Size:]) != checksum(id, tensors, i) {
+			return fmt.Errorf("tensor %d of %s, of %d bytes, fails its checksum", i, id, size)
 		}
 	}
 	return nil

@@ -28,9 +28,9 @@ import (
 
 const (
 	longestRound = 10 * time.Second
-	// patience is how long anything may take once no fault is in its way. It is
+	// timeout is how long anything may take once no fault is in its way. It is
 	// generous, so that a busy machine breaks no promise.
-	patience = 30 * time.Second
+	timeout = 30 * time.Second
 )
 
 // PlayCommand is the subcommand of `tensorferry bench` that must call Play.
@@ -45,8 +45,8 @@ type Options struct {
 	Progress func(doing string)
 }
 
-// breach is a broken promise after which the soak cannot go on.
-type breach struct{ error }
+// fatalViolation is a broken promise after which the soak cannot go on.
+type fatalViolation struct{ error }
 
 type soak struct {
 	Options
@@ -54,6 +54,7 @@ type soak struct {
 	dir              *rundir.Dir
 	program, spill   string
 	journal          *os.File
+	marks            chan struct{} // gets a value when the journal's reader comes to a mark
 	members, workers []*member
 	abort            context.CancelCauseFunc
 
@@ -74,22 +75,25 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
-	s := &soak{Options: options, began: time.Now(), spill: filepath.Join(folder, "spill")}
-	if s.program, err = os.Executable(); err != nil {
+	program, err := os.Executable()
+	if err != nil {
 		return nil, err
 	}
-	if s.dir, err = rundir.Open(folder); err != nil {
+	dir, err := rundir.Open(folder)
+	if err != nil {
 		return nil, err
 	}
-	defer s.dir.Close()
+	defer dir.Close()
+	s := &soak{Options: options, began: time.Now(), program: program, dir: dir, spill: filepath.Join(folder, "spill")}
 	if err := os.Mkdir(s.spill, 0o700); err != nil {
 		return nil, err
 	}
 	s.report = &Report{Seed: s.Seed, Broken: []string{}, FaultsByRole: map[string]map[string]int{}}
 	s.ledger = newLedger(s.report)
 	err = s.withJournal(ctx, s.run)
-	if errors.As(err, new(breach)) {
-		s.report.Broken, err = append(s.report.Broken, err.Error()), nil
+	if errors.As(err, new(fatalViolation)) {
+		s.report.Broken = append(s.report.Broken, err.Error())
+		err = nil
 	} else if err != nil && ctx.Err() == nil {
 		return nil, err
 	}
@@ -103,7 +107,7 @@ func (s *soak) withJournal(ctx context.Context, work func(context.Context) error
 	if err != nil {
 		return err
 	}
-	s.journal = journal
+	s.journal, s.marks = journal, make(chan struct{}, 1)
 	ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
 	var reading sync.WaitGroup
@@ -121,7 +125,8 @@ func (s *soak) withJournal(ctx context.Context, work func(context.Context) error
 }
 
 func (s *soak) read(entries io.Reader) {
-	for decoder := json.NewDecoder(entries); ; {
+	decoder := json.NewDecoder(entries)
+	for {
 		var e entry
 		if err := decoder.Decode(&e); err == io.EOF {
 			return
@@ -130,22 +135,22 @@ func (s *soak) read(entries io.Reader) {
 			_, _ = io.Copy(io.Discard, entries) // or its writers would block
 			return
 		}
-		s.locked(func() { s.ledger.enter(e) })
+		if e.Event == marked {
+			s.marks <- struct{}{}
+		} else {
+			s.locked(func() { s.ledger.enter(e) })
+		}
 	}
 }
 
 // catchUp returns once the ledger has all that has been written so far.
 func (s *soak) catchUp(ctx context.Context) error {
-	marks := func() (n int) {
-		s.locked(func() { n = s.ledger.marks })
-		return n
-	}
-	before := marks()
 	if err := record(s.journal, entry{Event: marked}); err != nil {
 		return err
 	}
-	for marks() == before && ctx.Err() == nil {
-		sleep(ctx, time.Millisecond)
+	select {
+	case <-s.marks:
+	case <-ctx.Done():
 	}
 	return ctx.Err()
 }
@@ -181,17 +186,17 @@ func (s *soak) run(ctx context.Context) error {
 func (s *soak) open(ctx context.Context, parts []part) error {
 	for i, part := range parts {
 		m := &member{part: part, soak: s, index: i}
-		if s.members = append(s.members, m); part.role == workerRole {
+		s.members = append(s.members, m)
+		if part.role == workerRole {
+			w := &Worker{Name: part.site.name, Spills: part.site.spills, Lives: 1, Samples: []Sample{}}
 			s.workers = append(s.workers, m)
-			s.report.Workers = append(s.report.Workers, &Worker{Name: part.site.name, Spills: part.site.spills, Lives: 1, Samples: []Sample{}})
+			s.locked(func() { s.report.Workers = append(s.report.Workers, w) })
 		}
-	}
-	for _, m := range s.members {
 		if err := m.start(); err != nil {
 			return err
 		}
 	}
-	c, err := client.Dialer{Dir: s.dir.Path(), Wait: patience}.Dial(ctx, sites[0].name)
+	c, err := client.Dialer{Dir: s.dir.Path(), Wait: timeout}.Dial(ctx, sites[0].name)
 	if err != nil {
 		return err
 	}
@@ -227,7 +232,7 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 					return
 				}
 				s.locked(func() { s.report.addFault(m.role, f.kind) })
-				if err := m.suffer(ctx, f); err != nil {
+				if err := m.inject(ctx, f); err != nil {
 					s.abort(err)
 				}
 			}
@@ -236,7 +241,7 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 	all.Wait()
 }
 
-// watch notes how hard a worker's arena is pressed.
+// watch notes the peaks of a worker's spilled bytes and waiting sends.
 func (s *soak) watch(ctx context.Context, w *Worker) {
 	for sleep(ctx, 100*time.Millisecond) {
 		if status, err := s.status(ctx, w.Name); err == nil {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -10,18 +11,21 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
+	"time"
 
-	"github.com/tensorferry/tensorferry/cuda/cpu"
 	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/worker"
 )
 
 const loopback = "127.0.0.1:0"
 
 // startPool runs a coordinator in this process, and returns a token for any number of workers.
 func (r *rig) startPool(ctx context.Context, name string) (token string, _ error) {
-	c, err := coordinator.Start(ctx, coordinator.Config{Listen: loopback, State: filepath.Join(r.dir, name), Log: quiet})
+	config := coordinator.Config{Listen: loopback, State: filepath.Join(r.dir, name), Log: quiet}
+	c, err := coordinator.Start(ctx, config)
 	if err != nil {
 		return "", err
 	}
@@ -45,7 +49,9 @@ func newRemotePath(ctx context.Context, r *rig, arena int64) (*channelPath, erro
 		dir := filepath.Join(r.dir, name)
 		if _, err := r.startWorker(dir, name, arena, "--listen", loopback, "--join-file", tokenFile); err != nil {
 			return nil, err
-		} else if p.from, err = r.dial(ctx, dir, name); err != nil {
+		}
+		p.from, err = r.dial(ctx, dir, name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -88,35 +94,29 @@ func newBareTLS(r *rig) (pairs bareTLS, _ error) {
 func (pairs bareTLS) methods(c *ceiling, w *workload) (methods []method) {
 	for _, streams := range []int{1, len(pairs)} {
 		shares := c.split(w, streams)
-		methods = append(methods, method{name: fmt.Sprintf("bare TLS, %d at once", streams), ceiling: true, rotate: func(context.Context) (int, error) {
-			errs := make(chan error)
-			for i, share := range shares {
-				from, to := pairs[i][0], pairs[i][1]
-				go func() { errs <- eachMove(share, func(m cpu.Move) (int, error) { return from.Write(m.Src) }) }()
-				go func() { errs <- eachMove(share, func(m cpu.Move) (int, error) { return io.ReadFull(to, m.Dst) }) }()
+		run := func(i int) (err error) { // each connection has a writer and a reader
+			for _, m := range shares[i/2] {
+				if i%2 == 0 {
+					_, err = pairs[i/2][0].Write(m.Src)
+				} else {
+					_, err = io.ReadFull(pairs[i/2][1], m.Dst)
+				}
+				if err != nil {
+					return err
+				}
 			}
-			var err error
-			for range 2 * streams {
-				err = errors.Join(err, <-errs)
-			}
-			return w.passes(), err
-		}})
+			return nil
+		}
+		rotate := func(context.Context) (int, error) { return w.passes(), errors.Join(inParallel(2*streams, run)...) }
+		methods = append(methods, method{fmt.Sprintf("bare TLS, %d at once", streams), true, false, rotate})
 	}
 	return methods
 }
 
-func eachMove(moves []cpu.Move, do func(cpu.Move) (int, error)) error {
-	for _, m := range moves {
-		if _, err := do(m); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // remoteWorkloads returns those to send between hosts.
 func (b *bench) remoteWorkloads(all []*workload) []*workload {
-	return slices.DeleteFunc(slices.Clone(all), func(w *workload) bool { return !b.options.Remote && (w.name != "large" || b.onGPU()) })
+	localOnly := func(w *workload) bool { return !b.options.Remote && (w.name != "large" || b.onGPU()) }
+	return slices.DeleteFunc(slices.Clone(all), localOnly)
 }
 
 func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceiling *ceiling) error {
@@ -129,9 +129,61 @@ func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceilin
 	}
 	bare, err := newBareTLS(b.rig)
 	for i := 0; err == nil && i < len(workloads); i++ {
-		if err = b.sources.load(workloads[i]); err == nil {
+		err = b.sources.load(workloads[i])
+		if err == nil {
 			err = b.measure(ctx, workloads[i], p, bare.methods(ceiling, workloads[i]))
 		}
 	}
 	return err
+}
+
+const (
+	standardPool = 200
+	maxPool      = 1000
+)
+
+// Convergence is how long workers that start at once take until each knows them all.
+type Convergence struct {
+	Workers int     `json:"workers"`
+	Seconds float64 `json:"seconds"`
+}
+
+// converge starts workers in this process, all at once, and stops them again.
+func (r *rig) converge(ctx context.Context, count int) (*Convergence, error) {
+	token, err := r.startPool(ctx, "crowd")
+	if err != nil {
+		return nil, err
+	}
+	workers, start := make([]*worker.Worker, count), time.Now()
+	err = cmp.Or(inParallel(count, func(i int) (err error) {
+		workers[i], err = worker.Start(worker.Config{
+			Name: fmt.Sprint("member", i), Dir: r.dir, Device: "cpu", Arena: 1 << 20,
+			Listen: loopback, Join: token, Log: quiet,
+		})
+		return err
+	})...)
+	workers = slices.DeleteFunc(workers, func(w *worker.Worker) bool { return w == nil })
+	for _, w := range workers {
+		for err == nil && len(w.Status().Pool.Members) < count {
+			time.Sleep(time.Millisecond)
+			if time.Since(start) > 4*startTimeout {
+				err = fmt.Errorf("worker %s does not learn of all the others", w.Name())
+			}
+			err = errors.Join(err, ctx.Err())
+		}
+	}
+	result := &Convergence{count, time.Since(start).Seconds()}
+	closed := inParallel(len(workers), func(i int) error { return workers[i].Close() })
+	return result, errors.Join(append(closed, err)...)
+}
+
+// inParallel calls do with each number below n, all at once, and returns the errors.
+func inParallel(n int, do func(i int) error) []error {
+	errs := make([]error, n)
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() { errs[i] = do(i) })
+	}
+	all.Wait()
+	return errs
 }

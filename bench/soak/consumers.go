@@ -9,7 +9,7 @@ import (
 )
 
 // graphFile has a speculating loop, whose outputs both stay in the runner and go
-// to the client, and then an edge between workers. Each node has a mortal replica.
+// to the client, and then an edge between workers. Each node has a killable replica.
 const graphFile = `
 name: soak
 inputs: [x]
@@ -51,23 +51,25 @@ func (a *actor) serveGraph(ctx context.Context, c *client.Client) error {
 			var views []*view
 			for _, task := range batch {
 				id, steps := string(task.Params), stepsBefore(task.Loops)
-				views = append(views, a.look(after(id, steps), task.Inputs("x"), func() {}))
+				views = append(views, a.verifyView(after(id, steps), task.Inputs("x"), func() {}))
 				task.Output(output, sealed(after(id, steps+1), a.size(smallTensor))...)
 			}
 			a.compute(ctx, views...)
 			return nil
 		}}
 	}
-	return c.Serve(ctx, client.Runner{Graph: graphName, Nodes: map[string]client.Node{"turn": node("x"), "last": node("y")}})
+	nodes := map[string]client.Node{"turn": node("x"), "last": node("y")}
+	return c.Serve(ctx, client.Runner{Graph: graphName, Nodes: nodes})
 }
 
 func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
-	return c.ServeJobs(ctx, client.JobRunner{Channel: jobChannel, Concurrency: 4, Handle: func(ctx context.Context, job *client.Assignment) error {
+	handle := func(ctx context.Context, job *client.Assignment) error {
 		id := job.Input.Metadata()[idKey]
-		a.compute(ctx, a.look(after(id, 0), job.Input.Tensors(), func() {}))
+		a.compute(ctx, a.verifyView(after(id, 0), job.Input.Tensors(), func() {}))
 		job.SetResult(sealed(after(id, 1), a.size(smallTensor), a.size(smallTensor)), nil)
 		return nil
-	}})
+	}
+	return c.ServeJobs(ctx, client.JobRunner{Channel: jobChannel, Concurrency: 4, Handle: handle})
 }
 
 // compute takes a while over inputs, which the library releases afterwards.
@@ -76,6 +78,52 @@ func (a *actor) compute(ctx context.Context, inputs ...*view) {
 		sleep(ctx, a.upTo(200*time.Millisecond))
 	}
 	for _, v := range inputs {
-		a.letGo(v)
+		a.releaseView(v)
 	}
+}
+
+const inbox = "inbox"
+
+func (a *actor) consume(ctx context.Context, c *client.Client) error {
+	for {
+		passes, err := c.RecvMany(ctx, inbox, 1+a.below(4))
+		if err != nil {
+			return err
+		}
+		for _, p := range passes {
+			a.take(p)
+		}
+	}
+}
+
+// take ends a pass in one of the ways that there are. Each fails only if the worker has gone.
+func (a *actor) take(p *client.Pass) {
+	id := p.Metadata()[idKey]
+	tell := func(event event) { a.record(entry{Event: event, ID: id, To: a.Worker, Redelivered: p.Redelivered()}) }
+	tell(received)
+	v := a.verifyPass(id, p)
+	switch n := a.below(100); {
+	case n < 2:
+		tell(requeued)
+		_ = p.Requeue()
+	case n < 4:
+		tell(failed)
+		_ = p.Fail("the consumer felt like it")
+	case n < 50: // it stays unfinished while it is kept, for a fault to find
+		v.release = func() {
+			tell(finished)
+			_ = p.Close()
+		}
+		a.keep(v, time.Second)
+		return
+	default:
+		tell(finished)
+		_ = p.Finish()
+	}
+	if p.Len() > 1 && a.oneIn(2) {
+		a.check("before release", id, v.tensors, 0)
+		_ = p.Release(v.tensors[0].Name)
+		v.released = 1
+	}
+	a.keep(v, longestHold)
 }

@@ -2,11 +2,16 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -50,19 +55,21 @@ func newBareRuntime(batch, idle int) (*bareRuntime, error) {
 		return nil, err
 	}
 	r := &bareRuntime{store: bookkeeping.New()}
-	r.tensors, r.holder = runtime.NewTensors(r.store), r.store.NewHolder("staging")
+	r.tensors = runtime.NewTensors(r.store)
+	r.holder = r.store.NewHolder("staging")
 	r.rt = runtime.New(g, 0, 1, r.tensors, r)
 	r.tokens = slices.Repeat([]bookkeeping.Descriptor{{DType: tensor.I64, Size: 8, Owner: "b", Staged: true}}, batch)
 	r.answer.Results = slices.Repeat([]wire.TaskResult{{Counts: []uint32{2, 2}, Staged: 1}}, batch)
-	if _, _, err = r.rt.Attach("busy", []wire.Offer{{Node: "wait", MaxBatch: 1}}); err != nil {
-		return nil, err
-	} else if r.runner, _, err = r.rt.Attach("decoder", []wire.Offer{{Node: "decode", MaxBatch: batch}}); err != nil {
+	_, _, errBusy := r.rt.Attach("busy", []wire.Offer{{Node: "wait", MaxBatch: 1}})
+	r.runner, _, err = r.rt.Attach("decoder", []wire.Offer{{Node: "decode", MaxBatch: batch}})
+	if err := errors.Join(errBusy, err); err != nil {
 		return nil, err
 	}
 	inputs := slices.Clone(r.store.IDs(r.store.Put(r.holder, time.Now(), r.tokens[:2])))
 	tickets := make([]*runtime.Ticket, batch+idle)
 	for i := range tickets {
-		if tickets[i], err = r.rt.Submit(&wire.Submit{Steer: []string{"main"}}, []string{"token", "state"}, inputs); err != nil {
+		tickets[i], err = r.rt.Submit(&wire.Submit{Steer: []string{"main"}}, []string{"token", "state"}, inputs)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -84,7 +91,8 @@ func (r *bareRuntime) steps(context.Context) (int, error) {
 		now := time.Now()
 		r.rt.SetTime(now)
 		safety := r.store.Put(r.holder, now, r.tokens)
-		r.ids, r.batch = append(r.ids[:0], r.store.IDs(safety)...), 0
+		r.ids = append(r.ids[:0], r.store.IDs(safety)...)
+		r.batch = 0
 		r.rt.Complete(r.runner, &r.answer, r.ids)
 		r.freed = r.store.Release(safety, r.freed[:0])
 		r.rt.Advance()
@@ -113,7 +121,7 @@ func (r *bareRuntime) Number() uint64 {
 func (*bareRuntime) Blocked(*runtime.Runner) string { return "" }
 func (*bareRuntime) Warn(string)                    {}
 
-func graphSteps(ctx context.Context, pace pace) ([]Check, error) {
+func graphSteps(ctx context.Context, s schedule) ([]Check, error) {
 	var trials []trial
 	for _, size := range [][2]int{{128, 0}, {16, 0}, {1024, 0}, {128, 10_000}} {
 		r, err := newBareRuntime(size[0], size[1])
@@ -122,15 +130,96 @@ func graphSteps(ctx context.Context, pace pace) ([]Check, error) {
 		}
 		trials = append(trials, r.steps)
 	}
-	rates, err := pace.race(ctx, nil, trials...)
+	rates, err := s.alternate(ctx, nil, trials...)
 	if err != nil {
 		return nil, err
 	}
 	allocated, err := allocations(ctx, trials[0])
 	us := func(i int) float64 { return 1e6 / rates[i].median() }
 	return []Check{
-		atMost("graph step of 128 requests, us", us(0), 50, fmt.Sprintf("%d allocations in 8 steps", allocated)),
-		atMost("graph step per request, batch 1,024 / 16", us(2)/1024/(us(1)/16), 1.5, fmt.Sprintf("%.0f us, %.1f us a step", us(2), us(1))),
-		atMost("graph step, 10,000 idle requests / none", us(3)/us(0), 1.2, fmt.Sprintf("%.0f us, %.0f us", us(3), us(0))),
+		atMost("graph step of 128 requests, us", us(0), 50, "%d allocations in 8 steps", allocated),
+		atMost("graph step per request, batch 1,024 / 16", us(2)/1024/(us(1)/16), 1.5,
+			"%.0f us, %.1f us a step", us(2), us(1)),
+		atMost("graph step, 10,000 idle requests / none", us(3)/us(0), 1.2, "%.0f us, %.0f us", us(3), us(0)),
 	}, err
+}
+
+const (
+	busyStep     = time.Millisecond
+	busyRequests = 16
+)
+
+// runnerBusy measures the share of its time that a runner spends in its steps,
+// with its worker in another process and a client that reads every token.
+func (b *bench) runnerBusy(ctx context.Context, s schedule) ([]Check, error) {
+	without, err := b.busyShare(ctx, false, 20*s.rounds)
+	if err != nil {
+		return nil, err
+	}
+	with, err := b.busyShare(ctx, true, 20*s.rounds)
+	return []Check{atLeast("runner busy with speculation, 1 ms steps", with, 0.9,
+		"%.2f without; %d requests", without, busyRequests)}, err
+}
+
+func (b *bench) busyShare(ctx context.Context, speculate bool, steps int) (float64, error) {
+	var clients [2]*client.Client
+	for i := range clients {
+		c, err := b.dial(ctx, b.dir, "b")
+		if err != nil {
+			return 0, err
+		}
+		defer func() { _ = c.Close() }()
+		clients[i] = c
+	}
+	name := fmt.Sprint("busy-", speculate)
+	if err := clients[0].Deploy(ctx, fmt.Appendf(nil, decodeGraph, name, speculate)); err != nil {
+		return 0, err
+	}
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	scalar := tensor.Tensor{DType: tensor.I64, Data: make([]byte, 8)}
+	inputs := []tensor.Tensor{scalar, scalar}
+	inputs[0].Name, inputs[1].Name = "token", "state"
+	for range busyRequests {
+		s, err := clients[0].Submit(running, client.Request{Graph: name, Inputs: inputs})
+		if err != nil {
+			return 0, err
+		}
+		reading.Go(func() {
+			for output, err := s.Next(); err == nil; output, err = s.Next() {
+				output.Release()
+			}
+		})
+	}
+
+	const warm = 20
+	var first time.Time
+	var busy, whole time.Duration
+	done := 0
+	decode := client.Node{Handle: func(_ context.Context, batch []*client.Task) error {
+		start := time.Now()
+		done++
+		if done == warm {
+			first, busy = start, 0
+		} else if done == warm+steps {
+			whole = start.Sub(first)
+			stop()
+			return nil
+		}
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(busyStep))), nil) // as a wait for the GPU would
+		busy += time.Since(start)
+		for _, task := range batch {
+			task.Output("token", scalar)
+			task.Output("state", scalar)
+		}
+		return nil
+	}}
+	nodes := map[string]client.Node{"decode": decode, "wait": decode}
+	err := clients[1].Serve(running, client.Runner{Graph: name, Nodes: nodes})
+	if whole == 0 {
+		return 0, err
+	}
+	return float64(busy) / float64(whole), clients[0].Undeploy(ctx, name)
 }
