@@ -315,16 +315,16 @@ func (f *fixture) churn(random *rand.Rand, mark byte) {
 	for i := range items {
 		items[i] = Item{Size: 1 + random.Int64N(64<<random.IntN(13)), Joined: random.IntN(2) == 0}
 	}
-	patience := time.Minute
+	timeout := time.Minute
 	if random.IntN(3) == 0 {
-		patience = time.Duration(random.IntN(300)) * time.Microsecond
+		timeout = time.Duration(random.IntN(300)) * time.Microsecond
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	out := make([]Extent, len(items))
 	if err := f.Reserve(ctx, items, out); err != nil {
 		assert.ErrorIs(f.t, err, context.DeadlineExceeded)
-		assert.Less(f.t, patience, time.Minute, "starved")
+		assert.Less(f.t, timeout, time.Minute, "starved")
 		return
 	}
 	stats := f.Stats()

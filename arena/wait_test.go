@@ -132,10 +132,10 @@ func TestTheBlockOnOvertakingDoubles(t *testing.T) {
 		old := f.must(kib)
 		large := f.start(4 * kib)
 		overtaker := f.must(kib)
-		for _, patience := range []time.Duration{250 * time.Millisecond, 500 * time.Millisecond, time.Second} {
+		for _, timeout := range []time.Duration{250 * time.Millisecond, 500 * time.Millisecond, time.Second} {
 			f.Free(old)
 			small := f.start(kib)
-			sleep(patience - 1)
+			sleep(timeout - 1)
 			require.True(t, small.waits())
 			sleep(1)
 			require.NoError(t, small.ended(t))

@@ -20,13 +20,13 @@ func putEach(s *bookkeeping.Store, h bookkeeping.Holder, count int, generation u
 func TestAWalkCountsWhatStaysWhileTheRestChanges(t *testing.T) {
 	const lasting = 5000
 	s := bookkeeping.New()
-	holder, doomed := s.NewHolder("holder"), s.NewHolder("doomed")
+	holder, closing := s.NewHolder("holder"), s.NewHolder("closing")
 	var fleeting []bookkeeping.Hold
 	for range lasting {
 		putEach(s, holder, 1, 1)
 		fleeting = append(fleeting, putEach(s, holder, 2, 2)...)
 	}
-	putEach(s, doomed, lasting, 2)
+	putEach(s, closing, lasting, 2)
 
 	pauses := 0
 	usage := slices.Collect(s.Walk(1, func() {
@@ -45,7 +45,7 @@ func TestAWalkCountsWhatStaysWhileTheRestChanges(t *testing.T) {
 	}, usage)
 
 	s.CloseHolder(holder, nil)
-	for range s.Walk(0, func() { s.CloseHolder(doomed, nil) }) {
+	for range s.Walk(0, func() { s.CloseHolder(closing, nil) }) {
 	}
 	require.Zero(t, s.Len())
 	require.Len(t, s.IDs(putEach(s, s.NewHolder("next"), 1, 1)[0]), 1)

@@ -92,7 +92,7 @@ func (h *host) Tell(r *Runner, frame wire.Frame) {
 				delete(p.kept, key)
 			}
 			for _, request := range f.Requests {
-				require.Contains(h.t, p.known, request, "a runner must hear once that a request is gone")
+				require.Contains(h.t, p.known, request, "a runner must be told once that a request is gone")
 				delete(p.known, request)
 				p.gone[request] = true
 			}

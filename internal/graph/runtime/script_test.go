@@ -208,7 +208,7 @@ func TestSpeculationYieldsToOtherWork(t *testing.T) {
 const splitLoop = `
 walks:
   w:
-    - {node: judge, inputs: [x], outputs: {y: one}}
+    - {node: stopper, inputs: [x], outputs: {y: one}}
     - loop: outer
       max: 2
       body:
@@ -217,7 +217,7 @@ walks:
           body:
             - {node: one, inputs: [y], outputs: {z: [two, three]}}
             - parallel: [{node: two, inputs: [z], outputs: {out: client}}, {node: three, inputs: [z], outputs: {}}]
-placement: [{nodes: [one], workers: [a]}, {nodes: [two], workers: [b]}, {nodes: [three], workers: [c]}, {nodes: [judge], workers: [d]}]
+placement: [{nodes: [one], workers: [a]}, {nodes: [two], workers: [b]}, {nodes: [three], workers: [c]}, {nodes: [stopper], workers: [d]}]
 `
 
 func TestAStopIsSentOnceToEachOtherWorkerAndEndsOnlyItsOwnIteration(t *testing.T) {
@@ -235,7 +235,7 @@ func TestAStopIsSentOnceToEachOtherWorkerAndEndsOnlyItsOwnIteration(t *testing.T
 func TestANodeOutsideALoopCanStopIt(t *testing.T) {
 	s := newScript(t, splitLoop)
 	s.twist = func(duty wire.Duty, _ call, a *answer) {
-		if duty.Node == "judge" {
+		if duty.Node == "stopper" {
 			a.stops = []string{"outer"}
 		}
 	}

@@ -154,7 +154,7 @@ func (r *Router) Lost(worker string, why wire.Error) {
 		if j.State == wire.JobPending {
 			r.leave(j)
 			r.wait(j)
-		} else { // even if it was not known to have begun, the news of that may be what was lost
+		} else { // even if it was not known to have begun, the report of that may be what was lost
 			r.lose(j, why.Message)
 		}
 	}
