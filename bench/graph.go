@@ -201,9 +201,10 @@ func (b *bench) busyShare(ctx context.Context, speculate bool, steps int) (float
 	decode := client.Node{Handle: func(_ context.Context, batch []*client.Task) error {
 		start := time.Now()
 		done++
-		if done == warm {
+		switch done {
+		case warm:
 			first, busy = start, 0
-		} else if done == warm+steps {
+		case warm + steps:
 			whole = start.Sub(first)
 			stop()
 			return nil

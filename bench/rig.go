@@ -138,7 +138,8 @@ func (r *rig) start(dir string, stdout io.Writer, args ...string) (pid int, _ er
 		return 0, err
 	}
 	var stderr bytes.Buffer
-	p, err := proc.Start(proc.Spec{Path: program, Args: args, Env: proc.IsolatedEnviron(dir), Stdout: stdout, Stderr: &stderr})
+	env := proc.IsolatedEnviron(dir)
+	p, err := proc.Start(proc.Spec{Path: program, Args: args, Env: env, Stdout: stdout, Stderr: &stderr})
 	if err != nil {
 		return 0, err
 	}

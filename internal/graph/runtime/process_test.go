@@ -40,7 +40,7 @@ func (w *world) attachAll(maxBatch int) {
 func (h *host) attach(maxBatch int, names ...spec.NameID) *process {
 	var offers []wire.Offer
 	for _, name := range names {
-		offers = append(offers, wire.Offer{Node: h.world.graph.Names[name], MaxBatch: maxBatch})
+		offers = append(offers, wire.Offer{Node: h.graph.Names[name], MaxBatch: maxBatch})
 	}
 	p := &process{
 		host: h, line: offers[0].Node + "@" + h.rt.workerName(h.id),
