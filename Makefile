@@ -25,9 +25,9 @@ demo: program
 test: python-deps build
 	@$(MAKE) --no-print-directory -j2 -k -o deps -o python-deps -o build test-go test-python
 
-# The tag overwrites freed bytes, in the tests' worker processes too.
+# The tag overwrites freed bytes, in the tests' worker processes too. The longest package starts first.
 test-go: deps
-	go test -vet=off -tags invariants ./...
+	go test -vet=off -tags invariants ./internal/e2e ./...
 
 test-python: python-deps build
 	scripts/test-python.sh

@@ -54,8 +54,8 @@ func soakReport(t *testing.T, p *process) (report soak.Report) {
 
 func TestSoakKeepsEveryPromise(t *testing.T) {
 	h := newSoakHost(t)
-	seconds, rounds := either(12, 30), either(2, 3)
-	p := h.startSoak(fmt.Sprintf("--duration %ds --seed 1 --json", seconds)).exitsWithin(soakWaitLimit, 0)
+	duration, rounds := either("--duration 12s", "--duration 30s"), either(2, 3)
+	p := h.startSoak(duration + " --seed 1 --json").exitsWithin(soakWaitLimit, 0)
 	var fields map[string]any
 	require.NoError(t, json.Unmarshal([]byte(p.stdout.String()), &fields))
 	assert.Subset(t, fields, map[string]any{"corrupted": 0.0, "lost": 0.0, "leaked_bytes": 0.0})
