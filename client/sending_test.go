@@ -22,7 +22,8 @@ func TestSendsArriveInCallOrderWhateverTheirSize(t *testing.T) {
 			random := rand.New(rand.NewPCG(1, 2))
 			sizes := []int{0, 8, 8, 100, kib, kib, 30 * kib, 100 * kib, 300 * kib, 3 * mib}
 			for i := 0; i < count && err == nil; i++ {
-				if m := message(to.at("x"), i, sizes[random.IntN(len(sizes))]); random.IntN(4) == 0 {
+				m := message(to.at("x"), i, sizes[random.IntN(len(sizes))])
+				if random.IntN(4) == 0 {
 					err = writer.Send(ctx, m)
 				} else {
 					writer.Start(ctx, m)

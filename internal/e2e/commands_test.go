@@ -200,7 +200,8 @@ func TestStatusShowsWhatTheWorkerHas(t *testing.T) {
 			}
 			value = value.(map[string]any)[name]
 		}
-		if assert.NotNil(t, value, path); want != nil {
+		assert.NotNil(t, value, path)
+		if want != nil {
 			assert.EqualValues(t, want, value, path)
 		}
 	}

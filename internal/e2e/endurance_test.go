@@ -85,28 +85,32 @@ func TestChurnOfAllSizesStarvesNothingAndLeavesTheArenaWhole(t *testing.T) {
 			a := newSerialHost(t).worker("a", "--arena", "256MiB", "--segment", segment)
 			c, random := a.dial("churn"), rand.New(rand.NewPCG(1, 7))
 			rounds := either(400, 20_000)
-			dying := make(map[int][]client.Message)
+			expiring := make(map[int][]client.Message)
 			churn := func(round int) {
 				m := sized(fmt.Sprint(round), round, int(64*math.Exp2(20*random.Float64())))
 				if err := c.TrySend(soon(t), m); err == nil {
 					end := round + 1 + random.IntN(100)
-					dying[end] = append(dying[end], m)
+					expiring[end] = append(expiring[end], m)
 				} else {
 					require.ErrorIs(t, err, client.ErrFull)
 				}
 			}
-			bury := func(round int) {
-				for _, m := range dying[round] {
+			dropExpired := func(round int) {
+				for _, m := range expiring[round] {
 					p, err := c.Fetch(soon(t), a.at(m.Key))
 					require.NoError(t, err)
 					require.True(t, bytes.Equal(m.Tensors[0].Data, p.At(0).Data), "the bytes of round %s", m.Key)
 					require.NoError(t, p.Close())
 					require.NoError(t, c.Drop(soon(t), a.at(m.Key)))
 				}
-				delete(dying, round)
+				delete(expiring, round)
 			}
 			round := 0
-			step := func() { churn(round); bury(round); round++ }
+			step := func() {
+				churn(round)
+				dropExpired(round)
+				round++
+			}
 			for round < rounds {
 				for range 200 {
 					step()
@@ -130,8 +134,8 @@ func TestChurnOfAllSizesStarvesNothingAndLeavesTheArenaWhole(t *testing.T) {
 				}
 				require.NoError(t, <-large)
 			}
-			for ; len(dying) > 0; round++ {
-				bury(round)
+			for ; len(expiring) > 0; round++ {
+				dropExpired(round)
 			}
 			awaitEmpty(a)
 			r, err := c.Reserve(soon(t), ofSize(arena))

@@ -108,7 +108,8 @@ func (p *process) leaveFiles(count int) (restore func()) {
 	lower := unix.Rlimit{Max: limit.Max}
 	for ; ; lower.Cur++ {
 		if _, err := os.Lstat(fmt.Sprintf("/proc/%d/fd/%d", p.pid(), lower.Cur)); err != nil {
-			if count--; count < 0 {
+			count--
+			if count < 0 {
 				break
 			}
 		}

@@ -66,7 +66,8 @@ var loads = []struct {
 		needFiles(t, 16_000)
 		clients := make([]*client.Client, n)
 		atOnce(t, n, func(i int) (err error) {
-			if clients[i], err = (client.Dialer{Dir: a.host.dir}).Dial(t.Context(), "a"); err != nil {
+			clients[i], err = (client.Dialer{Dir: a.host.dir}).Dial(t.Context(), "a")
+			if err != nil {
 				return err
 			}
 			return clients[i].Send(t.Context(), message("a/x", i, 8))

@@ -61,7 +61,8 @@ func TestAThousandJobsEndOnceWhileOneWorkerIsKilledAndOneDrains(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 			all, err := conn.Jobs(soon(t), "a")
 			require.NoError(t, err)
-			if lost = slices.ContainsFunc(all, func(s client.JobStatus) bool { return s.Worker == "b" && !s.Over() }); !lost {
+			lost = slices.ContainsFunc(all, func(s client.JobStatus) bool { return s.Worker == "b" && !s.Over() })
+			if !lost {
 				b.resume()
 				time.Sleep(time.Millisecond)
 				require.Less(t, ended.Load(), int32(jobs))

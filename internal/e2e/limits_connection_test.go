@@ -84,8 +84,8 @@ func TestClientsThatStopInMidFrameShareAFixedRoom(t *testing.T) {
 func TestClientsThatNeverReadTakeBoundedMemoryAndLoseNoPass(t *testing.T) {
 	a := cappedHost(t).worker("a")
 	c := a.dial("writer")
-	deaf := []*bare{a.greeted()}
-	deaf[0].Post(&wire.Recv{ID: 1, Channel: "x"})
+	nonReaders := []*bare{a.greeted()}
+	nonReaders[0].Post(&wire.Recv{ID: 1, Channel: "x"})
 	a.awaitChannel("x", 0, 1)
 	send(t, c, message("a/x", 1, kib))
 
@@ -96,15 +96,15 @@ func TestClientsThatNeverReadTakeBoundedMemoryAndLoseNoPass(t *testing.T) {
 			b.Queue(&wire.Fetch{ID: i + 1, Address: "a/k", Wait: true}, nil)
 		}
 		askFor[*wire.Reply](b, &wire.Inspect{})
-		deaf = append(deaf, b)
+		nonReaders = append(nonReaders, b)
 	}
 	send(t, c, withMetadata(client.Message{Key: "k"}, 4*mib))
 	_, err := c.Fetch(soon(t), "a/k")
 	refusedBy(t, err, "above the limit of 256 MiB")
 	a.stillServes()
-	refusedBy(t, askFor[*wire.Reply](deaf[1]).Error, "above the limit of 128 MiB")
+	refusedBy(t, askFor[*wire.Reply](nonReaders[1]).Error, "above the limit of 128 MiB")
 
-	for _, b := range deaf {
+	for _, b := range nonReaders {
 		b.Close()
 	}
 	p := receive(t, c, "x", 1)

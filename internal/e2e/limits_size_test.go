@@ -128,7 +128,8 @@ func TestLabelsAreLimited(t *testing.T) {
 	h := cappedHost(t)
 	var labels, flags []string
 	for i := range 257 {
-		labels, flags = append(labels, fmt.Sprint("l", i)), append(flags, fmt.Sprint("--label=l", i))
+		labels = append(labels, fmt.Sprint("l", i))
+		flags = append(flags, fmt.Sprint("--label=l", i))
 	}
 	const refusal = "257 labels are above the limit of 256"
 	h.startWorker("a", flags...).exits(2).complains(refusal)

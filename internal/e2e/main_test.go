@@ -51,7 +51,8 @@ func TestMain(m *testing.M) {
 	// The tests mostly wait, so more of them than there are cores may run.
 	_ = flag.Set("test.parallel", strconv.Itoa(max(4, min(runtime.NumCPU(), 8))))
 	var err error
-	if buildDir, err = os.MkdirTemp("", "tensorferry-e2e"); err != nil {
+	buildDir, err = os.MkdirTemp("", "tensorferry-e2e")
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

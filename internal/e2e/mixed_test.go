@@ -53,7 +53,8 @@ func TestEveryPassOfAMixedLoadIsDeliveredOrReportedFailed(t *testing.T) {
 
 	delivered := 0
 	for at, result := range l.told {
-		if want := map[client.Result]int{client.OK: 1}[result]; result != client.Unknown {
+		want := map[client.Result]int{client.OK: 1}[result]
+		if result != client.Unknown {
 			assert.Equal(t, want, l.finished[at], "times that %v was finished, having been reported %s", at, result)
 			delivered += want
 		}
@@ -105,7 +106,8 @@ func (l *ledger) record(number int, to []string, failure *client.SendError, all 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, address := range to {
-		if l.told[arrival{number, address}] = all; failure != nil {
+		l.told[arrival{number, address}] = all
+		if failure != nil {
 			l.told[arrival{number, address}] = failure.Outcomes[i].Result
 		}
 	}

@@ -84,7 +84,8 @@ func TestAClientThatSendsNonsenseIsDroppedAndOthersCarryOn(t *testing.T) {
 func lastFrame(t *testing.T, conn *sock.Conn) (last wire.Frame) {
 	for {
 		frame, files, err := conn.Read()
-		if sock.CloseFiles(files); err != nil {
+		sock.CloseFiles(files)
+		if err != nil {
 			require.Equal(t, io.EOF, err)
 			return last
 		}

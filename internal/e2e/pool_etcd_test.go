@@ -80,9 +80,13 @@ func TestKillingTheLeaderLosesNoAcknowledgedEvent(t *testing.T) {
 	}
 	var acknowledged []string
 	for writers := 3; writers > 0; {
-		if token := <-made; token == "" {
+		token := <-made
+		if token == "" {
 			writers--
-		} else if acknowledged = append(acknowledged, token); len(acknowledged) == 30 {
+			continue
+		}
+		acknowledged = append(acknowledged, token)
+		if len(acknowledged) == 30 {
 			leader.coordinator.kill()
 		}
 	}

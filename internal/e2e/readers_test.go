@@ -59,7 +59,8 @@ func TestCancelsAtRandomPointsLeakNothing(t *testing.T) {
 		}
 		count, warm := either(500, 10_000), int64(0)
 		for i := range count {
-			if round(i); i == count/2 {
+			round(i)
+			if i == count/2 {
 				warm = residentBytes(t, from.pid())
 			}
 		}

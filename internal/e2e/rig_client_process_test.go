@@ -64,7 +64,8 @@ func runClient(worker string) int {
 	for orders := bufio.NewScanner(os.Stdin); err == nil && orders.Scan(); {
 		words := append(strings.Fields(orders.Text()), "", "")
 		size, _ := strconv.Atoi(words[2])
-		if err = state.carryOut(context.Background(), words[0], words[1], size); err == nil {
+		err = state.carryOut(context.Background(), words[0], words[1], size)
+		if err == nil {
 			fmt.Println("done")
 		}
 	}

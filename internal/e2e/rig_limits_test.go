@@ -119,7 +119,8 @@ func askFor[A wire.Frame](b *bare, frames ...wire.Frame) A {
 	for {
 		frame, files, err := b.Read()
 		require.NoError(b.t, err)
-		if sock.CloseFiles(files); frame != nil {
+		sock.CloseFiles(files)
+		if frame != nil {
 			if answer, ok := frame.(A); ok {
 				return answer
 			}
@@ -134,7 +135,8 @@ func sendEach(t *testing.T, c *client.Client, count int, place func(i int) clien
 	t.Helper()
 	var batch []client.Message
 	for i := range count {
-		if batch = append(batch, place(i)); len(batch) == 1024 || i == count-1 {
+		batch = append(batch, place(i))
+		if len(batch) == 1024 || i == count-1 {
 			send(t, c, batch...)
 			batch = batch[:0]
 		}

@@ -62,7 +62,8 @@ func counted(x int64) map[string][]int64 {
 		for _, n := range window[:min(3, len(window))] {
 			total += n
 		}
-		if want["total"] = append(want["total"], total, total+1, -total, -total-1); len(window) < 3 {
+		want["total"] = append(want["total"], total, total+1, -total, -total-1)
+		if len(window) < 3 {
 			return want
 		}
 	}
@@ -79,7 +80,9 @@ func serveNodes() int {
 				if task.Failed {
 					continue
 				} else if !live[task.Request] {
-					if live[task.Request], seen = true, seen+1; len(live) == 1 {
+					live[task.Request] = true
+					seen++
+					if len(live) == 1 {
 						fmt.Println("busy")
 					}
 				}
@@ -96,7 +99,8 @@ func serveNodes() int {
 		}),
 		"count": each(func(task *client.Task, in func(string) int64) {
 			n := in("n") + 1
-			switch task.Output("n", numbers("", nil, n)); string(task.Params) {
+			task.Output("n", numbers("", nil, n))
+			switch string(task.Params) {
 			case "fail":
 				task.Fail(errors.New("as asked"))
 			case "misspell":
@@ -128,7 +132,8 @@ func serveNodes() int {
 			panic("told twice that " + request + " is gone")
 		}
 		gone[request] = true
-		if delete(live, request); len(live) == 0 {
+		delete(live, request)
+		if len(live) == 0 {
 			fmt.Println("idle after", seen)
 		}
 	}

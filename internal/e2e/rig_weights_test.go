@@ -111,7 +111,8 @@ func readWeights(worker, hash string) error {
 		return err
 	}
 	sum := crc32.NewIEEE()
-	if _, err = w.WriteTo(sum); err == nil {
+	_, err = w.WriteTo(sum)
+	if err == nil {
 		fmt.Println("sum:", sum.Sum32())
 	}
 	return err

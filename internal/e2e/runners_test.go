@@ -33,7 +33,8 @@ func TestRunnersStartOnDemandAndStopWhenIdle(t *testing.T) {
 	job := work(1, "await", "model")
 	job.Metadata["file"] = h.path("go")
 	for count := 1; count <= 5; count++ {
-		if runs = append(runs, startJob(t, conn, job)); count == 2 {
+		runs = append(runs, startJob(t, conn, job))
+		if count == 2 {
 			awaitJob(t, conn, runs[1].ID, inState("running"))
 			b.awaitRunners("echo#1=running")
 		}

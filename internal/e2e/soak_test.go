@@ -55,7 +55,7 @@ func soakReport(t *testing.T, p *process) (report soak.Report) {
 func TestSoakKeepsEveryPromise(t *testing.T) {
 	h := newSoakHost(t)
 	duration, rounds := either("--duration 12s", "--duration 30s"), either(2, 3)
-	p := h.startSoak(duration + " --seed 1 --json").exitsWithin(soakWaitLimit, 0)
+	p := h.startSoak(duration+" --seed 1 --json").exitsWithin(soakWaitLimit, 0)
 	var fields map[string]any
 	require.NoError(t, json.Unmarshal([]byte(p.stdout.String()), &fields))
 	assert.Subset(t, fields, map[string]any{"corrupted": 0.0, "lost": 0.0, "leaked_bytes": 0.0})
@@ -123,7 +123,8 @@ func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
 			h := newSoakHost(t)
 			p := h.startSoak("--duration 10m --json")
 			require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGSTOP))
-			if p.signal(signal); signal == syscall.SIGINT {
+			p.signal(signal)
+			if signal == syscall.SIGINT {
 				p.exits(1).complains("interrupted")
 				assert.Positive(t, soakReport(t, p).Seconds)
 				h.requireNoTrace()
