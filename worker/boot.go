@@ -172,12 +172,6 @@ func (w *Worker) mapArena(config Config) *Fault {
 		Log:          w.log,
 		Events:       w.events,
 		Connect:      func(worker string) { w.mesh.Connect(worker) },
-		CacheBudget:  config.Cache,
-		Profile:      *w.profile.Load(),
-		MaxJobs:      config.MaxJobs,
-		Wake:         w.demand.wake,
-		Neighbours:   w.neighbours,
-		Reload:       w.reload,
 		Pin:          w.pin,
 		Unpin:        w.unpin,
 	})
@@ -188,6 +182,7 @@ func (w *Worker) mapArena(config Config) *Fault {
 		}
 		return &Fault{Kind: boot.ArenaConstruction, Err: err, Fix: fix}
 	}
+	w.addFeatures(config)
 	w.learn(boot.ArenaMapped)
 	return nil
 }
@@ -197,7 +192,7 @@ func (w *Worker) bind(Config) *Fault {
 	if w.poller, err = sock.NewPoller(); err != nil {
 		return &Fault{Kind: boot.TransportEndpoint, Err: fmt.Errorf("poll sockets: %w", err), Fix: "raise the limit on open files, ulimit -n"}
 	}
-	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, w.core, w.poller, w.log); err != nil {
+	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, links{w.core, w.remote}, w.poller, w.log); err != nil {
 		return socketFault(err)
 	}
 	w.learn(boot.TransportBound)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/reload"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -31,7 +32,7 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 	case wire.VerbReload:
 		answer = w.reload(context.Background(), f.Drain, timeout)
 	case wire.VerbReloadPeer:
-		report, err := w.core.ReloadPeer(w.closing, wire.Reload{Worker: f.Peer, Timeout: f.Timeout, Drain: f.Drain})
+		report, err := reload.Peer(w.closing, w.core, wire.Reload{Worker: f.Peer, Timeout: f.Timeout, Drain: f.Drain})
 		if err != nil {
 			return err
 		}

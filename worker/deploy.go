@@ -18,5 +18,5 @@ func (w *Worker) deploy(f *wire.Deploy) error {
 	if err != nil {
 		return err
 	}
-	return w.core.Deploy(g, workers, f.Replace)
+	return w.graphs.Deploy(g, workers, f.Replace)
 }

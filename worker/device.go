@@ -76,13 +76,13 @@ func (w *Worker) pin(segment *arena.Segment) {
 			w.noteUnpinned(err)
 		}
 	}
-	w.remote.Add(m.remote)
+	w.offNode.Add(m.remote)
 	w.segments.Store(segment.ID, m)
 }
 
 func (w *Worker) unpin(segment *arena.Segment) {
 	m, _ := w.segments.LoadAndDelete(segment.ID)
-	w.remote.Add(-m.(mapped).remote)
+	w.offNode.Add(-m.(mapped).remote)
 	if !segment.Spilled {
 		if err := w.device.Unregister(segment.Bytes()); err != nil {
 			w.log.Warn("cannot unpin a segment", "segment", segment.ID, "cause", err)

@@ -57,7 +57,7 @@ func (w *Worker) joinPool(config Config) *Fault {
 	} else if err != nil {
 		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "start the coordinator, and check that this host can reach the address that it advertises"}
 	}
-	changed := w.core.RecordJobs()
+	changed := w.jobs.Record()
 	m.recorded = make(chan struct{})
 	w.running.Go(func() { m.recordJobs(changed) })
 	w.learn(boot.PoolJoinBegun)
@@ -96,7 +96,7 @@ func (m *membership) labels() []string {
 
 func (m *membership) Posts() []label.Post { return m.w.posts() }
 
-func (m *membership) Serving() []uint64 { return m.w.core.Serving() }
+func (m *membership) Serving() []uint64 { return m.w.graphs.Serving() }
 
 var software = state.Software()
 
@@ -110,7 +110,7 @@ func (m *membership) Changed(old, now *member.View) {
 	}
 	for name, was := range old.Instances {
 		if is := now.Instances[name]; is == nil || is.First() != was.First() {
-			m.w.core.Uninstall(name, was.ID)
+			m.w.graphs.Uninstall(name, was.ID)
 		}
 	}
 	for name, is := range now.Instances {
@@ -126,7 +126,7 @@ func (m *membership) Changed(old, now *member.View) {
 func (m *membership) install(instance *state.Instance) (err error) {
 	for _, i := range instance.Generations() {
 		if i.Deployed && i.Has(m.w.name) {
-			err = m.w.core.Install(&wire.Deploy{Source: i.Source, Instance: i.ID, Replace: i.Origin != 0, Placement: i.Placement()})
+			err = m.w.graphs.Install(&wire.Deploy{Source: i.Source, Instance: i.ID, Replace: i.Origin != 0, Placement: i.Placement()})
 		}
 	}
 	return err
@@ -169,7 +169,7 @@ func (m *membership) describe(status *Status) {
 
 // noteReplacements adds what the pool waits for to the graphs that are here already.
 func (m *membership) noteReplacements(status *Status) {
-	view, serving := m.View(), m.w.core.Serving()
+	view, serving := m.View(), m.w.graphs.Serving()
 	for i := range status.Graphs {
 		g := &status.Graphs[i]
 		instance := view.Instances[g.Name]

@@ -38,13 +38,13 @@ func (m *membership) recordJobs(changed <-chan struct{}) {
 
 // flushJobs sends batches until one is not full.
 func (m *membership) flushJobs() error {
-	for states := m.w.core.UnrecordedJobs(nil, state.MaxTaskBatch); len(states) > 0; {
+	for states := m.w.jobs.Unrecorded(nil, state.MaxTaskBatch); len(states) > 0; {
 		batch := state.Batch(states)
 		if err := m.Call(state.Report{Tasks: batch}); err != nil {
 			return err
 		}
 		all := len(batch) == len(states) && len(states) < state.MaxTaskBatch
-		if states = m.w.core.UnrecordedJobs(batch, state.MaxTaskBatch); all {
+		if states = m.w.jobs.Unrecorded(batch, state.MaxTaskBatch); all {
 			break
 		}
 	}
@@ -64,7 +64,7 @@ func (m *membership) Close() {
 
 // Runners describes the nodes that are placed here, and then the runners of jobs and of the configuration.
 func (m *membership) Runners() (runners []state.Runner) {
-	for _, n := range m.w.core.PlacedNodes() {
+	for _, n := range m.w.graphs.PlacedNodes() {
 		r := state.Runner{Graph: n.Graph, Node: n.Node, Status: wire.RunnerStarting}
 		if n.Running {
 			r.Status = wire.RunnerRunning

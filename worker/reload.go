@@ -46,9 +46,9 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 			return err
 		}
 		w.core.SetChannelLimit(config.ChannelLimit)
-		w.core.SetCacheBudget(config.Cache)
+		w.weights.SetBudget(config.Cache)
 		w.profile.Store(new(w.profileOf(config)))
-		w.core.SetJobLimits(*w.profile.Load(), config.MaxJobs)
+		w.jobs.SetLimits(*w.profile.Load(), config.MaxJobs)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.drainTimeout = config.DrainTimeout

@@ -35,14 +35,14 @@ func (w *Worker) prepareRunners(config Config) error {
 		device = "cuda:" + cmp.Or(strings.TrimPrefix(strings.TrimPrefix(config.Device, "auto"), "cuda:"), "0")
 	}
 	w.runners = runners.New(runners.Config{
-		Worker: w.name, Env: append(launch.Environ(w.dir), "TENSORFERRY_DEVICE="+device), Core: w.core, Wake: w.demand.processes,
+		Worker: w.name, Env: append(launch.Environ(w.dir), "TENSORFERRY_DEVICE="+device), Jobs: w.jobs.Supervisor(), PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads, Wake: w.demand.processes,
 		Profile: func() label.Profile { return *w.profile.Load() }, Log: w.log, Events: w.events,
 	})
 	return w.runners.Configure(config.Runners)
 }
 
 func (w *Worker) runnerStatus() []wire.RunnerStatus {
-	return append(w.core.Volunteers(), w.runners.Status()...)
+	return append(w.jobs.Supervisor().Unsupervised(), w.runners.Status()...)
 }
 
 // serveGraphJobs connects only once there is such a job.
@@ -54,7 +54,7 @@ func (w *Worker) serveGraphJobs(config Config) {
 			return
 		case <-w.demand.graphs:
 		}
-		for w.closing.Err() == nil && w.core.JobsOf(wire.GraphJobs) > 0 {
+		for w.closing.Err() == nil && w.jobs.Supervisor().JobsOf(wire.GraphJobs) > 0 {
 			err := jobs.Serve(w.closing)
 			if w.closing.Err() == nil {
 				w.log.Warn("cannot run jobs for graphs", "cause", err)

@@ -106,7 +106,7 @@ func (w *Worker) describeDevice(status *Status) {
 	if w.node >= 0 {
 		status.Device.NUMANode = new(w.node)
 	}
-	if remote := w.remote.Load(); remote > 0 {
+	if remote := w.offNode.Load(); remote > 0 {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("%s of the arena is not on the GPU's NUMA node, %d, so copies cross between sockets", units.Size(remote), w.node))
 	}
 	for path, passes := range stats.Passes {

@@ -62,6 +62,7 @@ type Worker struct {
 	node     int // the device's NUMA node, or -1
 	fallback string
 	core     *core.Core
+	features
 	mesh     *peer.Mesh
 	poller   *sock.Poller
 	profile  atomic.Pointer[label.Profile]
@@ -69,7 +70,7 @@ type Worker struct {
 	demand   demand
 	pool     *membership  // nil on a host of its own
 	segments sync.Map     // of uint32 to mapped
-	remote   atomic.Int64 // bytes of segments on another node than that
+	offNode  atomic.Int64 // bytes of segments on another node than that
 	unpinned atomic.Bool  // some of the arena is
 
 	clients atomic.Int32

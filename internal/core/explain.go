@@ -1,135 +1,99 @@
 package core
 
 import (
-	"cmp"
 	"fmt"
-	"strings"
 
-	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// answerExplain says why a send waits, and leaves it waiting.
-func (c *Core) answerExplain(s *Session, f *wire.Explain) {
-	reply := &wire.Reply{ID: f.ID}
-	send := s.sends[f.Send]
-	if send != nil && !send.failed() && (send.state < writing || send.state == staged && send.unaccepted > 0) {
-		reply.Body = []byte(c.explain(send).Message)
+// whyWaiting says why a send waits, or nothing if it does not.
+func (s *send) whyWaiting() []byte {
+	if s != nil && !s.failed() && (s.state < writing || s.state == staged && s.unaccepted > 0) {
+		return []byte(s.explain().Message)
 	}
-	c.tell(&s.party, reply)
+	return nil
 }
 
-// explain says what a send is waiting for.
-func (c *Core) explain(s *send) wire.Error {
-	if s.session.silent || s.session.leaving {
+// WhyBlocked says why one of the client's exempt sends waits for the arena, if one does.
+func (s *Session) WhyBlocked() string {
+	for _, send := range s.sends {
+		if send.exempt && send.state == reserving {
+			return send.explain().Message
+		}
+	}
+	return ""
+}
+
+// explain returns the error of a send that is given up now. It says what the send is waiting for.
+func (s *send) explain() wire.Error {
+	if s.session.silent || s.session.Leaving {
 		return wire.Errorf(wire.Closed, "the client closed before the pass was accepted")
 	}
-	if s.held {
-		return wire.Errorf(wire.Full, "worker %q holds new passes back while it drains for a reload", c.config.Name)
+	if s.paused {
+		return wire.Errorf(wire.Full, "worker %q holds new passes back while it drains for a reload", s.c.Name)
 	}
 	for _, l := range s.legs {
-		before := l.inLane.Prev()
-		switch {
+		switch to := l.lane.Address; {
 		case !l.inLane.Listed():
 		case l.ticket.Waiting():
-			return wire.Errorf(wire.Full, "channel %s is at its limit: %s; %s",
-				l.to.Address, c.limitReached(l), c.holdersFor(l))
-		case s.state == ordering && before != nil && before.Value.send.state < writing:
-			return wire.Errorf(wire.Full, "an earlier send to %s is waiting for room; %s",
-				l.to.Address, c.holdersFor(l))
+			return wire.Errorf(wire.Full, "channel %s is at its limit: %s; %s", to, l.limitReached(), l.holders())
+		case s.state == ordering && l.isBehindUnplaced():
+			return wire.Errorf(wire.Full, "an earlier send to %s is waiting for room; %s", to, l.holders())
 		case s.state == staged && l.peer != nil && !l.peer.up:
-			return c.unanswered(l)
+			return l.unanswered()
 		case s.state == staged:
-			return wire.Errorf(wire.Cancelled, "an earlier send to %s is still being written", l.to.Address)
+			return wire.Errorf(wire.Cancelled, "an earlier send to %s is still being written", to)
 		}
 	}
 	if s.state == reserving {
-		return c.noRoom(s.space)
+		return s.c.Memory.NoRoom(s.space)
 	}
 	for i := range s.routes {
 		if s.routes[i].shipped && !s.routes[i].accepted {
-			return c.unanswered(s.routes[i].leg)
+			return s.routes[i].leg.unanswered()
 		}
 	}
 	return wire.Errorf(wire.Cancelled, "the send was given up before its bytes were staged")
 }
 
-func (c *Core) limitReached(l *leg) string {
-	if c.isCrowded(l.to) {
+func (l *leg) limitReached() string {
+	g, t := l.gate, &l.ticket
+	if g.gates.isClosed(l.lane) {
 		return "it has as many unfinished passes, or as much of their descriptions, as all workers together may send it"
 	}
-	g, t := l.gate, &l.ticket
-	if g.Weight()+t.Weight > g.WeightLimit {
+	if g.Overhead()+t.Overhead > g.OverheadLimit {
 		return fmt.Sprintf("the descriptions of %d unfinished passes take %s of %s, and those of this send %s",
-			g.Passes(), units.Size(g.Weight()), units.Size(g.WeightLimit), units.Size(t.Weight))
+			g.Passes(), units.Size(g.Overhead()), units.Size(g.OverheadLimit), units.Size(t.Overhead))
 	}
 	return fmt.Sprintf("%d unfinished passes take %s of %s, and this send has %s",
 		g.Passes(), units.Size(g.Bytes()), units.Size(g.Limit), units.Size(t.Bytes))
 }
 
-func (c *Core) unanswered(l *leg) wire.Error {
-	why := wire.Errorf(wire.Cancelled, "worker %q has not answered", l.to.Worker)
-	if l.peer != nil && l.peer.far {
-		why.Message += "; if its status shows waiting sends, its arena is full" + c.farHolders(l.peer)
+func (l *leg) unanswered() wire.Error {
+	if l.peer == nil {
+		return wire.Errorf(wire.Cancelled, "worker %q is still checking the pass", l.lane.Worker)
+	}
+	why := wire.Errorf(wire.Cancelled, "worker %q has not answered", l.lane.Worker)
+	if l.peer.Remote != nil {
+		why.Message += "; if its status shows waiting sends, its arena is full" + l.remoteHolders()
 	}
 	return why
 }
 
-func (c *Core) noRoom(sp *space) wire.Error {
-	stats := c.arena.Stats()
-	return wire.Errorf(wire.Full,
-		"the arena of worker %q has no room for %s: %s of %s are in use, and the largest free run is %s; %s",
-		c.config.Name, units.Size(arena.Span(sp.items)), units.Size(stats.Used), units.Size(stats.Limit),
-		units.Size(stats.LargestFree), c.topHolders())
-}
-
-// holdersFor names those who hold most here, and on the host that a leg goes to.
-func (c *Core) holdersFor(l *leg) string {
-	there := c.farHolders(l.peer)
+// holders names those who hold most here, and on the host that the leg goes to.
+func (l *leg) holders() string {
+	here, there := l.send.c.Holders.Top(), l.remoteHolders()
 	if there == "" {
-		return c.topHolders()
+		return here
 	}
-	return "here, " + c.topHolders() + there
+	return "here, " + here + there
 }
 
-// farHolders is a clause to append, which is empty unless a peer on another host has named holders.
-func (c *Core) farHolders(p *Peer) string {
-	if p == nil || !p.far || len(p.census.heard) == 0 {
+// remoteHolders is a clause to append, which is empty unless a peer on another host has named holders.
+func (l *leg) remoteHolders() string {
+	if l.peer == nil || l.peer.Remote == nil || len(l.peer.holders.named) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("; on worker %q, %s", p.worker, c.nameHeldOn(p))
-}
-
-// topHolders names those who hold most.
-func (c *Core) topHolders() string {
-	r, known := c.ownRanking()
-	if !known {
-		return "its holders are too many to count at once, and status lists them"
-	}
-	peers := c.peersByHolder()
-	var parts []string
-	for _, h := range r.top {
-		text := hasHeld(h.HolderStatus)
-		if peers[h.id] != nil {
-			text += " (there, " + c.nameHeldOn(peers[h.id]) + ")"
-		}
-		parts = append(parts, text)
-	}
-	if r.others > 0 {
-		parts = append(parts, fmt.Sprintf("%d others hold less", r.others))
-	}
-	return cmp.Or(strings.Join(parts, "; "), "nobody holds anything")
-}
-
-func (c *Core) nameHeldOn(p *Peer) string {
-	var parts []string
-	for _, h := range c.heldOn(p) {
-		parts = append(parts, hasHeld(h))
-	}
-	return strings.Join(parts, ", ")
-}
-
-func hasHeld(h wire.HolderStatus) string {
-	return fmt.Sprintf("%s has held %s for %.1fs", h.Name, units.Size(h.Bytes), h.AgeSeconds)
+	return fmt.Sprintf("; on worker %q, %s", l.peer.Worker, l.peer.describeHolders())
 }

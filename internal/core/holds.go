@@ -8,246 +8,216 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// pass is what staged tensors have in common beside their descriptors.
-type pass struct {
-	layout   *wire.Layout
-	metadata wire.Metadata
+// Pass is what staged tensors have in common beside their descriptors.
+type Pass struct {
+	Layout     *wire.Layout
+	Metadata   wire.Metadata
+	ExtraClaim int64 // what a delivery of it counts for, beyond its description
 
 	// A borrowed pass lies in a peer's arena, on the peer's hold for this worker.
-	source   *Peer
-	shipment uint64 // the peer's id for that hold
-	grips    int    // live holds on it here
+	Source   *Peer
+	Shipment uint64 // the peer's id for that hold
+	holds    int    // on it here
 
-	// A parcel is one tensor of a graph. Its tag, and not its pass, says where it goes when it is freed.
-	parcel bool
+	// Tagged says that each tensor's tag, and not the pass, tells Holds.OnFree where it goes.
+	Tagged bool
 }
 
-// grip is a hold on the tensors of a pass, in their order.
-type grip struct {
-	pass *pass
-	hold bookkeeping.Hold
+func (p *Pass) isBorrowed() bool { return p != nil && p.Source != nil && !p.Tagged }
+
+// Hold is a hold on the tensors of a pass, in their order. The pass may be nil
+// if the tensors are not borrowed, and the hold is not for delivering them.
+type Hold struct {
+	Pass *Pass
+	ID   bookkeeping.Hold
 }
 
-// hold gives a holder a grip of its own on what from holds whole.
-func (c *Core) hold(holder bookkeeping.Holder, from grip) grip {
-	from.pass.grips++
-	return grip{from.pass, c.store.Hold(holder, c.now, c.store.IDs(from.hold))}
+// Holds puts tensors into the store, holds them, and frees them with their last hold.
+type Holds struct {
+	Store *bookkeeping.Store
+	// Transit is the holder of tensors between two others.
+	Transit bookkeeping.Holder
+	// OnFree, if set, takes the tagged tensors out of those that have been freed.
+	OnFree func([]bookkeeping.Freed) []bookkeeping.Freed
+
+	c *Core
+
+	// Memory that is reused, so that no tensor costs an allocation.
+	templates  []bookkeeping.Descriptor
+	layout     *wire.Layout // that the templates describe,
+	generation uint64       // and their owner's
+	locations  []bookkeeping.Location
+	described  bookkeeping.Descriptors
+	freed      []bookkeeping.Freed
+	extents    []arena.Extent
+	counts     []int
 }
 
-// inherit is hold for a safety hold, whose last heir takes it over.
-func (c *Core) inherit(holder bookkeeping.Holder, safety *grip, last bool) grip {
-	if !last {
-		return c.hold(holder, *safety)
+func newHolds(c *Core) Holds {
+	store := bookkeeping.New()
+	return Holds{c: c, Store: store, Transit: store.NewHolder("passes waiting to be shipped")}
+}
+
+// Stamp puts a pass that lies in this worker's arena into the store, which then owns its space.
+func (hs *Holds) Stamp(holder bookkeeping.Holder, pass *Pass, at []arena.Extent) Hold {
+	hs.locations = resize(hs.locations, len(at))
+	for i, e := range at {
+		hs.locations[i] = bookkeeping.Location{Segment: e.Segment, Offset: e.Offset, Span: e.Size}
 	}
-	g := *safety
-	c.store.Transfer(g.hold, holder)
-	*safety = grip{}
-	return g
+	return hs.stamp(holder, pass, hs.c.Name, hs.c.Generation)
 }
 
-// release lets go of some positions of a grip, or with none, of all. It frees
-// the tensors that nobody else holds, or returns them to their source.
-func (c *Core) release(g grip, positions []uint32) {
-	if !c.store.Live(g.hold) {
+func (hs *Holds) stamp(holder bookkeeping.Holder, pass *Pass, owner string, generation uint64) Hold {
+	id := hs.Store.Put(holder, hs.c.Now, hs.templatesFor(pass.Layout, owner, generation))
+	hs.Store.Stamp(hs.Store.IDs(id), hs.locations)
+	return newHold(pass, id)
+}
+
+// templatesFor returns descriptors that lack only a location. A model's steps repeat them.
+func (hs *Holds) templatesFor(layout *wire.Layout, owner string, generation uint64) []bookkeeping.Descriptor {
+	if hs.layout == layout && hs.generation == generation {
+		return hs.templates
+	}
+	hs.layout, hs.generation = layout, generation
+	hs.templates = resize(hs.templates, len(layout.Tensors))
+	for i := range layout.Tensors {
+		t, d := &layout.Tensors[i], &hs.templates[i]
+		d.DType, d.Shape, d.Size = t.DType, t.Shape, t.Size
+		d.Owner, d.Generation = owner, generation
+	}
+	return hs.templates
+}
+
+func newHold(pass *Pass, id bookkeeping.Hold) Hold {
+	if pass.isBorrowed() {
+		pass.holds++
+	}
+	return Hold{pass, id}
+}
+
+// Take gives a holder a hold on some tensors. Its ID is zero if one of them is gone.
+func (hs *Holds) Take(holder bookkeeping.Holder, pass *Pass, ids []bookkeeping.ID) Hold {
+	return newHold(pass, hs.Store.Hold(holder, hs.c.Now, ids))
+}
+
+// Copy gives a holder a hold of its own on what is left of another.
+func (hs *Holds) Copy(holder bookkeeping.Holder, from Hold) Hold {
+	return newHold(from.Pass, hs.Store.Clone(holder, hs.c.Now, from.ID))
+}
+
+// copyExcept holds the tensors of from but for some positions, and returns the positions
+// that it holds. The hold's ID is zero if one of those has been released.
+func (hs *Holds) copyExcept(holder bookkeeping.Holder, from Hold, except []uint32) (Hold, []uint32) {
+	if !hs.Store.Live(from.ID) {
+		return Hold{}, nil
+	}
+	slices.Sort(except)
+	var ids []bookkeeping.ID
+	kept := []uint32{}
+	for i, id := range hs.IDs(from) {
+		if _, skip := slices.BinarySearch(except, uint32(i)); !skip {
+			ids = append(ids, id)
+			kept = append(kept, uint32(i))
+		}
+	}
+	return hs.Take(holder, from.Pass, ids), kept
+}
+
+// IDs returns a hold's tensors. The result is valid until the store next changes.
+func (hs *Holds) IDs(h Hold) []bookkeeping.ID { return hs.Store.IDs(h.ID) }
+
+// Counts returns how often each tensor is held. The result is valid until the next call.
+func (hs *Holds) Counts(ids []bookkeeping.ID) []int {
+	hs.counts = hs.Store.Counts(ids, hs.counts[:0])
+	return hs.counts
+}
+
+// Describe returns the tensors' descriptors. The result is valid until the next call.
+func (hs *Holds) Describe(ids []bookkeeping.ID) []bookkeeping.Descriptor {
+	hs.Store.Describe(ids, &hs.described)
+	return hs.described.List
+}
+
+// Release ends a hold, or with positions, a part of it. It frees the tensors that
+// nobody else holds, or returns them to the peer that lent them.
+func (hs *Holds) Release(h Hold, positions ...uint32) {
+	if !hs.Store.Live(h.ID) {
 		return
 	}
-	p := g.pass
-	c.recount(p.source)
+	if !h.Pass.isBorrowed() {
+		hs.Free(hs.release(h, positions))
+		return
+	}
+	p := h.Pass
 	var last []uint32
-	if p.source != nil && !p.parcel && (p.grips > 1 || len(positions) > 0) {
-		last = c.heldOnlyBy(g, positions)
+	if p.holds > 1 || len(positions) > 0 {
+		last = hs.heldOnlyBy(h, positions)
 	}
-	if len(positions) == 0 {
-		c.scratch.freed = c.store.Release(g.hold, c.scratch.freed[:0])
-	} else {
-		c.scratch.freed = c.store.ReleaseAt(g.hold, positions, c.scratch.freed[:0])
+	hs.release(h, positions)
+	if !hs.Store.Live(h.ID) {
+		p.holds--
 	}
-	if p.source == nil || p.parcel {
-		c.free(c.scratch.freed)
-		return
-	}
-	if !c.store.Live(g.hold) {
-		p.grips--
-	}
-	if p.grips == 0 {
-		c.tell(&p.source.party, &wire.Release{Delivery: p.shipment})
+	if p.holds == 0 {
+		p.Source.Tell(&wire.Release{Delivery: p.Shipment})
 	} else if len(last) > 0 {
-		c.tell(&p.source.party, &wire.Release{Delivery: p.shipment, Positions: last})
+		p.Source.Tell(&wire.Release{Delivery: p.Shipment, Positions: last})
 	}
 }
 
-// heldOnlyBy returns those of the positions, or of all, that only g holds.
-func (c *Core) heldOnlyBy(g grip, positions []uint32) (only []uint32) {
-	ids := c.store.IDs(g.hold)
+func (hs *Holds) release(h Hold, positions []uint32) []bookkeeping.Freed {
+	if h.Pass != nil {
+		hs.c.Holders.Changed(h.Pass.Source)
+	}
 	if len(positions) == 0 {
-		c.scratch.counts = c.store.Counts(ids, c.scratch.counts[:0])
-		for i, count := range c.scratch.counts {
+		hs.freed = hs.Store.Release(h.ID, hs.freed[:0])
+	} else {
+		hs.freed = hs.Store.ReleaseAt(h.ID, positions, hs.freed[:0])
+	}
+	return hs.freed
+}
+
+// heldOnlyBy returns those of the positions, or of all, that only h holds.
+func (hs *Holds) heldOnlyBy(h Hold, positions []uint32) (only []uint32) {
+	ids := hs.IDs(h)
+	if len(positions) == 0 {
+		for i, count := range hs.Counts(ids) {
 			if count == 1 {
 				only = append(only, uint32(i))
 			}
 		}
 	}
 	for _, i := range positions {
-		if int(i) < len(ids) {
-			if c.scratch.counts = c.store.Counts(ids[i:i+1], c.scratch.counts[:0]); c.scratch.counts[0] == 1 {
-				only = append(only, i)
-			}
+		if int(i) < len(ids) && hs.Counts(ids[i : i+1])[0] == 1 {
+			only = append(only, i)
 		}
 	}
 	return only
 }
 
-func (c *Core) free(freed []bookkeeping.Freed) {
-	if c.tensors.Len() > 0 {
-		freed = c.tensors.Collect(freed, c.giveBack)
+// Free gives the space of tensors that have lost their last hold back to the arena.
+func (hs *Holds) Free(freed []bookkeeping.Freed) {
+	if hs.OnFree != nil {
+		freed = hs.OnFree(freed)
 	}
 	if len(freed) == 0 {
 		return
 	}
-	extents := c.scratch.extents[:0]
+	extents := hs.extents[:0]
 	var run arena.Extent
 	for i := range freed {
-		if at := &freed[i].Location; at.Segment == run.Segment && at.Offset == run.Offset+run.Size {
+		at := &freed[i].Location
+		if at.Segment == run.Segment && at.Offset == run.Offset+run.Size {
 			run.Size += at.Span
-		} else {
-			extents, run = append(extents, run), arena.Extent{Segment: at.Segment, Offset: at.Offset, Size: at.Span}
+			continue
 		}
+		extents = append(extents, run)
+		run = arena.Extent{Segment: at.Segment, Offset: at.Offset, Size: at.Span}
 	}
-	c.scratch.extents = append(extents, run)
-	c.arena.Free(c.scratch.extents)
+	hs.extents = append(extents, run)
+	hs.c.Memory.Free(hs.extents...)
 }
 
-// delivery is a party's grip on a pass. It lasts until the pass has been ended
-// and all its tensors released, in either order.
-type delivery struct {
-	grip
-	id      uint64
-	party   *party
-	request uint64   // the one that it answered
-	claim   int64    // what it counts for
-	entry   *entry   // until a client ends a pass from a channel
-	route   *route   // until a peer reports a shipment done
-	kept    []uint32 // if adopted, the positions in the pass that the grip covers
-}
-
-// deliver gives a party a hold on a pass and the segments it lies in, and
-// describes it from the store. The description is in scratch memory, which
-// lasts until the next resetFrame.
-func (c *Core) deliver(to *party, g grip) (*delivery, wire.Delivery) {
-	d := &delivery{grip: g, id: c.nextID(), party: to}
-	to.deliveries[d.id] = d
-	p, s := g.pass, &c.scratch
-	c.introduce(to, p.source)
-	c.recount(p.source)
-	if !to.isPeer { // what is shipped counts as its sender's
-		c.setClaim(to, &d.claim, claimOf(p))
-	}
-
-	c.store.Describe(c.store.IDs(g.hold), &s.described)
-	specsAt, placesAt := len(s.specs), len(s.places)
-	s.places = resize(s.places, placesAt+len(s.described.List)*wire.PlaceSize)
-	table, places := wire.Table{Specs: s.specs}, s.places[placesAt:]
-	var last uint32
-	for i := range s.described.List {
-		t := &s.described.List[i]
-		table.AddSpec(t.DType, t.Shape, 0)
-		if places.Set(i, t.Segment, t.Offset); t.Segment != last {
-			last = t.Segment
-			c.share(to, segmentKey{p.source, last}, readable)
-		}
-	}
-	s.specs = table.Specs
-	described := wire.Delivery{
-		ID:       d.id,
-		Table:    wire.Table{Names: p.layout.Table.Names, Specs: s.specs[specsAt:]},
-		Places:   places,
-		Metadata: p.metadata,
-		Source:   p.source.linkID(),
-		Shipment: p.shipment,
-	}
-	if to.far {
-		c.forAnotherHost(&described, c.store.IDs(g.hold))
-	}
-	return d, described
-}
-
-// resetFrame reclaims the memory of descriptions that have been queued.
-func (s *scratch) resetFrame() {
-	clear(s.deliveries)
-	clear(s.parcels)
-	s.parcels, s.inlined = s.parcels[:0], 0
-	s.specs, s.places, s.deliveries = s.specs[:0], s.places[:0], s.deliveries[:0]
-}
-
-// answerWith answers a request with one pass that is in no channel.
-func (c *Core) answerWith(to *party, id uint64, g grip) {
-	d, described := c.deliver(to, g)
-	c.setClaim(to, &d.claim, claimOf(g.pass))
-	if d.request = id; !to.isPeer {
-		c.countDelivery(g.pass)
-	}
-	c.tell(to, &wire.Deliver{ID: id, Passes: []wire.Delivery{described}})
-	c.scratch.resetFrame()
-}
-
-// answerWithWhole is answerWith, on a new hold, for all that another grip has.
-func (c *Core) answerWithWhole(to *party, id uint64, from grip) {
-	if err := c.admitClaim(to, claimOf(from.pass)); err != nil {
-		c.refuse(to, id, err)
-	} else {
-		c.answerWith(to, id, c.hold(to.holder, from))
-	}
-}
-
-func (c *Core) countDelivery(p *pass) {
-	c.delivered.passes++
-	c.delivered.bytes += uint64(p.layout.Bytes)
-}
-
-func (c *Core) releaseDelivery(d *delivery, positions []uint32) {
-	if d.kept != nil && len(positions) > 0 {
-		var own []uint32
-		for _, position := range positions {
-			if i, ok := slices.BinarySearch(d.kept, position); ok {
-				own = append(own, uint32(i))
-			}
-		}
-		if positions = own; len(own) == 0 {
-			return
-		}
-	}
-	c.release(d.grip, positions)
-	c.forgetIfSpent(d)
-}
-
-func (c *Core) forgetIfSpent(d *delivery) {
-	if d.entry == nil && d.route == nil && !c.store.Live(d.hold) {
-		delete(d.party.deliveries, d.id)
-		c.setClaim(d.party, &d.claim, 0)
-	}
-}
-
-// releaseAll ends the holds of a party that is known to read no more.
-func (c *Core) releaseAll(p *party) {
-	for _, d := range p.deliveries {
-		c.releaseDelivery(d, nil)
-	}
-	c.free(c.store.CloseHolder(p.holder, nil))
-}
-
-// holdExcept holds the tensors of from but for some positions, and returns the
-// positions that it holds. The hold is zero if one of those has been released.
-func (c *Core) holdExcept(holder bookkeeping.Holder, from bookkeeping.Hold, except []uint32) (bookkeeping.Hold, []uint32) {
-	if !c.store.Live(from) {
-		return 0, nil
-	}
-	slices.Sort(except)
-	var ids []bookkeeping.ID
-	kept := []uint32{}
-	for i, id := range c.store.IDs(from) {
-		if _, skip := slices.BinarySearch(except, uint32(i)); !skip {
-			ids, kept = append(ids, id), append(kept, uint32(i))
-		}
-	}
-	return c.store.Hold(holder, c.now, ids), kept
+// resize returns s with length n, keeping its elements and reusing its memory.
+func resize[T any](s []T, n int) []T {
+	return slices.Grow(s, max(n-len(s), 0))[:n]
 }

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -8,133 +10,209 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// key is a name on this worker. It exists while it is published or waited for.
+// Keys are the names of this worker's published passes.
+type Keys struct {
+	c      *Core
+	byName map[string]*key
+}
+
+// key exists while it is published or waited for.
 type key struct {
 	name    string
 	holder  bookkeeping.Holder
-	waiters fifo.List[*request]
+	waiters fifo.List[*fetch]
 
-	route *route // nil unless it is published
-	grip  grip
-	since time.Time
-	timer *time.Timer
+	route    *Route // nil unless it is published
+	held     Hold
+	since    time.Time
+	timer    *time.Timer
+	onRemove func()
 }
 
-func (c *Core) key(name string) *key {
-	k := c.keys[name]
+// fetch is a wait for a key to be published.
+type fetch struct {
+	Wait
+	node  fifo.Node[*fetch]
+	names []string
+}
+
+// Target returns the target of a pass that is published under a name.
+func (ks *Keys) Target(name string) Target {
+	return Target{
+		Lane:        Lane{wire.Address{Worker: ks.c.Name, Name: name}, KeyLane},
+		Destination: func(r *Route) { ks.Publish(r, r.TakeTensors(), nil) },
+	}
+}
+
+func (ks *Keys) open(name string) *key {
+	k := ks.byName[name]
 	if k == nil {
-		k = &key{name: name, holder: c.store.NewHolder("key " + name)}
-		c.keys[name] = k
+		k = &key{name: name, holder: ks.c.Holds.Store.NewHolder("key " + name)}
+		ks.byName[name] = k
 	}
 	return k
 }
 
-func (c *Core) forgetUnusedKey(k *key) {
+func (ks *Keys) published(name string) *key {
+	if k := ks.byName[name]; k != nil && k.route != nil {
+		return k
+	}
+	return nil
+}
+
+func (ks *Keys) forgetIfUnused(k *key) {
 	if k.route == nil && k.waiters.Len() == 0 {
-		c.store.CloseHolder(k.holder, nil)
-		delete(c.keys, k.name)
+		ks.c.Holds.Store.CloseHolder(k.holder, nil)
+		delete(ks.byName, k.name)
 	}
 }
 
-func (c *Core) publish(r *route) {
-	if err := c.admitKey(r.to.Name); err != nil {
-		c.settle(r, wire.AsError(err))
-		return
+// Publish makes a route's pass the value of its key, in place of any other, and reports whether
+// it could. It takes over the hold. onRemove, which may be nil, is called when the value goes.
+func (ks *Keys) Publish(r *Route, held Hold, onRemove func()) bool {
+	c, name := ks.c, r.to.Lane.Name
+	if err := ks.admit(name); err != nil {
+		c.Holds.Release(held)
+		r.Settle(wire.AsError(err))
+		return false
 	}
-	k := c.key(r.to.Name)
+	k := ks.open(name)
 	if k.route != nil {
-		c.vacate(k, wire.Error{})
+		ks.vacate(k, wire.Error{})
 	}
-	k.route, k.grip, k.since, r.key = r, c.holdFor(r, k.holder), c.now, k
-	if ttl := wire.Duration(r.pass.ttl); ttl > 0 {
-		k.timer = c.after(ttl, func() {
+	c.Holds.Store.Transfer(held.ID, k.holder)
+	k.route, k.held, k.since, k.onRemove = r, held, c.Now, onRemove
+	r.OnCancel = func(why wire.Error) { ks.Remove(name, why) }
+	if ttl := r.TTL(); ttl > 0 {
+		k.timer = c.After(ttl, func() {
 			if k.route == r {
-				c.unpublish(k, wire.Errorf(wire.Expired, "the key reached its ttl of %v", ttl))
+				ks.Remove(name, wire.Errorf(wire.Expired, "the key reached its ttl of %v", ttl))
 			}
 		})
 	}
-	for waiter := range k.waiters.All() {
-		c.endRequest(waiter)
-		c.answerFetch(waiter.party, waiter.id, k, waiter.names)
+	for w := range k.waiters.All() {
+		w.End()
+		ks.answer(w.From, w.ID, k, w.names)
 	}
-	if hash, ok := wire.HashOfKey(k.name); ok {
-		c.keepWeights(&weights{hash: hash, header: r.leg.send.pulls.header, grip: k.grip, key: k})
-	}
-	c.accept(r)
+	r.Accept()
+	return true
 }
 
-func (c *Core) unpublish(k *key, failure wire.Error) {
-	c.vacate(k, failure)
-	c.forgetUnusedKey(k)
+// Remove ends a key's value, and reports whether it had one. Its publisher is told the failure, if any.
+func (ks *Keys) Remove(name string, failure wire.Error) bool {
+	k := ks.published(name)
+	if k != nil {
+		ks.vacate(k, failure)
+		ks.forgetIfUnused(k)
+	}
+	return k != nil
 }
 
 // vacate ends the key's own hold. Its readers have theirs.
-func (c *Core) vacate(k *key, failure wire.Error) {
-	if hash, ok := wire.HashOfKey(k.name); ok {
-		delete(c.cache.copies, hash)
+func (ks *Keys) vacate(k *key, failure wire.Error) {
+	if k.onRemove != nil {
+		k.onRemove()
 	}
-	stop(k.timer)
-	c.release(k.grip, nil)
-	c.settle(k.route, failure)
-	k.route, k.grip, k.timer = nil, grip{}, nil
+	Stop(k.timer)
+	ks.c.Holds.Release(k.held)
+	k.route.Settle(failure)
+	k.route, k.held, k.timer, k.onRemove = nil, Hold{}, nil, nil
 }
 
-func (c *Core) noSuchKey(name string) error {
-	why := wire.Errorf(wire.NotFound, "worker %q has no key %q", c.config.Name, name)
-	return c.suggestKey(why, c.config.Name+"/"+name)
-}
-
-func (c *Core) drop(p *party, id uint64, name string) {
-	if k := c.keys[name]; k != nil && k.route != nil {
-		c.unpublish(k, wire.Error{})
-		c.tell(p, &wire.Reply{ID: id})
-	} else if hash, ok := wire.HashOfKey(name); ok && c.cache.copies[hash] != nil {
-		c.removeWeights(c.cache.copies[hash], wire.Error{})
-		c.tell(p, &wire.Reply{ID: id})
-	} else {
-		c.refuse(p, id, c.noSuchKey(name))
+func (ks *Keys) drop(from *Endpoint, f *wire.Drop, name string) error {
+	if ks.Remove(name, wire.Error{}) {
+		from.Reply(f.ID, nil)
+		return nil
 	}
-}
-
-func (c *Core) fetch(p *party, f *wire.Fetch, name string) {
-	if k := c.keys[name]; k != nil && k.route != nil {
-		c.answerFetch(p, f.ID, k, f.Names)
-	} else if !f.Wait {
-		c.refuse(p, f.ID, c.noSuchKey(name))
-	} else if err := c.admitKey(name); err != nil {
-		c.refuse(p, f.ID, err)
-	} else if r := c.newRequest(p, f.ID, f.Names...); r != nil {
-		r.key, r.names, r.address = c.key(name), f.Names, f.Address
-		r.key.waiters.Push(&r.node, r)
+	handled, err := from.offer(f)
+	if !handled {
+		from.Reply(f.ID, ks.notFound(name))
 	}
+	return err
 }
 
-func (c *Core) answerFetch(p *party, id uint64, k *key, names []string) {
-	if len(names) == 0 {
-		c.answerWithWhole(p, id, k.grip)
+func (ks *Keys) fetch(from *Endpoint, f *wire.Fetch, name string) {
+	if k := ks.published(name); k != nil {
+		ks.answer(from, f.ID, k, f.Names)
 		return
 	}
-	whole, all := k.grip.pass, c.store.IDs(k.grip.hold)
+	err := ks.admit(name)
+	if !f.Wait {
+		err = ks.notFound(name)
+	}
+	if err != nil {
+		from.Reply(f.ID, err)
+		return
+	}
+	w := &fetch{names: f.Names}
+	if !from.BeginWait(&w.Wait, f.ID, f.Names...) {
+		return
+	}
+	k := ks.open(name)
+	k.waiters.Push(&w.node, w)
+	w.OnEnd = func() {
+		w.node.Remove()
+		ks.forgetIfUnused(k)
+	}
+	w.OnCancel = func() wire.Error {
+		return ks.suggest(wire.Errorf(wire.Cancelled, "key %s was not published", f.Address), f.Address)
+	}
+}
+
+// answer delivers the named tensors of a key, or with no names, all.
+func (ks *Keys) answer(to *Endpoint, id uint64, k *key, names []string) {
+	whole, all := k.held.Pass, ks.c.Holds.IDs(k.held)
+	if len(names) == 0 {
+		to.Answer(id, whole, all)
+		return
+	}
 	ids := make([]bookkeeping.ID, len(names))
 	var table wire.Table
 	for i, name := range names {
-		at, ok := whole.layout.Find(name)
+		at, ok := whole.Layout.Find(name)
 		if !ok {
-			c.refuse(p, id, wire.Errorf(wire.NotFound, "key %s/%s has no tensor %.200q", c.config.Name, k.name, name))
+			to.Reply(id, wire.Errorf(wire.NotFound, "key %s/%s has no tensor %.200q", ks.c.Name, k.name, name))
 			return
 		}
 		ids[i] = all[at]
 		table.AddName(name)
-		table.AddSpec(whole.layout.Tensors[at].DType, whole.layout.Tensors[at].Shape, 0)
+		table.AddSpec(whole.Layout.Tensors[at].DType, whole.Layout.Tensors[at].Shape, 0)
 	}
-	layout, err := p.layouts.Parse(table)
-	part := &pass{layout: layout, metadata: whole.metadata}
-	if err == nil {
-		err = c.admitClaim(p, claimOf(part))
-	}
+	layout, err := to.layouts.Parse(table)
 	if err != nil {
-		c.refuse(p, id, err)
+		to.Reply(id, err)
 		return
 	}
-	c.answerWith(p, id, grip{part, c.store.Hold(p.holder, c.now, ids)})
+	to.Answer(id, &Pass{Layout: layout, Metadata: whole.Metadata}, ids)
+}
+
+func (ks *Keys) notFound(name string) error {
+	return ks.suggest(wire.Errorf(wire.NotFound, "worker %q has no key %q", ks.c.Name, name), ks.c.Name+"/"+name)
+}
+
+const didYouMean = "; did you mean "
+
+// suggest adds to the failure of a request for a key the address that was probably meant. A key is published
+// by its name and fetched by its address, so someone who confuses the two publishes "a/k" on b, which makes b/a/k.
+func (ks *Keys) suggest(why wire.Error, address string) wire.Error {
+	if address == "" || why.Code == "" || strings.Contains(why.Message, didYouMean) {
+		return why
+	}
+	own := ks.c.Name + "/"
+	candidates := []string{address}
+	if name, here := strings.CutPrefix(address, own); here {
+		if bare, doubled := strings.CutPrefix(name, own); doubled {
+			candidates = append(candidates, bare)
+		}
+		for worker := range ks.c.Peers.byName {
+			candidates = append(candidates, worker+"/"+name)
+		}
+	}
+	for _, name := range candidates {
+		if ks.published(name) != nil {
+			why.Message += fmt.Sprintf("%s%q?", didYouMean, own+name)
+			break
+		}
+	}
+	return why
 }

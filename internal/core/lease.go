@@ -8,8 +8,13 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// A lease is space lent to a client ahead of need, so that a small send costs
-// no round trip. A client has at most two, the one it is filling and the next.
+const (
+	minLease  = 64 << 10
+	maxLease  = 8 << 20
+	leaseIdle = time.Second // unused for this long, leases are recalled
+)
+
+// A lease is space lent to a client ahead of need, so that a small send costs no round trip.
 type lease struct {
 	id        uint64
 	segment   uint32
@@ -17,103 +22,89 @@ type lease struct {
 	since     time.Time
 }
 
-const (
-	minLease  = 64 << 10
-	maxLease  = 8 << 20
-	leaseIdle = time.Second // unused for this long, leases are recalled
-)
-
-// setLendLimits lends a sixteenth of a small arena to one client, and an eighth
-// of any arena to all.
-func (c *Core) setLendLimits(arenaLimit int64) {
-	c.leaseLimit = min(maxLease, arenaLimit/32) &^ (arena.Align - 1)
-	c.lendLimit = arenaLimit / 8
+// leases are one client's. It has at most two: the one that it is filling, and the next.
+type leases struct {
+	session  *Session
+	list     []lease
+	recalled bool // a Recall is unanswered
+	used     bool // since the timer last fired
+	timer    *time.Timer
 }
 
-// lend tops up a client that has just sent span bytes. It lends nothing while
-// that client or the arena has a send waiting: sends from a lease could then
-// pile up past their channel's limit, or take what the waiter needs.
-func (c *Core) lend(s *Session, span int64) {
-	size := min(max(8*span, minLease), c.leaseLimit)
-	if s.leaving || s.recalled || s.blocked > 0 || span == 0 || 2*span > size || len(s.leases) > 1 {
+// lend tops up a client that has just sent span bytes. One lease is at most a 32nd of the arena,
+// and all are an eighth. It lends nothing while that client or the arena has a send waiting: sends
+// from a lease could then pile up past their channel's limit, or take what the waiter needs.
+func (ls *leases) lend(span int64) {
+	s, c := ls.session, ls.session.c
+	m := &c.Memory
+	size := min(max(8*span, minLease), min(maxLease, m.Limit/32)&^(arena.Align-1))
+	if s.Leaving || ls.recalled || s.blocked > 0 || span == 0 || 2*span > size || len(ls.list) > 1 {
 		return
 	}
-	if len(s.leases) == 1 && s.leases[0].end-s.leases[0].next >= size/2 {
+	if len(ls.list) == 1 && ls.list[0].end-ls.list[0].next >= size/2 {
 		return
 	}
-	var extent [1]arena.Extent
-	if c.lent+size > c.lendLimit || c.reserving > 0 || !c.arena.TryReserve([]arena.Item{{Size: size}}, extent[:]) {
+	var at [1]arena.Extent
+	if m.lent+size > m.Limit/8 || m.Waiting > 0 || !m.arena.TryReserve([]arena.Item{{Size: size}}, at[:]) {
 		return
 	}
-	l := lease{id: c.nextID(), segment: extent[0].Segment, next: extent[0].Offset, end: extent[0].Offset + size, since: c.now}
-	s.leases, s.leaseUsed = append(s.leases, l), true
-	c.lent += size
-	c.share(&s.party, segmentKey{id: l.segment}, writable)
-	c.tell(&s.party, &wire.Lend{ID: l.id, Segment: l.segment, Offset: l.next, Size: size})
-	if s.leaseTimer == nil {
-		s.leaseTimer = c.after(leaseIdle, func() { c.checkIdleLeases(s) })
-	}
-}
-
-func (c *Core) checkIdleLeases(s *Session) {
-	if !s.leaseUsed || len(s.leases) == 0 {
-		s.leaseTimer = nil
-		c.recall(s)
-		return
-	}
-	s.leaseUsed = false
-	s.leaseTimer.Reset(leaseIdle)
-}
-
-func (c *Core) recall(s *Session) {
-	if len(s.leases) > 0 && !s.recalled {
-		s.recalled = true
-		c.tell(&s.party, &wire.Recall{})
+	l := lease{id: c.NextID(), segment: at[0].Segment, next: at[0].Offset, end: at[0].Offset + size, since: c.Now}
+	ls.list = append(ls.list, l)
+	ls.used = true
+	m.lent += size
+	s.share(segmentKey{id: l.segment}, writable)
+	s.Tell(&wire.Lend{ID: l.id, Segment: l.segment, Offset: l.next, Size: size})
+	if ls.timer == nil {
+		ls.timer = c.After(leaseIdle, ls.recallIfIdle)
 	}
 }
 
-func (c *Core) recallLeases() {
-	if c.lent > 0 {
-		for s := range c.sessions {
-			c.recall(s)
+func (ls *leases) recallIfIdle() {
+	if !ls.used || len(ls.list) == 0 {
+		ls.timer = nil
+		ls.recall()
+		return
+	}
+	ls.used = false
+	ls.timer.Reset(leaseIdle)
+}
+
+func (ls *leases) recall() {
+	if len(ls.list) > 0 && !ls.recalled {
+		ls.recalled = true
+		ls.session.Tell(&wire.Recall{})
+	}
+}
+
+func (m *Memory) recallLeases() {
+	if m.lent > 0 {
+		for s := range m.c.sessions {
+			s.leases.recall()
 		}
 	}
 }
 
-// useLease takes the range that a Send has filled out of its lease.
-func (c *Core) useLease(s *Session, f *wire.Send) (arena.Extent, error) {
-	i := slices.IndexFunc(s.leases, func(l lease) bool { return l.id == f.Lease })
-	if i < 0 || f.Offset != s.leases[i].next || f.End < f.Offset || f.End > s.leases[i].end || f.End%arena.Align != 0 {
-		return arena.Extent{}, wire.Errorf(wire.Invalid, "bytes %d to %d are not the next of lease %d", f.Offset, f.End, f.Lease)
+// use takes the range that a Send has filled out of its lease.
+func (ls *leases) use(f *wire.Send) (arena.Extent, error) {
+	i := slices.IndexFunc(ls.list, func(l lease) bool { return l.id == f.Lease })
+	if i < 0 || f.Offset != ls.list[i].next || f.End < f.Offset || f.End > ls.list[i].end || f.End%arena.Align != 0 {
+		return arena.Extent{},
+			wire.Errorf(wire.Invalid, "bytes %d to %d are not the next of lease %d", f.Offset, f.End, f.Lease)
 	}
-	c.takeBackLeases(s, f.Lease-1)
-	l := &s.leases[0]
-	l.next, s.leaseUsed = f.End, true
-	c.lent -= f.End - f.Offset
-	return arena.Extent{Segment: l.segment, Offset: f.Offset, Size: f.End - f.Offset}, nil
+	ls.takeBack(f.Lease - 1)
+	ls.list[0].next = f.End
+	ls.used = true
+	ls.session.c.Memory.lent -= f.End - f.Offset
+	return arena.Extent{Segment: ls.list[0].segment, Offset: f.Offset, Size: f.End - f.Offset}, nil
 }
 
-// placeInLease gives a send the range that it has filled. If the send has
-// failed with err, or does not match the range, it frees the range instead.
-func (c *Core) placeInLease(s *send, filled arena.Extent, err error) error {
-	if span := arena.Span(s.space.items); err == nil && span != filled.Size {
-		err = wire.Errorf(wire.Invalid, "the tensors take %d bytes, but %d of the lease were used", span, filled.Size)
-	}
-	if err != nil {
-		c.arena.Free([]arena.Extent{filled})
-		return err
-	}
-	arena.Lay(s.space.items, filled.Segment, filled.Offset, s.space.extents)
-	s.placed, s.written = true, true
-	return nil
-}
-
-// takeBackLeases frees what is left of a client's leases up to the given id.
-func (c *Core) takeBackLeases(s *Session, through uint64) {
-	for len(s.leases) > 0 && s.leases[0].id <= through {
-		l := s.leases[0]
-		s.leases = slices.Delete(s.leases, 0, 1)
-		c.lent -= l.end - l.next
-		c.arena.Free([]arena.Extent{{Segment: l.segment, Offset: l.next, Size: l.end - l.next}})
+// takeBack frees what is left of the leases up to the given id.
+func (ls *leases) takeBack(through uint64) {
+	m := &ls.session.c.Memory
+	for len(ls.list) > 0 && ls.list[0].id <= through {
+		l := ls.list[0]
+		ls.list = slices.Delete(ls.list, 0, 1)
+		m.lent -= l.end - l.next
+		m.Free(arena.Extent{Segment: l.segment, Offset: l.next, Size: l.end - l.next})
 	}
 }

@@ -1,10 +1,9 @@
-package core
+package core_test
 
 import (
 	"bytes"
 	"cmp"
 	"errors"
-	"flag"
 	"maps"
 	"slices"
 	"testing"
@@ -12,22 +11,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
-
-// check runs a property from a fixed seed, unless -rapid.seed gives another.
-func check(t *testing.T, property func(*rapid.T)) {
-	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		require.NoError(t, seed.Set("1"))
-	}
-	rapid.Check(t, property)
-}
 
 // world is two workers, the links between them and their clients. Frames wait
 // in their boxes until a step moves them, so that they cross.
 type world struct {
 	t       *rapid.T
-	nodes   [2]*node
+	nodes   [2]*coretest.Node
 	links   []*modelLink // the last may be up
 	players []*player
 
@@ -38,8 +31,8 @@ type world struct {
 
 type modelLink struct {
 	id       uint64
-	peers    [2]*Peer // as each node sees the other
-	boxes    [2]box   // what each node has sent
+	peers    [2]*core.Peer   // as each node sees the other
+	boxes    [2]coretest.Box // what each node has sent
 	down     [2]bool
 	released [2]bool
 }
@@ -55,11 +48,11 @@ type routeID struct {
 }
 
 func TestModel(t *testing.T) {
-	check(t, func(t *rapid.T) {
+	coretest.Check(t, func(t *rapid.T) {
 		limit := rapid.SampledFrom([]int64{1, 4 << 10, 24 << 10, 1 << 20}).Draw(t, "channel limit")
 		w := &world{t: t, deliveries: map[string][]incoming{}, finished: map[routeID]int{}}
 		for i, name := range []string{"a", "b"} {
-			w.nodes[i] = newNode(t, name, limit)
+			w.nodes[i] = coretest.NewNode(t, name, limit)
 			defer func() { require.NoError(t, w.nodes[i].Close()) }()
 		}
 		for _, side := range []int{0, 0, 1, 1} {
@@ -68,7 +61,7 @@ func TestModel(t *testing.T) {
 		// Steps take their choices from one number, so that any list of them is
 		// valid, and a failing one shrinks well.
 		for _, step := range rapid.SliceOfN(rapid.Uint64(), 150, 300).Draw(t, "steps") {
-			w.step(newDice(step))
+			w.step(coretest.NewDice(step))
 			w.checkMemory()
 		}
 		w.drain()
@@ -77,9 +70,9 @@ func TestModel(t *testing.T) {
 	})
 }
 
-func (w *world) step(d dice) {
+func (w *world) step(d coretest.Dice) {
 	live := slices.DeleteFunc(slices.Clone(w.players), func(p *player) bool { return p.state == gone })
-	p := pick(d, live)
+	p := coretest.Pick(d, live)
 	switch n := d.IntN(100); {
 	case n < 84:
 		p.act(d)
@@ -93,7 +86,7 @@ func (w *world) step(d dice) {
 	case n < 89:
 		w.cut(d.IntN(2))
 	case n < 90:
-		w.nodes[p.side].Unreachable(w.nodes[1-p.side].name, wire.Errorf(wire.Unreachable, "not running"))
+		w.nodes[p.side].Unreachable(w.nodes[1-p.side].Name, wire.Errorf(wire.Unreachable, "not running"))
 	case n < 94:
 		w.adopt(p)
 	default:
@@ -101,7 +94,7 @@ func (w *world) step(d dice) {
 		w.connect()
 	}
 	for side, n := range w.nodes {
-		if n.rest(w.t); d.IntN(3) > 0 {
+		if rest(w.t, n); d.IntN(3) > 0 {
 			w.carry(side)
 		}
 	}
@@ -125,7 +118,7 @@ func (w *world) connect() {
 		w.cut(1)
 		l := &modelLink{id: uint64(len(w.links) + 1)}
 		for side, n := range w.nodes {
-			l.peers[side] = n.PeerUp(w.nodes[1-side].hello(l.id), &l.boxes[side], nil, nil)
+			l.peers[side] = n.PeerUp(&wire.PeerHello{Name: w.nodes[1-side].Name, Generation: w.nodes[1-side].Generation, Link: l.id}, &l.boxes[side], nil, nil)
 		}
 		w.links = append(w.links, l)
 	}
@@ -142,12 +135,9 @@ func (w *world) cut(side int) {
 // carry takes a node's frames to its peer, and returns how many there were.
 func (w *world) carry(from int) int {
 	l := w.link()
-	var frames []PeerFrame
-	for _, f := range l.boxes[from].take() {
-		frames = append(frames, PeerFrame{Frame: f})
-	}
+	frames := l.boxes[from].Take()
 	if !l.down[1-from] {
-		require.NoError(w.t, w.nodes[1-from].HandlePeer(l.peers[1-from], frames))
+		require.NoError(w.t, w.nodes[1-from].FromPeer(l.peers[1-from], frames...))
 	}
 	return len(frames)
 }
@@ -183,14 +173,14 @@ func (w *world) adopt(p *player) {
 			heir = w.open(1 - p.side)
 			heir.state = leaving
 		}
-		f := &wire.Adopt{ID: heir.request(""), Generation: heir.node.config.Generation, Source: v.source, Shipment: v.shipment, Delivery: id}
+		f := &wire.Adopt{ID: heir.request(""), Generation: heir.node.Generation, Source: v.source, Shipment: v.shipment, Delivery: id}
 		for i := range uint32(v.count) {
 			if _, held := v.tensors[i]; !held {
 				f.Released = append(f.Released, i)
 			}
 		}
 		heir.post(f)
-		require.Equal(w.t, []wire.Frame{&wire.Reply{ID: f.ID, Body: []byte{}}}, heir.box.take())
+		require.Equal(w.t, []wire.Frame{&wire.Reply{ID: f.ID, Body: []byte{}}}, heir.box.Take())
 		delete(heir.waits, f.ID)
 		heir.views[id] = &view{count: v.count, tensors: v.tensors, ended: true}
 		v.tensors = nil
@@ -219,7 +209,7 @@ func (w *world) checkMemory() {
 	}
 }
 
-func (w *world) bytes(r region) []byte { return w.nodes[r.side].memory[r.offset:][:r.size] }
+func (w *world) bytes(r region) []byte { return w.nodes[r.side].Bytes[r.offset:][:r.size] }
 
 // drain has every client cooperate, and requires that all sends then end: no
 // order of events may have led to a deadlock or lost a wake-up.
@@ -231,7 +221,7 @@ func (w *world) drain() {
 		}
 	}
 	consumers := [2]*player{w.open(0), w.open(1)}
-	await(w.t, "every send to end", func() bool {
+	coretest.Await(w.t, "every send to end", func() bool {
 		busy := w.carry(0) + w.carry(1)
 		for _, p := range w.players {
 			p.read()
@@ -240,13 +230,13 @@ func (w *world) drain() {
 		w.releaseOrphans()
 		w.checkMemory()
 		for side, n := range w.nodes {
-			n.rest(w.t)
+			rest(w.t, n)
 			status := n.Status()
 			for _, channel := range status.Channels {
 				consumers[side].recv(channel.Name, 8)
 			}
 			for _, key := range status.Keys {
-				consumers[side].post(&wire.Drop{ID: consumers[side].request(""), Address: n.name + "/" + key.Name})
+				consumers[side].post(&wire.Drop{ID: consumers[side].request(""), Address: n.Name + "/" + key.Name})
 			}
 			busy += status.Tensors + status.WaitingSends + len(status.Channels) + len(status.Keys)
 		}
@@ -277,10 +267,10 @@ func (w *world) finish() {
 	w.cut(1)
 	w.releaseOrphans()
 	for _, n := range w.nodes {
-		n.requireEmpty(w.t)
+		n.RequireEmpty(w.t)
 	}
 	for _, p := range w.players {
-		p.node.requireSpent(w.t, p.session)
+		p.node.RequireZero(w.t, p.session, "lanes", "deliveries", "waits", "blocked")
 	}
 }
 

@@ -1,29 +1,15 @@
-package core
+package core_test
 
 import (
-	"math/rand/v2"
 	"slices"
 	"strconv"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
-
-type dice struct{ *rand.Rand }
-
-func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0))} }
-
-func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
-
-// pick returns one of the choices, or zero if there is none.
-func pick[T any](d dice, choices []T) (choice T) {
-	if len(choices) > 0 {
-		choice = choices[d.IntN(len(choices))]
-	}
-	return choice
-}
 
 var (
 	channels  = []string{"x", "y"}
@@ -31,31 +17,31 @@ var (
 )
 
 // act makes one move that the protocol allows.
-func (p *player) act(d dice) {
-	send, held := pick(d, sorted(p.sends)), pick(d, sorted(p.views))
+func (p *player) act(d coretest.Dice) {
+	send, held := coretest.Pick(d, sorted(p.sends)), coretest.Pick(d, sorted(p.views))
 	switch n := d.IntN(100); {
 	case n < 24:
 		p.send(d)
 	case n < 28:
 		p.reserve(d)
 	case n < 54:
-		if i := slices.IndexFunc(sorted(p.sends), func(id uint64) bool { return p.sends[id].writing && !d.oneIn(4) }); i >= 0 {
+		if i := slices.IndexFunc(sorted(p.sends), func(id uint64) bool { return p.sends[id].writing && !d.OneIn(4) }); i >= 0 {
 			p.commit(d, sorted(p.sends)[i])
 		}
 	case n < 56 && send != 0 && !p.sends[send].written:
 		p.conclude(send, &wire.Abort{ID: send})
 	case n < 59:
-		p.post(&wire.Cancel{ID: send, UnlessAccepted: d.oneIn(2)})
+		p.post(&wire.Cancel{ID: send, UnlessAccepted: d.OneIn(2)})
 	case n < 61:
-		p.post(&wire.Cancel{ID: pick(d, sorted(p.waits))})
+		p.post(&wire.Cancel{ID: coretest.Pick(d, sorted(p.waits))})
 	case n < 63:
-		p.undo(pick(d, sorted(p.waits)))
+		p.undo(coretest.Pick(d, sorted(p.waits)))
 	case n < 73:
-		if p.recv(pick(d, channels), 1+d.IntN(3)); d.oneIn(8) {
+		if p.recv(coretest.Pick(d, channels), 1+d.IntN(3)); d.OneIn(8) {
 			p.undo(p.lastID)
 		}
 	case n < 84 && held != 0:
-		p.end(held, pick(d, []wire.Verdict{wire.Finish, wire.Finish, wire.Fail, wire.Requeue, wire.Abandon}), d.oneIn(2))
+		p.end(held, coretest.Pick(d, []wire.Verdict{wire.Finish, wire.Finish, wire.Fail, wire.Requeue, wire.Abandon}), d.OneIn(2))
 	case n < 91 && held != 0:
 		f := &wire.Release{Delivery: held}
 		for range d.IntN(3) {
@@ -67,60 +53,60 @@ func (p *player) act(d dice) {
 		}
 		p.post(f)
 	case n < 96:
-		names := pick(d, [][]string{nil, {"a"}, {"b", "a"}})
-		p.post(&wire.Fetch{ID: p.request(""), Address: pick(d, addresses), Names: names, Wait: d.oneIn(2)})
+		names := coretest.Pick(d, [][]string{nil, {"a"}, {"b", "a"}})
+		p.post(&wire.Fetch{ID: p.request(""), Address: coretest.Pick(d, addresses), Names: names, Wait: d.OneIn(2)})
 	case n < 98:
-		p.post(&wire.Drop{ID: p.request(""), Address: pick(d, addresses)})
+		p.post(&wire.Drop{ID: p.request(""), Address: coretest.Pick(d, addresses)})
 	default:
-		p.post(&wire.Purge{ID: p.request(""), Address: pick(d, addresses)})
+		p.post(&wire.Purge{ID: p.request(""), Address: coretest.Pick(d, addresses)})
 	}
 }
 
-func (p *player) newSent(d dice) *sent {
+func (p *player) newSent(d coretest.Dice) *sent {
 	p.lastID++
-	s := &sent{frame: &wire.Send{ID: p.lastID, NoWait: d.oneIn(6), WantDone: !d.oneIn(4)}}
+	s := &sent{frame: &wire.Send{ID: p.lastID, NoWait: d.OneIn(6), WantDone: !d.OneIn(4)}}
 	p.sends[p.lastID] = s
 	return s
 }
 
 // addPass adds a pass without destinations to a send.
-func (p *player) addPass(d dice, s *sent) (items []arena.Item) {
-	largest := pick(d, []int64{100, 100, 300, 4 << 10, arenaSize / 2})
+func (p *player) addPass(d coretest.Dice, s *sent) (items []arena.Item) {
+	largest := coretest.Pick(d, []int64{100, 100, 300, 4 << 10, coretest.ArenaSize / 2})
 	var sizes []int64
 	for i := range d.IntN(4) {
 		item := arena.Item{Size: d.Int64N(largest) * int64(min(d.IntN(8), 1))}
-		item.Joined = i > 0 && item.Size > 0 && sizes[i-1] != 0 && d.oneIn(2)
+		item.Joined = i > 0 && item.Size > 0 && sizes[i-1] != 0 && d.OneIn(2)
 		if items, sizes = append(items, item), append(sizes, item.Size); item.Joined {
 			sizes[i] = -item.Size
 		}
 		s.tensors = append(s.tensors, region{side: p.side, size: item.Size, serial: len(p.passes), name: byte('a' + i), writable: true})
 	}
-	s.frame.Passes = append(s.frame.Passes, wire.Pass{Table: table(sizes...)})
+	s.frame.Passes = append(s.frame.Passes, wire.Pass{Table: coretest.Table(sizes...)})
 	return items
 }
 
 // address gives a send's last pass its destinations and the next serial number.
-func (p *player) address(d dice, s *sent) {
+func (p *player) address(d coretest.Dice, s *sent) {
 	pass, serial := &s.frame.Passes[len(s.frame.Passes)-1], len(p.passes)
 	p.passes = append(p.passes, p)
 	var err error
 	pass.Metadata, err = wire.EncodeMetadata(map[string]string{"serial": strconv.Itoa(serial)})
 	require.NoError(p.t, err)
-	for _, i := range d.Perm(len(addresses))[:pick(d, []int{0, 1, 1, 1, 2, 3})] {
+	for _, i := range d.Perm(len(addresses))[:coretest.Pick(d, []int{0, 1, 1, 1, 2, 3})] {
 		pass.To = append(pass.To, addresses[i])
 		s.routes = append(s.routes, routeID{serial, addresses[i]})
 	}
-	if pass.To == nil || d.oneIn(8) {
-		pass.Key = pick(d, channels)
+	if pass.To == nil || d.OneIn(8) {
+		pass.Key = coretest.Pick(d, channels)
 		s.routes = append(s.routes, routeID{serial: serial})
 	}
 }
 
-func (p *player) send(d dice) {
+func (p *player) send(d coretest.Dice) {
 	mayLease := len(p.leases) > 0 && !p.unplaced()
 	s := p.newSent(d)
 	var items []arena.Item
-	for range pick(d, []int{1, 1, 1, 2, 3}) {
+	for range coretest.Pick(d, []int{1, 1, 1, 2, 3}) {
 		items = append(items, p.addPass(d, s)...)
 		p.address(d, s)
 	}
@@ -139,14 +125,14 @@ func (p *player) send(d dice) {
 	p.post(s.frame)
 }
 
-func (p *player) reserve(d dice) {
+func (p *player) reserve(d coretest.Dice) {
 	s := p.newSent(d)
 	s.bare = true
 	p.addPass(d, s)
 	p.post(&wire.Reserve{ID: s.frame.ID, Table: s.frame.Passes[0].Table})
 }
 
-func (p *player) commit(d dice, id uint64) {
+func (p *player) commit(d coretest.Dice, id uint64) {
 	if s := p.sends[id]; !s.bare {
 		p.conclude(id, &wire.Commit{ID: id})
 	} else if !p.unplaced() {
@@ -154,7 +140,7 @@ func (p *player) commit(d dice, id uint64) {
 			s.tensors[i].serial = len(p.passes)
 			p.write(s.tensors[i])
 		}
-		if p.address(d, s); d.oneIn(2) {
+		if p.address(d, s); d.OneIn(2) {
 			p.keep(s)
 		}
 		p.conclude(id, s.frame)
@@ -179,9 +165,5 @@ func (p *player) undo(id uint64) {
 	if id == 0 || p.state >= dismissed {
 		return
 	}
-	p.node.lock()
-	defer p.node.unlock()
-	for _, d := range p.session.deliveries {
-		require.NotEqual(p.t, id, d.request, "delivery %d outlived its request", d.id)
-	}
+	require.NotContains(p.t, p.session.Requests(), id, "a delivery outlived its request")
 }

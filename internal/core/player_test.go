@@ -1,4 +1,4 @@
-package core
+package core_test
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -14,9 +16,9 @@ import (
 type player struct {
 	*world
 	side    int
-	node    *node
-	session *Session
-	box     box
+	node    *coretest.Node
+	session *core.Session
+	box     coretest.Box
 	state   playerState
 	lastID  uint64
 
@@ -122,7 +124,7 @@ func (p *player) regions() (all []region) {
 }
 
 func (p *player) read() {
-	for _, f := range p.box.take() {
+	for _, f := range p.box.Take() {
 		switch f := f.(type) {
 		case *wire.Reserved:
 			if s := p.sends[f.ID]; !s.written {
@@ -192,7 +194,7 @@ func (p *player) receive(channel string, d wire.Delivery) {
 	require.NoError(p.t, err)
 	v := &view{count: len(layout.Tensors), tensors: map[uint32]region{}, ended: channel == "", source: d.Source, shipment: d.Shipment}
 	if channel != "" {
-		v.route = routeID{serial, p.node.name + "/" + channel}
+		v.route = routeID{serial, p.node.Name + "/" + channel}
 		p.deliveries[v.route.address] = append(p.deliveries[v.route.address], incoming{d.ID, serial})
 	}
 	for i, t := range layout.Tensors {
@@ -274,6 +276,6 @@ func (p *player) eof() {
 		p.read() // to record the order of its deliveries
 		p.sends, p.waits, p.views, p.leases = nil, nil, nil, nil
 		p.node.EOF(p.session)
-		p.box.take()
+		p.box.Take()
 	}
 }

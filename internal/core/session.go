@@ -3,9 +3,10 @@ package core
 import (
 	"maps"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -13,155 +14,105 @@ const maxNotes = 16
 
 // Session is a client's connection, from its greeting to its EOF.
 type Session struct {
-	party
-	sends   map[uint64]*send
-	lanes   map[laneKey]*lane
-	blocked int      // sends that wait for their turn, a gate or space
-	backlog backlog  // of those
-	notes   []string // its slow paths
-
-	runners     map[uint64]*attachment
-	submissions map[uint64]*submission
-	enlisted    map[uint64]*jobRunner
-	jobs        map[uint64]*ownedJob
-
-	leases     []lease
-	recalled   bool // a Recall is unanswered
-	leaseUsed  bool // since leaseTimer last fired
-	leaseTimer *time.Timer
+	Endpoint
+	embedded bool // it shares this process's mappings
+	sends    map[uint64]*send
+	lanes    map[Lane]*fifo.List[*leg] // what it has yet to ship
+	blocked  int                       // sends that wait for their turn, a gate or space
+	backlog  load                      // of those
+	notes    []string                  // its slow paths
+	leases   leases
 }
 
 // Open begins a session. An embedded one is the program that the worker runs
 // in: it writes through the worker's own mappings, and only sends.
-func (c *Core) Open(name string, out Outbox, embedded bool) *Session {
-	c.lock()
-	defer c.unlock()
-	s := &Session{
-		sends: make(map[uint64]*send), lanes: make(map[laneKey]*lane),
-		runners: make(map[uint64]*attachment), submissions: make(map[uint64]*submission),
-		enlisted: make(map[uint64]*jobRunner), jobs: make(map[uint64]*ownedJob),
-	}
-	c.join(&s.party, name, out)
-	s.embedded = embedded
-	c.sessions[s] = struct{}{}
+func (c *Core) Open(name string, out wire.Outbox, embedded bool) *Session {
+	s := &Session{embedded: embedded, sends: make(map[uint64]*send), lanes: make(map[Lane]*fifo.List[*leg])}
+	s.leases.session = s
+	c.Do(func() {
+		s.Endpoint = newEndpoint(c, name, out)
+		s.Session = s
+		c.sessions[s] = struct{}{}
+	})
 	return s
 }
 
 // Handle takes frames from a client, and may keep them. An error means that the
 // client broke the protocol: the caller must Dismiss it.
-func (c *Core) Handle(s *Session, frames ...wire.Frame) error {
-	c.lock()
-	defer c.unlock()
-	for _, f := range frames {
-		if err := c.handle(s, f); err != nil {
-			return err
+func (c *Core) Handle(s *Session, frames ...wire.Frame) (err error) {
+	c.Do(func() {
+		for i := 0; i < len(frames) && err == nil; i++ {
+			err = s.handle(frames[i])
+			c.MovePasses()
 		}
-		c.catchUp()
-	}
-	return nil
+	})
+	return err
 }
 
-func (c *Core) handle(s *Session, f wire.Frame) error {
-	switch f := f.(type) {
+func (s *Session) handle(frame wire.Frame) error {
+	switch f := frame.(type) {
 	case *wire.Send:
-		return c.handleSend(s, f)
+		return s.handleSend(f)
 	case *wire.Reserve:
-		return c.handleReserve(s, f)
+		return s.handleReserve(f)
 	case *wire.Commit:
-		return c.commit(s.sends[f.ID])
+		return s.sends[f.ID].commit()
 	case *wire.Abort:
-		c.abort(s.sends[f.ID])
-	case *wire.Explain:
-		c.answerExplain(s, f)
+		s.sends[f.ID].abort()
 	case *wire.Return:
-		c.takeBackLeases(s, f.Lease)
-		s.recalled = false
+		s.leases.takeBack(f.Lease)
+		s.leases.recalled = false
+	case *wire.Explain:
+		s.Tell(&wire.Reply{ID: f.ID, Body: s.sends[f.Send].whyWaiting()})
 	case *wire.Recv:
-		c.recv(s, f)
+		s.c.Channels.recv(s, f)
 	case *wire.End:
-		return c.end(s, f)
+		return s.handleEnd(f)
+	case *wire.Release:
+		s.deliveries[f.Delivery].release(f.Positions)
 	case *wire.Adopt:
-		c.tell(&s.party, &wire.Reply{ID: f.ID, Error: wire.AsError(c.adopt(s, f))})
+		s.Reply(f.ID, s.adopt(f))
 	case *wire.Leave:
-		c.quiesce(s, wire.Requeue)
+		s.leave(wire.Requeue)
 	case *wire.Note:
-		if len(s.notes) < maxNotes {
-			s.notes = append(s.notes, clip(f.Text))
-			c.config.Events.Note(wire.KindDiagnosticFallbackApplied, events.Say(f.Text, "client", s.name))
-		}
+		s.note(f.Text)
 	case *wire.Cancel:
-		if f.Undo {
-			c.undo(s, f.ID)
-		}
-		if o := s.jobs[f.ID]; o != nil && !f.UnlessAccepted {
-			c.disown(o)
-		} else if r := s.enlisted[f.ID]; r != nil {
-			c.resign(r, f.Undo)
-		}
-		if send := s.sends[f.ID]; send != nil {
-			c.cancel(send, f.UnlessAccepted)
-			break
-		} else if a := s.runners[f.ID]; a != nil {
-			c.detach(a, "has stopped serving")
-			break
-		}
-		return c.handleShared(&s.party, f)
+		return s.handleCancel(f)
 	default:
-		if !c.handleGraph(s, f) && !c.handleJob(s, f) {
-			return c.handleShared(&s.party, f)
-		}
+		return s.handleRequest(frame)
 	}
 	return nil
 }
 
-// Dismiss says goodbye to a client that may still be reading and writing the
-// arena. Its holds and reservations stay until EOF.
-func (c *Core) Dismiss(s *Session, why error) {
-	c.lock()
-	defer c.unlock()
-	c.config.Events.Note(wire.KindDiagnosticInvariantViolation, events.Because(why, "client", s.name))
-	c.tell(&s.party, &wire.Bye{Error: wire.AsError(why)})
-	s.silent = true
-	c.quiesce(s, wire.Abandon)
-}
-
-// EOF ends a session whose client has closed its socket, and so reads and
-// writes no more. All that it had is freed.
-func (c *Core) EOF(s *Session) {
-	c.lock()
-	defer c.unlock()
-	s.silent = true
-	c.quiesce(s, wire.Abandon)
-	for _, send := range s.sends {
-		c.abort(send)
+func (s *Session) handleEnd(f *wire.End) error {
+	if f.Verdict < wire.Finish || f.Verdict > wire.Abandon {
+		return wire.Errorf(wire.Invalid, "unknown verdict %d", f.Verdict)
 	}
-	c.takeBackLeases(s, c.lastID)
-	c.releaseAll(&s.party)
-	delete(c.sessions, s)
-}
-
-// quiesce ends a session's waits and the sends that are not staged, and returns
-// its unfinished passes to their channels.
-func (c *Core) quiesce(s *Session, verdict wire.Verdict) {
-	s.leaving = true
-	c.leaveGraphs(s)
-	c.leaveJobs(s)
-	for _, r := range s.requests {
-		c.cancelRequest(r)
-	}
-	for _, send := range s.sends {
-		if send.state < staged {
-			c.cancel(send, false)
+	if d := s.deliveries[f.Delivery]; d != nil {
+		if f.Release {
+			s.c.Holds.Release(d.Hold)
 		}
+		d.end(f.Verdict, f.Reason)
 	}
-	for _, id := range slices.Sorted(maps.Keys(s.deliveries)) {
-		c.endDelivery(s.deliveries[id], verdict, "")
-	}
+	return nil
 }
 
-// undo takes back the passes that answered a request which its client has
+func (s *Session) handleCancel(f *wire.Cancel) error {
+	if f.Undo {
+		s.undo(f.ID)
+	}
+	_, err := s.offer(f)
+	if send := s.sends[f.ID]; send != nil {
+		send.cancel(f.UnlessAccepted)
+	} else {
+		s.waits[f.ID].cancel()
+	}
+	return err
+}
+
+// undo takes back the passes that answered a request which the client has
 // abandoned, before the client's next request can overtake them.
-func (c *Core) undo(s *Session, request uint64) {
+func (s *Session) undo(request uint64) {
 	var ids []uint64
 	for id, d := range s.deliveries {
 		if d.request == request && request != 0 {
@@ -171,7 +122,110 @@ func (c *Core) undo(s *Session, request uint64) {
 	slices.Sort(ids)
 	for _, id := range ids {
 		d := s.deliveries[id]
-		c.release(d.grip, nil)
-		c.endDelivery(d, wire.Requeue, "")
+		s.c.Holds.Release(d.Hold)
+		d.end(wire.Requeue, "")
 	}
+}
+
+func (s *Session) note(text string) {
+	if len(s.notes) < maxNotes {
+		s.notes = append(s.notes, Clip(text))
+		s.c.Events.Note(wire.KindDiagnosticFallbackApplied, events.Say(text, "client", s.Name))
+	}
+}
+
+// Dismiss says goodbye to a client that may still be reading and writing the
+// arena. Its holds and reservations stay until EOF.
+func (c *Core) Dismiss(s *Session, why error) {
+	c.Do(func() {
+		c.Events.Note(wire.KindDiagnosticInvariantViolation, events.Because(why, "client", s.Name))
+		s.Tell(&wire.Bye{Error: wire.AsError(why)})
+		s.silent = true
+		s.leave(wire.Abandon)
+	})
+}
+
+// EOF ends a session whose client has closed its socket, and so reads and
+// writes no more. All that it had is freed.
+func (c *Core) EOF(s *Session) {
+	c.Do(func() {
+		s.silent = true
+		s.leave(wire.Abandon)
+		for _, send := range s.sends {
+			send.abort()
+		}
+		s.leases.takeBack(c.lastID)
+		s.releaseAll()
+		delete(c.sessions, s)
+	})
+}
+
+// leave ends a session's waits and the sends that are not staged, and returns
+// its unfinished passes to their channels.
+func (s *Session) leave(verdict wire.Verdict) {
+	s.Leaving = true
+	for _, f := range s.c.features {
+		f.ClientLeft(s)
+	}
+	for _, w := range s.waits {
+		w.cancel()
+	}
+	for _, send := range s.sends {
+		if send.state < staged {
+			send.cancel(false)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.deliveries)) {
+		s.deliveries[id].end(verdict, "")
+	}
+}
+
+// adopt gives a client of a dead peer its own hold on what it is reading.
+func (s *Session) adopt(f *wire.Adopt) error {
+	c := s.c
+	if f.Generation != c.Generation {
+		return wire.Errorf(wire.Stale, "the descriptor is from an earlier life of worker %q", c.Name)
+	}
+	if !s.Leaving {
+		s.leave(wire.Requeue) // no id that this worker picks can now meet the client's
+	}
+	if s.deliveries[f.Delivery] != nil {
+		return wire.Errorf(wire.Invalid, "delivery id %d is in use", f.Delivery)
+	}
+	if p := c.Peers.byLink[f.Source]; p != nil && p.deliveries[f.Shipment] != nil {
+		held, kept := c.Holds.copyExcept(s.holder, p.deliveries[f.Shipment].Hold, f.Released)
+		if held.ID != 0 {
+			s.addDelivery(f.Delivery, held, held.Pass.Claim()).kept = kept
+			return nil
+		}
+	}
+	return wire.Errorf(wire.Stale, "worker %q no longer holds delivery %d", c.Name, f.Shipment)
+}
+
+// Fork begins the session of a client's forked child, which holds what is left
+// of that client's deliveries, under the same ids. It may only release them, and
+// is sent nothing. If Fork fails, the caller must Dismiss the parent.
+func (c *Core) Fork(parent *Session, f *wire.Fork) (_ *Session, err error) {
+	const prefix = "a forked child of "
+	child := c.Open(prefix+strings.TrimPrefix(parent.Name, prefix), nil, false)
+	c.Do(func() { err = child.inherit(parent, f.Last) })
+	if err != nil {
+		c.EOF(child)
+		return nil, err
+	}
+	return child, nil
+}
+
+func (s *Session) inherit(parent *Session, last uint64) error {
+	s.silent, s.Leaving = true, true
+	for id, d := range parent.deliveries {
+		if id > last || !s.c.Holds.Store.Live(d.Hold.ID) {
+			continue
+		}
+		if err := s.Admit(d.claim); err != nil {
+			return err
+		}
+		s.addDelivery(id, s.c.Holds.Copy(s.holder, d.Hold), d.claim).kept = d.kept
+	}
+	return nil
 }

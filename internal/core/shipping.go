@@ -9,193 +9,224 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// PeerFrame is a frame from a peer, with the file of a Segment frame.
-type PeerFrame struct {
-	Frame wire.Frame
-	File  *os.File
-}
-
 // HandlePeer takes frames from a peer that is up, and owns their files. An
 // error means that the peer broke the protocol: the caller must end the link.
-func (c *Core) HandlePeer(p *Peer, frames []PeerFrame) (err error) {
-	c.lock()
-	defer c.unlock()
-	for _, f := range frames {
-		if err == nil {
-			err = c.handlePeer(p, f)
-			c.catchUp()
-		} else if f.File != nil {
-			_ = f.File.Close()
+func (c *Core) HandlePeer(p *Peer, frames []wire.Received) (err error) {
+	c.Do(func() {
+		for _, f := range frames {
+			if err == nil {
+				err = p.Handle(f.Frame, f.File)
+			} else if f.File != nil {
+				_ = f.File.Close()
+			}
 		}
-	}
+	})
 	return err
 }
 
-func (c *Core) handlePeer(p *Peer, frame PeerFrame) error {
-	deferred, err := c.deferForCompiler(p, frame.Frame)
-	if deferred {
+// Handle takes one frame from the peer, with its file if it has one, and moves the passes that it unblocks.
+func (p *Peer) Handle(frame wire.Frame, file *os.File) error {
+	defer p.c.MovePasses()
+	if handled, err := p.offer(frame); handled {
 		return err
 	}
-	if p.far {
-		if taken, err := c.land(p, frame.Frame); taken {
-			c.recount(p)
-			return err
-		}
-	}
-	switch f := frame.Frame.(type) {
+	switch f := frame.(type) {
 	case *wire.Segment:
 		if _, known := p.borrowed[f.ID]; known || f.ID == 0 {
-			_ = frame.File.Close()
+			_ = file.Close()
 			return wire.Errorf(wire.Invalid, "segment id %d is in use", f.ID)
 		}
-		p.borrowed[f.ID] = borrowedSegment{frame.File, f.Size}
+		p.borrowed[f.ID] = borrowedSegment{file, f.Size}
 	case *wire.Retire:
 		if segment, ok := p.borrowed[f.ID]; ok {
 			_ = segment.file.Close()
 			delete(p.borrowed, f.ID)
-			c.announceRetired(segmentKey{p, f.ID})
+			p.c.Memory.announceRetired(segmentKey{p, f.ID})
 		}
 	case *wire.Ship:
-		return c.receiveShipment(p, f)
-	case *wire.Mail:
-		return c.receiveMail(p, f)
-	case *wire.Deploy: // of an instance that is here already
-	case *wire.Undeploy:
-		c.undeploy(f.Graph, f.Instance)
-	case *wire.Crowded:
-		return c.hearCrowded(p, f)
-	case *wire.Holders:
-		c.hearHolders(p, f)
-	case *wire.Leaving:
-		c.peerLeaving(p)
-	case *wire.JobQuery:
-		c.query(&p.party, f)
+		return p.handleShip(f)
 	case *wire.Shipped:
-		c.inputShipped(p, f)
-		if d := p.deliveries[f.Shipment]; d != nil && f.Step == wire.Done {
-			c.settleShipment(d, f.Error)
-		} else if d != nil && d.route != nil && f.Step == wire.Accepted {
-			c.accept(d.route)
-		}
+		p.deliveries[f.Shipment].handleShipped(f)
+	case *wire.Release:
+		p.deliveries[f.Delivery].release(f.Positions)
 	case *wire.Revoke:
 		if e := p.entries[f.Shipment]; e != nil {
-			c.withdraw(e, wire.Errorf(wire.Cancelled, "the sender cancelled the pass"))
+			e.Withdraw(errCancelled)
 		}
 	case *wire.Deliver:
-		return c.receiveFetched(p, f)
+		return p.handleFetched(f)
 	case *wire.Reply:
-		if r := p.asked[f.ID]; r != nil {
-			c.endRequest(r)
-			f.ID, f.Error = r.id, c.suggestKey(f.Error, r.address)
-			c.tell(r.party, f)
+		if fw := p.forwards[f.ID]; fw != nil {
+			fw.End()
+			f.ID, f.Error = fw.ID, p.c.Keys.suggest(f.Error, fw.key)
+			fw.From.Tell(f)
 		}
+	case *wire.Cancel:
+		p.waits[f.ID].cancel()
+	case *wire.Crowded:
+		return p.c.Gates.handleCrowded(p, f)
+	case *wire.Holders:
+		p.handleHolders(f)
+	case *wire.Leaving:
+		p.handleLeaving()
 	default:
-		if !c.handleJobMail(p.worker, f) {
-			return c.handleShared(&p.party, f)
-		}
+		return p.handleRequest(frame)
 	}
 	return nil
 }
 
-func (c *Core) shipToPeer(r *route) {
-	to := &r.leg.peer.party
-	d, described := c.deliver(to, c.holdFor(r, to.holder))
-	d.route, r.shipment = r, d
-	ship := &wire.Ship{Channel: r.to.Name, TTL: r.pass.ttl, Pass: described, NoWait: r.leg.send.noWait}
-	if f, ok := r.leg.send.enclosed.(*wire.JobResult); ok {
-		ship.Job, ship.Result = f.Attempt, true
-	}
-	c.tell(to, ship)
-	c.scratch.resetFrame()
+// toPeer is the Destination of a pass for a channel of another worker.
+func toPeer(r *Route) { r.ShipToPeer(&wire.Ship{}) }
+
+// ShipToPeer completes a Ship frame, and sends it to the peer of the route's lane. That peer settles the route.
+func (r *Route) ShipToPeer(f *wire.Ship) {
+	p := r.leg.peer
+	f.Channel, f.TTL, f.NoWait = r.to.Lane.Name, r.pass.ttl, r.leg.send.noWait
+	f.Pass = p.Deliver(0, &r.pass.Pass, p.c.Holds.IDs(r.Tensors()))
+	id := f.Pass.ID
+	p.deliveries[id].route = r
+	r.OnCancel = func(wire.Error) { p.Tell(&wire.Revoke{Shipment: id}) }
+	p.Tell(f)
 }
 
-func (c *Core) settleShipment(d *delivery, failure wire.Error) {
-	if r := d.route; r != nil {
-		d.route = nil
-		c.settle(r, failure)
-		c.forgetIfSpent(d)
+func (d *delivery) handleShipped(f *wire.Shipped) {
+	switch {
+	case d == nil || d.route == nil:
+	case f.Step == wire.Done:
+		d.settle(f.Error)
+	case f.Step == wire.Accepted:
+		d.route.Accept()
 	}
 }
 
-func (c *Core) receiveShipment(p *Peer, f *wire.Ship) error {
-	if err := wire.CheckName("channel", f.Channel); err != nil {
-		return err
-	}
+func (d *delivery) settle(failure wire.Error) {
+	d.route.Settle(failure)
+	d.route = nil
+	d.forgetIfSpent()
+}
+
+// CheckShip returns an error if a Ship frame breaks the protocol.
+func (p *Peer) CheckShip(f *wire.Ship) error {
 	if p.entries[f.Pass.ID] != nil {
 		return wire.Errorf(wire.Invalid, "shipment %d came twice", f.Pass.ID)
 	}
-	safety, err := c.borrow(p, &f.Pass)
-	if err != nil {
+	return wire.CheckName("channel", f.Channel)
+}
+
+func (p *Peer) handleShip(f *wire.Ship) error {
+	if err := p.CheckShip(f); err != nil {
 		return err
 	}
-	if err := cmp.Or(c.refusal.Err(), c.admitShipment(p, f, safety.pass)); err != nil && f.Job.Job == "" {
-		c.release(safety, nil)
-		c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: wire.AsError(err)})
-		return nil
+	held, err := p.Borrow(&f.Pass)
+	if err == nil {
+		p.Receive(f, held, p.c.Refusal)
 	}
-	c.enqueueShipment(p, f, safety)
-	c.catchUp() // a waiting consumer comes before the answer
-	c.tell(&p.party, &wire.Shipped{Shipment: f.Pass.ID, Step: wire.Accepted})
-	return nil
+	return err
 }
 
-func (c *Core) enqueueShipment(p *Peer, f *wire.Ship, safety grip) {
-	if f.Job.Job != "" {
-		c.takeJobShipment(p, f, safety)
+// Receive puts a shipment into its channel, unless it is a feature's, and answers the peer.
+// It takes over the hold. If refusal is not empty, it is the answer to a pass for a channel.
+func (p *Peer) Receive(f *wire.Ship, held Hold, refusal wire.Error) {
+	c, id := p.c, f.Pass.ID
+	for _, feature := range c.features {
+		if feature.Arrived(p, f, held) {
+			c.Holds.Release(held)
+			return
+		}
+	}
+	if err := cmp.Or(refusal.Err(), p.admitShipment(f.Channel, held.Pass)); err != nil {
+		c.Holds.Release(held)
+		p.Tell(&wire.Shipped{Shipment: id, Step: wire.Done, Error: wire.AsError(err)})
 		return
 	}
-	q := c.queue(f.Channel)
-	e := c.enqueue(q, c.inherit(q.holder, &safety, true), f.TTL)
-	e.from, e.shipment, p.entries[f.Pass.ID] = p, f.Pass.ID, e
-	c.guests++
-	c.weight += e.pass.weight()
-	p.weight += e.pass.weight()
-	c.addLoad(e)
+	e := c.Channels.Enqueue(f.Channel, held, wire.Duration(f.TTL), &shipment{p, id})
+	p.entries[id] = e
+	p.count(1, held.Pass.overhead())
+	e.addLoad(p)
+	c.MovePasses() // a waiting consumer comes before the answer
+	p.Tell(&wire.Shipped{Shipment: id, Step: wire.Accepted})
 }
 
-func (c *Core) receiveFetched(p *Peer, f *wire.Deliver) error {
+func (p *Peer) count(passes int, overhead int64) {
+	p.c.limits.peerPasses += passes
+	p.c.limits.overhead += overhead
+	p.overhead += overhead
+}
+
+// shipment is the EntryOwner of a pass that a peer has shipped.
+type shipment struct {
+	from *Peer
+	id   uint64
+}
+
+func (s *shipment) Delivered(*Endpoint)               { s.from.c.Holders.Changed(s.from) }
+func (*shipment) Returned(*Endpoint, bool) wire.Error { return wire.Error{} }
+
+func (s *shipment) Finished(e *Entry, failure wire.Error) {
+	p := s.from
+	e.removeLoad()
+	p.count(-1, -e.held.Pass.overhead())
+	p.c.Holders.Changed(p)
+	delete(p.entries, s.id)
+	p.Tell(&wire.Shipped{Shipment: s.id, Step: wire.Done, Error: failure})
+}
+
+func (p *Peer) handleFetched(f *wire.Deliver) error {
 	if len(f.Passes) != 1 {
 		return wire.Errorf(wire.Invalid, "a fetch was answered with %d passes", len(f.Passes))
 	}
-	safety, err := c.borrow(p, &f.Passes[0])
+	held, err := p.Borrow(&f.Passes[0])
 	if err != nil {
 		return err
 	}
-	if r := p.asked[f.ID]; r != nil {
-		c.endRequest(r)
-		c.answerWithWhole(r.party, r.id, safety)
+	if w := p.Forwarded(f.ID); w != nil {
+		w.End()
+		w.From.Answer(w.ID, held.Pass, p.c.Holds.IDs(held))
 	}
-	c.release(safety, nil)
+	p.c.Holds.Release(held)
 	return nil
 }
 
-// borrow stores a peer's descriptors under a safety hold.
-func (c *Core) borrow(p *Peer, d *wire.Delivery) (grip, error) {
-	layout, descriptors, err := c.describeBorrowed(p, d)
+// Parse checks the names and shapes of a peer's delivery.
+func (p *Peer) Parse(d *wire.Delivery) (*wire.Layout, error) {
+	layout, err := p.layouts.Parse(d.Table)
 	if err != nil {
-		return grip{}, err
+		return nil, err
 	}
-	borrowed := &pass{layout: layout, metadata: bytes.Clone(d.Metadata), source: p, shipment: d.ID, grips: 1}
-	return grip{borrowed, c.store.Put(c.transit, c.now, descriptors)}, nil
+	if len(d.Inline) > 0 && int64(len(d.Inline)) != layout.Bytes {
+		return nil, wire.Errorf(wire.Invalid, "a pass of %d bytes came with %d", layout.Bytes, len(d.Inline))
+	}
+	return layout, wire.CheckBatch(len(layout.Tensors), 1, layout.DescriptionSize(d.Metadata))
 }
 
-// describeBorrowed checks a peer's descriptors, and returns them in scratch memory.
-func (c *Core) describeBorrowed(p *Peer, d *wire.Delivery) (*wire.Layout, []bookkeeping.Descriptor, error) {
-	layout, err := p.layouts.Parse(d.Table)
-	if err == nil {
-		err = wire.CheckBatch(len(layout.Tensors), 1, layout.DescriptionSize(d.Metadata))
+// Borrow stamps a pass that lies in the peer's arena into the store. The caller owns the hold.
+func (p *Peer) Borrow(d *wire.Delivery) (Hold, error) {
+	layout, _, err := p.Locations(d)
+	if err != nil {
+		return Hold{}, err
 	}
+	holds := &p.c.Holds
+	pass := &Pass{Layout: layout, Metadata: bytes.Clone(d.Metadata), Source: p, Shipment: d.ID}
+	return holds.stamp(holds.Transit, pass, p.Worker, p.Generation), nil
+}
+
+// Locations checks that a delivery lies in the peer's segments, and says where. The list is valid until
+// the next tensors are stamped.
+func (p *Peer) Locations(d *wire.Delivery) (*wire.Layout, []bookkeeping.Location, error) {
+	layout, err := p.Parse(d)
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(d.Places) != len(layout.Tensors)*wire.PlaceSize {
-		return nil, nil, wire.Errorf(wire.Invalid, "%d tensors came with %d bytes of places", len(layout.Tensors), len(d.Places))
+		return nil, nil,
+			wire.Errorf(wire.Invalid, "%d tensors came with %d bytes of places", len(layout.Tensors), len(d.Places))
 	}
-	c.recount(p)
-	descriptors := c.describe(layout, p.worker, p.generation)
+	p.c.Holders.Changed(p)
+	locations := resize(p.c.Holds.locations, len(layout.Tensors))
+	p.c.Holds.locations = locations
 	var last uint32
 	var size int64
-	for i := range descriptors {
+	for i := range locations {
 		segment, offset := d.Places.At(i)
 		if segment != last {
 			last, size = segment, p.borrowed[segment].size
@@ -204,42 +235,7 @@ func (c *Core) describeBorrowed(p *Peer, d *wire.Delivery) (*wire.Layout, []book
 		if !wire.Within(offset, t.Size, size) || t.Size == 0 && segment != 0 {
 			return nil, nil, wire.Errorf(wire.Invalid, "tensor %q lies outside segment %d", t.Name, segment)
 		}
-		descriptors[i].Location = bookkeeping.Location{Segment: segment, Offset: offset, Span: t.Size}
+		locations[i] = bookkeeping.Location{Segment: segment, Offset: offset, Span: t.Size}
 	}
-	return layout, descriptors, nil
-}
-
-// locate reports whether a request is for this worker, and for what name.
-// Otherwise it forwards the request, under a new id, or refuses it.
-func (c *Core) locate(from *party, f wire.Frame, id *uint64, address string) (name string, here bool) {
-	to, err := wire.ParseAddress(address)
-	switch {
-	case err != nil:
-		c.refuse(from, *id, err)
-	case from.leaving:
-		c.refuse(from, *id, wire.Errorf(wire.Closed, "%s is closing", from.name))
-	case to.Worker == c.config.Name:
-		return to.Name, true
-	case from.isPeer:
-		c.refuse(from, *id, wire.Errorf(wire.Invalid, "worker %q does not forward requests of other workers", c.config.Name))
-	default:
-		var names []string
-		if fetch, ok := f.(*wire.Fetch); ok {
-			names = fetch.Names
-		}
-		if r := c.newRequest(from, *id, names...); r != nil {
-			*id = c.nextID()
-			r.peer, r.peerID, r.forward = c.peer(to.Worker), *id, f
-			r.peer.asked[r.peerID], r.address = r, keyAddress(f)
-			c.ask(r)
-		}
-	}
-	return "", false
-}
-
-func (c *Core) ask(r *request) {
-	if r.peer.up {
-		c.tell(&r.peer.party, r.forward)
-		r.forward = nil
-	}
+	return layout, locations, nil
 }

@@ -8,18 +8,21 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// Status describes what the core keeps: all but the process and the device. It
-// takes the lock in turns, so the parts of a large state are of different moments.
-func (c *Core) Status() wire.Status {
-	c.lock()
-	status := c.summary()
-	status.WaitingSends = c.waitingToLand()
-	c.describeParties(&status)
-	status.Holders = c.holderStatus()
-	status.Channels = c.channelStatus()
-	status.Keys = c.keyStatus()
-	c.unlock()
-
+// Status describes what the core and its features keep: all but the process and the device.
+// It takes the lock in turns, so the parts of a large state are of different moments.
+func (c *Core) Status() (status wire.Status) {
+	c.Do(func() {
+		status = c.totals
+		status.Arena = c.Memory.status()
+		status.Tensors = c.Holds.Store.Len()
+		for _, f := range c.features {
+			f.Describe(&status)
+		}
+		c.describeEndpoints(&status)
+		status.Holders = c.Holders.status()
+		status.Channels = c.Channels.status()
+		status.Keys = c.Keys.status()
+	})
 	slices.Sort(status.Warnings)
 	slices.Sort(status.Peers)
 	slices.SortFunc(status.Holders, byBytesHeld)
@@ -28,75 +31,76 @@ func (c *Core) Status() wire.Status {
 	return status
 }
 
-func (c *Core) summary() wire.Status {
-	stats := c.arena.Stats()
-	return wire.Status{
-		Arena: wire.ArenaStatus{
-			LimitBytes:       stats.Limit,
-			CapacityBytes:    stats.Capacity,
-			UsedBytes:        stats.Used - c.lent,
-			LentBytes:        c.lent,
-			LargestFreeBytes: stats.LargestFree,
-			SpilledBytes:     stats.Spilled,
-			Segments:         stats.Segments,
-		},
-		Tensors:         c.store.Len(),
-		PassesStaged:    c.passesStaged,
-		BytesStaged:     c.bytesStaged,
-		PassesDelivered: c.delivered.passes,
-		BytesDelivered:  c.delivered.bytes,
-		Redeliveries:    c.delivered.again,
-		BytesPulled:     c.remote.bytes,
-		LinksLost:       c.remote.linksLost,
-		Latencies:       c.latencies,
-		Peers:           []string{},
-		Graphs:          c.graphStatus(),
-		Jobs:            c.jobsStatus(),
-		Cache:           c.cacheStatus(),
+// Beat returns what a heartbeat says: whether the worker drains, and what its arena can still take.
+func (c *Core) Beat() (draining bool, free int64) {
+	c.Do(func() { draining, free = c.Refusal.Code != "", c.Memory.Limit-c.Memory.Used() })
+	return draining, free
+}
+
+func (c *Core) age(since time.Time) float64 { return c.Now.Sub(since).Seconds() }
+
+// makeList returns an empty list with room for n items. A long one is made without the lock.
+func makeList[T any](c *Core, n int) (list []T) {
+	if n <= turnLength {
+		return make([]T, 0, n)
+	}
+	c.withoutLock(func() { list = make([]T, 0, n+turnLength) })
+	return list
+}
+
+func (m *Memory) status() wire.ArenaStatus {
+	stats := m.arena.Stats()
+	return wire.ArenaStatus{
+		LimitBytes:       stats.Limit,
+		CapacityBytes:    stats.Capacity,
+		UsedBytes:        stats.Used - m.lent,
+		LentBytes:        m.lent,
+		LargestFreeBytes: stats.LargestFree,
+		SpilledBytes:     stats.Spilled,
+		Segments:         stats.Segments,
 	}
 }
 
-func (c *Core) describeParties(status *wire.Status) {
-	for name, p := range c.peers {
-		if p.up {
-			status.Peers = append(status.Peers, name)
-		}
+func (c *Core) describeEndpoints(status *wire.Status) {
+	status.Peers = []string{}
+	for p := range c.Peers.Linked() {
+		status.Peers = append(status.Peers, p.Worker)
 	}
-	step := c.inTurns()
+	step := c.InTurns()
 	for s := range c.sessions {
 		status.WaitingSends += s.blocked
 		if !s.embedded {
 			status.Clients++
 		}
 		for _, note := range s.notes {
-			status.Warnings = append(status.Warnings, s.name+": "+note)
+			status.Warnings = append(status.Warnings, s.Name+": "+note)
 		}
 		step()
 	}
 }
 
-func (c *Core) age(since time.Time) float64 { return c.now.Sub(since).Seconds() }
-
-func (c *Core) holderStatus() []wire.HolderStatus {
-	holders := makeList[wire.HolderStatus](c, len(c.keys)+len(c.queues)+len(c.sessions)+len(c.links))
-	peers := c.peersByHolder()
-	for h := range c.holders(scope{inTurns: true}) {
-		if peers[h.id] != nil {
-			h.OnPeer = c.heldOn(peers[h.id])
+func (hs *Holders) status() []wire.HolderStatus {
+	c := hs.c
+	most := len(c.Keys.byName) + len(c.Channels.byName) + len(c.sessions) + len(c.Peers.byLink)
+	holders := makeList[wire.HolderStatus](c, most)
+	peers := hs.peersThatNamed()
+	for h := range hs.all(scope{inTurns: true}) {
+		if p := peers[h.id]; p != nil {
+			h.OnPeer = p.namedHolders()
 		}
 		holders = append(holders, h.HolderStatus)
 	}
 	return holders
 }
 
-func (c *Core) keyStatus() []wire.KeyStatus {
-	keys := makeList[wire.KeyStatus](c, len(c.keys))
-	step := c.inTurns()
-	for name, k := range c.keys {
+func (ks *Keys) status() []wire.KeyStatus {
+	keys := makeList[wire.KeyStatus](ks.c, len(ks.byName))
+	step := ks.c.InTurns()
+	for name, k := range ks.byName {
 		if k.route != nil {
-			layout := k.grip.pass.layout
+			layout := k.held.Pass.Layout
 			keys = append(keys, wire.KeyStatus{
-				Name: name, Tensors: len(layout.Tensors), Bytes: layout.Bytes, AgeSeconds: c.age(k.since),
+				Name: name, Tensors: len(layout.Tensors), Bytes: layout.Bytes, AgeSeconds: ks.c.age(k.since),
 			})
 		}
 		step()
@@ -104,16 +108,17 @@ func (c *Core) keyStatus() []wire.KeyStatus {
 	return keys
 }
 
-func (c *Core) channelStatus() []wire.ChannelStatus {
-	consumers := c.countConsumers()
-	channels := makeList[wire.ChannelStatus](c, len(c.queues))
-	step := c.inTurns()
-	for name, q := range c.queues {
+func (cs *Channels) status() []wire.ChannelStatus {
+	consumers := cs.countConsumers()
+	channels := makeList[wire.ChannelStatus](cs.c, len(cs.byName))
+	step := cs.c.InTurns()
+	for name, ch := range cs.byName {
+		q := &ch.queue
 		status := wire.ChannelStatus{
-			Name: name, Depth: q.Waiting(), Bytes: q.WaitingBytes(), Unfinished: q.Out(), Consumers: consumers[q],
+			Name: name, Depth: q.Waiting(), Bytes: q.WaitingBytes(), Unfinished: q.Out(), Consumers: consumers[ch],
 		}
 		if q.Waiting() > 0 {
-			status.OldestAgeSeconds = c.age(q.Front().Value.since)
+			status.OldestAgeSeconds = cs.c.age(q.Front().Value.since)
 		}
 		channels = append(channels, status)
 		step()
@@ -122,24 +127,24 @@ func (c *Core) channelStatus() []wire.ChannelStatus {
 }
 
 // countConsumers counts, for each channel, the clients that wait on it or have one of its passes.
-func (c *Core) countConsumers() map[*queue]int {
-	consumers := make(map[*queue]int)
-	last := make(map[*queue]*Session)
-	count := func(q *queue, s *Session) {
-		if last[q] != s {
-			last[q] = s
-			consumers[q]++
+func (cs *Channels) countConsumers() map[*Channel]int {
+	consumers := make(map[*Channel]int)
+	last := make(map[*Channel]*Session)
+	count := func(ch *Channel, s *Session) {
+		if last[ch] != s {
+			last[ch] = s
+			consumers[ch]++
 		}
 	}
-	step := c.inTurns()
-	for s := range c.sessions {
-		for _, r := range s.requests {
-			count(r.queue, s)
+	step := cs.c.InTurns()
+	for s := range cs.c.sessions {
+		for _, w := range s.waits {
+			count(w.channel, s)
 			step()
 		}
 		for _, d := range s.deliveries {
 			if d.entry != nil {
-				count(d.entry.queue, s)
+				count(d.entry.channel, s)
 			}
 			step()
 		}

@@ -23,8 +23,8 @@ type Ticket[T any] struct {
 	Value  T
 	Bytes  int64
 	Passes int
-	// Weight is the memory that its passes take outside the arena, until the last is finished.
-	Weight int64
+	// Overhead is the memory that its passes take outside the arena, until the last is finished.
+	Overhead int64
 	// Placed says that its bytes were in the arena before it came to the gate.
 	Placed bool
 
@@ -40,13 +40,13 @@ type Ticket[T any] struct {
 // is stuck at another gate, or deadlock a send that waits for space with one
 // that has it.
 type Gate[T any] struct {
-	Limit, WeightLimit int64
+	Limit, OverheadLimit int64
 
-	line    fifo.List[*Ticket[T]]
-	bytes   int64
-	weight  int64
-	passes  int
-	tickets [stages]int
+	line     fifo.List[*Ticket[T]]
+	bytes    int64
+	overhead int64
+	passes   int
+	tickets  [stages]int
 }
 
 // Bytes returns how many unfinished bytes are through the gate.
@@ -55,8 +55,8 @@ func (g *Gate[T]) Bytes() int64 { return g.bytes }
 // Passes returns how many unfinished passes are through the gate.
 func (g *Gate[T]) Passes() int { return g.passes }
 
-// Weight returns the weight of the tickets that are through the gate.
-func (g *Gate[T]) Weight() int64 { return g.weight }
+// Overhead returns the overhead of the tickets that are through the gate.
+func (g *Gate[T]) Overhead() int64 { return g.overhead }
 
 // Crowded reports whether a ticket is in line.
 func (g *Gate[T]) Crowded() bool { return g.line.Len() > 0 }
@@ -77,11 +77,14 @@ func (t *Ticket[T]) Waiting() bool { return t.node.Listed() }
 // Advance it, if it can be, before asking again.
 func (g *Gate[T]) Next() *Ticket[T] {
 	for t := range g.line.All() {
-		fits := g.bytes+t.Bytes <= g.Limit && g.passes+t.Passes <= MaxUnfinished && g.weight+t.Weight <= g.WeightLimit
+		fits := g.bytes+t.Bytes <= g.Limit && g.passes+t.Passes <= MaxUnfinished &&
+			g.overhead+t.Overhead <= g.OverheadLimit
 		idle := g.tickets[Flowing] == 0
 		if fits && t.node.Prev() == nil || idle && (t.Placed || g.tickets[Reserving] == 0) {
 			t.node.Remove()
-			g.bytes, g.passes, g.weight = g.bytes+t.Bytes, g.passes+t.Passes, g.weight+t.Weight
+			g.bytes += t.Bytes
+			g.passes += t.Passes
+			g.overhead += t.Overhead
 			g.Advance(t, Pledged)
 			return t
 		}
@@ -101,18 +104,21 @@ func (g *Gate[T]) Advance(t *Ticket[T], to Stage) {
 
 // Lighten stops counting the bytes of a ticket that is through the gate.
 func (g *Gate[T]) Lighten(t *Ticket[T]) {
-	g.bytes, t.Bytes = g.bytes-t.Bytes, 0
+	g.bytes -= t.Bytes
+	t.Bytes = 0
 }
 
 // Finish takes one pass of the given size off a ticket. The ticket leaves the
 // gate with its last.
 func (g *Gate[T]) Finish(t *Ticket[T], bytes int64) {
 	bytes = min(bytes, t.Bytes)
-	t.Bytes, t.Passes = t.Bytes-bytes, t.Passes-1
+	t.Bytes -= bytes
+	t.Passes--
 	if t.stage != waiting {
-		g.bytes, g.passes = g.bytes-bytes, g.passes-1
+		g.bytes -= bytes
+		g.passes--
 		if t.Passes == 0 {
-			g.weight -= t.Weight
+			g.overhead -= t.Overhead
 		}
 	}
 	if t.Passes == 0 {

@@ -6,7 +6,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/jobs"
+	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -33,8 +34,8 @@ func (g *group) live() []*slot {
 }
 
 // scale keeps as many processes as a crew's jobs need.
-func (m *Manager) scale(g *group, duties map[string]core.Duty, now time.Time) {
-	jobs, live := m.Core.JobsOf(g.Name), g.live()
+func (m *Manager) scale(g *group, activities map[string]jobs.Activity, now time.Time) {
+	jobs, live := m.Jobs.JobsOf(g.Name), g.live()
 	spare := len(live) - max((jobs+g.Concurrency-1)/g.Concurrency, g.Min)
 	if spare <= 0 {
 		g.needed = now
@@ -43,11 +44,11 @@ func (m *Manager) scale(g *group, duties map[string]core.Duty, now time.Time) {
 		m.start(g, "", nil, now)
 	}
 	for _, s := range slices.Backward(live) {
-		duty, enlisted := duties[s.name]
+		activity, enlisted := activities[s.name]
 		if !enlisted {
-			duty.Idle = now.Sub(g.needed)
+			activity.Idle = now.Sub(g.needed)
 		}
-		if spare > 0 && duty.Idle >= g.Idle && m.Core.DischargeIdle(s.name) {
+		if spare > 0 && activity.Idle >= g.Idle && m.Jobs.DismissIdle(s.name) {
 			m.Log.Info("stopping an idle runner", "runner", s.name)
 			s.stop(syscall.SIGTERM, now)
 			spare--
@@ -65,7 +66,7 @@ func (m *Manager) staffGraphs(now time.Time) {
 		graph string
 	}
 	vacancies, wanted, own := make(map[vacancy][]string), make(map[*slot]bool), m.Profile()
-	for _, n := range m.Core.PlacedNodes() {
+	for _, n := range m.PlacedNodes() {
 		covered := n.Running
 		for _, s := range m.slots {
 			if s.graph == n.Graph && slices.Contains(s.nodes, n.Node) {
@@ -93,20 +94,20 @@ func (m *Manager) staffGraphs(now time.Time) {
 // serves reports whether a slot's process has enlisted, or attached to its graph.
 func (m *Manager) serves(s *slot) bool {
 	if s.graph == "" {
-		_, enlisted := m.Core.Duties()[s.name]
+		_, enlisted := m.Jobs.Activities()[s.name]
 		return enlisted
 	}
-	return slices.ContainsFunc(m.Core.PlacedNodes(), func(n core.PlacedNode) bool {
+	return slices.ContainsFunc(m.PlacedNodes(), func(n label.PlacedNode) bool {
 		return n.Running && n.Graph == s.graph && slices.Contains(s.nodes, n.Node)
 	})
 }
 
 func (m *Manager) inRequest(s *slot) bool {
-	return s.graph != "" && slices.ContainsFunc(m.Core.PlacedNodes(), func(n core.PlacedNode) bool { return n.Graph == s.graph && n.Busy })
+	return s.graph != "" && slices.ContainsFunc(m.PlacedNodes(), func(n label.PlacedNode) bool { return n.Graph == s.graph && n.Busy })
 }
 
 func (m *Manager) downloading(s *slot) bool {
-	return slices.ContainsFunc(m.Core.Downloads(), func(d wire.DownloadStatus) bool { return slices.Contains(d.Runners, m.Worker+"/"+s.name) })
+	return slices.ContainsFunc(m.Downloads(), func(d wire.DownloadStatus) bool { return slices.Contains(d.Runners, m.Worker+"/"+s.name) })
 }
 
 func (s *slot) environ(m *Manager) []string {

@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/jobs"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/proc"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -31,10 +31,12 @@ const (
 
 // Config configures a Manager.
 type Config struct {
-	Worker string
-	Env    []string // of every runner
-	Core   *core.Core
-	Wake   <-chan struct{} // from core.Config.Wake
+	Worker      string
+	Env         []string // of every runner
+	Jobs        jobs.Supervisor
+	PlacedNodes func() []label.PlacedNode
+	Downloads   func() []wire.DownloadStatus
+	Wake        <-chan struct{} // from jobs.Config.Wake
 	// Profile returns the worker's own labels.
 	Profile func() label.Profile
 	Log     *slog.Logger
@@ -64,7 +66,7 @@ func (m *Manager) Configure(specs []Spec) error {
 	defer m.mu.Unlock()
 	for _, g := range m.groups {
 		if !slices.ContainsFunc(specs, func(s Spec) bool { return reflect.DeepEqual(s.withDefaults(), g.Spec) }) {
-			m.Core.RemoveCrew(g.Name)
+			m.Jobs.RemoveGroup(g.Name)
 			for _, s := range g.slots {
 				s.outdated = true
 			}
@@ -79,7 +81,7 @@ func (m *Manager) Configure(specs []Spec) error {
 		if g := m.groups[i]; !g.configured() {
 			if g.Spec = spec.withDefaults(); g.Channel == "" {
 				continue
-			} else if err := m.Core.AddCrew(core.Crew{Name: g.Name, Channel: g.Channel, Profile: g.profile(), Concurrency: g.Concurrency, Max: g.Max}); err != nil {
+			} else if err := m.Jobs.AddGroup(jobs.Group{Name: g.Name, Channel: g.Channel, Profile: g.profile(), Concurrency: g.Concurrency, Max: g.Max}); err != nil {
 				return err
 			}
 		}
@@ -120,9 +122,9 @@ func (m *Manager) Run(ctx context.Context) {
 }
 
 func (m *Manager) review(now time.Time, closing bool) {
-	duties := m.Core.Duties()
+	activities := m.Jobs.Activities()
 	for _, s := range m.slots {
-		_, enlisted := duties[s.name]
+		_, enlisted := activities[s.name]
 		if enlisted || s.graph != "" && s.ready || m.downloading(s) {
 			s.active = now
 		}
@@ -131,9 +133,9 @@ func (m *Manager) review(now time.Time, closing bool) {
 			if now.Sub(s.stopped) >= killAfter {
 				s.service.Stop(syscall.SIGKILL)
 			}
-		case duties[s.name].Halted >= killAfter:
+		case activities[s.name].Halted >= killAfter:
 			m.Log.Warn("killing a runner that keeps a job which was given up", "runner", s.name)
-			m.Core.DischargeStuck(s.name)
+			m.Jobs.DismissStuck(s.name)
 			s.stop(syscall.SIGKILL, now)
 		case closing, s.outdated && !enlisted && !m.inRequest(s):
 			s.stop(syscall.SIGTERM, now)
@@ -152,10 +154,10 @@ func (m *Manager) review(now time.Time, closing bool) {
 	for _, g := range m.groups {
 		if !g.resting.IsZero() && now.After(g.resting) {
 			g.resting = time.Time{}
-			m.Core.SetTrouble(g.Name, "")
+			m.Jobs.SetTrouble(g.Name, "")
 		}
 		if g.Channel != "" {
-			m.scale(g, duties, now)
+			m.scale(g, activities, now)
 		}
 	}
 	m.staffGraphs(now)

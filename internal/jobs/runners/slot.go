@@ -67,7 +67,7 @@ func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 		g.slots = slices.DeleteFunc(g.slots, func(other *slot) bool { return other == s })
 	}
 	last := s.output.last()
-	enlisted, rejection := m.Core.RunnerEnded(g.Name, s.name) // perhaps too briefly for the probe
+	enlisted, rejection := m.Jobs.RunnerEnded(g.Name, s.name) // perhaps too briefly for the probe
 	if wasReady = wasReady || enlisted; !s.stopped.IsZero() || s.outdated {
 		return
 	} else if e.Kind == proc.Ended && wasReady { // another starts if there is work, but not in a spin
@@ -95,7 +95,7 @@ func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 func (m *Manager) rest(g *group, why failure, now time.Time) {
 	g.backoff = min(max(2*g.backoff, firstBackoff), maxBackoff)
 	g.failure, g.resting = why, now.Add(g.backoff)
-	m.Core.SetTrouble(g.Name, fmt.Sprintf("its runner %s cannot be started: %s", g.Name, why.reason))
+	m.Jobs.SetTrouble(g.Name, fmt.Sprintf("its runner %s cannot be started: %s", g.Name, why.reason))
 	m.warn(g.Name, why)
 }
 
@@ -108,14 +108,14 @@ func (m *Manager) warn(name string, why failure) {
 func (m *Manager) Status() (all []wire.RunnerStatus) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	duties, downloads := m.Core.Duties(), m.Core.Downloads()
+	activities, downloads := m.Jobs.Activities(), m.Downloads()
 	for _, g := range m.groups {
 		profile := g.profile()
 		base := wire.RunnerStatus{Name: g.Name, Status: wire.RunnerSpare, Channel: g.Channel, Graph: g.Graph, Labels: profile.Labels, MandatoryLabels: profile.Mandatory}
 		for _, s := range g.slots {
 			r := base
-			r.Name, r.Graph, r.Active, r.Restarts, r.Status, r.Reason = s.name, s.graph, duties[s.name].Jobs, s.restarts, wire.RunnerStarting, s.failure.reason
-			if _, enlisted := duties[s.name]; enlisted || s.ready && s.graph != "" {
+			r.Name, r.Graph, r.Active, r.Restarts, r.Status, r.Reason = s.name, s.graph, activities[s.name].Jobs, s.restarts, wire.RunnerStarting, s.failure.reason
+			if _, enlisted := activities[s.name]; enlisted || s.ready && s.graph != "" {
 				r.Status = wire.RunnerRunning
 			} else if time.Now().Before(s.due) {
 				r.Status = s.failure.status

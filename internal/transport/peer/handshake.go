@@ -30,7 +30,7 @@ func (m *Mesh) Connect(worker string) {
 	}
 	go func() {
 		defer m.running.Done()
-		for began := time.Now(); m.closing.Err() == nil && m.core.Awaits(worker); time.Sleep(max(busyRetry, time.Since(began)/8)) {
+		for began := time.Now(); m.closing.Err() == nil && m.worker.Awaits(worker); time.Sleep(max(busyRetry, time.Since(began)/8)) {
 			err := sock.CheckSpareFiles()
 			if err == nil {
 				err = m.dialAnywhere(worker, began)
@@ -39,7 +39,7 @@ func (m *Mesh) Connect(worker string) {
 				return
 			}
 			if !errors.Is(err, wire.Busy) && !errors.Is(err, wire.Unavailable) || time.Since(began) > busyPatience {
-				m.core.Unreachable(worker, wire.Errorf(wire.Unreachable, "%v", err))
+				m.worker.Unreachable(worker, wire.Errorf(wire.Unreachable, "%v", err))
 				return
 			}
 		}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pebbe/zmq4"
 
-	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -27,7 +27,7 @@ const (
 	maxBacklog = 1 << 16
 )
 
-// link is the connection to one life of a peer. It is the peer's core.Outbox.
+// link is the connection to one life of a peer. It is the peer's wire.Outbox.
 type link struct {
 	mesh   *Mesh
 	worker string
@@ -52,12 +52,12 @@ type link struct {
 
 	// inMu is taken before the core's lock, and outMu after it.
 	inMu       sync.Mutex
-	peer       *core.Peer // nil unless the link is up
+	peer       Receiver // nil unless the link is up
 	far        *far
 	generation uint64
 	hangUp     func()
 	early      [][]byte // messages that came before it was
-	frames     []core.PeerFrame
+	frames     []wire.Received
 	files      []*os.File // of Segment frames that have yet to be handled
 	decoder    wire.Codec
 	cause      error // of the link's end
@@ -89,7 +89,7 @@ func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File
 }
 
 // serve takes a link up, and down again when watch returns, which hangUp must make it do.
-func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func(), watch func() error) *core.Peer {
+func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func(), watch func() error) Receiver {
 	m := l.mesh
 	l.outMu.Lock()
 	l.patience = firstPatience
@@ -103,13 +103,13 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func()
 	if err := l.connect(f); err != nil {
 		l.fail(fmt.Errorf("cannot connect to it: %w", err))
 	}
-	var pull core.Puller
+	var pull *bulk.Puller
 	if f != nil {
-		pull = f.puller.Pull
+		pull = f.puller
 	}
 
 	l.inMu.Lock()
-	peer := m.core.PeerUp(hello, l, pipe, pull)
+	peer := m.worker.Up(hello, l, pipe, pull)
 	l.peer = peer
 	for _, message := range l.early {
 		l.take(message)
@@ -121,7 +121,7 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func()
 	l.fail(watch())
 
 	l.inMu.Lock()
-	m.core.PeerDown(peer, l.cause)
+	peer.Down(l.cause)
 	sock.CloseFiles(l.files)
 	l.peer, l.frames, l.files = nil, nil, nil
 	m.log.Info("unlinked", "peer", l.worker, "cause", l.cause)
@@ -131,7 +131,7 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func()
 }
 
 // remote returns nil unless the link is up, and to another host.
-func (l *link) remote() (*far, *core.Peer) {
+func (l *link) remote() (*far, Receiver) {
 	if l == nil {
 		return nil, nil
 	}
@@ -161,14 +161,14 @@ var errGone = errors.New("its connection ended")
 
 // watchPipe frees the peer's holds once neither it nor any of its consumers has
 // the pipe. If this worker stops first, it frees nothing: they may be reading.
-func (l *link) watchPipe(pipe *os.File, peer *core.Peer) {
+func (l *link) watchPipe(pipe *os.File, peer Receiver) {
 	defer context.AfterFunc(l.mesh.closing, func() { _ = pipe.Close() })()
 	_, err := io.Copy(io.Discard, pipe)
 	_ = pipe.Close()
 	if err == nil {
 		l.fail(errGone)
 		<-l.down
-		l.mesh.core.PeerReleased(peer)
+		peer.Released()
 	}
 }
 
@@ -222,7 +222,7 @@ func (l *link) take(message []byte) {
 			l.failLocked(err)
 			return
 		}
-		l.frames = append(l.frames, core.PeerFrame{Frame: frame})
+		l.frames = append(l.frames, wire.Received{Frame: frame})
 	}
 	l.dispatch()
 }
@@ -241,7 +241,7 @@ func (l *link) dispatch() {
 			l.frames[n].File, l.files = l.files[0], l.files[1:]
 		}
 	}
-	if err := l.mesh.core.HandlePeer(l.peer, l.frames[:n]); err != nil {
+	if err := l.peer.Handle(l.frames[:n]); err != nil {
 		l.failLocked(err)
 	}
 	if l.frames = slices.Delete(l.frames, 0, n); len(l.frames) > 16*maxBacklog || len(l.files) > maxBacklog {

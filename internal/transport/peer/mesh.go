@@ -27,7 +27,6 @@ import (
 
 	"github.com/pebbe/zmq4"
 
-	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -44,7 +43,7 @@ type Mesh struct {
 	name       string
 	generation uint64
 	dir        *rundir.Dir
-	core       *core.Core
+	worker     Worker
 	log        *slog.Logger
 	zmq        *zmq4.Context
 
@@ -62,9 +61,9 @@ type Mesh struct {
 }
 
 // Listen binds the worker's endpoint. The caller must have claimed its name.
-func Listen(name string, generation uint64, dir *rundir.Dir, c *core.Core, poller *sock.Poller, log *slog.Logger) (*Mesh, error) {
+func Listen(name string, generation uint64, dir *rundir.Dir, w Worker, poller *sock.Poller, log *slog.Logger) (*Mesh, error) {
 	m := &Mesh{
-		name: name, generation: generation, dir: dir, core: c, log: log,
+		name: name, generation: generation, dir: dir, worker: w, log: log,
 		byName: make(map[string]*link),
 		byID:   make(map[uint64]*link),
 	}

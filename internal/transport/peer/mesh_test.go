@@ -20,6 +20,7 @@ import (
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -33,6 +34,7 @@ const patience = 20 * time.Second
 type host struct {
 	*Mesh
 	t       *testing.T
+	core    *core.Core
 	session *core.Session
 	frames  chan wire.Frame
 	stop    func()
@@ -44,6 +46,22 @@ func (h *host) Queue(f wire.Frame, _ *os.File) {
 }
 
 func (*host) Flush() {}
+
+type coreWorker struct{ *core.Core }
+
+func (w coreWorker) Up(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, _ *bulk.Puller) Receiver {
+	return coreLink{c: w.Core, peer: w.PeerUp(hello, out, pipe, nil)}
+}
+
+type coreLink struct {
+	Receiver // a link on one host opens no shipment
+	c        *core.Core
+	peer     *core.Peer
+}
+
+func (l coreLink) Handle(frames []wire.Received) error { return l.c.HandlePeer(l.peer, frames) }
+func (l coreLink) Down(cause error)                    { l.c.PeerDown(l.peer, cause) }
+func (l coreLink) Released()                           { l.c.PeerReleased(l.peer) }
 
 func newDir(t *testing.T) *rundir.Dir {
 	dir, err := rundir.Open(t.TempDir())
@@ -65,8 +83,9 @@ func start(t *testing.T, dir *rundir.Dir, name string, generation uint64) *host 
 	poller, err := sock.NewPoller()
 	require.NoError(t, err)
 	t.Cleanup(poller.Close)
-	h.Mesh, err = Listen(name, generation, dir, c, poller, log)
+	h.Mesh, err = Listen(name, generation, dir, coreWorker{c}, poller, log)
 	require.NoError(t, err)
+	h.core = c
 	h.session = c.Open("client", h, false)
 
 	var serving sync.WaitGroup

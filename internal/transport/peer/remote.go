@@ -141,7 +141,7 @@ func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, membe
 	beating.Go(func() { f.beat(pool) })
 	peer := l.serve(greeting.Hello, nil, f, func() { end(); lines.Close() }, func() error { return l.listen(f, pool) })
 	beating.Wait()
-	l.mesh.core.PeerReleased(peer) // a stream that is still reading has a hold of its own
+	peer.Released() // a stream that is still reading has a hold of its own
 }
 
 var epoch = time.Now()
@@ -238,7 +238,7 @@ func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, memb
 			bound = l
 			context.AfterFunc(f.ctx, func() { _ = secure.NetConn().Close() })
 		}
-		return m.core.OpenShipment(peer, shipment)
+		return peer.OpenShipment(shipment)
 	})
 }
 

@@ -1,0 +1,220 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Memory is the worker's arena, and those who wait for it.
+type Memory struct {
+	Limit         int64
+	Waiting       int  // reservations that wait for the arena
+	UnderPressure bool // they wait for an arena that cannot grow
+
+	c        *Core
+	arena    *arena.Arena
+	segments map[uint32]*arena.Segment
+	lent     int64    // to clients, as leases
+	spare    []*Space // for reuse
+}
+
+// Space is what some passes ask of the arena, and what they were given.
+type Space struct {
+	Items   []arena.Item
+	Extents []arena.Extent
+	bytes   int64        // without padding
+	first   *wire.Layout // whose items lie at the start, even after recycling
+}
+
+// Add asks for the room of one more pass.
+func (sp *Space) Add(layout *wire.Layout) {
+	first := len(sp.Items)
+	sp.Items = resize(sp.Items, first+len(layout.Tensors))
+	sp.Extents = resize(sp.Extents, len(sp.Items))
+	sp.bytes += layout.Bytes
+	if first == 0 {
+		if sp.first == layout {
+			return
+		}
+		sp.first = layout
+	}
+	items := sp.Items[first:]
+	for i := range layout.Tensors {
+		t := &layout.Tensors[i]
+		items[i] = arena.Item{Size: t.Size, Joined: t.Flags&wire.Joined != 0}
+	}
+}
+
+func (m *Memory) open(c *Core) (err error) {
+	m.c = c
+	m.segments = make(map[uint32]*arena.Segment)
+	config := c.Arena
+	config.OnAdd, config.OnRetire = m.addSegment, m.retireSegment
+	m.arena, err = arena.New(config)
+	if err == nil {
+		m.Limit = m.arena.Stats().Limit
+	}
+	return err
+}
+
+// TryReserve reserves a space if it fits now.
+func (m *Memory) TryReserve(sp *Space) bool { return m.arena.TryReserve(sp.Items, sp.Extents) }
+
+// ReserveAsync is the one way to wait for a space. The arena grows or spills if it can, and
+// otherwise waits for room, unless noWait. done is called under the lock, even after cancel.
+// If its error is empty, the space is reserved. Until then, the caller must leave the space alone.
+func (m *Memory) ReserveAsync(sp *Space, noWait bool, done func(wire.Error)) (cancel context.CancelFunc) {
+	m.Waiting++
+	m.recallLeases()
+	m.notePressure()
+	reserve := m.arena.Reserve
+	if noWait {
+		reserve = m.arena.ReserveNow
+	}
+	var err error
+	return m.c.Go(func(ctx context.Context) { err = reserve(ctx, sp.Items, sp.Extents) }, func() {
+		m.Waiting--
+		m.notePressure()
+		done(m.classify(sp, err))
+	})
+}
+
+func (m *Memory) classify(sp *Space, err error) wire.Error {
+	code := wire.NoMemory
+	switch {
+	case err == nil:
+		return wire.Error{}
+	case errors.Is(err, arena.ErrFull):
+		return m.NoRoom(sp)
+	case errors.Is(err, arena.ErrTooLarge):
+		code = wire.TooLarge
+	case errors.Is(err, context.Canceled):
+		code = wire.Cancelled
+	}
+	return wire.Errorf(code, "worker %q: %v", m.c.Name, err)
+}
+
+// Free gives back space that is not the store's.
+func (m *Memory) Free(extents ...arena.Extent) { m.arena.Free(extents) }
+
+// CanHold reports whether so many bytes could ever be reserved together.
+func (m *Memory) CanHold(bytes int64) bool { return bytes <= m.Limit || m.c.Arena.SpillDir != "" }
+
+// Used returns how many bytes are reserved, not counting leases.
+func (m *Memory) Used() int64 { return m.arena.Stats().Used - m.lent }
+
+// NoRoom is the error for a space that does not fit now. It names who holds the arena.
+func (m *Memory) NoRoom(sp *Space) wire.Error {
+	stats := m.arena.Stats()
+	return wire.Errorf(wire.Full,
+		"the arena of worker %q has no room for %s: %s of %s are in use, and the largest free run is %s; %s",
+		m.c.Name, units.Size(arena.Span(sp.Items)), units.Size(stats.Used), units.Size(stats.Limit),
+		units.Size(stats.LargestFree), m.c.Holders.Top())
+}
+
+// Runs returns the bytes of a reserved space, with neighbours joined.
+func (m *Memory) Runs(sp *Space) (runs [][]byte) {
+	for i, e := range sp.Extents {
+		runs = m.appendRun(runs, e.Segment, e.Offset, sp.Items[i].Size)
+	}
+	return runs
+}
+
+// RunsOf is Runs for tensors that lie in this worker's arena.
+func (m *Memory) RunsOf(tensors []bookkeeping.Descriptor) (runs [][]byte) {
+	for i := range tensors {
+		runs = m.appendRun(runs, tensors[i].Segment, tensors[i].Offset, tensors[i].Size)
+	}
+	return runs
+}
+
+func (m *Memory) appendRun(runs [][]byte, segment uint32, offset, size int64) [][]byte {
+	if size == 0 {
+		return runs
+	}
+	run := m.segments[segment].Bytes()[offset:][:size]
+	if n := len(runs); n > 0 {
+		if last := runs[n-1]; cap(last) > len(last) && &last[:len(last)+1][len(last)] == &run[0] {
+			runs[n-1] = last[:len(last)+len(run)]
+			return runs
+		}
+	}
+	return append(runs, run)
+}
+
+func (m *Memory) newSpace() *Space {
+	if len(m.spare) == 0 {
+		return new(Space)
+	}
+	sp := m.spare[len(m.spare)-1]
+	m.spare = m.spare[:len(m.spare)-1]
+	return sp
+}
+
+// recycle keeps a space's lists for reuse. It frees no extent.
+func (m *Memory) recycle(sp *Space) {
+	const kept = 16
+	if len(m.spare) < kept {
+		sp.Items, sp.Extents, sp.bytes = sp.Items[:0], sp.Extents[:0], 0
+		m.spare = append(m.spare, sp)
+	}
+}
+
+// addSegment and retireSegment are called by the arena, without the lock.
+func (m *Memory) addSegment(segment *arena.Segment) error {
+	m.c.Pin(segment)
+	size := units.Size(segment.Size())
+	kind, summary := wire.KindResourceAllocationCompleted, "the arena grew by "+size
+	if segment.Spilled {
+		kind, summary = wire.KindDiagnosticFallbackApplied, "the arena is full, so a spill file takes up to "+size
+	}
+	m.c.Events.Note(kind, events.Say(summary, "segment", fmt.Sprint(segment.ID)))
+	m.c.Do(func() { m.segments[segment.ID] = segment })
+	return nil
+}
+
+func (m *Memory) retireSegment(segment *arena.Segment) {
+	m.c.Do(func() {
+		delete(m.segments, segment.ID)
+		m.announceRetired(segmentKey{nil, segment.ID})
+	})
+	m.c.Unpin(segment)
+}
+
+func (m *Memory) announceRetired(key segmentKey) {
+	announce := func(e *Endpoint) {
+		if e.segments[key] != 0 {
+			delete(e.segments, key)
+			e.Tell(&wire.Retire{Source: key.source.linkID(), ID: key.id})
+		}
+	}
+	for s := range m.c.sessions {
+		announce(&s.Endpoint)
+	}
+	for _, p := range m.c.Peers.byLink {
+		announce(&p.Endpoint)
+	}
+}
+
+func (m *Memory) notePressure() {
+	stats := m.arena.Stats()
+	under := m.Waiting > 0 && (m.UnderPressure || stats.Capacity >= stats.Limit)
+	if under == m.UnderPressure {
+		return
+	}
+	m.UnderPressure = under
+	kind, level := wire.KindResourceMemoryPressureCleared, "normal"
+	if under {
+		kind, level = wire.KindResourceMemoryPressureCrossed, "high"
+	}
+	use := fmt.Sprintf("%s of the arena's %s are in use", units.Size(stats.Used), units.Size(stats.Limit))
+	m.c.Events.Note(kind, events.Say(use))
+	m.c.Events.Note(wire.KindNodeResourcePressureChanged, events.Say(use, "pressure", level))
+}

@@ -1,0 +1,135 @@
+package jobs
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Supervisor is the feature as whoever starts runners sees it. Config.Wake says
+// when one may be needed. Its methods take the lock.
+type Supervisor struct{ f *Feature }
+
+// Supervisor returns that view.
+func (f *Feature) Supervisor() Supervisor { return Supervisor{f} }
+
+// AddGroup advertises runners that can be started.
+func (s Supervisor) AddGroup(spec Group) (err error) {
+	s.f.c.Do(func() { _, err = s.f.addGroup(spec) })
+	return err
+}
+
+func (s Supervisor) withGroup(name string, do func(*group)) {
+	s.f.c.Do(func() {
+		if g := s.f.supervised(name); g != nil {
+			do(g)
+		}
+	})
+}
+
+func (s Supervisor) eachRunner(do func(*runner)) {
+	s.f.c.Do(func() {
+		for _, client := range s.f.clients {
+			for _, r := range client.runners {
+				do(r)
+			}
+		}
+	})
+}
+
+// RemoveGroup gives a group's waiting jobs back to their owners, and dismisses each of its runners once it is idle.
+func (s Supervisor) RemoveGroup(name string) { s.withGroup(name, (*group).retire) }
+
+// SetTrouble says why a group's runners cannot be started, or with "", that they
+// may be again. While it has none, its jobs are refused with that reason.
+func (s Supervisor) SetTrouble(name, trouble string) {
+	s.withGroup(name, func(g *group) {
+		g.trouble = core.Clip(trouble)
+		if trouble != "" && len(g.runners) == 0 {
+			g.giveUpWaiting()
+		}
+		s.f.capacityChanged("")
+	})
+}
+
+// JobsOf counts the jobs of the named group, which may be wire.GraphJobs.
+func (s Supervisor) JobsOf(name string) (count int) {
+	s.withGroup(name, func(g *group) { count = g.active })
+	return count
+}
+
+// RunnerEnded says whether a process that has ended had enlisted, or why it could not.
+func (s Supervisor) RunnerEnded(of, name string) (enlisted bool, rejection string) {
+	s.withGroup(of, func(g *group) {
+		enlisted, rejection = g.enlisted[name], g.rejection
+		g.rejection = ""
+		delete(g.enlisted, name)
+	})
+	return enlisted, rejection
+}
+
+// Activity is what a runner is doing.
+type Activity struct {
+	Jobs   int
+	Idle   time.Duration // for how long it has had none
+	Halted time.Duration // for how long it has kept one that was given up
+}
+
+// Activities describes each runner that has enlisted, by name.
+func (s Supervisor) Activities() map[string]Activity {
+	all := make(map[string]Activity)
+	s.eachRunner(func(r *runner) {
+		now, activity := s.f.c.Now, Activity{Jobs: len(r.jobs)}
+		if activity.Jobs == 0 {
+			activity.Idle = now.Sub(r.idleSince)
+		}
+		for a := range r.jobs {
+			activity.Halted = max(activity.Halted, now.Sub(cmp.Or(a.halted, now)))
+		}
+		all[r.name] = activity
+	})
+	return all
+}
+
+// DismissIdle dismisses the named runner unless it has a job, and reports whether it is without one.
+func (s Supervisor) DismissIdle(name string) bool {
+	idle := true
+	s.eachRunner(func(r *runner) {
+		if r.name == name && len(r.jobs) > 0 {
+			idle = false
+		} else if r.name == name {
+			r.dismiss(wire.Errorf(wire.Closed, "it is not needed"))
+		}
+	})
+	return idle
+}
+
+// DismissStuck dismisses a runner that is about to be killed. Its other jobs lose no attempt by that.
+func (s Supervisor) DismissStuck(name string) {
+	s.eachRunner(func(r *runner) {
+		if r.name == name {
+			r.returnJobs()
+			r.dismiss(wire.Errorf(wire.Cancelled, "kept a job that was given up"))
+		}
+	})
+}
+
+// Unsupervised describes the runners of jobs that this worker has not started itself.
+func (s Supervisor) Unsupervised() []wire.RunnerStatus {
+	runners := []wire.RunnerStatus{}
+	s.eachRunner(func(r *runner) {
+		if g := r.group; g.Name == "" {
+			runners = append(runners, wire.RunnerStatus{
+				Name: r.name, Status: wire.RunnerRunning, Channel: g.Channel,
+				Labels: g.Labels, MandatoryLabels: g.Mandatory, Active: len(r.jobs), Limit: r.limit,
+			})
+		}
+	})
+	slices.SortFunc(runners, func(a, b wire.RunnerStatus) int {
+		return cmp.Or(cmp.Compare(a.Channel, b.Channel), cmp.Compare(a.Name, b.Name))
+	})
+	return runners
+}

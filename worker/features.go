@@ -1,0 +1,63 @@
+package worker
+
+import (
+	"os"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/graph"
+	"github.com/tensorferry/tensorferry/internal/jobs"
+	"github.com/tensorferry/tensorferry/internal/reload"
+	"github.com/tensorferry/tensorferry/internal/remote"
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
+	"github.com/tensorferry/tensorferry/internal/transport/peer"
+	"github.com/tensorferry/tensorferry/internal/weights"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// features are those that the worker itself calls.
+type features struct {
+	remote  *remote.Feature
+	graphs  *graph.Feature
+	jobs    *jobs.Feature
+	weights *weights.Feature
+}
+
+// addFeatures gives the core its features, and each what it needs of another. A new feature is one more line here.
+func (w *Worker) addFeatures(config Config) {
+	c := w.core
+	w.remote = core.Add(c, remote.New(c))
+	w.graphs = core.Add(c, graph.New(c))
+	w.remote.Mailbox = w.graphs.Mailbox()
+	w.jobs = core.Add(c, jobs.New(c, jobs.Config{
+		Profile: *w.profile.Load(), Limit: config.MaxJobs,
+		Wake: w.demand.wake, Neighbours: w.neighbours, Graphs: w.graphs.Names,
+	}))
+	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
+	core.Add(c, reload.New(c, w.reload))
+}
+
+// links gives the mesh's links to the core.
+type links struct {
+	*core.Core
+	remote *remote.Feature
+}
+
+func (l links) Up(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, puller *bulk.Puller) peer.Receiver {
+	if puller != nil {
+		return link{l, l.remote.Link(hello, out, puller)}
+	}
+	return link{l, l.PeerUp(hello, out, pipe, nil)}
+}
+
+type link struct {
+	to   links
+	peer *core.Peer
+}
+
+func (l link) Handle(frames []wire.Received) error { return l.to.HandlePeer(l.peer, frames) }
+func (l link) Down(cause error)                    { l.to.PeerDown(l.peer, cause) }
+func (l link) Released()                           { l.to.PeerReleased(l.peer) }
+
+func (l link) OpenShipment(id uint64) ([][]byte, func(), bool) {
+	return l.to.remote.OpenShipment(l.peer, id)
+}
