@@ -242,7 +242,7 @@ func (f *Feature) Fail(why wire.Error) {
 
 func (f *Feature) Unfinished() (count int) {
 	for _, d := range f.deployments {
-		count += d.runtime.Guests()
+		count += d.runtime.RemoteRequests()
 	}
 	return count
 }

@@ -46,7 +46,7 @@ func (h *history) newest() *deployment { return h.instances[len(h.instances)-1] 
 
 // update switches to an instance that has become ready, and retires those that will not serve again.
 func (h *history) update() {
-	if !h.shared.Stirred() || len(h.instances) == 0 {
+	if !h.shared.TakeChanged() || len(h.instances) == 0 {
 		return
 	}
 	if d := h.newest(); d.runtime.Superseded() { // by an instance that this worker is not in

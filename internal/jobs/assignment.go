@@ -49,7 +49,7 @@ func (f *Feature) answerOffer(from string, offer *wire.JobOffer) *wire.JobAck {
 	if err != nil {
 		return &wire.JobAck{Attempt: offer.Attempt, Error: wire.AsError(err)}
 	}
-	fit, ack := f.routing().Judge(f.advert(from), offer)
+	fit, ack := f.routing().AnswerOffer(f.advert(from), offer)
 	if ack.Error.Code != "" {
 		return ack
 	}

@@ -193,7 +193,7 @@ func (h routerHost) Ship(j *router.Job) {
 	f.shipments[o.shipment] = o
 }
 
-func (h routerHost) Look() {
+func (h routerHost) ListPeers() {
 	var others []string
 	h.f.c.Go(func(context.Context) { others = h.f.config.Neighbours() }, func() { h.f.routing().Survey(others) })
 }

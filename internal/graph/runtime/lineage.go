@@ -28,9 +28,9 @@ func (l *Lineage) remove(rt *Runtime) {
 	l.changed = true
 }
 
-// Stirred reports whether, since the last call, an instance may have become ready
+// TakeChanged reports whether, since the last call, an instance may have become ready
 // or ceased to be, or has done what another waits for. All should then Advance.
-func (l *Lineage) Stirred() (changed bool) {
+func (l *Lineage) TakeChanged() (changed bool) {
 	changed = l.changed
 	l.changed = false
 	return changed

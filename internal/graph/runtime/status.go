@@ -14,8 +14,8 @@ import (
 
 const shownRequests = 16
 
-// Guests counts the requests that have state here, and that another worker conducts.
-func (rt *Runtime) Guests() (count int) {
+// RemoteRequests counts the requests that have state here, and that another worker conducts.
+func (rt *Runtime) RemoteRequests() (count int) {
 	for h := range rt.requests {
 		if h.Conductor != uint32(rt.self) {
 			count++

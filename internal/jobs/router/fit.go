@@ -14,10 +14,10 @@ type Match uint8
 
 // The matches, from the worst.
 const (
-	None     Match = iota
-	Unheard        // the worker's labels match, and the job would wait in a channel that has no consumer
-	Consumer       // the labels match, and the channel has a consumer
-	Runner         // a runner group's labels match, or the worker has the graph
+	None       Match = iota
+	NoConsumer       // the worker's labels match, and the job would wait in a channel that has no consumer
+	Consumer         // the labels match, and the channel has a consumer
+	Runner           // a runner group's labels match, or the worker has the graph
 )
 
 // Fit is what an advert says of a demand.
@@ -52,7 +52,7 @@ func FitOf(a *wire.Advert, d *wire.Demand) Fit {
 		case consumers >= 0:
 			fit = Fit{Consumer, -1, a.Listening[consumers].Free, a.Listening[consumers].Free, ""}
 		case d.Graph == "":
-			fit = Fit{Unheard, -1, a.Free, 0, ""}
+			fit = Fit{NoConsumer, -1, a.Free, 0, ""}
 		}
 	}
 	fit.Free, fit.Warm = min(fit.Free, a.Free), min(fit.Warm, a.Free)
@@ -94,9 +94,9 @@ func describe(d *wire.Demand) string {
 	return fmt.Sprintf("channel %q with %v", d.Channel, selector(d))
 }
 
-// Judge is the receiver's side of an offer: it looks again, since its advert was
+// AnswerOffer accepts or refuses an offer. It checks the fit again, since this worker's advert was
 // only a hint. If it does not accept, it names a worker that might.
-func (r *Router) Judge(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire.JobAck) {
+func (r *Router) AnswerOffer(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire.JobAck) {
 	fit, ack := FitOf(own, &offer.Demand), &wire.JobAck{Attempt: offer.Attempt}
 	switch {
 	case slices.Contains(offer.Tried, r.self.name):

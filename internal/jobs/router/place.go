@@ -90,11 +90,11 @@ func (r *Router) dispatch(j *Job) bool {
 		to = cmp.Or(r.choose(&j.Demand, least, elsewhere), r.choose(&j.Demand, least, notRefused))
 	}
 	if to == nil && least == Consumer && !r.anyConsumer(&j.Demand) {
-		least = Unheard
+		least = NoConsumer
 		if !r.surveyedSince(j) {
 			return false
 		}
-		to = r.choose(&j.Demand, Unheard, notRefused)
+		to = r.choose(&j.Demand, NoConsumer, notRefused)
 	}
 	if to != nil {
 		l.why, l.matched = wire.Error{}, r.now

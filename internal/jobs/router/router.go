@@ -41,8 +41,8 @@ type Host interface {
 	Post(worker string, f wire.Frame)
 	// Ship sends a job's input to the worker of its current attempt.
 	Ship(j *Job)
-	// Look asks for the other workers' names, and must lead to a call of Survey.
-	Look()
+	// ListPeers asks for the other workers' names, and must lead to a call of Survey.
+	ListPeers()
 	// Changed comes for each change of a job's status, and for its log lines. The last has its outcome.
 	Changed(j *Job, lines []wire.LogLine)
 }

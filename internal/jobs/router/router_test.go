@@ -17,7 +17,7 @@ type bench struct {
 	posts    []post
 	shipped  []string
 	outcomes []wire.JobStatus
-	looking  bool
+	listing  bool
 }
 
 type post struct {
@@ -38,7 +38,7 @@ func newBench(t *testing.T, adverts map[string]wire.Advert) *bench {
 
 func (b *bench) Post(to string, f wire.Frame) { b.posts = append(b.posts, post{to, f}) }
 func (b *bench) Ship(j *Job)                  { b.shipped = append(b.shipped, j.Worker) }
-func (b *bench) Look()                        { b.looking = true }
+func (b *bench) ListPeers()                   { b.listing = true }
 
 func (b *bench) Changed(j *Job, _ []wire.LogLine) {
 	if j.Over() {
@@ -48,13 +48,13 @@ func (b *bench) Changed(j *Job, _ []wire.LogLine) {
 
 // settle answers surveys, and returns the other frames.
 func (b *bench) settle() (rest []post) {
-	for b.Advance(); b.looking || len(b.posts) > 0; b.Advance() {
-		if b.looking {
+	for b.Advance(); b.listing || len(b.posts) > 0; b.Advance() {
+		if b.listing {
 			var others []string
 			for name := range b.adverts {
 				others = append(others, name)
 			}
-			b.looking = false
+			b.listing = false
 			b.Survey(others)
 		}
 		posts := b.posts
@@ -127,7 +127,7 @@ func TestARoutingLoopIsStoppedByTheHopLimit(t *testing.T) {
 		to, offer := posts[0].to, posts[0].frame.(*wire.JobOffer)
 		require.Equal(t, path, offer.Tried)
 		require.Equal(t, j.ID, offer.Attempt.Job)
-		_, ack := peers[to].Judge(&broken, offer)
+		_, ack := peers[to].AnswerOffer(&broken, offer)
 		require.NotEmpty(t, ack.Next)
 		path = append(path, to)
 		b.Ack(to, ack)
@@ -140,7 +140,7 @@ func TestARoutingLoopIsStoppedByTheHopLimit(t *testing.T) {
 
 	// A worker that could take it still refuses an offer that has been round, or too far.
 	for _, tried := range [][]string{{"e"}, {"b", "c", "d"}} {
-		_, ack := peers["e"].Judge(new(free(1)), &wire.JobOffer{Demand: j.Demand, Tried: tried})
+		_, ack := peers["e"].AnswerOffer(new(free(1)), &wire.JobOffer{Demand: j.Demand, Tried: tried})
 		require.ErrorIs(t, ack.Error, wire.Unavailable)
 		require.Empty(t, ack.Next)
 	}

@@ -71,7 +71,7 @@ func (r *Router) startSurvey() {
 	r.another = r.round > r.surveyed
 	if !r.another {
 		r.round, r.began, r.awaited = r.round+1, r.now, nil
-		r.host.Look()
+		r.host.ListPeers()
 	}
 }
 
@@ -91,7 +91,7 @@ func (r *Router) knowsPeers() bool {
 	return r.surveyed > 0 || r.now.Sub(r.began) >= firstSurveyWait
 }
 
-// Survey answers Host.Look.
+// Survey answers Host.ListPeers.
 func (r *Router) Survey(others []string) {
 	r.awaited = make(map[*place]struct{})
 	for _, name := range append(others, r.self.name) {
