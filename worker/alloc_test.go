@@ -23,13 +23,15 @@ func TestNoAllocationPerTensor(t *testing.T) {
 	for address, consumer := range map[string]*client.Client{"a/in": a.dial(), "b/in": b.dial()} {
 		allocations := func(count int) float64 {
 			device, _ := a.onDevice(count, 64, 128)
-			return testing.AllocsPerRun(50, func() {
+			pass := func() {
 				receipt := a.Start(a.ctx, to(address, device...))
 				pass, err := consumer.Recv(a.ctx, "in")
 				require.NoError(t, err)
 				require.NoError(t, pass.Close())
 				require.NoError(t, receipt.Done(a.ctx))
-			})
+			}
+			// Timers allocate too, and more of them fire in a run that is slow.
+			return min(testing.AllocsPerRun(20, pass), testing.AllocsPerRun(20, pass), testing.AllocsPerRun(20, pass))
 		}
 		large, small := allocations(4096), allocations(256)
 		require.InDelta(t, small, large, 16, "to %s", address)

@@ -23,7 +23,7 @@ func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(for
 // otherVariables are not settings, and are read elsewhere. So is TENSORFERRY_TEST_*.
 var otherVariables = []string{
 	prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN",
-	prefix + "GRAPH", prefix + "WORKER", prefix + "NODES", prefix + "RUNNER",
+	prefix + "GRAPH", prefix + "WORKER", prefix + "NODES", prefix + "RUNNER", prefix + "COPY_OVERLAP",
 }
 
 // maxMistakes bounds what is said about a file that is not a configuration.

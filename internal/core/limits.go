@@ -108,7 +108,8 @@ func (s *send) setBacklog(to load) {
 func (s *Session) admitBacklog(more load) error {
 	has, limit := s.backlog, load{maxQueued / 4, s.c.limits.maxOverhead() / 4}
 	if all := has.plus(more); has.passes > 0 && (all.passes > limit.passes || all.overhead > limit.overhead) {
-		return wire.Errorf(wire.TooLarge, "%s has %d passes waiting, whose descriptions take %s; the limit is %d and %s",
+		return wire.Errorf(wire.TooLarge,
+			"%s has %d passes waiting, whose descriptions take %s; the limit is %d and %s",
 			s.Name, has.passes, units.Size(has.overhead), limit.passes, units.Size(limit.overhead))
 	}
 	return nil
@@ -156,14 +157,14 @@ func (ks *Keys) admit(name string) error {
 // Admit refuses an endpoint that would hold and wait for too much. An answer
 // that is unread is still held, so this also bounds what waits to be written.
 func (e *Endpoint) Admit(claim int64) error {
-	const tooMuch = "take %s, and %s more would be above the limit of %s"
+	const tooMuch = "for take %s, and %s more would be above the limit of %s"
 	ls := &e.c.limits
 	switch limit := ls.maxOverhead() / 2; {
 	case e.claimed+claim > limit:
-		return wire.Errorf(wire.TooLarge, "the descriptions of what %s holds and waits for "+tooMuch,
+		return wire.Errorf(wire.TooLarge, "the descriptions of what %s holds and waits "+tooMuch,
 			e.Name, units.Size(e.claimed), units.Size(claim), units.Size(limit))
 	case ls.claimed+claim > 2*limit && e.claimed+claim > smallClaims:
-		return wire.Errorf(wire.TooLarge, "the descriptions of what the clients of worker %q hold and wait for "+tooMuch,
+		return wire.Errorf(wire.TooLarge, "the descriptions of what the clients of worker %q hold and wait "+tooMuch,
 			e.c.Name, units.Size(ls.claimed), units.Size(claim), units.Size(2*limit))
 	}
 	return nil

@@ -227,8 +227,8 @@ func (f *Feature) routeResult(pass core.Outgoing, attempt wire.Attempt) (target 
 	}
 	// Such a result would wait for ever for the space of its own input.
 	if input := a.input.Pass; input.Source == nil && !f.c.Memory.CanHold(pass.Bytes+input.Layout.Bytes) {
-		return target, wire.Errorf(wire.TooLarge,
-			"a result of %s and its input of %s do not fit the arena of worker %q together; raise --arena or set --spill",
+		return target, wire.Errorf(wire.TooLarge, "a result of %s and its input of %s do not fit the arena "+
+			"of worker %q together; raise --arena or set --spill",
 			units.Size(pass.Bytes), units.Size(input.Layout.Bytes), f.c.Name)
 	}
 	pass.Frame.TTL = a.Keep

@@ -117,7 +117,8 @@ func (f *Feature) supervised(name string) *group {
 func (f *Feature) enlist(s *core.Session, e *wire.Enlist) (_ int, err error) {
 	runners := f.clientOf(s).runners
 	if s.Leaving || runners[e.ID] != nil || len(runners) >= wire.MaxAdvertised {
-		return 0, wire.Errorf(wire.Invalid, "%s is closing, has enlisted too often, or uses id %d already", s.Name, e.ID)
+		return 0, wire.Errorf(wire.Invalid,
+			"%s is closing, has enlisted too often, or uses id %d already", s.Name, e.ID)
 	}
 	r := &runner{
 		session: s, id: e.ID, name: s.Name, limit: cmp.Or(e.Limit, 1),

@@ -35,8 +35,8 @@ func (l *link) pullFor(d *wire.Delivery) (*pull, error) {
 		return nil, err
 	}
 	p := l.pulls[d.Key]
-	if p == nil || p.failure.Code != "" ||
-		!bytes.Equal(p.layout.Table.Specs, layout.Table.Specs) || !bytes.Equal(p.layout.Table.Names, layout.Table.Names) {
+	if p == nil || p.failure.Code != "" || !bytes.Equal(p.layout.Table.Specs, layout.Table.Specs) ||
+		!bytes.Equal(p.layout.Table.Names, layout.Table.Names) {
 		p = &pull{link: l, key: d.Key, layout: layout, inline: bytes.Clone(d.Inline)}
 		p.space.Add(layout)
 		if d.Key != 0 {

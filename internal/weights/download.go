@@ -127,7 +127,8 @@ func (d *download) explain() wire.Error {
 	case d.pull != nil && d.pull.lacksRoom:
 		state = d.c.Memory.NoRoom(&d.pull.space).Message
 	default:
-		state = fmt.Sprintf("%s of %s have come, through worker %q", units.Size(done), units.Size(total), d.source.Worker)
+		state = fmt.Sprintf("%s of %s have come, through worker %q",
+			units.Size(done), units.Size(total), d.source.Worker)
 	}
 	return wire.Errorf(wire.Cancelled, "still waiting for weights %s: %s", brief(d.hash), state)
 }

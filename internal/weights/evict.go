@@ -50,7 +50,8 @@ func (f *Feature) evictToBudget()      { f.evict(f.used-f.budget, "to keep withi
 // charge takes room in the budget for a pull. It evicts nothing unless that is enough.
 func (f *Feature) charge(hash string, size int64) error {
 	if size > f.budget {
-		return wire.Errorf(wire.TooLarge, "weights %s take %s, and the cache of worker %q holds at most %s; raise --cache",
+		return wire.Errorf(wire.TooLarge,
+			"weights %s take %s, and the cache of worker %q holds at most %s; raise --cache",
 			brief(hash), units.Size(size), f.c.Name, units.Size(f.budget))
 	}
 	if _, idle := f.evictable(); f.used-idle > f.budget-size {

@@ -155,7 +155,8 @@ func (p *pull) copy() {
 		return nil
 	}, func() {
 		p.d.state = verifying
-		p.step(func(ctx context.Context) error { return checkHash(ctx, p.d.hash, p.header, runs) }, func() { p.end(nil) })
+		verify := func(ctx context.Context) error { return checkHash(ctx, p.d.hash, p.header, runs) }
+		p.step(verify, func() { p.end(nil) })
 	})
 }
 

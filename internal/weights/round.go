@@ -182,7 +182,8 @@ func (d *download) borrow(f *wire.GrantWeights) error {
 		return err
 	}
 	d.f.borrows++
-	d.complete(&file{hash: d.hash, header: f.Header, held: held}, fmt.Sprintf("borrowed from worker %q", d.source.Worker))
+	borrowed := &file{hash: d.hash, header: f.Header, held: held}
+	d.complete(borrowed, fmt.Sprintf("borrowed from worker %q", d.source.Worker))
 	d.c.Holds.Release(held)
 	return nil
 }

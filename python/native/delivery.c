@@ -96,10 +96,6 @@ static PyObject *release(Views *v, PyObject *const *names, Py_ssize_t count) {
 	return PyErr_Occurred() ? NULL : NONE;
 }
 
-static PyObject *private_bytes(Views *v, PyObject *name) {
-	return views_bytes(v, name, true);
-}
-
 static PyObject *get_metadata(Views *v, void *unused) {
 	v->hold->touched = true;
 	if (!v->metadata) v->metadata = PyDict_New();
@@ -148,7 +144,6 @@ bool add_delivery_types(PyObject *module) {
 		METHOD("release", release, METH_FASTCALL),
 		METHOD("__exit__", exit_block, METH_FASTCALL),
 		METHOD("_fail", fail, METH_O),
-		METHOD("_private_bytes", private_bytes, METH_O),
 		{0},
 	};
 	static PyGetSetDef fields[] = {

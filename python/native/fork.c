@@ -18,7 +18,7 @@
 static _Thread_local bool announced;
 
 static bool is_shared(const Hold *h) {
-	return h->live && !h->writable;
+	return h->live && !h->unsent;
 }
 
 // keep_for_good is for a process that has no descriptor left for a socket.
@@ -123,8 +123,6 @@ static void inherit(Connection *c) {
 	c->parents_socket = parents;
 	c->socket = c->childs_socket;
 	c->childs_socket = -1;
-	EACH(Hold, h, &c->holds, link)
-		if (h->writable) post(c, RELEASE, "u", h->delivery);
 	flush(c);
 }
 

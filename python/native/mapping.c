@@ -53,9 +53,8 @@ Mapping *mapping_open(int fd, size_t size, bool writable) {
 		// A child must not be able to write where the worker knows of no writer.
 		madvise(at, size, MADV_DONTFORK);
 		if (!in_background(populate, mapping_retain(m))) mapping_release(m);
-	} else {
-		m->private = map(fd, size, PROT_READ, MAP_PRIVATE);
 	}
+	m->private = map(fd, size, PROT_READ, MAP_PRIVATE);
 	return m;
 }
 

@@ -64,7 +64,7 @@ static PyObject *wrap(Views *v, Anchor *anchor, const Spec *spec) {
 				   (PyObject *)anchor);
 	if (!view) {
 		prefix_error("tensor %R", PyTuple_GetItem(v->table->names, position));
-	} else if (v->handed) {
+	} else if (v->handed && !anchor->private) {
 		PyObject *reference = PyWeakref_NewRef(view, NULL);
 		if (!reference || PyList_Append(v->handed, reference)) Py_CLEAR(view);
 		Py_XDECREF(reference);
@@ -115,6 +115,10 @@ static PyObject *raw(Views *v, PyObject *arguments, PyObject *options) {
 	return views_bytes(v, name, false);
 }
 
+static PyObject *private_bytes(Views *v, PyObject *name) {
+	return views_bytes(v, name, true);
+}
+
 static PyObject *all_views(Views *v, PyObject *unused) {
 	v->hold->touched = true;
 	PyObject *all = PyDict_Copy(v->table->positions); // it has the keys already
@@ -162,6 +166,7 @@ bool add_views_type(PyObject *module) {
 	static PyMethodDef methods[] = {
 		METHOD("raw", raw, METH_VARARGS | METH_KEYWORDS),
 		METHOD("__enter__", enter, METH_NOARGS),
+		METHOD("_private_bytes", private_bytes, METH_O),
 		METHOD("_all", all_views, METH_NOARGS),
 		METHOD("_spec", spec_of, METH_O),
 		METHOD("_totals", totals, METH_NOARGS),

@@ -170,3 +170,18 @@ def test_a_target_whose_elements_share_memory_is_refused(a, torch):
     a.send("a/inbox", {"x": torch.ones(3, 3)})
     with a.recv("inbox") as p, pytest.raises(InvalidError):
         p.copy_into({"x": torch.zeros(9).as_strided((3, 3), (2, 2))})
+
+
+@pytest.mark.parametrize("size", [8, MIB])
+def test_writing_to_the_torch_view_of_a_sent_reservation_changes_that_view_alone(a, torch, size):
+    with a.reserve({"x": (size, "U8")}) as r:
+        view = r.torch_view("x")
+        with pytest.raises(InvalidError):
+            r.send("a/in", metadata={1: 2})
+        view.fill_(1)
+        r.send("a/in")
+    with a.recv("in") as p:
+        view[::2] = 2
+        assert (p["x"] == 1).all() and view[:2].tolist() == [2, 1]
+    del view
+    expect_empty(a)

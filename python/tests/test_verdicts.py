@@ -367,3 +367,18 @@ def test_cancelled_receives_lose_no_pass(a):
         return n
 
     expect_back(a, [asyncio.run(main())])
+
+
+@pytest.mark.parametrize(
+    "block", ["if client := tensorferry.connect('a'):", "with tensorferry.connect('a') as client:"]
+)
+def test_what_was_sent_before_a_failure_arrives(a, block):
+    source = f"""
+        tensorferry._io.process.LINGER_AFTER_FAILURE *= 10  # for a slow machine
+        {block}
+            for n in range(20):
+                client.send("a/inbox", {{"x": np.full(1 << 16, n)}}, block=False)
+            1 / 0
+    """
+    run_python(source, 1)
+    expect_back(a, range(20))

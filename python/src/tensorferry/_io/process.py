@@ -12,6 +12,8 @@ from .. import _native
 
 #: How long closing waits for sends that have not been accepted.
 LINGER = 30.0
+#: The same after a failure, which should not wait long for a consumer that makes no room.
+LINGER_AFTER_FAILURE = 2.0
 
 
 class Closable(Protocol):
@@ -39,12 +41,12 @@ def _close_all(failed: bool | None, linger: float) -> None:
 @atexit.register
 def _at_exit() -> None:
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    _close_all(None, 0 if crashed else LINGER)
+    _close_all(None, LINGER_AFTER_FAILURE if crashed else LINGER)
 
 
 def _exit_child(status: int) -> NoReturn:
     try:
-        _close_all(bool(status), 0 if status else LINGER)
+        _close_all(bool(status), LINGER_AFTER_FAILURE if status else LINGER)
     finally:
         _os_exit(status)
 

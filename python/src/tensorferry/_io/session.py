@@ -89,7 +89,7 @@ class Session:
         """Closes at the end of a with block."""
         clean = error is None or isinstance(error, GeneratorExit)
         failed = bool(error.code) if isinstance(error, SystemExit) else not clean
-        self.close(failed, 0 if failed else LINGER)
+        self.close(failed, process.LINGER_AFTER_FAILURE if failed else LINGER)
 
     def __del__(self) -> None:
         if hasattr(self, "current"):
