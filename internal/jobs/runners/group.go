@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/tensorferry/tensorferry/internal/jobs"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -17,10 +19,10 @@ type group struct {
 	slots   []*slot
 	started int // so that no name is used twice
 
-	needed  time.Time // when all its processes last were
-	failure failure   // of the last that could not be started
-	backoff time.Duration
-	resting time.Time // until when no other is
+	needed  time.Time                   // when all its processes last were
+	failure failure                     // of the last that could not be started
+	backoff *backoff.ExponentialBackOff // nil until a process fails or ends, and again once one is ready
+	resting time.Time                   // until when no other is
 }
 
 func (g *group) configured() bool { return len(g.Command) > 0 }
@@ -28,6 +30,19 @@ func (g *group) configured() bool { return len(g.Command) > 0 }
 func (g *group) needsReview() bool { return len(g.slots)+len(g.Nodes) > 0 || !g.resting.IsZero() }
 
 func (g *group) mayStart() bool { return len(g.slots) < g.Max && g.resting.IsZero() }
+
+// backOff keeps the group from starting a process for twice as long as the last time, and at least for shortest.
+func (g *group) backOff(shortest time.Duration, now time.Time) {
+	var delay time.Duration
+	if g.backoff != nil {
+		delay = g.backoff.NextBackOff()
+	}
+	if delay < shortest {
+		g.backoff = &backoff.ExponentialBackOff{InitialInterval: shortest, Multiplier: 2, MaxInterval: maxBackoff}
+		delay = g.backoff.NextBackOff()
+	}
+	g.resting = now.Add(delay)
+}
 
 func (g *group) live() []*slot {
 	return slices.DeleteFunc(slices.Clone(g.slots), func(s *slot) bool { return s.outdated || !s.stopped.IsZero() })

@@ -60,7 +60,8 @@ func (s *slot) stop(signal syscall.Signal, now time.Time) {
 func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 	g, wasReady := s.group, s.ready
 	if s.ready, s.active = e.Kind == proc.Ready, now.Add(e.Delay); s.ready {
-		s.failure, g.failure, g.backoff = failure{}, failure{}, 0
+		s.failure, g.failure = failure{}, failure{}
+		g.backoff = nil
 		return
 	} else if e.Kind == proc.Ended {
 		delete(m.slots, s.name)
@@ -71,8 +72,8 @@ func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 	if wasReady = wasReady || enlisted; !s.stopped.IsZero() || s.outdated {
 		return
 	} else if e.Kind == proc.Ended && wasReady { // another starts if there is work, but not in a spin
-		g.backoff = min(max(2*g.backoff, reviewEvery), maxBackoff)
-		if g.resting = now.Add(g.backoff); e.Exit.Status == 0 {
+		g.backOff(reviewEvery, now)
+		if e.Exit.Status == 0 {
 			return
 		}
 	}
@@ -93,8 +94,8 @@ func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 
 // rest has a group refuse jobs for a while, so that they go elsewhere and do not wait for it.
 func (m *Manager) rest(g *group, why failure, now time.Time) {
-	g.backoff = min(max(2*g.backoff, firstBackoff), maxBackoff)
-	g.failure, g.resting = why, now.Add(g.backoff)
+	g.backOff(firstBackoff, now)
+	g.failure = why
 	m.Jobs.SetTrouble(g.Name, fmt.Sprintf("its runner %s cannot be started: %s", g.Name, why.reason))
 	m.warn(g.Name, why)
 }
