@@ -129,7 +129,7 @@ func (c *Core) Do(change func()) {
 }
 
 // mainLoop works until nothing more can happen. It has no goroutine of its own: whoever
-// makes a change runs it, so a pass crosses no goroutine inside a worker.
+// makes a change runs it, so a pass that need not wait crosses no goroutine.
 func (c *Core) mainLoop() {
 	c.MovePasses()
 	for busy := true; busy; {
