@@ -7,7 +7,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/label"
-	"github.com/tensorferry/tensorferry/internal/proc/launch"
+	"github.com/tensorferry/tensorferry/internal/proc"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -35,7 +35,7 @@ func (w *Worker) prepareRunners(config Config) error {
 		device = "cuda:" + cmp.Or(strings.TrimPrefix(strings.TrimPrefix(config.Device, "auto"), "cuda:"), "0")
 	}
 	w.runners = runners.New(runners.Config{
-		Worker: w.name, Env: append(launch.Environ(w.dir), "TENSORFERRY_DEVICE="+device), Jobs: w.jobs.Supervisor(), PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads, Wake: w.demand.processes,
+		Worker: w.name, Env: append(proc.Environ(w.dir.Path()), "TENSORFERRY_DEVICE="+device), Jobs: w.jobs.Supervisor(), PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads, Wake: w.demand.processes,
 		Profile: func() label.Profile { return *w.profile.Load() }, Log: w.log, Events: w.events,
 	})
 	return w.runners.Configure(config.Runners)

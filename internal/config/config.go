@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
-	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
@@ -31,7 +30,7 @@ type Config struct {
 
 	Labels, MandatoryLabels []string
 	MaxJobs                 int
-	Runners                 []runners.Spec
+	Runners                 []Runner
 
 	Listen, Advertise, State string
 	Join                     string `json:"-"` // a secret

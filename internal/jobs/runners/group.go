@@ -8,10 +8,14 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/jobs"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
+
+// Spec is a command that a worker may start.
+type Spec = config.Runner
 
 // group is the processes of one Spec. One whose spec has gone has only its name.
 type group struct {
@@ -131,4 +135,12 @@ func (s *slot) environ(m *Manager) []string {
 		env = append(env, "TENSORFERRY_GRAPH="+s.graph, "TENSORFERRY_NODES="+strings.Join(s.nodes, ","))
 	}
 	return slices.Concat(m.Env, s.group.Env, env)
+}
+
+func (g *group) profile() label.Profile {
+	return label.Profile{}.With(label.Profile{Labels: g.Labels, Mandatory: g.MandatoryLabels})
+}
+
+func (g *group) post(worker label.Profile) label.Post {
+	return label.Post{Profile: worker.With(g.profile()), Graph: g.Graph, Nodes: g.Nodes}
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/jobs"
 	"github.com/tensorferry/tensorferry/internal/label"
@@ -65,7 +66,7 @@ func (m *Manager) Configure(specs []Spec) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, g := range m.groups {
-		if !slices.ContainsFunc(specs, func(s Spec) bool { return reflect.DeepEqual(s.withDefaults(), g.Spec) }) {
+		if !slices.ContainsFunc(specs, func(s Spec) bool { return reflect.DeepEqual(config.WithDefaults(s), g.Spec) }) {
 			m.Jobs.RemoveGroup(g.Name)
 			for _, s := range g.slots {
 				s.outdated = true
@@ -79,7 +80,7 @@ func (m *Manager) Configure(specs []Spec) error {
 			i, m.groups = len(m.groups), append(m.groups, new(group))
 		}
 		if g := m.groups[i]; !g.configured() {
-			if g.Spec = spec.withDefaults(); g.Channel == "" {
+			if g.Spec = config.WithDefaults(spec); g.Channel == "" {
 				continue
 			} else if err := m.Jobs.AddGroup(jobs.Group{Name: g.Name, Channel: g.Channel, Profile: g.profile(), Concurrency: g.Concurrency, Max: g.Max}); err != nil {
 				return err

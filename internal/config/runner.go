@@ -1,4 +1,4 @@
-package runners
+package config
 
 import (
 	"cmp"
@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	maxSpecs            = 256
+	maxRunners          = 256
 	maxProcesses        = 1024
 	defaultIdle         = 5 * time.Minute
 	defaultStartTimeout = 10 * time.Minute
 )
 
-// Spec is a command that a worker may start. It runs either the jobs of a
+// Runner is a command that a worker may start. It runs either the jobs of a
 // Channel, or Nodes of the graphs that place them on the worker.
-type Spec struct {
+type Runner struct {
 	Name    string
 	Command []string
 	Dir     string   // empty for the worker's
@@ -39,30 +39,26 @@ type Spec struct {
 	StartTimeout time.Duration
 }
 
-func (s Spec) withDefaults() Spec {
-	s.Concurrency, s.Max, s.Idle = cmp.Or(s.Concurrency, 1), cmp.Or(s.Max, max(s.Min, 1)), cmp.Or(s.Idle, defaultIdle)
+// WithDefaults fills in what a runner leaves out.
+func WithDefaults(s Runner) Runner {
+	s.Concurrency = cmp.Or(s.Concurrency, 1)
+	s.Max = cmp.Or(s.Max, max(s.Min, 1))
+	s.Idle = cmp.Or(s.Idle, defaultIdle)
 	s.StartTimeout = cmp.Or(s.StartTimeout, defaultStartTimeout)
 	return s
 }
 
-func (s *Spec) profile() label.Profile {
-	return label.Profile{}.With(label.Profile{Labels: s.Labels, Mandatory: s.MandatoryLabels})
-}
-
-func (s *Spec) post(worker label.Profile) label.Post {
-	return label.Post{Profile: worker.With(s.profile()), Graph: s.Graph, Nodes: s.Nodes}
-}
-
-// Check refuses a spec that could not work, or that repeats the name of an earlier one.
-func (s Spec) Check(earlier []Spec) error {
+// Check refuses a runner that could not work, or that repeats the name of an earlier one.
+func (s Runner) Check(earlier []Runner) error {
 	why := ""
-	switch d := s.withDefaults(); {
+	d := WithDefaults(s)
+	switch {
 	case wire.CheckWorkerName(s.Name) != nil:
 		why = "it needs a name of up to 64 letters, digits, '.', '_' and '-'"
-	case slices.ContainsFunc(earlier, func(other Spec) bool { return other.Name == s.Name }):
+	case slices.ContainsFunc(earlier, func(other Runner) bool { return other.Name == s.Name }):
 		why = "another has that name"
-	case len(earlier) >= maxSpecs:
-		why = fmt.Sprintf("a worker has at most %d", maxSpecs)
+	case len(earlier) >= maxRunners:
+		why = fmt.Sprintf("a worker has at most %d", maxRunners)
 	case len(s.Command) == 0 || s.Command[0] == "":
 		why = "it has no command"
 	case (s.Channel == "") == (len(s.Nodes) == 0):
@@ -71,12 +67,15 @@ func (s Spec) Check(earlier []Spec) error {
 		why = `"graph" goes with "nodes", not with a channel`
 	case s.Channel == "" && (s.Concurrency != 0 || s.Min != 0 || s.Idle != 0):
 		why = `"concurrency", "min" and "idle" go with a channel; a runner of nodes lasts as long as its graph`
-	case d.Min < 0 || d.Min > d.Max || d.Max > maxProcesses || d.Concurrency < 0 || d.Concurrency > 1<<16 || d.Idle < 0 || d.StartTimeout < 0:
-		why = fmt.Sprintf(`"min" must be from 0 to "max", "max" at most %d, and "concurrency" from 1 to 65536`, maxProcesses)
+	case d.Min < 0 || d.Min > d.Max || d.Max > maxProcesses || d.Concurrency < 0 || d.Concurrency > 1<<16 ||
+		d.Idle < 0 || d.StartTimeout < 0:
+		why = fmt.Sprintf(`"min" must be from 0 to "max", "max" at most %d, and "concurrency" from 1 to 65536`,
+			maxProcesses)
 	case slices.ContainsFunc(s.Env, func(entry string) bool { return strings.IndexByte(entry, '=') < 1 }):
 		why = "an entry of its environment has no name"
 	default:
-		err := cmp.Or(wire.CheckName("channel", cmp.Or(s.Channel, "none")), s.profile().Check(), label.Check(s.Nodes))
+		profile := label.Profile{}.With(label.Profile{Labels: s.Labels, Mandatory: s.MandatoryLabels})
+		err := cmp.Or(wire.CheckName("channel", cmp.Or(s.Channel, "none")), profile.Check(), label.Check(s.Nodes))
 		if err == nil {
 			return nil
 		}

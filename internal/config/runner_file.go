@@ -11,12 +11,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/yamlfile"
 )
 
 // commands is a setting that only the file can give.
-func commands(target *[]runners.Spec) value {
+func commands(target *[]Runner) value {
 	return value{
 		target: target,
 		set:    func(string) error { return errors.New("runners can be listed only in the configuration file") },
@@ -39,7 +38,7 @@ func commands(target *[]runners.Spec) value {
 	}
 }
 
-func readRunner(file *yamlfile.File, entry *yaml.Node) (spec runners.Spec, err error) {
+func readRunner(file *yamlfile.File, entry *yaml.Node) (spec Runner, err error) {
 	if entry.Kind != yaml.MappingNode {
 		return spec, file.Errorf(entry, `a runner must be a mapping, of lines such as "name: embed"`)
 	}
