@@ -8,7 +8,7 @@ import (
 
 	"github.com/pebbe/zmq4"
 
-	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/members"
 )
 
 // The ZAP domains of the two ROUTERs.
@@ -60,7 +60,7 @@ func (m *Mesh) identify(request []string) (name string, admitted bool) {
 		return "", false
 	}
 	key := zmq4.Z85encode(request[credential])
-	member := pool.find(func(w *state.Worker) bool { return w.Curve == key })
+	member := pool.find(func(w *members.Worker) bool { return w.Curve == key })
 	if member == nil {
 		return "", false
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pebbe/zmq4"
 
-	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/members"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
@@ -25,13 +25,13 @@ type Pool struct {
 	CurvePublic, CurveSecret string
 
 	Address string // at which others reach it
-	Members func() map[string]*state.Worker
-	Beat    func() state.Beat
+	Members func() map[string]*members.Worker
+	Beat    func() members.Beat
 	Silence time.Duration
 	Plain   bool // allow unencrypted bulk data
 }
 
-func (p *Pool) find(is func(*state.Worker) bool) *state.Worker {
+func (p *Pool) find(is func(*members.Worker) bool) *members.Worker {
 	for _, w := range p.Members() {
 		if is(w) {
 			return w
@@ -40,8 +40,8 @@ func (p *Pool) find(is func(*state.Worker) bool) *state.Worker {
 	return nil
 }
 
-func (p *Pool) withKey(key []byte) *state.Worker {
-	return p.find(func(w *state.Worker) bool { return bytes.Equal(w.Key, key) })
+func (p *Pool) withKey(key []byte) *members.Worker {
+	return p.find(func(w *members.Worker) bool { return bytes.Equal(w.Key, key) })
 }
 
 // JoinPool serves other hosts on one port, and owns the listener. The first byte
@@ -119,13 +119,13 @@ func (m *Mesh) dialAnywhere(worker string, began time.Time) error {
 	}
 	member := pool.Members()[worker]
 	if member == nil {
-		member = &state.Worker{Name: worker}
+		member = &members.Worker{Name: worker}
 	}
 	err := m.dial(worker, member.Key)
 	switch {
 	case !errors.Is(err, wire.Unreachable):
 		return err
-	case member.Connected() || member.State == state.Lost: // perhaps only to its coordinator
+	case member.Connected() || member.State == members.Lost: // perhaps only to its coordinator
 		return m.dialRemote(pool, member)
 	case time.Since(began) < newsPatience:
 		return errBusy

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/members"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -38,14 +38,14 @@ type signal struct {
 	Plain   bool            `json:",omitempty"` // with Hello: the sender allows unencrypted data
 	Address string          `json:",omitempty"` // with Hello: the sender's, which may be newer than the pool's news
 
-	Beat *state.Beat   `json:",omitempty"`
+	Beat *members.Beat `json:",omitempty"`
 	Sent time.Duration `json:",omitempty"` // by the sender's clock
 	Echo time.Duration `json:",omitempty"` // a Sent, returned at once
 }
 
 // far is what a link to another host has in place of a Unix socket and a pipe.
 type far struct {
-	member   *state.Worker
+	member   *members.Worker
 	address  string // as it advertises it
 	endpoint string // the IP address and port behind that; set before the link is up
 	lines    *trust.Lines
@@ -57,7 +57,7 @@ type far struct {
 	latency, jitter float64
 }
 
-func (m *Mesh) dialRemote(pool *Pool, member *state.Worker) error {
+func (m *Mesh) dialRemote(pool *Pool, member *members.Worker) error {
 	l := m.register(member.Name, rand.Uint64()|1, false)
 	if l == nil {
 		return errBusy
@@ -91,7 +91,7 @@ func (m *Mesh) dialRemote(pool *Pool, member *state.Worker) error {
 	return nil
 }
 
-func checkRemote(hello *wire.PeerHello, member *state.Worker) error {
+func checkRemote(hello *wire.PeerHello, member *members.Worker) error {
 	if err := wire.CheckVersion("the peer", hello.Version); err != nil {
 		return err
 	} else if hello.Name != member.Name || hello.Link == 0 {
@@ -100,7 +100,7 @@ func checkRemote(hello *wire.PeerHello, member *state.Worker) error {
 	return nil
 }
 
-func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *state.Worker) {
+func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *members.Worker) {
 	lines := trust.NewLines(conn, maxSignal)
 	var greeting signal
 	if lines.Receive(&greeting, trust.HandshakePatience) != nil || greeting.Hello == nil {
@@ -127,7 +127,7 @@ func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *state.Worker) {
 }
 
 // runRemote serves a link to another host until it ends. reached is the IP address that it dialled, if it did.
-func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *state.Worker, reached string) {
+func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *members.Worker, reached string) {
 	ctx, end := context.WithCancel(context.Background())
 	f := &far{member: member, address: member.Address, lines: lines, plain: pool.Plain && greeting.Plain, ctx: ctx}
 	if trust.Dialable(greeting.Address) {
@@ -151,7 +151,7 @@ func (f *far) beat(pool *Pool) {
 		select {
 		case <-f.ctx.Done():
 			return
-		case <-time.After(min(state.BeatEvery, pool.Silence/4)):
+		case <-time.After(min(members.BeatEvery, pool.Silence/4)):
 		}
 	}
 }
@@ -217,7 +217,7 @@ func (c *dataConn) Close() error {
 }
 
 // serveData lets a member pull what was sent to it over its own link, and nothing else.
-func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, member *state.Worker, plain bool) {
+func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, member *members.Worker, plain bool) {
 	var conn net.Conn = secure
 	if _, err := conn.Write([]byte{1}); err != nil {
 		return
@@ -243,11 +243,11 @@ func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, memb
 }
 
 // Edges describes the links to other hosts that have been measured.
-func (m *Mesh) Edges() (edges []state.Edge) {
+func (m *Mesh) Edges() (edges []members.Edge) {
 	for _, l := range m.links() {
 		if f, _ := l.remote(); f != nil {
 			f.mu.Lock()
-			edge := state.Edge{From: l.worker, To: m.name, Protocol: "tls", BytesPerSecond: f.puller.Rate(), LatencySeconds: f.latency, JitterSeconds: f.jitter}
+			edge := members.Edge{From: l.worker, To: m.name, Protocol: "tls", BytesPerSecond: f.puller.Rate(), LatencySeconds: f.latency, JitterSeconds: f.jitter}
 			if f.mu.Unlock(); f.plain {
 				edge.Protocol = "tcp"
 			}
@@ -256,6 +256,6 @@ func (m *Mesh) Edges() (edges []state.Edge) {
 			}
 		}
 	}
-	slices.SortFunc(edges, func(a, b state.Edge) int { return cmp.Compare(a.From, b.From) })
+	slices.SortFunc(edges, func(a, b members.Edge) int { return cmp.Compare(a.From, b.From) })
 	return edges
 }
