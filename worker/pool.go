@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/events"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/pool/member"
 	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/transport/peer"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"

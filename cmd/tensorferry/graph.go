@@ -14,7 +14,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/submit"
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/tensorferry/tensorferry/internal/core"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/graph"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

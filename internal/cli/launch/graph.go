@@ -16,8 +16,8 @@ import (
 	"github.com/tensorferry/tensorferry/cuda/gpu"
 	"github.com/tensorferry/tensorferry/internal/cli/submit"
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )

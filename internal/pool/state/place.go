@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 

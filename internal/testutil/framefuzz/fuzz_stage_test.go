@@ -15,11 +15,11 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/graph"
-	"github.com/tensorferry/tensorferry/internal/graph/spec"
 	"github.com/tensorferry/tensorferry/internal/jobs"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/reload"
 	"github.com/tensorferry/tensorferry/internal/remote"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/weights"
 	"github.com/tensorferry/tensorferry/internal/wire"

@@ -45,7 +45,7 @@ func outcome(source []byte) string {
 func FuzzCompile(f *testing.F) {
 	f.Add([]byte(valid))
 	f.Add([]byte(byLabels))
-	examples, _ := filepath.Glob("../../../examples/*/graph.yaml")
+	examples, _ := filepath.Glob("../../examples/*/graph.yaml")
 	for _, path := range examples {
 		source, err := os.ReadFile(path)
 		require.NoError(f, err)
