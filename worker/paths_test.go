@@ -82,6 +82,7 @@ func TestAnArenaOffTheGPUsNodeShowsInStatus(t *testing.T) {
 	}
 	status := startOnGPU(t).Status()
 	require.Equal(t, absent, *status.Device.NUMANode)
+	require.EqualValues(t, 8<<20, status.Device.OffNodeBytes)
 	require.Contains(t, strings.Join(status.Warnings, "\n"), "8.0 MiB of the arena is not on the GPU's NUMA node, 63")
 }
 

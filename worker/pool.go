@@ -177,6 +177,7 @@ func (m *membership) noteReplacements(status *Status) {
 		delete(status.Pool.Pending, g.Name)
 		if len(g.Missing) == 0 && instance != nil && instance.Prior != nil && !slices.Contains(serving, instance.ID) {
 			g.Missing = append(g.Missing, "its replacement is on its way")
+			g.Linking = true
 		}
 	}
 }

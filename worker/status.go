@@ -107,6 +107,7 @@ func (w *Worker) describeDevice(status *Status) {
 		status.Device.NUMANode = new(w.node)
 	}
 	if remote := w.offNode.Load(); remote > 0 {
+		status.Device.OffNodeBytes = remote
 		status.Warnings = append(status.Warnings, fmt.Sprintf("%s of the arena is not on the GPU's NUMA node, %d, so copies cross between sockets", units.Size(remote), w.node))
 	}
 	for path, passes := range stats.Passes {

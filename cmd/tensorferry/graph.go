@@ -163,7 +163,7 @@ func graphDeployCommand() *cobra.Command {
 				}
 				settled := time.Now().Add(survey.StartGrace / 2) // its workers have linked by then
 				missing, err := submit.AwaitGraph(ctx, conn, g.Name, func(status *client.GraphStatus) bool {
-					return !wait && (time.Now().After(settled) || !slices.ContainsFunc(status.Missing, passing))
+					return !wait && (!status.Linking || time.Now().After(settled))
 				})
 				if err == nil && len(missing) == 0 {
 					fmt.Printf("deployed %s, which is ready\n", g.Name)
@@ -179,9 +179,4 @@ func graphDeployCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&replace, "replace", false,
 		"replace the graph of that name, which serves until this one is ready")
 	return cmd
-}
-
-// passing reports whether a graph may lack something only because it is new.
-func passing(missing string) bool {
-	return slices.ContainsFunc([]string{"not running", "no link", "on its way"}, func(words string) bool { return strings.Contains(missing, words) })
 }

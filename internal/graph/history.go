@@ -113,6 +113,7 @@ func (h *history) status() wire.GraphStatus {
 		s.ParkedPlans += other.ParkedPlans
 		s.Requests = append(s.Requests, other.Requests...)
 		if d == h.newest() {
+			s.Linking = s.Linking || other.Linking
 			for _, why := range other.Missing {
 				s.Missing = append(s.Missing, "its replacement waits: "+why)
 			}

@@ -78,6 +78,8 @@ type DeviceStatus struct {
 	Imports       int    `json:"imports"`             // clients' device allocations that are open
 	NUMANode      *int   `json:"numa_node,omitempty"` // the GPU's, if it is known
 
+	OffNodeBytes int64 `json:"off_node_bytes,omitempty"` // of the arena, on another NUMA node than the GPU
+
 	// PassesByPath counts a GPU's passes by how they were copied.
 	PassesByPath map[string]uint64 `json:"passes_by_path,omitempty"`
 }
@@ -128,6 +130,9 @@ type GraphStatus struct {
 	Workers []string `json:"workers"`
 	Ready   bool     `json:"ready"`   // every node has a replica that can take a request
 	Missing []string `json:"missing"` // the workers and runners that are not there
+
+	// Linking says that some of what is missing may only be late: a worker, a link or a replacement.
+	Linking bool `json:"linking,omitempty"`
 
 	// The requests that this worker conducts.
 	Active int `json:"active"`

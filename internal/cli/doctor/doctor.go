@@ -43,7 +43,7 @@ func Run(ctx context.Context, wanted string, arena, segment int64, report func(F
 			report(checkLink(trial.device))
 		}
 		if i == 0 || len(nodes) > 1 {
-			report(checkNUMA(device, len(nodes), trial.misplaced))
+			report(checkNUMA(device, len(nodes), trial.offNode))
 		}
 		report(trial.finding)
 	}

@@ -77,8 +77,8 @@ func checkLink(gpu cuda.Info) Finding {
 	return finding("pcie", "gpu%d runs at its best, Gen%d x%d", gpu.Ordinal, now.Generation, now.Width)
 }
 
-// checkNUMA takes the host's number of nodes, and the worker's warning about them, if it gave one.
-func checkNUMA(gpu cuda.Info, nodes int, misplaced string) Finding {
+// checkNUMA takes the host's number of nodes, and the bytes of an arena that were not on the GPU's.
+func checkNUMA(gpu cuda.Info, nodes int, offNode int64) Finding {
 	switch {
 	case nodes <= 1:
 		return finding("numa", "the host has one node")
@@ -88,8 +88,9 @@ func checkNUMA(gpu cuda.Info, nodes int, misplaced string) Finding {
 		return finding("numa", "the host has %d nodes, and does not say which gpu%d is on",
 			nodes, gpu.Ordinal).withFix(Warning,
 			"start its worker under numactl, on the node that nvidia-smi topo -m gives")
-	case misplaced != "":
-		return finding("numa", "gpu%d: %s", gpu.Ordinal, misplaced).withFix(Warning,
+	case offNode > 0:
+		return finding("numa", "gpu%d: %s of the arena is not on the GPU's NUMA node, %d, "+
+			"so copies cross between sockets", gpu.Ordinal, units.Size(offNode), gpu.NUMANode).withFix(Warning,
 			fmt.Sprintf("allow memory of node %d (cpuset.mems, docker run --cpuset-mems), and keep some of it free",
 				gpu.NUMANode))
 	}

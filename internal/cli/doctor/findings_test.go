@@ -14,11 +14,11 @@ func TestFindingsThatNeedHardware(t *testing.T) {
 	}
 	on := func(node int) cuda.Info { return cuda.Info{Kind: cuda.KindCUDA, NUMANode: node} }
 	for fix, findings := range map[string][]Finding{
-		"":          {link(5, 16), checkNUMA(on(-1), 1, ""), checkNUMA(on(1), 2, ""), checkDriver([]cuda.Info{{Driver: "12.10"}}, nil)},
+		"":          {link(5, 16), checkNUMA(on(-1), 1, 0), checkNUMA(on(1), 2, 0), checkDriver([]cuda.Info{{Driver: "12.10"}}, nil)},
 		"lanes":     {link(5, 8)},
 		"BIOS":      {link(3, 16)},
-		"numactl":   {checkNUMA(on(-1), 2, "")},
-		"of node 1": {checkNUMA(on(1), 2, "1 GiB of the arena is elsewhere")},
+		"numactl":   {checkNUMA(on(-1), 2, 0)},
+		"of node 1": {checkNUMA(on(1), 2, 1<<30)},
 		"12.8":      {checkDriver([]cuda.Info{{Driver: "12.4"}}, nil)},
 	} {
 		for _, f := range findings {

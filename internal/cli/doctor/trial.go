@@ -27,9 +27,9 @@ const (
 
 // trial is what a short real copy showed.
 type trial struct {
-	finding   Finding
-	device    cuda.Info // as it was just after the copy
-	misplaced string
+	finding Finding
+	device  cuda.Info // as it was just after the copy
+	offNode int64     // the bytes of the arena that were not on the GPU's NUMA node
 }
 
 // try sends a tensor from a device's memory through a private worker to a client.
@@ -57,11 +57,7 @@ func try(ctx context.Context, device cuda.Info) trial {
 			t.finding = t.finding.withFix(Warning,
 				"free some memory, and lift the limit on locked memory (ulimit -l, docker run --ulimit memlock=-1)")
 		}
-		for _, warning := range status.Warnings {
-			if strings.Contains(warning, "NUMA") {
-				t.misplaced = warning
-			}
-		}
+		t.offNode = status.Device.OffNodeBytes
 		return nil
 	})
 	if fault, ok := errors.AsType[*worker.Fault](err); ok {

@@ -27,10 +27,11 @@ func (rt *Runtime) RemoteRequests() (count int) {
 // Status describes the graph, and says what its oldest requests wait for.
 func (rt *Runtime) Status() wire.GraphStatus {
 	s := wire.GraphStatus{
-		Name: rt.graph.Name, Ready: rt.Ready(), Missing: rt.Missing(), Requests: []wire.RequestStatus{},
+		Name: rt.graph.Name, Ready: rt.Ready(), Requests: []wire.RequestStatus{},
 		Active: len(rt.conductor.tickets), Queued: rt.conductor.queue.Len(), Handles: len(rt.requests),
 		Steps: rt.counters.steps, Speculated: rt.counters.speculated, Discarded: rt.counters.discarded,
 	}
+	s.Missing, s.Linking = rt.missing()
 	for i, w := range rt.graph.Workers {
 		s.Workers = append(s.Workers, w.Name)
 		s.ParkedPlans += len(rt.workers[i].early) + len(rt.workers[i].orders)
@@ -59,18 +60,25 @@ func (rt *Runtime) Ready() bool { return rt.conductor.choose() != nil }
 
 // Missing names the workers, runners and links that are not there.
 func (rt *Runtime) Missing() []string {
-	missing := []string{}
+	missing, _ := rt.missing()
+	return missing
+}
+
+// missing also reports whether a worker or a link is among them.
+func (rt *Runtime) missing() (missing []string, linking bool) {
+	missing = []string{}
 	for _, stage := range rt.graph.Stages {
 		for _, w := range slices.Concat(stage.Replicas...) {
+			linking = linking || rt.workers[w].serves == nil
 			if why := rt.workers[w].whyUnavailable(stage); why != "" && !slices.Contains(missing, why) {
 				missing = append(missing, why)
 			}
 		}
 	}
 	if len(missing) == 0 && rt.conductor.choose() == nil {
-		missing = append(missing, "some of the workers have no link to each other")
+		return []string{"some of the workers have no link to each other"}, true
 	}
-	return missing
+	return missing, linking
 }
 
 // whyQueued says why queued requests are not admitted.
