@@ -124,7 +124,7 @@ func (c *Client) shutdown(why error, verdict wire.Verdict) {
 	c.mu.Unlock()
 
 	c.sender.Fail(why)
-	c.returnLeases()
+	c.leases.returnAll(c.home.conn)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -162,9 +162,12 @@ func (c *Client) handle(frame wire.Frame, files []*os.File) error {
 		c.forgetSource(f.ID)
 		c.mu.Unlock()
 	case *wire.Lend:
-		c.addLease(f)
+		c.leases.add(f)
+		if c.closed() {
+			c.leases.returnAll(c.home.conn)
+		}
 	case *wire.Recall:
-		c.returnLeases()
+		c.leases.returnAll(c.home.conn)
 	case *wire.Deliver:
 		return c.deliver(f)
 	case *wire.Reply:
@@ -238,12 +241,12 @@ func (c *Client) abandon(id uint64) {
 	if call := c.calls[id]; call != nil {
 		delete(c.calls, id)
 		c.home.conn.Post(&wire.Cancel{ID: id, Undo: true})
-		call <- answer{err: c.noAnswer()}
+		call <- answer{err: noAnswer(c.worker)}
 	}
 }
 
-func (c *Client) noAnswer() error {
-	return wire.Errorf(wire.Cancelled, "worker %q does not answer", c.worker)
+func noAnswer(worker string) error {
+	return wire.Errorf(wire.Cancelled, "worker %q does not answer", worker)
 }
 
 func because(ctx context.Context, detail error) error {
@@ -254,13 +257,13 @@ func (c *Client) ask(ctx context.Context, id uint64, request wire.Frame) (*wire.
 	a := c.call(ctx, id, request)
 	reply, ok := a.frame.(*wire.Reply)
 	if a.err == nil && !ok {
-		return nil, c.unexpected(request)
+		return nil, unexpected(c.worker, request)
 	}
 	return reply, a.err
 }
 
-func (c *Client) unexpected(request wire.Frame) error {
-	return wire.Errorf(wire.Invalid, "worker %q gave the wrong kind of answer to a %s", c.worker, wire.Name(request))
+func unexpected(worker string, request wire.Frame) error {
+	return wire.Errorf(wire.Invalid, "worker %q gave the wrong kind of answer to a %s", worker, wire.Name(request))
 }
 
 // Status asks the worker about itself.

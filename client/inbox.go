@@ -28,7 +28,7 @@ func (item inboxItem) release() {
 	_ = endPasses(slices.DeleteFunc(item.passes, func(p *Pass) bool { return p == nil }), wire.Finish, "", true)
 }
 
-func (c *Client) openInbox() *inbox {
+func openInbox(c *Client) *inbox {
 	in := &inbox{c: c, id: c.sender.NextID(), changed: make(chan struct{}, 1)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -82,7 +82,7 @@ func (c *Client) route(frame wire.Frame) error {
 		switch d := &parcels[i].Delivery; {
 		case d.ID == 0:
 		case wanted:
-			item.passes[i], err = c.newPass(d)
+			item.passes[i], err = newPass(c, d)
 		default:
 			c.home.conn.Post(&wire.Release{Delivery: d.ID})
 		}

@@ -69,7 +69,7 @@ func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 	if job.Attempts < 0 || job.Keep < 0 || job.Timeout < 0 {
 		return nil, wire.Errorf(wire.Invalid, "a job's attempts, keep or timeout is negative")
 	}
-	run := &JobRun{in: c.openInbox(), watch: job.Watch}
+	run := &JobRun{in: openInbox(c), watch: job.Watch}
 	order := &wire.Job{
 		ID: run.in.id, Attempts: job.Attempts, NoWait: job.NoWait,
 		Demand:   wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude},
@@ -111,7 +111,7 @@ func (r *JobRun) awaitName(ctx context.Context) error {
 	defer cancel()
 	err = r.next(grace)
 	if err != nil && err == grace.Err() {
-		return because(ctx, r.in.c.noAnswer())
+		return because(ctx, noAnswer(r.in.c.worker))
 	}
 	return err
 }

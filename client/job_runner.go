@@ -100,7 +100,7 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 	if r.Handle == nil || r.Concurrency < 0 {
 		return wire.Errorf(wire.Invalid, "the runner has no Handle, or a negative Concurrency")
 	}
-	in := c.openInbox()
+	in := openInbox(c)
 	ctx, abort := context.WithCancel(ctx)
 	var handlers sync.WaitGroup
 	running := &runningJobs{in: in, jobs: make(map[wire.Attempt]*Assignment)}
@@ -124,7 +124,7 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 		switch f := item.frame.(type) {
 		case *wire.Assign:
 			if len(item.passes) != 1 || item.passes[0] == nil {
-				return c.unexpected(enlist)
+				return unexpected(c.worker, enlist)
 			}
 			own, cancel := context.WithCancel(ctx)
 			a := &Assignment{

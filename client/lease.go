@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/sender"
+	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -76,19 +77,16 @@ func (l *leases) take(b *sender.Batch) bool {
 	return true
 }
 
-func (c *Client) addLease(f *wire.Lend) {
-	c.leases.mu.Lock()
-	c.leases.open = append(c.leases.open, *f)
-	c.leases.last = f.ID
-	c.leases.mu.Unlock()
-	if c.closed() {
-		c.returnLeases()
-	}
+func (l *leases) add(f *wire.Lend) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open = append(l.open, *f)
+	l.last = f.ID
 }
 
-func (c *Client) returnLeases() {
-	c.leases.mu.Lock()
-	defer c.leases.mu.Unlock()
-	c.leases.open = c.leases.open[:0]
-	c.home.conn.Post(&wire.Return{Lease: c.leases.last})
+func (l *leases) returnAll(conn *sock.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open = l.open[:0]
+	conn.Post(&wire.Return{Lease: l.last})
 }

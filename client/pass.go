@@ -30,7 +30,7 @@ type Pass struct {
 	ended    bool
 }
 
-func (c *Client) newPass(d *wire.Delivery) (*Pass, error) {
+func newPass(c *Client, d *wire.Delivery) (*Pass, error) {
 	layout, err := c.layouts.Parse(d.Table)
 	if err != nil {
 		return nil, err

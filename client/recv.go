@@ -33,26 +33,26 @@ func (c *Client) recv(ctx context.Context, channel string, limit int, alone bool
 	request := &wire.Recv{ID: c.sender.NextID(), Channel: channel, Max: limit}
 	passes, err := c.receive(ctx, request.ID, request, alone)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, c.suggestChannel(err, channel)
+		return nil, suggestChannel(c, err, channel)
 	}
 	return passes, err
 }
 
 // suggestChannel adds to a time-out the channel that was probably meant, if an address was given for its name.
-func (c *Client) suggestChannel(err error, channel string) error {
+func suggestChannel(c *Client, err error, channel string) error {
 	worker, name, _ := strings.Cut(channel, "/")
 	switch {
 	case name == "":
 	case worker == c.worker:
 		return fmt.Errorf("%w; did you mean channel %q?", err, name)
-	case c.isNeighbour(worker):
+	case hasWorker(c.dialer.Dir, worker):
 		return fmt.Errorf("%w; did you mean channel %q, on a client of worker %q?", err, name, worker)
 	}
 	return err
 }
 
-func (c *Client) isNeighbour(worker string) bool {
-	dir, err := rundir.Open(c.dialer.Dir)
+func hasWorker(runDir, worker string) bool {
+	dir, err := rundir.Open(runDir)
 	if err != nil {
 		return false
 	}
@@ -100,7 +100,7 @@ func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame, alo
 	if a.err != nil {
 		return nil, a.err
 	} else if len(a.passes) == 0 {
-		return nil, c.unexpected(request)
+		return nil, unexpected(c.worker, request)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -130,7 +130,7 @@ func (c *Client) deliver(f *wire.Deliver) error {
 	passes := make([]*Pass, len(f.Passes))
 	for i := range f.Passes {
 		var err error
-		passes[i], err = c.newPass(&f.Passes[i])
+		passes[i], err = newPass(c, &f.Passes[i])
 		if err != nil {
 			for _, p := range passes[:i] {
 				p.end(wire.Requeue, "", true)

@@ -26,11 +26,11 @@ func (c *Client) rehome() {
 	}
 	c.mu.Unlock()
 	for s := range sources {
-		go c.moveViews(s)
+		go s.moveViews(c)
 	}
 }
 
-func (c *Client) moveViews(s *source) {
+func (s *source) moveViews(c *Client) {
 	ctx, cancel := context.WithTimeout(context.Background(), rehomeTimeout)
 	defer cancel()
 	dialer := Dialer{Dir: c.dialer.Dir, Name: c.dialer.Name}
@@ -38,7 +38,7 @@ func (c *Client) moveViews(s *source) {
 	if err != nil {
 		return
 	}
-	if adopted(conn, c.requestAdoption(s, conn)) {
+	if adopted(conn, s.requestAdoption(c, conn)) {
 		c.mu.Lock()
 		s.closePipe()
 		c.mu.Unlock()
@@ -47,7 +47,7 @@ func (c *Client) moveViews(s *source) {
 
 // requestAdoption moves the passes of a source to conn, which closes with the
 // last of them, and returns how many there are.
-func (c *Client) requestAdoption(s *source, conn *sock.Conn) (count int) {
+func (s *source) requestAdoption(c *Client, conn *sock.Conn) (count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	owner := &link{conn: conn, refs: 1}

@@ -110,7 +110,7 @@ func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d",
 			len(r.Params), wire.MaxParams)
 	}
-	s := &Submission{in: c.openInbox(), ctx: ctx, steer: r.Steer}
+	s := &Submission{in: openInbox(c), ctx: ctx, steer: r.Steer}
 	m := Message{Tensors: r.Inputs}
 	if deadline, ok := ctx.Deadline(); ok {
 		m.TTL = max(time.Until(deadline), 1)
@@ -136,7 +136,7 @@ func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 		time.AfterFunc(sender.Grace, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			s.in.fail(because(ctx, c.noAnswer()))
+			s.in.fail(because(ctx, noAnswer(c.worker)))
 		})
 	})
 	return s, nil

@@ -57,7 +57,7 @@ func (c *Client) Reserve(ctx context.Context, tensors ...tensor.Tensor) (*Reserv
 	case ctx.Err() != nil:
 		err = ctx.Err() // a Cancel may be on its way
 	case !ok:
-		err = c.unexpected(request)
+		err = unexpected(c.worker, request)
 	default:
 		err = r.open(reserved.Places)
 	}

@@ -65,7 +65,7 @@ type outcome struct {
 // replacement. One that takes all its nodes off the worker counts as a removal.
 func (c *Client) Serve(ctx context.Context, r Runner) error {
 	s := &runnerState{
-		Runner: r, c: c, in: c.openInbox(),
+		Runner: r, c: c, in: openInbox(c),
 		answers: make(map[uint64]pendingAnswer), known: make(map[string]*knownRequest),
 		kept: keptStore{tensors: make(map[wire.Resident]keptTensor)}, reading: make(map[wire.Resident]bool),
 	}

@@ -55,7 +55,7 @@ func (c *Client) Weights(ctx context.Context, hash string) (*Weights, error) {
 	if a.err != nil {
 		return nil, a.err
 	} else if len(a.passes) == 0 {
-		return nil, c.unexpected(request)
+		return nil, unexpected(c.worker, request)
 	}
 	w := &Weights{Pass: a.passes[0], header: a.frame.(*wire.Deliver).Header}
 	if checkpoint.IsManifest(w.header) {
