@@ -9,6 +9,7 @@ import (
 	"go/types"
 	"io"
 	"iter"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,25 +33,42 @@ func isPublic(path string) bool {
 	return !slices.Contains(strings.Split(path, "/"), "internal") && path != module+"bench/soak"
 }
 
-// publicPackages returns what another module can import, as the compiler sees it.
-func publicPackages(t *testing.T) (packages []*types.Package) {
-	cmd := exec.Command("go", "list", "-buildvcs=false", "-export", "-json=ImportPath,Name,Export,Dir,GoFiles,CgoFiles", "./...")
+// listedPackage is what `go list` says of a package.
+type listedPackage struct {
+	ImportPath, Name, Export, Dir string
+	GoFiles, CgoFiles             []string
+}
+
+// listPackages compiles the module's packages and all that they import, and returns them by import path.
+func listPackages(t *testing.T) map[string]listedPackage {
+	cmd := exec.Command("go", "list", "-buildvcs=false", "-export", "-deps", "-json=ImportPath,Name,Export,Dir,GoFiles,CgoFiles", "./...")
 	cmd.Dir, cmd.Stderr = "..", os.Stderr
 	output, err := cmd.Output()
 	require.NoError(t, err)
+	packages := make(map[string]listedPackage)
 	for decoder := json.NewDecoder(bytes.NewReader(output)); decoder.More(); {
-		var listed struct {
-			ImportPath, Name, Export, Dir string
-			GoFiles, CgoFiles             []string
-		}
+		var listed listedPackage
 		require.NoError(t, decoder.Decode(&listed))
+		packages[listed.ImportPath] = listed
 		// Looking at the sources makes `go test` drop its cached result when they change.
 		for _, name := range slices.Concat(listed.GoFiles, listed.CgoFiles, []string{"."}) {
 			_, _ = os.Stat(filepath.Join(listed.Dir, name))
 		}
-		if listed.Name != "main" && listed.Export != "" && isPublic(listed.ImportPath) {
-			open := func(string) (io.ReadCloser, error) { return os.Open(listed.Export) }
-			imported, err := importer.ForCompiler(token.NewFileSet(), "gc", open).Import(listed.ImportPath)
+	}
+	return packages
+}
+
+func importerOf(listed map[string]listedPackage) types.Importer {
+	open := func(path string) (io.ReadCloser, error) { return os.Open(listed[path].Export) }
+	return importer.ForCompiler(token.NewFileSet(), "gc", open)
+}
+
+// publicPackages returns what another module can import, as the compiler sees it.
+func publicPackages(t *testing.T) (packages []*types.Package) {
+	listed := listPackages(t)
+	for _, path := range slices.Sorted(maps.Keys(listed)) {
+		if p := listed[path]; isOurs(path) && p.Name != "main" && p.Export != "" && isPublic(path) {
+			imported, err := importerOf(listed).Import(path)
 			require.NoError(t, err)
 			packages = append(packages, imported)
 		}
