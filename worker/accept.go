@@ -18,7 +18,7 @@ const maxClients = 4096
 // accept keeps a descriptor in reserve, so that it can still say why it refuses
 // a connection when there is no other.
 func (w *Worker) accept() {
-	silent := lobby.Lobby{Limit: maxClients}
+	ungreeted := lobby.Lobby{Limit: maxClients}
 	reserve, _ := os.Open("/")
 	defer func() { _ = reserve.Close() }()
 	for {
@@ -27,7 +27,8 @@ func (w *Worker) accept() {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil && reserve != nil:
-			_, reserve = reserve.Close(), nil
+			_ = reserve.Close()
+			reserve = nil
 			continue
 		case err != nil:
 			w.log.Warn("cannot accept a connection", "cause", err)
@@ -40,30 +41,26 @@ func (w *Worker) accept() {
 			continue
 		}
 		conn.Confine()
-		leave := silent.Enter(func(why error) { refuse(conn, why) })
+		leave := ungreeted.Enter(func(why error) { refuse(conn, why) })
 		if reserve == nil {
 			reserve, _ = os.Open("/")
 		}
-		if why := lastFile(reserve); why != nil && leave() {
+		var why error
+		if reserve == nil { // the connection has taken the last descriptor
+			why = sock.CheckSpareFiles()
+		}
+		if why != nil && leave() {
 			w.log.Warn("refused a connection", "cause", why)
-			refuseUnheard(raw, conn, why)
+			refuseAfterGreeting(raw, conn, why)
 		} else {
 			w.running.Go(func() { w.serve(conn, leave) })
 		}
 	}
 }
 
-// lastFile fails if a connection has taken the descriptor that was in reserve.
-func lastFile(reserve *os.File) error {
-	if reserve != nil {
-		return nil
-	}
-	return sock.CheckSpareFiles()
-}
-
-// refuseUnheard lets the greeting come first, or else the caller might fail to send it and never read why.
-func refuseUnheard(raw *net.UnixConn, conn *sock.Conn, why error) {
-	_ = raw.SetReadDeadline(time.Now().Add(partingPatience))
+// refuseAfterGreeting waits for the greeting first, or else the caller might fail to send it and never read why.
+func refuseAfterGreeting(raw *net.UnixConn, conn *sock.Conn, why error) {
+	_ = raw.SetReadDeadline(time.Now().Add(flushTimeout))
 	_, files, _ := conn.Read()
 	sock.CloseFiles(files)
 	refuse(conn, why)
@@ -74,15 +71,15 @@ func refuse(conn *sock.Conn, why error) {
 	conn.Close()
 }
 
-// seat counts a client in, unless it is one too many. unseat must follow.
-func (w *Worker) seat() error {
+// addClient counts a client in, unless it is one too many. removeClient must follow.
+func (w *Worker) addClient() error {
 	if err := sock.CheckSpareFiles(); err != nil {
 		return err
 	} else if w.clients.Add(1) > maxClients {
-		w.unseat()
+		w.removeClient()
 		return wire.Errorf(wire.TooLarge, "worker %q has %d clients, which is the limit", w.name, maxClients)
 	}
 	return nil
 }
 
-func (w *Worker) unseat() { w.clients.Add(-1) }
+func (w *Worker) removeClient() { w.clients.Add(-1) }

@@ -21,6 +21,10 @@ import (
 // and Fix.
 type Fault = boot.Fault
 
+func newFault(kind string, err error, fix string) *Fault {
+	return &Fault{Kind: kind, Err: err, Fix: fix}
+}
+
 // bootGrace is how long a greeting waits for the boot to end before it is
 // refused. It spares most programs that start a worker the need to try again.
 const bootGrace = time.Second
@@ -30,7 +34,9 @@ const bootGrace = time.Second
 func (w *Worker) start(config Config) *Fault {
 	w.events.Note(wire.KindNodeStarting, events.Say("", "worker", w.name))
 	w.learn(boot.ProcessAlive)
-	for _, step := range []func(Config) *Fault{w.register, w.confirm, w.serveHTTP, w.startDevice, w.mapArena, w.bind, w.openInbox, w.joinPool} {
+	for _, step := range []func(Config) *Fault{
+		w.register, w.confirm, w.serveHTTP, w.startDevice, w.mapArena, w.bind, w.openInbox, w.joinPool,
+	} {
 		if fault := step(config); fault != nil {
 			w.feed(func() boot.Outcome { return w.boot.Fail(fault) })
 		}
@@ -59,9 +65,11 @@ func (w *Worker) feed(input func() boot.Outcome) {
 	case boot.Faulted:
 		_, fault := w.boot.Outcome()
 		detail := events.Say(fault.Error())
-		if detail.Reason = fault.Kind; fault.Kind == boot.WorkerStartup {
+		detail.Reason = fault.Kind
+		switch fault.Kind {
+		case boot.WorkerStartup:
 			w.events.Note(wire.KindResourceBackendInitFailed, detail)
-		} else if fault.Kind == boot.ArenaConstruction {
+		case boot.ArenaConstruction:
 			w.events.Note(wire.KindResourceAllocationFailed, detail)
 		}
 		w.events.Note(wire.KindNodeUnavailable, detail)
@@ -96,13 +104,14 @@ func (w *Worker) admit(name string) error {
 func (w *Worker) register(config Config) *Fault {
 	err := wire.CheckWorkerName(w.name)
 	if err != nil {
-		return &Fault{Kind: boot.InvalidIdentity, Err: err, Fix: "choose a name such as gpu0 or encoder-1"}
+		return newFault(boot.InvalidIdentity, err, "choose a name such as gpu0 or encoder-1")
 	}
-	if w.dir, err = rundir.Open(config.Dir); err == nil {
+	w.dir, err = rundir.Open(config.Dir)
+	if err == nil {
 		w.claim, err = w.dir.Claim(w.name, w.namesakeAnswers)
 	}
 	if errors.Is(err, wire.Busy) {
-		return &Fault{Kind: boot.InvalidIdentity, Err: err, Fix: "stop that worker or choose another name"}
+		return newFault(boot.InvalidIdentity, err, "stop that worker or choose another name")
 	} else if err != nil {
 		return socketFault(err)
 	}
@@ -114,7 +123,8 @@ func (w *Worker) register(config Config) *Fault {
 }
 
 func socketFault(err error) *Fault {
-	return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "set TENSORFERRY_DIR to a folder of this user's own, in which it can make sockets"}
+	return newFault(boot.TransportEndpoint, err,
+		"set TENSORFERRY_DIR to a folder of this user's own, in which it can make sockets")
 }
 
 // namesakeAnswers reports whether the worker that has this name means to stay.
@@ -127,7 +137,7 @@ func (w *Worker) namesakeAnswers() bool {
 
 // confirm dials the worker as anyone else would.
 func (w *Worker) confirm(Config) *Fault {
-	ctx, cancel := context.WithTimeout(context.Background(), greetingPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), greetingTimeout)
 	defer cancel()
 	name, err := admin.Identify(ctx, w.dir, w.name)
 	if err != nil {
@@ -141,11 +151,13 @@ func (w *Worker) confirm(Config) *Fault {
 func (w *Worker) startDevice(config Config) *Fault {
 	w.events.Note(wire.KindResourceBackendInitStarted, events.Say("", "device", config.Device))
 	var err error
-	if w.device, w.fallback, err = openDevice(config.Device, config.Standalone); err != nil {
-		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "run `tensorferry doctor` to check the driver and the GPUs, or use --device cpu"}
+	w.device, w.fallback, err = openDevice(config.Device, config.Standalone)
+	if err != nil {
+		return newFault(boot.WorkerStartup, err,
+			"run `tensorferry doctor` to check the driver and the GPUs, or use --device cpu")
 	}
-	if err := w.tune(config.CopyPath); err != nil {
-		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "use --copy-path auto, and run `tensorferry doctor` if that fails too"}
+	if err := tune(w.device, config.CopyPath, w.fallback); err != nil {
+		return newFault(boot.WorkerStartup, err, "use --copy-path auto, and run `tensorferry doctor` if that fails too")
 	}
 	info := w.device.Info()
 	w.noteAll(events.Say(info.Name, "kind", info.Kind, "copy_path", info.CopyPath),
@@ -153,11 +165,12 @@ func (w *Worker) startDevice(config Config) *Fault {
 	for _, warning := range info.Warnings {
 		w.events.Note(wire.KindDiagnosticWarningRaised, events.Say(warning))
 	}
-	if w.uuid, w.node = info.UUID, info.NUMANode; w.fallback != "" {
+	w.uuid, w.node = info.UUID, info.NUMANode
+	if w.fallback != "" {
 		w.events.Note(wire.KindResourceCPUFallback, events.Say(w.fallback))
 		w.log.Warn("no GPU, so running in CPU mode", "cause", w.fallback)
 	}
-	w.profile.Store(new(w.profileOf(config)))
+	w.profile.Store(new(profileOf(w.device, config)))
 	w.learn(boot.DeviceReady)
 	return nil
 }
@@ -180,7 +193,7 @@ func (w *Worker) mapArena(config Config) *Fault {
 		if config.Spill != "" {
 			fix += "; --spill must be a folder that this user can write to"
 		}
-		return &Fault{Kind: boot.ArenaConstruction, Err: err, Fix: fix}
+		return newFault(boot.ArenaConstruction, err, fix)
 	}
 	w.addFeatures(config)
 	w.learn(boot.ArenaMapped)
@@ -189,10 +202,13 @@ func (w *Worker) mapArena(config Config) *Fault {
 
 func (w *Worker) bind(Config) *Fault {
 	var err error
-	if w.poller, err = sock.NewPoller(); err != nil {
-		return &Fault{Kind: boot.TransportEndpoint, Err: fmt.Errorf("poll sockets: %w", err), Fix: "raise the limit on open files, ulimit -n"}
+	w.poller, err = sock.NewPoller()
+	if err != nil {
+		return newFault(boot.TransportEndpoint, fmt.Errorf("poll sockets: %w", err),
+			"raise the limit on open files, ulimit -n")
 	}
-	if w.mesh, err = peer.Listen(w.name, w.generation, w.dir, links{w.core, w.remote}, w.poller, w.log); err != nil {
+	w.mesh, err = peer.Listen(w.name, w.generation, w.dir, links{w.core, w.remote}, w.poller, w.log)
+	if err != nil {
 		return socketFault(err)
 	}
 	w.learn(boot.TransportBound)
@@ -201,7 +217,7 @@ func (w *Worker) bind(Config) *Fault {
 
 func (w *Worker) openInbox(config Config) *Fault {
 	if err := w.prepareRunners(config); err != nil {
-		return &Fault{Kind: boot.WorkerStartup, Err: err, Fix: "list fewer runners"}
+		return newFault(boot.WorkerStartup, err, "list fewer runners")
 	}
 	w.sender = sender.NewSender(w.name, w.post)
 	w.sender.Log = w.log

@@ -96,8 +96,10 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Listen == "" && (c.Join != "" || c.State != "" || c.Advertise != "") {
 		return c, wire.Errorf(wire.Invalid, "a worker in a pool needs an address to listen on")
 	}
-	if c.PeerTimeout = cmp.Or(c.PeerTimeout, state.DefaultSilence); c.PeerTimeout < 2*state.BeatEvery {
-		return c, wire.Errorf(wire.Invalid, "the peer timeout, %v, is less than two heartbeats, %v", c.PeerTimeout, 2*state.BeatEvery)
+	c.PeerTimeout = cmp.Or(c.PeerTimeout, state.DefaultSilence)
+	if c.PeerTimeout < 2*state.BeatEvery {
+		return c, wire.Errorf(wire.Invalid, "the peer timeout, %v, is less than two heartbeats, %v",
+			c.PeerTimeout, 2*state.BeatEvery)
 	}
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
@@ -117,15 +119,15 @@ func (c Config) withDefaults() (Config, error) {
 	if paths := []string{"auto", "all", "batch", "loop", "kernel", "packed"}; !slices.Contains(paths, c.CopyPath) {
 		return c, wire.Errorf(wire.Invalid, "copy path %q is not one of %s", c.CopyPath, strings.Join(paths, ", "))
 	}
-	if c.Device = cmp.Or(c.Device, "auto"); c.Device != "auto" && c.Device != "cpu" {
-		if _, err := parseGPU(c.Device); err != nil {
-			return c, err
-		}
+	c.Device = cmp.Or(c.Device, "auto")
+	if _, err := parseGPU(c.Device); err != nil && c.Device != "auto" && c.Device != "cpu" {
+		return c, err
 	}
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
 	c.Arena = cmp.Or(c.Arena, arena.DefaultCapacity)
 	c.ChannelLimit = cmp.Or(c.ChannelLimit, max(1<<30, c.Arena/4))
-	c.Cache, c.MaxJobs = cmp.Or(c.Cache, c.Arena/2), cmp.Or(c.MaxJobs, 256)
+	c.Cache = cmp.Or(c.Cache, c.Arena/2)
+	c.MaxJobs = cmp.Or(c.MaxJobs, 256)
 	c.Log = cmp.Or(c.Log, slog.Default()).With("worker", c.Name)
 	return c, nil
 }

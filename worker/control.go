@@ -22,7 +22,8 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 		return err
 	}
 	var answer any
-	switch timeout := wire.Duration(f.Timeout); f.Verb {
+	timeout := wire.Duration(f.Timeout)
+	switch f.Verb {
 	case wire.VerbStatus:
 		answer = abridge(w.Status())
 	case wire.VerbDrain:
@@ -42,17 +43,17 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 	}
 	body, err := json.Marshal(answer)
 	conn.Queue(&wire.Reply{Body: body, Error: wire.AsError(err)}, nil)
-	hangUp(conn, greetingPatience)
+	hangUp(conn, greetingTimeout)
 	return nil
 }
 
-// hangUp closes a connection once what was queued is written, or patience is out.
-func hangUp(conn *sock.Conn, patience time.Duration) {
+// hangUp closes a connection once what was queued is written, or the timeout has passed.
+func hangUp(conn *sock.Conn, timeout time.Duration) {
 	conn.Flush()
 	if written := conn.Backlog(-1); written != nil {
 		select {
 		case <-written:
-		case <-time.After(patience):
+		case <-time.After(timeout):
 		}
 	}
 	conn.Close()

@@ -20,7 +20,8 @@ func openDevice(spec string, standalone bool) (device cuda.Device, fallback stri
 	case "cpu":
 		return new(cpu.Device), "", nil
 	case "auto":
-		if device, err = openGPU(0, standalone); err != nil {
+		device, err = openGPU(0, standalone)
+		if err != nil {
 			return new(cpu.Device), err.Error(), nil
 		}
 		return device, "", nil
@@ -29,7 +30,8 @@ func openDevice(spec string, standalone bool) (device cuda.Device, fallback stri
 	if err != nil {
 		return nil, "", err
 	}
-	if device, err = openGPU(ordinal, standalone); err != nil {
+	device, err = openGPU(ordinal, standalone)
+	if err != nil {
 		return nil, "", fmt.Errorf("device %s: %w", spec, err)
 	}
 	return device, "", nil
@@ -44,17 +46,17 @@ func parseGPU(spec string) (ordinal int, err error) {
 	return int(n), nil
 }
 
-func (w *Worker) tune(path string) error {
-	if device, ok := w.device.(*gpu.Device); ok {
+// tune chooses how a device copies. fallback is as from openDevice.
+func tune(device cuda.Device, path, fallback string) error {
+	if device, ok := device.(*gpu.Device); ok {
 		return device.Tune(path)
+	} else if path == "auto" {
+		return nil
 	}
-	if _, ok := w.device.(*exclusiveGPU); ok && path != "auto" {
+	if _, ok := device.(*exclusiveGPU); ok {
 		return fmt.Errorf("copy path %q cannot be used: %w", path, errExclusive)
 	}
-	if path != "auto" {
-		return fmt.Errorf("copy path %q needs a GPU, and there is none: %s", path, cmp.Or(w.fallback, "the device is cpu"))
-	}
-	return nil
+	return fmt.Errorf("copy path %q needs a GPU, and there is none: %s", path, cmp.Or(fallback, "the device is cpu"))
 }
 
 // mapped is a segment, as this process sees it.
@@ -72,7 +74,8 @@ func (w *Worker) pin(segment *arena.Segment) {
 			m.remote = segment.Size()
 		}
 		if err := w.device.Register(segment.Bytes()); err != nil {
-			w.log.Warn("part of the arena is not pinned, so copies to it are slower", "segment", segment.ID, "cause", err)
+			w.log.Warn("part of the arena is not pinned, so copies to it are slower",
+				"segment", segment.ID, "cause", err)
 			w.noteUnpinned(err)
 		}
 	}

@@ -45,19 +45,20 @@ func (w *Worker) drain(ctx context.Context, timeout time.Duration) DrainReport {
 	status := w.core.Status()
 	report := DrainReport{
 		Clean: clean && w.Err() == nil, Seconds: time.Since(began).Seconds(),
-		Channels: []wire.ChannelStatus{}, Holders: []wire.HolderStatus{}, Keys: status.Keys,
+		Channels: []wire.ChannelStatus{}, Holders: []wire.HolderStatus{},
+		KeyCount: len(status.Keys), Keys: status.Keys[:min(len(status.Keys), maxListed)],
 	}
 	if !clean {
 		own, shipped := w.core.Unfinished()
-		report.Outgoing, report.Holders = own+shipped, status.Holders
+		report.Outgoing = own + shipped
+		report.Holders = status.Holders[:min(len(status.Holders), maxListed)]
 		for _, c := range status.Channels {
 			if left := c.Depth + c.Unfinished; left > 0 {
-				report.Channels, report.Outgoing = append(report.Channels, c), max(report.Outgoing-left, 0)
+				report.Channels = append(report.Channels, c)
+				report.Outgoing = max(report.Outgoing-left, 0)
 			}
 		}
 	}
-	report.KeyCount, report.Keys = len(report.Keys), report.Keys[:min(len(report.Keys), maxListed)]
-	report.Holders = report.Holders[:min(len(report.Holders), maxListed)]
 	return report
 }
 
@@ -118,7 +119,8 @@ func (w *Worker) watchDevice() {
 		w.lost = err
 		w.mu.Unlock()
 		why := wire.Errorf(wire.Device, "%v", err)
-		w.noteAll(events.Because(why), wire.KindDiagnosticFatalNativeFailure, wire.KindResourceDeviceLost, wire.KindResourceDeviceUnavailable, wire.KindNodeUnavailable)
+		w.noteAll(events.Because(why), wire.KindDiagnosticFatalNativeFailure, wire.KindResourceDeviceLost,
+			wire.KindResourceDeviceUnavailable, wire.KindNodeUnavailable)
 		w.core.Fail(why)
 		w.log.Error("lost the GPU", "cause", device.Err())
 		w.end(err)

@@ -3,7 +3,6 @@ package worker
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 	"time"
 
@@ -30,7 +29,7 @@ func (w *Worker) serveSubscriber(conn *sock.Conn, request *wire.Subscribe) {
 		})
 	}
 	conn.Queue(&wire.Bye{Error: wire.AsError(err)}, nil)
-	hangUp(conn, partingPatience)
+	hangUp(conn, flushTimeout)
 }
 
 func writeEvents(ctx context.Context, conn *sock.Conn, batch []wire.Event) error {
@@ -49,25 +48,20 @@ func writeEvents(ctx context.Context, conn *sock.Conn, batch []wire.Event) error
 	return nil
 }
 
-// emit hands the hub an application's frame, and answers it if it asks.
-func emit(emitter *events.Emitter, conn *sock.Conn, f wire.Frame) {
-	if id, result, err := emitter.Handle(f); id != 0 {
-		body, _ := json.Marshal(result)
-		conn.Post(&wire.Reply{ID: id, Body: body, Error: wire.AsError(err)})
-	}
-}
-
 // noteUnpinned follows whether any of the arena is left unpinned. A cause says that some now is.
 func (w *Worker) noteUnpinned(cause error) {
 	if cause != nil {
 		detail := events.Because(cause)
 		w.events.Note(wire.KindDiagnosticRecoverableNativeFailure, detail)
-		w.events.Note(wire.KindResourceBackendFallback, events.Say("copies to part of the arena go through pageable memory"))
+		w.events.Note(wire.KindResourceBackendFallback,
+			events.Say("copies to part of the arena go through pageable memory"))
 		if !w.unpinned.Swap(true) {
-			w.noteAll(detail, wire.KindResourceDeviceDegraded, wire.KindNodeDegraded, wire.KindDiagnosticDegradedEntered)
+			w.noteAll(detail, wire.KindResourceDeviceDegraded, wire.KindNodeDegraded,
+				wire.KindDiagnosticDegradedEntered)
 		}
 	} else if w.unpinned.Load() && w.device.Stats().UnpinnedBytes == 0 && w.unpinned.Swap(false) {
-		w.noteAll(events.Say("all of the arena is pinned again"), wire.KindResourceDeviceRecovered, wire.KindDiagnosticDegradedExited)
+		w.noteAll(events.Say("all of the arena is pinned again"),
+			wire.KindResourceDeviceRecovered, wire.KindDiagnosticDegradedExited)
 	}
 }
 
@@ -84,7 +78,7 @@ func (w *Worker) endEvents() {
 		detail = events.Because(err)
 	}
 	w.events.Close(detail)
-	defer time.AfterFunc(partingPatience, w.stopStreaming).Stop()
+	defer time.AfterFunc(flushTimeout, w.stopStreaming).Stop()
 	w.subscribers.Wait()
 	w.stopStreaming()
 }

@@ -25,7 +25,8 @@ func openGPU(ordinal int, standalone bool) (cuda.Device, error) {
 		if err == nil && ordinal < len(all) && all[ordinal].Exclusive {
 			info := all[ordinal]
 			info.CopyPath = "client"
-			info.Warnings = append(info.Warnings, "Clients copy their GPU tensors themselves: "+errExclusive.Error()+".")
+			info.Warnings = append(info.Warnings,
+				"Clients copy their GPU tensors themselves: "+errExclusive.Error()+".")
 			return &exclusiveGPU{info: info}, nil
 		}
 	}

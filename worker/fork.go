@@ -17,18 +17,18 @@ func (w *Worker) fork(parent *core.Session, f *wire.Fork, files []*os.File) erro
 	if err != nil {
 		return err
 	}
-	if err := w.seat(); err != nil {
+	if err := w.addClient(); err != nil {
 		conn.Close()
 		return err
 	}
 	child, err := w.core.Fork(parent, f)
 	if err != nil {
-		w.unseat()
+		w.removeClient()
 		conn.Close()
 		return err
 	}
 	w.running.Go(func() {
-		defer w.unseat()
+		defer w.removeClient()
 		defer conn.Close()
 		defer context.AfterFunc(w.closing, conn.Close)()
 		w.serveChild(conn, child)
@@ -50,7 +50,8 @@ func childsSocket(files []*os.File) (*sock.Conn, error) {
 }
 
 func (w *Worker) serveChild(conn *sock.Conn, child *core.Session) {
-	for err := error(nil); err == nil; {
+	var err error
+	for err == nil {
 		var frame wire.Frame
 		var files []*os.File
 		frame, files, err = conn.Read()

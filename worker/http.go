@@ -10,9 +10,11 @@ func (w *Worker) serveHTTP(config Config) *Fault {
 	if config.HTTP == "" {
 		return nil
 	}
-	server, err := httpd.Listen(httpd.Config{Addr: config.HTTP, Pprof: config.Pprof, Status: w.status, Events: w.events, Log: w.log})
+	server, err := httpd.Listen(httpd.Config{
+		Addr: config.HTTP, Pprof: config.Pprof, Status: w.status, Events: w.events, Log: w.log,
+	})
 	if err != nil {
-		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "give --http a free port on an address of this host"}
+		return newFault(boot.TransportEndpoint, err, "give --http a free port on an address of this host")
 	}
 	w.http.Store(server)
 	return nil

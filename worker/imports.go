@@ -49,11 +49,13 @@ func (im *importer) reply(id uint64, err error) {
 
 func (im *importer) add(f *wire.Import) error {
 	const uuidDigits = 36 // under MIG the prefix differs
+	digits := func(uuid string) string { return uuid[max(len(uuid)-uuidDigits, 0):] }
 	switch own := im.w.uuid; {
 	case own == "":
 		return wire.Errorf(wire.Device, "worker %q runs in CPU mode", im.w.name)
-	case len(f.DeviceUUID) < uuidDigits || !strings.EqualFold(own[len(own)-uuidDigits:], f.DeviceUUID[len(f.DeviceUUID)-uuidDigits:]):
-		return wire.Errorf(wire.Invalid, "the memory is on %.80s, but worker %q runs on %s", f.DeviceUUID, im.w.name, own)
+	case !strings.EqualFold(digits(own), digits(f.DeviceUUID)):
+		return wire.Errorf(wire.Invalid, "the memory is on %.80s, but worker %q runs on %s",
+			f.DeviceUUID, im.w.name, own)
 	case len(f.Handle) != len(cuda.Handle{}):
 		return wire.Errorf(wire.Invalid, "an IPC handle has %d bytes, not %d", len(cuda.Handle{}), len(f.Handle))
 	}
@@ -96,7 +98,8 @@ func (im *importer) add(f *wire.Import) error {
 func (im *importer) remove(f *wire.Unimport) {
 	im.mu.Lock()
 	x := im.open[f.Import]
-	if delete(im.open, f.Import); x != nil {
+	delete(im.open, f.Import)
+	if x != nil {
 		x.replyTo = f.ID
 	}
 	im.mu.Unlock()
@@ -104,10 +107,10 @@ func (im *importer) remove(f *wire.Unimport) {
 		im.reply(f.ID, nil)
 		return
 	}
-	im.closing.Go(func() { im.leave(x) }) // the driver may wait for other clients' copies
+	im.closing.Go(func() { im.unref(x) }) // the driver may wait for other clients' copies
 }
 
-func (im *importer) leave(x *imported) {
+func (im *importer) unref(x *imported) {
 	im.mu.Lock()
 	x.users--
 	last := x.users == 0
@@ -120,7 +123,10 @@ func (im *importer) leave(x *imported) {
 	if x.event != nil {
 		count = &im.events
 		x.event.Release()
-	} else if err = im.w.device.CloseImport(x.base); err != nil {
+	} else {
+		err = im.w.device.CloseImport(x.base)
+	}
+	if err != nil {
 		im.w.log.Warn("cannot close a client's device memory", "cause", err)
 	}
 	im.mu.Lock()
@@ -137,7 +143,7 @@ func (im *importer) close() {
 	im.pulling.Wait()
 	im.closing.Wait()
 	for _, x := range im.open {
-		im.leave(x)
+		im.unref(x)
 	}
 	im.open = nil
 }

@@ -4,16 +4,18 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/label"
 )
 
 // profileOf adds the device's own labels to those that are configured.
-func (w *Worker) profileOf(config Config) label.Profile {
+func profileOf(device cuda.Device, config Config) label.Profile {
 	automatic := []string{"cpu"}
-	if info := w.device.Info(); info.Kind != "cpu" {
+	if info := device.Info(); info.Kind != "cpu" {
 		automatic = label.OfGPU(info.Name)
 	}
-	return label.Profile{Labels: automatic}.With(label.Profile{Labels: config.Labels, Mandatory: config.MandatoryLabels})
+	configured := label.Profile{Labels: config.Labels, Mandatory: config.MandatoryLabels}
+	return configured.With(label.Profile{Labels: automatic})
 }
 
 // posts returns where a graph's nodes may be placed. The first is the worker itself.

@@ -20,10 +20,10 @@ import (
 	"github.com/tensorferry/tensorferry/worker/internal/boot"
 )
 
-// deployPatience is how long a deploy waits for the pool to activate a graph whose workers are all there.
-const deployPatience = 10 * time.Second
+// deployTimeout is how long a deploy waits for the pool to activate a graph whose workers are all there.
+const deployTimeout = 10 * time.Second
 
-// membership joins a worker's parts to its pool. It is the pool.Host.
+// membership joins a worker's parts to its pool. It is the member.Host.
 type membership struct {
 	*member.Member
 	w        *Worker
@@ -37,7 +37,8 @@ func (w *Worker) joinPool(config Config) *Fault {
 		return nil
 	}
 	refused := func(err error) *Fault {
-		return &Fault{Kind: boot.InvalidIdentity, Err: err, Fix: "give --join a token from `tensorferry token create`, and each worker a --state folder of its own"}
+		return newFault(boot.InvalidIdentity, err,
+			"give --join a token from `tensorferry token create`, and each worker a --state folder of its own")
 	}
 	joined, err := member.Open(member.Config{
 		Name: w.name, Token: config.Join, State: config.State, Life: router.Prefix(w.name, w.generation),
@@ -49,13 +50,16 @@ func (w *Worker) joinPool(config Config) *Fault {
 	m := &membership{Member: joined, w: w, plain: config.PlainData}
 	w.pool = m
 	if err := m.listen(config); err != nil {
-		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "give --listen a free port on an address of this host, and --advertise one that other hosts can dial"}
+		return newFault(boot.TransportEndpoint, err,
+			"give --listen a free port on an address of this host, and --advertise one that other hosts can dial")
 	}
 	info := w.device.Info()
-	if err := m.Join(m, m.address, state.Profile{Device: info.Name, DeviceBytes: info.MemoryBytes, ArenaBytes: config.Arena}); member.Refused(err) {
+	device := state.Profile{Device: info.Name, DeviceBytes: info.MemoryBytes, ArenaBytes: config.Arena}
+	if err := m.Join(m, m.address, device); member.Refused(err) {
 		return refused(err)
 	} else if err != nil {
-		return &Fault{Kind: boot.TransportEndpoint, Err: err, Fix: "start the coordinator, and check that this host can reach the address that it advertises"}
+		return newFault(boot.TransportEndpoint, err,
+			"start the coordinator, and check that this host can reach the address that it advertises")
 	}
 	changed := w.jobs.Record()
 	m.recorded = make(chan struct{})
@@ -69,7 +73,8 @@ func (m *membership) listen(config Config) error {
 	if err != nil {
 		return err
 	}
-	if m.address, err = trust.Advertised(listener, config.Advertise); err == nil {
+	m.address, err = trust.Advertised(listener, config.Advertise)
+	if err == nil {
 		err = m.w.mesh.JoinPool(&peer.Pool{
 			Identity: m.Identity, Key: m.Key, CurvePublic: m.CurvePublic, CurveSecret: m.CurveSecret,
 			Address: m.address, Members: func() map[string]*state.Worker { return m.View().Workers },
@@ -126,7 +131,9 @@ func (m *membership) Changed(old, now *member.View) {
 func (m *membership) install(instance *state.Instance) (err error) {
 	for _, i := range instance.Generations() {
 		if i.Deployed && i.Has(m.w.name) {
-			err = m.w.graphs.Install(&wire.Deploy{Source: i.Source, Instance: i.ID, Replace: i.Origin != 0, Placement: i.Placement()})
+			err = m.w.graphs.Install(&wire.Deploy{
+				Source: i.Source, Instance: i.ID, Replace: i.Origin != 0, Placement: i.Placement(),
+			})
 		}
 	}
 	return err
@@ -134,7 +141,8 @@ func (m *membership) install(instance *state.Instance) (err error) {
 
 func (m *membership) Expelled(why error) {
 	m.w.events.Note(wire.KindNodeUnavailable, events.Because(why))
-	m.w.end(&Fault{Kind: boot.InvalidIdentity, Err: fmt.Errorf("the pool has expelled worker %q: %w", m.w.name, why), Fix: "start it again with a new token"})
+	err := fmt.Errorf("the pool has expelled worker %q: %w", m.w.name, why)
+	m.w.end(newFault(boot.InvalidIdentity, err, "start it again with a new token"))
 }
 
 // deploy records a graph in the pool, and waits for it to come back if only the stable window is lacking.
@@ -142,13 +150,16 @@ func (m *membership) deploy(g *spec.Graph, replace bool) error {
 	if err := m.Call(state.Report{Deploy: g.Source, Replace: replace}); err != nil {
 		return err
 	}
-	for start := time.Now(); time.Since(start) < deployPatience && m.w.closing.Err() == nil; time.Sleep(10 * time.Millisecond) {
+	for start := time.Now(); time.Since(start) < deployTimeout && m.w.closing.Err() == nil; {
 		view := m.View()
-		if instance := view.Instances[g.Name]; instance == nil || !instance.Placed() || slices.ContainsFunc(instance.Workers, func(name string) bool { return !view.Workers[name].Connected() }) {
+		instance := view.Instances[g.Name]
+		gone := func(name string) bool { return !view.Workers[name].Connected() }
+		if instance == nil || !instance.Placed() || slices.ContainsFunc(instance.Workers, gone) {
 			break
 		} else if instance.Deployed {
 			return m.install(instance)
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 	return nil
 }
@@ -158,12 +169,13 @@ func (m *membership) describe(status *Status) {
 		return
 	}
 	status.Pool = m.Status()
-	if status.Pool.Address, status.Pool.Labels = m.address, m.labels(); status.Pool.Coordinator == "" {
-		status.Warnings = append(status.Warnings, "no coordinator can be reached, so joins and revocations are not learnt of")
+	status.Pool.Address, status.Pool.Labels = m.address, m.labels()
+	if status.Pool.Coordinator == "" {
+		warn(status, "no coordinator can be reached, so joins and revocations are not learnt of")
 	}
 	m.noteReplacements(status)
 	if m.plain {
-		status.Warnings = append(status.Warnings, "bulk data may cross the network unencrypted")
+		warn(status, "bulk data may cross the network unencrypted")
 	}
 }
 

@@ -10,29 +10,33 @@ import (
 const (
 	recordEvery = 50 * time.Millisecond
 	recordRetry = 250 * time.Millisecond
-	// recordPatience is how long a worker that stops waits for its last outcomes to be acknowledged.
-	recordPatience = time.Second
+	// recordTimeout is how long a worker that stops waits for its last outcomes to be acknowledged.
+	recordTimeout = time.Second
 )
 
 // recordJobs sends the states of the worker's jobs to the pool, each until it is acknowledged.
 func (m *membership) recordJobs(changed <-chan struct{}) {
 	defer close(m.recorded)
-	for pause := recordEvery; ; {
+	for m.w.closing.Err() == nil {
 		select {
 		case <-changed:
 		case <-m.w.closing.Done():
 		}
-		for done := false; !done; {
-			select {
-			case <-time.After(pause):
-			case <-m.w.closing.Done():
-				_ = m.flushJobs()
-				return
-			}
-			if done, pause = m.flushJobs() == nil, recordEvery; !done {
-				pause = recordRetry
-			}
+		pause := recordEvery
+		for m.sleep(pause) && m.flushJobs() != nil {
+			pause = recordRetry
 		}
+	}
+	_ = m.flushJobs()
+}
+
+// sleep reports false at once if the worker is closing.
+func (m *membership) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-m.w.closing.Done():
+		return false
 	}
 }
 
@@ -44,7 +48,8 @@ func (m *membership) flushJobs() error {
 			return err
 		}
 		all := len(batch) == len(states) && len(states) < state.MaxTaskBatch
-		if states = m.w.jobs.Unrecorded(batch, state.MaxTaskBatch); all {
+		states = m.w.jobs.Unrecorded(batch, state.MaxTaskBatch)
+		if all {
 			break
 		}
 	}
@@ -56,7 +61,7 @@ func (m *membership) Close() {
 	if m.recorded != nil {
 		select {
 		case <-m.recorded:
-		case <-time.After(recordPatience):
+		case <-time.After(recordTimeout):
 		}
 	}
 	m.Member.Close()
@@ -75,7 +80,8 @@ func (m *membership) Runners() (runners []state.Runner) {
 	}
 	for _, r := range m.w.runnerStatus() {
 		runners = append(runners, state.Runner{
-			Name: r.Name, Channel: r.Channel, Graph: r.Graph, Status: r.Status, Reason: r.Reason, DoneBytes: r.DoneBytes, TotalBytes: r.TotalBytes,
+			Name: r.Name, Channel: r.Channel, Graph: r.Graph, Status: r.Status, Reason: r.Reason,
+			DoneBytes: r.DoneBytes, TotalBytes: r.TotalBytes,
 		})
 	}
 	return runners

@@ -34,12 +34,12 @@ func (im *importer) pull(f *wire.Pull) {
 		return
 	}
 	im.pulling.Go(func() {
-		err := im.w.copyIn(p, used[0].event, sources)
+		err := im.copyIn(p, used[0].event, sources)
 		im.mu.Lock()
 		im.pulls--
 		im.mu.Unlock()
 		for _, x := range used {
-			im.leave(x)
+			im.unref(x)
 		}
 		end(err)
 	})
@@ -67,14 +67,17 @@ func (im *importer) resolve(f *wire.Pull) (used []*imported, sources []source, e
 		case x == nil || x.event != nil:
 			return nil, nil, wire.Errorf(wire.Invalid, "allocation %d has not been imported", r.Import)
 		case r.Size < 0 || !wire.Within(r.Offset, r.Size, x.size):
-			return nil, nil, wire.Errorf(wire.Invalid, "%d bytes at offset %d lie outside an imported allocation of %d", r.Size, r.Offset, x.size)
+			return nil, nil, wire.Errorf(wire.Invalid, "%d bytes at offset %d lie outside an imported allocation of %d",
+				r.Size, r.Offset, x.size)
 		case r.Position < end || r.Position > wire.MaxBytes:
 			return nil, nil, wire.Errorf(wire.Invalid, "the range at position %d is out of order", r.Position)
 		}
 		if x != last {
-			used, last = append(used, x), x
+			used = append(used, x)
+			last = x
 		}
-		sources[i], end = source{r.Position, r.Size, x.base + cuda.Ptr(r.Offset)}, r.Position+r.Size
+		sources[i] = source{r.Position, r.Size, x.base + cuda.Ptr(r.Offset)}
+		end = r.Position + r.Size
 	}
 	for _, x := range used {
 		x.users++
@@ -83,17 +86,18 @@ func (im *importer) resolve(f *wire.Pull) (used []*imported, sources []source, e
 	return used, sources, nil
 }
 
-func (w *Worker) copyIn(p *core.Pull, ready cuda.Event, sources []source) error {
+func (im *importer) copyIn(p *core.Pull, ready cuda.Event, sources []source) error {
 	items, extents, err := p.Space()
 	var copies []cuda.Copy
 	if err == nil {
-		if copies, err = w.planPull(sources, items, extents); err != nil {
+		copies, err = im.planPull(sources, items, extents)
+		if err != nil {
 			return err
 		}
 		err = ready.Wait(p.Context)
 	}
 	if cmp.Or(err, p.Context.Err()) == nil {
-		return deviceError(w.device.ToHost(copies))
+		return deviceError(im.w.device.ToHost(copies))
 	} else if p.Context.Err() != nil {
 		return wire.Errorf(wire.Cancelled, "the send has ended")
 	}
@@ -101,7 +105,7 @@ func (w *Worker) copyIn(p *core.Pull, ready cuda.Event, sources []source) error 
 }
 
 // planPull cuts sources at the edges of the tensors that they fill.
-func (w *Worker) planPull(sources []source, items []arena.Item, extents []arena.Extent) ([]cuda.Copy, error) {
+func (im *importer) planPull(sources []source, items []arena.Item, extents []arena.Extent) ([]cuda.Copy, error) {
 	copies := make([]cuda.Copy, 0, max(len(sources), len(items)))
 	var start int64 // the position of items[0]
 	var segment uint32
@@ -109,13 +113,14 @@ func (w *Worker) planPull(sources []source, items []arena.Item, extents []arena.
 	for _, s := range sources {
 		for s.size > 0 {
 			for len(items) > 0 && start+items[0].Size <= s.position {
-				start, items, extents = start+items[0].Size, items[1:], extents[1:]
+				start += items[0].Size
+				items, extents = items[1:], extents[1:]
 			}
 			if len(items) == 0 {
 				return nil, wire.Errorf(wire.Invalid, "a range reaches past the %d bytes of its send", start)
 			}
 			if extents[0].Segment != segment {
-				segment, memory = extents[0].Segment, w.memory(extents[0].Segment)
+				segment, memory = extents[0].Segment, im.w.memory(extents[0].Segment)
 			}
 			n := min(s.size, start+items[0].Size-s.position)
 			copies = append(copies, cuda.Copy{Host: memory[extents[0].Offset+s.position-start:][:n], Device: s.from})

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/tensorferry/tensorferry/internal/core"
@@ -18,7 +19,7 @@ const (
 	burst = 256
 )
 
-// relay hands a client's frames to the core. That happens on the poller's
+// relay passes a client's frames to the core. That happens on the poller's
 // goroutine, which also writes the frames that result. Whatever could wait
 // happens on the connection's own, while the poller leaves the connection alone.
 type relay struct {
@@ -43,7 +44,11 @@ func (r *relay) run() error {
 		}
 		if r.err == sock.ErrLarge {
 			r.err = nil
-			if err := r.w.room.Read(r.conn, func(f wire.Frame) { r.sort(f); r.flush() }); err != nil {
+			handle := func(f wire.Frame) {
+				r.route(f)
+				r.flush()
+			}
+			if err := r.w.room.Read(r.conn, handle); err != nil {
 				return err
 			}
 		}
@@ -52,8 +57,7 @@ func (r *relay) run() error {
 		}
 		switch f := r.slow.(type) {
 		case *wire.Inspect:
-			body, err := json.Marshal(abridge(r.w.Status()))
-			r.conn.Post(&wire.Reply{ID: f.ID, Body: body, Error: wire.AsError(err)})
+			r.reply(f.ID, abridge(r.w.Status()), nil)
 		case *wire.Deploy:
 			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.deploy(f))})
 		case *wire.Undeploy:
@@ -73,10 +77,11 @@ func (r *relay) take() bool {
 	for more := true; more; more = r.conn.Buffered() {
 		frame, files, err := r.conn.TryRead()
 		if f, ok := frame.(*wire.Fork); ok && r.flush() {
-			frame, r.err = nil, r.w.fork(r.session, f, files)
+			r.err = r.w.fork(r.session, f, files)
+			frame = nil
 		}
 		sock.CloseFiles(files)
-		answered := r.sort(frame)
+		answered := r.route(frame)
 		if err != nil || r.slow != nil || r.err != nil {
 			if r.flush() {
 				r.err = err
@@ -90,23 +95,16 @@ func (r *relay) take() bool {
 	return r.endBurst()
 }
 
-// sort puts a frame where it belongs, and reports whether it has been answered already.
-func (r *relay) sort(frame wire.Frame) (answered bool) {
+// route puts a frame where it belongs, and reports whether it has been answered already.
+func (r *relay) route(frame wire.Frame) (answered bool) {
 	switch f := frame.(type) {
 	case nil:
 	case *wire.Inspect, *wire.Import, *wire.Deploy:
 		r.slow = f
-	case *wire.Unimport:
-		if answered = r.flush(); answered {
-			r.imports.remove(f)
-		}
-	case *wire.Pull:
-		if answered = r.flush(); answered {
-			r.imports.pull(f)
-		}
-	case *wire.Begin, *wire.Emit, *wire.Conclude:
-		if answered = r.flush(); answered {
-			emit(r.emitter, r.conn, f)
+	case *wire.Unimport, *wire.Pull, *wire.Begin, *wire.Emit, *wire.Conclude:
+		if r.flush() {
+			r.answer(f)
+			return true
 		}
 	case *wire.Undeploy:
 		if r.w.pool != nil { // the coordinator decides
@@ -116,14 +114,34 @@ func (r *relay) sort(frame wire.Frame) (answered bool) {
 		}
 	case *wire.JobQuery: // a burst of these could ask for gigabytes
 		r.frames = append(r.frames, f)
-		answered = r.flush()
+		return r.flush()
 	case *wire.Leave:
 		r.emitter.Close()
 		r.frames = append(r.frames, f)
 	default:
 		r.frames = append(r.frames, f)
 	}
-	return answered
+	return false
+}
+
+// answer handles a frame that is not for the core, and needs no wait.
+func (r *relay) answer(frame wire.Frame) {
+	switch f := frame.(type) {
+	case *wire.Unimport:
+		r.imports.remove(f)
+	case *wire.Pull:
+		r.imports.pull(f)
+	default:
+		if id, result, err := r.emitter.Handle(f); id != 0 {
+			r.reply(id, result, err)
+		}
+	}
+}
+
+// reply answers a request with a value as JSON.
+func (r *relay) reply(id uint64, value any, failure error) {
+	body, err := json.Marshal(value)
+	r.conn.Post(&wire.Reply{ID: id, Body: body, Error: wire.AsError(cmp.Or(failure, err))})
 }
 
 // endBurst flushes, and reports whether the client may be served further.

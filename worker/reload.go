@@ -23,7 +23,8 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 	w.reloading.Lock()
 	defer w.reloading.Unlock()
 	if w.load == nil {
-		return ReloadReport{Version: 1, Errors: []string{fmt.Sprintf("worker %q is embedded in a program that does not reload it", w.name)}}
+		why := fmt.Sprintf("worker %q is embedded in a program that does not reload it", w.name)
+		return ReloadReport{Version: 1, Errors: []string{why}}
 	}
 	return w.load(func(config Config) error {
 		config, err := config.withDefaults()
@@ -38,7 +39,11 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 			w.core.Pause()
 			defer w.core.Resume()
 			var own int
-			if !w.await(ctx, timeout, func() bool { own, _ = w.core.Unfinished(); return own == 0 }) {
+			drained := func() bool {
+				own, _ = w.core.Unfinished()
+				return own == 0
+			}
+			if !w.await(ctx, timeout, drained) {
 				return fmt.Errorf("the drain before the reload timed out with %d passes unfinished", own)
 			}
 		}
@@ -47,7 +52,7 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 		}
 		w.core.SetChannelLimit(config.ChannelLimit)
 		w.weights.SetBudget(config.Cache)
-		w.profile.Store(new(w.profileOf(config)))
+		w.profile.Store(new(profileOf(w.device, config)))
 		w.jobs.SetLimits(*w.profile.Load(), config.MaxJobs)
 		w.mu.Lock()
 		defer w.mu.Unlock()

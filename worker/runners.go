@@ -35,8 +35,10 @@ func (w *Worker) prepareRunners(config Config) error {
 		device = "cuda:" + cmp.Or(strings.TrimPrefix(strings.TrimPrefix(config.Device, "auto"), "cuda:"), "0")
 	}
 	w.runners = runners.New(runners.Config{
-		Worker: w.name, Env: append(proc.Environ(w.dir.Path()), "TENSORFERRY_DEVICE="+device), Jobs: w.jobs.Supervisor(), PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads, Wake: w.demand.processes,
+		Worker: w.name, Env: append(proc.Environ(w.dir.Path()), "TENSORFERRY_DEVICE="+device),
+		Jobs: w.jobs.Supervisor(), PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads,
 		Profile: func() label.Profile { return *w.profile.Load() }, Log: w.log, Events: w.events,
+		Wake: w.demand.processes,
 	})
 	return w.runners.Configure(config.Runners)
 }

@@ -66,7 +66,7 @@ func (w *Worker) send(ctx context.Context, messages []Message, options wire.Send
 	return receipt
 }
 
-// post hands the core a frame of the embedding program.
+// post gives the core a frame of the embedding program.
 func (w *Worker) post(f wire.Frame) {
 	if w.enter() {
 		defer w.running.Done()
@@ -96,7 +96,8 @@ var stagings = sync.Pool{New: func() any { return new(staging) }}
 
 // prepare describes the batch, and marks the work that produces it.
 func (s *staging) prepare(messages []Message) (err error) {
-	if s.batch, err = sender.Describe(messages); err != nil || !s.batch.OnDevice {
+	s.batch, err = sender.Describe(messages)
+	if err != nil || !s.batch.OnDevice {
 		return err
 	}
 	for i := range messages {

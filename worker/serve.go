@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// greetingPatience is how long a new connection may say nothing.
-	greetingPatience = 10 * time.Second
-	// partingPatience is how long a worker that stops waits for a client to take
+	// greetingTimeout is how long a new connection may say nothing.
+	greetingTimeout = 10 * time.Second
+	// flushTimeout is how long a worker that stops waits for a client to take
 	// its last answers.
-	partingPatience = 250 * time.Millisecond
+	flushTimeout = 250 * time.Millisecond
 )
 
 // serve takes a connection from the lobby, which leave takes it out of.
@@ -27,41 +27,43 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 			conn.Close()
 		}
 	}()
-	stop := context.AfterFunc(w.closing, func() { hangUp(conn, partingPatience) })
+	stop := context.AfterFunc(w.closing, func() { hangUp(conn, flushTimeout) })
 	defer stop()
-	timer := time.AfterFunc(greetingPatience, func() {
+	timer := time.AfterFunc(greetingTimeout, func() {
 		if leave() {
-			refuse(conn, wire.Errorf(wire.Expired, "no greeting came within the limit of %v", greetingPatience))
+			refuse(conn, wire.Errorf(wire.Expired, "no greeting came within the limit of %v", greetingTimeout))
 		}
 	})
 	frame, files, err := conn.Read()
-	if timer.Stop(); !leave() {
+	timer.Stop()
+	if !leave() {
 		// The timer or the lobby is closing the connection. A session would take that for the client's EOF.
 		sock.CloseFiles(files)
 		return
 	}
+	if _, isPeer := frame.(*wire.PeerHello); !isPeer {
+		sock.CloseFiles(files)
+	}
 	switch hello := frame.(type) {
 	case nil:
 	case *wire.PeerHello:
-		if err = w.admit(""); err != nil {
+		err = w.admit("")
+		if err != nil {
 			sock.CloseFiles(files)
 			break
 		}
 		stop() // the mesh ends its links, after their last frames
 		err = w.mesh.Accept(conn, hello, files)
 	case *wire.Hello:
-		sock.CloseFiles(files)
 		err = w.serveClient(conn, hello)
 	case *wire.Control:
-		sock.CloseFiles(files)
 		err = w.serveControl(conn, hello)
 	case *wire.Subscribe:
-		sock.CloseFiles(files)
-		if subscriber = stop(); subscriber {
+		subscriber = stop()
+		if subscriber {
 			w.subscribers.Go(func() { w.serveSubscriber(conn, hello) })
 		}
 	default:
-		sock.CloseFiles(files)
 		err = wire.Errorf(wire.Invalid, "a connection must open with a greeting, not a %s frame", wire.Name(frame))
 	}
 	if err != nil {
@@ -72,16 +74,17 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 // serveClient serves a client until its EOF. It returns an error only to refuse
 // the greeting.
 func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
-	if err := errors.Join(wire.CheckVersion("the client", hello.Version), wire.CheckName("client", hello.Name)); err != nil {
+	err := errors.Join(wire.CheckVersion("the client", hello.Version), wire.CheckName("client", hello.Name))
+	if err != nil {
 		return err
 	}
 	if err := w.admit(hello.Worker); err != nil {
 		return err
 	}
-	if err := w.seat(); err != nil {
+	if err := w.addClient(); err != nil {
 		return err
 	}
-	defer w.unseat()
+	defer w.removeClient()
 	if err := w.poller.Adopt(conn); err != nil {
 		return err
 	}

@@ -21,8 +21,11 @@ func (w *Worker) Status() *Status { return w.status(true) }
 
 // status without the details takes no lock that staging needs.
 func (w *Worker) status(details bool) *Status {
-	status := Status{Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{}, Graphs: []wire.GraphStatus{}, Warnings: []string{},
-		Labels: []string{}, MandatoryLabels: []string{}, Runners: []wire.RunnerStatus{}}
+	status := Status{
+		Peers: []string{}, Holders: []wire.HolderStatus{}, Channels: []wire.ChannelStatus{}, Keys: []wire.KeyStatus{},
+		Graphs: []wire.GraphStatus{}, Runners: []wire.RunnerStatus{},
+		Warnings: []string{}, Labels: []string{}, MandatoryLabels: []string{},
+	}
 	w.mu.Lock()
 	outcome, fault := w.boot.Outcome()
 	missing, draining, lost := w.boot.Missing(), w.draining, w.lost
@@ -34,7 +37,8 @@ func (w *Worker) status(details bool) *Status {
 	if details && open && outcome == boot.Available {
 		status = w.core.Status()
 		profile := w.profile.Load()
-		status.Labels, status.MandatoryLabels, status.Runners = profile.Labels, profile.Mandatory, w.runnerStatus()
+		status.Labels, status.MandatoryLabels = profile.Labels, profile.Mandatory
+		status.Runners = w.runnerStatus()
 		w.describeDevice(&status)
 		w.pool.describe(&status)
 	}
@@ -69,7 +73,9 @@ const maxListed = 10_000
 // abridge cuts the lists that can be long, and warns of that.
 func abridge(s *Status) *Status {
 	s.Warnings = s.Warnings[:min(len(s.Warnings), maxListed/10)]
-	s.Holders, s.Channels, s.Keys = firstOf(s, "holders", s.Holders), firstOf(s, "channels", s.Channels), firstOf(s, "keys", s.Keys)
+	s.Holders = firstOf(s, "holders", s.Holders)
+	s.Channels = firstOf(s, "channels", s.Channels)
+	s.Keys = firstOf(s, "keys", s.Keys)
 	return s
 }
 
@@ -77,8 +83,12 @@ func firstOf[T any](s *Status, what string, all []T) []T {
 	if len(all) <= maxListed {
 		return all
 	}
-	s.Warnings = append(s.Warnings, fmt.Sprintf("only %d of the %d %s are listed", maxListed, len(all), what))
+	warn(s, "only %d of the %d %s are listed", maxListed, len(all), what)
 	return all[:maxListed]
+}
+
+func warn(s *Status, format string, args ...any) {
+	s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
 }
 
 func (w *Worker) describeDevice(status *Status) {
@@ -101,14 +111,15 @@ func (w *Worker) describeDevice(status *Status) {
 	}
 	status.Warnings = append(append([]string{}, info.Warnings...), status.Warnings...)
 	if w.fallback != "" {
-		status.Warnings = append(status.Warnings, "running in CPU mode: "+w.fallback)
+		warn(status, "running in CPU mode: %s", w.fallback)
 	}
 	if w.node >= 0 {
 		status.Device.NUMANode = new(w.node)
 	}
 	if remote := w.offNode.Load(); remote > 0 {
 		status.Device.OffNodeBytes = remote
-		status.Warnings = append(status.Warnings, fmt.Sprintf("%s of the arena is not on the GPU's NUMA node, %d, so copies cross between sockets", units.Size(remote), w.node))
+		warn(status, "%s of the arena is not on the GPU's NUMA node, %d, so copies cross between sockets",
+			units.Size(remote), w.node)
 	}
 	for path, passes := range stats.Passes {
 		if passes > 0 {
@@ -116,11 +127,11 @@ func (w *Worker) describeDevice(status *Status) {
 		}
 	}
 	if spilled := status.Arena.SpilledBytes; spilled > 0 {
-		status.Warnings = append(status.Warnings, units.Size(spilled)+" did not fit the arena and lie in spill files")
+		warn(status, "%s did not fit the arena and lie in spill files", units.Size(spilled))
 	}
 	if waiting := sock.WaitingFiles(); waiting > 0 {
-		status.Warnings = append(status.Warnings, fmt.Sprintf("%d connections wait because this user has more "+
-			"file descriptors in flight than ulimit -n; raise that, or end the processes that do not read", waiting))
+		warn(status, "%d connections wait because this user has more file descriptors in flight than ulimit -n; "+
+			"raise that, or end the processes that do not read", waiting)
 	}
 }
 

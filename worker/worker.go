@@ -141,8 +141,8 @@ func (w *Worker) enter() bool {
 // It may be called more than once.
 func (w *Worker) Close() error { return w.close() }
 
-// lostPatience is how long Close waits for calls into a GPU that is lost.
-const lostPatience = 5 * time.Second
+// lostTimeout is how long Close waits for calls into a GPU that is lost.
+const lostTimeout = 5 * time.Second
 
 // shutDownInTime is shutDown, but does not wait for ever on a lost GPU, whose
 // driver may never return. What that call uses then stays until the process ends.
@@ -158,7 +158,7 @@ func (w *Worker) shutDownInTime() error {
 	select {
 	case err := <-closed:
 		return err
-	case <-time.After(lostPatience):
+	case <-time.After(lostTimeout):
 		return fmt.Errorf("the driver does not return: %w", lost)
 	}
 }

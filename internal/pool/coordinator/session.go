@@ -41,9 +41,9 @@ func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn, admitted func
 	conn := tls.Server(raw, c.identity.Config(anyKey, state.Protocol))
 	s := &session{Coordinator: c, id: rand.Text()[:12], via: ctx.id, told: new(state.State)}
 	s.lines = trust.NewLines(conn, maxHello)
-	_ = raw.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	_ = raw.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
 	var hello state.Hello
-	if s.lines.Receive(&hello, trust.HandshakePatience) != nil {
+	if s.lines.Receive(&hello, trust.HandshakeTimeout) != nil {
 		return
 	}
 	from, _, _ := net.SplitHostPort(raw.RemoteAddr().String())

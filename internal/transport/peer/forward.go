@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxHandshake is what a stranger may send. ZeroMQ itself would buffer a whole frame for each.
+	// maxHandshake is what a connection may send before it is admitted. ZeroMQ itself would buffer a whole frame.
 	maxHandshake = 4096
 	greetingSize = 64 // of ZMTP 3
 )
@@ -26,7 +26,8 @@ func (m *Mesh) forward(conn net.Conn, inner string, admitted func() bool) {
 	verdict := make(chan bool, 1)
 	m.running.Go(func() {
 		ready := relayHandshake(conn, router) && admitted()
-		if verdict <- ready; ready {
+		verdict <- ready
+		if ready {
 			_ = conn.SetDeadline(time.Time{})
 			_ = router.SetDeadline(time.Time{})
 			_, _ = io.Copy(conn, router)
@@ -50,7 +51,7 @@ func (m *Mesh) dialRouter(inner string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	_ = router.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	_ = router.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
 	first := make([]byte, 1)
 	if _, err := router.Read(first); err != nil {
 		_ = router.Close()
@@ -65,7 +66,8 @@ func relayHandshake(to io.Writer, router io.Reader) bool {
 	if _, err := io.CopyN(to, router, greetingSize); err != nil {
 		return false
 	}
-	for passed := io.TeeReader(router, to); ; {
+	passed := io.TeeReader(router, to)
+	for {
 		var header [2]byte
 		if _, err := io.ReadFull(passed, header[:]); err != nil {
 			return false

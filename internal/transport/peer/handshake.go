@@ -8,6 +8,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -17,8 +19,8 @@ import (
 // older link has yet to end, or when both dial at once: then the dial of the
 // worker whose name sorts first wins. A refused worker tries again.
 const (
-	busyRetry    = 2 * time.Millisecond
-	busyPatience = 5 * time.Second
+	busyRetry   = 2 * time.Millisecond
+	busyTimeout = 5 * time.Second
 )
 
 var errBusy = wire.Errorf(wire.Busy, "another link between the two workers is being made or has yet to end")
@@ -30,18 +32,19 @@ func (m *Mesh) Connect(worker string) {
 	}
 	go func() {
 		defer m.running.Done()
-		for began := time.Now(); m.closing.Err() == nil && m.worker.Awaits(worker); time.Sleep(max(busyRetry, time.Since(began)/8)) {
-			err := sock.CheckSpareFiles()
-			if err == nil {
-				err = m.dialAnywhere(worker, began)
-			}
+		began := time.Now()
+		// Each pause is about an eighth of the wait so far.
+		pauses := backoff.ExponentialBackOff{InitialInterval: busyRetry, Multiplier: 1.125, MaxInterval: busyTimeout}
+		for m.closing.Err() == nil && m.worker.Awaits(worker) {
+			err := m.dialAnywhere(worker, began)
 			if err == nil {
 				return
 			}
-			if !errors.Is(err, wire.Busy) && !errors.Is(err, wire.Unavailable) || time.Since(began) > busyPatience {
+			if !errors.Is(err, wire.Busy) && !errors.Is(err, wire.Unavailable) || time.Since(began) > busyTimeout {
 				m.worker.Unreachable(worker, wire.Errorf(wire.Unreachable, "%v", err))
 				return
 			}
+			time.Sleep(pauses.NextBackOff())
 		}
 	}()
 }
@@ -75,13 +78,14 @@ func (m *Mesh) dial(worker string, key []byte) error {
 		_ = ours.Close()
 		return err
 	}
-	if err = m.check(hello, files); err == nil && (hello.Name != worker || hello.Link != l.id) {
+	err = m.check(hello, files)
+	switch {
+	case err != nil:
+	case hello.Name != worker || hello.Link != l.id:
 		err = wire.Errorf(wire.Invalid, "the socket of worker %q was answered by %q", worker, hello.Name)
-	}
-	if err == nil && key != nil && !bytes.Equal(hello.Key, key) {
+	case key != nil && !bytes.Equal(hello.Key, key):
 		err = wire.Errorf(wire.Unreachable, "the worker %q in %s is not the pool's", worker, m.dir.Path())
-	}
-	if err == nil && !m.confirm(l) {
+	case !m.confirm(l):
 		err = errBusy
 	}
 	if err != nil {

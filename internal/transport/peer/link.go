@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/pebbe/zmq4"
 
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
@@ -20,9 +22,9 @@ import (
 const (
 	// tick is how long an acknowledgement waits for a message to ride on.
 	tick = 20 * time.Millisecond
-	// firstPatience is how long a message waits for its acknowledgement before
+	// firstRetransmit is how long a message waits for its acknowledgement before
 	// it is repeated. The wait doubles each time, so a stopped peer costs little.
-	firstPatience = 250 * time.Millisecond
+	firstRetransmit = 250 * time.Millisecond
 	// maxBacklog bounds what may wait for a file, or for the link to come up.
 	maxBacklog = 1 << 16
 )
@@ -48,12 +50,13 @@ type link struct {
 	ticking    bool
 	waited     time.Duration // for an acknowledgement
 	stuck      time.Duration // likewise, but over all repeats
-	patience   time.Duration
+	timeout    time.Duration // of this wait
+	timeouts   backoff.ExponentialBackOff
 
 	// inMu is taken before the core's lock, and outMu after it.
 	inMu       sync.Mutex
 	peer       Receiver // nil unless the link is up
-	far        *far
+	remoteEnd  *remoteEnd
 	generation uint64
 	hangUp     func()
 	early      [][]byte // messages that came before it was
@@ -89,14 +92,15 @@ func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File
 }
 
 // serve takes a link up, and down again when watch returns, which hangUp must make it do.
-func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func(), watch func() error) Receiver {
+func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *remoteEnd, hangUp func(), watch func() error) Receiver {
 	m := l.mesh
 	l.outMu.Lock()
-	l.patience = firstPatience
+	l.timeouts = backoff.ExponentialBackOff{InitialInterval: firstRetransmit, Multiplier: 2, MaxInterval: math.MaxInt64}
+	l.timeout = l.timeouts.NextBackOff()
 	l.window = window{link: l.id, self: m.generation, other: hello.Generation}
 	l.outMu.Unlock()
 	l.inMu.Lock()
-	l.hangUp, l.far, l.generation = hangUp, f, hello.Generation
+	l.hangUp, l.remoteEnd, l.generation = hangUp, f, hello.Generation
 	l.inMu.Unlock()
 	defer context.AfterFunc(m.closing, func() { l.fail(errors.New("this worker is stopping")) })()
 	defer l.disconnect()
@@ -131,7 +135,7 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *far, hangUp func()
 }
 
 // remote returns nil unless the link is up, and to another host.
-func (l *link) remote() (*far, Receiver) {
+func (l *link) remote() (*remoteEnd, Receiver) {
 	if l == nil {
 		return nil, nil
 	}
@@ -140,7 +144,7 @@ func (l *link) remote() (*far, Receiver) {
 	if l.peer == nil {
 		return nil, nil
 	}
-	return l.far, l.peer
+	return l.remoteEnd, l.peer
 }
 
 // fail ends the link. The first cause wins.
@@ -181,17 +185,15 @@ func (l *link) receiveFiles() error {
 		} else if err != nil {
 			return err
 		}
-		if bye, ok := frame.(*wire.Bye); ok {
+		_, isSegment := frame.(*wire.Segment)
+		if !isSegment || len(files) != 1 {
 			sock.CloseFiles(files)
-			return bye.Error
-		}
-		if _, ok := frame.(*wire.Segment); !ok {
-			sock.CloseFiles(files)
+			if bye, ok := frame.(*wire.Bye); ok {
+				return bye.Error
+			} else if isSegment {
+				return fmt.Errorf("a segment came with %d files", len(files))
+			}
 			continue
-		}
-		if len(files) != 1 {
-			sock.CloseFiles(files)
-			return fmt.Errorf("a segment came with %d files", len(files))
 		}
 		l.inMu.Lock()
 		l.files = append(l.files, files...)
@@ -218,7 +220,8 @@ func (l *link) take(message []byte) {
 	}
 	for len(body) > 0 {
 		var err error
-		if frame, body, err = l.decoder.Decode(body); err != nil {
+		frame, body, err = l.decoder.Decode(body)
+		if err != nil {
 			l.failLocked(err)
 			return
 		}
@@ -234,17 +237,19 @@ func (l *link) dispatch() {
 	}
 	n := 0
 	for ; n < len(l.frames); n++ {
-		if _, ok := l.frames[n].Frame.(*wire.Segment); ok && l.far == nil {
+		if _, ok := l.frames[n].Frame.(*wire.Segment); ok && l.remoteEnd == nil {
 			if len(l.files) == 0 {
 				break
 			}
-			l.frames[n].File, l.files = l.files[0], l.files[1:]
+			l.frames[n].File = l.files[0]
+			l.files = l.files[1:]
 		}
 	}
 	if err := l.peer.Handle(l.frames[:n]); err != nil {
 		l.failLocked(err)
 	}
-	if l.frames = slices.Delete(l.frames, 0, n); len(l.frames) > 16*maxBacklog || len(l.files) > maxBacklog {
+	l.frames = slices.Delete(l.frames, 0, n)
+	if len(l.frames) > 16*maxBacklog || len(l.files) > maxBacklog {
 		l.failLocked(errors.New("its segments and their files do not match"))
 	}
 }

@@ -13,12 +13,11 @@ const locateRetry = 250 * time.Millisecond
 
 // locate finds the IP address at which the peer proves its key, unless the link was dialled to one.
 // ZeroMQ must never get a name: it would look it up on the thread that serves every link, and try one address.
-func (f *far) locate(pool *Pool) error {
+func (f *remoteEnd) locate(pool *Pool) error {
 	if f.endpoint != "" {
 		return nil
 	}
-	_, err := netip.ParseAddrPort(f.address)
-	if err == nil {
+	if _, err := netip.ParseAddrPort(f.address); err == nil {
 		f.endpoint = f.address
 		return nil
 	}

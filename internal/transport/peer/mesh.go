@@ -61,18 +61,19 @@ type Mesh struct {
 }
 
 // Listen binds the worker's endpoint. The caller must have claimed its name.
-func Listen(name string, generation uint64, dir *rundir.Dir, w Worker, poller *sock.Poller, log *slog.Logger) (*Mesh, error) {
+func Listen(name string, generation uint64, dir *rundir.Dir, w Worker, poller *sock.Poller,
+	log *slog.Logger) (*Mesh, error) {
 	m := &Mesh{
 		name: name, generation: generation, dir: dir, worker: w, log: log,
 		byName: make(map[string]*link),
 		byID:   make(map[uint64]*link),
 	}
 	var err error
-	if m.zmq, err = zmq4.NewContext(); err != nil {
+	m.zmq, err = zmq4.NewContext()
+	if err != nil {
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
-	err = errors.Join(m.zmq.SetMaxSockets(maxSockets), m.openGate())
-	if err != nil {
+	if err := errors.Join(m.zmq.SetMaxSockets(maxSockets), m.startAuthenticator()); err != nil {
 		_ = m.zmq.Term()
 		return nil, fmt.Errorf("start ZeroMQ: %w", err)
 	}
@@ -103,7 +104,8 @@ func (m *Mesh) bind(endpoint, domain string, prepare func(*zmq4.Socket) error) (
 	if err != nil {
 		return nil, err
 	}
-	if err = errors.Join(router.SetRouterMandatory(1), router.SetZapDomain(domain), prepare(router)); err == nil {
+	err = errors.Join(router.SetRouterMandatory(1), router.SetZapDomain(domain), prepare(router))
+	if err == nil {
 		err = router.Bind(endpoint)
 	}
 	if err != nil {
@@ -149,10 +151,7 @@ func (m *Mesh) receive(poller *sock.Poller, router *zmq4.Socket, secure bool) {
 func (m *Mesh) route(codec *wire.Codec, message []byte, secure bool, sender string) {
 	frame, _, _ := codec.Decode(message)
 	if envelope, ok := frame.(*wire.Envelope); ok {
-		m.mu.Lock()
-		l := m.byID[envelope.Link]
-		m.mu.Unlock()
-		if l != nil && (!secure || l.worker == sender) {
+		if l := m.linkByID(envelope.Link); l != nil && (!secure || l.worker == sender) {
 			l.receive(message)
 		}
 	}
@@ -173,14 +172,13 @@ func (m *Mesh) Close() error {
 }
 
 func (m *Mesh) settled() bool {
+	return !slices.ContainsFunc(m.links(), func(l *link) bool { return !l.settled() })
+}
+
+func (m *Mesh) linkByID(id uint64) *link {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, l := range m.byName {
-		if !l.settled() {
-			return false
-		}
-	}
-	return true
+	return m.byID[id]
 }
 
 func (m *Mesh) links() []*link {
@@ -195,7 +193,8 @@ func (m *Mesh) Drop(worker, cause string) { m.dropIf(worker, cause, func(*link) 
 func (m *Mesh) dropIf(worker, cause string, wanted func(*link) bool) {
 	m.mu.Lock()
 	l := m.byName[worker]
-	if m.mu.Unlock(); l == nil {
+	m.mu.Unlock()
+	if l == nil {
 		return
 	}
 	l.inMu.Lock()

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -64,16 +65,16 @@ func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) 
 	config := pool.Identity.Config(func(key []byte) bool { return pool.withKey(key) != nil }, protocols...)
 	m.running.Go(func() {
 		trust.Serve(m.closing, listener, &m.running, func(_ context.Context, conn net.Conn, admitted func() bool) {
-			m.sortConnection(pool, conn, config, inner, admitted)
+			m.routeConnection(pool, conn, config, inner, admitted)
 		})
 	})
 	return nil
 }
 
-func (m *Mesh) sortConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string, admitted func() bool) {
+func (m *Mesh) routeConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string, admitted func() bool) {
 	const zeroMQ = 0xFF
 	first := make([]byte, 1)
-	_ = conn.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	_ = conn.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
 	if _, err := conn.Read(first); err != nil {
 		return
 	} else if first[0] == zeroMQ {
@@ -113,25 +114,25 @@ func (p *peeked) Read(into []byte) (int, error) {
 // dialAnywhere prefers the runtime directory, where memory can be shared. A
 // worker there counts only if it is the pool's member of that name, or there is none.
 func (m *Mesh) dialAnywhere(worker string, began time.Time) error {
+	if err := sock.CheckSpareFiles(); err != nil {
+		return err
+	}
 	pool := m.pool.Load()
 	if pool == nil {
 		return m.dial(worker, nil)
 	}
-	member := pool.Members()[worker]
-	if member == nil {
-		member = &members.Worker{Name: worker}
-	}
+	member := cmp.Or(pool.Members()[worker], &members.Worker{Name: worker})
 	err := m.dial(worker, member.Key)
 	switch {
 	case !errors.Is(err, wire.Unreachable):
 		return err
 	case member.Connected() || member.State == members.Lost: // perhaps only to its coordinator
 		return m.dialRemote(pool, member)
-	case time.Since(began) < newsPatience:
+	case time.Since(began) < newsTimeout:
 		return errBusy
 	}
 	return wire.Errorf(wire.Unreachable, "%v, nor in the pool", err)
 }
 
-// newsPatience is how long the news that a worker has joined may take.
-const newsPatience = time.Second
+// newsTimeout is how long the news that a worker has joined may take.
+const newsTimeout = time.Second

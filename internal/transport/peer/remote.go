@@ -28,11 +28,11 @@ const (
 	plainProtocol = "tensorferry-plain-data" // it drops TLS after the handshake
 )
 
-// maxSignal has room for a heartbeat with the most labels, each of whose bytes JSON may spell with six.
-const maxSignal = 8 * wire.MaxLabels * wire.MaxName
+// maxMessage has room for a heartbeat with the most labels, each of whose bytes JSON may spell with six.
+const maxMessage = 8 * wire.MaxLabels * wire.MaxName
 
-// signal is a line on a link's own connection.
-type signal struct {
+// linkMessage is a line on a link's own connection.
+type linkMessage struct {
 	Hello   *wire.PeerHello `json:",omitempty"`
 	Refusal *wire.Error     `json:",omitempty"`
 	Plain   bool            `json:",omitempty"` // with Hello: the sender allows unencrypted data
@@ -43,8 +43,8 @@ type signal struct {
 	Echo time.Duration `json:",omitempty"` // a Sent, returned at once
 }
 
-// far is what a link to another host has in place of a Unix socket and a pipe.
-type far struct {
+// remoteEnd is what a link to another host has in place of a Unix socket and a pipe.
+type remoteEnd struct {
 	member   *members.Worker
 	address  string // as it advertises it
 	endpoint string // the IP address and port behind that; set before the link is up
@@ -67,16 +67,16 @@ func (m *Mesh) dialRemote(pool *Pool, member *members.Worker) error {
 	if err != nil {
 		return fmt.Errorf("worker %q at %s: %w", member.Name, member.Address, err)
 	}
-	lines := trust.NewLines(conn, maxSignal)
+	lines := trust.NewLines(conn, maxMessage)
 	defer lines.Close()
 	defer context.AfterFunc(m.closing, lines.Close)()
-	var answer signal
-	if err = lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence); err == nil {
-		err = lines.Receive(&answer, trust.HandshakePatience)
-	}
+	var answer linkMessage
+	hello := linkMessage{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}
+	err = lines.Exchange(hello, pool.Silence, &answer, trust.HandshakeTimeout)
 	switch {
-	case err != nil: // as when it has yet to hear that this worker has joined
-		return wire.Errorf(wire.Unavailable, "worker %q at %s did not accept the link: %v", member.Name, member.Address, err)
+	case err != nil: // as when it has yet to learn that this worker has joined
+		return wire.Errorf(wire.Unavailable, "worker %q at %s did not accept the link: %v",
+			member.Name, member.Address, err)
 	case answer.Refusal != nil:
 		return fmt.Errorf("worker %q refused the link: %w", member.Name, *answer.Refusal)
 	case answer.Hello == nil || answer.Hello.Link != l.id:
@@ -101,37 +101,43 @@ func checkRemote(hello *wire.PeerHello, member *members.Worker) error {
 }
 
 func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *members.Worker) {
-	lines := trust.NewLines(conn, maxSignal)
-	var greeting signal
-	if lines.Receive(&greeting, trust.HandshakePatience) != nil || greeting.Hello == nil {
+	lines := trust.NewLines(conn, maxMessage)
+	var greeting linkMessage
+	if lines.Receive(&greeting, trust.HandshakeTimeout) != nil || greeting.Hello == nil {
 		return
 	}
-	hello, err := greeting.Hello, checkRemote(greeting.Hello, member)
-	var l *link
-	if err == nil && member.Name == m.name {
-		err = wire.Errorf(wire.Invalid, "a worker has no link to itself")
-	} else if err == nil {
-		if l = m.register(member.Name, hello.Link, true); l == nil {
-			err = errBusy
-			m.dropIf(member.Name, "it has restarted", func(old *link) bool { return old.generation != hello.Generation })
-		}
-	}
+	l, err := m.registerRemote(greeting.Hello, member)
 	if err != nil {
-		_ = lines.Send(signal{Refusal: new(wire.AsError(err))}, time.Second)
+		_ = lines.Send(linkMessage{Refusal: new(wire.AsError(err))}, time.Second)
 		return
 	}
 	defer m.unregister(l)
-	if lines.Send(signal{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence) == nil {
+	if lines.Send(linkMessage{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence) == nil {
 		l.runRemote(pool, lines, &greeting, member, "")
 	}
 }
 
+// registerRemote makes the link that another host asks for. It ends a link to an earlier life of that worker.
+func (m *Mesh) registerRemote(hello *wire.PeerHello, member *members.Worker) (*link, error) {
+	if err := checkRemote(hello, member); err != nil {
+		return nil, err
+	} else if member.Name == m.name {
+		return nil, wire.Errorf(wire.Invalid, "a worker has no link to itself")
+	}
+	if l := m.register(member.Name, hello.Link, true); l != nil {
+		return l, nil
+	}
+	m.dropIf(member.Name, "it has restarted", func(old *link) bool { return old.generation != hello.Generation })
+	return nil, errBusy
+}
+
 // runRemote serves a link to another host until it ends. reached is the IP address that it dialled, if it did.
-func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, member *members.Worker, reached string) {
+func (l *link) runRemote(pool *Pool, lines *trust.Lines, hello *linkMessage, member *members.Worker, reached string) {
 	ctx, end := context.WithCancel(context.Background())
-	f := &far{member: member, address: member.Address, lines: lines, plain: pool.Plain && greeting.Plain, ctx: ctx}
-	if trust.Dialable(greeting.Address) {
-		f.address = greeting.Address
+	plain := pool.Plain && hello.Plain
+	f := &remoteEnd{member: member, address: member.Address, lines: lines, plain: plain, ctx: ctx}
+	if trust.Dialable(hello.Address) {
+		f.address = hello.Address
 	}
 	if f.address == member.Address {
 		f.endpoint = reached
@@ -139,15 +145,19 @@ func (l *link) runRemote(pool *Pool, lines *trust.Lines, greeting *signal, membe
 	f.puller = bulk.NewPuller(l.id, pool.Silence, func() (net.Conn, error) { return f.dialData(pool) })
 	var beating sync.WaitGroup
 	beating.Go(func() { f.beat(pool) })
-	peer := l.serve(greeting.Hello, nil, f, func() { end(); lines.Close() }, func() error { return l.listen(f, pool) })
+	hangUp := func() {
+		end()
+		lines.Close()
+	}
+	peer := l.serve(hello.Hello, nil, f, hangUp, func() error { return l.receiveHeartbeats(f, pool) })
 	beating.Wait()
 	peer.Released() // a stream that is still reading has a hold of its own
 }
 
 var epoch = time.Now()
 
-func (f *far) beat(pool *Pool) {
-	for f.lines.Send(signal{Beat: new(pool.Beat()), Sent: time.Since(epoch)}, pool.Silence) == nil {
+func (f *remoteEnd) beat(pool *Pool) {
+	for f.lines.Send(linkMessage{Beat: new(pool.Beat()), Sent: time.Since(epoch)}, pool.Silence) == nil {
 		select {
 		case <-f.ctx.Done():
 			return
@@ -156,20 +166,21 @@ func (f *far) beat(pool *Pool) {
 	}
 }
 
-func (l *link) listen(f *far, pool *Pool) error {
+func (l *link) receiveHeartbeats(f *remoteEnd, pool *Pool) error {
 	for {
 		if now := pool.Members()[f.member.Name]; now == nil || !bytes.Equal(now.Key, f.member.Key) {
 			return errors.New("it is no longer a member of the pool")
 		} else if l.unacknowledgedFor() > pool.Silence {
-			return fmt.Errorf("its heartbeats come, but frames do not get through; check that it can be reached at %s, and this worker at %s", f.address, pool.Address)
+			return fmt.Errorf("its heartbeats come, but frames do not get through; "+
+				"check that it can be reached at %s, and this worker at %s", f.address, pool.Address)
 		}
-		var s signal
+		var s linkMessage
 		if err := f.lines.Receive(&s, pool.Silence); err == io.EOF {
 			return errGone
 		} else if err != nil {
 			return err
 		} else if s.Sent != 0 {
-			_ = f.lines.Send(signal{Echo: s.Sent}, pool.Silence)
+			_ = f.lines.Send(linkMessage{Echo: s.Sent}, pool.Silence)
 		} else if s.Echo != 0 {
 			took := (time.Since(epoch) - s.Echo).Seconds()
 			f.mu.Lock()
@@ -180,12 +191,12 @@ func (l *link) listen(f *far, pool *Pool) error {
 	}
 }
 
-func (f *far) dialData(pool *Pool) (net.Conn, error) {
+func (f *remoteEnd) dialData(pool *Pool) (net.Conn, error) {
 	protocol := dataProtocol
 	if f.plain {
 		protocol = plainProtocol
 	}
-	raw, err := (&net.Dialer{Timeout: trust.HandshakePatience}).DialContext(f.ctx, "tcp", f.endpoint)
+	raw, err := (&net.Dialer{Timeout: trust.HandshakeTimeout}).DialContext(f.ctx, "tcp", f.endpoint)
 	if err != nil {
 		return nil, err
 	}
@@ -193,7 +204,7 @@ func (f *far) dialData(pool *Pool) (net.Conn, error) {
 	conn := &dataConn{Conn: tls.Client(under, pool.Identity.Config(trust.Only(f.member.Key), protocol)), raw: raw}
 	conn.stop = context.AfterFunc(f.ctx, func() { _ = conn.raw.Close() })
 	// The first byte says that the other side has accepted this one's key, and has sent all its TLS.
-	_ = conn.SetDeadline(time.Now().Add(trust.HandshakePatience))
+	_ = conn.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
 	if _, err := io.ReadFull(conn, make([]byte, 1)); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	} else if f.plain {
@@ -228,9 +239,7 @@ func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, memb
 	}
 	var bound *link
 	bulk.Serve(conn, under.Flush, pool.Silence, func(id, shipment uint64) ([][]byte, func(), bool) {
-		m.mu.Lock()
-		l := m.byID[id]
-		m.mu.Unlock()
+		l := m.linkByID(id)
 		f, peer := l.remote()
 		if f == nil || !bytes.Equal(f.member.Key, member.Key) || bound != nil && bound != l {
 			return nil, nil, false
@@ -246,9 +255,11 @@ func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, memb
 func (m *Mesh) Edges() (edges []members.Edge) {
 	for _, l := range m.links() {
 		if f, _ := l.remote(); f != nil {
+			edge := members.Edge{From: l.worker, To: m.name, Protocol: "tls", BytesPerSecond: f.puller.Rate()}
 			f.mu.Lock()
-			edge := members.Edge{From: l.worker, To: m.name, Protocol: "tls", BytesPerSecond: f.puller.Rate(), LatencySeconds: f.latency, JitterSeconds: f.jitter}
-			if f.mu.Unlock(); f.plain {
+			edge.LatencySeconds, edge.JitterSeconds = f.latency, f.jitter
+			f.mu.Unlock()
+			if f.plain {
 				edge.Protocol = "tcp"
 			}
 			if edge.LatencySeconds > 0 {

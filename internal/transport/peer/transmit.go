@@ -11,16 +11,16 @@ import (
 )
 
 // connect opens the link's DEALER.
-func (l *link) connect(f *far) (err error) {
+func (l *link) connect(f *remoteEnd) (err error) {
 	if f != nil {
-		err = f.locate(l.mesh.pool.Load())
-		if err != nil {
+		if err := f.locate(l.mesh.pool.Load()); err != nil {
 			return err
 		}
 	}
 	l.sendMu.Lock()
 	defer l.sendMu.Unlock()
-	if l.dealer, err = l.mesh.socket(zmq4.DEALER); err != nil {
+	l.dealer, err = l.mesh.socket(zmq4.DEALER)
+	if err != nil {
 		return err
 	}
 	// The window keeps every message anyway, so a high-water mark would save nothing.
@@ -73,8 +73,10 @@ func (l *link) Flush() {
 
 func (l *link) nextMessage(buf []byte) []byte {
 	l.outMu.Lock()
-	message, sideFrames := l.window.next(buf), l.sideFrames
-	if l.sideFrames = false; !l.window.settled() {
+	message := l.window.next(buf)
+	sideFrames := l.sideFrames
+	l.sideFrames = false
+	if !l.window.settled() {
 		l.startTicking()
 	}
 	l.outMu.Unlock()
@@ -90,7 +92,9 @@ func (l *link) admit(e *wire.Envelope) bool {
 	defer l.outMu.Unlock()
 	fresh, progress := l.window.receive(e)
 	if progress {
-		l.waited, l.stuck, l.patience = 0, 0, firstPatience
+		l.waited, l.stuck = 0, 0
+		l.timeouts.Reset()
+		l.timeout = l.timeouts.NextBackOff()
 	}
 	if e.Seq != 0 {
 		l.startTicking()
@@ -115,11 +119,13 @@ func (l *link) onTick() {
 	l.outMu.Lock()
 	l.ticking = false
 	l.window.acknowledge()
-	if l.waited, l.stuck = l.waited+tick, l.stuck+tick; l.window.settled() {
+	l.waited += tick
+	l.stuck += tick
+	if l.window.settled() {
 		l.waited, l.stuck = 0, 0
-	} else if l.waited > l.patience {
+	} else if l.waited > l.timeout {
 		l.window.rewind()
-		l.waited, l.patience = 0, 2*l.patience
+		l.waited, l.timeout = 0, l.timeouts.NextBackOff()
 	}
 	l.outMu.Unlock()
 	l.Flush()

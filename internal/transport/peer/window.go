@@ -23,7 +23,7 @@ type window struct {
 	sent    int // how many of kept are on their way
 	sealed  int // how many of kept have ever been sent, and so may not grow
 	arrived uint64
-	told    uint64 // the last acknowledgement sent
+	lastAck uint64 // the last acknowledgement sent
 	mustAck bool
 }
 
@@ -49,7 +49,7 @@ func (w *window) next(buf []byte) []byte {
 	case !w.mustAck:
 		return nil
 	}
-	w.told, w.mustAck = w.arrived, false
+	w.lastAck, w.mustAck = w.arrived, false
 	return append(w.codec.Append(buf, &envelope), body...)
 }
 
@@ -62,9 +62,11 @@ func (w *window) receive(e *wire.Envelope) (fresh, progress bool) {
 	if e.Ack > w.acked && e.Ack-w.acked <= uint64(w.sealed) {
 		n := int(e.Ack - w.acked)
 		w.kept = slices.Delete(w.kept, 0, n)
-		w.acked, w.sent, w.sealed, progress = e.Ack, max(w.sent-n, 0), w.sealed-n, true
+		w.acked, w.sent, w.sealed = e.Ack, max(w.sent-n, 0), w.sealed-n
+		progress = true
 	}
-	if fresh = e.Seq == w.arrived+1; fresh {
+	fresh = e.Seq == w.arrived+1
+	if fresh {
 		w.arrived++
 	} else if e.Seq != 0 {
 		w.mustAck = true // our acknowledgement was lost, or one of its messages
@@ -74,7 +76,7 @@ func (w *window) receive(e *wire.Envelope) (fresh, progress bool) {
 
 // acknowledge makes an acknowledgement due, if one is owed.
 func (w *window) acknowledge() {
-	w.mustAck = w.mustAck || w.told != w.arrived
+	w.mustAck = w.mustAck || w.lastAck != w.arrived
 }
 
 // rewind makes every unacknowledged message due again.

@@ -12,7 +12,8 @@ type Worker interface {
 	// Awaits reports whether a link that was asked for is still wanted.
 	Awaits(worker string) bool
 	Unreachable(worker string, why error)
-	// Up takes a link, and owns the pipe that came with its greeting. One to another host has a puller in place of that.
+	// Up takes a link, and owns the pipe that came with its greeting.
+	// One to another host has a puller in place of that.
 	Up(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, puller *bulk.Puller) Receiver
 }
 

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// HandshakePatience bounds connecting, and a greeting.
-const HandshakePatience = 5 * time.Second
+// HandshakeTimeout bounds connecting, and a greeting.
+const HandshakeTimeout = 5 * time.Second
 
 // Lines carries JSON values, one a line. Unknown fields are ignored. One
 // goroutine may receive, and any may send.

@@ -146,5 +146,6 @@ func (m *Machine) Admit(name string) error {
 	if m.outcome == Faulted {
 		return wire.Errorf(wire.Unavailable, "worker %q did not start: %v", m.name, m.fault)
 	}
-	return wire.Errorf(wire.Unavailable, "worker %q is still booting, and lacks %s", m.name, strings.Join(m.Missing(), ", "))
+	return wire.Errorf(wire.Unavailable, "worker %q is still booting, and lacks %s",
+		m.name, strings.Join(m.Missing(), ", "))
 }

@@ -17,20 +17,19 @@ const (
 	poolDomain = "pool"
 )
 
-// openGate starts to answer ZeroMQ's questions whether to admit a connection. It must precede every ROUTER.
-func (m *Mesh) openGate() error {
-	gate, err := m.socket(zmq4.REP)
+// startAuthenticator starts to answer ZeroMQ's questions whether to admit a connection. It must precede every ROUTER.
+func (m *Mesh) startAuthenticator() error {
+	handler, err := m.socket(zmq4.REP)
 	if err != nil {
 		return err
 	}
-	err = gate.Bind("inproc://zeromq.zap.01")
-	if err != nil {
-		return errors.Join(err, gate.Close())
+	if err := handler.Bind("inproc://zeromq.zap.01"); err != nil {
+		return errors.Join(err, handler.Close())
 	}
 	m.receiving.Go(func() {
-		defer func() { _ = gate.Close() }()
+		defer func() { _ = handler.Close() }()
 		for {
-			request, err := gate.RecvMessage(0)
+			request, err := handler.RecvMessage(0)
 			if err != nil {
 				return
 			}
@@ -39,7 +38,7 @@ func (m *Mesh) openGate() error {
 			if admitted {
 				status = "200"
 			}
-			_, _ = gate.SendMessage(request[0], request[1], status, "", name, "")
+			_, _ = handler.SendMessage(request[0], request[1], status, "", name, "")
 		}
 	})
 	return nil
@@ -60,11 +59,10 @@ func (m *Mesh) identify(request []string) (name string, admitted bool) {
 		return "", false
 	}
 	key := zmq4.Z85encode(request[credential])
-	member := pool.find(func(w *members.Worker) bool { return w.Curve == key })
-	if member == nil {
-		return "", false
+	if member := pool.find(func(w *members.Worker) bool { return w.Curve == key }); member != nil {
+		return member.Name, true
 	}
-	return member.Name, true
+	return "", false
 }
 
 // isOwnUser reads the address that ZeroMQ gives the other end of a Unix socket: HOST:UID:GID:PID, from SO_PEERCRED.
