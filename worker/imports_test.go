@@ -87,7 +87,7 @@ func (p *producer) pull(send uint64, ranges ...wire.Range) *wire.Pull {
 
 // stuck begins a send whose pull waits for an event that outlasts the test.
 func (p *producer) stuck() uint64 {
-	p.exporter.Fill(2*patience, 1)
+	p.exporter.Fill(2*waitLimit, 1)
 	send := p.begin(4096)
 	p.handled(p.pull(send, part(0, 0, 4096)))
 	return send
@@ -99,7 +99,7 @@ func part(position, offset, size int64) wire.Range {
 
 func (r *rig) awaitImports(count int) {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool { return r.Status().Device.Imports == count }, patience, time.Millisecond)
+	require.Eventually(r.t, func() bool { return r.Status().Device.Imports == count }, waitLimit, time.Millisecond)
 }
 
 // awaitNothingLeft waits until a client that has gone has left no trace.

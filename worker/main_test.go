@@ -24,8 +24,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	mib      = 1 << 20
-	patience = 30 * time.Second
+	mib       = 1 << 20
+	waitLimit = 30 * time.Second
 )
 
 // rig is a running worker and what a test needs to use it.
@@ -48,7 +48,7 @@ func start(t *testing.T, config worker.Config) *rig {
 	w, err := worker.Start(config)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, w.Close()) })
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	t.Cleanup(cancel)
 	return &rig{w, t, ctx, config.Dir}
 }
@@ -123,5 +123,5 @@ func (r *rig) awaitUse(tensors int, used int64) {
 		status := r.Status()
 		assert.Equal(t, tensors, status.Tensors)
 		assert.Equal(t, used, status.Arena.UsedBytes)
-	}, patience, time.Millisecond)
+	}, waitLimit, time.Millisecond)
 }

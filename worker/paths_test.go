@@ -69,7 +69,7 @@ func TestSegmentsArePinnedAheadOfNeed(t *testing.T) {
 	device, _ := a.onDevice(1, 3*mib+4096, 3*mib+4096)
 	require.EqualValues(t, 4*mib, a.Status().Device.PinnedBytes)
 	require.NoError(t, a.Send(a.ctx, to("a/in", device...)))
-	require.Eventually(t, func() bool { return a.Status().Device.PinnedBytes == 8*mib }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return a.Status().Device.PinnedBytes == 8*mib }, waitLimit, time.Millisecond)
 }
 
 func TestAnArenaOffTheGPUsNodeShowsInStatus(t *testing.T) {

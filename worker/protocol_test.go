@@ -148,7 +148,7 @@ func TestDescriptorOfAnEarlierLifeIsStale(t *testing.T) {
 	b := start(t, worker.Config{Name: "b"})
 	reader := b.raw()
 	life := func() (*rig, tensor.Tensor, wire.Delivery, *wire.Adopt) {
-		require.Eventually(t, func() bool { return len(b.Status().Peers) == 0 }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return len(b.Status().Peers) == 0 }, waitLimit, time.Millisecond)
 		a, sent := start(t, worker.Config{Dir: b.dir}), hostTensor("t", random(4096))
 		require.NoError(t, a.Send(a.ctx, to("b/in", sent)))
 		d := reader.recv("in")
@@ -205,5 +205,5 @@ func TestGarbageHarmsNobodyElse(t *testing.T) {
 			a.expect(c, "in", sent)
 		}
 	}
-	require.Eventually(t, func() bool { return a.Status().Clients == 1 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return a.Status().Clients == 1 }, waitLimit, time.Millisecond)
 }

@@ -73,6 +73,6 @@ func TestIdleSegmentIsRetiredAndALaterOneShared(t *testing.T) {
 		large := hostTensor("large", random(2*mib))
 		require.NoError(t, a.Send(a.ctx, to("b/in", large)))
 		b.expect(c, "in", large)
-		require.Eventually(t, func() bool { return a.Status().Arena.CapacityBytes == mib }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return a.Status().Arena.CapacityBytes == mib }, waitLimit, time.Millisecond)
 	}
 }

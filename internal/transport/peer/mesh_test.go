@@ -28,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const patience = 20 * time.Second
+const waitLimit = 20 * time.Second
 
 // host is a core and its mesh, with one client whose frames the test reads.
 type host struct {
@@ -122,7 +122,7 @@ func (h *host) next() wire.Frame {
 	select {
 	case f := <-h.frames:
 		return f
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		require.FailNow(h.t, "no frame came")
 		return nil
 	}
@@ -135,7 +135,7 @@ func (h *host) purge(worker string) error {
 }
 
 func (h *host) awaitPeers(names ...string) {
-	require.Eventually(h.t, func() bool { return slices.Equal(names, h.core.Status().Peers) }, patience, time.Millisecond)
+	require.Eventually(h.t, func() bool { return slices.Equal(names, h.core.Status().Peers) }, waitLimit, time.Millisecond)
 }
 
 // hurry waits for acknowledgements without the tick, so that closing is quick.
@@ -214,7 +214,7 @@ func plug(t *testing.T, kind zmq4.Type) *zmq4.Socket {
 	socket, err := context.NewSocket(kind)
 	require.NoError(t, err)
 	require.NoError(t, socket.SetLinger(0))
-	require.NoError(t, socket.SetRcvtimeo(patience))
+	require.NoError(t, socket.SetRcvtimeo(waitLimit))
 	t.Cleanup(func() {
 		require.NoError(t, socket.Close())
 		require.NoError(t, context.Term())
@@ -222,7 +222,7 @@ func plug(t *testing.T, kind zmq4.Type) *zmq4.Socket {
 	return socket
 }
 
-func TestStrangersAndEarlierLivesAreDropped(t *testing.T) {
+func TestUnknownSendersAndEarlierLivesAreDropped(t *testing.T) {
 	dir := newDir(t)
 	a := start(t, dir, "a", 1)
 	_, err := pretend(t, dir, wire.Version)
@@ -240,7 +240,7 @@ func TestStrangersAndEarlierLivesAreDropped(t *testing.T) {
 		_, err := dealer.SendBytes(message, 0)
 		require.NoError(t, err)
 	}
-	require.Eventually(t, func() bool { return len(a.core.Status().Channels) >= 2 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return len(a.core.Status().Channels) >= 2 }, waitLimit, time.Millisecond)
 	channels := a.core.Status().Channels
 	require.Equal(t, []string{"first", "second"}, []string{channels[0].Name, channels[len(channels)-1].Name})
 }
@@ -281,7 +281,7 @@ func TestEndpointThatZeroMQGivesUpOnEndsTheLink(t *testing.T) {
 		l.outMu.Lock()
 		defer l.outMu.Unlock()
 		return l.window.sealed > 0
-	}, patience, time.Millisecond)
+	}, waitLimit, time.Millisecond)
 
 	// A ZMTP 3 greeting with a mechanism that the worker does not use.
 	greeting := make([]byte, 64)
