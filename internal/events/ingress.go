@@ -60,7 +60,7 @@ const (
 
 var classNames = [classes]wire.Class{wire.ClassTerminal, wire.ClassState, wire.ClassProgress, wire.ClassDiagnostic}
 
-var classOf = func() (table [wire.NumEventKinds]class) {
+var classOf = func() (table [wire.MaxEventKinds]class) {
 	for kind := range wire.NumEventKinds {
 		table[kind] = class(max(slices.Index(classNames[:], kind.Info().Class), 0))
 	}

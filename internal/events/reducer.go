@@ -22,11 +22,11 @@ type reducer struct {
 	oldest, last uint64               // the first is one past the second if none is remembered
 
 	open       fifo.List[*Operation]
-	conditions [wire.NumEventKinds]record
+	conditions [wire.MaxEventKinds]record
 
 	published [classes]uint64
 	rejected  [classes]uint64
-	terminals [wire.NumEventKinds]uint64
+	terminals [wire.MaxEventKinds]uint64
 }
 
 // reduce publishes an event, unless it is a duplicate, falling progress, or

@@ -31,280 +31,173 @@ func LookupEventKind(name string) (EventKind, bool) {
 	return kind, known
 }
 
-var eventKindsByName = func() map[string]EventKind {
-	byName := make(map[string]EventKind)
-	for kind := range NumEventKinds {
-		byName[kind.String()] = kind
-	}
-	return byName
-}()
+// MaxEventKinds is the length of an array that has an element for each kind.
+const MaxEventKinds = 128
 
-// The kinds. Range over NumEventKinds for them all.
-const (
-	KindRequestReceived EventKind = iota
-	KindRequestQueued
-	KindRequestAdmitted
-	KindRequestExecutionStarted
-	KindRequestProgress
-	KindRequestRejected
-	KindRequestCompleted
-	KindRequestCancelled
-	KindRequestTimedOut
-	KindRequestFailed
-
-	KindResourceBackendInitStarted
-	KindResourceBackendInitCompleted
-	KindResourceBackendInitFailed
-	KindResourceDeviceSelected
-	KindResourceDeviceReady
-	KindResourceDeviceDegraded
-	KindResourceDeviceUnavailable
-	KindResourceDeviceRecovered
-	KindResourceDeviceLost
-	KindResourceDeviceReset
-	KindResourceAllocationCompleted
-	KindResourceAllocationFailed
-	KindResourceOutOfMemory
-	KindResourceMemoryPressureCrossed
-	KindResourceMemoryPressureCleared
-	KindResourceBackendFallback
-	KindResourceCPUFallback
-	KindResourceComputeFailure
-
-	KindNodeStarting
-	KindNodeAccepting
-	KindNodeDegraded
-	KindNodeUnavailable
-	KindNodeDraining
-	KindNodeStageSetChanged
-	KindNodeRequestCapacityChanged
-	KindNodeLaneCapacityChanged
-	KindNodeResourcePressureChanged
-	KindNodeModelSetChanged
-	KindNodeSessionCapacityChanged
-	KindNodeStopped
-
-	KindWeightsRequested
-	KindWeightsProgress
-	KindWeightsCompleted
-	KindWeightsCancelled
-	KindWeightsFailed
-	KindWeightsCorrupt
-	KindWeightsHolderSkipped
-	KindWeightsEvicted
-
-	KindDiagnosticWarningRaised
-	KindDiagnosticWarningCleared
-	KindDiagnosticRecoverableNativeFailure
-	KindDiagnosticFallbackApplied
-	KindDiagnosticDegradedEntered
-	KindDiagnosticDegradedExited
-	KindDiagnosticInvariantViolation
-	KindDiagnosticFatalNativeFailure
-
-	KindEventsIngressPressure
-	KindEventsCoalesced
-	KindEventsSampled
-	KindEventsDropped
-	KindEventsSubscriberLagging
-	KindEventsSubscriberDisconnected
-	KindEventsReducerError
-	KindEventsExporterDegraded
-	KindEventsExporterRecovered
-	KindEventsSchemaIncompatible
-	KindEventsUnknownNativeEvent
-
-	KindPrefillPromptStarted
-	KindPrefillStarted
-	KindPrefillMediaStarted
-	KindPrefillCacheRestoreHit
-	KindPrefillCacheRestoreMiss
-	KindPrefillCacheRestorePartial
-	KindPrefillCacheRestoreError
-	KindPrefillProgress
-	KindPrefillTokenizationCompleted
-	KindPrefillTokenizationFailed
-	KindPrefillMediaCompleted
-	KindPrefillMediaFailed
-	KindPrefillCompleted
-	KindPrefillCancelled
-	KindPrefillFailed
-
-	KindGenerationStarted
-	KindGenerationFirstToken
-	KindGenerationStopCondition
-	KindGenerationProgress
-	KindGenerationCompleted
-	KindGenerationCancelled
-	KindGenerationTimedOut
-	KindGenerationFailed
-
-	KindKVInitStarted
-	KindKVInitCompleted
-	KindKVInitFailed
-	KindKVLookupHit
-	KindKVLookupMiss
-	KindKVLookupPartial
-	KindKVLookupError
-	KindKVPrefixRestored
-	KindKVCheckpointRestored
-	KindKVRecordCompleted
-	KindKVRecordFailed
-	KindKVImportCompleted
-	KindKVImportFailed
-	KindKVExportCompleted
-	KindKVExportFailed
-	KindKVTrim
-	KindKVEviction
-	KindKVReset
-	KindKVPressureCrossed
-	KindKVPressureCleared
-	KindKVContextNearLimit
-	KindKVContextExhausted
-
-	KindOperationAbandoned
-
-	KindStreamGap
-	KindStreamSnapshot
-	KindStreamHealth
-
-	NumEventKinds
+// The table is filled as the package starts, and never changes afterwards.
+var (
+	NumEventKinds    EventKind // range over it for all the kinds
+	eventKinds       [MaxEventKinds]EventKindInfo
+	eventKindsByName = make(map[string]EventKind)
 )
 
-var eventKinds = [NumEventKinds]EventKindInfo{
-	KindRequestReceived:         {"request.received", ClassState, SeverityDebug, "", false},
-	KindRequestQueued:           {"request.queued", ClassState, SeverityDebug, "", false},
-	KindRequestAdmitted:         {"request.admitted", ClassState, SeverityDebug, "", false},
-	KindRequestExecutionStarted: {"request.execution_started", ClassState, SeverityDebug, "", false},
-	KindRequestProgress:         {"request.progress", ClassProgress, SeverityDebug, "", false},
-	KindRequestRejected:         {"request.rejected", ClassTerminal, SeverityWarning, OutcomeRejected, false},
-	KindRequestCompleted:        {"request.completed", ClassTerminal, SeverityInfo, OutcomeCompleted, false},
-	KindRequestCancelled:        {"request.cancelled", ClassTerminal, SeverityInfo, OutcomeCancelled, false},
-	KindRequestTimedOut:         {"request.timed_out", ClassTerminal, SeverityWarning, OutcomeTimedOut, false},
-	KindRequestFailed:           {"request.failed", ClassTerminal, SeverityError, OutcomeFailed, false},
+func addKind(name string, class Class, severity Severity, outcome EventOutcome) EventKind {
+	kind := NumEventKinds
+	NumEventKinds++
+	eventKinds[kind] = EventKindInfo{Name: name, Class: class, Severity: severity, Outcome: outcome}
+	eventKindsByName[name] = kind
+	return kind
+}
 
-	KindResourceBackendInitStarted:   {"resource.backend_init_started", ClassState, SeverityInfo, "", false},
-	KindResourceBackendInitCompleted: {"resource.backend_init_completed", ClassState, SeverityInfo, "", false},
-	KindResourceBackendInitFailed: {"resource.backend_init_failed",
-		ClassTerminal, SeverityError, OutcomeFailed, false},
-	KindResourceDeviceSelected:      {"resource.device_selected", ClassState, SeverityInfo, "", false},
-	KindResourceDeviceReady:         {"resource.device_ready", ClassState, SeverityInfo, "", false},
-	KindResourceDeviceDegraded:      {"resource.device_degraded", ClassState, SeverityWarning, "", false},
-	KindResourceDeviceUnavailable:   {"resource.device_unavailable", ClassState, SeverityWarning, "", false},
-	KindResourceDeviceRecovered:     {"resource.device_recovered", ClassState, SeverityInfo, "", false},
-	KindResourceDeviceLost:          {"resource.device_lost", ClassState, SeverityError, "", false},
-	KindResourceDeviceReset:         {"resource.device_reset", ClassState, SeverityWarning, "", false},
-	KindResourceAllocationCompleted: {"resource.allocation_completed", ClassState, SeverityInfo, "", false},
-	KindResourceAllocationFailed: {"resource.allocation_failed",
-		ClassTerminal, SeverityError, OutcomeFailed, false},
-	KindResourceOutOfMemory:           {"resource.out_of_memory", ClassTerminal, SeverityError, OutcomeFailed, false},
-	KindResourceMemoryPressureCrossed: {"resource.memory_pressure_crossed", ClassState, SeverityWarning, "", false},
-	KindResourceMemoryPressureCleared: {"resource.memory_pressure_cleared", ClassState, SeverityInfo, "", false},
-	KindResourceBackendFallback:       {"resource.backend_fallback", ClassState, SeverityWarning, "", false},
-	KindResourceCPUFallback:           {"resource.cpu_fallback", ClassState, SeverityWarning, "", false},
-	KindResourceComputeFailure:        {"resource.compute_failure", ClassState, SeverityError, "", false},
+func state(name string, s Severity) EventKind { return addKind(name, ClassState, s, "") }
 
-	KindNodeStarting:                {"node.starting", ClassState, SeverityInfo, "", false},
-	KindNodeAccepting:               {"node.accepting", ClassState, SeverityInfo, "", false},
-	KindNodeDegraded:                {"node.degraded", ClassState, SeverityWarning, "", false},
-	KindNodeUnavailable:             {"node.unavailable", ClassState, SeverityError, "", false},
-	KindNodeDraining:                {"node.draining", ClassState, SeverityInfo, "", false},
-	KindNodeStageSetChanged:         {"node.stage_set_changed", ClassState, SeverityInfo, "", false},
-	KindNodeRequestCapacityChanged:  {"node.request_capacity_changed", ClassState, SeverityInfo, "", false},
-	KindNodeLaneCapacityChanged:     {"node.lane_capacity_changed", ClassState, SeverityInfo, "", false},
-	KindNodeResourcePressureChanged: {"node.resource_pressure_changed", ClassState, SeverityInfo, "", false},
-	KindNodeModelSetChanged:         {"node.model_set_changed", ClassState, SeverityInfo, "", true},
-	KindNodeSessionCapacityChanged:  {"node.session_capacity_changed", ClassState, SeverityInfo, "", true},
-	KindNodeStopped:                 {"node.stopped", ClassTerminal, SeverityInfo, OutcomeCompleted, false},
+func diagnostic(name string, s Severity) EventKind { return addKind(name, ClassDiagnostic, s, "") }
 
-	KindWeightsRequested:     {"weights.requested", ClassState, SeverityInfo, "", false},
-	KindWeightsProgress:      {"weights.progress", ClassProgress, SeverityDebug, "", false},
-	KindWeightsCompleted:     {"weights.completed", ClassTerminal, SeverityInfo, OutcomeCompleted, false},
-	KindWeightsCancelled:     {"weights.cancelled", ClassTerminal, SeverityInfo, OutcomeCancelled, false},
-	KindWeightsFailed:        {"weights.failed", ClassTerminal, SeverityError, OutcomeFailed, false},
-	KindWeightsCorrupt:       {"weights.corrupt", ClassDiagnostic, SeverityError, "", false},
-	KindWeightsHolderSkipped: {"weights.holder_skipped", ClassDiagnostic, SeverityWarning, "", false},
-	KindWeightsEvicted:       {"weights.evicted", ClassDiagnostic, SeverityInfo, "", false},
+func progress(name string) EventKind { return addKind(name, ClassProgress, SeverityDebug, "") }
 
-	KindDiagnosticWarningRaised:  {"diagnostic.warning_raised", ClassDiagnostic, SeverityWarning, "", false},
-	KindDiagnosticWarningCleared: {"diagnostic.warning_cleared", ClassDiagnostic, SeverityInfo, "", false},
-	KindDiagnosticRecoverableNativeFailure: {"diagnostic.recoverable_native_failure",
-		ClassDiagnostic, SeverityWarning, "", false},
-	KindDiagnosticFallbackApplied: {"diagnostic.fallback_applied",
-		ClassDiagnostic, SeverityWarning, "", false},
-	KindDiagnosticDegradedEntered: {"diagnostic.degraded_entered",
-		ClassDiagnostic, SeverityWarning, "", false},
-	KindDiagnosticDegradedExited: {"diagnostic.degraded_exited", ClassDiagnostic, SeverityInfo, "", false},
-	KindDiagnosticInvariantViolation: {"diagnostic.invariant_violation",
-		ClassDiagnostic, SeverityError, "", false},
-	KindDiagnosticFatalNativeFailure: {"diagnostic.fatal_native_failure",
-		ClassTerminal, SeverityError, OutcomeFailed, false},
+func terminal(name string, o EventOutcome) EventKind {
+	return addKind(name, ClassTerminal, severities[o], o)
+}
 
-	KindEventsIngressPressure:        {"events.ingress_pressure", ClassState, SeverityWarning, "", false},
-	KindEventsCoalesced:              {"events.coalesced", ClassState, SeverityDebug, "", false},
-	KindEventsSampled:                {"events.sampled", ClassState, SeverityDebug, "", false},
-	KindEventsDropped:                {"events.dropped", ClassState, SeverityWarning, "", false},
-	KindEventsSubscriberLagging:      {"events.subscriber_lagging", ClassState, SeverityWarning, "", false},
-	KindEventsSubscriberDisconnected: {"events.subscriber_disconnected", ClassState, SeverityWarning, "", false},
-	KindEventsReducerError:           {"events.reducer_error", ClassState, SeverityWarning, "", false},
-	KindEventsExporterDegraded:       {"events.exporter_degraded", ClassState, SeverityWarning, "", false},
-	KindEventsExporterRecovered:      {"events.exporter_recovered", ClassState, SeverityInfo, "", false},
-	KindEventsSchemaIncompatible:     {"events.schema_incompatible", ClassState, SeverityWarning, "", false},
-	KindEventsUnknownNativeEvent:     {"events.unknown_native_event", ClassState, SeverityWarning, "", false},
+var severities = map[EventOutcome]Severity{
+	OutcomeCompleted: SeverityInfo, OutcomeCancelled: SeverityInfo, OutcomeFailed: SeverityError,
+	OutcomeRejected: SeverityWarning, OutcomeTimedOut: SeverityWarning, OutcomeUnknown: SeverityWarning,
+}
 
-	KindPrefillPromptStarted:       {"prefill.prompt_started", ClassState, SeverityInfo, "", true},
-	KindPrefillStarted:             {"prefill.started", ClassState, SeverityInfo, "", true},
-	KindPrefillMediaStarted:        {"prefill.media_started", ClassState, SeverityInfo, "", true},
-	KindPrefillCacheRestoreHit:     {"prefill.cache_restore_hit", ClassState, SeverityInfo, "", true},
-	KindPrefillCacheRestoreMiss:    {"prefill.cache_restore_miss", ClassState, SeverityInfo, "", true},
-	KindPrefillCacheRestorePartial: {"prefill.cache_restore_partial", ClassState, SeverityInfo, "", true},
-	KindPrefillCacheRestoreError:   {"prefill.cache_restore_error", ClassState, SeverityError, "", true},
-	KindPrefillProgress:            {"prefill.progress", ClassProgress, SeverityDebug, "", true},
-	KindPrefillTokenizationCompleted: {"prefill.tokenization_completed",
-		ClassTerminal, SeverityInfo, OutcomeCompleted, true},
-	KindPrefillTokenizationFailed: {"prefill.tokenization_failed",
-		ClassTerminal, SeverityError, OutcomeFailed, true},
-	KindPrefillMediaCompleted: {"prefill.media_completed", ClassTerminal, SeverityInfo, OutcomeCompleted, true},
-	KindPrefillMediaFailed:    {"prefill.media_failed", ClassTerminal, SeverityError, OutcomeFailed, true},
-	KindPrefillCompleted:      {"prefill.completed", ClassTerminal, SeverityInfo, OutcomeCompleted, true},
-	KindPrefillCancelled:      {"prefill.cancelled", ClassTerminal, SeverityInfo, OutcomeCancelled, true},
-	KindPrefillFailed:         {"prefill.failed", ClassTerminal, SeverityError, OutcomeFailed, true},
+// The kinds that the worker emits.
+var (
+	KindRequestReceived         = state("request.received", SeverityDebug)
+	KindRequestQueued           = state("request.queued", SeverityDebug)
+	KindRequestAdmitted         = state("request.admitted", SeverityDebug)
+	KindRequestExecutionStarted = state("request.execution_started", SeverityDebug)
+	KindRequestProgress         = progress("request.progress")
+	KindRequestRejected         = terminal("request.rejected", OutcomeRejected)
+	KindRequestCompleted        = terminal("request.completed", OutcomeCompleted)
+	KindRequestCancelled        = terminal("request.cancelled", OutcomeCancelled)
+	KindRequestTimedOut         = terminal("request.timed_out", OutcomeTimedOut)
+	KindRequestFailed           = terminal("request.failed", OutcomeFailed)
 
-	KindGenerationStarted:       {"generation.started", ClassState, SeverityInfo, "", true},
-	KindGenerationFirstToken:    {"generation.first_token", ClassState, SeverityInfo, "", true},
-	KindGenerationStopCondition: {"generation.stop_condition", ClassState, SeverityInfo, "", true},
-	KindGenerationProgress:      {"generation.progress", ClassProgress, SeverityDebug, "", true},
-	KindGenerationCompleted:     {"generation.completed", ClassTerminal, SeverityInfo, OutcomeCompleted, true},
-	KindGenerationCancelled:     {"generation.cancelled", ClassTerminal, SeverityInfo, OutcomeCancelled, true},
-	KindGenerationTimedOut:      {"generation.timed_out", ClassTerminal, SeverityWarning, OutcomeTimedOut, true},
-	KindGenerationFailed:        {"generation.failed", ClassTerminal, SeverityError, OutcomeFailed, true},
+	KindResourceBackendInitStarted    = state("resource.backend_init_started", SeverityInfo)
+	KindResourceBackendInitCompleted  = state("resource.backend_init_completed", SeverityInfo)
+	KindResourceBackendInitFailed     = terminal("resource.backend_init_failed", OutcomeFailed)
+	KindResourceDeviceSelected        = state("resource.device_selected", SeverityInfo)
+	KindResourceDeviceReady           = state("resource.device_ready", SeverityInfo)
+	KindResourceDeviceDegraded        = state("resource.device_degraded", SeverityWarning)
+	KindResourceDeviceUnavailable     = state("resource.device_unavailable", SeverityWarning)
+	KindResourceDeviceRecovered       = state("resource.device_recovered", SeverityInfo)
+	KindResourceDeviceLost            = state("resource.device_lost", SeverityError)
+	KindResourceDeviceReset           = state("resource.device_reset", SeverityWarning)
+	KindResourceAllocationCompleted   = state("resource.allocation_completed", SeverityInfo)
+	KindResourceAllocationFailed      = terminal("resource.allocation_failed", OutcomeFailed)
+	KindResourceOutOfMemory           = terminal("resource.out_of_memory", OutcomeFailed)
+	KindResourceMemoryPressureCrossed = state("resource.memory_pressure_crossed", SeverityWarning)
+	KindResourceMemoryPressureCleared = state("resource.memory_pressure_cleared", SeverityInfo)
+	KindResourceBackendFallback       = state("resource.backend_fallback", SeverityWarning)
+	KindResourceCPUFallback           = state("resource.cpu_fallback", SeverityWarning)
+	KindResourceComputeFailure        = state("resource.compute_failure", SeverityError)
 
-	KindKVInitStarted:        {"kv.init_started", ClassState, SeverityInfo, "", true},
-	KindKVInitCompleted:      {"kv.init_completed", ClassState, SeverityInfo, "", true},
-	KindKVInitFailed:         {"kv.init_failed", ClassState, SeverityError, "", true},
-	KindKVLookupHit:          {"kv.lookup_hit", ClassState, SeverityInfo, "", true},
-	KindKVLookupMiss:         {"kv.lookup_miss", ClassState, SeverityInfo, "", true},
-	KindKVLookupPartial:      {"kv.lookup_partial", ClassState, SeverityInfo, "", true},
-	KindKVLookupError:        {"kv.lookup_error", ClassState, SeverityError, "", true},
-	KindKVPrefixRestored:     {"kv.prefix_restored", ClassState, SeverityInfo, "", true},
-	KindKVCheckpointRestored: {"kv.checkpoint_restored", ClassState, SeverityInfo, "", true},
-	KindKVRecordCompleted:    {"kv.record_completed", ClassState, SeverityInfo, "", true},
-	KindKVRecordFailed:       {"kv.record_failed", ClassState, SeverityError, "", true},
-	KindKVImportCompleted:    {"kv.import_completed", ClassState, SeverityInfo, "", true},
-	KindKVImportFailed:       {"kv.import_failed", ClassState, SeverityError, "", true},
-	KindKVExportCompleted:    {"kv.export_completed", ClassState, SeverityInfo, "", true},
-	KindKVExportFailed:       {"kv.export_failed", ClassState, SeverityError, "", true},
-	KindKVTrim:               {"kv.trim", ClassState, SeverityInfo, "", true},
-	KindKVEviction:           {"kv.eviction", ClassState, SeverityInfo, "", true},
-	KindKVReset:              {"kv.reset", ClassState, SeverityInfo, "", true},
-	KindKVPressureCrossed:    {"kv.pressure_crossed", ClassState, SeverityWarning, "", true},
-	KindKVPressureCleared:    {"kv.pressure_cleared", ClassState, SeverityInfo, "", true},
-	KindKVContextNearLimit:   {"kv.context_near_limit", ClassState, SeverityWarning, "", true},
-	KindKVContextExhausted:   {"kv.context_exhausted", ClassTerminal, SeverityError, OutcomeFailed, true},
+	KindNodeStarting                = state("node.starting", SeverityInfo)
+	KindNodeAccepting               = state("node.accepting", SeverityInfo)
+	KindNodeDegraded                = state("node.degraded", SeverityWarning)
+	KindNodeUnavailable             = state("node.unavailable", SeverityError)
+	KindNodeDraining                = state("node.draining", SeverityInfo)
+	KindNodeStageSetChanged         = state("node.stage_set_changed", SeverityInfo)
+	KindNodeRequestCapacityChanged  = state("node.request_capacity_changed", SeverityInfo)
+	KindNodeLaneCapacityChanged     = state("node.lane_capacity_changed", SeverityInfo)
+	KindNodeResourcePressureChanged = state("node.resource_pressure_changed", SeverityInfo)
+	KindNodeStopped                 = terminal("node.stopped", OutcomeCompleted)
 
-	KindOperationAbandoned: {"operation.abandoned", ClassTerminal, SeverityWarning, OutcomeUnknown, false},
+	KindWeightsRequested     = state("weights.requested", SeverityInfo)
+	KindWeightsProgress      = progress("weights.progress")
+	KindWeightsCompleted     = terminal("weights.completed", OutcomeCompleted)
+	KindWeightsCancelled     = terminal("weights.cancelled", OutcomeCancelled)
+	KindWeightsFailed        = terminal("weights.failed", OutcomeFailed)
+	KindWeightsCorrupt       = diagnostic("weights.corrupt", SeverityError)
+	KindWeightsHolderSkipped = diagnostic("weights.holder_skipped", SeverityWarning)
+	KindWeightsEvicted       = diagnostic("weights.evicted", SeverityInfo)
 
-	KindStreamGap:      {"stream.gap", ClassDiagnostic, SeverityWarning, "", false},
-	KindStreamSnapshot: {"stream.snapshot", ClassState, SeverityInfo, "", false},
-	KindStreamHealth:   {"stream.health", ClassDiagnostic, SeverityInfo, "", false},
+	KindDiagnosticWarningRaised            = diagnostic("diagnostic.warning_raised", SeverityWarning)
+	KindDiagnosticWarningCleared           = diagnostic("diagnostic.warning_cleared", SeverityInfo)
+	KindDiagnosticRecoverableNativeFailure = diagnostic("diagnostic.recoverable_native_failure", SeverityWarning)
+	KindDiagnosticFallbackApplied          = diagnostic("diagnostic.fallback_applied", SeverityWarning)
+	KindDiagnosticDegradedEntered          = diagnostic("diagnostic.degraded_entered", SeverityWarning)
+	KindDiagnosticDegradedExited           = diagnostic("diagnostic.degraded_exited", SeverityInfo)
+	KindDiagnosticInvariantViolation       = diagnostic("diagnostic.invariant_violation", SeverityError)
+	KindDiagnosticFatalNativeFailure       = terminal("diagnostic.fatal_native_failure", OutcomeFailed)
+
+	KindEventsIngressPressure        = state("events.ingress_pressure", SeverityWarning)
+	KindEventsCoalesced              = state("events.coalesced", SeverityDebug)
+	KindEventsSampled                = state("events.sampled", SeverityDebug)
+	KindEventsDropped                = state("events.dropped", SeverityWarning)
+	KindEventsSubscriberLagging      = state("events.subscriber_lagging", SeverityWarning)
+	KindEventsSubscriberDisconnected = state("events.subscriber_disconnected", SeverityWarning)
+	KindEventsReducerError           = state("events.reducer_error", SeverityWarning)
+	KindEventsExporterDegraded       = state("events.exporter_degraded", SeverityWarning)
+	KindEventsExporterRecovered      = state("events.exporter_recovered", SeverityInfo)
+	KindEventsSchemaIncompatible     = state("events.schema_incompatible", SeverityWarning)
+	KindEventsUnknownNativeEvent     = state("events.unknown_native_event", SeverityWarning)
+
+	KindOperationAbandoned = terminal("operation.abandoned", OutcomeUnknown)
+
+	KindStreamGap      = diagnostic("stream.gap", SeverityWarning)
+	KindStreamSnapshot = state("stream.snapshot", SeverityInfo)
+	KindStreamHealth   = diagnostic("stream.health", SeverityInfo)
+)
+
+// The kinds that applications emit are known only by their names.
+func init() {
+	for _, kind := range []EventKind{
+		state("node.model_set_changed", SeverityInfo),
+		state("node.session_capacity_changed", SeverityInfo),
+
+		state("prefill.prompt_started", SeverityInfo),
+		state("prefill.started", SeverityInfo),
+		state("prefill.media_started", SeverityInfo),
+		state("prefill.cache_restore_hit", SeverityInfo),
+		state("prefill.cache_restore_miss", SeverityInfo),
+		state("prefill.cache_restore_partial", SeverityInfo),
+		state("prefill.cache_restore_error", SeverityError),
+		progress("prefill.progress"),
+		terminal("prefill.tokenization_completed", OutcomeCompleted),
+		terminal("prefill.tokenization_failed", OutcomeFailed),
+		terminal("prefill.media_completed", OutcomeCompleted),
+		terminal("prefill.media_failed", OutcomeFailed),
+		terminal("prefill.completed", OutcomeCompleted),
+		terminal("prefill.cancelled", OutcomeCancelled),
+		terminal("prefill.failed", OutcomeFailed),
+
+		state("generation.started", SeverityInfo),
+		state("generation.first_token", SeverityInfo),
+		state("generation.stop_condition", SeverityInfo),
+		progress("generation.progress"),
+		terminal("generation.completed", OutcomeCompleted),
+		terminal("generation.cancelled", OutcomeCancelled),
+		terminal("generation.timed_out", OutcomeTimedOut),
+		terminal("generation.failed", OutcomeFailed),
+
+		state("kv.init_started", SeverityInfo),
+		state("kv.init_completed", SeverityInfo),
+		state("kv.init_failed", SeverityError),
+		state("kv.lookup_hit", SeverityInfo),
+		state("kv.lookup_miss", SeverityInfo),
+		state("kv.lookup_partial", SeverityInfo),
+		state("kv.lookup_error", SeverityError),
+		state("kv.prefix_restored", SeverityInfo),
+		state("kv.checkpoint_restored", SeverityInfo),
+		state("kv.record_completed", SeverityInfo),
+		state("kv.record_failed", SeverityError),
+		state("kv.import_completed", SeverityInfo),
+		state("kv.import_failed", SeverityError),
+		state("kv.export_completed", SeverityInfo),
+		state("kv.export_failed", SeverityError),
+		state("kv.trim", SeverityInfo),
+		state("kv.eviction", SeverityInfo),
+		state("kv.reset", SeverityInfo),
+		state("kv.pressure_crossed", SeverityWarning),
+		state("kv.pressure_cleared", SeverityInfo),
+		state("kv.context_near_limit", SeverityWarning),
+		terminal("kv.context_exhausted", OutcomeFailed),
+	} {
+		eventKinds[kind].Application = true
+	}
 }
