@@ -115,7 +115,8 @@ func (c *Coordinator) open(ctx context.Context, dir *statedir.Dir) error {
 	if err != nil {
 		return err
 	}
-	if c.identity, err = trust.NewIdentity(key); err != nil {
+	c.identity, err = trust.NewIdentity(key)
+	if err != nil {
 		return fmt.Errorf("the pool's key: %w", err)
 	}
 	c.log, c.poolKey = log, trust.Public(key)

@@ -32,7 +32,10 @@ var history = []Event{
 	InstanceCreated{Instance{Name: "g", ID: 1<<63 + 1, Source: []byte("name: g\xff"), Workers: []string{"a"}}},
 	InstanceActivated{"g"},
 	RunnersUpdated{"a", []Runner{{Worker: "a", Graph: "g", Node: "node", Status: "failed", Reason: "why"}}},
-	EdgeSet{Edge{"a", "b", "tls", "a:7410", "b:7410", 1, 2, 3}},
+	EdgeSet{Edge{
+		From: "a", To: "b", Protocol: "tls", FromAddress: "a:7410", ToAddress: "b:7410",
+		BytesPerSecond: 1, LatencySeconds: 2, JitterSeconds: 3,
+	}},
 	EdgeDeleted{"a", "b"},
 	WorkerStateChanged{"a", "session", Lost},
 	InstanceDeactivated{"g"},

@@ -230,7 +230,7 @@ func (l *link) take(message []byte) {
 	l.dispatch()
 }
 
-// dispatch hands the core all frames up to the first whose file has not come.
+// dispatch gives the core all frames up to the first whose file has not come.
 func (l *link) dispatch() {
 	if l.cause != nil {
 		return
