@@ -63,10 +63,17 @@ func passes(h *Hub, count int) {
 func TestEveryKindHasAClassAndIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../docs/reference/events.md")
 	require.NoError(t, err)
+	named := make(map[string]bool)
 	for kind := range wire.NumEventKinds {
 		info := kind.Info()
-		found, _ := wire.LookupEventKind(info.Name)
-		require.Equal(t, kind, found, "the name %q is missing or taken twice", info.Name)
+		require.False(t, named[info.Name], "the name %q is taken twice", info.Name)
+		named[info.Name] = true
+		found, err := (&wire.Emit{Kind: info.Name}).Check()
+		if info.Application {
+			require.Equal(t, kind, found, info.Name)
+		} else {
+			require.ErrorContains(t, err, "only the worker emits "+info.Name)
+		}
 		require.Equal(t, classNames[classOf[kind]], info.Class, info.Name)
 		require.NotEmpty(t, info.Severity, info.Name)
 		require.Equal(t, info.Class == wire.ClassTerminal, info.Outcome != "", info.Name)

@@ -92,34 +92,24 @@ func (r *reducer) since(next uint64, records []record) []record {
 	return records
 }
 
-// snapshot is a wire.Snapshot that has yet to be put into words.
-type snapshot struct {
-	conditions, operations []record
-	omitted                int
-}
-
-func (r *reducer) snapshot() (s snapshot) {
-	for _, condition := range r.conditions {
-		if condition.seq != 0 {
-			s.conditions = append(s.conditions, condition)
-		}
-	}
-	slices.SortFunc(s.conditions, func(a, b record) int { return cmp.Compare(a.seq, b.seq) })
-	s.omitted = r.open.Len()
+// snapshot takes the state now. The function that it returns puts that into words, and needs no lock.
+func (r *reducer) snapshot() func(instance uint64) *wire.Snapshot {
+	conditions := slices.DeleteFunc(slices.Clone(r.conditions[:]), func(c record) bool { return c.seq == 0 })
+	slices.SortFunc(conditions, func(a, b record) int { return cmp.Compare(a.seq, b.seq) })
+	var operations []record
 	n := r.open.Front()
 	for range min(r.open.Len(), maxSnapshot) {
 		if n.Value.seq != 0 {
-			s.operations = append(s.operations, n.Value.record())
+			operations = append(operations, n.Value.record())
 		}
 		n = n.Next()
 	}
-	s.omitted -= len(s.operations)
-	return s
-}
-
-func (s snapshot) render(instance uint64) *wire.Snapshot {
-	conditions, operations := render(s.conditions, instance), render(s.operations, instance)
-	return &wire.Snapshot{Conditions: conditions, Operations: operations, Omitted: s.omitted}
+	omitted := r.open.Len() - len(operations)
+	return func(instance uint64) *wire.Snapshot {
+		return &wire.Snapshot{
+			Conditions: render(conditions, instance), Operations: render(operations, instance), Omitted: omitted,
+		}
+	}
 }
 
 func render(records []record, instance uint64) []wire.Event {

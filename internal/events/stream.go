@@ -115,7 +115,7 @@ func (h *Hub) subscribe(s *subscriber, request *wire.Subscribe) (notices func() 
 				streamNotice(wire.KindStreamSnapshot, last, nil),
 				streamNotice(wire.KindStreamHealth, last, nil),
 			}, h.instance)
-			events[0].Gap, events[1].Snapshot, events[2].Health = &gap, state.render(h.instance), &health
+			events[0].Gap, events[1].Snapshot, events[2].Health = &gap, state(h.instance), &health
 			return events
 		}
 	}

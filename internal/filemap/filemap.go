@@ -36,13 +36,9 @@ var open struct {
 	list atomic.Pointer[[]*Mapping]
 }
 
-func list() []*Mapping {
-	mappings := open.list.Load()
-	if mappings == nil {
-		return nil
-	}
-	return *mappings
-}
+func init() { open.list.Store(new([]*Mapping)) }
+
+func list() []*Mapping { return *open.list.Load() }
 
 func update(change func([]*Mapping) []*Mapping) {
 	open.Lock()
@@ -101,8 +97,8 @@ type Error struct{ path, what string }
 
 func (e *Error) Error() string { return e.path + " " + e.what }
 
-// Unchanged fails if the file's size or modification time is not what it was.
-func (m *Mapping) Unchanged() error {
+// unchanged fails if the file's size or modification time is not what it was.
+func (m *Mapping) unchanged() error {
 	now, err := m.file.Stat()
 	switch {
 	case err != nil:
@@ -140,7 +136,7 @@ func Guard(sources iter.Seq[[]byte], read func() error) error {
 func guard(used []*Mapping, read func() error) error {
 	err := catchFaults(used, read)
 	for _, m := range used {
-		changed := m.Unchanged()
+		changed := m.unchanged()
 		if changed != nil {
 			return changed
 		}

@@ -191,7 +191,7 @@ func ParseCursor(s string) (Cursor, error) {
 // Check refuses an event that an application may not emit, and otherwise returns
 // its kind. The worker does this, and a client may do it first.
 func (f *Emit) Check() (EventKind, error) {
-	kind, known := LookupEventKind(f.Kind)
+	kind, known := eventKindsByName[f.Kind]
 	size := 0
 	for _, s := range f.Subjects {
 		size += len(s.Key) + len(s.Value)

@@ -25,12 +25,6 @@ func (k EventKind) Info() *EventKindInfo { return &eventKinds[k] }
 
 func (k EventKind) String() string { return eventKinds[k].Name }
 
-// LookupEventKind finds a kind by its name.
-func LookupEventKind(name string) (EventKind, bool) {
-	kind, known := eventKindsByName[name]
-	return kind, known
-}
-
 // MaxEventKinds is the length of an array that has an element for each kind.
 const MaxEventKinds = 128
 
