@@ -163,6 +163,10 @@ func (t *Tensor) npySize() (int64, error) {
 	return size, nil
 }
 
+func joinDims(shape []int64, separator string) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(shape), "[]"), " ", separator)
+}
+
 // encodeNPYHeader returns everything that comes before the data, laid out as
 // NumPy does it.
 func encodeNPYHeader(dtype DType, shape []int64) []byte {
@@ -170,18 +174,14 @@ func encodeNPYHeader(dtype DType, shape []int64) []byte {
 	if dtype.Bits() == 8 {
 		order = "|"
 	}
-	dims := make([]string, len(shape))
-	for i, dim := range shape {
-		dims[i] = strconv.FormatInt(dim, 10)
-	}
-	tuple := strings.Join(dims, ", ")
-	if len(dims) == 1 {
+	tuple := joinDims(shape, ", ")
+	if len(shape) == 1 {
 		tuple += ","
 	}
 	dict := fmt.Sprintf("{'descr': '%s%s', 'fortran_order': False, 'shape': (%s), }", order, npyCodes[dtype], tuple)
-	if len(dims) > 0 {
+	if len(shape) > 0 {
 		// Room for the first dimension to grow in place, to 21 digits.
-		dict += strings.Repeat(" ", 21-len(dims[0]))
+		dict += strings.Repeat(" ", 21-len(strconv.FormatInt(shape[0], 10)))
 	}
 	unpadded := npyLengthAt + 2 + len(dict) + len("\n")
 	dict += strings.Repeat(" ", npyAlignment-unpadded%npyAlignment) + "\n"

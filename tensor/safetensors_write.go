@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"unicode/utf8"
 )
 
@@ -106,11 +105,8 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 		if p.size > math.MaxInt64-offset {
 			return nil, errTotalOverflows
 		}
-		b = append(appendKey(b, p.Name), '{')
-		b = appendJSONString(appendKey(b, "dtype"), p.DType.String())
-		b = appendArray(appendKey(b, "shape"), p.Shape...)
-		b = appendArray(appendKey(b, "data_offsets"), offset, offset+p.size)
-		b = append(b, '}')
+		b = fmt.Appendf(appendKey(b, p.Name), `{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]}`,
+			p.DType, joinDims(p.Shape, ","), offset, offset+p.size)
 		offset += p.size
 	}
 	b = append(b, '}')
@@ -131,15 +127,4 @@ func appendKey(b []byte, key string) []byte {
 		b = append(b, ',')
 	}
 	return append(appendJSONString(b, key), ':')
-}
-
-func appendArray(b []byte, numbers ...int64) []byte {
-	b = append(b, '[')
-	for i, n := range numbers {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		b = strconv.AppendInt(b, n, 10)
-	}
-	return append(b, ']')
 }
