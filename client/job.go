@@ -18,8 +18,6 @@ type (
 	JobStatus = wire.JobStatus
 	// LogLine is a line that a job's runner has logged.
 	LogLine = wire.LogLine
-	// RunnerStatus is part of a Status.
-	RunnerStatus = wire.RunnerStatus
 )
 
 // Job is a pass for whichever worker has the right labels and room for it.

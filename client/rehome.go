@@ -17,16 +17,14 @@ const rehomeTimeout = 10 * time.Second
 // So it asks each owner to hold just these views, and then closes the pipe.
 // If that fails, the pipe simply stays open until the last view is released.
 func (c *Client) rehome() {
-	sources := make(map[*source]bool)
+	moving := make(map[*source]bool)
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	for p := range c.passes.All() {
-		if p.source != nil && p.source.pipe != nil {
-			sources[p.source] = true
+		if s := p.source; s != nil && s.pipe != nil && !moving[s] {
+			moving[s] = true
+			go s.moveViews(c)
 		}
-	}
-	c.mu.Unlock()
-	for s := range sources {
-		go s.moveViews(c)
 	}
 }
 

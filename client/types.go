@@ -21,23 +21,19 @@ type (
 
 	// Status is what `tensorferry status --json` prints.
 	Status = wire.Status
-	// DeviceStatus is part of a Status.
-	DeviceStatus = wire.DeviceStatus
-	// ArenaStatus is part of a Status.
-	ArenaStatus = wire.ArenaStatus
-	// HolderStatus is part of a Status.
-	HolderStatus = wire.HolderStatus
-	// ChannelStatus is part of a Status.
-	ChannelStatus = wire.ChannelStatus
-	// GraphStatus is part of a Status.
-	GraphStatus = wire.GraphStatus
-	// KeyStatus is part of a Status.
-	KeyStatus = wire.KeyStatus
-	// CacheStatus is part of a Status.
-	CacheStatus = wire.CacheStatus
-	// WeightsStatus is part of a CacheStatus.
-	WeightsStatus = wire.WeightsStatus
-	// DownloadStatus is part of a CacheStatus.
+)
+
+// The parts of a Status.
+type (
+	DeviceStatus   = wire.DeviceStatus
+	ArenaStatus    = wire.ArenaStatus
+	HolderStatus   = wire.HolderStatus
+	ChannelStatus  = wire.ChannelStatus
+	GraphStatus    = wire.GraphStatus
+	KeyStatus      = wire.KeyStatus
+	RunnerStatus   = wire.RunnerStatus
+	CacheStatus    = wire.CacheStatus
+	WeightsStatus  = wire.WeightsStatus
 	DownloadStatus = wire.DownloadStatus
 )
 
