@@ -113,13 +113,14 @@ func (n *Node) FromPeer(p *core.Peer, frames ...wire.Frame) error {
 	return n.HandlePeer(p, received)
 }
 
-// FailDials fails every link that the core has asked for, and that is not up.
-func (n *Node) FailDials() {
+// FailDials fails every link that the core has asked for, and that is not up. It reports whether it asked for any.
+func (n *Node) FailDials() bool {
 	var dialled []string
 	n.Do(func() { dialled, n.dialled = n.dialled, nil })
 	for _, worker := range dialled {
 		n.Unreachable(worker, wire.Errorf(wire.Unreachable, "it is not running"))
 	}
+	return len(dialled) > 0
 }
 
 // ClearOut purges every channel and drops every key.
