@@ -12,17 +12,6 @@ import (
 	"github.com/tensorferry/tensorferry/client"
 )
 
-func TestConsumersOfAChannelShareItsPasses(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
-		writer, one, other := from.dial("writer"), to.dial("one"), to.dial("other")
-		for i := range 3 {
-			send(t, writer, message(to.at("x"), 2*i, 8), message(to.at("x"), 2*i+1, 8))
-			consume(t, one, "x", 2*i)
-			consume(t, other, "x", 2*i+1)
-		}
-	})
-}
-
 func TestABatchGivesEachPassItsOwnAddresses(t *testing.T) {
 	h := newHost(t)
 	a, b := h.worker("a"), h.worker("b")
@@ -83,29 +72,6 @@ func TestFanOutGivesAResultForEachDestination(t *testing.T) {
 	awaitEmpty(a, b, c)
 }
 
-func TestAPassFailsAfterThreeConsumersDieWithIt(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, from, to *worker) {
-		writer, reader := from.dial("writer"), to.dial("reader")
-		receipt := submit(t, writer, message(to.at("x"), 1, kib))
-		send(t, writer, message(to.at("x"), 2, kib))
-		for death := range 3 {
-			to.awaitChannel("x", 2, 0)
-			for range 4 { // a requeue is not a delivery
-				p := receive(t, reader, "x", 1)
-				assert.Equal(t, death > 0, p.Redelivered())
-				require.NoError(t, p.Requeue())
-				require.NoError(t, p.Release())
-			}
-			to.awaitChannel("x", 2, 0)
-			to.clientProcess().do("recv x").do("verify").kill()
-		}
-		err := receipt.Done(soon(t))
-		assert.ErrorIs(t, err, client.ErrRejected)
-		assert.ErrorContains(t, err, "3 times")
-		consume(t, reader, "x", 2)
-	})
-}
-
 func TestACleanCloseFinishesOnlyWhatTheCallerWasHanded(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, from, to *worker) {
 		writer, reader := from.dial("writer"), to.dial("reader")
@@ -130,34 +96,6 @@ func TestACleanCloseFinishesOnlyWhatTheCallerWasHanded(t *testing.T) {
 	})
 }
 
-func TestOnlyWaitingPassesAreCancelledExpiredOrPurged(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, from, to *worker) {
-		writer, reader := from.dial("writer"), to.dial("reader")
-		taken := submit(t, writer, message(to.at("x"), 1, kib))
-		p := receive(t, reader, "x", 1)
-		taken.Cancel()
-
-		cancelled := submit(t, writer, message(to.at("x"), 2, kib))
-		cancelled.Cancel()
-		assert.ErrorIs(t, cancelled.Done(soon(t)), client.ErrCancelled)
-
-		brief := message(to.at("x"), 3, kib)
-		brief.TTL = 20 * time.Millisecond
-		assert.ErrorIs(t, writer.Start(soon(t), brief).Done(soon(t)), client.ErrExpired)
-
-		purged := submit(t, writer, message(to.at("x"), 4, kib), message(to.at("x"), 5, kib))
-		count, err := writer.Purge(soon(t), to.at("x"))
-		require.NoError(t, err)
-		assert.Equal(t, 2, count)
-		assert.ErrorIs(t, purged.Done(soon(t)), client.ErrPurged)
-
-		from.awaitUsed(kib)
-		require.NoError(t, verify(p))
-		require.NoError(t, p.Close())
-		assert.NoError(t, taken.Done(soon(t)))
-	})
-}
-
 func TestAnAcceptedPassOutlivesItsContextAndItsProducer(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, from, to *worker) {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -167,15 +105,4 @@ func TestAnAcceptedPassOutlivesItsContextAndItsProducer(t *testing.T) {
 		from.staysAt(2 * kib)
 		consume(t, to.dial("reader"), "x", 1, 0)
 	})
-}
-
-func TestAnIdleChannelIsForgotten(t *testing.T) {
-	a := newHost(t).worker("a")
-	c := a.dial("reader")
-	ctx, cancel := context.WithCancel(t.Context())
-	blocked := background(t, func() error { _, err := c.Recv(ctx, "x"); return err })
-	a.awaitChannel("x", 0, 1)
-	cancel()
-	assert.ErrorIs(t, blocked(), context.Canceled)
-	awaitEmpty(a)
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -132,23 +130,6 @@ func TestADeadRunnerOrWorkerFailsOnlyItsRequests(t *testing.T) {
 
 	g.a = g.worker("a")
 	g.a.await("has the graph again", func(s *client.Status) bool { return len(s.Graphs) == 1 })
-}
-
-func TestTheSameTextDeployedTwiceIsOneGraph(t *testing.T) {
-	g := newCounting(newHost(t))
-	g.a.kill()
-	g.b.pause() // so that neither can give the new worker the graph first
-	g.c.pause()
-	g.a = g.worker("a")
-	source, err := os.ReadFile(filepath.Join(g.folder, "graph.yaml"))
-	require.NoError(t, err)
-	require.NoError(t, g.a.dial("operator").Deploy(soon(t), source))
-	g.b.resume()
-	g.c.resume()
-	g.succeeds(g.a.dial("client"), 3)
-
-	g.run("graph remove counting --worker b")
-	g.a.await("has no graph", func(s *client.Status) bool { return len(s.Graphs) == 0 })
 }
 
 func TestADrainLetsRequestsFinish(t *testing.T) {

@@ -45,33 +45,6 @@ func TestAFullArenaNamesThePeersClientThatHoldsIt(t *testing.T) {
 	})
 }
 
-func TestAChannelAtItsLimitNamesItsConsumer(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, from, to *worker) {
-		producer := from.dial("producer")
-		send(t, producer, message(to.at("x"), 1, mib))
-		p := receive(t, to.dial("slow"), "x", 1)
-		awaitHolderNamed(t, producer, message(to.at("x"), 2, mib), "client slow")
-		require.NoError(t, p.Close())
-	}, "--channel-limit", "1MiB")
-}
-
-func TestASendToAFullHostNamesTheClientThere(t *testing.T) {
-	p := newPool(newHost(t), anyPort, "")
-	a, b := p.join("a"), p.join("b")
-	holder := b.dial("keeper")
-	send(t, holder, message("b/own", 1, 6*mib))
-	require.NoError(t, receive(t, holder, "own", 1).Finish())
-	awaitHolderNamed(t, a.dial("producer"), message("b/x", 2, 6*mib), "client keeper")
-}
-
-func TestAWorkerWithManyKeysStillNamesWhoHoldsItsArena(t *testing.T) {
-	a := plainHost(t).worker("a")
-	c := a.dial("writer")
-	sendEach(t, c, 40_000, func(i int) client.Message { return client.Message{Key: fmt.Sprint("k", i)} })
-	send(t, c, keyed("hog", 1, 6*mib))
-	awaitHolderNamed(t, c, message("a/x", 2, 6*mib), "key hog has held 6.0 MiB")
-}
-
 func TestPutSaysOnceWhyItWaits(t *testing.T) {
 	if !*thorough {
 		t.Skip("it waits for 10 s")

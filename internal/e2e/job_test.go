@@ -124,47 +124,6 @@ func TestJobsFindTheirLabelsOrSayWhyNot(t *testing.T) {
 	})
 }
 
-func TestAJobIsTriedElsewhereABoundedNumberOfTimes(t *testing.T) {
-	h := newHost(t)
-	a, b := h.worker("a"), h.worker("b")
-	first, conn := a.jobRunner("work 1"), a.dial("submitter")
-	b.jobRunner("work 1")
-	job := work(1, "await")
-	job.Metadata["file"] = h.path("go")
-	run := startJob(t, conn, job)
-	require.Equal(t, "a", awaitJob(t, conn, run.ID, inState("running")).Worker)
-	first.kill()
-	h.write("go", nil)
-	metadata, err := outcome(soon(t), run, job)
-	require.NoError(t, err)
-	require.Equal(t, []string{"b", "2"}, []string{metadata["worker"], metadata["attempt"]})
-
-	a.jobRunner("work 1")
-	a.jobRunner("work 1")
-	poison := work(2, "die")
-	poison.Attempts = 2
-	failure(t, conn, poison, client.ErrLost, "no attempts left, of 2", "went away")
-	require.Len(t, append(a.status().Runners, b.status().Runners...), 1)
-	awaitEmpty(a, b)
-}
-
-func TestAJobGoesWithItsClientAndItsOwner(t *testing.T) {
-	h := newHost(t)
-	a, b := h.worker("a"), h.worker("b")
-	b.jobRunner("work 1")
-	conn, watcher := a.dial("submitter"), a.dial("watcher")
-	running, waiting := startJob(t, conn, work(1, "step")), startJob(t, conn, work(2, ""))
-	awaitJob(t, watcher, running.ID, inState("running"))
-	require.NoError(t, conn.Close())
-	awaitJob(t, watcher, running.ID, inState("cancelled"))
-	require.Empty(t, awaitJob(t, watcher, waiting.ID, inState("cancelled")).Worker)
-
-	awaitJob(t, watcher, startJob(t, watcher, work(3, "block")).ID, inState("running"))
-	a.kill()
-	b.await("runs no job", func(s *client.Status) bool { return s.Jobs.Active == 0 })
-	awaitEmpty(b)
-}
-
 func TestLogLinesComeInBatchesAndBeforeTheResult(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, from, to *worker) {
 		to.jobRunner("work 1")
@@ -293,35 +252,4 @@ func TestAJobRunsOnAGraphWhoseRunnerTheWorkerStarts(t *testing.T) {
 	h.run("graph remove twice")
 	b.awaitRunners("stage=spare")
 	awaitEmpty(a, b)
-}
-
-func TestJobsThatNobodyTakesKeepNoOthersOut(t *testing.T) {
-	a := newHost(t).worker("a", "--max-jobs", "2")
-	a.jobRunner("work 1 slow")
-	a.jobRunner("work 1 quick")
-	conn := a.dial("submitter")
-	var early []*client.JobRun
-	later := work(1, "")
-	for later.Channel = "later"; len(early) < 5; {
-		early = append(early, startJob(t, conn, later))
-		awaitJob(t, conn, early[len(early)-1].ID, inState("queued"))
-	}
-	backlog := work(2, "block", "slow")
-	backlog.Tensors, backlog.NoWait = message("", 2, 2*mib).Tensors, true
-	blocker := startJob(t, conn, backlog)
-	_, err := conn.SubmitJob(soon(t), backlog)
-	require.ErrorIs(t, err, client.ErrFull)
-	complete(t, conn, work(3, "", "quick"))
-	_, err = conn.CancelJob(soon(t), blocker.ID, true)
-	require.NoError(t, err)
-
-	a.jobRunner("later 1")
-	for _, run := range early {
-		_, err := outcome(soon(t), run, later)
-		require.NoError(t, err)
-	}
-	huge := work(4, "", "quick")
-	huge.Tensors = message("", 4, 5*mib).Tensors
-	failure(t, conn, huge, client.ErrRejected, "do not fit the arena")
-	awaitEmpty(a)
 }

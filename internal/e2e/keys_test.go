@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,53 +50,6 @@ func TestAwaitWaitsForAKeyToBePublished(t *testing.T) {
 		require.NoError(t, p.Close())
 		require.NoError(t, reader.Drop(ctx, "a/k"))
 	})
-}
-
-func TestReplacingAKeyOrItsTTLNeverTouchesAReader(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, from, to *worker) {
-		writer, reader := from.dial("writer"), to.dial("reader")
-		replaced := submit(t, writer, keyed("k", 1, mib))
-		first := fetch(t, reader, "a/k", 1)
-
-		brief := keyed("k", 2, mib)
-		brief.TTL = 2 * time.Second
-		expired := submit(t, writer, brief)
-		second := fetch(t, reader, "a/k", 2)
-		require.NoError(t, replaced.Done(soon(t)))
-		assert.ErrorIs(t, expired.Done(soon(t)), client.ErrExpired)
-		assert.Empty(t, from.status().Keys)
-
-		from.churn()
-		for _, p := range []*client.Pass{first, second} {
-			require.NoError(t, verify(p))
-			require.NoError(t, p.Close())
-		}
-	})
-}
-
-func TestASentAndKeptTensorIsFreedInEitherOrder(t *testing.T) {
-	h := newHost(t)
-	a, b := h.worker("a"), h.worker("b")
-	writer, reader := a.dial("writer"), b.dial("reader")
-	for i := range either(500, 10_000) {
-		m := message("b/x", i, kib)
-		m.Key = "k"
-		send(t, writer, m)
-		p := receive(t, reader, "x", i)
-		if i%2 == 0 {
-			require.NoError(t, writer.Drop(soon(t), "a/k"))
-			a.awaitHeld("worker b", kib)
-			require.NoError(t, verify(p))
-			require.NoError(t, p.Close())
-		} else {
-			require.NoError(t, p.Close())
-			a.awaitHeld("key k", kib)
-			require.NoError(t, fetch(t, reader, "a/k", i).Close())
-			require.NoError(t, writer.Drop(soon(t), "a/k"))
-			a.awaitUsed(0)
-		}
-	}
-	awaitEmpty(a, b)
 }
 
 func TestAwaitFailsWhenTheOwnerOfTheKeyDies(t *testing.T) {

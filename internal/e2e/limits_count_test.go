@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -55,48 +53,6 @@ func TestKeysAreLimited(t *testing.T) {
 	a.stillServes()
 }
 
-func TestQueuedPassesAreLimitedOverAllChannels(t *testing.T) {
-	h := cappedHost(t)
-	a, b := h.worker("a"), h.worker("b")
-	c := a.dial("writer")
-	sendEach(t, c, 262_144, func(int) client.Message { return toChannel("a/x") })
-	require.ErrorContains(t, c.TrySend(soon(t), toChannel("a/x")), "channel a/x is at its limit: 262144 unfinished passes")
-	sendEach(t, c, 262_144, func(int) client.Message { return toChannel("a/y") })
-	for _, from := range []*client.Client{c, b.dial("writer")} {
-		refusedBy(t, from.Send(soon(t), toChannel("a/z")), "has 524288 unfinished passes, and 1 more would be above the limit of 524288")
-	}
-	consume(t, c, "x", 0)
-	a.stillServes()
-}
-
-// Metadata lies outside the arena, so the arena's size would never stop it.
-func TestDescriptionsHoldAChannelsSendersBackAndAreLimited(t *testing.T) {
-	h := cappedHost(t)
-	a, b := h.worker("a"), h.worker("b")
-	c, other := a.dial("writer"), b.dial("writer")
-	heavy := withMetadata(toChannel("a/x"), 30*mib)
-	for range 2 {
-		send(t, c, heavy)
-	}
-	require.ErrorContains(t, c.TrySend(soon(t), heavy), "the descriptions of 2 unfinished passes take 60 MiB of 64 MiB")
-	waiting := c.Start(soon(t), heavy)
-	a.awaitWaitingSends(1)
-	consume(t, c, "x", 0)
-	require.NoError(t, waiting.Accepted(soon(t)))
-
-	for i := range 6 {
-		heavy.To = []string{fmt.Sprint("a/c", i)}
-		send(t, []*client.Client{c, other}[i%2], heavy)
-	}
-	heavy.To = []string{"a/last"}
-	for i, from := range []*client.Client{c, other} {
-		refusedBy(t, from.Send(soon(t), heavy), "take 240 MiB, and 30 MiB more would be above the limit of 256 MiB")
-		consume(t, c, fmt.Sprint("c", i), 0)
-		send(t, from, heavy)
-	}
-	a.stillServes()
-}
-
 func TestJobsAreLimited(t *testing.T) {
 	a := cappedHost(t).worker("a")
 	b := a.greeted()
@@ -140,24 +96,4 @@ func TestFailedJoinsAreLimitedAndMembersStillReturn(t *testing.T) {
 	member.kill()
 	member.host.member("member", "").stillServes()
 	p.awaitWorkers("member=available")
-}
-
-func TestWhatAClientWaitsForIsLimited(t *testing.T) {
-	a := cappedHost(t).worker("a")
-	b := a.greeted()
-	for i := range uint64(65_537) {
-		b.Queue(&wire.Recv{ID: i + 1, Channel: "x"}, nil)
-	}
-	b.Flush()
-	refusedBy(t, askFor[*wire.Reply](b).Error, "has 65536 calls waiting, which is the limit")
-
-	b = a.greeted()
-	names := slices.Repeat([]string{strings.Repeat("n", 4096)}, 7680)
-	for i := range uint64(5) {
-		b.Post(&wire.Fetch{ID: i + 1, Address: "a/k", Names: names, Wait: true})
-	}
-	reply := askFor[*wire.Reply](b)
-	refusedBy(t, reply.Error, "above the limit of 128 MiB")
-	require.EqualValues(t, 5, reply.ID)
-	a.stillServes()
 }

@@ -35,18 +35,6 @@ func holdWeights(t *testing.T, c *client.Client, hash string, number int) *clien
 	return expect(t, number, w.Pass, nil)
 }
 
-// awaitCached waits until the worker's arena has just these weights.
-func (w *worker) awaitCached(hashes ...string) {
-	w.t.Helper()
-	w.await(fmt.Sprint("has the weights ", hashes), func(s *client.Status) bool {
-		matched := 0
-		for _, kept := range s.Cache.Weights {
-			matched += strings.Count(strings.Join(hashes, " "), kept.Hash)
-		}
-		return matched == len(hashes) && matched == len(s.Cache.Weights)
-	})
-}
-
 func (w *worker) awaitDownload(state, from string) {
 	w.t.Helper()
 	w.await("has a download that is "+state, func(s *client.Status) bool {
