@@ -55,13 +55,6 @@ func (j *Job) Logs(from int) []wire.LogLine {
 	return j.lines[min(max(from-(j.LogLines-len(j.lines)), 0), len(j.lines)):]
 }
 
-// history is the jobs that have ended, and the states that a pool has yet to acknowledge.
-type history struct {
-	ended      []*Job
-	endedLogs  int
-	unrecorded map[string]wire.JobStatus // nil without a pool
-}
-
 func (r *Router) retire(j *Job) {
 	r.ended = append(r.ended, j)
 	r.endedLogs += j.kept

@@ -13,8 +13,7 @@ import (
 func (r *Router) offer(j *Job, to *place) {
 	r.leave(j)
 	j.at, j.offered = to, r.now
-	r.offers[j], to.jobs[j] = struct{}{}, struct{}{}
-	to.offers++
+	to.jobs[j], to.offers[j] = true, true
 	r.host.Post(to.name, &wire.JobOffer{Attempt: j.Current(), Demand: j.Demand, Tried: j.tried, Keep: j.order.Keep})
 }
 
@@ -33,8 +32,7 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 		return
 	}
 	p := j.at
-	delete(r.offers, j)
-	p.offers--
+	delete(p.offers, j)
 	p.take(&j.Demand)
 	p.backoff.Reset()
 	j.offered, j.Worker, j.plain = time.Time{}, worker, f.Plain

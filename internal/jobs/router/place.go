@@ -79,7 +79,7 @@ func (r *Router) dispatch(j *Job) bool {
 	least := r.neededMatch(&j.Demand)
 	var to *place
 	if j.recalled {
-		warm := func(p *place) bool { return notRefused(p) && p.fit(&j.Demand).Warm > p.offers }
+		warm := func(p *place) bool { return notRefused(p) && p.fit(&j.Demand).Warm > len(p.offers) }
 		to = r.choose(&j.Demand, least, warm)
 	}
 	to = cmp.Or(to, r.choose(&j.Demand, Runner, func(p *place) bool { return p == r.self && elsewhere(p) }))
@@ -127,7 +127,7 @@ func (r *Router) choose(d *wire.Demand, least Match, allowed func(*place) bool) 
 			continue
 		}
 		fit := p.fit(d)
-		if free := fit.Free - p.offers; fit.Match < least || fit.Refusal != "" || free <= 0 {
+		if free := fit.Free - len(p.offers); fit.Match < least || fit.Refusal != "" || free <= 0 {
 			continue
 		} else if p == r.self {
 			return p
@@ -236,7 +236,7 @@ func (r *Router) recall() {
 				continue
 			}
 			to := r.choose(&j.Demand, least, func(p *place) bool {
-				return j.refusals[p.name] == "" && (j.plain || p.fit(&j.Demand).Warm > p.offers+taken[p])
+				return j.refusals[p.name] == "" && (j.plain || p.fit(&j.Demand).Warm > len(p.offers)+taken[p])
 			})
 			if to != nil {
 				j.recalled = true

@@ -95,20 +95,22 @@ type Router struct {
 
 	jobs   map[string]*Job
 	queues map[string]*demandQueue
-	offers map[*Job]struct{}
 	parked map[string]map[*Job]time.Time // by demand, those that are queued, and since when
 	live   int
 	dirty  bool // a job may be placed, or must fail
 	totals wire.JobsStatus
 
+	ended      []*Job
+	endedLogs  int
+	unrecorded map[string]wire.JobStatus // the states that a pool has yet to acknowledge; nil without a pool
+
 	survey
-	history
 }
 
 // New returns the router of one life of a worker.
 func New(worker string, generation uint64, host Host) *Router {
 	r := &Router{
-		host: host, prefix: Prefix(worker, generation), jobs: make(map[string]*Job), offers: make(map[*Job]struct{}),
+		host: host, prefix: Prefix(worker, generation), jobs: make(map[string]*Job),
 		queues: make(map[string]*demandQueue), parked: make(map[string]map[*Job]time.Time),
 	}
 	r.places = make(map[string]*place)
@@ -236,11 +238,8 @@ func (r *Router) leave(j *Job) {
 	j.link.Remove()
 	if j.at != nil {
 		delete(j.at.jobs, j)
-		if !j.offered.IsZero() {
-			j.at.offers--
-		}
+		delete(j.at.offers, j)
 	}
-	delete(r.offers, j)
 	r.unpark(j)
 	j.queue, j.at, j.offered = nil, nil, time.Time{}
 	r.dirty = true
@@ -318,9 +317,11 @@ func (r *Router) end(j *Job, failure wire.Error) {
 
 // Tick gives up what has waited too long.
 func (r *Router) Tick() {
-	for j := range r.offers {
-		if r.now.Sub(j.offered) >= ackTimeout {
-			r.declined(j, wire.Errorf(wire.Unavailable, "it did not answer within %v", ackTimeout), "")
+	for _, p := range r.places {
+		for j := range p.offers {
+			if r.now.Sub(j.offered) >= ackTimeout {
+				r.declined(j, wire.Errorf(wire.Unavailable, "it did not answer within %v", ackTimeout), "")
+			}
 		}
 	}
 	r.tickSurvey()
@@ -331,7 +332,7 @@ func (r *Router) Tick() {
 func (r *Router) Totals() wire.JobsStatus {
 	totals := r.totals
 	for _, p := range r.places {
-		totals.Placed += len(p.jobs) - p.offers
+		totals.Placed += len(p.jobs) - len(p.offers)
 	}
 	totals.Pending, totals.Unrecorded = r.live-totals.Placed, len(r.unrecorded)
 	return totals

@@ -22,8 +22,8 @@ const (
 type place struct {
 	name   string
 	advert *wire.Advert // nil until it has answered
-	jobs   map[*Job]struct{}
-	offers int // how many of its jobs are offers that it has not answered
+	jobs   map[*Job]bool
+	offers map[*Job]bool // those of its jobs whose offer it has not answered
 
 	backoff    backoff.ExponentialBackOff
 	backoffEnd time.Time
@@ -55,14 +55,14 @@ type survey struct {
 
 	round, surveyed uint64 // the latest round that has begun, and the latest that has ended
 	began           time.Time
-	awaited         map[*place]struct{} // nil until the names are known
-	another         bool                // another round must follow this one
+	awaited         map[*place]bool // nil until the names are known
+	another         bool            // another round must follow this one
 }
 
 func (r *Router) place(worker string) *place {
 	if r.places[worker] == nil {
 		delays := backoff.ExponentialBackOff{InitialInterval: firstBackoff, Multiplier: 2, MaxInterval: maxBackoff}
-		r.places[worker] = &place{name: worker, jobs: make(map[*Job]struct{}), backoff: delays}
+		r.places[worker] = &place{name: worker, jobs: map[*Job]bool{}, offers: map[*Job]bool{}, backoff: delays}
 	}
 	return r.places[worker]
 }
@@ -93,9 +93,9 @@ func (r *Router) knowsPeers() bool {
 
 // Survey answers Host.ListPeers.
 func (r *Router) Survey(others []string) {
-	r.awaited = make(map[*place]struct{})
+	r.awaited = make(map[*place]bool)
 	for _, name := range append(others, r.self.name) {
-		r.awaited[r.place(name)] = struct{}{}
+		r.awaited[r.place(name)] = true
 		r.host.Post(name, &wire.Survey{Round: r.round})
 	}
 }
@@ -111,7 +111,7 @@ func (r *Router) Advert(worker string, f *wire.Advert) {
 }
 
 func (r *Router) answered(p *place) {
-	_, awaited := r.awaited[p]
+	awaited := r.awaited[p]
 	delete(r.awaited, p)
 	if awaited && len(r.awaited) == 0 {
 		r.endSurvey()
