@@ -162,9 +162,7 @@ func (t *task) apply() {
 }
 
 func (rt *Runtime) recycle(t *task) {
-	for i := range t.outputs {
-		rt.release(&t.outputs[i])
-	}
+	rt.releaseAll(t.outputs)
 	t.request, t.state = nil, nil
 	rt.spareTasks = append(rt.spareTasks, t)
 }

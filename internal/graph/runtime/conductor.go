@@ -56,11 +56,12 @@ func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) 
 		return nil, wire.Errorf(wire.TooLarge, "a request's parameters take %d bytes, above the limit of %d",
 			len(f.Params), wire.MaxParams)
 	}
-	rt.conductor.admit()
-	if rt.conductor.queue.Len() >= g.MaxQueued && rt.conductor.wouldWait() {
+	c := &rt.conductor
+	c.admit()
+	if c.queue.Len() >= g.MaxQueued && (c.queue.Len() > 0 || len(c.tickets) >= g.MaxActive || !rt.Ready()) {
 		return nil, wire.Errorf(wire.Full,
 			"graph %q has %d active requests and %d queued on worker %q, and admits no more: %s",
-			g.Name, len(rt.conductor.tickets), rt.conductor.queue.Len(), rt.name, rt.conductor.whyQueued())
+			g.Name, len(c.tickets), c.queue.Len(), rt.name, c.whyQueued())
 	}
 	h := wire.Handle{Conductor: uint32(rt.self), Generation: rt.own.generation, Number: rt.host.Number()}
 	t := &Ticket{rt: rt, handle: h, Name: rt.nameOf(h), since: rt.now, partitions: partitions}
@@ -73,16 +74,12 @@ func (rt *Runtime) Submit(f *wire.Submit, names []string, ids []bookkeeping.ID) 
 	if f.Timings {
 		t.times = make([]wire.NodeTime, len(g.Names))
 	}
-	rt.conductor.queue.Push(&t.link, t)
+	c.queue.Push(&t.link, t)
 	return t, nil
 }
 
-// wouldWait reports whether a new request would stay in the queue.
-func (c *conductor) wouldWait() bool {
-	return c.queue.Len() > 0 || len(c.tickets) >= c.rt.graph.MaxActive || c.choose() == nil
-}
-
-// partitionsFor returns the partitions of a new request, unless it does not fit the graph.
+// partitionsFor returns the partitions of a new request. It refuses an input that is unknown,
+// or missing for the file's order of walks.
 func partitionsFor(g *spec.Graph, steered, inputs []string) ([]partition, error) {
 	partitions := make([]partition, len(g.Partitions))
 	for _, name := range steered {
@@ -92,28 +89,23 @@ func partitionsFor(g *spec.Graph, steered, inputs []string) ([]partition, error)
 		}
 		partitions[p.Index].steered = true
 	}
-	return partitions, checkInputs(g, partitions, inputs)
-}
-
-// checkInputs refuses an input that is unknown, or missing for the file's order of walks.
-func checkInputs(g *spec.Graph, partitions []partition, names []string) error {
-	for _, name := range names {
+	for _, name := range inputs {
 		if !slices.Contains(g.Inputs, name) {
-			return invalidf("graph %q has no input %.80q; it has [%s]", g.Name, name, strings.Join(g.Inputs, ", "))
+			return nil, invalidf("graph %q has no input %.80q; it has [%s]", g.Name, name, strings.Join(g.Inputs, ", "))
 		}
 	}
 	for _, p := range g.Partitions {
 		for i, walk := range p.Order {
 			for _, in := range walk.Inputs {
-				given := spec.AnyPersists(p.Order[:i], in.Name) || slices.Contains(names, in.Name)
+				given := spec.AnyPersists(p.Order[:i], in.Name) || slices.Contains(inputs, in.Name)
 				if !given && !partitions[p.Index].steered {
-					return invalidf("the request has no input %q, which walk %q of graph %q needs",
+					return nil, invalidf("the request has no input %q, which walk %q of graph %q needs",
 						in.Name, walk.Name, g.Name)
 				}
 			}
 		}
 	}
-	return nil
+	return partitions, nil
 }
 
 // admit starts as many queued requests as may run, and reports whether there was one.

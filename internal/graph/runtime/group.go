@@ -101,21 +101,11 @@ func (w *worker) settleStep(number uint64, deferrals []leaderOrder) bool {
 	return true
 }
 
-// followState is what a follower can do about one request of its leader's step.
-type followState uint8
-
-const (
-	inputsPending followState = iota // its inputs are on their way
-	runnable
-	runnableAhead
-	unrunnable
-)
-
 // followStep runs exactly the leader's batch, or changes nothing.
 func (w *worker) followStep(order *leaderOrder, takes []leaderOrder) bool {
 	n := w.rt.graph.Nodes[order.Index]
 	for i := range takes {
-		if how, _, _ := w.followStateOf(n, &takes[i]); how == inputsPending {
+		if _, _, pending := w.resolveTake(n, &takes[i]); pending {
 			return false
 		}
 	}
@@ -133,10 +123,10 @@ func (w *worker) followStep(order *leaderOrder, takes []leaderOrder) bool {
 	s.following, s.leaderNumber = true, order.Count
 	w.steps = append(w.steps, s)
 	for i := range takes {
-		switch how, ns, view := w.followStateOf(n, &takes[i]); how {
-		case runnable:
+		switch ns, view, _ := w.resolveTake(n, &takes[i]); {
+		case ns != nil && view.after == nil:
 			s.take(ns)
-		case runnableAhead:
+		case ns != nil:
 			s.takeAhead(ns, view)
 		default:
 			r := w.rt.requests[takes[i].Request]
@@ -150,37 +140,37 @@ func (w *worker) followStep(order *leaderOrder, takes []leaderOrder) bool {
 	return true
 }
 
-func (w *worker) followStateOf(n *spec.Node, take *leaderOrder) (how followState, ns *nodeState, view inputView) {
+// resolveTake finds the node state and the inputs for one request of a leader's step. With no state,
+// the request cannot run: for now if its inputs are pending, and otherwise for good.
+func (w *worker) resolveTake(n *spec.Node, take *leaderOrder) (ns *nodeState, view inputView, pending bool) {
 	r := w.rt.requests[take.Request]
 	if r == nil && w.rt.workers[take.Request.Conductor].mayAdmit(take.Request) {
-		return inputsPending, nil, view
+		return nil, view, true
 	}
 	if r == nil || r.failed || r.routing.rankIn(n) <= 0 {
-		return unrunnable, nil, view
+		return nil, view, false
 	}
-	if r.removing { // what it lacks may never come
-		how = unrunnable
-	}
+	pending = !r.removing // what a request lacks during its removal may never come
 	ws := &r.walks[n.Walk.Partition.Index]
 	if ws.pass < take.Pass {
-		return how, nil, view
+		return nil, view, pending
 	}
 	if ws.pass > take.Pass || !ws.active || ws.walk != n.Walk {
-		return unrunnable, nil, view
+		return nil, view, false
 	}
 	ns = &ws.nodes[n.Index]
 	view.loops = ws.indices(n.Loop)
 	switch order := slices.Compare(view.loops.List(), take.Loops.List()); {
 	case order > 0 || order == 0 && (ns.done || ns.task != nil):
-		return unrunnable, nil, view
+		return nil, view, false
 	case order == 0 && ns.missingInput() == nil:
-		return runnable, ns, view
+		return ns, view, false
 	case order < 0 && take.Flag && ns.task != nil && len(n.Ahead) > 0:
 		if _, ahead, ok := ns.lookAhead(n.Ahead[0]); ok && ahead.loops == take.Loops {
-			return runnableAhead, ns, ahead
+			return ns, ahead, false
 		}
 	}
-	return how, nil, view
+	return nil, view, pending
 }
 
 // dropOrders drops the orders of a leader that is lost. Its steps then count

@@ -23,11 +23,6 @@ func (l *Lineage) Add(rt *Runtime) {
 	l.changed = true
 }
 
-func (l *Lineage) remove(rt *Runtime) {
-	l.runtimes = without(l.runtimes, rt)
-	l.changed = true
-}
-
 // TakeChanged reports whether, since the last call, an instance may have become ready
 // or ceased to be, or has done what another waits for. All should then Advance.
 func (l *Lineage) TakeChanged() (changed bool) {

@@ -170,8 +170,6 @@ func (ws *walkState) endLoop(loop *spec.Loop) {
 }
 
 func (ws *walkState) emptyCache(out *spec.Output) {
-	for i := range ws.caches[out.Index] {
-		ws.rt.release(&ws.caches[out.Index][i])
-	}
+	ws.rt.releaseAll(ws.caches[out.Index])
 	ws.caches[out.Index] = ws.caches[out.Index][:0]
 }

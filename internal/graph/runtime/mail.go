@@ -284,8 +284,6 @@ func (r *request) joinShards(first *mail) bool {
 		}
 	}
 	first.hold = r.hold(r.rt.ids)
-	for i := range parts {
-		r.rt.release(&parts[i])
-	}
+	r.rt.releaseAll(parts)
 	return true
 }

@@ -20,7 +20,7 @@ type partition struct {
 	asked   bool
 	over    bool
 
-	owners map[string][]spec.WorkerID // the workers that have each persisted signal
+	owners map[string][]spec.WorkerID // the workers that have each persisted signal; nil once it is unpersisted
 	drop   []string                   // the signals to unpersist once the walk needs them no more
 }
 
@@ -95,9 +95,6 @@ func (t *Ticket) setOwners(p *spec.Partition, name string, owners []spec.WorkerI
 		}
 	}
 	ps.owners[name] = owners
-	if owners == nil {
-		delete(ps.owners, name)
-	}
 }
 
 func (t *Ticket) startWalk(walk *spec.Walk, drop []string) {

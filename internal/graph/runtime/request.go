@@ -39,8 +39,8 @@ type request struct {
 
 	// It is removed once the conductor has said so, its tasks are back, and no
 	// leader will name it again.
-	removing, relayed, freedEarly, removed bool
-	leaders                                []spec.WorkerID
+	removing, freedEarly, removed bool
+	leaders                       []spec.WorkerID
 }
 
 // signal names something persisted: by a partition, or with -1, by the request's client.
@@ -153,15 +153,14 @@ func (r *request) unqueue() {
 
 // beginRemoval begins a request's removal. If a worker was lost, the removal waits for no leader.
 func (r *request) beginRemoval(lost bool) {
-	r.removing = true
 	r.unqueue()
 	r.rt.oldest = nil // another request is the oldest now
 	r.rt.requeue(&r.rt.heldBack)
 	if lost {
 		r.leaders = nil
 	}
-	if !r.relayed {
-		r.relayed = true
+	if !r.removing {
+		r.removing = true
 		var followers []spec.WorkerID
 		for stage, group := range r.routing.groups {
 			if r.routing.ranks[stage] == 0 {

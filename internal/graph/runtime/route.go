@@ -78,8 +78,14 @@ func (r *request) dispatch(l *wire.Letter, hold bookkeeping.Hold, way *route) {
 			r.arrive(mail{Letter: *l, peer: to, hold: r.share(hold)})
 			continue
 		}
-		if way.axis == 0 && len(r.outbox) == 0 && !r.failed && r.rt.findReadable(hold) && r.handOver(to, l) {
-			continue
+		if way.axis == 0 && len(r.outbox) == 0 && !r.failed && r.rt.findReadable(hold) {
+			if to != r.rt.self {
+				r.rt.postTensors(to, l, r.rt.ids)
+				continue
+			} else if l.Kind == wire.LetterResult {
+				r.output(l, r.rt.ids)
+				continue
+			}
 		}
 		m := mail{Letter: *l, peer: to, hold: r.share(hold), cut: c, signal: way.signal}
 		m.Shard = shard
@@ -117,19 +123,6 @@ func (rt *Runtime) findReadable(hold bookkeeping.Hold) bool {
 			return false
 		}
 		rt.ids = append(rt.ids, id)
-	}
-	return true
-}
-
-// handOver gives rt.ids to another worker or to the client, and reports whether they were for one of those.
-func (r *request) handOver(to spec.WorkerID, l *wire.Letter) bool {
-	switch {
-	case to != r.rt.self:
-		r.rt.postTensors(to, l, r.rt.ids)
-	case l.Kind == wire.LetterResult:
-		r.output(l, r.rt.ids)
-	default:
-		return false
 	}
 	return true
 }

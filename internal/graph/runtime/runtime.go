@@ -175,7 +175,8 @@ func (rt *Runtime) settle() {
 // Close fails every request and frees all that the runtime holds. Its runners
 // are told nothing more.
 func (rt *Runtime) Close(why wire.Error) {
-	rt.lineage.remove(rt)
+	rt.lineage.runtimes = without(rt.lineage.runtimes, rt)
+	rt.lineage.changed = true
 	for _, t := range rt.conductor.tickets {
 		t.end(why)
 	}
@@ -193,6 +194,12 @@ func (rt *Runtime) release(hold *bookkeeping.Hold) {
 	if *hold != 0 {
 		rt.freed = rt.store.Release(*hold, rt.freed)
 		*hold = 0
+	}
+}
+
+func (rt *Runtime) releaseAll(holds []bookkeeping.Hold) {
+	for i := range holds {
+		rt.release(&holds[i])
 	}
 }
 
@@ -217,11 +224,9 @@ func drain[T any](list *[]T, do func(*T)) {
 
 // reuse returns n zero elements, in the memory of list if it has enough.
 func reuse[T any](list []T, n int) []T {
-	if n > cap(list) {
-		return make([]T, n)
-	}
-	clear(list[:n])
-	return list[:n]
+	list = slices.Grow(list[:0], n)[:n]
+	clear(list)
+	return list
 }
 
 // without removes an element from a list, in place.

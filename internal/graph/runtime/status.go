@@ -75,7 +75,7 @@ func (rt *Runtime) missing() (missing []string, linking bool) {
 			}
 		}
 	}
-	if len(missing) == 0 && rt.conductor.choose() == nil {
+	if len(missing) == 0 && !rt.Ready() {
 		return []string{"some of the workers have no link to each other"}, true
 	}
 	return missing, linking

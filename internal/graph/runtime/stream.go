@@ -62,9 +62,7 @@ func (s *stream) peek(policy *spec.Stream, c cursor) (chunk, bool) {
 func (r *request) consume(s *stream, policy *spec.Stream) (dry bool) {
 	ch, _ := s.peek(policy, s.cursor)
 	passed := s.items[:ch.after.start-s.start]
-	for i := range passed {
-		r.rt.release(&passed[i])
-	}
+	r.rt.releaseAll(passed)
 	if rest := s.items[len(passed):]; len(rest) <= len(passed)+int(policy.Rest.Take) {
 		s.items = append(s.items[:0], rest...)
 	} else {
