@@ -13,8 +13,9 @@ import (
 // compiler builds a Graph in phases. A phase runs only if those before it found
 // no mistake, so that one mistake is not reported as many.
 type compiler struct {
-	reader
 	*Graph
+	file     *yamlfile.File
+	mistakes []*yamlfile.Error
 
 	places     map[any]*yaml.Node // where each walk, node, input and stream is declared
 	paths      map[any]path       // of each node and loop
@@ -39,7 +40,7 @@ func Compile(name string, source []byte) (*Graph, error) {
 		return nil, err
 	}
 	c := &compiler{
-		reader: reader{file: file}, Graph: &Graph{Source: bytes.Clone(source), axes: map[string]Axis{}},
+		file: file, Graph: &Graph{Source: bytes.Clone(source), axes: map[string]Axis{}},
 		places: map[any]*yaml.Node{}, paths: map[any]path{}, streams: map[string]*Stream{}, names: map[string]NameID{},
 	}
 	for _, p := range c.pairs(file.Root, "a graph file") {

@@ -116,12 +116,8 @@ func (g *Graph) Standalone() (*Graph, error) {
 		}
 		return next
 	}
-	placement, number := &yaml.Node{Kind: yaml.SequenceNode}, 0
-	for key, value := range yamlfile.Pairs(file.Root) {
-		if key.Value == "placement" {
-			placement.Content = slices.Clone(items(value))
-		}
-	}
+	placement := &yaml.Node{Kind: yaml.SequenceNode, Content: slices.Clone(items(valueOf(file.Root, "placement")))}
+	number := 0
 	for i, s := range g.Stages {
 		if s.Labels == nil {
 			continue

@@ -16,37 +16,33 @@ import (
 
 const maxMistakes = 20
 
-// reader takes values out of the file, and collects what is wrong with them.
-// After a mistake it returns a harmless value, so that reading can go on.
-type reader struct {
-	file     *yamlfile.File
-	mistakes []*yamlfile.Error
-}
+// The methods here take values out of the file, and collect what is wrong with them.
+// After a mistake they return a harmless value, so that reading can go on.
 
-func (r *reader) errorf(at *yaml.Node, format string, args ...any) {
-	if len(r.mistakes) < maxMistakes {
+func (c *compiler) errorf(at *yaml.Node, format string, args ...any) {
+	if len(c.mistakes) < maxMistakes {
 		message := fmt.Sprintf(format, args...)
-		r.mistakes = append(r.mistakes, &yamlfile.Error{File: r.file.Name, Line: at.Line, Message: message})
+		c.mistakes = append(c.mistakes, &yamlfile.Error{File: c.file.Name, Line: at.Line, Message: message})
 	}
 }
 
-func (r *reader) err() error {
-	slices.SortStableFunc(r.mistakes, func(a, b *yamlfile.Error) int { return cmp.Compare(a.Line, b.Line) })
+func (c *compiler) err() error {
+	slices.SortStableFunc(c.mistakes, func(a, b *yamlfile.Error) int { return cmp.Compare(a.Line, b.Line) })
 	var all []error
-	for _, mistake := range r.mistakes {
+	for _, mistake := range c.mistakes {
 		all = append(all, mistake)
 	}
 	return errors.Join(all...)
 }
 
 // unknown reports a name that is none of the known ones.
-func (r *reader) unknown(at *yaml.Node, what, name string, known []string) {
-	if len(r.mistakes) >= maxMistakes {
+func (c *compiler) unknown(at *yaml.Node, what, name string, known []string) {
+	if len(c.mistakes) >= maxMistakes {
 		return
 	} else if nearest, near := yamlfile.Nearest(name, known); near {
-		r.errorf(at, "%s %.80q; did you mean %q?", what, name, nearest)
+		c.errorf(at, "%s %.80q; did you mean %q?", what, name, nearest)
 	} else {
-		r.errorf(at, "%s %.80q", what, name)
+		c.errorf(at, "%s %.80q", what, name)
 	}
 }
 
@@ -54,11 +50,11 @@ func absent(node *yaml.Node) bool { return node == nil || yamlfile.IsNull(node) 
 
 type pair struct{ key, value *yaml.Node }
 
-func (r *reader) pairs(node *yaml.Node, what string) (pairs []pair) {
+func (c *compiler) pairs(node *yaml.Node, what string) (pairs []pair) {
 	if absent(node) {
 		return nil
 	} else if node.Kind != yaml.MappingNode {
-		r.errorf(node, "%s must be a mapping, of lines such as \"key: value\"", what)
+		c.errorf(node, "%s must be a mapping, of lines such as \"key: value\"", what)
 		return nil
 	}
 	for key, value := range yamlfile.Pairs(node) {
@@ -67,14 +63,24 @@ func (r *reader) pairs(node *yaml.Node, what string) (pairs []pair) {
 	return pairs
 }
 
+// valueOf returns the value of a key, or nil if the node is not a mapping that has it.
+func valueOf(node *yaml.Node, key string) *yaml.Node {
+	for k, value := range yamlfile.Pairs(node) {
+		if k.Value == key && node.Kind == yaml.MappingNode {
+			return value
+		}
+	}
+	return nil
+}
+
 // fields reads a mapping that may have only the given keys.
-func (r *reader) fields(node *yaml.Node, what string, keys ...string) map[string]*yaml.Node {
+func (c *compiler) fields(node *yaml.Node, what string, keys ...string) map[string]*yaml.Node {
 	fields := make(map[string]*yaml.Node)
-	for _, p := range r.pairs(node, what) {
+	for _, p := range c.pairs(node, what) {
 		fields[p.key.Value] = p.value
 		if !slices.Contains(keys, p.key.Value) {
 			nearest, _ := yamlfile.Nearest(p.key.Value, keys)
-			r.errorf(p.key, "%s has no key %.80q; did you mean %q?", what, p.key.Value, nearest)
+			c.errorf(p.key, "%s has no key %.80q; did you mean %q?", what, p.key.Value, nearest)
 		}
 	}
 	return fields
@@ -90,18 +96,18 @@ func items(node *yaml.Node) []*yaml.Node {
 	return []*yaml.Node{node}
 }
 
-func (r *reader) text(node *yaml.Node, what string) string {
+func (c *compiler) text(node *yaml.Node, what string) string {
 	if node.Kind != yaml.ScalarNode {
-		r.errorf(node, "%s must be a plain value", what)
+		c.errorf(node, "%s must be a plain value", what)
 	}
 	return node.Value
 }
 
 // name reads the name of a node, a signal, a loop, a walk or a partition.
-func (r *reader) name(node *yaml.Node, what string) string {
-	name := r.text(node, what)
+func (c *compiler) name(node *yaml.Node, what string) string {
+	name := c.text(node, what)
 	if node.Kind == yaml.ScalarNode && !isName(name) {
-		r.errorf(node, "%s %.80q must be 1 to 64 bytes of letters, digits, '_' and '-'", what, name)
+		c.errorf(node, "%s %.80q must be 1 to 64 bytes of letters, digits, '_' and '-'", what, name)
 	}
 	return name
 }
@@ -111,26 +117,26 @@ func isName(name string) bool {
 	return name != "" && len(name) <= 64 && !strings.ContainsFunc(name, illegal)
 }
 
-func (r *reader) number(node *yaml.Node, what string, least, most int) int {
+func (c *compiler) number(node *yaml.Node, what string, least, most int) int {
 	n, err := strconv.Atoi(node.Value)
 	if err != nil || n < least || n > most {
-		r.errorf(node, "%s must be a whole number from %d to %d", what, least, most)
+		c.errorf(node, "%s must be a whole number from %d to %d", what, least, most)
 		return least
 	}
 	return n
 }
 
 // numberOr is number for a key that may be left out.
-func (r *reader) numberOr(node *yaml.Node, what string, least, most, otherwise int) int {
+func (c *compiler) numberOr(node *yaml.Node, what string, least, most, otherwise int) int {
 	if node == nil {
 		return otherwise
 	}
-	return r.number(node, what, least, most)
+	return c.number(node, what, least, most)
 }
 
-func (r *reader) flag(node *yaml.Node, what string) (flag bool) {
+func (c *compiler) flag(node *yaml.Node, what string) (flag bool) {
 	if node != nil && node.Decode(&flag) != nil {
-		r.errorf(node, "%s must be true or false", what)
+		c.errorf(node, "%s must be true or false", what)
 	}
 	return flag
 }

@@ -58,14 +58,7 @@ func (c *compiler) readWalks(node *yaml.Node) {
 func (c *compiler) readSections(w *Walk, in *Loop, list *yaml.Node, at path, parallel bool) {
 	for i, section := range items(list) {
 		here := append(slices.Clone(at), position{i, parallel})
-		has := func(key string) bool {
-			for i := 0; section.Kind == yaml.MappingNode && i < len(section.Content); i += 2 {
-				if section.Content[i].Value == key {
-					return true
-				}
-			}
-			return false
-		}
+		has := func(key string) bool { return valueOf(section, key) != nil }
 		switch {
 		case len(here) > maxSections:
 			c.errorf(section, "sections nest more than %d deep, which is the limit", maxSections)

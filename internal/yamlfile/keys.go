@@ -33,8 +33,8 @@ func Nearest(word string, known []string) (nearest string, near bool) {
 	for _, candidate := range known {
 		meant := []rune(strings.ToLower(candidate))
 		cost := edits(typed, meant)
-		if a, b := string(typed),
-			string(meant); min(len(a), len(b)) > 2 && (strings.Contains(a, b) || strings.Contains(b, a)) {
+		a, b := string(typed), string(meant)
+		if min(len(a), len(b)) > 2 && (strings.Contains(a, b) || strings.Contains(b, a)) {
 			cost = min(cost, 3) // a word too many or too few, as in arena-size
 		}
 		if nearest == "" || cost < least {
