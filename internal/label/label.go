@@ -130,7 +130,17 @@ type Post struct {
 	Nodes []string `json:"nodes,omitempty"` // the only ones that it serves, if not empty
 }
 
-// Serves reports whether a node of a graph may be given to the post.
-func (p Post) Serves(graph, node string) bool {
-	return (p.Graph == "" || p.Graph == graph) && (len(p.Nodes) == 0 || slices.Contains(p.Nodes, node))
+// PlacedNode is a node that a graph places on a worker.
+type PlacedNode struct {
+	Graph, Node string
+	Running     bool
+	Busy        bool      // a request of its graph is under way there
+	LastEnd     string    // how its last runner ended, if one has
+	Labels      *Selector // nil if the file names the worker
+}
+
+// Suits reports whether the node may be given to a post.
+func (n PlacedNode) Suits(p Post) bool {
+	serves := (p.Graph == "" || p.Graph == n.Graph) && (len(p.Nodes) == 0 || slices.Contains(p.Nodes, n.Node))
+	return serves && (n.Labels == nil || n.Labels.Matches(p.Profile))
 }

@@ -48,8 +48,8 @@ type Coordinator struct {
 	log      *eventLog
 	leading  atomic.Bool
 	failures failures
-	quota    quotaWatch
-	beats    sync.Map // of sessions to their latest *state.Beat
+	warning  atomic.Value // a string about etcd's quota, which may be empty
+	beats    sync.Map     // of sessions to their latest *state.Beat
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -91,7 +91,7 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	c.running.Go(func() { c.log.follow(running, func(err error) { c.warn(running, err) }) })
 	c.running.Go(func() { c.campaign(running) })
 	if len(config.Etcd.URLs) > 0 {
-		c.running.Go(func() { c.quota.run(running, c.log.client, config) })
+		c.running.Go(func() { c.watchQuota(running) })
 	}
 	start := time.Now()
 	for c.life.Load() == nil {

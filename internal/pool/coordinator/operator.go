@@ -134,7 +134,10 @@ func (c *Coordinator) describe(s *state.State) Status {
 	status := Status{
 		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
 		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Jobs: make(map[string]int),
-		Runners: append([]state.Runner{}, slices.Concat(sorted(s.Runners)...)...), Warnings: c.quota.warnings(),
+		Runners: append([]state.Runner{}, slices.Concat(sorted(s.Runners)...)...), Warnings: []string{},
+	}
+	if warning, _ := c.warning.Load().(string); warning != "" {
+		status.Warnings = []string{warning}
 	}
 	for _, task := range s.Tasks {
 		status.Jobs[task.State]++

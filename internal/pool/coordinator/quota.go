@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -45,27 +44,17 @@ func (u usage) warning() string {
 	return ""
 }
 
-// quotaWatch warns of a site's etcd that is filling up. It never compacts: that affects all of etcd's users.
-type quotaWatch struct{ latest atomic.Pointer[string] }
-
-func (w *quotaWatch) warnings() []string {
-	warning := w.latest.Load()
-	if warning == nil || *warning == "" {
-		return []string{}
-	}
-	return []string{*warning}
-}
-
-func (w *quotaWatch) run(ctx context.Context, client *clientv3.Client, config Config) {
+// watchQuota warns of a site's etcd that is filling up. It never compacts: that affects all of etcd's users.
+func (c *Coordinator) watchQuota(ctx context.Context) {
 	var logged time.Time
 	for ctx.Err() == nil {
-		warning := quotaWarning(ctx, client, config.Etcd)
+		warning := quotaWarning(ctx, c.log.client, c.config.Etcd)
 		if ctx.Err() != nil {
 			return
 		}
-		w.latest.Store(&warning)
+		c.warning.Store(warning)
 		if warning != "" && time.Since(logged) > remindEvery {
-			config.Log.Warn(warning)
+			c.config.Log.Warn(warning)
 			logged = time.Now()
 		}
 		pause(ctx, measureEvery)

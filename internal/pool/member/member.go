@@ -72,9 +72,8 @@ type Member struct {
 	close   context.CancelFunc
 	running sync.WaitGroup
 
-	mu      sync.Mutex
-	session *session      // nil while there is none
-	lost    atomic.Uint64 // workers
+	session atomic.Pointer[session] // nil while there is none
+	lost    atomic.Uint64           // workers
 }
 
 // Open reads or makes the worker's keys.
@@ -221,7 +220,7 @@ func merged[V any](old, changes map[string]*V) map[string]*V {
 func (m *Member) Status() *wire.PoolStatus {
 	view := m.View()
 	status := &wire.PoolStatus{Members: []string{}, WorkersLost: m.lost.Load(), Pending: map[string][]string{}}
-	if s := m.currentSession(); s != nil {
+	if s := m.session.Load(); s != nil {
 		status.Coordinator = s.coordinator
 	}
 	for _, name := range slices.Sorted(maps.Keys(view.Workers)) {
@@ -237,17 +236,10 @@ func (m *Member) Status() *wire.PoolStatus {
 	return status
 }
 
-func (m *Member) currentSession() *session {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.session
-}
-
 // Close says goodbye to the coordinator.
 func (m *Member) Close() {
-	s := m.currentSession()
-	m.close()
-	if s != nil {
+	m.close() // first, so that greet sees this or has stored its session
+	if s := m.session.Load(); s != nil {
 		_ = s.lines.Send(state.Report{Leaving: true}, time.Second)
 		time.AfterFunc(time.Second, s.lines.Close) // the coordinator closes first, or the goodbye could be lost
 	}

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,14 +77,12 @@ func (m *Member) greet(address string) (*session, error) {
 	} else if err == nil {
 		err = wire.CheckVersion("the coordinator", first.Version)
 	}
-	m.mu.Lock()
-	if !stop() || m.closing.Err() != nil {
-		err = errors.Join(err, m.closing.Err())
-	} else if err == nil {
-		m.session, m.secret = s, nil
+	stop()
+	if err == nil {
+		m.session.Store(s)
+		m.secret = nil
 	}
-	m.mu.Unlock()
-	if err != nil {
+	if err := cmp.Or(err, m.closing.Err()); err != nil {
 		s.lines.Close()
 		return nil, err
 	}
@@ -95,9 +94,7 @@ func (s *session) serve() error {
 	var reporting sync.WaitGroup
 	reporting.Go(s.report)
 	defer func() {
-		s.mu.Lock()
-		s.session = nil
-		s.mu.Unlock()
+		s.session.Store(nil)
 		close(s.ended)
 		s.lines.Close()
 		reporting.Wait()
@@ -170,7 +167,7 @@ func (s *session) report() {
 
 // Call has the coordinator carry out a Deploy or an Undeploy, or record Tasks. The view shows it when this returns.
 func (m *Member) Call(r state.Report) error {
-	s := m.currentSession()
+	s := m.session.Load()
 	lost := wire.Errorf(wire.Unreachable,
 		"worker %q has no coordinator, which a pool needs to deploy or remove a graph", m.config.Name)
 	if s == nil {

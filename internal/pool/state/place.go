@@ -62,8 +62,7 @@ func PlaceAlone(g *spec.Graph, worker string, posts []label.Post) ([]string, err
 func (s *Stage) candidates(graph string, workers map[string]*Worker) (names []string) {
 	for name, w := range workers {
 		postless := func(node string) bool {
-			fits := func(p label.Post) bool { return p.Serves(graph, node) && s.Selector.Matches(p.Profile) }
-			return !slices.ContainsFunc(w.Posts, fits)
+			return !slices.ContainsFunc(w.Posts, label.PlacedNode{Graph: graph, Node: node, Labels: s.Selector}.Suits)
 		}
 		if w.State == Available && !slices.ContainsFunc(s.Nodes, postless) {
 			names = append(names, name)

@@ -27,11 +27,11 @@ type Sagas struct {
 
 // Next returns what is due. alive has the lives of the coordinators that are running, each as ID/LEASE.
 func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
-	holding := make(map[string]time.Time)
-	defer func() { g.since = holding }()
+	held := g.since
+	g.since = make(map[string]time.Time)
 	lasted := func(condition string, d time.Duration) bool {
-		holding[condition] = cmp.Or(g.since[condition], now)
-		return now.Sub(holding[condition]) >= d
+		g.since[condition] = cmp.Or(held[condition], now)
+		return now.Sub(g.since[condition]) >= d
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Coordinators)) {
 		running := slices.ContainsFunc(alive, func(life string) bool { return strings.HasPrefix(life, id+"/") })

@@ -149,19 +149,9 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 }
 
 func isLater(a, b *wire.JobStatus) bool {
-	order := cmp.Or(
-		cmp.Compare(a.Attempt, b.Attempt),
-		cmp.Compare(a.Requeues, b.Requeues),
-		cmp.Compare(rank(a.State), rank(b.State)),
-	)
-	return order > 0
-}
-
-func rank(state string) int {
-	if i := slices.Index([]string{wire.JobPending, wire.JobQueued, wire.JobRunning}, state); i >= 0 {
-		return i
-	}
-	return 3
+	latestFirst := []string{wire.JobRunning, wire.JobQueued, wire.JobPending} // an outcome, at -1, is later still
+	byState := slices.Index(latestFirst, b.State) - slices.Index(latestFirst, a.State)
+	return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), cmp.Compare(a.Requeues, b.Requeues), byState) > 0
 }
 
 // orphaned reports whether a task's owner can no longer give its outcome. One that is only lost still may.
@@ -218,14 +208,13 @@ func (s *State) taskSagas(now time.Time) (events []Event) {
 }
 
 func expired(ended []*Task, now time.Time) (ids []string) {
-	old := func(t *Task) bool { return now.Sub(t.Ended) > keepTasksFor }
 	overdue := func(t *Task) bool { return now.Sub(t.Ended) > keepTasksFor+forgetSlack }
 	if len(ended) <= maxEndedTasks+MaxTaskBatch && !slices.ContainsFunc(ended, overdue) {
 		return nil
 	}
 	slices.SortFunc(ended, func(a, b *Task) int { return cmp.Or(a.Ended.Compare(b.Ended), cmp.Compare(a.ID, b.ID)) })
 	for i, t := range ended[:min(len(ended), 4*MaxTaskBatch)] {
-		if len(ended)-i > maxEndedTasks || old(t) {
+		if len(ended)-i > maxEndedTasks || now.Sub(t.Ended) > keepTasksFor {
 			ids = append(ids, t.ID)
 		}
 	}
