@@ -17,18 +17,8 @@ func (w *Worker) fork(parent *core.Session, f *wire.Fork, files []*os.File) erro
 	if err != nil {
 		return err
 	}
-	if err := w.addClient(); err != nil {
-		conn.Close()
-		return err
-	}
-	child, err := w.core.Fork(parent, f)
-	if err != nil {
-		w.removeClient()
-		conn.Close()
-		return err
-	}
+	child := w.core.Fork(parent, f)
 	w.running.Go(func() {
-		defer w.removeClient()
 		defer conn.Close()
 		defer context.AfterFunc(w.closing, conn.Close)()
 		w.serveChild(conn, child)

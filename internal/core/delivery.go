@@ -85,6 +85,7 @@ func (e *Endpoint) Answer(id uint64, pass *Pass, ids []bookkeeping.ID) {
 		return
 	}
 	e.Tell(&wire.Deliver{ID: id, Passes: []wire.Delivery{e.Deliver(id, pass, ids)}})
+	e.c.scratch.reset() // a key may have many waiters
 }
 
 // Delivered returns the endpoint's hold on a delivery, whose ID is zero if there is none.

@@ -202,30 +202,19 @@ func (s *Session) adopt(f *wire.Adopt) error {
 	return wire.Errorf(wire.Stale, "worker %q no longer holds delivery %d", c.Name, f.Shipment)
 }
 
-// Fork begins the session of a client's forked child, which holds what is left
-// of that client's deliveries, under the same ids. It may only release them, and
-// is sent nothing. If Fork fails, the caller must Dismiss the parent.
-func (c *Core) Fork(parent *Session, f *wire.Fork) (_ *Session, err error) {
+// Fork begins the session of a client's forked child, which holds what is left of that client's deliveries,
+// under the same ids. It may only release them, and is sent nothing. No limit refuses it, since the child is
+// reading already and could not be told.
+func (c *Core) Fork(parent *Session, f *wire.Fork) *Session {
 	const prefix = "a forked child of "
 	child := c.Open(prefix+strings.TrimPrefix(parent.Name, prefix), nil, false)
-	c.Do(func() { err = child.inherit(parent, f.Last) })
-	if err != nil {
-		c.EOF(child)
-		return nil, err
-	}
-	return child, nil
-}
-
-func (s *Session) inherit(parent *Session, last uint64) error {
-	s.silent, s.Leaving = true, true
-	for id, d := range parent.deliveries {
-		if id > last || !s.c.Holds.Store.Live(d.Hold.ID) {
-			continue
+	c.Do(func() {
+		child.silent, child.Leaving = true, true
+		for id, d := range parent.deliveries {
+			if id <= f.Last && c.Holds.Store.Live(d.ID) {
+				child.addDelivery(id, c.Holds.Copy(child.holder, d.Hold), d.claim).kept = d.kept
+			}
 		}
-		if err := s.Admit(d.claim); err != nil {
-			return err
-		}
-		s.addDelivery(id, s.c.Holds.Copy(s.holder, d.Hold), d.claim).kept = d.kept
-	}
-	return nil
+	})
+	return child
 }

@@ -85,7 +85,12 @@ func (cp *compiler) compileFirst() {
 func (cp *compiler) replay(p *core.Peer) {
 	frames := cp.deferred[p][1:]
 	delete(cp.deferred, p)
-	for _, frame := range frames {
+	for i, frame := range frames {
+		if cp.isNew(frame) {
+			cp.deferred[p] = frames[i:]
+			cp.queue = append(cp.queue, p)
+			return
+		}
 		if _, isMail := frame.(*wire.Mail); isMail && !p.Up() {
 			continue
 		}

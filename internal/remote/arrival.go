@@ -204,7 +204,10 @@ func (a *arrival) mayReserve(f *wire.Mail) bool {
 	var bytes int64
 	begun := true
 	for _, p := range a.pulls {
-		if !p.begun {
+		switch {
+		case p.begun && !p.placed && !p.ended: // the frame was let in, and waits for the arena
+			return false
+		case !p.begun:
 			bytes += p.layout.Bytes
 			begun = false
 		}

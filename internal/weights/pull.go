@@ -117,30 +117,32 @@ func (p *pull) admit() {
 		return
 	}
 	d.dropRemains()
-	p.reserve(true)
+	p.reserve(d.c.Now.Add(roomTimeout))
 }
 
-// reserve makes room by evicting copies, and failing that, waits a little.
-func (p *pull) reserve(noWait bool) {
-	memory := &p.d.c.Memory
-	p.cancel = memory.ReserveAsync(&p.space, noWait, func(why wire.Error) {
+// reserve makes room by evicting copies, and failing that, tries again for a while.
+// It does not join the arena's line, where it would hold back passes.
+func (p *pull) reserve(deadline time.Time) {
+	c := p.d.c
+	if p.d.pull != p {
+		p.end(nil)
+		return
+	}
+	p.cancel = c.Memory.ReserveAsync(&p.space, true, func(why wire.Error) {
 		p.placed, p.lacksRoom = why.Code == "", why.Code == wire.Full
 		switch {
 		case p.d.pull != p:
 			p.end(nil)
 		case p.placed:
 			p.copy()
-		case p.lacksRoom:
-			p.reserve(p.d.f.evictForArena())
-		case why.Code == wire.Cancelled:
-			p.end(memory.NoRoom(&p.space))
+		case p.lacksRoom && p.d.f.evictForArena():
+			p.reserve(deadline)
+		case p.lacksRoom && c.Now.Before(deadline):
+			c.After(tick, func() { p.reserve(deadline) })
 		default:
 			p.end(why)
 		}
 	})
-	if !noWait {
-		time.AfterFunc(roomTimeout, p.cancel)
-	}
 }
 
 func (p *pull) copy() {

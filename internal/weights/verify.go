@@ -24,7 +24,7 @@ func (f *Feature) Route(pass core.Outgoing) (core.Target, error) {
 		return core.Target{}, notTheFile(err)
 	}
 	target := f.c.Keys.Target(pass.Frame.Key)
-	target.Destination = func(r *core.Route) { f.put(r, hash) }
+	target.Destination = func(r *core.Route) { f.beginPut(r, hash) }
 	return target, nil
 }
 
@@ -33,34 +33,71 @@ func notTheFile(err error) wire.Error {
 		"a key that starts with %q takes only the safetensors file with that hash: %v", wire.WeightsPrefix, err)
 }
 
-func (f *Feature) put(r *core.Route, hash string) {
-	held := r.TakeTensors()
-	layout, sent, runs := held.Pass.Layout, held.Pass.Metadata, f.runsOf(held)
-	var header string
-	var metadata wire.Metadata
-	var err error
-	cancel := f.c.Go(func(ctx context.Context) {
-		header = sent.Map()[wire.WeightsHeader]
-		metadata, err = checkHeader(header, layout)
-		if err == nil {
-			err = checkHash(ctx, hash, header, runs)
+// put is a pass that is being verified. Those of one hash are published in the order in which they came.
+type put struct {
+	route    *core.Route
+	file     file
+	cancel   context.CancelFunc
+	verified bool
+	err      error
+}
+
+func (f *Feature) beginPut(r *core.Route, hash string) {
+	p := &put{route: r, file: file{hash: hash, held: r.TakeTensors()}}
+	f.puts[hash] = append(f.puts[hash], p)
+	pass, runs := *p.file.held.Pass, f.runsOf(p.file.held)
+	p.cancel = f.c.Go(func(ctx context.Context) {
+		p.file.header = pass.Metadata.Map()[wire.WeightsHeader]
+		pass.Metadata, p.err = checkHeader(p.file.header, pass.Layout)
+		if p.err == nil {
+			p.err = checkHash(ctx, hash, p.file.header, runs)
 		}
 	}, func() {
-		if err != nil && !r.Settled() {
-			r.Settle(notTheFile(err))
+		p.verified = true
+		p.file.held.Pass = &pass
+		for len(f.puts[hash]) > 0 && f.puts[hash][0].verified {
+			f.endPut(f.puts[hash][0])
+			f.puts[hash] = f.puts[hash][1:]
 		}
-		if r.Settled() {
-			f.c.Holds.Release(held)
-			return
-		}
-		held.Pass = &core.Pass{Layout: layout, Metadata: metadata}
-		if f.c.Keys.Publish(r, held, func() { delete(f.files, hash) }) {
-			f.keep(&file{hash: hash, header: header, held: held})
+		if len(f.puts[hash]) == 0 {
+			delete(f.puts, hash)
 		}
 	})
-	r.OnCancel = func(why wire.Error) {
-		cancel()
-		r.Settle(why)
+	r.OnCancel = p.fail
+}
+
+func (p *put) fail(why wire.Error) {
+	if !p.route.Settled() {
+		p.cancel()
+		p.route.Settle(why)
+	}
+}
+
+func (f *Feature) endPut(p *put) {
+	if p.err != nil {
+		p.fail(notTheFile(p.err))
+	}
+	if p.route.Settled() {
+		f.c.Holds.Release(p.file.held)
+	} else if f.c.Keys.Publish(p.route, p.file.held, func() { delete(f.files, p.file.hash) }) {
+		f.keep(&p.file)
+	}
+}
+
+func (f *Feature) ClientLeft(s *core.Session) {
+	f.failPuts(s, wire.Errorf(wire.Closed, "the client closed before the pass was accepted"))
+}
+
+func (f *Feature) Fail(why wire.Error) { f.failPuts(nil, why) }
+
+// failPuts fails those of one client, or with nil, all.
+func (f *Feature) failPuts(of *core.Session, why wire.Error) {
+	for _, puts := range f.puts {
+		for _, p := range puts {
+			if of == nil || p.route.From() == of {
+				p.fail(why)
+			}
+		}
 	}
 }
 

@@ -32,6 +32,7 @@ type Feature struct {
 	holder     bookkeeping.Holder
 	files      map[string]*file // by hash
 	downloads  map[string]*download
+	puts       map[string][]*put
 
 	budget, used int64
 	trimming     bool          // a timer will call trim
@@ -65,7 +66,7 @@ func brief(hash string) string { return fmt.Sprintf("%.12s", hash) }
 func New(c *core.Core, budget int64, neighbours func() []string) *Feature {
 	f := &Feature{
 		c: c, budget: budget, neighbours: neighbours,
-		files: make(map[string]*file), downloads: make(map[string]*download),
+		files: make(map[string]*file), downloads: make(map[string]*download), puts: make(map[string][]*put),
 	}
 	c.Do(func() { f.holder = c.Holds.Store.NewHolder("cached weights") })
 	return f

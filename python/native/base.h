@@ -142,5 +142,6 @@ bool expect_arguments(Py_ssize_t count, Py_ssize_t wanted);
 
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
 #define INTERNAL_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
+#define INTERNAL_BASE (INTERNAL_TYPE | Py_TPFLAGS_BASETYPE)
 
 #endif

@@ -27,7 +27,8 @@ static PyObject *connection_new(PyTypeObject *type, PyObject *arguments, PyObjec
 	for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) node_init(lists[i]);
 	link_before(&connections, &c->all);
 	PUSH(c->sources, source_new(0, worker, 0, -1));
-	if ((c->gpu = PyUnicode_FromString("")) && (c->notes = PySet_New(NULL)) && socket_open(c, path)) return (PyObject *)c;
+	if ((c->gpu = PyUnicode_FromString("")) && (c->notes = PySet_New(NULL)) && socket_open(c, path))
+		return (PyObject *)c;
 	Py_DECREF(c);
 	return NULL;
 }
@@ -148,6 +149,19 @@ static PyObject *close_connection(Connection *c, PyObject *const *a, Py_ssize_t 
 	drop_pending();
 	if (waits && waited >= 0) waited = await_until(c, has_written_all, c, after(GRACE));
 	return waited < 0 ? NULL : NONE;
+}
+
+static PyObject *has_open_passes(Connection *c, PyObject *unused) {
+	EACH(Hold, h, &c->holds, link)
+		if (h->undecided && !hold_is_untouched(h)) return Py_NewRef(Py_True);
+	return Py_NewRef(Py_False);
+}
+
+// abandon takes any object, and puts it back if it is an open pass of this connection.
+static PyObject *abandon(Connection *c, PyObject *object) {
+	Hold *h = PyObject_TypeCheck(object, views_type) ? ((Views *)object)->hold : NULL;
+	if (h && h->connection == c && !hold_is_untouched(h)) hold_decide(h, ABANDON, NULL);
+	return NONE;
 }
 
 static bool keeps_no_gpu_tensor(void *connection) {
@@ -274,6 +288,8 @@ bool add_connection_type(PyObject *module) {
 		METHOD("greeting", open_greeting, METH_NOARGS),
 		METHOD("serve", serve, METH_NOARGS),
 		METHOD("close", close_connection, METH_FASTCALL),
+		METHOD("has_open_passes", has_open_passes, METH_NOARGS),
+		METHOD("abandon", abandon, METH_O),
 		METHOD("await_gpu", await_gpu, METH_O),
 		METHOD("retire", retire, METH_NOARGS),
 		METHOD("hang_up", hang_up, METH_NOARGS),

@@ -144,6 +144,8 @@ bool is_failing(void);
 typedef enum { BY_CHOICE, BY_EXCEPTION, BY_EXIT } DropCause;
 // drop_cause tells a tp_dealloc why it runs. It leaves a pending exception as it is.
 DropCause drop_cause(void);
+// before_hard_exit takes the status of an exit that will run no handler of the C library.
+PyObject *before_hard_exit(PyObject *module, PyObject *status);
 // hold_back_until_exit keeps all later frames until the exit status is known.
 void hold_back_until_exit(Connection *c);
 

@@ -151,8 +151,10 @@ bool add_delivery_types(PyObject *module) {
 		{"redelivered", (getter)get_redelivered, NULL, NULL, NULL},
 		{0},
 	};
-	static PyType_Slot slots[] = {{Py_tp_dealloc, delivery_free}, {Py_tp_methods, methods}, {Py_tp_getset, fields}, {0}};
-	static PyType_Spec spec = {"tensorferry._native.Delivery", sizeof(Views), 0, INTERNAL_TYPE | Py_TPFLAGS_BASETYPE, slots};
+	static PyType_Slot slots[] = {
+		{Py_tp_dealloc, delivery_free}, {Py_tp_methods, methods}, {Py_tp_getset, fields}, {0},
+	};
+	static PyType_Spec spec = {"tensorferry._native.Delivery", sizeof(Views), 0, INTERNAL_BASE, slots};
 
 	static PyType_Slot guard_slots[] = {{Py_tp_new, guard_new}, {Py_tp_dealloc, guard_free}, {0}};
 	static PyType_Spec guard = {"tensorferry._native.Guard", sizeof(Guard), 0, Py_TPFLAGS_DEFAULT, guard_slots};

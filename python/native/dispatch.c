@@ -70,7 +70,8 @@ static bool take_hold(Connection *c, PyObject *tuple, Py_ssize_t index, bool wan
 }
 
 static bool take_holds(Connection *c, PyObject *frame, uint64_t kind, bool wanted) {
-	int field = kind == DELIVER ? 2 : kind == OUTPUT ? 7 : kind == WORK ? 6 : kind == JOB_NEWS || kind == ASSIGN ? 4 : 0;
+	static const int fields[] = {[DELIVER] = 2, [OUTPUT] = 7, [WORK] = 6, [JOB_NEWS] = 4, [ASSIGN] = 4};
+	int field = kind < sizeof fields / sizeof *fields ? fields[kind] : 0;
 	PyObject *list = field ? typed_field(frame, field, &PyTuple_Type) : NULL;
 	bool taken = true;
 	for (Py_ssize_t i = 0; taken && list && i < Py_SIZE(list); i++)

@@ -96,6 +96,11 @@ static void send_held_back(int status, void *unused) {
 	}
 }
 
+PyObject *before_hard_exit(PyObject *module, PyObject *status) {
+	send_held_back(PyObject_IsTrue(status), NULL);
+	return PyErr_Occurred() ? NULL : NONE;
+}
+
 void hold_back_until_exit(Connection *c) {
 	static bool registered;
 	if (!registered) registered = !on_exit(send_held_back, NULL);

@@ -125,7 +125,8 @@ static tf_result enqueue_host_copy(Marker *m, tf_stream stream, const Pieces *la
 	PUSH(m->heap, copy);
 	copy->direction = direction;
 	for (const Piece *p = laid->at; p < laid->at + laid->count; p++)
-		copy->pieces[copy->count++] = (Piece){.position = p->position, .spread = p->position, .size = p->size, .dense = p->dense};
+		copy->pieces[copy->count++] =
+			(Piece){.position = p->position, .spread = p->position, .size = p->size, .dense = p->dense};
 	return TF_CALL(cuLaunchHostFunc, stream, run_host_copy, copy);
 }
 

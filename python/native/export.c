@@ -46,7 +46,8 @@ static bool check_gpu(Connection *c, const Gpu *gpu, PyObject *name) {
 	const char *theirs = PyUnicode_AsUTF8AndSize(c->gpu, &size);
 	if (!theirs) return false;
 	return !size || (size >= DIGITS && !strcasecmp(theirs + size - DIGITS, gpu->uuid + strlen("GPU-"))) ||
-	       refuse("tensor %R is on cuda:%d (%s), but worker %R runs on %U", name, gpu->ordinal, gpu->uuid, c->worker, c->gpu);
+	       refuse("tensor %R is on cuda:%d (%s), but worker %R runs on %U",
+		      name, gpu->ordinal, gpu->uuid, c->worker, c->gpu);
 }
 
 // pack takes as much of the rest as the marker's part of a staging buffer holds. It needs no GIL.
@@ -160,15 +161,16 @@ static bool queue(Export *e, tf_stream stream, PyObject *owners) {
 
 	note_looping(c, m);
 	if (!m->staging && e->loads[0].marker)
-		note(c, "its GPU had no memory for a copy of a send, or 512 MiB of such copies, so that took a slower way, through host memory");
+		note(c, "its GPU had no memory for a copy of a send, or 512 MiB of such copies, "
+			"so that took a slower way, through host memory");
 	return check_driver(r);
 }
 
 Export *export_begin(Connection *c, Batch *b, bool blocking) {
 	tf_stream stream;
 	Gpu *gpu = gpu_get(b->gpu);
-	if (!gpu || !check_gpu(c, gpu, b->first_on_gpu) || !gpu_stream(gpu, b->inspection.stream, &stream) || !check_open(c))
-		return NULL;
+	if (!gpu || !check_gpu(c, gpu, b->first_on_gpu)) return NULL;
+	if (!gpu_stream(gpu, b->inspection.stream, &stream) || !check_open(c)) return NULL;
 	Export *e = zeroed(sizeof *e);
 	*e = (Export){.connection = c, .gpu = gpu, .blocking = blocking, .began = now(), .sources = b->device};
 	b->device = (Pieces){0};

@@ -89,10 +89,13 @@ PyMODINIT_FUNC PyInit__native(void) {
 		METHOD("before_fork", before_fork, METH_NOARGS),
 		METHOD("after_fork_in_parent", after_fork_in_parent, METH_NOARGS),
 		METHOD("after_fork_in_child", after_fork_in_child, METH_NOARGS),
+		METHOD("before_hard_exit", before_hard_exit, METH_O),
 		METHOD("report_unasked_failures", report_unasked_failures, METH_NOARGS),
 		{0},
 	};
-	static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorferry._native", .m_size = -1, .m_methods = functions};
+	static PyModuleDef definition = {
+		PyModuleDef_HEAD_INIT, .m_name = "tensorferry._native", .m_size = -1, .m_methods = functions,
+	};
 	configure_spin();
 	PyObject *m = import_python() && load_dtypes() && load_numpy() ? PyModule_Create(&definition) : NULL;
 	if (m && !(add_connection_type(m) && add_inbox_type(m) && add_send_type(m) && add_anchor_type(m) &&

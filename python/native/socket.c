@@ -95,8 +95,10 @@ static ssize_t write_socket(Connection *c) {
 	if (!c->files_out.count) return send(c->socket, rest.iov_base, rest.iov_len, MSG_NOSIGNAL);
 	size_t count = MIN(c->files_out.count, MAX_FILES), size = count * sizeof(int);
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))] = {0};
-	struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_SPACE(size)};
-	*CMSG_FIRSTHDR(&message) = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+	struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1, .msg_control = control};
+	message.msg_controllen = CMSG_SPACE(size);
+	*CMSG_FIRSTHDR(&message) =
+		(struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
 	memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), c->files_out.at, size);
 	ssize_t sent = sendmsg(c->socket, &message, MSG_NOSIGNAL);
 	if (sent < 0) return sent;
@@ -132,7 +134,8 @@ void flush(Connection *c) {
 
 static void take_files(Connection *c, struct msghdr *message) {
 	for (struct cmsghdr *h = CMSG_FIRSTHDR(message); h; h = CMSG_NXTHDR(message, h)) {
-		for (size_t at = 0; h->cmsg_type == SCM_RIGHTS && CMSG_LEN(at + sizeof(int)) <= h->cmsg_len; at += sizeof(int)) {
+		if (h->cmsg_type != SCM_RIGHTS) continue;
+		for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= h->cmsg_len; at += sizeof(int)) {
 			int fd;
 			memcpy(&fd, CMSG_DATA(h) + at, sizeof fd);
 			PUSH(c->files, fd);
@@ -144,7 +147,8 @@ static bool read_socket(Connection *c) {
 	check_alloc(MAKE_ROOM(c->in, READ_SIZE));
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))];
 	struct iovec space = {c->in.at + c->in.count, c->in.capacity - c->in.count};
-	struct msghdr message = {.msg_iov = &space, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+	struct msghdr message = {.msg_iov = &space, .msg_iovlen = 1, .msg_control = control};
+	message.msg_controllen = sizeof control;
 	ssize_t size = recvmsg(c->socket, &message, MSG_CMSG_CLOEXEC);
 	if (size < 0 && errno == EAGAIN) return true;
 	if (size <= 0) {

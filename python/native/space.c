@@ -64,6 +64,6 @@ bool add_space_type(PyObject *module) {
 		{0},
 	};
 	static PyType_Slot slots[] = {{Py_tp_dealloc, space_free}, {Py_tp_methods, methods}, {0}};
-	static PyType_Spec spec = {"tensorferry._native.Space", sizeof(Views), 0, INTERNAL_TYPE | Py_TPFLAGS_BASETYPE, slots};
+	static PyType_Spec spec = {"tensorferry._native.Space", sizeof(Views), 0, INTERNAL_BASE, slots};
 	return add_type(module, &spec, views_type);
 }

@@ -167,7 +167,8 @@ static bool inspect_record(Inspection *in, PyObject *record, const char *const n
 bool inspect(Inspection *in, PyObject *value, Tensor *t) {
 	static const char *const blocks[] = {"cache", "ids", "dim"}, *const raw[] = {"data", "dtype", "shape"};
 	if (is_plain_tensor(value)) return inspect_whole(in, value, t);
-	if (PyObject_TypeCheck(value, (PyTypeObject *)py.Blocks)) return inspect_record(in, value, blocks, inspect_blocks, t);
+	if (PyObject_TypeCheck(value, (PyTypeObject *)py.Blocks))
+		return inspect_record(in, value, blocks, inspect_blocks, t);
 	if (PyObject_TypeCheck(value, (PyTypeObject *)py.Raw)) return inspect_record(in, value, raw, inspect_raw, t);
 	return inspect_whole(in, value, t);
 }

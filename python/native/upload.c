@@ -44,7 +44,8 @@ static tf_result register_all(Pin *p) {
 	if (alias == MAP_FAILED) return (tf_result){TF_NOT_SUPPORTED, "mremap", 0};
 	p->at = alias;
 	madvise(p->at, p->size, MADV_DONTFORK);
-	if (!read_only && mprotect(p->at, p->size, PROT_READ | PROT_WRITE)) return (tf_result){TF_NOT_SUPPORTED, "mprotect", 0};
+	if (!read_only && mprotect(p->at, p->size, PROT_READ | PROT_WRITE))
+		return (tf_result){TF_NOT_SUPPORTED, "mprotect", 0};
 
 	unsigned flags = TF_REGISTER_PORTABLE | TF_REGISTER_MAPPED | (read_only ? TF_REGISTER_READ_ONLY : 0);
 	unsigned entered = gpu_enter(p->gpu);

@@ -134,7 +134,8 @@ static PyObject *spec_of(Views *v, PyObject *name) {
 	Py_ssize_t position = find(v, name);
 	if (position < 0) return NULL;
 	const Spec *spec = &v->table->specs[position];
-	return Py_BuildValue("(ONK)", spec->dtype->name, shape_tuple(spec->shape, spec->rank), (unsigned long long)spec->size);
+	PyObject *shape = shape_tuple(spec->shape, spec->rank);
+	return Py_BuildValue("(ONK)", spec->dtype->name, shape, (unsigned long long)spec->size);
 }
 
 static PyObject *totals(Views *v, PyObject *unused) {
@@ -177,7 +178,7 @@ bool add_views_type(PyObject *module) {
 		{Py_tp_methods, methods},   {Py_mp_subscript, get_item}, {Py_mp_length, length},
 		{Py_sq_contains, contains}, {Py_tp_iter, iterate},	 {0},
 	};
-	static PyType_Spec spec = {"tensorferry._native.Views", sizeof(Views), 0, INTERNAL_TYPE | Py_TPFLAGS_BASETYPE, slots};
+	static PyType_Spec spec = {"tensorferry._native.Views", sizeof(Views), 0, INTERNAL_BASE, slots};
 	views_type = add_type(module, &spec, NULL);
 	return views_type;
 }

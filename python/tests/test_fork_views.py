@@ -1,8 +1,11 @@
 """Views that a forked child inherits keep their bytes for as long as it has them."""
 
+import os
+import resource
+
 import numpy as np
 import pytest
-from support import KIB, MIB, WAIT_LIMIT, churn, expect_empty, expect_used, python
+from support import KIB, MIB, WAIT_LIMIT, churn, eventually, expect_empty, expect_used, python
 
 FAMILY = """
     client = tensorferry.connect("{worker}")
@@ -86,3 +89,17 @@ def test_the_workers_of_a_data_loader_read_what_their_parent_has_let_go(a, torch
         churn(a)
         assert tell(process) == "[1, 1, 1, 1]\n"
         expect_empty(a)
+
+
+def test_a_worker_that_is_short_of_descriptors_still_holds_for_a_child(a, pool):
+    a.send("a/inbox", {"x": np.full(MIB, 1, np.uint8), "y": np.full(MIB, 2, np.uint8)})
+    with python(
+        FAMILY.format(worker="a", generations=1).replace("for _ in", "input()\n    for _ in")
+    ) as family:
+        eventually(lambda: not a.status()["channels"])
+        limit = len(os.listdir(f"/proc/{pool.pid('a')}/fd")) + 12
+        resource.prlimit(pool.pid("a"), resource.RLIMIT_NOFILE, (limit, limit))
+        assert tell(family) == "forked\n"
+        family.wait(WAIT_LIMIT)
+        eventually(lambda: a.status()["holders"][0]["name"].startswith("a forked child"), a.status)
+        assert tell(family) == "True True\n"

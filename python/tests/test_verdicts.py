@@ -382,3 +382,53 @@ def test_what_was_sent_before_a_failure_arrives(a, block):
     """
     run_python(source, 1)
     expect_back(a, range(20))
+
+
+@pytest.mark.parametrize(
+    ("program", "status"),
+    [
+        ("try: work(client)\nfinally: client.close()", 1),
+        ("try: p = client.recv('inbox'); 1 / 0\nfinally: client.close()", 1),
+        ("try: work(client)\nexcept ValueError as error: kept = error", 0),
+        ("with client: future = ThreadPoolExecutor().submit(work, client); future.exception()", 0),
+    ],
+)
+def test_a_pass_that_only_a_kept_exception_has_is_put_back_at_the_end(a, program, status):
+    a.send("a/inbox", numbered(0))
+    prelude = """
+        from concurrent.futures import ThreadPoolExecutor
+        client = tensorferry.connect("a")
+        def work(client):
+            p = client.recv("inbox")
+            raise ValueError
+    """
+    run_python(textwrap.dedent(prelude) + program, status)
+    expect_back(a, [0], redelivered=[0])
+
+
+def test_an_error_that_a_console_has_shown_is_no_failure_of_the_program(a):
+    source = """
+        import code, contextlib, io
+        with contextlib.redirect_stderr(io.StringIO()):
+            code.InteractiveInterpreter().runsource("1 / 0")
+        tensorferry._io.process.LINGER_AFTER_FAILURE = 0
+        client = tensorferry.connect("a")
+        for n in range(20):
+            client.send("a/inbox", {"x": np.full(1 << 16, n)}, block=False)
+    """
+    run_python(source)
+    expect_back(a, range(20))
+
+
+def test_a_child_that_first_imports_the_package_finishes_its_pass(a):
+    transfer = a.send("a/inbox", numbered(0))
+    program = """
+        import multiprocessing
+        def child():
+            global p
+            import tensorferry
+            p = tensorferry.connect("a").recv("inbox")
+        multiprocessing.get_context("fork").Process(target=child).start()
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, timeout=60)
+    transfer.done.result(WAIT_LIMIT)

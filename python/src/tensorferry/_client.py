@@ -16,7 +16,7 @@ from ._cuda.devices import uuid_of
 from ._errors import InvalidError
 from ._events import Events, Operation
 from ._graphs.request import Request, Walk
-from ._io import rundir
+from ._io import failures, rundir
 from ._io.process import LINGER
 from ._io.session import Session
 from ._jobs import job as _job
@@ -420,7 +420,10 @@ class Client:
     def close(self, *, timeout: float | None = LINGER) -> None:
         """Waits up to timeout for sends to be accepted, finishes the passes that have no
         verdict, and makes blocked calls raise ClosedError. Views stay valid."""
-        self._session.close(False, _native.seconds("the timeout", timeout))
+        # In a finally block, the exception on its way may have cut the work on a pass short.
+        error = sys.exc_info()[1]
+        failed = failures.is_failure(error) and not isinstance(error, _errors.Error)
+        self._session.close(failed, _native.seconds("the timeout", timeout))
 
     def __enter__(self) -> Client:
         return self

@@ -40,6 +40,9 @@ def before_fork() -> None:
 
 def after_fork_in_parent() -> None: ...
 def after_fork_in_child() -> None: ...
+def before_hard_exit(status: int, /) -> None:
+    """Sends the verdicts that were left to the exit status."""
+
 def report_unasked_failures() -> None:
     """Logs the failures of sends that did not block, for which nobody has asked."""
 
@@ -93,6 +96,10 @@ class Connection:
 
     def close(self, failed: bool | None, linger: float | None, /) -> None:
         """Waits for sends to be accepted, gives open passes their verdict, and fails all that waits."""
+
+    def has_open_passes(self) -> bool: ...
+    def abandon(self, candidate: object, /) -> None:
+        """Puts an open pass of this connection back as redelivered, and ignores anything else."""
 
     def await_gpu(self, timeout: float | None, /) -> bool:
         """Waits until no copy that was queued on a stream keeps a tensor, and reports whether none does."""

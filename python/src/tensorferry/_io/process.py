@@ -40,7 +40,9 @@ def _close_all(failed: bool | None, linger: float) -> None:
 
 @atexit.register
 def _at_exit() -> None:
-    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    # Consoles and toolkits also record errors there, but only those that a frame of theirs has caught.
+    trace = getattr(sys, "last_traceback", None)
+    crashed = trace is not None and trace.tb_frame.f_back is None and not hasattr(sys, "ps1")
     _close_all(None, LINGER_AFTER_FAILURE if crashed else LINGER)
 
 
@@ -48,6 +50,7 @@ def _exit_child(status: int) -> NoReturn:
     try:
         _close_all(bool(status), LINGER_AFTER_FAILURE if status else LINGER)
     finally:
+        _native.before_hard_exit(status)
         _os_exit(status)
 
 

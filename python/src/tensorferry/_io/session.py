@@ -8,7 +8,7 @@ from .. import _native
 from .._errors import ClosedError
 from .._native import Connection, Inbox
 from .._protocol.frames import Frame
-from . import aio, background, greeting, process
+from . import aio, background, failures, greeting, process
 from .process import LINGER
 
 #: How long a call that gave up waits for the worker to say what came of it.
@@ -82,13 +82,15 @@ class Session:
         try:
             for callback in self.before_close.copy():
                 callback()
+            if not failed and self.current.has_open_passes():
+                for value in failures.left_by_failures():
+                    self.current.abandon(value)
         finally:
             self.current.close(failed, linger)
 
     def close_after(self, error: BaseException | None) -> None:
         """Closes at the end of a with block."""
-        clean = error is None or isinstance(error, GeneratorExit)
-        failed = bool(error.code) if isinstance(error, SystemExit) else not clean
+        failed = failures.is_failure(error)
         self.close(failed, process.LINGER_AFTER_FAILURE if failed else LINGER)
 
     def __del__(self) -> None:
