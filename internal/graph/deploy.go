@@ -130,7 +130,7 @@ func (f *Feature) deploy(g *spec.Graph, instance uint64, replaces bool) error {
 		return wire.Errorf(wire.TooLarge,
 			"%d instances of graph %q are in use on worker %q, which is the limit", maxInstances, g.Name, f.c.Name)
 	}
-	d := &deployment{f: f, graph: g, instance: instance, replaces: replaces, warned: make(map[string]bool)}
+	d := &deployment{f: f, graph: g, instance: instance, replaces: replaces}
 	d.runtime = runtime.New(g, self, f.c.Generation, f.tensors, d)
 	d.history = cmp.Or(f.histories[g.Name], &history{serving: d})
 	d.history.shared.Add(d.enter())

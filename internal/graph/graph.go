@@ -62,7 +62,6 @@ type deployment struct {
 	history  *history
 	replaces bool // earlier instances serve until it is ready
 	retrying bool
-	warned   map[string]bool
 	closed   bool
 
 	aliases      []uint64            // instances under which peers were given the same text

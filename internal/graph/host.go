@@ -5,15 +5,12 @@ import (
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/core"
-	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/graph/runtime"
 	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // The methods in this file make a deployment its runtime's runtime.Host.
-
-const maxWarnings = 16
 
 // ownParcel stands for the pass of a graph's tensor in this worker's arena. Such tensors travel one to
 // a delivery, since each has a life of its own, and so nothing else counts their records.
@@ -102,12 +99,3 @@ func (d *deployment) Number() uint64 {
 }
 
 func (d *deployment) Free(freed []bookkeeping.Freed) { d.f.c.Holds.Free(freed) }
-
-// Warn says each thing once, since a node that errs does so at every step.
-func (d *deployment) Warn(message string) {
-	if !d.warned[message] && len(d.warned) < maxWarnings {
-		d.warned[message] = true
-		d.f.c.Log.Warn(message, "graph", d.graph.Name)
-		d.f.c.Events.Note(wire.KindDiagnosticWarningRaised, events.Say(message, "graph", d.graph.Name))
-	}
-}

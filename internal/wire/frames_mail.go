@@ -56,6 +56,9 @@ const (
 
 	LetterLeft // the sender has left the instance for good
 
+	// From a leader, before a step's Defer and Settle letters: task number Pass gave Count items as output Index.
+	LetterGave
+
 	letterKinds
 )
 

@@ -250,7 +250,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"ROSTER": LetterRoster, "ADMIT": LetterAdmit, "FEED": LetterFeed, "UNPERSIST": LetterUnpersist, "START": LetterStart, "CLOSE": LetterClose, "REMOVE": LetterRemove},
 		{"RESULT": LetterResult, "DONE": LetterDone, "FAIL": LetterFail, "REMOVED": LetterRemoved, "LEFT": LetterLeft},
 		{"EDGE": LetterEdge, "ITEMS": LetterItems, "VERDICT": LetterVerdict, "STOP": LetterStop},
-		{"TAKE": LetterTake, "GO": LetterGo, "DEFER": LetterDefer, "SETTLE": LetterSettle, "LAST": LetterLast},
+		{"TAKE": LetterTake, "GO": LetterGo, "GAVE": LetterGave, "DEFER": LetterDefer, "SETTLE": LetterSettle, "LAST": LetterLast},
 	} {
 		for _, name := range slices.Sorted(maps.Keys(constants)) {
 			lines = append(lines, object{"peer_constant": []any{name, constants[name]}})

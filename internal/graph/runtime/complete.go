@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -95,6 +96,7 @@ func (s *step) record(t *task, result *wire.TaskResult, ids []bookkeeping.ID) []
 			s.node.Name, s.rt.name, wire.MaxReason, result.Reason)
 	}
 	for i, count := range result.Counts {
+		t.counts[i] = uint64(max(count, 1) - 1)
 		var staged []bookkeeping.ID
 		if count > 0 && result.Staged&(1<<i) != 0 {
 			staged, ids = ids[:count-1], ids[count-1:]
@@ -109,14 +111,21 @@ func (s *step) record(t *task, result *wire.TaskResult, ids []bookkeeping.ID) []
 		}
 	}
 	for _, name := range result.Stops {
-		if loop := s.node.Walk.Loop(name); loop == nil {
-			s.rt.host.Warn(fmt.Sprintf("node %q stopped %.80q, which is no loop of walk %q",
-				s.node.Name, name, s.node.Walk.Name))
-		} else if !slices.Contains(t.stops, loop) {
+		hasLoop := func(w *spec.Walk) bool { return w.Loop(name) != nil }
+		if loop := s.node.Walk.Loop(name); loop != nil && !slices.Contains(t.stops, loop) {
 			t.stops = append(t.stops, loop)
+		} else if !slices.ContainsFunc(s.rt.graph.Walks, hasLoop) {
+			t.rejectf("node %q stopped %.80q, which is no loop of graph %q", s.node.Name, name, s.rt.graph.Name)
 		}
 	}
 	return ids
+}
+
+// rejectf turns a task's success into a failure. A speculative task that is dropped still fails nothing.
+func (t *task) rejectf(format string, args ...any) {
+	if t.outcome == wire.TaskDone {
+		t.outcome, t.failure = wire.TaskFailed, wire.Errorf(wire.Rejected, format, args...)
+	}
 }
 
 // settle lets a step's results count.

@@ -34,12 +34,46 @@ func (s *step) tellSettled() {
 	if len(s.followers) == 0 {
 		return
 	}
+	for i, t := range s.tasks {
+		for j, out := range s.node.Outputs {
+			if t.outcome == wire.TaskDone && streamOf(out) != nil {
+				gave := wire.Letter{Kind: wire.LetterGave, Pass: uint32(i), Index: uint32(j), Count: t.counts[j]}
+				s.rt.postAll(s.followers, &gave)
+			}
+		}
+	}
 	for _, t := range s.tasks {
 		if failed := t.outcome == wire.TaskFailed; failed || t.outcome == wire.TaskNotYet {
 			s.rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterDefer, Request: t.request.handle, Flag: failed})
 		}
 	}
 	s.rt.postAll(s.followers, &wire.Letter{Kind: wire.LetterSettle, Count: s.number})
+}
+
+// streamOf returns a stream that an output feeds, directly or as a loop's output, or nil.
+func streamOf(out *spec.Output) *spec.Stream {
+	if len(out.Streams) > 0 {
+		return out.Streams[0]
+	}
+	for _, cache := range out.Caches {
+		if stream := streamOf(cache); stream != nil {
+			return stream
+		}
+	}
+	return nil
+}
+
+// compareItems fails a task that gave a stream another number of items than the leader's did. This cannot
+// wait for the walk's end, since a follower that lacks a chunk takes no further step of its leader.
+func (s *step) compareItems(gave *wire.Letter) {
+	if int(gave.Pass) >= len(s.tasks) || int(gave.Index) >= len(s.node.Outputs) {
+		return
+	}
+	t, stream := s.tasks[gave.Pass], streamOf(s.node.Outputs[gave.Index])
+	if count := t.counts[gave.Index]; stream != nil && count != gave.Count {
+		t.rejectf("the ranks of node %q gave stream %q different numbers of items: %d on rank 0, and %d on worker %q",
+			s.node.Name, stream.Name, gave.Count, count, s.rt.name)
+	}
 }
 
 // follow carries out the leaders' orders that can be, and reports whether there was one.
@@ -55,8 +89,10 @@ func (rt *Runtime) follow() (progress bool) {
 	return progress
 }
 
-// endsOrder reports whether a letter is an order's last. An order is some Take or Defer letters, then one other.
-func endsOrder(l leaderOrder) bool { return l.Kind != wire.LetterTake && l.Kind != wire.LetterDefer }
+// endsOrder reports whether a letter is an order's last. An order is some Take, Gave or Defer letters, then another.
+func endsOrder(l leaderOrder) bool {
+	return l.Kind != wire.LetterTake && l.Kind != wire.LetterGave && l.Kind != wire.LetterDefer
+}
 
 // execute carries out an order of the leader w, and reports false if it must wait.
 func (w *worker) execute(order *leaderOrder, about []leaderOrder) bool {
@@ -80,19 +116,23 @@ func (w *worker) execute(order *leaderOrder, about []leaderOrder) bool {
 }
 
 // settleStep lets the results count of the step with the leader's number, and reports false if it still runs.
-func (w *worker) settleStep(number uint64, deferrals []leaderOrder) bool {
+func (w *worker) settleStep(number uint64, about []leaderOrder) bool {
 	i := slices.IndexFunc(w.steps, func(s *step) bool { return s.leaderNumber == number })
 	if i < 0 || !w.steps[i].answered {
 		return i < 0
 	}
 	s := w.steps[i]
 	w.steps = slices.Delete(w.steps, i, i+1)
+	for len(about) > 0 && about[0].Kind == wire.LetterGave {
+		s.compareItems(&about[0].Letter)
+		about = about[1:]
+	}
 	for _, t := range s.tasks {
 		if t.state == nil || t.outcome == wire.TaskFailed {
 			continue
 		}
-		i := slices.IndexFunc(deferrals, func(l leaderOrder) bool { return l.Request == t.request.handle })
-		deferred, failedAtLeader := i >= 0, i >= 0 && deferrals[i].Flag
+		i := slices.IndexFunc(about, func(l leaderOrder) bool { return l.Request == t.request.handle })
+		deferred, failedAtLeader := i >= 0, i >= 0 && about[i].Flag
 		if !failedAtLeader && deferred != (t.outcome == wire.TaskNotYet) {
 			t.request.failf(wire.Rejected, "the ranks of node %q did not all answer \"not yet\"", s.node.Name)
 		}

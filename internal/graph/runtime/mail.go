@@ -135,7 +135,7 @@ func (rt *Runtime) handle(m mail) {
 		if t := rt.conductor.tickets[m.Request]; t != nil {
 			t.handleReport(m.peer, &m.Letter)
 		}
-	case wire.LetterTake, wire.LetterGo, wire.LetterDefer, wire.LetterSettle, wire.LetterLast:
+	case wire.LetterTake, wire.LetterGo, wire.LetterGave, wire.LetterDefer, wire.LetterSettle, wire.LetterLast:
 		rt.lineage.orders++
 		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, leaderOrder{m.Letter, rt.lineage.orders})
 	default:

@@ -53,7 +53,6 @@ type Host interface {
 
 	// Free takes tensors whose last hold has gone, for Tensors.Collect.
 	Free([]bookkeeping.Freed)
-	Warn(message string)
 
 	// Number gives a request's number, which is above all earlier ones of this worker.
 	Number() uint64

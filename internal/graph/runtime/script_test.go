@@ -154,13 +154,12 @@ func TestOnlyWhatLeavesARunnerIsStaged(t *testing.T) {
 	s := newScript(t, fmt.Sprintf(decoder, false))
 	s.twist = func(duty wire.Duty, c call, a *answer) {
 		if duty.Node == "decode" && c.loops[0] == 1 {
-			a.stops = []string{"tokens", "no such loop"}
+			a.stops = []string{"tokens"}
 		}
 	}
 	require.Equal(t, results{"token": {"[0] [[304]]", "[1] [[710]]"}, "end": {"[] [[812]]"}}, s.finish("b"))
 	require.Len(t, s.host("a").memory, 4, "the memory for b, two tokens, and the last state")
 	require.Equal(t, 3, s.host("a").staged, "the state goes with the last token")
-	require.Equal(t, []string{`node "decode" stopped "no such loop", which is no loop of walk "decode"`}, s.warnings)
 }
 
 func TestSpeculationWastesAStepOnlyAtADynamicStop(t *testing.T) {

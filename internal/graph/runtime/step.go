@@ -46,6 +46,7 @@ type task struct {
 	outcome wire.TaskOutcome
 	failure wire.Error
 	outputs []bookkeeping.Hold // the safety holds
+	counts  []uint64           // each output's tensors, including those that nothing reads
 	stops   []*spec.Loop
 }
 
@@ -179,7 +180,10 @@ func (s *step) addFailed(r *request, name string) {
 func (s *step) newTask(r *request, name string) (*task, *wire.Task) {
 	s.rt.lineage.tasks++
 	t := spare(&s.rt.spareTasks)
-	*t = task{request: r, run: s.rt.lineage.tasks, outputs: reuse(t.outputs, len(s.node.Outputs)), stops: t.stops[:0]}
+	*t = task{
+		request: r, run: s.rt.lineage.tasks, stops: t.stops[:0],
+		outputs: reuse(t.outputs, len(s.node.Outputs)), counts: reuse(t.counts, len(s.node.Outputs)),
+	}
 	s.tasks = append(s.tasks, t)
 	s.rt.work.Tasks = append(s.rt.work.Tasks, wire.Task{Request: name, Run: t.run})
 	described := &s.rt.work.Tasks[len(s.rt.work.Tasks)-1]

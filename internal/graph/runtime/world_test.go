@@ -28,7 +28,6 @@ type world struct {
 
 	function func(duty wire.Duty, c call) answer
 	letters  []string // all that were posted
-	warnings []string
 }
 
 type line struct{ events []func() }
@@ -295,8 +294,6 @@ func (h *host) Number() uint64 {
 }
 
 func (h *host) Blocked(*Runner) string { return "" }
-
-func (h *host) Warn(message string) { h.warnings = append(h.warnings, message) }
 
 func join(pieces []piece) (v value) {
 	for _, p := range pieces {
