@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
-	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // Options selects what to measure. The zero value measures everything.
@@ -56,18 +55,9 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if everything {
 		options.Workloads = standardNames
 	}
-	b := &bench{options: options, start: time.Now(), report: &Report{Checks: []Check{}}}
-	defer b.closeFiles()
-	var workloads []*workload
-	for _, name := range options.Workloads {
-		w, err := parseWorkload(name, rotation, b.open)
-		if err != nil {
-			return nil, err
-		}
-		workloads = append(workloads, w)
-	}
-	b.progress("starting workers")
-	err := withRig(ctx, options, needsOf(workloads), func(ctx context.Context, r *rig) error {
+	b := &bench{start: time.Now(), report: &Report{Checks: []Check{}}}
+	err := withRig(ctx, options, rotation, func(ctx context.Context, r *rig) error {
+		b.rig = r
 		if options.Control && r.onGPU() {
 			return wire.Errorf(wire.Invalid,
 				"the control path is measured only in CPU mode: add --device cpu, or leave out --control")
@@ -76,9 +66,8 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 		if everything && !options.Quick && !r.onGPU() {
 			b.options.Pool = cmp.Or(options.Pool, standardPool)
 		}
-		b.rig = r
 		b.report.Machine = describeMachine(r.device.Info())
-		return b.run(ctx, workloads)
+		return b.run(ctx)
 	})
 	if err != nil {
 		return nil, err
@@ -91,32 +80,10 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 
 type bench struct {
 	*rig
-	options      Options
-	files        []*tensor.File
 	start        time.Time
 	step, steps  int
 	report       *Report
 	e2e, viaPeer *channelPath
-}
-
-func (b *bench) open(path string) (*tensor.File, error) {
-	file, err := tensor.Open(path)
-	if err == nil {
-		b.files = append(b.files, file)
-	}
-	return file, err
-}
-
-func (b *bench) closeFiles() {
-	for _, file := range b.files {
-		_ = file.Close() // it was only read
-	}
-}
-
-func (b *bench) progress(doing string) {
-	if b.options.Progress != nil {
-		b.options.Progress(doing)
-	}
 }
 
 // next begins a step, and returns its schedule.
@@ -133,7 +100,7 @@ func (b *bench) next(doing string) schedule {
 	return p
 }
 
-func (b *bench) run(ctx context.Context, workloads []*workload) error {
+func (b *bench) run(ctx context.Context) error {
 	ceiling, err := newCeiling(b.rig)
 	if err != nil {
 		return err
@@ -158,18 +125,11 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 	if b.options.Control {
 		controls = b.controls()
 	}
-	remote := b.remoteWorkloads(workloads)
-	b.steps = len(workloads)*len(paths) + len(remote) + len(controls)
-	for _, w := range workloads {
-		if err := b.sources.load(w); err != nil {
-			return err
-		}
-		methods := ceiling.methods(w)
-		for _, p := range paths {
-			if err := b.measure(ctx, w, p, methods); err != nil {
-				return err
-			}
-		}
+	localOnly := func(w *workload) bool { return !b.options.Remote && (w.name != "large" || b.onGPU()) }
+	remote := slices.DeleteFunc(slices.Clone(b.workloads), localOnly)
+	b.steps = len(b.workloads)*len(paths) + len(remote) + len(controls)
+	if err := b.measureAll(ctx, b.workloads, ceiling.methods, paths...); err != nil {
+		return err
 	}
 	if err := b.measureRemote(ctx, remote, ceiling); err != nil {
 		return err
@@ -187,6 +147,22 @@ func (b *bench) run(ctx context.Context, workloads []*workload) error {
 		b.report.Pool, err = b.converge(ctx, b.options.Pool)
 	}
 	return err
+}
+
+// measureAll compares each workload, on each path, with the methods that copy it.
+func (b *bench) measureAll(ctx context.Context, all []*workload, ways func(*workload) []method, paths ...path) error {
+	for _, w := range all {
+		if err := b.sources.load(w); err != nil {
+			return err
+		}
+		methods := ways(w)
+		for _, p := range paths {
+			if err := b.measure(ctx, w, p, methods); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (b *bench) measure(ctx context.Context, w *workload, p path, methods []method) error {

@@ -110,18 +110,14 @@ func (c *consumerState) handleCommand(pass *client.Pass, metadata map[string]str
 	return err
 }
 
-// consumer is the producer's end of a consumer process.
-type consumer struct {
-	pid     int
-	reports *json.Decoder
-}
-
-func (r *rig) startConsumer(dir, worker, channel string) (*consumer, error) {
+// startConsumer starts the process that receives what p sends.
+func (p *channelPath) startConsumer(dir, worker string) error {
 	reports, stdout, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r.onClose(reports.Close)
-	pid, err := r.start(dir, stdout, "bench", "role", "consumer", worker, channel)
-	return &consumer{pid, json.NewDecoder(reports)}, errors.Join(err, stdout.Close())
+	p.onClose(reports.Close)
+	p.reports = json.NewDecoder(reports)
+	p.pid, err = p.start(dir, stdout, "bench", "role", "consumer", worker, p.label)
+	return errors.Join(err, stdout.Close())
 }

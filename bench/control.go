@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,15 +41,14 @@ func (b *bench) controls() []control {
 	return controls
 }
 
-func (b *bench) small(name string) (*workload, error) {
-	return parseWorkload(name, len(b.sources.host), nil)
+// small returns a standard workload that rotates within the sources.
+func (b *bench) small(name string) *workload {
+	w, _ := parseWorkload(name, len(b.sources.host), nil) // a standard name always parses
+	return w
 }
 
 func (b *bench) latency(ctx context.Context, s schedule) ([]Check, error) {
-	token, err := b.small("token")
-	if err != nil {
-		return nil, err
-	}
+	token := b.small("token")
 	socket, err := b.pingUnix()
 	if err != nil {
 		return nil, err
@@ -75,10 +75,7 @@ func (b *bench) latency(ctx context.Context, s schedule) ([]Check, error) {
 
 func (b *bench) inFlight(ctx context.Context, s schedule) ([]Check, error) {
 	const depth = 64
-	token, err := b.small("token")
-	if err != nil {
-		return nil, err
-	}
+	token := b.small("token")
 	bulk, err := newChannelPath(b.rig, "bulk", b.a)
 	if err == nil {
 		err = bulk.send(ctx, nil, map[string]string{manyKey: strconv.Itoa(depth)})
@@ -171,14 +168,10 @@ func holds(ctx context.Context, s schedule) ([]Check, error) {
 // scaling stages tensors so small that their number is the whole cost.
 func (b *bench) scaling(ctx context.Context, s schedule) ([]Check, error) {
 	const few, many, others, size = 256, 25_600, 1_000_000, 64
-	var workers []*worker.Worker
-	for i := range 2 {
-		config := worker.Config{Name: fmt.Sprint("scaling", i), Device: "cpu", Segment: int64(8<<20 + i*others*size)}
-		w, err := b.embed(config)
-		if err != nil {
-			return nil, err
-		}
-		workers = append(workers, w)
+	empty, errEmpty := b.embed(worker.Config{Name: "scaling0", Device: "cpu", Segment: 8 << 20})
+	full, errFull := b.embed(worker.Config{Name: "scaling1", Device: "cpu", Segment: 8<<20 + others*size})
+	if err := cmp.Or(errEmpty, errFull); err != nil {
+		return nil, err
 	}
 	tensors := make([]tensor.Tensor, many)
 	for i := range tensors {
@@ -187,7 +180,7 @@ func (b *bench) scaling(ctx context.Context, s schedule) ([]Check, error) {
 	}
 	for live := 0; live < others; live += many {
 		m := client.Message{Key: strconv.Itoa(live), Tensors: tensors[:min(many, others-live)]}
-		if err := workers[1].Send(ctx, m); err != nil {
+		if err := full.Send(ctx, m); err != nil {
 			return nil, err
 		}
 	}
@@ -196,7 +189,7 @@ func (b *bench) scaling(ctx context.Context, s schedule) ([]Check, error) {
 			return count, w.Send(context.Background(), client.Message{Key: "pass", Tensors: tensors[:count]})
 		}
 	}
-	rates, err := s.alternate(ctx, nil, stage(workers[0], few), stage(workers[0], many), stage(workers[1], few))
+	rates, err := s.alternate(ctx, nil, stage(empty, few), stage(empty, many), stage(full, few))
 	if err != nil {
 		return nil, err
 	}
@@ -233,10 +226,7 @@ func (b *bench) idle(ctx context.Context, s schedule) ([]Check, error) {
 // eventCost compares all that a worker does for the events of a pass, their
 // publication included, with the time of a decode pass from end to end.
 func (b *bench) eventCost(ctx context.Context, s schedule) ([]Check, error) {
-	decode, err := b.small("decode")
-	if err != nil {
-		return nil, err
-	}
+	decode := b.small("decode")
 	hub := events.New(1)
 	defer hub.Close(nil)
 	kinds := []wire.EventKind{wire.KindRequestAdmitted, wire.KindRequestExecutionStarted, wire.KindRequestCompleted}

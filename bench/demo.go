@@ -16,15 +16,8 @@ import (
 // is as for a worker.
 func Demo(ctx context.Context, out io.Writer, device string) error {
 	const span = 64 << 20 // enough to get past most caches, and quick to set up
-	var workloads []*workload
-	for _, name := range standardNames {
-		w, err := parseWorkload(name, span, nil)
-		if err != nil {
-			return err
-		}
-		workloads = append(workloads, w)
-	}
-	return withRig(ctx, Options{Device: device}, needsOf(workloads), func(ctx context.Context, r *rig) error {
+	options := Options{Device: device, Workloads: standardNames}
+	return withRig(ctx, options, span, func(ctx context.Context, r *rig) error {
 		p, err := newChannelPath(r, "inbox", "b")
 		if err != nil {
 			return err
@@ -37,9 +30,9 @@ func Demo(ctx context.Context, out io.Writer, device string) error {
 		}
 		_, _ = fmt.Fprintf(out, "The producer (pid %d) sends from %s.\n"+
 			"Worker %q stages, worker \"b\" gets descriptors, and the consumer (pid %d) reads in place.\n\n",
-			os.Getpid(), source, r.a, p.consumer.pid)
+			os.Getpid(), source, r.a, p.pid)
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		for _, w := range workloads {
+		for _, w := range r.workloads {
 			speed, err := demonstrate(ctx, p, w)
 			if err != nil {
 				return err

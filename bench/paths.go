@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -105,15 +106,15 @@ type channelPath struct {
 	onDevice bool
 	label    string
 	to       []string
-	consumer *consumer
+	pid      int           // of the consumer
+	reports  *json.Decoder // what the consumer prints
 	passes   [][]tensor.Tensor
 	sent     []int64 // wall-clock nanoseconds, which another process can compare
 }
 
 func newChannelPath(r *rig, label, worker string) (*channelPath, error) {
-	consumer, err := r.startConsumer(r.dir, worker, label)
-	to := []string{worker + "/" + label}
-	return &channelPath{rig: r, from: r.producer, onDevice: r.onGPU(), label: label, to: to, consumer: consumer}, err
+	p := &channelPath{rig: r, from: r.producer, onDevice: r.onGPU(), label: label, to: []string{worker + "/" + label}}
+	return p, p.startConsumer(r.dir, worker)
 }
 
 func (p *channelPath) name() string { return p.label }
@@ -144,7 +145,7 @@ func (p *channelPath) latencies(ctx context.Context) ([]float64, error) {
 		return nil, err
 	}
 	var received []int64
-	if err := p.consumer.reports.Decode(&received); err != nil {
+	if err := p.reports.Decode(&received); err != nil {
 		return nil, err
 	}
 	if len(received) != len(p.sent) {

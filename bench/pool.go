@@ -55,8 +55,7 @@ func newRemotePath(ctx context.Context, r *rig, arena int64) (*channelPath, erro
 			return nil, err
 		}
 	}
-	p.consumer, err = r.startConsumer(filepath.Join(r.dir, "far"), "far", p.label)
-	return p, err
+	return p, p.startConsumer(filepath.Join(r.dir, "far"), "far")
 }
 
 // bareTLS is connections over loopback, both of whose ends are in this process.
@@ -113,12 +112,6 @@ func (pairs bareTLS) methods(c *ceiling, w *workload) (methods []method) {
 	return methods
 }
 
-// remoteWorkloads returns those to send between hosts.
-func (b *bench) remoteWorkloads(all []*workload) []*workload {
-	localOnly := func(w *workload) bool { return !b.options.Remote && (w.name != "large" || b.onGPU()) }
-	return slices.DeleteFunc(slices.Clone(all), localOnly)
-}
-
 func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceiling *ceiling) error {
 	if len(workloads) == 0 {
 		return nil
@@ -128,13 +121,10 @@ func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceilin
 		return fmt.Errorf("path remote: %w", err)
 	}
 	bare, err := newBareTLS(b.rig)
-	for i := 0; err == nil && i < len(workloads); i++ {
-		err = b.sources.load(workloads[i])
-		if err == nil {
-			err = b.measure(ctx, workloads[i], p, bare.methods(ceiling, workloads[i]))
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return b.measureAll(ctx, workloads, func(w *workload) []method { return bare.methods(ceiling, w) }, p)
 }
 
 const (

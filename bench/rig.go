@@ -29,6 +29,9 @@ var quiet = slog.New(slog.DiscardHandler)
 // producer. On a GPU it sends device memory through the worker that it embeds.
 // In CPU mode that one serves only path stage, and it is a client of another.
 type rig struct {
+	options   Options
+	workloads []*workload
+
 	dir      string
 	embedded *worker.Worker
 	a        string // the name of the producer's worker
@@ -46,12 +49,12 @@ type producer interface {
 	Start(context.Context, ...client.Message) *client.Receipt
 }
 
-// withRig runs work on a rig, and then removes every trace of it.
-func withRig(ctx context.Context, options Options, n needs, work func(context.Context, *rig) error) error {
+// withRig runs work on a rig whose workloads rotate through span bytes, and then removes every trace of it.
+func withRig(ctx context.Context, options Options, span int, work func(context.Context, *rig) error) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r := &rig{abort: abort}
-	err := r.open(ctx, options, n)
+	r := &rig{options: options, abort: abort}
+	err := r.open(ctx, span)
 	if err == nil {
 		err = work(ctx, r)
 	}
@@ -67,7 +70,22 @@ func withRig(ctx context.Context, options Options, n needs, work func(context.Co
 
 func (r *rig) onClose(closer func() error) { r.closers = append(r.closers, closer) }
 
-func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
+func (r *rig) progress(doing string) {
+	if r.options.Progress != nil {
+		r.options.Progress(doing)
+	}
+}
+
+func (r *rig) open(ctx context.Context, span int) (err error) {
+	for _, name := range r.options.Workloads {
+		w, err := parseWorkload(name, span, r.onClose)
+		if err != nil {
+			return err
+		}
+		r.workloads = append(r.workloads, w)
+	}
+	n := needsOf(r.workloads)
+	r.progress("starting workers")
 	r.dir, err = os.MkdirTemp("", "tensorferry-bench-")
 	if err != nil {
 		return err
@@ -77,7 +95,7 @@ func (r *rig) open(ctx context.Context, options Options, n needs) (err error) {
 	if _, err := r.start(r.dir, nil, "worker", "--name", "b", "--device", "cpu", "--segment", "1MiB"); err != nil {
 		return err
 	}
-	config := worker.Config{Name: "producer", Device: options.Device, CopyPath: options.CopyPath, Segment: n.arena}
+	config := worker.Config{Name: "producer", Device: r.options.Device, CopyPath: r.options.CopyPath, Segment: n.arena}
 	r.embedded, err = r.embed(config)
 	if err != nil {
 		return err

@@ -64,8 +64,8 @@ func sweepNames() (names []string) {
 var customPattern = regexp.MustCompile(`^(rows:)?(\d+)x(?:(\w+)\[([\d, ]*)\]|([\d.]+\w*))$`)
 
 // parseWorkload reads a standard name, COUNTxSIZE, COUNTxDTYPE[SHAPE], either
-// of those after "rows:", or the path of a file. It opens files through open.
-func parseWorkload(name string, span int, open func(string) (*tensor.File, error)) (*workload, error) {
+// of those after "rows:", or the path of a file. It gives onClose what closes that file.
+func parseWorkload(name string, span int, onClose func(func() error)) (*workload, error) {
 	w := &workload{name: name, span: span}
 	var err error
 	if match := customPattern.FindStringSubmatch(cmp.Or(standardSpecs[name], name)); match != nil {
@@ -73,9 +73,10 @@ func parseWorkload(name string, span int, open func(string) (*tensor.File, error
 	} else if _, missing := os.Stat(name); missing != nil {
 		err = fmt.Errorf("it is neither a file, nor like 128x16KiB or 32xBF16[4096,64], nor one of %s",
 			strings.Join(standardNames, ", "))
-	} else if file, err := open(name); err != nil {
+	} else if file, err := tensor.Open(name); err != nil {
 		return nil, err
 	} else {
+		onClose(file.Close)
 		w.tensors, w.layout = file.Tensors, inOrder
 	}
 	for _, t := range w.tensors {

@@ -16,9 +16,7 @@ import (
 )
 
 func parse(t *testing.T, name string, span int) (*workload, error) {
-	b := new(bench)
-	t.Cleanup(b.closeFiles)
-	return parseWorkload(name, span, b.open)
+	return parseWorkload(name, span, func(close func() error) { t.Cleanup(func() { _ = close() }) })
 }
 
 func mustParse(t *testing.T, name string, span int) *workload {

@@ -36,8 +36,8 @@ type account struct {
 	at             int
 	accepted, done *entry
 
-	fresh, again                 int // deliveries, without and with the mark of a redelivery
-	finishes, failures, requeues int
+	told  map[event]int // how many entries there are of each event
+	again int           // deliveries with the mark of a redelivery
 }
 
 type death struct {
@@ -57,7 +57,7 @@ func (l *ledger) enter(e entry) {
 	key := route{e.ID, e.To}
 	switch e.Event {
 	case sent:
-		l.accounts[key] = &account{route: key, sent: e, at: l.now}
+		l.accounts[key] = &account{route: key, sent: e, at: l.now, told: map[event]int{}}
 	case corrupted:
 		l.report.Corrupted++
 		l.report.breakf("corrupted: %s, %s", e.Who, e.Detail)
@@ -89,23 +89,14 @@ func (l *ledger) enter(e entry) {
 }
 
 func (a *account) enter(e entry) {
-	switch e.Event {
-	case accepted:
+	a.told[e.Event]++
+	switch {
+	case e.Event == accepted:
 		a.accepted = &e
-	case done:
+	case e.Event == done:
 		a.done = &e
-	case received:
-		if e.Redelivered {
-			a.again++
-		} else {
-			a.fresh++
-		}
-	case finished:
-		a.finishes++
-	case failed:
-		a.failures++
-	case requeued:
-		a.requeues++
+	case e.Redelivered && e.Event == received:
+		a.again++
 	}
 }
 
@@ -143,20 +134,20 @@ func (l *ledger) settleAccount(a *account) {
 		l.report.Bytes += a.sent.Bytes
 		l.report.Redelivered += a.again
 	}
-	if a.fresh > 1+a.requeues || a.fresh+a.again > maxDeliveries+a.requeues {
-		l.report.breakf("%s came %d times as new and %d as redelivered, after %d requeues",
-			a, a.fresh, a.again, a.requeues)
+	fresh, requeues := a.told[received]-a.again, a.told[requeued]
+	if fresh > 1+requeues || fresh+a.again > maxDeliveries+requeues {
+		l.report.breakf("%s came %d times as new and %d as redelivered, after %d requeues", a, fresh, a.again, requeues)
 	}
 	switch {
 	case a.done == nil && !abandoned:
 		l.lose(a, "its sender never heard of it again")
-	case a.done == nil && a.finishes > 0:
+	case a.done == nil && a.told[finished] > 0:
 		tally.Delivered++
 	case a.done == nil && (!a.isPass() || l.explains(a, wire.Rejected) || a.sent.Revocable):
 		tally.Abandoned++
 	case a.done == nil:
 		l.lose(a, "no consumer finished it after its sender had gone, though its workers lived")
-	case a.done.Code == "" && a.isPass() && a.finishes == 0:
+	case a.done.Code == "" && a.isPass() && a.told[finished] == 0:
 		l.lose(a, "its sender was told that it was finished, but no consumer did that")
 	case a.done.Code == "":
 		tally.Delivered++
@@ -190,7 +181,7 @@ func (l *ledger) explains(a *account, code wire.Code) bool {
 		return who.Role == workerRole && (who.Worker == a.to || who.Worker == a.sent.Who.Worker)
 	})
 	consumers := l.count(a.at, func(who processID) bool { return who.Role == consumerRole && who.Worker == a.to })
-	return workers > 0 || code == wire.Rejected && (a.failures > 0 || consumers >= maxDeliveries)
+	return workers > 0 || code == wire.Rejected && (a.told[failed] > 0 || consumers >= maxDeliveries)
 }
 
 // count returns how many of some processes have died after a moment of this round.

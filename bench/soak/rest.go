@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,10 +75,8 @@ func (s *soak) rest(ctx context.Context) error {
 
 // finish kills the clients and then the workers, and looks for what either leave.
 func (s *soak) finish(ctx context.Context) error {
-	for _, m := range s.members {
-		if m.role != workerRole {
-			m.kill()
-		}
+	for _, m := range s.clients {
+		m.kill()
 	}
 	s.await(ctx, s.findLeftovers, s.findLeases)
 	for _, m := range s.workers {
@@ -93,10 +92,7 @@ func (s *soak) finish(ctx context.Context) error {
 		}
 		s.report.checkGrowth()
 	})
-	if err != nil {
-		return err
-	}
-	return ctx.Err()
+	return cmp.Or(err, ctx.Err())
 }
 
 func (s *soak) status(ctx context.Context, worker string) (*wire.Status, error) {
@@ -117,8 +113,8 @@ func (s *soak) eachStatus(ctx context.Context, f *findings, check func(*wire.Sta
 
 func (s *soak) findBusyClients(_ context.Context, f *findings) {
 	s.locked(func() {
-		for _, m := range s.members {
-			if m.role != workerRole && !s.ledger.rested[m.id] {
+		for _, m := range s.clients {
+			if !s.ledger.rested[m.id] {
 				f.addf("%s still waits for an answer", m.id)
 			}
 		}

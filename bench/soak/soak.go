@@ -55,7 +55,8 @@ type soak struct {
 	program, spill   string
 	journal          *os.File
 	marks            chan struct{} // gets a value when the journal's reader comes to a mark
-	members, workers []*member
+	members          []*member
+	workers, clients []*member // the members again, by kind
 	abort            context.CancelCauseFunc
 
 	mu     sync.Mutex
@@ -90,7 +91,7 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	}
 	s.report = &Report{Seed: s.Seed, Broken: []string{}, FaultsByRole: map[string]map[string]int{}}
 	s.ledger = newLedger(s.report)
-	err = s.withJournal(ctx, s.run)
+	err = s.runWithJournal(ctx)
 	if errors.As(err, new(fatalViolation)) {
 		s.report.Broken = append(s.report.Broken, err.Error())
 		err = nil
@@ -101,8 +102,8 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	return s.report, err
 }
 
-// withJournal runs work while the ledger reads the journal, and then kills every process.
-func (s *soak) withJournal(ctx context.Context, work func(context.Context) error) error {
+// runWithJournal runs the soak while the ledger reads the journal, and then kills every process.
+func (s *soak) runWithJournal(ctx context.Context) error {
 	entries, journal, err := os.Pipe()
 	if err != nil {
 		return err
@@ -112,7 +113,7 @@ func (s *soak) withJournal(ctx context.Context, work func(context.Context) error
 	defer s.abort(nil)
 	var reading sync.WaitGroup
 	reading.Go(func() { s.read(entries) })
-	err = work(ctx)
+	err = s.run(ctx)
 	for _, m := range s.members {
 		if m.process != nil {
 			m.kill()
@@ -191,6 +192,8 @@ func (s *soak) open(ctx context.Context, parts []part) error {
 			w := &Worker{Name: part.site.name, Spills: part.site.spills, Lives: 1, Samples: []Sample{}}
 			s.workers = append(s.workers, m)
 			s.locked(func() { s.report.Workers = append(s.report.Workers, w) })
+		} else {
+			s.clients = append(s.clients, m)
 		}
 		if err := m.start(); err != nil {
 			return err
@@ -208,10 +211,8 @@ func (s *soak) open(ctx context.Context, parts []part) error {
 }
 
 func (s *soak) order(line string) {
-	for _, m := range s.members {
-		if m.role != workerRole {
-			m.order(line)
-		}
+	for _, m := range s.clients {
+		m.order(line)
 	}
 }
 
