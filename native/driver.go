@@ -96,8 +96,8 @@ func Open(ordinal int) (*Context, error) {
 		return nil, err
 	}
 	r := C.tf_retain(device)
-	if err := check(r); err != nil {
-		return nil, explain(r.code, err)
+	if r.code != 0 {
+		return nil, explain(r.code, newError(r))
 	}
 	return &Context{Properties: properties, ordinal: C.int(ordinal), device: device, handle: C.uintptr_t(r.value)}, nil
 }
@@ -108,8 +108,8 @@ func start() (int, error) {
 		return 0, err
 	}
 	r := C.tf_init()
-	if err := check(r); err != nil {
-		return 0, explain(r.code, err)
+	if r.code != 0 {
+		return 0, explain(r.code, newError(r))
 	}
 	if r.value == 0 {
 		return 0, explain(C.TF_NO_DEVICE, errors.New("cuDeviceGetCount: 0"))
@@ -119,8 +119,8 @@ func start() (int, error) {
 
 func describe(ordinal int) (Properties, C.int, error) {
 	var p C.tf_properties
-	if err := check(C.tf_describe(C.int(ordinal), &p)); err != nil {
-		return Properties{}, 0, fmt.Errorf("describe GPU %d: %w", ordinal, err)
+	if r := C.tf_describe(C.int(ordinal), &p); r.code != 0 {
+		return Properties{}, 0, fmt.Errorf("describe GPU %d: %w", ordinal, newError(r))
 	}
 	return Properties{
 		Name:          C.GoString(&p.name[0]),

@@ -37,13 +37,6 @@ func newError(r C.tf_result) *Error {
 	return &Error{Call: C.GoString(r.call), Name: C.GoString(C.tf_error_name(r.code)), Code: int(r.code)}
 }
 
-func check(r C.tf_result) error {
-	if r.code == 0 {
-		return nil
-	}
-	return newError(r)
-}
-
 func (c *Context) check(r C.tf_result) error {
 	if r.code == 0 {
 		return nil

@@ -20,13 +20,13 @@ type lane struct {
 // ToHost fills each Host from device memory, with one sync. It may overwrite
 // copies. Copies are unordered, so their destinations must not overlap.
 func (d *Device) ToHost(copies []cuda.Copy) error {
-	return wrap("copy from the GPU", d.run(copies, native.ToHost))
+	return failed(d.run(copies, native.ToHost), "copy from the GPU")
 }
 
 // ToDevice fills device memory from each Host, with one sync. It may overwrite
 // copies. Copies are unordered, so their destinations must not overlap.
 func (d *Device) ToDevice(copies []cuda.Copy) error {
-	return wrap("copy to the GPU", d.run(copies, native.ToDevice))
+	return failed(d.run(copies, native.ToDevice), "copy to the GPU")
 }
 
 // A route is the paths that one pass takes.
@@ -172,12 +172,12 @@ func (d *Device) submit(
 		return path, report, classify(err)
 	}
 	// Bytes that were copied across a fatal Xid are not to be trusted.
-	return path, report, d.loss.err()
+	return path, report, d.Err()
 }
 
 // takeLane waits for an idle lane. On a GPU that hangs none may come back.
 func (d *Device) takeLane() (*lane, error) {
-	if err := d.loss.err(); err != nil {
+	if err := d.Err(); err != nil {
 		return nil, err
 	}
 	select {
@@ -186,7 +186,7 @@ func (d *Device) takeLane() (*lane, error) {
 			return nil, errClosed
 		}
 		return l, nil
-	case <-d.loss.Done():
-		return nil, d.loss.err()
+	case <-d.Lost():
+		return nil, d.Err()
 	}
 }

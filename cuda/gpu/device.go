@@ -41,21 +41,23 @@ const laneCount = 4
 // Device is one GPU.
 type Device struct {
 	ctx    *native.Context
-	info   cuda.Info        // the part that never changes
-	link   func() cuda.Link // nil without NVML
-	lanes  chan *lane       // the idle ones
-	closed atomic.Bool      // set by Close
-	loss   *loss
-	xids   *xidWatch // nil without NVML's events
+	info   cuda.Info   // the part that never changes
+	card   *card       // nil without NVML
+	lanes  chan *lane  // the idle ones
+	closed atomic.Bool // set by Close
+
+	lost         context.Context // it ends with the first reason why the GPU is lost
+	stopWatching func()          // nil without NVML's events
 
 	tuning  atomic.Pointer[tuning]
 	proofs  [pathCount]sync.Once
 	off     [pathCount]atomic.Pointer[error] // why a path is not used
 	kernels kernels
 
-	host    registry
-	events  eventPool
-	imports importTable
+	host           registry
+	events         eventPool
+	imports        sharedList[imported] // disjoint, by address; opening and closing are slow, so passes take no lock
+	importedEvents sync.Map             // the set of open *importedEvent
 
 	syncs, copies, bytes atomic.Uint64
 	passes               [pathCount]atomic.Uint64
@@ -72,17 +74,10 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	loss := new(loss)
-	loss.Context, loss.cancel = context.WithCancelCause(context.Background())
-	ctx.OnSticky = loss.report
-	d := &Device{
-		loss:    loss,
-		ctx:     ctx,
-		lanes:   make(chan *lane, laneCount),
-		host:    registry{ctx: ctx, chunkSize: maxChunk},
-		events:  eventPool{ctx: ctx, loss: loss},
-		imports: importTable{ctx: ctx, loss: loss},
-	}
+	lost, lose := context.WithCancelCause(context.Background())
+	ctx.OnSticky = func(cause error) { lose(fmt.Errorf("%w: %w", cause, cuda.ErrDeviceLost)) }
+	d := &Device{ctx: ctx, lanes: make(chan *lane, laneCount), lost: lost}
+	d.host = registry{ctx: ctx, chunkSize: maxChunk}
 	d.tuning.Store(inOrder(enginePaths, false))
 	for i := range laneCount {
 		stream, err := ctx.NewStream()
@@ -92,11 +87,9 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 		d.lanes <- &lane{stream: stream, index: i}
 	}
 
-	var card *card
-	d.info, card = describe(ordinal, ctx.Properties, loadNVML)
-	if card != nil {
-		d.link = card.link
-		d.xids, err = card.watch(d.loss.report)
+	d.info, d.card = describe(ordinal, ctx.Properties, loadNVML)
+	if d.card != nil {
+		d.stopWatching, err = d.card.watch(ctx.OnSticky)
 		if err != nil {
 			d.info.Warnings = append(d.info.Warnings,
 				fmt.Sprintf("Xid errors are not watched, so only a failing call shows that the GPU is lost: %v.", err))
@@ -118,9 +111,7 @@ func open(ordinal int, loadNVML nvmlLoader) (*Device, error) {
 // paths.
 func (d *Device) Info() cuda.Info {
 	info := d.info
-	if d.link != nil {
-		info.PCIe = d.link()
-	}
+	info.PCIe = d.card.link()
 	names, warnings := d.describePaths()
 	info.CopyPath, info.Warnings = names, slices.Concat(info.Warnings, warnings)
 	if err := refusal(d.host.snapshot()); err != nil {
@@ -146,16 +137,13 @@ func (d *Device) Alloc(size int64) (cuda.Ptr, error) {
 		return 0, fmt.Errorf("allocate %d bytes of device memory: the size must be positive", size)
 	}
 	ptr, err := d.ctx.Alloc(size)
-	if err != nil {
-		return 0, fmt.Errorf("allocate %d bytes of device memory: %w", size, classify(err))
-	}
-	return cuda.Ptr(ptr), nil
+	return cuda.Ptr(ptr), failed(err, "allocate %d bytes of device memory", size)
 }
 
 // Free releases memory that Alloc returned. The driver may first wait for all
 // of the GPU's work.
 func (d *Device) Free(ptr cuda.Ptr) error {
-	return wrap(fmt.Sprintf("free device memory at %#x", uint64(ptr)), classify(d.ctx.Free(uint64(ptr))))
+	return failed(d.ctx.Free(uint64(ptr)), "free device memory at %#x", uint64(ptr))
 }
 
 // Close undoes the registrations and imports that are left, and releases the
@@ -165,11 +153,10 @@ func (d *Device) Close() error {
 	if d.closed.Swap(true) {
 		return nil
 	}
-	if d.xids != nil {
-		d.xids.stop.Store(true)
-		defer d.xids.running.Wait()
+	if d.stopWatching != nil {
+		defer d.stopWatching()
 	}
-	errs := []error{d.host.close(), d.events.close(), d.imports.close(), d.kernels.close(d.ctx)}
+	errs := []error{d.host.close(), d.events.close(d.ctx), d.closeImports(), d.kernels.close(d.ctx)}
 	for len(d.lanes) > 0 {
 		l := <-d.lanes
 		errs = append(errs, d.ctx.DestroyStream(l.stream), d.ctx.FreePass(&l.pass))
@@ -178,20 +165,20 @@ func (d *Device) Close() error {
 	errs = append(errs, d.ctx.Close())
 
 	// In a lost context every step fails alike, so one error says it all.
-	return wrap("close the GPU", classify(cmp.Or(errs...)))
+	return failed(cmp.Or(errs...), "close the GPU")
 }
 
-// wrap says what was being done when an error happened. It returns nil for nil.
-func wrap(doing string, err error) error {
+// failed classifies an error, and says what was being done. It returns nil for nil.
+func failed(err error, format string, args ...any) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", doing, err)
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), classify(err))
 }
 
 // classify makes a sticky driver error match cuda.ErrDeviceLost.
 func classify(err error) error {
-	if e, ok := errors.AsType[*native.Error](err); ok && e.Sticky() {
+	if e, ok := errors.AsType[*native.Error](err); ok && e.Sticky() && !errors.Is(err, cuda.ErrDeviceLost) {
 		return fmt.Errorf("%w: %w", err, cuda.ErrDeviceLost)
 	}
 	return err
@@ -201,18 +188,8 @@ func classify(err error) error {
 // or when NVML reports a fatal Xid error of this GPU. From then on copies and
 // event waits fail at once. A pass that the driver already has ends only when
 // the driver gives it back, which a GPU that hangs may never do.
-func (d *Device) Lost() <-chan struct{} { return d.loss.Done() }
+func (d *Device) Lost() <-chan struct{} { return d.lost.Done() }
 
 // Err returns nil until the GPU is lost, and then the first cause, which
 // matches cuda.ErrDeviceLost.
-func (d *Device) Err() error { return d.loss.err() }
-
-// A loss latches the first reason why a GPU is lost, as the cause of a context.
-type loss struct {
-	context.Context
-	cancel context.CancelCauseFunc
-}
-
-func (l *loss) report(cause error) { l.cancel(fmt.Errorf("%w: %w", cause, cuda.ErrDeviceLost)) }
-
-func (l *loss) err() error { return context.Cause(l.Context) }
+func (d *Device) Err() error { return context.Cause(d.lost) }

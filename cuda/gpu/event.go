@@ -3,7 +3,6 @@ package gpu
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -23,13 +22,13 @@ const (
 // Record marks the work queued on stream so far. The stream must belong to the
 // GPU's primary context.
 func (d *Device) Record(stream cuda.Stream) (cuda.Event, error) {
-	e, err := d.events.get()
+	e, err := d.lendEvent()
 	if err != nil {
-		return nil, fmt.Errorf("create an event: %w", classify(err))
+		return nil, failed(err, "create an event")
 	}
 	if err := d.ctx.Record(e.handle, native.Stream(stream)); err != nil {
 		e.Release()
-		return nil, fmt.Errorf("record an event on stream %#x: %w", uintptr(stream), classify(err))
+		return nil, failed(err, "record an event on stream %#x", uintptr(stream))
 	}
 	return e, nil
 }
@@ -37,21 +36,19 @@ func (d *Device) Record(stream cuda.Stream) (cuda.Event, error) {
 // An eventPool lends each event to one user at a time, since a poll sees only
 // the latest record.
 type eventPool struct {
-	ctx  *native.Context
-	loss *loss
-
 	mu   sync.Mutex
 	all  []native.Event
 	idle []*event
 }
 
 type event struct {
-	pool   *eventPool
+	d      *Device
 	handle native.Event
-	lent   bool // guarded by pool.mu
+	lent   bool // guarded by d.events.mu
 }
 
-func (p *eventPool) get() (*event, error) {
+func (d *Device) lendEvent() (*event, error) {
+	p := &d.events
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := len(p.idle); n > 0 {
@@ -60,50 +57,46 @@ func (p *eventPool) get() (*event, error) {
 		e.lent = true
 		return e, nil
 	}
-	handle, err := p.ctx.NewEvent()
+	handle, err := d.ctx.NewEvent()
 	if err != nil {
 		return nil, err
 	}
 	p.all = append(p.all, handle)
-	return &event{pool: p, handle: handle, lent: true}, nil
+	return &event{d: d, handle: handle, lent: true}, nil
 }
 
-func (p *eventPool) close() error {
+func (p *eventPool) close(ctx *native.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var first error
 	for _, handle := range p.all {
-		first = cmp.Or(first, p.ctx.DestroyEvent(handle))
+		first = cmp.Or(first, ctx.DestroyEvent(handle))
 	}
 	p.all, p.idle = nil, nil
 	return first
 }
 
 func (e *event) Release() {
-	e.pool.mu.Lock()
-	defer e.pool.mu.Unlock()
+	e.d.events.mu.Lock()
+	defer e.d.events.mu.Unlock()
 	if !e.lent {
 		panic("gpu: event released twice")
 	}
 	e.lent = false
-	e.pool.idle = append(e.pool.idle, e)
+	e.d.events.idle = append(e.d.events.idle, e)
 }
 
-func (e *event) Wait(ctx context.Context) error { return poll(ctx, e.pool.ctx, e.pool.loss, e.handle) }
+func (e *event) Wait(ctx context.Context) error { return e.d.poll(ctx, e.handle) }
 
 // poll waits for an event. The driver's own wait cannot be cancelled.
-func poll(ctx context.Context, gpu *native.Context, loss *loss, e native.Event) error {
+func (d *Device) poll(ctx context.Context, e native.Event) error {
 	start := time.Now()
 	for {
-		if err := loss.err(); err != nil {
-			return fmt.Errorf("wait for an event: %w", err)
+		if err := d.Err(); err != nil {
+			return failed(err, "wait for an event")
 		}
-		done, err := gpu.Done(e)
-		if err != nil {
-			return fmt.Errorf("wait for an event: %w", classify(err))
-		}
-		if done {
-			return nil
+		if done, err := d.ctx.Done(e); done || err != nil {
+			return failed(err, "wait for an event")
 		}
 		if err := ctx.Err(); err != nil {
 			return err

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/native"
@@ -21,14 +19,27 @@ var errNotImported = errors.New("no import starts there")
 // Where two GPUs can reach each other's memory, the driver imports from either,
 // so compare the exporter's UUID with Info's first.
 func (d *Device) Import(h cuda.Handle) (base cuda.Ptr, size int64, err error) {
-	base, size, err = d.imports.add(h)
-	return base, size, wrap("import another process's device memory", classify(err))
+	d.imports.mu.Lock()
+	defer d.imports.mu.Unlock()
+	ptr, size, err := d.ctx.Import(h)
+	if err != nil {
+		return 0, 0, failed(err, "import another process's device memory")
+	}
+	base = cuda.Ptr(ptr)
+	list := slices.Clone(d.imports.snapshot())
+	i, found := seek(list, base)
+	if !found {
+		list = slices.Insert(list, i, imported{start: base, end: base + cuda.Ptr(size)})
+	}
+	list[i].opens++
+	d.imports.list.Store(&list)
+	return base, size, nil
 }
 
 // CloseImport undoes one Import. No copy may be using the memory. The driver
 // may first wait for all of this process's work on the GPU.
 func (d *Device) CloseImport(base cuda.Ptr) error {
-	return wrap(fmt.Sprintf("close the import at %#x", uint64(base)), classify(d.imports.remove(base)))
+	return failed(d.removeImport(base), "close the import at %#x", uint64(base))
 }
 
 // ImportEvent opens an interprocess event of another process. If that process
@@ -36,20 +47,11 @@ func (d *Device) CloseImport(base cuda.Ptr) error {
 func (d *Device) ImportEvent(h cuda.Handle) (cuda.Event, error) {
 	handle, err := d.ctx.ImportEvent(h)
 	if err != nil {
-		return nil, fmt.Errorf("import another process's event: %w", classify(err))
+		return nil, failed(err, "import another process's event")
 	}
-	e := &importedEvent{&d.imports, handle}
-	d.imports.events.Store(e, nil)
+	e := &importedEvent{d, handle}
+	d.importedEvents.Store(e, nil)
 	return e, nil
-}
-
-// importTable tracks what is open of other processes. Opening and closing are slow, so passes take no lock.
-type importTable struct {
-	ctx    *native.Context
-	loss   *loss
-	events sync.Map // the set of open *importedEvent
-
-	sharedList[imported] // disjoint, by address
 }
 
 type imported struct {
@@ -70,27 +72,10 @@ func isImported(list []imported, ptr cuda.Ptr, size int64) bool {
 	return i > 0 && list[i-1].end > ptr
 }
 
-func (t *importTable) add(h cuda.Handle) (cuda.Ptr, int64, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	ptr, size, err := t.ctx.Import(h)
-	if err != nil {
-		return 0, 0, err
-	}
-	base, list := cuda.Ptr(ptr), slices.Clone(t.snapshot())
-	i, found := seek(list, base)
-	if !found {
-		list = slices.Insert(list, i, imported{start: base, end: base + cuda.Ptr(size)})
-	}
-	list[i].opens++
-	t.list.Store(&list)
-	return base, size, nil
-}
-
-func (t *importTable) remove(base cuda.Ptr) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	list := slices.Clone(t.snapshot())
+func (d *Device) removeImport(base cuda.Ptr) error {
+	d.imports.mu.Lock()
+	defer d.imports.mu.Unlock()
+	list := slices.Clone(d.imports.snapshot())
 	i, found := seek(list, base)
 	if !found {
 		return errNotImported
@@ -99,35 +84,33 @@ func (t *importTable) remove(base cuda.Ptr) error {
 	if list[i].opens == 0 {
 		list = slices.Delete(list, i, i+1)
 	}
-	t.list.Store(&list)
-	return t.ctx.CloseImport(uint64(base))
+	d.imports.list.Store(&list)
+	return d.ctx.CloseImport(uint64(base))
 }
 
-func (t *importTable) close() error {
+func (d *Device) closeImports() error {
 	var first error
-	for _, m := range t.snapshot() {
+	for _, m := range d.imports.snapshot() {
 		for range m.opens {
-			first = cmp.Or(first, t.remove(m.start))
+			first = cmp.Or(first, d.removeImport(m.start))
 		}
 	}
-	for e := range t.events.Range {
+	for e := range d.importedEvents.Range {
 		e.(*importedEvent).Release()
 	}
 	return first
 }
 
 type importedEvent struct {
-	table  *importTable
+	d      *Device
 	handle native.Event
 }
 
-func (e *importedEvent) Wait(ctx context.Context) error {
-	return poll(ctx, e.table.ctx, e.table.loss, e.handle)
-}
+func (e *importedEvent) Wait(ctx context.Context) error { return e.d.poll(ctx, e.handle) }
 
 func (e *importedEvent) Release() {
-	if _, open := e.table.events.LoadAndDelete(e); open {
+	if _, open := e.d.importedEvents.LoadAndDelete(e); open {
 		// This fails only in a lost context, which Lost reports.
-		_ = e.table.ctx.DestroyEvent(e.handle)
+		_ = e.d.ctx.DestroyEvent(e.handle)
 	}
 }

@@ -25,9 +25,7 @@ func list(loadNVML nvmlLoader) ([]cuda.Info, error) {
 	infos := make([]cuda.Info, len(visible))
 	for ordinal, p := range visible {
 		info, card := describe(ordinal, p, loadNVML)
-		if card != nil && card.link != nil {
-			info.PCIe = card.link()
-		}
+		info.PCIe = card.link()
 		infos[ordinal] = info
 	}
 	return infos, nil

@@ -29,9 +29,9 @@ func initNVML(lib nvml.Interface) (nvml.Interface, error) {
 type card struct {
 	lib      nvml.Interface
 	device   nvml.Device
-	board    nvml.Device      // the parent of a MIG instance, or else device
-	instance bool             // whether device is a MIG instance
-	link     func() cuda.Link // reads the PCIe link, which slows down on an idle GPU; nil if NVML cannot tell
+	board    nvml.Device // the parent of a MIG instance, or else device
+	instance bool        // whether device is a MIG instance
+	hasLink  bool        // whether NVML can read the PCIe link
 }
 
 // findCard matches by UUID, since NVML numbers GPUs in another order than CUDA,
@@ -73,11 +73,16 @@ func (c *card) refine(info *cuda.Info) error {
 	if ret != nvml.SUCCESS {
 		return fmt.Errorf("NVML cannot read it: %w", ret)
 	}
-	c.link = func() cuda.Link {
-		link, _ := readLink(c.board.GetCurrPcieLinkGeneration, c.board.GetCurrPcieLinkWidth)
-		return link
-	}
+	c.hasLink = true
 	return nil
+}
+
+// link reads the PCIe link, which slows down on an idle GPU. It is zero if that is unknown, or c is nil.
+func (c *card) link() (link cuda.Link) {
+	if c != nil && c.hasLink {
+		link, _ = readLink(c.board.GetCurrPcieLinkGeneration, c.board.GetCurrPcieLinkWidth)
+	}
+	return link
 }
 
 // readLink returns the zero Link unless NVML knows both numbers.

@@ -82,7 +82,7 @@ type trialMemory struct {
 func (d *Device) newTrialMemory(size int) (*trialMemory, error) {
 	host, err := d.ctx.AllocHost(size)
 	if err != nil {
-		return nil, fmt.Errorf("allocate host memory for a trial: %w", classify(err))
+		return nil, failed(err, "allocate host memory for a trial")
 	}
 	device, err := d.Alloc(2 * int64(size))
 	if err != nil {

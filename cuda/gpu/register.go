@@ -25,7 +25,7 @@ const maxChunk = 1 << 30
 func (d *Device) Register(host []byte) error { return classify(d.host.add(host)) }
 
 // Unregister undoes Register. No copy may be using the memory.
-func (d *Device) Unregister(host []byte) error { return classify(d.host.remove(host)) }
+func (d *Device) Unregister(host []byte) error { return d.host.remove(host) }
 
 // A region is the memory of one call of Register.
 type region struct {
@@ -129,7 +129,7 @@ func (r *registry) release(chunks []chunk) error {
 	for _, c := range chunks {
 		c.region.pinner.Unpin()
 	}
-	return wrap("unpin host memory", first)
+	return failed(first, "unpin host memory")
 }
 
 // search returns the index of the first chunk that ends after addr.

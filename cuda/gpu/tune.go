@@ -47,7 +47,7 @@ func inOrder(paths []cuda.Path, forced bool) *tuning {
 // Whatever is chosen, strided tensors take a kernel path, and the copy engine
 // takes a pass that has imported memory or host memory that is not pinned.
 func (d *Device) Tune(path string) error {
-	return wrap(fmt.Sprintf("set the GPU's copy path to %q", path), d.tune(path))
+	return failed(d.tune(path), "set the GPU's copy path to %q", path)
 }
 
 func (d *Device) tune(name string) error {

@@ -35,14 +35,8 @@ const xidWait = 200 * time.Millisecond
 // wholeBoard is the MIG instance of an event that belongs to none.
 const wholeBoard = math.MaxUint32
 
-// An xidWatch is a goroutine that sleeps in NVML until stop is set.
-type xidWatch struct {
-	stop    atomic.Bool
-	running sync.WaitGroup
-}
-
-// watch calls lost, at most once, when the card has a fatal error.
-func (c *card) watch(lost func(error)) (*xidWatch, error) {
+// watch calls lost, at most once, when the card has a fatal error. Its goroutine sleeps in NVML until stop.
+func (c *card) watch(lost func(error)) (stop func(), _ error) {
 	instance := uint32(wholeBoard)
 	if c.instance {
 		if id, ret := c.device.GetGpuInstanceId(); ret == nvml.SUCCESS {
@@ -57,10 +51,11 @@ func (c *card) watch(lost func(error)) (*xidWatch, error) {
 		_ = set.Free()
 		return nil, fmt.Errorf("NVML has no events for this GPU: %w", ret)
 	}
-	w := new(xidWatch)
-	w.running.Go(func() {
+	var stopped atomic.Bool
+	var running sync.WaitGroup
+	running.Go(func() {
 		defer func() { _ = set.Free() }()
-		for !w.stop.Load() {
+		for !stopped.Load() {
 			event, ret := set.Wait(uint32(xidWait.Milliseconds()))
 			if err := fatal(event, ret, instance); err != nil {
 				lost(err)
@@ -71,7 +66,10 @@ func (c *card) watch(lost func(error)) (*xidWatch, error) {
 			}
 		}
 	})
-	return w, nil
+	return func() {
+		stopped.Store(true)
+		running.Wait()
+	}, nil
 }
 
 // fatal returns why the outcome of a wait is the end of a GPU or of its MIG
