@@ -35,7 +35,7 @@ type Arena struct {
 	closed   bool
 	memory   space
 	spill    space
-	segments map[uint32]*backing // for each region of memory and spill
+	segments map[uint32]*Segment // for each region of memory and spill
 	queue    queue
 	fairness fairness
 	pause    alarm // set while reviews are put off
@@ -71,7 +71,7 @@ func New(config Config) (*Arena, error) {
 		limits:   limits{capacity: config.Capacity, standard: config.SegmentSize},
 		wake:     make(chan struct{}, 1),
 		stopped:  make(chan struct{}),
-		segments: make(map[uint32]*backing),
+		segments: make(map[uint32]*Segment),
 	}
 	first, err := a.create(config.SegmentSize, false)
 	if err != nil {

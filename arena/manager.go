@@ -1,6 +1,7 @@
 package arena
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,12 +21,6 @@ const (
 	// initialHoles is how many holes a segment records before it allocates.
 	initialHoles = 1024
 )
-
-// A backing is the segment behind a region.
-type backing struct {
-	*Segment
-	emptySince time.Time
-}
 
 // A job asks the manager for memory segments or for a spill file.
 type job struct {
@@ -141,13 +136,10 @@ func (a *Arena) create(size int64, spill bool) (*Segment, error) {
 	}
 	s := &Segment{ID: a.lastID + 1, Spilled: spill}
 	var err error
-	switch name := "tensorferry:" + a.config.Name; {
-	case spill:
+	if spill {
 		s.Segment, err = shm.CreateSpill(a.config.SpillDir, size)
-	case a.config.Node != nil:
-		s.Segment, err = shm.CreateOn(name, size, *a.config.Node)
-	default:
-		s.Segment, err = shm.Create(name, size)
+	} else {
+		s.Segment, err = shm.CreateOn("tensorferry:"+a.config.Name, size, *cmp.Or(a.config.Node, new(-1)))
 	}
 	if err != nil {
 		return nil, err
@@ -176,7 +168,7 @@ func (a *Arena) destroy(s *Segment, punch bool) error {
 // a.segments.
 func (a *Arena) shutDown() {
 	for _, id := range slices.Sorted(maps.Keys(a.segments)) {
-		a.closeErr = errors.Join(a.closeErr, a.destroy(a.segments[id].Segment, false))
+		a.closeErr = errors.Join(a.closeErr, a.destroy(a.segments[id], false))
 	}
 	close(a.stopped)
 }
@@ -204,7 +196,7 @@ func (a *Arena) wakeManager() {
 
 // attach opens a new segment to reservations.
 func (a *Arena) attach(s *Segment) *region {
-	a.segments[s.ID] = &backing{Segment: s}
+	a.segments[s.ID] = s
 	r := &region{id: s.ID, size: s.Size(), free: newHoles(s.Size(), initialHoles)}
 	switch {
 	case a.closed:
@@ -223,7 +215,7 @@ func (a *Arena) retire(id uint32) {
 	a.memory.remove(id)
 	a.spill.remove(id)
 	a.fairness.retired(id)
-	a.retired = append(a.retired, a.segments[id].Segment)
+	a.retired = append(a.retired, a.segments[id])
 	delete(a.segments, id)
 	a.wakeManager()
 }
@@ -242,7 +234,7 @@ func (a *Arena) startIdling(r *region) {
 	if r == a.kept() {
 		return
 	}
-	a.segments[r.id].emptySince = time.Now()
+	r.emptySince = time.Now()
 	if !a.idle.armed {
 		a.idle.set(a.config.RetireAfter)
 	}
@@ -257,7 +249,7 @@ func (a *Arena) retireIdle() {
 		if r == kept || !r.empty() {
 			continue
 		}
-		if left := a.config.RetireAfter - time.Since(a.segments[r.id].emptySince); left > 0 {
+		if left := a.config.RetireAfter - time.Since(r.emptySince); left > 0 {
 			next = min(next, left)
 		} else if a.isSpare(r) {
 			next = min(next, max(a.config.RetireAfter, time.Second))

@@ -1,12 +1,16 @@
 package arena
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A region is what placement knows of a segment.
 type region struct {
-	id   uint32
-	size int64
-	free holes
+	id         uint32
+	size       int64
+	free       holes
+	emptySince time.Time
 }
 
 func (r *region) empty() bool { return r.free.bytes == r.size }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"time"
 )
 
@@ -33,22 +32,10 @@ func fill(root fs.FS, size int64, commit func(offset, size int64) error) error {
 			return err
 		}
 		step := min(max(bound.left/maxContenders/minStep, 1)*minStep, size-done)
-		err = commit(done, step)
-		if err != nil {
+		if err := commit(done, step); err != nil {
 			return err
 		}
 		done += step
 	}
 	return nil
-}
-
-// retryOvertaken repeats an attempt that lost its headroom, which must have given its pages back.
-func retryOvertaken(attempt func() (*Segment, error)) (*Segment, error) {
-	for try := 1; ; try++ {
-		s, err := attempt()
-		if !errors.Is(err, errOvertaken) || try == maxTries {
-			return s, err
-		}
-		time.Sleep(rand.N(maxPause))
-	}
 }

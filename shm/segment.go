@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -38,7 +40,13 @@ func createUnder(root fs.FS, name string, size int64, node int) (*Segment, error
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	return retryOvertaken(func() (*Segment, error) { return tryCreate(root, name, size, node) })
+	for try := 1; ; try++ {
+		s, err := tryCreate(root, name, size, node) // a try that fails gives its pages back
+		if !errors.Is(err, errOvertaken) || try == maxTries {
+			return s, err
+		}
+		time.Sleep(rand.N(maxPause))
+	}
 }
 
 func tryCreate(root fs.FS, name string, size int64, node int) (*Segment, error) {
