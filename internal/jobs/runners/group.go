@@ -122,11 +122,15 @@ func (m *Manager) serves(s *slot) bool {
 }
 
 func (m *Manager) inRequest(s *slot) bool {
-	return s.graph != "" && slices.ContainsFunc(m.PlacedNodes(), func(n label.PlacedNode) bool { return n.Graph == s.graph && n.Busy })
+	return s.graph != "" && slices.ContainsFunc(m.PlacedNodes(), func(n label.PlacedNode) bool {
+		return n.Graph == s.graph && n.Busy
+	})
 }
 
 func (m *Manager) downloading(s *slot) bool {
-	return slices.ContainsFunc(m.Downloads(), func(d wire.DownloadStatus) bool { return slices.Contains(d.Runners, m.Worker+"/"+s.name) })
+	return slices.ContainsFunc(m.Downloads(), func(d wire.DownloadStatus) bool {
+		return slices.Contains(d.Runners, m.Worker+"/"+s.name)
+	})
 }
 
 func (s *slot) environ(m *Manager) []string {

@@ -57,7 +57,8 @@ type Manager struct {
 
 // New returns a manager that has no runners.
 func New(config Config) *Manager {
-	return &Manager{Config: config, events: make(chan proc.Event), changed: make(chan struct{}, 1), slots: make(map[string]*slot)}
+	return &Manager{Config: config, events: make(chan proc.Event), changed: make(chan struct{}, 1),
+		slots: make(map[string]*slot)}
 }
 
 // Configure replaces the specs, which have been checked. The processes of one
@@ -80,9 +81,12 @@ func (m *Manager) Configure(specs []Spec) error {
 			i, m.groups = len(m.groups), append(m.groups, new(group))
 		}
 		if g := m.groups[i]; !g.configured() {
-			if g.Spec = config.WithDefaults(spec); g.Channel == "" {
+			g.Spec = config.WithDefaults(spec)
+			if g.Channel == "" {
 				continue
-			} else if err := m.Jobs.AddGroup(jobs.Group{Name: g.Name, Channel: g.Channel, Profile: g.profile(), Concurrency: g.Concurrency, Max: g.Max}); err != nil {
+			} else if err := m.Jobs.AddGroup(jobs.Group{
+				Name: g.Name, Channel: g.Channel, Profile: g.profile(), Concurrency: g.Concurrency, Max: g.Max,
+			}); err != nil {
 				return err
 			}
 		}
@@ -145,7 +149,8 @@ func (m *Manager) review(now time.Time, closing bool) {
 			m.warn(s.name, failure{wire.RunnerFailed, "it has stopped serving, and has not ended"})
 			s.stop(syscall.SIGTERM, now)
 		case now.Sub(s.active) >= s.group.StartTimeout:
-			m.rest(s.group, failure{wire.RunnerFailed, fmt.Sprintf("it did not serve within its start-timeout of %v", s.group.StartTimeout)}, now)
+			why := fmt.Sprintf("it did not serve within its start-timeout of %v", s.group.StartTimeout)
+			m.rest(s.group, failure{wire.RunnerFailed, why}, now)
 			s.stop(syscall.SIGTERM, now)
 		}
 	}

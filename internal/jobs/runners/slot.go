@@ -47,7 +47,8 @@ func (m *Manager) start(g *group, graph string, nodes []string, now time.Time) {
 	s := &slot{name: fmt.Sprint(g.Name, "#", g.started), group: g, graph: graph, nodes: nodes, active: now}
 	s.output = &output{log: m.Log.With("runner", s.name)}
 	s.output.log.Info("starting a runner")
-	spec := proc.Spec{Path: path, Args: g.Command[1:], Dir: g.Dir, Env: s.environ(m), Stdout: s.output, Stderr: s.output, Tree: true}
+	spec := proc.Spec{Path: path, Args: g.Command[1:], Dir: g.Dir, Env: s.environ(m),
+		Stdout: s.output, Stderr: s.output, Tree: true}
 	s.service = proc.Run(s.name, spec, func(context.Context, int) bool { return m.serves(s) }, m.events)
 	g.slots, m.slots[s.name] = append(g.slots, s), s
 }
@@ -59,7 +60,8 @@ func (s *slot) stop(signal syscall.Signal, now time.Time) {
 
 func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 	g, wasReady := s.group, s.ready
-	if s.ready, s.active = e.Kind == proc.Ready, now.Add(e.Delay); s.ready {
+	s.ready, s.active = e.Kind == proc.Ready, now.Add(e.Delay)
+	if s.ready {
 		s.failure, g.failure = failure{}, failure{}
 		g.backoff = nil
 		return
@@ -69,7 +71,8 @@ func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 	}
 	last := s.output.last()
 	enlisted, rejection := m.Jobs.RunnerEnded(g.Name, s.name) // perhaps too briefly for the probe
-	if wasReady = wasReady || enlisted; !s.stopped.IsZero() || s.outdated {
+	wasReady = wasReady || enlisted
+	if !s.stopped.IsZero() || s.outdated {
 		return
 	} else if e.Kind == proc.Ended && wasReady { // another starts if there is work, but not in a spin
 		g.backOff(reviewEvery, now)
@@ -85,7 +88,8 @@ func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
 	} else if e.Exit.Status == 0 {
 		s.failure.reason = "it ended without serving" + last
 	}
-	if s.restarts, s.due = s.restarts+1, now.Add(e.Delay); !wasReady {
+	s.restarts, s.due = s.restarts+1, now.Add(e.Delay)
+	if !wasReady {
 		m.rest(g, s.failure, now)
 	} else {
 		m.warn(s.name, s.failure)
@@ -112,10 +116,13 @@ func (m *Manager) Status() (all []wire.RunnerStatus) {
 	activities, downloads := m.Jobs.Activities(), m.Downloads()
 	for _, g := range m.groups {
 		profile := g.profile()
-		base := wire.RunnerStatus{Name: g.Name, Status: wire.RunnerSpare, Channel: g.Channel, Graph: g.Graph, Labels: profile.Labels, MandatoryLabels: profile.Mandatory}
+		base := wire.RunnerStatus{Name: g.Name, Status: wire.RunnerSpare, Channel: g.Channel, Graph: g.Graph,
+			Labels: profile.Labels, MandatoryLabels: profile.Mandatory}
 		for _, s := range g.slots {
 			r := base
-			r.Name, r.Graph, r.Active, r.Restarts, r.Status, r.Reason = s.name, s.graph, activities[s.name].Jobs, s.restarts, wire.RunnerStarting, s.failure.reason
+			r.Name, r.Graph = s.name, s.graph
+			r.Active, r.Restarts = activities[s.name].Jobs, s.restarts
+			r.Status, r.Reason = wire.RunnerStarting, s.failure.reason
 			if _, enlisted := activities[s.name]; enlisted || s.ready && s.graph != "" {
 				r.Status = wire.RunnerRunning
 			} else if time.Now().Before(s.due) {
@@ -126,7 +133,9 @@ func (m *Manager) Status() (all []wire.RunnerStatus) {
 			}
 			for _, d := range downloads {
 				if slices.Contains(d.Runners, m.Worker+"/"+s.name) {
-					r.Status, r.DoneBytes, r.TotalBytes = wire.RunnerDownloading, r.DoneBytes+d.DoneBytes, r.TotalBytes+d.TotalBytes
+					r.Status = wire.RunnerDownloading
+					r.DoneBytes += d.DoneBytes
+					r.TotalBytes += d.TotalBytes
 				}
 			}
 			all = append(all, r)
