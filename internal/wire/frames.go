@@ -28,9 +28,6 @@ type Received struct {
 	File  *os.File
 }
 
-// kind is the first element of a frame. The numbers never change.
-type kind uint32
-
 // frameType is what the codec knows of one kind of frame.
 type frameType struct {
 	empty   func() Frame
@@ -42,27 +39,6 @@ var (
 	frameTypes [256]frameType            // by kind
 	extensions = map[reflect.Type]kind{} // the kinds of other packages' frames
 )
-
-func init() {
-	for _, empty := range []func() Frame{
-		empty[Hello], empty[Welcome], empty[Bye], empty[Leave], empty[Segment], empty[Retire],
-		empty[Source], empty[SourceGone], empty[Cancel], empty[Reply], empty[Inspect], empty[Send],
-		empty[Reserve], empty[Reserved], empty[Commit], empty[Abort], empty[Progress], empty[Lend],
-		empty[Recall], empty[Return], empty[Recv], empty[Fetch], empty[Deliver], empty[End],
-		empty[Release], empty[Adopt], empty[Purge], empty[Drop], empty[PeerHello], empty[Envelope],
-		empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
-		empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
-		empty[Emit], empty[Conclude], empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted],
-		empty[Output], empty[Turn], empty[Steer], empty[Timed], empty[Attach], empty[Work],
-		empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail], empty[Weights],
-		empty[SeekWeights], empty[HaveWeights], empty[GrantWeights], empty[WeightsProgress],
-		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],
-		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
-		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
-	} {
-		define(empty().kind(), empty)
-	}
-}
 
 // pointerTo is a *T that is a Frame.
 type pointerTo[T any] interface {

@@ -23,8 +23,6 @@ type Control struct {
 	Peer    string
 }
 
-func (*Control) kind() kind { return 38 }
-
 // Reload asks a worker to read its configuration again, and is forwarded if it
 // names a peer. The Reply's Body is a ReloadReport.
 type Reload struct {
@@ -34,9 +32,5 @@ type Reload struct {
 	Drain   bool
 }
 
-func (*Reload) kind() kind { return 66 }
-
 // Leaving tells a peer that this worker is draining, and will refuse its passes.
 type Leaving struct{}
-
-func (*Leaving) kind() kind { return 39 }

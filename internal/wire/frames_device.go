@@ -11,15 +11,11 @@ type Import struct {
 	DeviceUUID string // of the GPU that it belongs to
 }
 
-func (*Import) kind() kind { return 34 }
-
 // Unimport closes an import. It is answered once no copy uses it.
 type Unimport struct {
 	ID     uint64
 	Import uint64
 }
-
-func (*Unimport) kind() kind { return 35 }
 
 // Pull asks the worker to copy imported memory into the space of a send, once
 // that is reserved and an event has fired. It is answered when none of its
@@ -31,14 +27,10 @@ type Pull struct {
 	Ranges Ranges
 }
 
-func (*Pull) kind() kind { return 36 }
-
 // Note tells of a slow path that the client is on, for the worker's status.
 type Note struct {
 	Text string
 }
-
-func (*Note) kind() kind { return 37 }
 
 // Ranges lists Range values, each as four little-endian 64-bit words, by
 // ascending position and without overlap.

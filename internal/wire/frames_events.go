@@ -19,15 +19,11 @@ type Subscribe struct {
 	FromNow bool // without a Cursor, leave out what is remembered
 }
 
-func (*Subscribe) kind() kind { return 40 }
-
 // Events carries whole lines to a subscriber, each an Event as JSON and a newline.
 // The first frame has none, and neither has a keepalive.
 type Events struct {
 	Lines []byte
 }
-
-func (*Events) kind() kind { return 41 }
 
 // Begin opens an application's operation on a client's connection, and reserves
 // the slot for its terminal event. With no slot free it is open all the same, but
@@ -41,8 +37,6 @@ type Begin struct {
 	Operation uint64 // the client's own number for it: not zero, and not open already
 	Parent    uint64 // an open root of this connection, or zero to open a root
 }
-
-func (*Begin) kind() kind { return 42 }
 
 // Emit submits an application's event; see Check. A terminal event ends its
 // operation, which must still be concluded.
@@ -60,8 +54,6 @@ type Emit struct {
 	Done, Total uint64
 }
 
-func (*Emit) kind() kind { return 43 }
-
 // Subject names something that an event is about, such as a request or a model.
 type Subject struct {
 	Key, Value string
@@ -77,5 +69,3 @@ type Conclude struct {
 	// that has had an event or a child is closed as without it.
 	Cancel bool
 }
-
-func (*Conclude) kind() kind { return 44 }

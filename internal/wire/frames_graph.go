@@ -45,8 +45,6 @@ type Deploy struct {
 	Placement Placement // between workers
 }
 
-func (*Deploy) kind() kind { return 45 }
-
 // Placement is the workers of an instance that its file does not name.
 type Placement struct {
 	Workers []string `limit:"MaxGraphWorkers"` // of the entries that give labels: by entry, replica and rank
@@ -60,8 +58,6 @@ type Undeploy struct {
 	Instance uint64
 }
 
-func (*Undeploy) kind() kind { return 46 }
-
 // Submit is enclosed in the pass that holds a request's inputs. The pass is done
 // when the request is, its ttl is the deadline, and cancelling it cancels the request.
 type Submit struct {
@@ -72,15 +68,11 @@ type Submit struct {
 	Timings bool
 }
 
-func (*Submit) kind() kind { return 47 }
-
 // Submitted tells a client the name by which runners and status know its request.
 type Submitted struct {
 	ID      uint64
 	Request string
 }
-
-func (*Submitted) kind() kind { return 48 }
 
 // Output is a signal that reaches the client.
 type Output struct {
@@ -91,16 +83,12 @@ type Output struct {
 	Parcels          []Parcel `limit:"MaxTensors"`
 }
 
-func (*Output) kind() kind { return 49 }
-
 // Turn asks a client for the next walk of a partition that it steers.
 type Turn struct {
 	ID        uint64
 	Partition string
 	After     string // the walk that has ended; empty at the start
 }
-
-func (*Turn) kind() kind { return 50 }
 
 // Steer answers a Turn. It is enclosed in a pass, whose tensors are persisted.
 type Steer struct {
@@ -110,15 +98,11 @@ type Steer struct {
 	Drop      []string // persisted signals that are needed no more, once this walk has them
 }
 
-func (*Steer) kind() kind { return 51 }
-
 // Timed comes last for a request that succeeds, if it asked for timings.
 type Timed struct {
 	ID    uint64
 	Nodes []NodeTime
 }
-
-func (*Timed) kind() kind { return 52 }
 
 // NodeTime is where a request's time went at one node, in microseconds.
 type NodeTime struct {

@@ -9,8 +9,6 @@ type Explain struct {
 	Send uint64
 }
 
-func (*Explain) kind() kind { return 79 }
-
 // MaxHolders bounds the list of a Holders frame.
 const MaxHolders = 5
 
@@ -19,8 +17,6 @@ const MaxHolders = 5
 type Holders struct {
 	Top []Holder `limit:"MaxHolders"`
 }
-
-func (*Holders) kind() kind { return 81 }
 
 // Holder is a HolderStatus as it travels between workers.
 type Holder struct {

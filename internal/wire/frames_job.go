@@ -26,8 +26,6 @@ type Job struct {
 	Keep     int64 // if not zero, the job outlives its client, and its result stays under a key for these microseconds
 }
 
-func (*Job) kind() kind { return 67 }
-
 // JobNews tells a job's client what has changed.
 type JobNews struct {
 	ID      uint64
@@ -35,8 +33,6 @@ type JobNews struct {
 	Last    bool     // the job has ended,
 	Parcels []Parcel // with this whole pass as its result, if there is one
 }
-
-func (*JobNews) kind() kind { return 68 }
 
 // Urge is how firmly a job is to be stopped.
 type Urge uint8
@@ -57,8 +53,6 @@ type JobQuery struct {
 	Cancel Urge
 }
 
-func (*JobQuery) kind() kind { return 69 }
-
 // GraphJobs is the channel of a worker's own runner, which takes the jobs for graphs.
 const GraphJobs = "(graph jobs)"
 
@@ -72,8 +66,6 @@ type Enlist struct {
 	Runner            string // $TENSORFERRY_RUNNER; the worker's configuration then says the rest
 }
 
-func (*Enlist) kind() kind { return 70 }
-
 // Assign gives a runner a job, which it must end by a JobReport.
 type Assign struct {
 	ID      uint64
@@ -81,8 +73,6 @@ type Assign struct {
 	Graph   string
 	Parcels []Parcel // one, the whole input
 }
-
-func (*Assign) kind() kind { return 71 }
 
 // Phase is what a JobReport says of its attempt. Zero says that nothing has changed.
 type Phase uint8
@@ -111,14 +101,10 @@ type JobReport struct {
 	Result   string      // with Completed, the address of a key
 }
 
-func (*JobReport) kind() kind { return 72 }
-
 // JobResult is enclosed in the pass that is a job's result.
 type JobResult struct {
 	Attempt Attempt
 }
-
-func (*JobResult) kind() kind { return 73 }
 
 // Halt goes from a job's owner to the worker that has it, and on to its runner.
 type Halt struct {
@@ -126,5 +112,3 @@ type Halt struct {
 	Attempt Attempt
 	Urge    Urge
 }
-
-func (*Halt) kind() kind { return 74 }

@@ -7,8 +7,6 @@ type Mail struct {
 	Parcels  []Parcel `limit:"MaxTensors"`
 }
 
-func (*Mail) kind() kind { return 59 }
-
 // Handle names a request on every worker. It has its conductor's generation,
 // and is never reused.
 type Handle struct {

@@ -7,8 +7,6 @@ type Survey struct {
 	Round uint64
 }
 
-func (*Survey) kind() kind { return 75 }
-
 // Advert says what jobs a worker could take. It is a hint.
 type Advert struct {
 	Round             uint64 // of the latest Survey
@@ -25,8 +23,6 @@ type Advert struct {
 
 // MaxAdvertised bounds each list of an Advert.
 const MaxAdvertised = 1024
-
-func (*Advert) kind() kind { return 76 }
 
 // RunnerGroup is the runners of one worker that are alike. Its labels include the worker's.
 type RunnerGroup struct {
@@ -48,8 +44,6 @@ type JobOffer struct {
 	Keep    int64    // as in Job
 }
 
-func (*JobOffer) kind() kind { return 77 }
-
 // JobAck answers a JobOffer.
 type JobAck struct {
 	Attempt Attempt
@@ -57,5 +51,3 @@ type JobAck struct {
 	Next    string // a worker to try in its place
 	Plain   bool   // it will wait in the channel itself, and not for a runner
 }
-
-func (*JobAck) kind() kind { return 78 }

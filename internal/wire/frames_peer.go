@@ -10,8 +10,6 @@ type PeerHello struct {
 	Key        []byte // in a pool, the sender's public key
 }
 
-func (*PeerHello) kind() kind { return 29 }
-
 // Envelope starts every ZeroMQ message. The frames that it carries follow it.
 type Envelope struct {
 	Version int
@@ -21,8 +19,6 @@ type Envelope struct {
 	Seq     uint64 // from 1; zero if it only acknowledges
 	Ack     uint64 // the last message received in order
 }
-
-func (*Envelope) kind() kind { return 30 }
 
 // Ship puts a pass into a peer's channel.
 type Ship struct {
@@ -34,8 +30,6 @@ type Ship struct {
 	Result  bool    // or its result
 }
 
-func (*Ship) kind() kind { return 31 }
-
 // Shipped reports that a shipment reached a step, or failed.
 type Shipped struct {
 	Shipment uint64
@@ -43,14 +37,10 @@ type Shipped struct {
 	Error    Error
 }
 
-func (*Shipped) kind() kind { return 32 }
-
 // Revoke cancels a shipment, unless a consumer has it.
 type Revoke struct {
 	Shipment uint64
 }
-
-func (*Revoke) kind() kind { return 33 }
 
 // Crowded tells a peer that one of this worker's channels is past its limits, so
 // that the peer's senders wait, or that it no longer is.
@@ -58,5 +48,3 @@ type Crowded struct {
 	Channel string
 	Crowded bool
 }
-
-func (*Crowded) kind() kind { return 82 }

@@ -18,8 +18,6 @@ type Recv struct {
 	Max     int // take up to this many, if they are there
 }
 
-func (*Recv) kind() kind { return 21 }
-
 // Fetch asks for a published pass.
 type Fetch struct {
 	ID      uint64
@@ -28,16 +26,12 @@ type Fetch struct {
 	Wait    bool     // wait until the key is published
 }
 
-func (*Fetch) kind() kind { return 22 }
-
 // Deliver answers a Recv, a Fetch or a client's Weights.
 type Deliver struct {
 	ID     uint64
 	Passes []Delivery
 	Header string // of the safetensors file, if the pass is weights
 }
-
-func (*Deliver) kind() kind { return 23 }
 
 // Delivery is a pass together with a hold on each of its tensors.
 type Delivery struct {
@@ -62,15 +56,11 @@ type End struct {
 	Reason   string
 }
 
-func (*End) kind() kind { return 24 }
-
 // Release gives up holds. Repeating it is harmless.
 type Release struct {
 	Delivery  uint64
 	Positions []uint32 `limit:"MaxTensors"` // empty for all tensors
 }
-
-func (*Release) kind() kind { return 25 }
 
 // Adopt asks a worker to hold for this client what it holds for a peer that
 // has died. The connection serves only releases afterwards.
@@ -83,20 +73,14 @@ type Adopt struct {
 	Released   []uint32 `limit:"MaxTensors"` // positions that it does not need
 }
 
-func (*Adopt) kind() kind { return 26 }
-
 // Purge fails the passes that wait in a channel.
 type Purge struct {
 	ID      uint64
 	Address string
 }
 
-func (*Purge) kind() kind { return 27 }
-
 // Drop removes a key.
 type Drop struct {
 	ID      uint64
 	Address string
 }
-
-func (*Drop) kind() kind { return 28 }

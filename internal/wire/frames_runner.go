@@ -8,8 +8,6 @@ type Attach struct {
 	Nodes []Offer
 }
 
-func (*Attach) kind() kind { return 53 }
-
 // Offer is a node that a runner can serve.
 type Offer struct {
 	Node     string
@@ -44,8 +42,6 @@ type Work struct {
 	// Duty, if not empty, is JSON that says what Node means from now on. A replacement of the graph brings new ones.
 	Duty []byte
 }
-
-func (*Work) kind() kind { return 54 }
 
 // Task is one request in a step.
 type Task struct {
@@ -84,8 +80,6 @@ type Complete struct {
 	Error   Error // if set, every task failed
 }
 
-func (*Complete) kind() kind { return 55 }
-
 // TaskOutcome is how a task ended.
 type TaskOutcome uint8
 
@@ -114,8 +108,6 @@ type Stage struct {
 	Error     Error
 }
 
-func (*Stage) kind() kind { return 56 }
-
 // Forget tells a runner what it no longer needs.
 type Forget struct {
 	ID        uint64
@@ -123,12 +115,8 @@ type Forget struct {
 	Requests  []string   `limit:"MaxTensors"` // that are gone
 }
 
-func (*Forget) kind() kind { return 57 }
-
 // Detached is the last frame to a runner. All its requests are gone.
 type Detached struct {
 	ID    uint64
 	Error Error
 }
-
-func (*Detached) kind() kind { return 58 }

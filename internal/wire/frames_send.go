@@ -23,8 +23,6 @@ type Send struct {
 	Keep     bool   // of a Reserve: hold its tensors for the client, as Reserved.Delivery
 }
 
-func (*Send) kind() kind { return 12 }
-
 // Pass is one pass of a Send.
 type Pass struct {
 	To       []string // addresses of channels
@@ -43,8 +41,6 @@ type Reserve struct {
 	Table Table
 }
 
-func (*Reserve) kind() kind { return 13 }
-
 // Reserved gives the places to write to, for all tensors of the batch in order.
 type Reserved struct {
 	ID       uint64
@@ -52,22 +48,16 @@ type Reserved struct {
 	Delivery uint64 // after a Reserve: the id of the hold that Send.Keep asks for
 }
 
-func (*Reserved) kind() kind { return 14 }
-
 // Commit says that the reserved space has been written.
 type Commit struct {
 	ID uint64
 }
-
-func (*Commit) kind() kind { return 15 }
 
 // Abort gives up a send before its Commit, and promises that nothing is being
 // written, or will be, to the space reserved for it.
 type Abort struct {
 	ID uint64
 }
-
-func (*Abort) kind() kind { return 16 }
 
 // Progress reports that a send reached a step, and with it the earlier ones.
 type Progress struct {
@@ -76,8 +66,6 @@ type Progress struct {
 	Error    Error     // if set, the send failed as a whole
 	Failures []Failure // destinations that are not listed are ok
 }
-
-func (*Progress) kind() kind { return 17 }
 
 // Failure is the outcome at a destination that is not ok.
 type Failure struct {
@@ -95,16 +83,10 @@ type Lend struct {
 	Size    int64
 }
 
-func (*Lend) kind() kind { return 18 }
-
 // Recall asks a client to give back its leases.
 type Recall struct{}
-
-func (*Recall) kind() kind { return 19 }
 
 // Return gives back what is left of a lease and of those lent before it.
 type Return struct {
 	Lease uint64
 }
-
-func (*Return) kind() kind { return 20 }

@@ -8,15 +8,11 @@ type Weights struct {
 	Runner string // the client's $TENSORFERRY_RUNNER
 }
 
-func (*Weights) kind() kind { return 60 }
-
 // SeekWeights asks a peer whether it has some weights.
 type SeekWeights struct {
 	ID   uint64
 	Hash string
 }
-
-func (*SeekWeights) kind() kind { return 61 }
 
 // Stock is how close a worker is to having some weights.
 type Stock uint8
@@ -36,8 +32,6 @@ type HaveWeights struct {
 	Stock Stock
 }
 
-func (*HaveWeights) kind() kind { return 62 }
-
 // GrantWeights answers a peer's Weights, with an error or with the file.
 type GrantWeights struct {
 	ID     uint64
@@ -47,8 +41,6 @@ type GrantWeights struct {
 	Header string
 }
 
-func (*GrantWeights) kind() kind { return 63 }
-
 // WeightsProgress tells a peer how far the download that it waits for has come.
 // It is repeated even without news, as a sign of life.
 type WeightsProgress struct {
@@ -57,11 +49,7 @@ type WeightsProgress struct {
 	Done, Total int64
 }
 
-func (*WeightsProgress) kind() kind { return 64 }
-
 // DoubtWeights tells a peer that what it granted was corrupt, so that it checks its own copy.
 type DoubtWeights struct {
 	Hash string
 }
-
-func (*DoubtWeights) kind() kind { return 65 }
