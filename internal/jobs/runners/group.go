@@ -52,7 +52,7 @@ func (g *group) live() []*slot {
 	return slices.DeleteFunc(slices.Clone(g.slots), func(s *slot) bool { return s.outdated || !s.stopped.IsZero() })
 }
 
-// scale keeps as many processes as a crew's jobs need.
+// scale keeps as many processes as a group's jobs need.
 func (m *Manager) scale(g *group, activities map[string]jobs.Activity, now time.Time) {
 	jobs, live := m.Jobs.JobsOf(g.Name), g.live()
 	spare := len(live) - max((jobs+g.Concurrency-1)/g.Concurrency, g.Min)
@@ -75,8 +75,8 @@ func (m *Manager) scale(g *group, activities map[string]jobs.Activity, now time.
 	}
 }
 
-// staffGraphs gives each node that is placed here, and has no runner, to the first group that fits it.
-func (m *Manager) staffGraphs(now time.Time) {
+// startGraphRunners gives each node that is placed here, and has no runner, to the first group that fits it.
+func (m *Manager) startGraphRunners(now time.Time) {
 	if !slices.ContainsFunc(m.groups, func(g *group) bool { return len(g.Nodes) > 0 }) {
 		return
 	}

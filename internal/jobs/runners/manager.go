@@ -1,6 +1,6 @@
 // Package runners starts the runners of a worker's configuration when there is
 // work for them, and stops them when there is none. Each process is a
-// supervise.Service, which restarts it.
+// proc.Service, which restarts it.
 //
 // A command comes only from Configure. Nothing that a client or a peer sends can
 // name one, or add to its arguments.
@@ -115,7 +115,7 @@ func (m *Manager) Run(ctx context.Context) {
 		select {
 		case e := <-m.events:
 			m.mu.Lock()
-			m.hear(m.slots[e.Name], e, time.Now())
+			m.handleEvent(m.slots[e.Name], e, time.Now())
 			m.mu.Unlock()
 		case <-done:
 			done = nil
@@ -166,7 +166,7 @@ func (m *Manager) review(now time.Time, closing bool) {
 			m.scale(g, activities, now)
 		}
 	}
-	m.staffGraphs(now)
+	m.startGraphRunners(now)
 }
 
 // Posts returns where the configured runners let a graph's nodes be placed.

@@ -22,7 +22,8 @@ func (o *output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for piece := range bytes.Lines(p) {
-		if o.partial = append(o.partial, piece...); piece[len(piece)-1] == '\n' || len(o.partial) >= wire.MaxReason {
+		o.partial = append(o.partial, piece...)
+		if piece[len(piece)-1] == '\n' || len(o.partial) >= wire.MaxReason {
 			o.flush()
 		}
 	}
@@ -41,7 +42,8 @@ func (o *output) flush() {
 func (o *output) last() (words string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.flush(); o.latest != "" {
+	o.flush()
+	if o.latest != "" {
 		words, o.latest = ", after it said: "+wire.Clip(o.latest, 512), ""
 	}
 	return words

@@ -58,7 +58,7 @@ func (s *slot) stop(signal syscall.Signal, now time.Time) {
 	s.service.Stop(signal)
 }
 
-func (m *Manager) hear(s *slot, e proc.Event, now time.Time) {
+func (m *Manager) handleEvent(s *slot, e proc.Event, now time.Time) {
 	g, wasReady := s.group, s.ready
 	s.ready, s.active = e.Kind == proc.Ready, now.Add(e.Delay)
 	if s.ready {
