@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/httpd"
 	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/transport/admin"
 	"github.com/tensorferry/tensorferry/internal/transport/peer"
@@ -38,12 +39,7 @@ func (w *Worker) start(config Config) *Fault {
 		w.register, w.confirm, w.serveHTTP, w.startDevice, w.mapArena, w.bind, w.openInbox, w.joinPool,
 	} {
 		if fault := step(config); fault != nil {
-			w.feed(func() boot.Outcome { return w.boot.Fail(fault) })
-		}
-		w.mu.Lock()
-		_, fault := w.boot.Outcome()
-		w.mu.Unlock()
-		if fault != nil {
+			_ = w.feed(func() boot.Outcome { return w.boot.Fail(fault) })
 			return fault
 		}
 	}
@@ -51,53 +47,48 @@ func (w *Worker) start(config Config) *Fault {
 }
 
 func (w *Worker) learn(fact boot.Fact) {
-	w.feed(func() boot.Outcome { return w.boot.Learn(fact) })
+	_ = w.feed(func() boot.Outcome { return w.boot.Learn(fact) })
 }
 
-func (w *Worker) feed(input func() boot.Outcome) {
+// feed gives the boot machine an input, and returns the fault that it brought about, if any.
+func (w *Worker) feed(input func() boot.Outcome) *Fault {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch input() {
-	case 0:
-		return
-	case boot.Available:
-		w.events.Note(wire.KindNodeAccepting, nil)
-	case boot.Faulted:
-		_, fault := w.boot.Outcome()
-		detail := events.Say(fault.Error())
-		detail.Reason = fault.Kind
-		switch fault.Kind {
-		case boot.WorkerStartup:
-			w.events.Note(wire.KindResourceBackendInitFailed, detail)
-		case boot.ArenaConstruction:
-			w.events.Note(wire.KindResourceAllocationFailed, detail)
-		}
-		w.events.Note(wire.KindNodeUnavailable, detail)
+	if input() == 0 {
+		return nil
 	}
-	close(w.booted)
+	defer close(w.booted)
+	_, fault := w.boot.Outcome()
+	if fault == nil {
+		w.events.Note(wire.KindNodeAccepting, nil)
+		return nil
+	}
+	detail := events.Say(fault.Error())
+	detail.Reason = fault.Kind
+	switch fault.Kind {
+	case boot.WorkerStartup:
+		w.events.Note(wire.KindResourceBackendInitFailed, detail)
+	case boot.ArenaConstruction:
+		w.events.Note(wire.KindResourceAllocationFailed, detail)
+	}
+	w.events.Note(wire.KindNodeUnavailable, detail)
+	return fault
 }
 
-// addressed refuses a greeting that is meant for another worker.
-func (w *Worker) addressed(name string) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.boot.Addressed(name)
-}
-
-// admit is addressed, and also refuses unless the worker has become available.
+// admit refuses a greeting that is meant for another worker, and then any unless this one has become available.
 func (w *Worker) admit(name string) error {
-	if err := w.addressed(name); err != nil {
+	if err := w.boot.Addressed(name); err != nil {
 		return err
 	}
 	select {
 	case <-w.booted:
 	case <-time.After(bootGrace):
 	}
+	if lost := context.Cause(w.lost); lost != nil {
+		return wire.Errorf(wire.Unavailable, "%v", lost)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.lost != nil {
-		return wire.Errorf(wire.Unavailable, "%v", w.lost)
-	}
 	return w.boot.Admit(name)
 }
 
@@ -139,12 +130,26 @@ func (w *Worker) namesakeAnswers() bool {
 func (w *Worker) confirm(Config) *Fault {
 	ctx, cancel := context.WithTimeout(context.Background(), greetingTimeout)
 	defer cancel()
-	name, err := admin.Identify(ctx, w.dir, w.name)
+	status, err := admin.Identify(ctx, w.dir, w.name)
 	if err != nil {
 		return socketFault(err)
 	}
 	w.learn(boot.ControlAccepted)
-	w.feed(func() boot.Outcome { return w.boot.Confirm(name) })
+	return w.feed(func() boot.Outcome { return w.boot.Confirm(status.Name) })
+}
+
+// serveHTTP starts early in boot, so that probes can tell booting from dead.
+func (w *Worker) serveHTTP(config Config) *Fault {
+	if config.HTTP == "" {
+		return nil
+	}
+	server, err := httpd.Listen(httpd.Config{
+		Addr: config.HTTP, Pprof: config.Pprof, Status: w.status, Events: w.events, Log: w.log,
+	})
+	if err != nil {
+		return newFault(boot.TransportEndpoint, err, "give --http a free port on an address of this host")
+	}
+	w.http.Store(server)
 	return nil
 }
 

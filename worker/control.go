@@ -14,7 +14,7 @@ import (
 func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 	check := w.admit
 	if f.Verb == wire.VerbStatus {
-		check = w.addressed
+		check = w.boot.Addressed
 	}
 	if err := wire.CheckVersion("the command", f.Version); err != nil {
 		return err

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -16,25 +17,18 @@ import (
 // openDevice opens the device that spec names. If "auto" finds no GPU, fallback
 // says why.
 func openDevice(spec string, standalone bool) (device cuda.Device, fallback string, err error) {
-	switch spec {
-	case "cpu":
+	if spec == "cpu" {
 		return new(cpu.Device), "", nil
-	case "auto":
-		device, err = openGPU(0, standalone)
-		if err != nil {
-			return new(cpu.Device), err.Error(), nil
-		}
-		return device, "", nil
 	}
-	ordinal, err := parseGPU(spec)
-	if err != nil {
-		return nil, "", err
-	}
+	ordinal, _ := parseGPU(spec) // the configuration has been checked, and "auto" means the first
 	device, err = openGPU(ordinal, standalone)
-	if err != nil {
-		return nil, "", fmt.Errorf("device %s: %w", spec, err)
+	switch {
+	case err == nil:
+		return device, "", nil
+	case spec == "auto":
+		return new(cpu.Device), err.Error(), nil
 	}
-	return device, "", nil
+	return nil, "", fmt.Errorf("device %s: %w", spec, err)
 }
 
 func parseGPU(spec string) (ordinal int, err error) {
@@ -45,6 +39,37 @@ func parseGPU(spec string) (ordinal int, err error) {
 	}
 	return int(n), nil
 }
+
+var errExclusive = errors.New("the GPU is in exclusive-process mode, so the worker leaves its one context to the model")
+
+// exclusiveGPU is a GPU that allows one context, which the worker must not
+// take. Clients still find the worker by that GPU, and copy their tensors
+// themselves.
+type exclusiveGPU struct {
+	cpu.Device
+	info cuda.Info
+}
+
+// openGPU opens a GPU, unless that would lock the model's process out of it.
+func openGPU(ordinal int, standalone bool) (cuda.Device, error) {
+	if standalone {
+		all, err := gpu.List()
+		if err == nil && ordinal < len(all) && all[ordinal].Exclusive {
+			info := all[ordinal]
+			info.CopyPath = "client"
+			info.Warnings = append(info.Warnings,
+				"Clients copy their GPU tensors themselves: "+errExclusive.Error()+".")
+			return &exclusiveGPU{info: info}, nil
+		}
+	}
+	return gpu.Open(ordinal)
+}
+
+func (d *exclusiveGPU) Info() cuda.Info { return d.info }
+
+func (*exclusiveGPU) Import(cuda.Handle) (cuda.Ptr, int64, error) { return 0, 0, errExclusive }
+
+func (*exclusiveGPU) ImportEvent(cuda.Handle) (cuda.Event, error) { return nil, errExclusive }
 
 // tune chooses how a device copies. fallback is as from openDevice.
 func tune(device cuda.Device, path, fallback string) error {

@@ -29,11 +29,7 @@ func (w *Worker) drain(ctx context.Context, timeout time.Duration) DrainReport {
 	}
 	defer w.running.Done()
 	began := time.Now()
-	w.mu.Lock()
-	first := !w.draining
-	w.draining = true
-	w.mu.Unlock()
-	if first {
+	if !w.draining.Swap(true) {
 		w.log.Info("draining")
 		w.events.Note(wire.KindNodeDraining, nil)
 		w.core.Drain()
@@ -64,16 +60,14 @@ func (w *Worker) drain(ctx context.Context, timeout time.Duration) DrainReport {
 
 // await reports whether done came true in time. A zero timeout is the worker's own.
 func (w *Worker) await(ctx context.Context, timeout time.Duration, done func() bool) bool {
-	w.mu.Lock()
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, w.drainTimeout))
-	w.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, time.Duration(w.drainTimeout.Load())))
 	defer cancel()
 	for !done() {
 		select {
 		case <-time.After(drainPoll):
 		case <-ctx.Done():
 			return done()
-		case <-w.done:
+		case <-w.Done():
 			return done()
 		}
 	}
@@ -83,23 +77,15 @@ func (w *Worker) await(ctx context.Context, timeout time.Duration, done func() b
 // Done is closed when the worker has been drained by `tensorferry drain`, has
 // lost its GPU, or is closed. The program should then call Close, and after a
 // lost GPU end, since only a new process can use that GPU again.
-func (w *Worker) Done() <-chan struct{} { return w.done }
+func (w *Worker) Done() <-chan struct{} { return w.ended.Done() }
 
 // Err says why Done was closed. It is nil until then, and after a clean drain or
 // a Close.
 func (w *Worker) Err() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return cmp.Or(w.lost, w.ended)
-}
-
-func (w *Worker) end(why error) {
-	w.endOnce.Do(func() {
-		w.mu.Lock()
-		w.ended = why
-		w.mu.Unlock()
-		close(w.done)
-	})
+	if why := cmp.Or(context.Cause(w.lost), context.Cause(w.ended)); why != context.Canceled {
+		return why
+	}
+	return nil
 }
 
 // watchDevice ends the worker if its GPU is lost.
@@ -115,9 +101,7 @@ func (w *Worker) watchDevice() {
 	case <-w.closing.Done():
 	case <-device.Lost():
 		err := fmt.Errorf("worker %q lost its GPU: %w", w.name, device.Err())
-		w.mu.Lock()
-		w.lost = err
-		w.mu.Unlock()
+		w.lose(err)
 		why := wire.Errorf(wire.Device, "%v", err)
 		w.noteAll(events.Because(why), wire.KindDiagnosticFatalNativeFailure, wire.KindResourceDeviceLost,
 			wire.KindResourceDeviceUnavailable, wire.KindNodeUnavailable)

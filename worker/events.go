@@ -15,7 +15,7 @@ import (
 func (w *Worker) serveSubscriber(conn *sock.Conn, request *wire.Subscribe) {
 	err := wire.CheckVersion("the subscriber", request.Version)
 	if err == nil {
-		err = w.addressed(request.Worker)
+		err = w.boot.Addressed(request.Worker)
 	}
 	if err == nil {
 		ctx, cancel := context.WithCancel(w.streaming)

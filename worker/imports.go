@@ -87,9 +87,6 @@ func (im *importer) add(f *wire.Import) error {
 	}
 	im.mu.Lock()
 	defer im.mu.Unlock()
-	if im.open == nil {
-		im.open = make(map[uint64]*imported)
-	}
 	im.open[f.ID] = x
 	*count++
 	return nil

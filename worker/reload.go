@@ -54,9 +54,7 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 		w.weights.SetBudget(config.Cache)
 		w.profile.Store(new(profileOf(w.device, config)))
 		w.jobs.SetLimits(*w.profile.Load(), config.MaxJobs)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.drainTimeout = config.DrainTimeout
+		w.drainTimeout.Store(int64(config.DrainTimeout))
 		return nil
 	})
 }

@@ -18,8 +18,6 @@ type Runner = runners.Spec
 // demand carries core.Config.Wake to those who start runners.
 type demand struct{ processes, graphs chan struct{} }
 
-func newDemand() demand { return demand{make(chan struct{}, 1), make(chan struct{}, 1)} }
-
 func (d demand) wake() {
 	for _, to := range []chan struct{}{d.processes, d.graphs} {
 		select {

@@ -21,12 +21,6 @@ const (
 
 // serve takes a connection from the lobby, which leave takes it out of.
 func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
-	subscriber := false
-	defer func() {
-		if !subscriber {
-			conn.Close()
-		}
-	}()
 	stop := context.AfterFunc(w.closing, func() { hangUp(conn, flushTimeout) })
 	defer stop()
 	timer := time.AfterFunc(greetingTimeout, func() {
@@ -39,6 +33,7 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 	if !leave() {
 		// The timer or the lobby is closing the connection. A session would take that for the client's EOF.
 		sock.CloseFiles(files)
+		conn.Close()
 		return
 	}
 	if _, isPeer := frame.(*wire.PeerHello); !isPeer {
@@ -59,9 +54,9 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 	case *wire.Control:
 		err = w.serveControl(conn, hello)
 	case *wire.Subscribe:
-		subscriber = stop()
-		if subscriber {
+		if stop() {
 			w.subscribers.Go(func() { w.serveSubscriber(conn, hello) })
+			return
 		}
 	default:
 		err = wire.Errorf(wire.Invalid, "a connection must open with a greeting, not a %s frame", wire.Name(frame))
@@ -69,6 +64,7 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 	if err != nil {
 		conn.Post(&wire.Bye{Error: wire.AsError(err)})
 	}
+	conn.Close()
 }
 
 // serveClient serves a client until its EOF. It returns an error only to refuse
@@ -85,13 +81,13 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 		return err
 	}
 	defer w.removeClient()
-	if err := w.poller.Adopt(conn); err != nil {
+	if _, err := conn.Detach(); err != nil {
 		return err
 	}
 	conn.Post(&wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid})
 	name := fmt.Sprintf("client %s (pid %d)", hello.Name, hello.PID)
 	session := w.core.Open(name, conn, false)
-	imports := &importer{w: w, conn: conn, session: session}
+	imports := &importer{w: w, conn: conn, session: session, open: make(map[uint64]*imported)}
 	defer imports.close()
 	emitter := w.events.Emitter(name)
 	defer emitter.Close()

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
@@ -28,8 +29,9 @@ func (w *Worker) status(details bool) *Status {
 	}
 	w.mu.Lock()
 	outcome, fault := w.boot.Outcome()
-	missing, draining, lost := w.boot.Missing(), w.draining, w.lost
+	missing := w.boot.Missing()
 	w.mu.Unlock()
+	lost := context.Cause(w.lost)
 	open := w.enter()
 	if open {
 		defer w.running.Done()
@@ -51,7 +53,7 @@ func (w *Worker) status(details bool) *Status {
 		status.State, status.Fault = wire.StateFaulted, lost.Error()
 	case outcome != boot.Available:
 		status.State, status.Missing = wire.StateBooting, missing
-	case draining:
+	case w.draining.Load():
 		status.State = wire.StateDraining
 	default:
 		status.State = wire.StateAvailable

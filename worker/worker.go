@@ -40,19 +40,19 @@ type Worker struct {
 	since      time.Time
 	events     *events.Hub
 
-	mu           sync.Mutex
-	boot         *boot.Machine
-	draining     bool
-	drainTimeout time.Duration
-	lost         error // why the GPU is
-	ended        error // why done is closed
+	mu     sync.Mutex // guards boot
+	boot   *boot.Machine
+	booted chan struct{} // closed when the boot has its outcome
 
-	booted    chan struct{} // closed when the boot has its outcome
-	done      chan struct{}
-	endOnce   sync.Once
-	reloading sync.Mutex
-	load      func(apply func(Config) error) ReloadReport
-	http      atomic.Pointer[httpd.Server]
+	// The causes of these say why the GPU is lost, and why Done is closed.
+	lost, ended context.Context
+	lose, end   context.CancelCauseFunc
+
+	draining     atomic.Bool
+	drainTimeout atomic.Int64
+	reloading    sync.Mutex
+	load         func(apply func(Config) error) ReloadReport
+	http         atomic.Pointer[httpd.Server]
 
 	// Boot sets these. Other goroutines use them once the worker is available.
 	dir      *rundir.Dir
@@ -103,9 +103,12 @@ func Start(config Config) (*Worker, error) {
 	}
 	w := &Worker{
 		name: config.Name, generation: rand.Uint64() | 1, log: config.Log, since: time.Now(),
-		boot: boot.New(config.Name), booted: make(chan struct{}), done: make(chan struct{}),
-		drainTimeout: config.DrainTimeout, load: config.Reload, demand: newDemand(),
+		boot: boot.New(config.Name), booted: make(chan struct{}), load: config.Reload,
+		demand: demand{make(chan struct{}, 1), make(chan struct{}, 1)},
 	}
+	w.drainTimeout.Store(int64(config.DrainTimeout))
+	w.lost, w.lose = context.WithCancelCause(context.Background())
+	w.ended, w.end = context.WithCancelCause(context.Background())
 	w.closing, w.stop = context.WithCancel(context.Background())
 	w.streaming, w.stopStreaming = context.WithCancel(context.Background())
 	w.events = events.New(w.generation)
@@ -147,9 +150,7 @@ const lostTimeout = 5 * time.Second
 // shutDownInTime is shutDown, but does not wait for ever on a lost GPU, whose
 // driver may never return. What that call uses then stays until the process ends.
 func (w *Worker) shutDownInTime() error {
-	w.mu.Lock()
-	lost := w.lost
-	w.mu.Unlock()
+	lost := context.Cause(w.lost)
 	if lost == nil {
 		return w.shutDown()
 	}

@@ -18,13 +18,9 @@ func Status(ctx context.Context, dir *rundir.Dir, worker string) (*wire.Status, 
 	return ask[wire.Status](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbStatus})
 }
 
-// Identify returns the name of whichever worker answers at a worker's socket.
-func Identify(ctx context.Context, dir *rundir.Dir, worker string) (string, error) {
-	status, err := ask[wire.Status](ctx, dir, worker, wire.Control{Verb: wire.VerbStatus})
-	if err != nil {
-		return "", err
-	}
-	return status.Name, nil
+// Identify is Status for whichever worker answers at a worker's socket.
+func Identify(ctx context.Context, dir *rundir.Dir, worker string) (*wire.Status, error) {
+	return ask[wire.Status](ctx, dir, worker, wire.Control{Verb: wire.VerbStatus})
 }
 
 // Drain drains a worker, which then stops. With a zero timeout, the worker's own

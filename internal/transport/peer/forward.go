@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
-	"github.com/tensorferry/tensorferry/internal/transport/trust"
 )
 
 const (
@@ -51,13 +50,12 @@ func (m *Mesh) dialRouter(inner string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	_ = router.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
-	first := make([]byte, 1)
-	if _, err := router.Read(first); err != nil {
+	router, _, err = peek(router)
+	if err != nil {
 		_ = router.Close()
 		return nil, err
 	}
-	return &peeked{router, first}, nil
+	return router, nil
 }
 
 // relayHandshake copies the ROUTER's greeting and commands, and reports whether

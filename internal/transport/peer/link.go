@@ -81,9 +81,7 @@ func (l *link) Queue(f wire.Frame, file *os.File) {
 // run serves a link on this host, whose greetings have been exchanged, until it
 // ends. It owns conn, the peer's pipe and the read end of its own.
 func (l *link) run(conn *sock.Conn, hello *wire.PeerHello, theirs, ours *os.File) {
-	l.outMu.Lock()
 	l.conn = conn
-	l.outMu.Unlock()
 	l.serve(hello, theirs, nil, conn.Close, func() error {
 		peer := l.peer
 		l.mesh.running.Go(func() { l.watchPipe(ours, peer) })
@@ -98,6 +96,7 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *remoteEnd, hangUp 
 	l.timeouts = backoff.ExponentialBackOff{InitialInterval: firstRetransmit, Multiplier: 2, MaxInterval: math.MaxInt64}
 	l.timeout = l.timeouts.NextBackOff()
 	l.window = window{link: l.id, self: m.generation, other: hello.Generation}
+	l.timer = time.AfterFunc(tick, l.onTick)
 	l.outMu.Unlock()
 	l.inMu.Lock()
 	l.hangUp, l.remoteEnd, l.generation = hangUp, f, hello.Generation

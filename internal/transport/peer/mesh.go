@@ -20,6 +20,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,6 +28,7 @@ import (
 
 	"github.com/pebbe/zmq4"
 
+	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -37,6 +39,27 @@ const linger = 250 * time.Millisecond
 
 // maxSockets bounds the links, each of which has one. ZeroMQ's own default is 1,023.
 const maxSockets = 1 << 14
+
+// Worker is what a mesh makes its links for.
+type Worker interface {
+	// Awaits reports whether a link that was asked for is still wanted.
+	Awaits(worker string) bool
+	Unreachable(worker string, why error)
+	// Up takes a link, and owns the pipe that came with its greeting.
+	// One to another host has a puller in place of that.
+	Up(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, puller *bulk.Puller) Receiver
+}
+
+// Receiver is the worker's end of one link. Down and then Released are its last calls.
+type Receiver interface {
+	// Handle owns the frames' files. An error ends the link.
+	Handle(frames []wire.Received) error
+	// OpenShipment returns the bytes of a shipment to another host, which stay until done is called.
+	OpenShipment(id uint64) (runs [][]byte, done func(), ok bool)
+	Down(cause error)
+	// Released says that neither the peer nor any of its consumers reads this worker's arena any more.
+	Released()
+}
 
 // Mesh is a worker's links to its peers.
 type Mesh struct {
@@ -159,7 +182,8 @@ func (m *Mesh) route(codec *wire.Codec, message []byte, secure bool, sender stri
 
 // Close ends every link. Calls of Accept return; wait for them separately.
 func (m *Mesh) Close() error {
-	for deadline := time.Now().Add(linger); !m.settled() && time.Now().Before(deadline); {
+	deadline := time.Now().Add(linger)
+	for slices.ContainsFunc(m.links(), (*link).unsettled) && time.Now().Before(deadline) {
 		time.Sleep(time.Millisecond)
 	}
 	m.mu.Lock()
@@ -169,10 +193,6 @@ func (m *Mesh) Close() error {
 	err := m.zmq.Term()
 	m.receiving.Wait()
 	return err
-}
-
-func (m *Mesh) settled() bool {
-	return !slices.ContainsFunc(m.links(), func(l *link) bool { return !l.settled() })
 }
 
 func (m *Mesh) linkByID(id uint64) *link {

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
@@ -73,15 +74,14 @@ func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) 
 
 func (m *Mesh) routeConnection(pool *Pool, conn net.Conn, config *tls.Config, inner string, admitted func() bool) {
 	const zeroMQ = 0xFF
-	first := make([]byte, 1)
-	_ = conn.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
-	if _, err := conn.Read(first); err != nil {
+	conn, first, err := peek(conn)
+	if err != nil {
 		return
-	} else if first[0] == zeroMQ {
-		m.forward(&peeked{conn, first}, inner, admitted)
+	} else if first == zeroMQ {
+		m.forward(conn, inner, admitted)
 		return
 	}
-	under := &bulk.Batched{Conn: &peeked{conn, first}}
+	under := &bulk.Batched{Conn: conn}
 	secure := tls.Server(under, config)
 	if secure.Handshake() != nil {
 		return
@@ -99,16 +99,17 @@ func (m *Mesh) routeConnection(pool *Pool, conn net.Conn, config *tls.Config, in
 // peeked is a connection whose first byte has been read.
 type peeked struct {
 	net.Conn
-	first []byte
+	whole io.Reader
 }
 
-func (p *peeked) Read(into []byte) (int, error) {
-	if len(p.first) == 0 {
-		return p.Conn.Read(into)
-	}
-	n := copy(into, p.first)
-	p.first = p.first[n:]
-	return n, nil
+func (p peeked) Read(into []byte) (int, error) { return p.whole.Read(into) }
+
+// peek sets the deadline of a handshake and waits for the first byte, which the result reads again.
+func peek(conn net.Conn) (net.Conn, byte, error) {
+	_ = conn.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
+	first := make([]byte, 1)
+	_, err := conn.Read(first)
+	return peeked{conn, io.MultiReader(bytes.NewReader(first), conn)}, first[0], err
 }
 
 // dialAnywhere prefers the runtime directory, where memory can be shared. A

@@ -103,14 +103,10 @@ func (l *link) admit(e *wire.Envelope) bool {
 }
 
 func (l *link) startTicking() {
-	switch {
-	case l.ticking:
-	case l.timer == nil:
-		l.timer = time.AfterFunc(tick, l.onTick)
-	default:
+	if !l.ticking {
+		l.ticking = true
 		l.timer.Reset(tick)
 	}
-	l.ticking = true
 }
 
 // onTick makes due what has waited long enough. Sending starts the next tick if
@@ -131,10 +127,10 @@ func (l *link) onTick() {
 	l.Flush()
 }
 
-func (l *link) settled() bool {
+func (l *link) unsettled() bool {
 	l.outMu.Lock()
 	defer l.outMu.Unlock()
-	return l.window.settled()
+	return !l.window.settled()
 }
 
 func (l *link) unacknowledgedFor() time.Duration {

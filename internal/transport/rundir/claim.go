@@ -86,12 +86,9 @@ func (d *Dir) lock(name string, alive func() bool) (*os.File, error) {
 }
 
 func isAt(file *os.File, path string) bool {
-	held, err := file.Stat()
-	if err != nil {
-		return false
-	}
-	named, err := os.Stat(path)
-	return err == nil && os.SameFile(held, named)
+	held, _ := file.Stat()
+	named, _ := os.Stat(path)
+	return os.SameFile(held, named) // false if either is missing
 }
 
 // Release stops listening, removes the worker's files and frees its name.

@@ -6,6 +6,7 @@
 package rundir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,10 +44,7 @@ func Open(path string) (*Dir, error) {
 // locate also reports whether the user chose the path, and so may mean a
 // symbolic link. One in the temporary directory could be anyone's.
 func locate(path string) (_ string, chosen bool) {
-	if path != "" {
-		return path, true
-	}
-	if dir := os.Getenv("TENSORFERRY_DIR"); dir != "" {
+	if dir := cmp.Or(path, os.Getenv("TENSORFERRY_DIR")); dir != "" {
 		return dir, true
 	}
 	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {

@@ -8,6 +8,7 @@ package sock
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -25,9 +26,10 @@ type Conn struct {
 	reader
 	writer
 	socket io.Closer // a *net.UnixConn, or once detached, an *os.File
-	closed chan struct{}
 
-	closeMu sync.Mutex
+	closeMu    sync.Mutex
+	closed     context.Context
+	markClosed context.CancelFunc
 }
 
 // New takes ownership of conn. It refuses another Unix user's process.
@@ -40,7 +42,8 @@ func New(conn *net.UnixConn) (*Conn, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	c := &Conn{socket: conn, closed: make(chan struct{})}
+	c := &Conn{socket: conn}
+	c.closed, c.markClosed = context.WithCancel(context.Background())
 	c.reader.init(raw)
 	c.writer.init(raw)
 	return c, nil
@@ -54,18 +57,13 @@ func control(raw syscall.RawConn, call func(fd int) error) error {
 }
 
 func checkUser(raw syscall.RawConn) error {
-	var cred *unix.Ucred
-	err := control(raw, func(fd int) (err error) {
-		cred, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	return control(raw, func(fd int) error {
+		cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err == nil && int(cred.Uid) != os.Geteuid() {
+			return fmt.Errorf("the other end runs as user %d, and this process as user %d", cred.Uid, os.Geteuid())
+		}
 		return os.NewSyscallError("getsockopt SO_PEERCRED", err)
 	})
-	if err != nil {
-		return err
-	}
-	if int(cred.Uid) != os.Geteuid() {
-		return fmt.Errorf("the other end runs as user %d, and this process as user %d", cred.Uid, os.Geteuid())
-	}
-	return nil
 }
 
 // Close closes the socket, drops what is unsent and wakes a blocked Read. It
@@ -73,12 +71,10 @@ func checkUser(raw syscall.RawConn) error {
 func (c *Conn) Close() {
 	c.closeMu.Lock()
 	defer c.closeMu.Unlock()
-	select {
-	case <-c.closed:
+	if c.closed.Err() != nil {
 		return
-	default:
 	}
-	close(c.closed)
+	c.markClosed()
 	shutdown(c.reader.raw, unix.SHUT_RDWR) // it wakes those who wait outside the runtime's poller
 	_ = c.socket.Close()
 	c.fail()

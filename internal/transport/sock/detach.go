@@ -7,13 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// detach takes the socket out of the runtime's poller, where each frame that
+// Detach takes the socket out of the runtime's poller, where each frame that
 // arrives would wake a thread even while another is polling for it. Nothing may
 // be reading or writing. From then on, a Read that has to wait blocks a thread.
-func (c *Conn) detach() (int, error) {
+// It returns the socket's new descriptor, which stays the connection's.
+func (c *Conn) Detach() (int, error) {
 	c.closeMu.Lock()
 	defer c.closeMu.Unlock()
-	fd, err := duplicate(c.reader.raw, "a socket")
+	fd, err := duplicate(c.socket.(syscall.Conn), "a socket")
 	if err != nil {
 		return 0, err
 	}

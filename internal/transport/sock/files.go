@@ -58,20 +58,12 @@ func CloseFiles(files []*os.File) {
 	}
 }
 
-// Dup returns a copy of file that the caller owns.
-func Dup(file *os.File) (*os.File, error) {
-	raw, err := file.SyscallConn()
+// duplicate returns a copy of a descriptor, which the caller owns.
+func duplicate(original syscall.Conn, what string) (copied int, err error) {
+	raw, err := original.SyscallConn()
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	copied, err := duplicate(raw, "a file descriptor")
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(copied), file.Name()), nil
-}
-
-func duplicate(raw syscall.RawConn, what string) (copied int, err error) {
 	err = control(raw, func(fd int) (err error) {
 		copied, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {

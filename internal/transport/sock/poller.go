@@ -51,19 +51,13 @@ func (p *Poller) Close() {
 	_ = unix.Close(p.epoll)
 }
 
-// Adopt prepares a connection, on which nothing may be in progress, for Serve.
-func (*Poller) Adopt(conn *Conn) error {
-	_, err := conn.detach()
-	return err
-}
-
 // Serve calls ready, on the poller's goroutine, whenever conn's socket has bytes
 // or has ended, until ready reports false or conn is closed. ready must not
-// wait, and must leave no whole frame buffered when it reports true.
+// wait, and must leave no whole frame buffered when it reports true. conn must be detached.
 func (p *Poller) Serve(conn *Conn, ready func() bool) error {
 	raw := conn.reader.raw
 	use := func(call func(int) error) error { return control(raw, call) }
-	return p.serve(&watch{use: use, ready: ready}, conn.closed)
+	return p.serve(&watch{use: use, ready: ready}, conn.closed.Done())
 }
 
 // Watch is Serve for a descriptor, until stop is closed.

@@ -30,7 +30,8 @@ type echoed struct {
 func echo(t *testing.T, p *Poller) *echoed {
 	e := &echoed{ended: make(chan error, 1)}
 	e.near, e.far = pair(t)
-	require.NoError(t, p.Adopt(e.near))
+	_, err := e.near.Detach()
+	require.NoError(t, err)
 	go func() {
 		defer close(e.ended)
 		var failure error

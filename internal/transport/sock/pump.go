@@ -2,6 +2,7 @@ package sock
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"os"
 	"sync"
@@ -36,7 +37,7 @@ type Pump struct {
 // NewPump takes over the reading of conn, on which nothing may be in progress.
 // handle must not wait for anything that a caller of Await may hold.
 func NewPump(conn *Conn, handle func(wire.Frame, []*os.File) error) (*Pump, error) {
-	fd, err := conn.detach()
+	fd, err := conn.Detach()
 	if err != nil {
 		return nil, err
 	}
@@ -47,15 +48,8 @@ func NewPump(conn *Conn, handle func(wire.Frame, []*os.File) error) (*Pump, erro
 
 // Run reads until the connection or the handler fails, and returns why.
 func (p *Pump) Run() error {
-	ended := make(chan struct{})
-	defer close(ended)
-	go func() {
-		select {
-		case <-p.conn.closed:
-		case <-ended:
-		}
-		p.waker.close()
-	}()
+	defer p.waker.close()
+	defer context.AfterFunc(p.conn.closed, p.waker.close)()
 	for {
 		p.reading.Lock()
 		for p.err == nil && p.read() {

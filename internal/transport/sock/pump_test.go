@@ -167,7 +167,7 @@ func TestPumpEndsOnCloseWhileCallersSleep(t *testing.T) {
 func TestCloseWakesADetachedReaderAndWriter(t *testing.T) {
 	checkDescriptors(t)
 	near, _ := pair(t)
-	_, err := near.detach()
+	_, err := near.Detach()
 	require.NoError(t, err)
 	near.Post(&wire.Reply{Body: make([]byte, 8<<20)})
 	written, discarded := near.Backlog(-1), make(chan struct{})

@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -85,11 +87,11 @@ func (w *writer) Queue(f wire.Frame, file *os.File) {
 	start := len(w.queued.bytes)
 	var files byte
 	if file != nil {
-		if copied, err := Dup(file); err != nil {
+		if copied, err := duplicate(file, "a file descriptor"); err != nil {
 			f = &wire.Bye{Error: wire.AsError(err)}
 			w.ending = true
 		} else {
-			w.queued.files = append(w.queued.files, attachment{start, copied})
+			w.queued.files = append(w.queued.files, attachment{start, os.NewFile(uintptr(copied), file.Name())})
 			files = 1
 		}
 	}
@@ -216,4 +218,26 @@ func (w *writer) fail() {
 	defer w.mu.Unlock()
 	w.ending = true
 	w.queued.reset()
+}
+
+// inFlightRetry is the pause after ETOOMANYREFS: the user has more descriptors in sockets, sent and not yet
+// received, than ulimit -n. Any of the user's processes may be the cause, and nothing signals its end.
+const inFlightRetry = 10 * time.Millisecond
+
+var waitingFiles atomic.Int32
+
+// WaitingFiles counts the connections whose frames wait because the kernel takes no more descriptors.
+func WaitingFiles() int { return int(waitingFiles.Load()) }
+
+// writeLater keeps the writer's role, and so the order of frames, until the kernel takes the next descriptor.
+func (w *writer) writeLater() {
+	waitingFiles.Add(1)
+	w.wait = false
+	for stuckAt := w.sent; w.sent == stuckAt && w.err == unix.ETOOMANYREFS; {
+		time.Sleep(inFlightRetry)
+		w.err = nil
+		_ = w.raw.Write(w.send) // write meets any failure again
+	}
+	waitingFiles.Add(-1)
+	w.write(true)
 }

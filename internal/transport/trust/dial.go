@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,60 +21,43 @@ const (
 // Dial resolves a name afresh, and returns the first connection to any of its addresses whose
 // handshake succeeds. One that accepts is not enough: another host may answer there.
 func Dial(ctx context.Context, address string, config *tls.Config) (*tls.Conn, error) {
-	addresses, err := resolve(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	type attempt struct {
-		conn *tls.Conn
-		err  error
-	}
-	attempts := make(chan attempt)
-	for i, address := range addresses {
-		go func() {
-			conn, err := dialAfter(ctx, time.Duration(i)*stagger, address, config)
-			attempts <- attempt{conn, err}
-		}()
-	}
-	var winner *tls.Conn
-	var failures []error
-	for range addresses {
-		switch a := <-attempts; {
-		case a.err != nil:
-			failures = append(failures, a.err)
-		case winner == nil:
-			winner = a.conn
-			cancel()
-		default:
-			_ = a.conn.NetConn().Close()
-		}
-	}
-	if winner == nil {
-		return nil, errors.Join(failures...)
-	}
-	return winner, nil
-}
-
-func resolve(ctx context.Context, address string) ([]string, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	hosts, err := net.DefaultResolver.LookupHost(ctx, host)
+	lookup, endLookup := context.WithTimeout(ctx, lookupTimeout)
+	defer endLookup()
+	hosts, err := net.DefaultResolver.LookupHost(lookup, host)
 	if err != nil {
 		return nil, err
 	}
 	if len(hosts) == 0 {
 		return nil, fmt.Errorf("%s has no address", host)
 	}
-	for i := range hosts {
-		hosts[i] = net.JoinHostPort(hosts[i], port)
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var attempts sync.WaitGroup
+	var winner atomic.Pointer[tls.Conn]
+	failures := make([]error, len(hosts))
+	for i, host := range hosts {
+		attempts.Go(func() {
+			conn, err := dialAfter(ctx, time.Duration(i)*stagger, net.JoinHostPort(host, port), config)
+			switch {
+			case err != nil:
+				failures[i] = err
+			case winner.CompareAndSwap(nil, conn):
+				cancel()
+			default:
+				_ = conn.NetConn().Close()
+			}
+		})
 	}
-	return hosts, nil
+	attempts.Wait()
+	if conn := winner.Load(); conn != nil {
+		return conn, nil
+	}
+	return nil, errors.Join(failures...)
 }
 
 func dialAfter(ctx context.Context, delay time.Duration, address string, config *tls.Config) (*tls.Conn, error) {

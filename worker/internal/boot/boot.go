@@ -129,7 +129,7 @@ func (m *Machine) Missing() (names []string) {
 }
 
 // Addressed refuses a request that is meant for another worker. An empty name
-// means whichever worker answers.
+// means whichever worker answers. It may be called during any other method.
 func (m *Machine) Addressed(name string) error {
 	if name != "" && name != m.name {
 		return wire.Errorf(wire.WrongWorker, "this is worker %q, not %.80q", m.name, name)
