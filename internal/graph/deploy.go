@@ -37,7 +37,7 @@ func (f *Feature) deployForClient(g *spec.Graph, workers []string, replace bool)
 		return wire.Errorf(wire.Invalid, "another graph named %q is deployed; replace it, or remove it first", g.Name)
 	default:
 		placement.Takers = f.runningWorkers(h)
-		instance = max(instance, h.newest().latest()+1)
+		instance = max(instance, slices.Max(h.newest().numbers)+1)
 	}
 	if err := g.Place(placement); err != nil {
 		return err
@@ -57,10 +57,6 @@ func (f *Feature) runningWorkers(h *history) (names []string) {
 	return names[:min(len(names), wire.MaxGraphWorkers)]
 }
 
-// numbers returns the instance's own number, and its aliases.
-func (d *deployment) numbers() []uint64 { return append([]uint64{d.instance}, d.aliases...) }
-func (d *deployment) latest() uint64    { return slices.Max(d.numbers()) }
-
 // Install deploys an instance that a pool has recorded.
 func (f *Feature) Install(frame *wire.Deploy) error {
 	g, err := compile(frame)
@@ -68,8 +64,7 @@ func (f *Feature) Install(frame *wire.Deploy) error {
 		return err
 	}
 	f.c.Do(func() {
-		_, spent := f.spent[frame.Instance]
-		if !spent && f.instances[frame.Instance] == nil && frame.Instance > f.removed[g.Name] {
+		if !f.spent[frame.Instance] && f.instances[frame.Instance] == nil && frame.Instance > f.removed[g.Name] {
 			err = f.deploy(g, frame.Instance, frame.Replace)
 		}
 	})
@@ -78,11 +73,11 @@ func (f *Feature) Install(frame *wire.Deploy) error {
 
 // deployForPeer takes what came of compiling a peer's graph.
 func (f *Feature) deployForPeer(p *core.Peer, frame *wire.Deploy, g *spec.Graph, err error) {
-	switch _, spent := f.spent[frame.Instance]; {
+	switch {
 	case err != nil:
 	case frame.Instance <= f.removed[g.Name]:
 		p.Tell(&wire.Undeploy{Graph: g.Name, Instance: f.removed[g.Name]})
-	case spent:
+	case f.spent[frame.Instance]:
 		p.Tell(leftFrame(frame.Instance))
 	case !f.alias(g, frame):
 		err = f.deploy(g, frame.Instance, frame.Replace)
@@ -102,10 +97,10 @@ func (f *Feature) alias(g *spec.Graph, frame *wire.Deploy) bool {
 	same := bytes.Equal(d.graph.Source, g.Source) && slices.Equal(d.graph.Placement.Workers, g.Placement.Workers) &&
 		slices.EqualFunc(d.graph.Workers, g.Workers, func(a, b spec.Worker) bool { return a.Name == b.Name })
 	oneReplaces := frame.Instance > d.instance && frame.Replace || frame.Instance < d.instance && d.replaces
-	if !same || oneReplaces || len(d.aliases) >= maxAliases {
+	if !same || oneReplaces || len(d.numbers) > maxAliases {
 		return false
 	}
-	d.aliases = append(d.aliases, frame.Instance)
+	d.numbers = append(d.numbers, frame.Instance)
 	f.instances[frame.Instance] = d
 	return true
 }
@@ -130,7 +125,7 @@ func (f *Feature) deploy(g *spec.Graph, instance uint64, replaces bool) error {
 		return wire.Errorf(wire.TooLarge,
 			"%d instances of graph %q are in use on worker %q, which is the limit", maxInstances, g.Name, f.c.Name)
 	}
-	d := &deployment{f: f, graph: g, instance: instance, replaces: replaces}
+	d := &deployment{f: f, graph: g, instance: instance, numbers: []uint64{instance}, replaces: replaces}
 	d.runtime = runtime.New(g, self, f.c.Generation, f.tensors, d)
 	d.history = cmp.Or(f.histories[g.Name], &history{serving: d})
 	d.history.shared.Add(d.enter())

@@ -32,23 +32,18 @@ type Feature struct {
 	deployments []*deployment // oldest first; it is replaced and never changed, so a loop may close them
 	histories   map[string]*history
 	instances   map[uint64]*deployment
-	spent       map[uint64]struct{} // instances that this worker has left for good
-	removed     map[string]uint64   // the last instance of each graph that has been
-	clients     map[*core.Session]*client
+	spent       map[uint64]bool   // instances that this worker has left for good
+	removed     map[string]uint64 // the last instance of each graph that has been
+	runners     core.PerClient[*runner]
+	requests    core.PerClient[*request]
 	due         core.Worklist[*deployment]
 	compiler    compiler
 	redialling  bool
-	requests    uint64
+	lastRequest uint64
 
 	// Memory that is reused.
 	parcels  []wire.Parcel
 	borrowed []bookkeeping.Descriptor
-}
-
-// client is what a session has of graphs, by its own ids.
-type client struct {
-	runners  map[uint64]*runner
-	requests map[uint64]*request
 }
 
 // deployment is an instance of a graph on this worker. Its workers pass it on to each other
@@ -64,7 +59,7 @@ type deployment struct {
 	retrying bool
 	closed   bool
 
-	aliases      []uint64            // instances under which peers were given the same text
+	numbers      []uint64            // instance, and those under which peers were given the same text
 	usedByOthers int64               // of the arena
 	gated        fifo.List[*request] // whose inputs count at the gate
 }
@@ -74,7 +69,8 @@ func New(c *core.Core) *Feature {
 	f := &Feature{
 		c: c, tensors: runtime.NewTensors(c.Holds.Store),
 		histories: make(map[string]*history), instances: make(map[uint64]*deployment),
-		spent: make(map[uint64]struct{}), removed: make(map[string]uint64), clients: make(map[*core.Session]*client),
+		spent: make(map[uint64]bool), removed: make(map[string]uint64),
+		runners: make(core.PerClient[*runner]), requests: make(core.PerClient[*request]),
 	}
 	f.compiler = compiler{f: f, deferred: make(map[*core.Peer][]wire.Frame), faults: make(map[*core.Peer]error)}
 	c.Do(func() { c.Holds.OnFree = f.collect })

@@ -86,7 +86,7 @@ func (d *deployment) End(t *runtime.Ticket, times []wire.NodeTime, failure wire.
 	r := t.Owner.(*request)
 	core.Stop(r.deadline)
 	r.gated.Remove()
-	delete(d.f.clientOf(r.session).requests, r.id)
+	delete(d.f.requests[r.session], r.id)
 	if times != nil {
 		r.session.Tell(&wire.Timed{ID: r.id, Nodes: times})
 	}
@@ -94,8 +94,8 @@ func (d *deployment) End(t *runtime.Ticket, times []wire.NodeTime, failure wire.
 }
 
 func (d *deployment) Number() uint64 {
-	d.f.requests++
-	return d.f.requests
+	d.f.lastRequest++
+	return d.f.lastRequest
 }
 
 func (d *deployment) Free(freed []bookkeeping.Freed) { d.f.c.Holds.Free(freed) }

@@ -25,17 +25,6 @@ type request struct {
 	refusal  wire.Error // of an output, after which it gets no other
 }
 
-// clientOf returns a session's runners and requests. One that is leaving has none, and can add none.
-func (f *Feature) clientOf(s *core.Session) *client {
-	if f.clients[s] == nil {
-		if s.Leaving {
-			return new(client)
-		}
-		f.clients[s] = &client{make(map[uint64]*runner), make(map[uint64]*request)}
-	}
-	return f.clients[s]
-}
-
 func (f *Feature) handleClient(s *core.Session, frame wire.Frame) bool {
 	switch frame := frame.(type) {
 	case *wire.Undeploy:
@@ -50,8 +39,8 @@ func (f *Feature) handleClient(s *core.Session, frame wire.Frame) bool {
 	case *wire.Complete, *wire.Stage, *wire.Steer:
 		f.resume(s, frame, nil, nil)
 	case *wire.Cancel:
-		if client := f.clients[s]; client != nil && client.runners[frame.ID] != nil {
-			client.runners[frame.ID].detach("has stopped serving")
+		if r := f.runners[s][frame.ID]; r != nil {
+			r.detach("has stopped serving")
 		}
 		return false
 	default:
@@ -61,14 +50,14 @@ func (f *Feature) handleClient(s *core.Session, frame wire.Frame) bool {
 }
 
 func (f *Feature) ClientLeft(s *core.Session) {
-	client := f.clientOf(s)
-	for _, r := range client.runners {
+	for _, r := range f.runners[s] {
 		r.detach("went away")
 	}
-	for _, r := range client.requests {
+	for _, r := range f.requests[s] {
 		r.cancel(wire.Errorf(wire.Closed, "%s went away", s.Name))
 	}
-	delete(f.clients, s)
+	delete(f.runners, s)
+	delete(f.requests, s)
 }
 
 func (f *Feature) laneOf(graph string) core.Lane {
@@ -108,18 +97,17 @@ func namesOf(layout *wire.Layout) (names []string) {
 
 // resume takes a frame that a running request waits for. One for a runner or a request that has gone is dropped.
 func (f *Feature) resume(s *core.Session, frame wire.Frame, layout *wire.Layout, ids []bookkeeping.ID) {
-	client := f.clientOf(s)
 	switch frame := frame.(type) {
 	case *wire.Complete:
-		for _, b := range client.runners[frame.ID].bound() { // only one knows the step
+		for _, b := range f.runners[s][frame.ID].bound() { // only one knows the step
 			b.d.enter().Complete(b.inRuntime, frame, ids)
 		}
 	case *wire.Stage:
-		for _, b := range client.runners[frame.ID].bound() {
+		for _, b := range f.runners[s][frame.ID].bound() {
 			b.d.enter().Staged(b.inRuntime, frame, ids)
 		}
 	case *wire.Steer:
-		if r := client.requests[frame.ID]; r != nil {
+		if r := f.requests[s][frame.ID]; r != nil {
 			r.d.enter().Steer(r.ticket, frame, namesOf(layout), ids)
 		}
 	}
@@ -131,8 +119,7 @@ func (f *Feature) submit(route *core.Route, frame *wire.Submit) error {
 	if err != nil {
 		return err
 	}
-	requests := f.clientOf(s).requests
-	if s.Leaving || requests[frame.ID] != nil {
+	if s.Leaving || f.requests[s][frame.ID] != nil {
 		return wire.Errorf(wire.Closed, "%s is closing, or uses id %d already", s.Name, frame.ID)
 	}
 	ticket, err := d.enter().Submit(frame, namesOf(route.Tensors().Pass.Layout), ids)
@@ -142,7 +129,7 @@ func (f *Feature) submit(route *core.Route, frame *wire.Submit) error {
 	r := &request{d: d, session: s, id: frame.ID, ticket: ticket, route: route, inputs: slices.Clone(ids)}
 	d.gated.Push(&r.gated, r)
 	ticket.Owner = r
-	requests[r.id] = r
+	f.requests.Add(s, r.id, r)
 	route.OnCancel = func(wire.Error) { r.giveUp(wire.Cancelled, "was cancelled") }
 	if ttl := route.TTL(); ttl > 0 {
 		r.deadline = f.c.After(ttl, func() { r.giveUp(wire.Expired, "reached its deadline") })

@@ -43,8 +43,7 @@ func (f *Feature) attach(s *core.Session, frame *wire.Attach) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	runners := f.clientOf(s).runners
-	if s.Leaving || runners[frame.ID] != nil {
+	if s.Leaving || f.runners[s][frame.ID] != nil {
 		return nil, wire.Errorf(wire.Invalid, "%s is closing, or uses id %d already", s.Name, frame.ID)
 	}
 	if err := h.check(frame.Nodes); err != nil {
@@ -67,7 +66,7 @@ func (f *Feature) attach(s *core.Session, frame *wire.Attach) ([]byte, error) {
 		}
 		b.untold = nil
 	}
-	runners[r.id] = r
+	f.runners.Add(s, r.id, r)
 	h.runners = append(slices.Clip(h.runners), r)
 	f.noteStages()
 	return json.Marshal(duties)
@@ -137,7 +136,7 @@ func (r *runner) detach(cause string) {
 }
 
 func (r *runner) dismiss(why wire.Error, cause string) {
-	delete(r.f.clientOf(r.session).runners, r.id)
+	delete(r.f.runners[r.session], r.id)
 	r.history.runners = except(r.history.runners, func(other *runner) bool { return other == r })
 	r.session.Tell(&wire.Detached{ID: r.id, Error: why})
 	for _, b := range r.bindings {

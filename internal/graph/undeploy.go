@@ -25,7 +25,7 @@ func (f *Feature) undeploy(name string, instance uint64) {
 		return
 	}
 	for _, d := range closed {
-		instance = max(instance, d.latest())
+		instance = max(instance, slices.Max(d.numbers))
 	}
 	if len(f.removed) >= maxRemembered {
 		clear(f.removed)
@@ -58,7 +58,7 @@ func (f *Feature) Uninstall(name string, instance uint64) {
 
 // closeSpent closes an instance that has been replaced, and has no request left.
 func (d *deployment) closeSpent() {
-	for _, instance := range d.numbers() {
+	for _, instance := range d.numbers {
 		d.f.noteSpent(instance)
 	}
 	d.close(wire.Errorf(wire.Closed, "graph %q was replaced", d.graph.Name))
@@ -69,7 +69,7 @@ func (f *Feature) noteSpent(instance uint64) {
 	if len(f.spent) >= maxRemembered {
 		clear(f.spent)
 	}
-	f.spent[instance] = struct{}{}
+	f.spent[instance] = true
 }
 
 func (d *deployment) tellWorkers(frame wire.Frame) {
@@ -95,7 +95,7 @@ func (d *deployment) close(why wire.Error) {
 	isIt := func(other *deployment) bool { return other == d }
 	f.deployments = except(f.deployments, isIt)
 	h.instances = except(h.instances, isIt)
-	for _, instance := range d.numbers() {
+	for _, instance := range d.numbers {
 		delete(f.instances, instance)
 	}
 	abrupt := d.closed || !d.runtime.Spent()

@@ -115,8 +115,7 @@ func (f *Feature) supervised(name string) *group {
 
 // enlist returns how many jobs the runner will get at once.
 func (f *Feature) enlist(s *core.Session, e *wire.Enlist) (_ int, err error) {
-	runners := f.clientOf(s).runners
-	if s.Leaving || runners[e.ID] != nil || len(runners) >= wire.MaxAdvertised {
+	if s.Leaving || f.runners[s][e.ID] != nil || len(f.runners[s]) >= wire.MaxAdvertised {
 		return 0, wire.Errorf(wire.Invalid,
 			"%s is closing, has enlisted too often, or uses id %d already", s.Name, e.ID)
 	}
@@ -135,7 +134,7 @@ func (f *Feature) enlist(s *core.Session, e *wire.Enlist) (_ int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	runners[e.ID] = r
+	f.runners.Add(s, e.ID, r)
 	r.group.runners = append(r.group.runners, r)
 	r.group.wake()
 	f.capacityChanged("")
@@ -207,11 +206,10 @@ func (g *group) assign() {
 // dismiss ends a runner. The jobs that it has are tried again.
 func (r *runner) dismiss(why wire.Error) {
 	g, f := r.group, r.group.f
-	runners := f.clientOf(r.session).runners
-	if runners[r.id] != r {
+	if f.runners[r.session][r.id] != r {
 		return
 	}
-	delete(runners, r.id)
+	delete(f.runners[r.session], r.id)
 	g.runners = without(g.runners, r)
 	for a := range r.jobs {
 		a.end(wire.Interrupted, wire.Errorf(wire.Lost, "%s %s", r.name, why.Message))

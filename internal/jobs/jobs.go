@@ -40,10 +40,10 @@ type Feature struct {
 	due, ticking bool
 	loopback     []wire.Frame                // from this worker to itself
 	unsent       map[*core.Peer][]wire.Frame // until the link is up
-	clients      map[*core.Session]*client
 
 	// As the owner.
 	router    *router.Router
+	owned     core.PerClient[*ownedJob]
 	holder    bookkeeping.Holder
 	shipments map[uint64]*ownedJob // of inputs that a peer has yet to accept
 	news      core.Worklist[*ownedJob]
@@ -52,6 +52,7 @@ type Feature struct {
 	// As the one that runs attempts.
 	groups      []*group
 	graphGroup  *group
+	runners     core.PerClient[*runner]
 	assignable  core.Worklist[*group]
 	assignments map[wire.Attempt]*assignment
 	unreported  core.Worklist[*assignment]
@@ -59,12 +60,6 @@ type Feature struct {
 	watchers    map[string]*watcher
 	listening   []string
 	changed     bool // the advert has
-}
-
-// client is what a session has of jobs, by its own ids.
-type client struct {
-	jobs    map[uint64]*ownedJob
-	runners map[uint64]*runner
 }
 
 // watcher is a worker that wants adverts.
@@ -79,7 +74,8 @@ func New(c *core.Core, config Config) *Feature {
 	f := &Feature{
 		c: c, config: config, changed: true,
 		unsent:      make(map[*core.Peer][]wire.Frame),
-		clients:     make(map[*core.Session]*client),
+		owned:       make(core.PerClient[*ownedJob]),
+		runners:     make(core.PerClient[*runner]),
 		shipments:   make(map[uint64]*ownedJob),
 		assignments: make(map[wire.Attempt]*assignment),
 		unclaimed:   make(map[string]int),
@@ -98,17 +94,6 @@ func (f *Feature) routing() *router.Router {
 	f.router.SetTime(f.c.Now)
 	f.due = true
 	return f.router
-}
-
-// clientOf returns a session's jobs and runners. One that is leaving has none, and can add none.
-func (f *Feature) clientOf(s *core.Session) *client {
-	if f.clients[s] == nil {
-		if s.Leaving {
-			return new(client)
-		}
-		f.clients[s] = &client{make(map[uint64]*ownedJob), make(map[uint64]*runner)}
-	}
-	return f.clients[s]
 }
 
 func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
@@ -137,12 +122,10 @@ func (f *Feature) handleClient(s *core.Session, frame wire.Frame) bool {
 		}
 		return true
 	case *wire.Cancel:
-		switch client := f.clients[s]; {
-		case client == nil:
-		case client.jobs[frame.ID] != nil && !frame.UnlessAccepted:
-			client.jobs[frame.ID].disown()
-		case client.runners[frame.ID] != nil:
-			client.runners[frame.ID].resign(frame.Undo)
+		if o := f.owned[s][frame.ID]; o != nil && !frame.UnlessAccepted {
+			o.disown()
+		} else if r := f.runners[s][frame.ID]; r != nil {
+			r.resign(frame.Undo)
 		}
 	}
 	return false
@@ -306,14 +289,14 @@ func (f *Feature) advert(to string) *wire.Advert {
 }
 
 func (f *Feature) ClientLeft(s *core.Session) {
-	client := f.clientOf(s)
-	for _, r := range client.runners {
+	for _, r := range f.runners[s] {
 		r.dismiss(wire.Errorf(wire.Cancelled, "went away"))
 	}
-	for _, o := range client.jobs {
+	for _, o := range f.owned[s] {
 		o.disown()
 	}
-	delete(f.clients, s)
+	delete(f.runners, s)
+	delete(f.owned, s)
 }
 
 func (f *Feature) PeerUp(p *core.Peer) {

@@ -56,7 +56,7 @@ func (f *Feature) routeJob(s *core.Session, job *wire.Job) (core.Target, error) 
 func (f *Feature) submit(r *core.Route, job *wire.Job) {
 	s := r.From()
 	err := f.routing().Admit(job)
-	if err == nil && (f.clientOf(s).jobs[job.ID] != nil || s.Leaving && job.Keep == 0) {
+	if err == nil && (f.owned[s][job.ID] != nil || s.Leaving && job.Keep == 0) {
 		err = wire.Errorf(wire.Closed, "%s is closing, or uses id %d already", s.Name, job.ID)
 	}
 	if err != nil {
@@ -67,7 +67,7 @@ func (f *Feature) submit(r *core.Route, job *wire.Job) {
 	f.c.Holds.Store.Transfer(o.input.ID, f.holder)
 	if !s.Leaving {
 		o.session = s
-		f.clientOf(s).jobs[job.ID] = o
+		f.owned.Add(s, job.ID, o)
 	}
 	if ttl := r.TTL(); ttl > 0 {
 		o.deadline = f.c.After(ttl, func() { f.routing().Expire(o.Job, ttl) })
@@ -85,10 +85,8 @@ func (o *ownedJob) disown() {
 }
 
 func (o *ownedJob) forgetClient() {
-	if o.session != nil {
-		delete(o.f.clientOf(o.session).jobs, o.id)
-		o.session = nil
-	}
+	delete(o.f.owned[o.session], o.id)
+	o.session = nil
 }
 
 func (f *Feature) query(from *core.Endpoint, q *wire.JobQuery) {

@@ -32,8 +32,8 @@ func (s Supervisor) withGroup(name string, do func(*group)) {
 
 func (s Supervisor) eachRunner(do func(*runner)) {
 	s.f.c.Do(func() {
-		for _, client := range s.f.clients {
-			for _, r := range client.runners {
+		for _, runners := range s.f.runners {
+			for _, r := range runners {
 				do(r)
 			}
 		}
