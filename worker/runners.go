@@ -34,7 +34,7 @@ func (w *Worker) prepareRunners(config Config) error {
 	}
 	w.runners = runners.New(runners.Config{
 		Worker: w.name, Env: append(proc.Environ(w.dir.Path()), "TENSORFERRY_DEVICE="+device),
-		Jobs: w.jobs.Supervisor(), PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads,
+		Jobs: w.jobs, PlacedNodes: w.graphs.PlacedNodes, Downloads: w.weights.Downloads,
 		Profile: func() label.Profile { return *w.profile.Load() }, Log: w.log, Events: w.events,
 		Wake: w.demand.processes,
 	})
@@ -42,7 +42,7 @@ func (w *Worker) prepareRunners(config Config) error {
 }
 
 func (w *Worker) runnerStatus() []wire.RunnerStatus {
-	return append(w.jobs.Supervisor().Unsupervised(), w.runners.Status()...)
+	return append(w.jobs.Unsupervised(), w.runners.Status()...)
 }
 
 // serveGraphJobs connects only once there is such a job.
@@ -54,7 +54,7 @@ func (w *Worker) serveGraphJobs(config Config) {
 			return
 		case <-w.demand.graphs:
 		}
-		for w.closing.Err() == nil && w.jobs.Supervisor().JobsOf(wire.GraphJobs) > 0 {
+		for w.closing.Err() == nil && w.jobs.JobsOf(wire.GraphJobs) > 0 {
 			err := jobs.Serve(w.closing)
 			if w.closing.Err() == nil {
 				w.log.Warn("cannot run jobs for graphs", "cause", err)

@@ -47,7 +47,7 @@ type Feature struct {
 	holder    bookkeeping.Holder
 	shipments map[uint64]*ownedJob // of inputs that a peer has yet to accept
 	news      core.Worklist[*ownedJob]
-	recorder  chan struct{} // nil without a pool
+	recorder  chan struct{} // only a pool reads it
 
 	// As the one that runs attempts.
 	groups      []*group
@@ -78,6 +78,7 @@ func New(c *core.Core, config Config) *Feature {
 		runners:     make(core.PerClient[*runner]),
 		shipments:   make(map[uint64]*ownedJob),
 		assignments: make(map[wire.Attempt]*assignment),
+		recorder:    make(chan struct{}, 1),
 		unclaimed:   make(map[string]int),
 		watchers:    map[string]*watcher{c.Name: {}},
 	}

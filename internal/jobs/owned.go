@@ -222,12 +222,8 @@ func (h routerHost) Changed(j *router.Job, lines []wire.LogLine) {
 // Record has the states of this worker's jobs kept until they are acknowledged,
 // and returns a channel that says when there may be a new one.
 func (f *Feature) Record() <-chan struct{} {
-	recorder := make(chan struct{}, 1)
-	f.c.Do(func() {
-		f.router.Record()
-		f.recorder = recorder
-	})
-	return recorder
+	f.c.Do(f.router.Record)
+	return f.recorder
 }
 
 // Unrecorded acknowledges some states, and returns up to most of those that are left.

@@ -9,30 +9,25 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// Supervisor is the feature as whoever starts runners sees it. Config.Wake says
-// when one may be needed. Its methods take the lock.
-type Supervisor struct{ f *Feature }
-
-// Supervisor returns that view.
-func (f *Feature) Supervisor() Supervisor { return Supervisor{f} }
+// The methods in this file are for whoever starts runners. Config.Wake says when one may be needed.
 
 // AddGroup advertises runners that can be started.
-func (s Supervisor) AddGroup(spec Group) (err error) {
-	s.f.c.Do(func() { _, err = s.f.addGroup(spec) })
+func (f *Feature) AddGroup(spec Group) (err error) {
+	f.c.Do(func() { _, err = f.addGroup(spec) })
 	return err
 }
 
-func (s Supervisor) withGroup(name string, do func(*group)) {
-	s.f.c.Do(func() {
-		if g := s.f.supervised(name); g != nil {
+func (f *Feature) withGroup(name string, do func(*group)) {
+	f.c.Do(func() {
+		if g := f.supervised(name); g != nil {
 			do(g)
 		}
 	})
 }
 
-func (s Supervisor) eachRunner(do func(*runner)) {
-	s.f.c.Do(func() {
-		for _, runners := range s.f.runners {
+func (f *Feature) eachRunner(do func(*runner)) {
+	f.c.Do(func() {
+		for _, runners := range f.runners {
 			for _, r := range runners {
 				do(r)
 			}
@@ -41,29 +36,29 @@ func (s Supervisor) eachRunner(do func(*runner)) {
 }
 
 // RemoveGroup gives a group's waiting jobs back to their owners, and dismisses each of its runners once it is idle.
-func (s Supervisor) RemoveGroup(name string) { s.withGroup(name, (*group).retire) }
+func (f *Feature) RemoveGroup(name string) { f.withGroup(name, (*group).retire) }
 
 // SetTrouble says why a group's runners cannot be started, or with "", that they
 // may be again. While it has none, its jobs are refused with that reason.
-func (s Supervisor) SetTrouble(name, trouble string) {
-	s.withGroup(name, func(g *group) {
+func (f *Feature) SetTrouble(name, trouble string) {
+	f.withGroup(name, func(g *group) {
 		g.trouble = core.Clip(trouble)
 		if trouble != "" && len(g.runners) == 0 {
 			g.giveUpWaiting()
 		}
-		s.f.capacityChanged("")
+		f.capacityChanged("")
 	})
 }
 
 // JobsOf counts the jobs of the named group, which may be wire.GraphJobs.
-func (s Supervisor) JobsOf(name string) (count int) {
-	s.withGroup(name, func(g *group) { count = g.active })
+func (f *Feature) JobsOf(name string) (count int) {
+	f.withGroup(name, func(g *group) { count = g.active })
 	return count
 }
 
 // RunnerEnded says whether a process that has ended had enlisted, or why it could not.
-func (s Supervisor) RunnerEnded(of, name string) (enlisted bool, rejection string) {
-	s.withGroup(of, func(g *group) {
+func (f *Feature) RunnerEnded(of, name string) (enlisted bool, rejection string) {
+	f.withGroup(of, func(g *group) {
 		enlisted, rejection = g.enlisted[name], g.rejection
 		g.rejection = ""
 		delete(g.enlisted, name)
@@ -79,10 +74,10 @@ type Activity struct {
 }
 
 // Activities describes each runner that has enlisted, by name.
-func (s Supervisor) Activities() map[string]Activity {
+func (f *Feature) Activities() map[string]Activity {
 	all := make(map[string]Activity)
-	s.eachRunner(func(r *runner) {
-		now, activity := s.f.c.Now, Activity{Jobs: len(r.jobs)}
+	f.eachRunner(func(r *runner) {
+		now, activity := f.c.Now, Activity{Jobs: len(r.jobs)}
 		if activity.Jobs == 0 {
 			activity.Idle = now.Sub(r.idleSince)
 		}
@@ -95,9 +90,9 @@ func (s Supervisor) Activities() map[string]Activity {
 }
 
 // DismissIdle dismisses the named runner unless it has a job, and reports whether it is without one.
-func (s Supervisor) DismissIdle(name string) bool {
+func (f *Feature) DismissIdle(name string) bool {
 	idle := true
-	s.eachRunner(func(r *runner) {
+	f.eachRunner(func(r *runner) {
 		if r.name == name && len(r.jobs) > 0 {
 			idle = false
 		} else if r.name == name {
@@ -108,8 +103,8 @@ func (s Supervisor) DismissIdle(name string) bool {
 }
 
 // DismissStuck dismisses a runner that is about to be killed. Its other jobs lose no attempt by that.
-func (s Supervisor) DismissStuck(name string) {
-	s.eachRunner(func(r *runner) {
+func (f *Feature) DismissStuck(name string) {
+	f.eachRunner(func(r *runner) {
 		if r.name == name {
 			r.returnJobs()
 			r.dismiss(wire.Errorf(wire.Cancelled, "kept a job that was given up"))
@@ -118,9 +113,9 @@ func (s Supervisor) DismissStuck(name string) {
 }
 
 // Unsupervised describes the runners of jobs that this worker has not started itself.
-func (s Supervisor) Unsupervised() []wire.RunnerStatus {
+func (f *Feature) Unsupervised() []wire.RunnerStatus {
 	runners := []wire.RunnerStatus{}
-	s.eachRunner(func(r *runner) {
+	f.eachRunner(func(r *runner) {
 		if g := r.group; g.Name == "" {
 			runners = append(runners, wire.RunnerStatus{
 				Name: r.name, Status: wire.RunnerRunning, Channel: g.Channel,

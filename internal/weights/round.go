@@ -27,7 +27,7 @@ type round struct {
 	id         uint64    // of its frames
 	lastNews   time.Time // when it began, or its source last spoke
 	listed     bool      // its questions have been put, or wait for their links
-	unanswered map[*core.Peer]struct{}
+	unanswered map[*core.Peer]bool
 	unreached  map[string]string
 	stocks     map[*core.Peer]wire.Stock
 
@@ -48,7 +48,7 @@ func (d *download) beginRound() {
 	d.endRound()
 	id := d.c.NextID()
 	d.round = round{
-		id: id, lastNews: d.c.Now, unanswered: make(map[*core.Peer]struct{}),
+		id: id, lastNews: d.c.Now, unanswered: make(map[*core.Peer]bool),
 		unreached: make(map[string]string), stocks: make(map[*core.Peer]wire.Stock),
 	}
 	var workers []string
@@ -74,7 +74,7 @@ func (d *download) askAll(workers []string) {
 	}
 	for _, worker := range workers {
 		if d.skipped[worker] == "" {
-			d.unanswered[d.c.Peers.Dial(worker)] = struct{}{}
+			d.unanswered[d.c.Peers.Dial(worker)] = true
 		}
 	}
 	for p := range d.unanswered {
@@ -88,7 +88,7 @@ func (d *download) askAll(workers []string) {
 
 func (f *Feature) PeerUp(p *core.Peer) {
 	for _, d := range f.downloads {
-		if _, wanted := d.unanswered[p]; wanted {
+		if d.unanswered[p] {
 			p.Tell(&wire.SeekWeights{ID: d.id, Hash: d.hash})
 		}
 	}
@@ -102,7 +102,7 @@ func (f *Feature) PeerDown(p *core.Peer, why wire.Error) {
 		case d.source == nil && d.latest != nil && d.latest.source == p && d.skipped[p.Worker] == "":
 			d.beginRound() // this round put its question to the very link that had broken
 		default:
-			if _, asked := d.unanswered[p]; asked {
+			if d.unanswered[p] {
 				d.unreached[p.Worker] = why.Message
 			}
 			delete(d.unanswered, p)

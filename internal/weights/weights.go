@@ -7,6 +7,7 @@
 package weights
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -94,10 +95,7 @@ func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
 // request answers a request for weights, or has it wait for them.
 func (f *Feature) request(from *core.Endpoint, frame *wire.Weights) {
 	id, hash := frame.ID, frame.Hash
-	err := wire.CheckHash(hash)
-	if err == nil {
-		err = from.CheckOpen()
-	}
+	err := cmp.Or(wire.CheckHash(hash), from.CheckOpen())
 	switch w := f.files[hash]; {
 	case err != nil:
 		from.Reply(id, err)

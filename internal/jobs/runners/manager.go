@@ -34,7 +34,7 @@ const (
 type Config struct {
 	Worker      string
 	Env         []string // of every runner
-	Jobs        jobs.Supervisor
+	Jobs        *jobs.Feature
 	PlacedNodes func() []label.PlacedNode
 	Downloads   func() []wire.DownloadStatus
 	Wake        <-chan struct{} // from jobs.Config.Wake
