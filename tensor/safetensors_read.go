@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // A safetensors file is a little-endian length, a JSON header of that length,
@@ -120,12 +122,7 @@ func parseHeader(header []byte) (entries []entry, metadata map[string]string, er
 	if err != nil {
 		return nil, nil, err
 	}
-	seen := make(map[string]bool)
 	err = c.object(func(name string) (err error) {
-		if seen[name] {
-			return fmt.Errorf("duplicate name %.200q", name)
-		}
-		seen[name] = true
 		if name == metadataKey {
 			metadata, err = parseMetadata(c)
 			if err != nil {
@@ -143,16 +140,12 @@ func parseHeader(header []byte) (entries []entry, metadata map[string]string, er
 	return entries, metadata, err
 }
 
-func parseMetadata(c *jsonCursor) (map[string]string, error) {
-	if c.peek() == 'n' { // null
-		c.skip()
-		return nil, nil
+func parseMetadata(c jsonCursor) (map[string]string, error) {
+	if c.PeekKind() == jsontext.KindNull {
+		return nil, c.SkipValue()
 	}
 	metadata := make(map[string]string)
 	err := c.object(func(key string) (err error) {
-		if _, ok := metadata[key]; ok {
-			return fmt.Errorf("duplicate key %.200q", key)
-		}
 		metadata[key], err = c.text()
 		if err != nil {
 			return fmt.Errorf("key %.200q: %w", key, err)
@@ -164,17 +157,13 @@ func parseMetadata(c *jsonCursor) (map[string]string, error) {
 
 var entryFields = [...]string{"dtype", "shape", "data_offsets"}
 
-func parseEntry(c *jsonCursor, name string) (entry, error) {
+func parseEntry(c jsonCursor, name string) (entry, error) {
 	e := entry{name: name}
 	var seen [len(entryFields)]bool
 	err := c.object(func(field string) error {
 		i := slices.Index(entryFields[:], field)
 		if i < 0 {
-			c.skip()
-			return nil
-		}
-		if seen[i] {
-			return fmt.Errorf("duplicate field %s", field)
+			return c.SkipValue()
 		}
 		seen[i] = true
 		if err := e.parseField(c, field); err != nil {
@@ -196,7 +185,7 @@ func parseEntry(c *jsonCursor, name string) (entry, error) {
 	return e, err
 }
 
-func (e *entry) parseField(c *jsonCursor, field string) (err error) {
+func (e *entry) parseField(c jsonCursor, field string) (err error) {
 	switch field {
 	case "dtype":
 		name, err := c.text()
@@ -209,10 +198,10 @@ func (e *entry) parseField(c *jsonCursor, field string) (err error) {
 		}
 		return err
 	case "shape":
-		e.shape, err = c.naturals(nil, MaxRank)
+		e.shape, err = c.naturals(MaxRank)
 		return err
 	default:
-		offsets, err := c.naturals(make([]int64, 0, 2), 2)
+		offsets, err := c.naturals(2)
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,8 @@ import (
 	"math"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // writeOrder is the reference writer's order of dtypes. Wider ones come first,
@@ -96,7 +98,7 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 			if !utf8.ValidString(key) || !utf8.ValidString(metadata[key]) {
 				return nil, fmt.Errorf("metadata %.200q is invalid UTF-8", key)
 			}
-			b = appendJSONString(appendKey(b, key), metadata[key])
+			b, _ = jsontext.AppendQuote(appendKey(b, key), metadata[key])
 		}
 		b = append(b, '}')
 	}
@@ -126,5 +128,6 @@ func appendKey(b []byte, key string) []byte {
 	if b[len(b)-1] != '{' {
 		b = append(b, ',')
 	}
-	return append(appendJSONString(b, key), ':')
+	b, _ = jsontext.AppendQuote(b, key) // the key is valid UTF-8
+	return append(b, ':')
 }
