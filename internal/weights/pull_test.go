@@ -65,6 +65,7 @@ func TestAPullWaitsFiveSecondsForRoom(t *testing.T) {
 		asked = f.ask(c)
 		s.Sleep(4 * time.Second)
 		c.Consume("x", 2)
+		s.Sleep(100 * time.Millisecond) // until the pull tries again
 		asked.Expect(1)
 	})
 }
