@@ -76,7 +76,8 @@ func (f *Feature) Link(hello *wire.PeerHello, out wire.Outbox, transport Transpo
 		queues: make(map[queueKey]*queue), pending: make(map[*arrival]struct{}),
 		shipments: make(map[uint64]*arrival), pulls: make(map[uint64]*pull),
 	}
-	return f.c.PeerUp(hello, l, nil, l)
+	l.peer = f.c.PeerUp(hello, l, nil, l) // only its frames need this, and none has been handled yet
+	return l.peer
 }
 
 func linkOf(p *core.Peer) *link {
@@ -85,12 +86,6 @@ func linkOf(p *core.Peer) *link {
 	}
 	l, _ := p.Remote.(*link)
 	return l
-}
-
-func (f *Feature) PeerUp(p *core.Peer) {
-	if l := linkOf(p); l != nil {
-		l.peer = p
-	}
 }
 
 func (f *Feature) PeerDown(p *core.Peer, why wire.Error) {
