@@ -26,8 +26,8 @@ type Channel struct {
 	holder  bookkeeping.Holder
 	queue   channel.Queue[*Entry]
 	waiters fifo.List[*recv]
-	load    load               // from all its senders
-	warned  map[*Peer]struct{} // those that have been told that it is crowded
+	load    load           // from all its senders
+	warned  map[*Peer]bool // those that have been told that it is crowded
 
 	// Passes that were given up since it was last served, and the consumer that had the last.
 	givenUp      int

@@ -32,6 +32,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
+	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -71,7 +72,6 @@ type Core struct {
 	Peers    Peers
 	Holders  Holders
 
-	closed      bool
 	paused      bool
 	pausedSends []*send
 	sessions    map[*Session]struct{}
@@ -96,17 +96,22 @@ type ready struct {
 // New makes the arena and an empty state.
 func New(config Config) (*Core, error) {
 	c := &Core{Config: config, sessions: make(map[*Session]struct{})}
-	c.Holds = newHolds(c)
+	store := bookkeeping.New()
+	c.Holds = Holds{c: c, Store: store, Transit: store.NewHolder("passes waiting to be shipped")}
 	c.Channels = Channels{c: c, byName: make(map[string]*Channel)}
 	c.Keys = Keys{c: c, byName: make(map[string]*key)}
-	c.Gates = newGates(c)
+	c.Gates = Gates{c, make(map[Lane]*gate), make(map[string]map[*gate]struct{}), make(map[Lane]bool)}
 	c.Peers = Peers{c: c, byName: make(map[string]*Peer), byLink: make(map[uint64]*Peer)}
 	c.Holders = Holders{c: c}
 	c.limits = limits{c: c}
 	c.closing, c.close = context.WithCancel(context.Background())
-	if err := c.Memory.open(c); err != nil {
+	c.Memory = Memory{c: c, segments: make(map[uint32]*arena.Segment)}
+	config.Arena.OnAdd, config.Arena.OnRetire = c.Memory.addSegment, c.Memory.retireSegment
+	a, err := arena.New(config.Arena)
+	if err != nil {
 		return nil, err
 	}
+	c.Memory.arena, c.Memory.Limit = a, a.Stats().Limit
 	return c, nil
 }
 
@@ -114,8 +119,7 @@ func New(config Config) (*Core, error) {
 // them. Call it once, when nothing in this process writes to the arena and no
 // other call is running or will follow.
 func (c *Core) Close() error {
-	c.Do(func() { c.closed = true })
-	c.close()
+	c.Do(c.close)
 	c.background.Wait()
 	return c.Memory.arena.Close()
 }
@@ -202,7 +206,7 @@ func Stop(timer *time.Timer) {
 // The result cancels the work's context, as Close does. Go needs the lock.
 func (c *Core) Go(work func(context.Context), done func()) context.CancelFunc {
 	ctx, cancel := context.WithCancel(c.closing)
-	if !c.closed {
+	if c.closing.Err() == nil {
 		c.background.Go(func() {
 			defer cancel()
 			work(ctx)
@@ -214,7 +218,7 @@ func (c *Core) Go(work func(context.Context), done func()) context.CancelFunc {
 
 func (c *Core) unlessClosed(f func()) {
 	c.Do(func() {
-		if !c.closed {
+		if c.closing.Err() == nil {
 			f()
 		}
 	})

@@ -184,8 +184,8 @@ func (e *Endpoint) share(key segmentKey, how access) {
 
 // introduce sends a client the pipe of a peer whose bytes it is about to read.
 func (e *Endpoint) introduce(source *Peer) {
-	if _, known := e.sources[source]; source != nil && !known {
-		e.sources[source] = struct{}{}
+	if source != nil && !e.sources[source] {
+		e.sources[source] = true
 		e.tellWithFile(&wire.Source{ID: source.link, Name: source.Worker, Generation: source.Generation}, source.pipe)
 	}
 }

@@ -50,19 +50,13 @@ func (c *Core) refuseNewPasses(why wire.Error) {
 func (p *Peer) handleLeaving() {
 	p.departing = true
 	for l := range p.legs.All() {
-		if !l.send.exempt {
-			l.fail(errDraining(p.Worker))
-		}
+		l.failIfDeparting()
 	}
 }
 
-// failDeparting fails the legs of a new send that go to draining peers, before
-// any bytes are copied for them.
-func (s *send) failDeparting() {
-	for _, l := range s.legs {
-		if l.peer != nil && l.peer.departing && !s.exempt {
-			l.fail(errDraining(l.peer.Worker))
-		}
+func (l *leg) failIfDeparting() {
+	if l.peer != nil && l.peer.departing && !l.send.exempt {
+		l.fail(errDraining(l.peer.Worker))
 	}
 }
 

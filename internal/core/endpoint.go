@@ -27,7 +27,7 @@ type Endpoint struct {
 	waits      map[uint64]*Wait
 	claimed    int64                 // the overhead of those two
 	segments   map[segmentKey]access // those it has been sent
-	sources    map[*Peer]struct{}    // likewise
+	sources    map[*Peer]bool        // likewise
 	layouts    wire.LayoutCache
 }
 
@@ -40,7 +40,7 @@ func newEndpoint(c *Core, name string, out wire.Outbox) Endpoint {
 		deliveries: make(map[uint64]*delivery),
 		waits:      make(map[uint64]*Wait),
 		segments:   make(map[segmentKey]access),
-		sources:    make(map[*Peer]struct{}),
+		sources:    make(map[*Peer]bool),
 	}
 }
 

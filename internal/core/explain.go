@@ -50,8 +50,8 @@ func (s *send) explain() wire.Error {
 		return s.c.Memory.NoRoom(s.space)
 	}
 	for i := range s.routes {
-		if s.routes[i].shipped && !s.routes[i].accepted {
-			return s.routes[i].leg.unanswered()
+		if r := &s.routes[i]; !r.accepted && !r.leg.inLane.Listed() {
+			return r.leg.unanswered()
 		}
 	}
 	return wire.Errorf(wire.Cancelled, "the send was given up before its bytes were staged")
@@ -59,15 +59,15 @@ func (s *send) explain() wire.Error {
 
 func (l *leg) limitReached() string {
 	g, t := l.gate, &l.ticket
-	if g.gates.isClosed(l.lane) {
+	if g.gates.closed[l.lane] {
 		return "it has as many unfinished passes, or as much of their descriptions, as all workers together may send it"
 	}
-	if g.Overhead()+t.Overhead > g.OverheadLimit {
+	if g.Overhead+t.Overhead > g.OverheadLimit {
 		return fmt.Sprintf("the descriptions of %d unfinished passes take %s of %s, and those of this send %s",
-			g.Passes(), units.Size(g.Overhead()), units.Size(g.OverheadLimit), units.Size(t.Overhead))
+			g.Passes, units.Size(g.Overhead), units.Size(g.OverheadLimit), units.Size(t.Overhead))
 	}
 	return fmt.Sprintf("%d unfinished passes take %s of %s, and this send has %s",
-		g.Passes(), units.Size(g.Bytes()), units.Size(g.Limit), units.Size(t.Bytes))
+		g.Passes, units.Size(g.Bytes), units.Size(g.Limit), units.Size(t.Bytes))
 }
 
 func (l *leg) unanswered() wire.Error {

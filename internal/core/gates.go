@@ -19,7 +19,7 @@ type Gates struct {
 	c       *Core
 	byLane  map[Lane]*gate
 	byShare map[string]map[*gate]struct{}
-	closed  map[Lane]struct{} // of crowded channels
+	closed  map[Lane]bool // of crowded channels
 }
 
 type gate struct {
@@ -28,10 +28,6 @@ type gate struct {
 	gates *Gates
 	lane  Lane
 	share string
-}
-
-func newGates(c *Core) Gates {
-	return Gates{c, make(map[Lane]*gate), make(map[string]map[*gate]struct{}), make(map[Lane]struct{})}
 }
 
 // InUse reports whether a lane has unfinished passes, or sends that wait at its gate.
@@ -84,7 +80,7 @@ func (g *gate) setLimits() {
 // admit lets through the sends that may pass, and forgets the gate if it is unused.
 func (g *gate) admit() {
 	gs := g.gates
-	for !gs.isClosed(g.lane) {
+	for !gs.closed[g.lane] {
 		t := g.Next()
 		if t == nil {
 			break
@@ -115,15 +111,10 @@ func (c *Core) SetChannelLimit(limit int64) {
 	})
 }
 
-func (gs *Gates) isClosed(lane Lane) bool {
-	_, closed := gs.closed[lane]
-	return closed
-}
-
 func (gs *Gates) setClosed(address wire.Address, closed bool) {
 	lane := Lane{Address: address}
 	if closed {
-		gs.closed[lane] = struct{}{}
+		gs.closed[lane] = true
 		return
 	}
 	delete(gs.closed, lane)
@@ -142,15 +133,15 @@ func (gs *Gates) handleCrowded(from *Peer, f *wire.Crowded) error {
 
 // forgetPeer forgets what a lost peer said of its channels. No send waits for them any more.
 func (gs *Gates) forgetPeer(p *Peer) {
-	maps.DeleteFunc(gs.closed, func(lane Lane, _ struct{}) bool { return lane.Worker == p.Worker })
+	maps.DeleteFunc(gs.closed, func(lane Lane, _ bool) bool { return lane.Worker == p.Worker })
 }
 
 // addLoad counts a pass that has entered a channel. The peer that shipped it, if any, is told if that is crowded.
 func (e *Entry) addLoad(from *Peer) {
 	ch := e.channel
 	ch.setLoad(ch.load.plus(e.held.Pass.load()))
-	if _, warned := ch.warned[from]; from != nil && ch.warned != nil && !warned {
-		ch.warned[from] = struct{}{}
+	if from != nil && ch.warned != nil && !ch.warned[from] {
+		ch.warned[from] = true
 		from.Tell(&wire.Crowded{Channel: ch.name, Crowded: true})
 	}
 }
@@ -172,6 +163,6 @@ func (ch *Channel) setLoad(to load) {
 	}
 	ch.warned = nil
 	if crowded {
-		ch.warned = make(map[*Peer]struct{})
+		ch.warned = make(map[*Peer]bool)
 	}
 }

@@ -233,7 +233,7 @@ func (hs *Holders) report(to *Peer) {
 	} else if to.up && to.Remote == nil {
 		r = rank(hs.all(scope{generation: to.Generation, inTurns: true}))
 	}
-	if hs.c.closed || len(r.top) == 0 && !to.holders.toldAny {
+	if hs.c.closing.Err() != nil || len(r.top) == 0 && !to.holders.toldAny {
 		return
 	}
 	report := new(wire.Holders)

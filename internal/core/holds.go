@@ -53,11 +53,6 @@ type Holds struct {
 	counts     []int
 }
 
-func newHolds(c *Core) Holds {
-	store := bookkeeping.New()
-	return Holds{c: c, Store: store, Transit: store.NewHolder("passes waiting to be shipped")}
-}
-
 // Stamp puts a pass that lies in this worker's arena into the store, which then owns its space.
 func (hs *Holds) Stamp(holder bookkeeping.Holder, pass *Pass, at []arena.Extent) Hold {
 	hs.locations = resize(hs.locations, len(at))

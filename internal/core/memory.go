@@ -52,18 +52,6 @@ func (sp *Space) Add(layout *wire.Layout) {
 	}
 }
 
-func (m *Memory) open(c *Core) (err error) {
-	m.c = c
-	m.segments = make(map[uint32]*arena.Segment)
-	config := c.Arena
-	config.OnAdd, config.OnRetire = m.addSegment, m.retireSegment
-	m.arena, err = arena.New(config)
-	if err == nil {
-		m.Limit = m.arena.Stats().Limit
-	}
-	return err
-}
-
 // TryReserve reserves a space if it fits now.
 func (m *Memory) TryReserve(sp *Space) bool { return m.arena.TryReserve(sp.Items, sp.Extents) }
 

@@ -112,27 +112,22 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, rem
 		p.Peer = p
 		p.Generation, p.link = hello.Generation, hello.Link
 		p.pipe, p.Remote = pipe, remote
-		p.begin()
+		p.up = true
+		c.Peers.byLink[p.link] = p
+		if c.Refusal.Code != "" {
+			p.Tell(&wire.Leaving{})
+		}
+		for l := range p.legs.All() {
+			c.ready.legs.Add(l)
+		}
+		for _, fw := range p.forwards {
+			fw.ask(p)
+		}
+		for _, f := range c.features {
+			f.PeerUp(p)
+		}
 	})
 	return p
-}
-
-func (p *Peer) begin() {
-	c := p.c
-	p.up = true
-	c.Peers.byLink[p.link] = p
-	if c.Refusal.Code != "" {
-		p.Tell(&wire.Leaving{})
-	}
-	for l := range p.legs.All() {
-		c.ready.legs.Add(l)
-	}
-	for _, fw := range p.forwards {
-		fw.ask(p)
-	}
-	for _, f := range c.features {
-		f.PeerUp(p)
-	}
 }
 
 // Awaits reports whether a link to the worker was asked for and is not yet up.
@@ -203,7 +198,7 @@ func (p *Peer) dropBorrowed(why wire.Error) {
 		e.Withdraw(why)
 	}
 	for s := range p.c.sessions {
-		if _, known := s.sources[p]; known {
+		if s.sources[p] {
 			delete(s.sources, p)
 			for id := range p.borrowed {
 				delete(s.segments, segmentKey{p, id})

@@ -9,22 +9,16 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// pulls are the worker's own copies from a GPU into a send's space. While there
-// is any, the space is neither freed nor committed.
-type pulls struct {
-	count   int
-	granted chan struct{} // closed once the space is reserved
-	ctx     context.Context
-	cancel  context.CancelFunc
-}
-
-// Pull is permission to write into the space of a client's send, until EndPull.
+// Pull is permission to copy from a GPU into the space of a client's send. The copies of one send
+// share it. Until each has called EndPull, the space is neither freed nor committed.
 type Pull struct {
-	// Context ends when the send fails, and with it the need for the copy.
+	// Context ends when the send fails, and with it the need for the copies.
 	Context context.Context
 
 	send    *send
-	granted <-chan struct{}
+	copies  int
+	granted chan struct{} // closed once the space is reserved
+	cancel  context.CancelFunc
 }
 
 // BeginPull begins a copy for a send that is not committed. All pulls of one
@@ -41,15 +35,15 @@ func (s *send) beginPull(ctx context.Context) (*Pull, error) {
 	if s.written || s.bare != nil || s.state >= staged {
 		return nil, wire.Errorf(wire.Invalid, "send %d takes no more bytes", s.id)
 	}
-	if s.pulls.count == 0 {
-		s.pulls.ctx, s.pulls.cancel = context.WithCancel(ctx)
-		s.pulls.granted = make(chan struct{})
+	if s.pull == nil {
+		s.pull = &Pull{send: s, granted: make(chan struct{})}
+		s.pull.Context, s.pull.cancel = context.WithCancel(ctx)
 		if s.placed {
-			close(s.pulls.granted)
+			close(s.pull.granted)
 		}
 	}
-	s.pulls.count++
-	return &Pull{Context: s.pulls.ctx, send: s, granted: s.pulls.granted}, nil
+	s.pull.copies++
+	return s.pull, nil
 }
 
 // Space waits for the send's reservation, and returns each tensor's size and
@@ -73,9 +67,10 @@ func (c *Core) EndPull(p *Pull, err error) {
 			}
 			s.failUnshipped(wire.AsError(err))
 		}
-		s.pulls.count--
-		if s.pulls.count == 0 {
-			s.pulls.cancel()
+		p.copies--
+		if p.copies == 0 {
+			p.cancel()
+			s.pull = nil
 		}
 		s.advance()
 	})

@@ -13,7 +13,6 @@ type leg struct {
 	Listed
 	send        *send
 	lane        Lane
-	share       string
 	first, last *Route
 	inLane      fifo.Node[*leg] // until it is shipped or has failed
 
@@ -34,7 +33,6 @@ type Route struct {
 	leg  *leg
 	next *Route // of the leg
 
-	shipped  bool
 	accepted bool
 	done     bool
 	failure  wire.Error
@@ -67,7 +65,7 @@ func (s *send) enterLanes() {
 }
 
 func (s *send) newLeg(first *Route) *leg {
-	l := &leg{send: s, lane: first.to.Lane, share: first.to.Share, first: first}
+	l := &leg{send: s, lane: first.to.Lane, first: first}
 	s.legs = append(s.legs, l)
 	if l.lane.Worker != s.c.Name {
 		l.peer = s.c.Peers.Dial(l.lane.Worker)
@@ -99,7 +97,6 @@ func (l *leg) ship() {
 	}
 	l.leaveLane()
 	for r := l.first; r != nil; r = r.next {
-		r.shipped = true
 		r.to.Destination(r)
 		r.dropSafety()
 	}

@@ -43,14 +43,14 @@ type send struct {
 	legs     []*leg
 	overhead int64
 
-	space   *Space       // nil once staged or dropped
-	placed  bool         // the space is reserved, and it is this send's to free it
-	written bool         // and the client has filled it
-	bare    *wire.Layout // of a reservation whose Send has not come
-	keptAs  uint64       // the delivery under which a reservation's client may keep its tensors
-	claim   int64        // what a reservation counts for, until it is sent
-	kept    bool         // the client keeps them, so the store owns the space
-	pulls   pulls
+	space   *Space             // nil once staged or dropped
+	placed  bool               // the space is reserved, and it is this send's to free it
+	written bool               // and the client has filled it
+	bare    *wire.Layout       // of a reservation whose Send has not come
+	keptAs  uint64             // the delivery under which a reservation's client may keep its tensors
+	claim   int64              // what a reservation counts for, until it is sent
+	kept    bool               // the client keeps them, so the store owns the space
+	pull    *Pull              // while the worker copies into the space
 	giveUp  context.CancelFunc // ends the wait for the arena
 
 	backlog    load
@@ -106,7 +106,7 @@ func (s *send) joinGates() {
 	for _, l := range s.legs {
 		if l.lane.Kind != KeyLane && !s.exempt && l.inLane.Listed() {
 			l.ticket.Value, l.ticket.Placed = l, s.placed
-			l.gate = s.c.Gates.open(l.lane, l.share)
+			l.gate = s.c.Gates.open(l.lane, l.first.to.Share)
 			l.gate.Join(&l.ticket)
 			s.atGates++
 			s.c.ready.gates.Add(l.gate)
@@ -147,8 +147,8 @@ func (s *send) granted() {
 			s.c.ready.sends.Add(next.Value.send)
 		}
 	}
-	if s.pulls.count > 0 {
-		close(s.pulls.granted)
+	if s.pull != nil {
+		close(s.pull.granted)
 	}
 	if s.written || s.pulled {
 		return
@@ -172,7 +172,7 @@ func (s *send) commit() error {
 	case s == nil:
 	case s.state != writing || s.bare != nil:
 		return wire.Errorf(wire.Invalid, "send %d has no reservation to commit", s.id)
-	case s.pulls.count > 0:
+	case s.pull != nil:
 		return wire.Errorf(wire.Invalid, "send %d was committed before its pulls were answered", s.id)
 	default:
 		s.written = true
@@ -246,13 +246,13 @@ func (s *send) failed() bool {
 
 // discard frees a failed send's space, unless someone else is using it.
 func (s *send) discard() {
-	if s.pulls.count > 0 {
-		s.pulls.cancel()
+	if s.pull != nil {
+		s.pull.cancel()
 	}
 	switch {
 	case s.state == reserving:
 		s.giveUp()
-	case s.pulls.count == 0 && (s.state != writing || s.written):
+	case s.pull == nil && (s.state != writing || s.written):
 		if s.placed && !s.kept {
 			s.c.Memory.Free(s.space.Extents...)
 		}

@@ -52,7 +52,9 @@ func (s *send) start() {
 	s.bare = nil
 	s.enterLanes()
 	s.noteReceived()
-	s.failDeparting()
+	for _, l := range s.legs {
+		l.failIfDeparting() // before any bytes are copied for it
+	}
 	s.pauseIfAsked()
 	s.advance()
 	s.c.MovePasses()

@@ -42,21 +42,13 @@ type Ticket[T any] struct {
 type Gate[T any] struct {
 	Limit, OverheadLimit int64
 
-	line     fifo.List[*Ticket[T]]
-	bytes    int64
-	overhead int64
-	passes   int
-	tickets  [stages]int
+	// What is through the gate and unfinished. Only the gate changes these.
+	Bytes, Overhead int64
+	Passes          int
+
+	line    fifo.List[*Ticket[T]]
+	tickets [stages]int
 }
-
-// Bytes returns how many unfinished bytes are through the gate.
-func (g *Gate[T]) Bytes() int64 { return g.bytes }
-
-// Passes returns how many unfinished passes are through the gate.
-func (g *Gate[T]) Passes() int { return g.passes }
-
-// Overhead returns the overhead of the tickets that are through the gate.
-func (g *Gate[T]) Overhead() int64 { return g.overhead }
 
 // Crowded reports whether a ticket is in line.
 func (g *Gate[T]) Crowded() bool { return g.line.Len() > 0 }
@@ -77,14 +69,14 @@ func (t *Ticket[T]) Waiting() bool { return t.node.Listed() }
 // Advance it, if it can be, before asking again.
 func (g *Gate[T]) Next() *Ticket[T] {
 	for t := range g.line.All() {
-		fits := g.bytes+t.Bytes <= g.Limit && g.passes+t.Passes <= MaxUnfinished &&
-			g.overhead+t.Overhead <= g.OverheadLimit
+		fits := g.Bytes+t.Bytes <= g.Limit && g.Passes+t.Passes <= MaxUnfinished &&
+			g.Overhead+t.Overhead <= g.OverheadLimit
 		idle := g.tickets[Flowing] == 0
 		if fits && t.node.Prev() == nil || idle && (t.Placed || g.tickets[Reserving] == 0) {
 			t.node.Remove()
-			g.bytes += t.Bytes
-			g.passes += t.Passes
-			g.overhead += t.Overhead
+			g.Bytes += t.Bytes
+			g.Passes += t.Passes
+			g.Overhead += t.Overhead
 			g.Advance(t, Pledged)
 			return t
 		}
@@ -104,7 +96,7 @@ func (g *Gate[T]) Advance(t *Ticket[T], to Stage) {
 
 // Lighten stops counting the bytes of a ticket that is through the gate.
 func (g *Gate[T]) Lighten(t *Ticket[T]) {
-	g.bytes -= t.Bytes
+	g.Bytes -= t.Bytes
 	t.Bytes = 0
 }
 
@@ -115,10 +107,10 @@ func (g *Gate[T]) Finish(t *Ticket[T], bytes int64) {
 	t.Bytes -= bytes
 	t.Passes--
 	if t.stage != waiting {
-		g.bytes -= bytes
-		g.passes--
+		g.Bytes -= bytes
+		g.Passes--
 		if t.Passes == 0 {
-			g.overhead -= t.Overhead
+			g.Overhead -= t.Overhead
 		}
 	}
 	if t.Passes == 0 {

@@ -27,7 +27,7 @@ func TestGateAdmitsInOrderUpToItsLimit(t *testing.T) {
 	g := &Gate[string]{Limit: 100}
 	a, b, c, d := join(g, "a", 60), join(g, "b", 30), join(g, "c", 500), join(g, "d", 1)
 	require.Equal(t, "ab", admit(g, Flowing), "d fits, but would starve c")
-	require.EqualValues(t, 90, g.Bytes())
+	require.EqualValues(t, 90, g.Bytes)
 	require.True(t, c.Waiting() && g.Crowded())
 
 	g.Finish(a, 60)
@@ -38,8 +38,8 @@ func TestGateAdmitsInOrderUpToItsLimit(t *testing.T) {
 	require.Equal(t, "d", admit(g, Flowing))
 	g.Finish(d, 1)
 	require.True(t, g.Idle())
-	require.Zero(t, g.Bytes())
-	require.Zero(t, g.Passes())
+	require.Zero(t, g.Bytes)
+	require.Zero(t, g.Passes)
 }
 
 func TestTicketThatLeavesTheLineUnblocksTheNext(t *testing.T) {
@@ -50,7 +50,7 @@ func TestTicketThatLeavesTheLineUnblocksTheNext(t *testing.T) {
 	require.Equal(t, "a", admit(g, Flowing))
 	g.Finish(b, 60)
 	require.Equal(t, "c", admit(g, Flowing))
-	require.EqualValues(t, 70, g.Bytes())
+	require.EqualValues(t, 70, g.Bytes)
 }
 
 func TestGateLimitsPassesOfNoBytes(t *testing.T) {
