@@ -34,13 +34,8 @@ const maxMistakes = 10
 // value that a later source overrides. The name is the worker's to check.
 func (f *Flags) Load(environ []string) (_ Config, warnings []string, _ error) {
 	c := Default()
-	warnings, err := f.load(c.settings(), environ)
-	return c, warnings, err
-}
-
-func (f *Flags) load(settings []setting, environ []string) (warnings []string, _ error) {
 	l := loading{settings: map[string]value{}}
-	for _, s := range settings {
+	for _, s := range c.settings() {
 		l.settings[s.key] = s.value
 	}
 	variables := map[string]string{}
@@ -57,24 +52,23 @@ func (f *Flags) load(settings []setting, environ []string) (warnings []string, _
 		l.note(l.settings[key].set(text))
 	}
 	if len(l.mistakes) > 0 {
-		return l.warnings, errors.Join(l.mistakes...)
+		return c, l.warnings, errors.Join(l.mistakes...)
 	}
-	if f.pooled && l.settings["listen"].show() == "" && l.settings["join"].show()+l.settings["join-file"].show() != "" {
-		return l.warnings, Usagef("a token needs --listen, the address at which the pool reaches this worker")
+	if f.pooled && c.Listen == "" && c.Join+c.JoinFile != "" {
+		return c, l.warnings, Usagef("a token needs --listen, the address at which the pool reaches this worker")
 	}
-	defaults := Default()
-	for _, unset := range defaults.settings() {
+	for _, unset := range new(Default()).settings() {
 		needed, own := l.settings[unset.needs], l.settings[unset.key]
 		if needed.target == nil || !needed.field().IsZero() {
 			continue
 		}
 		if f.given[unset.key] != "" && own.show() != "false" {
-			return l.warnings, Usagef("--%s needs --%s", unset.key, unset.needs)
+			return c, l.warnings, Usagef("--%s needs --%s", unset.key, unset.needs)
 		} else if own.show() != unset.value.show() {
 			l.warnings = append(l.warnings, fmt.Sprintf("%s does nothing without %s", unset.key, unset.needs))
 		}
 	}
-	return l.warnings, nil
+	return c, l.warnings, nil
 }
 
 type loading struct {

@@ -60,15 +60,6 @@ func isPort(text string) bool {
 	return err == nil
 }
 
-func hostPort(target *string) value {
-	return checked(target, func(text string) (string, error) {
-		if _, port, _ := net.SplitHostPort(text); text != "" && !isPort(port) {
-			return "", fmt.Errorf("%.80q is not an address such as 10.0.0.5:7410 or 0.0.0.0:7410", text)
-		}
-		return text, nil
-	})
-}
-
 func checked(target *string, parse func(string) (string, error)) value {
 	return scalar(target, parse, func(text string) string { return text })
 }
@@ -99,12 +90,13 @@ func device(target *string) value {
 	})
 }
 
-func address(target *string) value {
+// address is HOST:PORT, or if portAlone allows it, a port.
+func address(target *string, portAlone bool, examples string) value {
 	return checked(target, func(text string) (string, error) {
-		if _, port, _ := net.SplitHostPort(text); text != "" && !isPort(port) && !isPort(text) {
-			return "", fmt.Errorf("%.80q is not an address such as 7450, 127.0.0.1:7450 or :7450", text)
+		if _, port, _ := net.SplitHostPort(text); text == "" || isPort(port) || portAlone && isPort(text) {
+			return text, nil
 		}
-		return text, nil
+		return "", fmt.Errorf("%.80q is not an address such as %s", text, examples)
 	})
 }
 
