@@ -31,9 +31,9 @@ OUT/s count the passes. Type q or Ctrl-C to leave.`,
 			}
 			ctx := cmd.Context()
 			if !once && termtext.IsCapable(os.Stdout) {
-				return top.Live(ctx, dir, interval, os.Stdin, os.Stdout)
+				return top.Live(ctx, dir, interval)
 			}
-			return interrupted(cmd, top.Once(ctx, dir, interval, os.Stdout, termtext.ScreenOf(os.Stdout).Width))
+			return interrupted(cmd, top.Once(ctx, dir, interval))
 		}),
 	}
 	cmd.Flags().Var((*durationFlag)(&interval), "interval", "the time between frames, over which rates are taken")

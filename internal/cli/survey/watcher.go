@@ -3,12 +3,12 @@ package survey
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/transport/admin"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
-	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // Watcher asks again and again. It is for one goroutine.
@@ -18,10 +18,9 @@ type Watcher struct {
 }
 
 type question struct {
-	asked, answered time.Time
-	done            chan struct{}
-	status          *wire.Status
-	err             error
+	asked  time.Time
+	done   chan struct{}
+	answer atomic.Pointer[Worker] // after a failure, it has only Error
 }
 
 // NewWatcher returns a Watcher of a directory, which must stay open.
@@ -34,7 +33,7 @@ func (w *Watcher) Poll(ctx context.Context) []Worker {
 	var fresh []*question
 	for _, name := range names {
 		q := w.open[name]
-		if q == nil || q.isDone() {
+		if q == nil || q.answer.Load() != nil {
 			q = w.ask(ctx, name)
 			fresh = append(fresh, q)
 		}
@@ -61,33 +60,28 @@ func (w *Watcher) ask(ctx context.Context, name string) *question {
 	q := &question{asked: time.Now(), done: make(chan struct{})}
 	go func() {
 		defer close(q.done)
-		q.status, q.err = admin.Status(ctx, w.dir, name)
-		q.answered = time.Now()
+		s, err := admin.Status(ctx, w.dir, name)
+		if err != nil {
+			q.answer.Store(&Worker{Error: err.Error()})
+			return
+		}
+		q.answer.Store(&Worker{Name: s.Name, PID: s.PID, State: s.State, Status: s, At: time.Now()})
 	}()
 	return q
 }
 
-func (q *question) isDone() bool {
-	select {
-	case <-q.done:
-		return true
-	default:
-		return false
-	}
-}
-
 func (w *Watcher) describe(name string, q *question) Worker {
-	done := q.isDone()
-	if done && q.err == nil {
-		return Worker{Name: q.status.Name, PID: q.status.PID, State: q.status.State, Status: q.status, At: q.answered}
+	answer := q.answer.Load()
+	if answer != nil && answer.Status != nil {
+		return *answer
 	}
 	pid, held := w.dir.Holder(name)
 	worker := Worker{Name: name, PID: pid, State: StateUnresponsive}
 	switch {
-	case !done:
+	case answer == nil:
 		worker.Error = fmt.Sprintf("pid %d has not answered for %s", pid, termtext.Age(time.Since(q.asked).Seconds()))
 	case held:
-		worker.Error = q.err.Error()
+		worker.Error = answer.Error
 	default:
 		worker.State, worker.Error = StateDead, "it ended without removing its socket"
 	}

@@ -36,12 +36,12 @@ type rates struct {
 }
 
 // add takes the next survey.
-func (m *model) add(at time.Time, workers []survey.Worker) {
+func (m *model) add(workers []survey.Worker) {
 	earlier := make(map[string]worker)
 	for _, w := range m.workers {
 		earlier[w.Name] = w
 	}
-	m.at = at
+	m.at = time.Now()
 	m.workers, m.serving = nil, nil
 	for _, now := range workers {
 		before := earlier[now.Name]

@@ -8,9 +8,8 @@ import (
 	tt "github.com/tensorferry/tensorferry/internal/cli/termtext"
 )
 
-// render returns a frame, a string for each line. On a screen with a height it
-// has exactly that many.
-func render(m *model, screen tt.Screen) []string {
+// render returns the lines of a frame. On a screen with a height it has exactly that many.
+func render(m *model, screen tt.Screen) []tt.Line {
 	lines := []tt.Line{m.heading(screen.Width)}
 	if len(m.workers) == 0 {
 		lines = append(lines, nil)
@@ -35,11 +34,7 @@ func render(m *model, screen tt.Screen) []string {
 		lines[screen.Height-1] = tt.Line{tt.Bold.Of("q"),
 			tt.Dim.Of(fmt.Sprintf(" quits   every %v   %s", m.interval, m.dir))}
 	}
-	frame := make([]string, len(lines))
-	for i, line := range lines {
-		frame[i] = line.Render(screen)
-	}
-	return frame
+	return lines
 }
 
 // share divides lines among tables, and returns the rows for each. The first is

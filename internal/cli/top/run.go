@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -24,8 +23,8 @@ const (
 	ctrlZ = 0x1a
 )
 
-// Once writes one frame, with the rates of one interval.
-func Once(ctx context.Context, dir *rundir.Dir, interval time.Duration, out io.Writer, width int) error {
+// Once prints one plain frame, with the rates of one interval.
+func Once(ctx context.Context, dir *rundir.Dir, interval time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m := &model{dir: dir.Path(), interval: interval}
@@ -33,25 +32,26 @@ func Once(ctx context.Context, dir *rundir.Dir, interval time.Duration, out io.W
 	for round := 0; round == 0 || round == 1 && len(m.workers) > 0; round++ {
 		select {
 		case workers := <-surveys:
-			m.add(time.Now(), workers)
+			m.add(workers)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	_, err := io.WriteString(out, strings.Join(render(m, termtext.Screen{Width: width}), "\n")+"\n")
+	screen := termtext.Screen{Width: termtext.ScreenOf(os.Stdout).Width}
+	_, err := fmt.Print(termtext.Join(render(m, screen), screen))
 	return err
 }
 
-// Live draws on the terminal out until ctx ends or q or Ctrl-C is typed on in.
-// It then leaves the terminal as it found it, but for a pending read of in.
-func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration, in, out *os.File) error {
+// Live draws on the terminal until ctx ends or q or Ctrl-C is typed.
+// It then leaves the terminal as it found it, but for a pending read of standard input.
+func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration) error {
 	ctx, cancel := signal.NotifyContext(ctx, unix.SIGHUP, unix.SIGQUIT)
 	defer cancel()
 	redraw := make(chan os.Signal, 1)
 	signal.Notify(redraw, unix.SIGWINCH, unix.SIGCONT)
 	defer signal.Stop(redraw)
 
-	t := &terminal{in: in, out: out}
+	t := &terminal{in: os.Stdin, out: os.Stdout}
 	defer t.leave()
 	if err := t.enter(); err != nil {
 		return err
@@ -64,7 +64,7 @@ func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration, in, out 
 		case <-ctx.Done():
 			return nil
 		case workers := <-surveys:
-			m.add(time.Now(), workers)
+			m.add(workers)
 		case <-redraw:
 		case key, open := <-keys:
 			if !open || key == 'q' || key == 'Q' || key == ctrlC {
@@ -171,7 +171,7 @@ func (t *terminal) draw(m *model) error {
 	screen.Width, screen.Height = cmp.Or(screen.Width, 80), cmp.Or(screen.Height, 24)
 	var b strings.Builder
 	for i, line := range render(m, screen) {
-		fmt.Fprintf(&b, "\x1b[%dH\x1b[2K%s", i+1, line)
+		fmt.Fprintf(&b, "\x1b[%dH\x1b[2K%s", i+1, line.Render(screen))
 	}
 	_, err := t.out.WriteString(b.String())
 	return err
