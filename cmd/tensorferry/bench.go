@@ -66,14 +66,10 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 			options.Progress = showDoing
 			report, err := bench.Run(cmd.Context(), options)
 			showDoing("")
-			switch {
-			case err != nil:
+			if err != nil {
 				return benchError(cmd, err)
-			case asJSON:
-				err = printJSON(report)
-			default:
-				err = printReport(report)
 			}
+			err = show(asJSON, report, printReport)
 			if err != nil || plot == nil {
 				return err
 			}
@@ -181,15 +177,11 @@ was corrupted, lost without a report or leaked, or if another promise broke.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report, err := soak.Run(cmd.Context(), options)
 			showDoing("")
-			switch {
-			case report == nil:
-			case asJSON:
-				err = errors.Join(err, printJSON(report))
-			default:
-				err = errors.Join(err, printSoak(report))
+			if report == nil {
+				return benchError(cmd, err)
 			}
-			err = benchError(cmd, err)
-			if report != nil && len(report.Broken) > 0 {
+			err = benchError(cmd, errors.Join(err, show(asJSON, report, printSoak)))
+			if len(report.Broken) > 0 {
 				return errors.Join(fmt.Errorf("promises broke: %w", errorOfLines(report.Broken)), err)
 			}
 			return err

@@ -21,7 +21,7 @@ const coordinatorGrace = 10 * time.Second
 
 // operatorCommand makes a command that asks the coordinator of a state folder.
 func operatorCommand(use, short string, args int,
-	request func(args []string) (coordinator.Request, error), show func(*coordinator.Answer) error,
+	request func(args []string) (coordinator.Request, error), tell func(*coordinator.Answer) error,
 ) *cobra.Command {
 	var state string
 	cmd := &cobra.Command{
@@ -35,7 +35,7 @@ func operatorCommand(use, short string, args int,
 			if err != nil {
 				return err
 			}
-			return show(answer)
+			return tell(answer)
 		},
 	}
 	cmd.Flags().StringVar(&state, "state", "", "the state `DIR` of a coordinator on this host")

@@ -35,7 +35,12 @@ func completeBelow(parent *cobra.Command) {
 	for _, cmd := range parent.Commands() {
 		completeBelow(cmd)
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			if complete := flagCompleter(flag); complete != nil {
+			placeholder, _ := pflag.UnquoteUsage(flag)
+			complete, named := flagCompleters[flag.Name]
+			if !named {
+				complete = placeholderCompleters[placeholder]
+			}
+			if complete != nil {
 				_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete)
 			}
 		})
@@ -45,23 +50,26 @@ func completeBelow(parent *cobra.Command) {
 	}
 }
 
-func flagCompleter(flag *pflag.Flag) cobra.CompletionFunc {
-	switch flag.Name {
-	case "worker", "via":
-		return offer(liveWorkers)
-	case "config":
-		return files("yaml", "yml")
-	case "input":
-		return files("safetensors", "npy")
-	case "copy-path":
-		return words("auto", "all", "batch", "loop", "kernel", "packed")
-	case "log-level":
-		return words("debug", "info", "warn", "error")
-	case "log-format":
-		return words("text", "json")
-	}
-	placeholder, _ := pflag.UnquoteUsage(flag)
-	return placeholderCompleter(placeholder)
+// flagCompleters go by a flag's name, and come before placeholderCompleters.
+var flagCompleters = map[string]cobra.CompletionFunc{
+	"worker":     offer(liveWorkers),
+	"via":        offer(liveWorkers),
+	"config":     files("yaml", "yml"),
+	"input":      files("safetensors", "npy"),
+	"copy-path":  words("auto", "all", "batch", "loop", "kernel", "packed"),
+	"log-level":  words("debug", "info", "warn", "error"),
+	"log-format": words("text", "json"),
+}
+
+var placeholderCompleters = map[string]cobra.CompletionFunc{
+	"FILE":           cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	"WORKLOAD":       cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	"DIR":            cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+	"DEVICE":         offer(deviceNames),
+	"CHANNEL":        completeOnWorker(channelNames),
+	"GRAPH":          completeOnWorker(graphNames),
+	"WORKER/CHANNEL": completeAddresses(channelNames),
+	"WORKER/KEY":     completeAddresses(keyNames),
 }
 
 func operandCompleter(cmd *cobra.Command) cobra.CompletionFunc {
@@ -75,7 +83,7 @@ func operandCompleter(cmd *cobra.Command) cobra.CompletionFunc {
 		}
 	}
 	placeholder, _, _ := strings.Cut(operands, " ")
-	complete := placeholderCompleter(placeholder)
+	complete := placeholderCompleters[placeholder]
 	switch {
 	case complete == nil:
 		return nil
@@ -90,26 +98,6 @@ func operandCompleter(cmd *cobra.Command) cobra.CompletionFunc {
 		}
 		return complete(cmd, args, typed)
 	}
-}
-
-func placeholderCompleter(placeholder string) cobra.CompletionFunc {
-	switch placeholder {
-	case "FILE", "WORKLOAD":
-		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
-	case "DIR":
-		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
-	case "DEVICE":
-		return offer(deviceNames)
-	case "CHANNEL":
-		return completeOnWorker(channelNames)
-	case "GRAPH":
-		return completeOnWorker(graphNames)
-	case "WORKER/CHANNEL":
-		return completeAddresses(channelNames)
-	case "WORKER/KEY":
-		return completeAddresses(keyNames)
-	}
-	return nil
 }
 
 func files(extensions ...string) cobra.CompletionFunc {

@@ -77,11 +77,7 @@ func (c *connection) explain(cmd *cobra.Command, err error) error {
 	}
 	for _, ended := range []error{context.DeadlineExceeded, context.Canceled} {
 		if errors.Is(err, ended) {
-			lines := errorLines(err)
-			for i, line := range lines {
-				lines[i] = strings.ReplaceAll(line, ended.Error(), why)
-			}
-			return errorOfLines(lines)
+			return reword(err, func(line string) string { return strings.ReplaceAll(line, ended.Error(), why) })
 		}
 	}
 	return err

@@ -45,26 +45,22 @@ func (w *workerFlag) Set(text string) error {
 // metadataFlag is entries to add to a file's metadata.
 type metadataFlag map[string]string
 
-func (m *metadataFlag) add(cmd *cobra.Command) {
-	*m = make(metadataFlag)
-	cmd.Flags().Var(m, "metadata", "a `NAME=VALUE` to add to the file's metadata")
+func addMetadataFlag(cmd *cobra.Command) metadataFlag {
+	m := make(metadataFlag)
+	cmd.Flags().Func("metadata", "a `NAME=VALUE` to add to the file's metadata", func(pair string) error {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return errors.New("it is not of the form NAME=VALUE")
+		}
+		m[name] = value
+		return nil
+	})
+	return m
 }
 
-func (m *metadataFlag) Type() string   { return "NAME=VALUE" }
-func (m *metadataFlag) String() string { return "" }
-
-func (m *metadataFlag) Set(pair string) error {
-	name, value, ok := strings.Cut(pair, "=")
-	if !ok {
-		return errors.New("it is not of the form NAME=VALUE")
-	}
-	(*m)[name] = value
-	return nil
-}
-
-func (m *metadataFlag) with(file *tensor.File) map[string]string {
+func (m metadataFlag) with(file *tensor.File) map[string]string {
 	all := make(map[string]string)
 	maps.Copy(all, file.Metadata)
-	maps.Copy(all, *m)
+	maps.Copy(all, m)
 	return all
 }

@@ -7,7 +7,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -135,4 +139,77 @@ func (g *get) receive(ctx context.Context, conn *client.Client) (*client.Pass, e
 		return conn.Await(ctx, g.key, g.names...)
 	}
 	return conn.Fetch(ctx, g.key, g.names...)
+}
+
+// getWeights writes the file or folder, and returns a summary of it. file is nil if -o names a folder.
+func (g *get) getWeights(ctx context.Context, conn *client.Client, file *tensorfile.Output) (string, error) {
+	waiting, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer cancel()
+		g.watchDownload(waiting, conn)
+	})
+	weights, err := conn.Weights(waiting, g.hash)
+	cancel()
+	watcher.Wait()
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = weights.Release() }()
+	switch {
+	case weights.Files() != nil && tensorfile.IsStdout(g.output):
+		err = errors.New("the weights are a checkpoint, which needs a folder")
+	case weights.Files() != nil:
+		err = tensorfile.WriteCheckpoint(ctx, weights, g.output)
+	case file == nil:
+		err = errors.New("it names a folder, and the weights are one file")
+	default:
+		err = file.WriteWeights(ctx, weights)
+	}
+	if err != nil {
+		return "", fmt.Errorf("write %s: %w", g.output, err)
+	}
+	return tensorfile.Summary(weights.Tensors()), nil
+}
+
+// watchDownload shows a download's progress, and returns once it has made none for --timeout.
+func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
+	bar := tensorfile.NewProgress("downloading")
+	defer bar.End()
+	var last client.DownloadStatus
+	for deadline := time.Now().Add(g.timeout); g.timeout == 0 || time.Now().Before(deadline); {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+		asking, cancel := context.WithTimeout(ctx, time.Second)
+		status, err := conn.Status(asking)
+		cancel()
+		if err != nil {
+			continue
+		}
+		downloads := status.Cache.Downloads
+		i := slices.IndexFunc(downloads, func(d client.DownloadStatus) bool { return d.Hash == g.hash })
+		if i < 0 {
+			continue
+		}
+		now := downloads[i]
+		if now.DoneBytes != last.DoneBytes {
+			deadline = time.Now().Add(g.timeout)
+			if last.TotalBytes == 0 || now.DoneBytes == now.TotalBytes {
+				deadline = deadline.Add(quietTime(now.TotalBytes))
+			}
+		}
+		last = now
+		if now.State != "reserving" {
+			bar.Set(now.DoneBytes, now.TotalBytes)
+		}
+	}
+}
+
+// namesFolder reports whether a path can only be that of a folder.
+func namesFolder(path string) bool {
+	info, err := os.Stat(path)
+	return strings.HasSuffix(path, "/") || err == nil && info.IsDir()
 }

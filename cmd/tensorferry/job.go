@@ -69,10 +69,8 @@ func jobStatusCommand() *cobra.Command {
 				status, err := conn.JobStatus(ctx, id)
 				if err != nil {
 					return err
-				} else if asJSON {
-					return printJSON(status)
 				}
-				return printJob(status)
+				return show(asJSON, status, printJob)
 			})
 		case c.worker == "":
 			return usagef("give a job's id, --worker or --state")
@@ -81,10 +79,8 @@ func jobStatusCommand() *cobra.Command {
 			jobs, err := conn.Jobs(ctx, c.worker)
 			if err != nil {
 				return err
-			} else if asJSON {
-				return printJSON(jobs)
 			}
-			return printJobs(jobs)
+			return show(asJSON, jobs, printJobs)
 		})
 	}
 	c.addOptionalFlags(cmd, jobWorker)

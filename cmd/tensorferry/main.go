@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,28 +38,20 @@ func run() int {
 		cancel(signalled(first.(syscall.Signal)))
 	}()
 
-	// Cobra checks commands, flags and arguments before it runs anything, so an
-	// error from before that is one of usage.
+	// An error from before a command runs is one of usage. Cobra would check
+	// the required and the exclusive flags only after this hook.
 	running := false
 	root := rootCommand()
-	var watch func(*cobra.Command)
-	watch = func(parent *cobra.Command) {
-		for _, cmd := range parent.Commands() {
-			watch(cmd)
-			if work := cmd.RunE; work != nil {
-				cmd.RunE = func(cmd *cobra.Command, args []string) error {
-					running = true
-					return work(cmd, args)
-				}
-			}
-		}
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		running = err == nil
+		return err
 	}
-	watch(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	if status, said := errors.AsType[exitStatus](err); said || err == nil {
 		return int(status)
 	}
-	fmt.Fprintln(os.Stderr, "tensorferry:", state.Redact(printableError(err)))
+	fmt.Fprintln(os.Stderr, "tensorferry:", state.Redact(reword(err, printable).Error()))
 	suggestCommands(root, os.Args[1:])
 	if !running || errors.As(err, new(config.UsageError)) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())

@@ -42,6 +42,14 @@ func printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
+// show prints a value as JSON, or else with printText.
+func show[T any](asJSON bool, value T, printText func(T) error) error {
+	if asJSON {
+		return printJSON(value)
+	}
+	return printText(value)
+}
+
 // table prints aligned columns.
 type table struct{ *tabwriter.Writer }
 
@@ -70,13 +78,13 @@ func (t table) row(format string, args ...any) {
 	_, _ = fmt.Fprintf(t, format+"\n", cells...) // Flush reports errors
 }
 
-// printableError gives each of the errors that were joined a line, and escapes all other line ends.
-func printableError(err error) string {
+// reword changes the text of each of the errors that were joined, which keep a line each.
+func reword(err error, change func(line string) string) error {
 	lines := errorLines(err)
 	for i, line := range lines {
-		lines[i] = printable(line)
+		lines[i] = change(line)
 	}
-	return strings.Join(lines, "\n")
+	return errorOfLines(lines)
 }
 
 func errorLines(err error) []string {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -45,7 +48,7 @@ FILE may then be a checkpoint's folder or index, whose shards and small files sh
 	flags.StringArrayVar(&p.message.To, "to", nil, "a `WORKER/CHANNEL` to send to; repeat it to fan out")
 	flags.StringVar(&p.message.Key, "key", "", "a `KEY` to publish the pass under")
 	flags.Var((*durationFlag)(&p.message.TTL), "ttl", "how long the pass may wait in a channel, or stay under its key")
-	p.metadata.add(cmd)
+	p.metadata = addMetadataFlag(cmd)
 	flags.BoolVar(&p.wait, "wait", false, "also wait until consumers have finished the pass")
 	flags.BoolVar(&p.cache, "cache", false, "publish the file under its SHA-256, and print that")
 	cmd.MarkFlagsOneRequired("to", "key", "cache")
@@ -106,7 +109,6 @@ func (p *put) run(cmd *cobra.Command, path string) error {
 // send returns only once the file is no longer being read.
 func (p *put) send(ctx context.Context, conn *client.Client) error {
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	receipt := conn.Start(ctx, p.message)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { p.watch(ctx, receipt, cancel) })
@@ -127,13 +129,11 @@ func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func())
 	copied, total := receipt.Copied()
 	bar := tensorfile.NewProgress("sending")
 	defer bar.End()
-	ticker := time.NewTicker(20 * time.Millisecond)
-	defer ticker.Stop()
 	for advanced := time.Now(); p.timeout == 0 || time.Since(advanced) < p.timeout; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(20 * time.Millisecond):
 		}
 		if now, _ := receipt.Copied(); now != copied {
 			copied = now
@@ -145,4 +145,53 @@ func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func())
 		bar.Set(copied, total)
 	}
 	giveUp()
+}
+
+// quietTime is the longest that a worker should take to grow its arena by some
+// bytes, or to verify them, during which it reports no progress.
+func quietTime(bytes int64) time.Duration {
+	const slowest = 50 << 20 // a second
+	return time.Duration(bytes/slowest) * time.Second
+}
+
+func (p *put) putWeights(cmd *cobra.Command, path string) error {
+	file, err := p.openFile(cmd.Context(), path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	var hash string
+	p.message, hash, err = sender.Weights(cmd.Context(), file)
+	if err != nil {
+		return err
+	}
+	return p.putOnce(cmd, hash)
+}
+
+func (p *put) putCheckpoint(cmd *cobra.Command, path string) error {
+	folder, err := checkpoint.Open(cmd.Context(), path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if len(folder.LeftOut) > 0 {
+		fmt.Fprintf(os.Stderr, "tensorferry: left out, as neither shards of the model nor small files: %s\n",
+			printable(strings.Join(folder.LeftOut, ", ")))
+	}
+	p.message = folder.Message
+	return p.putOnce(cmd, folder.Hash)
+}
+
+// putOnce sends p.message, unless the worker has those weights already.
+func (p *put) putOnce(cmd *cobra.Command, hash string) error {
+	return p.with(cmd, func(ctx context.Context, conn *client.Client) error {
+		status, err := conn.Status(ctx)
+		if err == nil && !sender.WasPut(status, hash) {
+			err = p.send(cmd.Context(), conn)
+		}
+		if err == nil {
+			fmt.Println(hash)
+		}
+		return err
+	})
 }

@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/transport/admin"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -35,10 +38,8 @@ func statusCommand() *cobra.Command {
 			status, err := survey.One(ctx, dir, c.worker)
 			if err != nil {
 				return c.explain(cmd, err)
-			} else if asJSON {
-				return printJSON(status)
 			}
-			return printStatus(status)
+			return show(asJSON, status, printStatus)
 		}),
 	}
 	c.addOptionalFlags(cmd, "to show")
@@ -181,4 +182,38 @@ func printCache(t table, s *client.Status) {
 		t.row("%s\t%s\t%s\t%s of %s\t%s",
 			d.Hash, d.State, cmp.Or(d.From, "-"), size(d.DoneBytes), size(d.TotalBytes), strings.Join(d.Runners, ", "))
 	}
+}
+
+func probeCommand() *cobra.Command {
+	var live bool
+	cmd := &cobra.Command{
+		Use:     "probe [--live] WORKER...",
+		Short:   "Exit with 0 if all these workers are available",
+		Example: "  tensorferry probe gpu0 gpu1",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, workers []string) error {
+			ctx, cancel := context.WithTimeout(cmd.Context(), survey.Timeout)
+			defer cancel()
+			failures := make([]error, len(workers))
+			var asking sync.WaitGroup
+			for i, worker := range workers {
+				asking.Go(func() { failures[i] = probe(ctx, dir, worker, live) })
+			}
+			asking.Wait()
+			return errors.Join(failures...)
+		}),
+	}
+	cmd.Flags().BoolVar(&live, "live", false, "accept workers that boot or drain too")
+	return cmd
+}
+
+func probe(ctx context.Context, dir *rundir.Dir, worker string, live bool) error {
+	status, err := admin.Status(ctx, dir, worker)
+	if err != nil {
+		return err
+	}
+	if status.State == wire.StateAvailable || live && status.State != wire.StateFaulted {
+		return nil
+	}
+	return fmt.Errorf("worker %q is %s", worker, status.State)
 }
