@@ -417,10 +417,10 @@ def run(workloads: list[str], rounds: int, seconds: float, shrink: int) -> dict[
             tensors, size = WORKLOADS[workload]
             results += measure(workload, rotation(pool, tensors, max(size // shrink, 8)), rounds, seconds)
     machine = {"cores": CORES, "python": platform.python_version(), **versions}
-    return {"machine": machine, "shrink": shrink, "results": results, "targets": list(judge(results))}
+    return {"machine": machine, "shrink": shrink, "results": results, "targets": list(check_targets(results))}
 
 
-def judge(results: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def check_targets(results: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for workload, against, target in TARGETS:
         measured = [r for r in results if r["workload"] == workload]
         peers = [r for r in measured if OURS not in r["contender"]]

@@ -28,6 +28,7 @@ def test_a_lease_that_comes_after_closing_frees_none_that_is_being_written(a, po
     with Stalled(size) as stalled:
         # The worker answers these with another lease only once the client has closed.
         os.kill(pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
         for _ in range(5):
             client.send("a/old", {"x": np.zeros(size, np.uint8)}, block=False).cancel()
         writer = threading.Thread(target=send, args=[stalled.array])

@@ -63,6 +63,7 @@ def test_a_wait_names_its_runner_and_can_time_out(a, b, monkeypatch):
     monkeypatch.setenv("TENSORFERRY_RUNNER", "llm-1")
     pid = a.status()["pid"]
     os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
     try:
         with ThreadPoolExecutor(1) as thread:
             call = thread.submit(b.weights, "5e" * 32, timeout=1)
