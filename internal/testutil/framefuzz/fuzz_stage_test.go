@@ -258,8 +258,8 @@ func (s *stage) requireUnharmed() {
 	s.EOF(session)
 	s.RequireEmpty(s.t)
 
-	s.RequireZero(s.t, s.graphs, "deployments", "instances", "clients")
+	s.RequireZero(s.t, s.graphs, "deployments", "instances", "runners", "requests")
 	s.RequireZero(s.t, s.remote, "waitingMail")
 	s.RequireZero(s.t, s.weights, "files", "downloads", "used")
-	s.RequireZero(s.t, s.jobs, "assignments", "groups", "shipments", "unclaimed", "unsent", "clients")
+	s.RequireZero(s.t, s.jobs, "assignments", "groups", "shipments", "unclaimed", "unsent", "owned", "runners")
 }
