@@ -140,7 +140,6 @@ func (f *Feature) assignedTo(s *core.Session, attempt wire.Attempt) *assignment 
 	return nil
 }
 
-// handleReport takes a runner's report.
 func (a *assignment) handleReport(r *wire.JobReport) {
 	if r.Step != (wire.JobProgress{}) {
 		r.Step.Name = wire.Clip(r.Step.Name, wire.MaxName)

@@ -229,15 +229,6 @@ func (r *runner) dismissIfRetired() {
 	}
 }
 
-// resign ends a runner at its own wish. With undo, it has reported on every job
-// that it began, so the others go back to their owners and lose no attempt.
-func (r *runner) resign(undo bool) {
-	if undo {
-		r.returnJobs()
-	}
-	r.dismiss(wire.Errorf(wire.Cancelled, "has stopped serving"))
-}
-
 func (r *runner) returnJobs() {
 	for a := range r.jobs {
 		a.end(wire.Returned, wire.Error{})

@@ -126,7 +126,10 @@ func (f *Feature) handleClient(s *core.Session, frame wire.Frame) bool {
 		if o := f.owned[s][frame.ID]; o != nil && !frame.UnlessAccepted {
 			o.disown()
 		} else if r := f.runners[s][frame.ID]; r != nil {
-			r.resign(frame.Undo)
+			if frame.Undo { // it has reported on every job that it began, so the others lose no attempt
+				r.returnJobs()
+			}
+			r.dismiss(wire.Errorf(wire.Cancelled, "has stopped serving"))
 		}
 	}
 	return false

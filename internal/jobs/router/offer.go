@@ -19,25 +19,22 @@ func (r *Router) offer(j *Job, to *place) {
 
 // Ack takes a worker's answer to an offer.
 func (r *Router) Ack(worker string, f *wire.JobAck) {
-	j := r.jobs[f.Attempt.Job]
-	if !j.isAt(worker, f.Attempt) {
+	switch j := r.jobs[f.Attempt.Job]; {
+	case !j.isAt(worker, f.Attempt):
 		if f.Error.Code == "" { // too late: it must not keep the place
 			r.host.Post(worker, &wire.Halt{Attempt: f.Attempt, Urge: wire.AtOnce})
 		}
-		return
-	} else if j.offered.IsZero() {
-		return
-	} else if f.Error.Code != "" {
+	case j.offered.IsZero():
+	case f.Error.Code != "":
 		r.declined(j, f.Error, f.Next)
-		return
+	default:
+		delete(j.at.offers, j)
+		j.at.take(&j.Demand)
+		j.at.backoff.Reset()
+		j.offered, j.Worker, j.plain = time.Time{}, worker, f.Plain
+		r.queue(j)
+		r.host.Ship(j)
 	}
-	p := j.at
-	delete(p.offers, j)
-	p.take(&j.Demand)
-	p.backoff.Reset()
-	j.offered, j.Worker, j.plain = time.Time{}, worker, f.Plain
-	r.queue(j)
-	r.host.Ship(j)
 }
 
 // queue notes that a job waits on the worker that has it.

@@ -40,7 +40,7 @@ func (g GraphJobs) Serve(ctx context.Context) error {
 	budget.Store(g.Arena / heapShare)
 	handle := func(ctx context.Context, job *client.Assignment) error {
 		outputs := &spool{budget: budget, dir: g.Spill}
-		job.Cleanup(func() { _ = outputs.close() })
+		job.Cleanup(outputs.close)
 		return g.run(ctx, c, job, outputs)
 	}
 	return c.ServeJobs(ctx, client.JobRunner{Channel: wire.GraphJobs, Handle: handle})
@@ -59,12 +59,10 @@ func (g GraphJobs) run(ctx context.Context, c *client.Client, job *client.Assign
 	var steps uint64
 	err = eachOutput(s, func(node string, tensors []tensor.Tensor) error {
 		for _, t := range tensors {
-			result.add(t)
-			err := g.admit(result)
-			if err == nil {
-				err = outputs.add(t)
+			if err := g.admit(t, &result); err != nil {
+				return err
 			}
-			if err != nil {
+			if err := outputs.add(t); err != nil {
 				return err
 			}
 		}
@@ -85,15 +83,12 @@ type resultSize struct {
 	tensors, description int
 }
 
-func (r *resultSize) add(t tensor.Tensor) {
+// admit counts a tensor, and refuses a result that could never be sent, without waiting for the rest of it.
+func (g GraphJobs) admit(t tensor.Tensor, r *resultSize) error {
 	const dimensionSize = 8
 	r.bytes += int64(len(t.Data))
 	r.tensors++
 	r.description += len(t.Name) + dimensionSize*len(t.Shape)
-}
-
-// admit refuses a result that could never be sent, without waiting for the rest of it.
-func (g GraphJobs) admit(r resultSize) error {
 	if r.bytes > g.Arena && g.Spill == "" {
 		return wire.Errorf(wire.TooLarge,
 			"its outputs have reached %s, and the arena of worker %q holds at most %s; raise --arena or set --spill",

@@ -2,7 +2,6 @@ package runners
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -33,16 +32,14 @@ func (s *spool) add(t tensor.Tensor) error {
 	if size == 0 || left >= 0 {
 		s.onHeap += size
 		t.Data = bytes.Clone(t.Data)
-		s.tensors = append(s.tensors, t)
-		return nil
+	} else {
+		s.budget.Add(size)
+		if err := s.write(t.Data); err != nil {
+			return fmt.Errorf("cannot keep the outputs that are beyond the budget for memory: %w", err)
+		}
+		s.filed = append(s.filed, filedTensor{len(s.tensors), len(t.Data)})
+		t.Data = nil
 	}
-	s.budget.Add(size)
-	err := s.write(t.Data)
-	if err != nil {
-		return fmt.Errorf("cannot keep the outputs that are beyond the budget for memory: %w", err)
-	}
-	s.filed = append(s.filed, filedTensor{len(s.tensors), len(t.Data)})
-	t.Data = nil
 	s.tensors = append(s.tensors, t)
 	return nil
 }
@@ -53,8 +50,7 @@ func (s *spool) write(data []byte) (err error) {
 		if err != nil {
 			return err
 		}
-		err = os.Remove(s.file.Name())
-		if err != nil {
+		if err := os.Remove(s.file.Name()); err != nil {
 			return err
 		}
 	}
@@ -78,13 +74,12 @@ func (s *spool) all() (_ []tensor.Tensor, err error) {
 	return s.tensors, nil
 }
 
-func (s *spool) close() (err error) {
+func (s *spool) close() {
 	s.budget.Add(s.onHeap)
 	if s.mapping != nil {
-		err = s.mapping.Unmap()
+		_ = s.mapping.Unmap()
 	}
 	if s.file != nil {
-		err = errors.Join(err, s.file.Close())
+		_ = s.file.Close()
 	}
-	return err
 }
