@@ -119,7 +119,6 @@ func (r *bareRuntime) Number() uint64 {
 }
 
 func (*bareRuntime) Blocked(*runtime.Runner) string { return "" }
-func (*bareRuntime) Warn(string)                    {}
 
 func graphSteps(ctx context.Context, s schedule) ([]Check, error) {
 	var trials []trial
