@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/shm"
 )
 
@@ -187,12 +188,7 @@ func (a *Arena) finishJob() {
 	a.wakeManager()
 }
 
-func (a *Arena) wakeManager() {
-	select {
-	case a.wake <- struct{}{}:
-	default:
-	}
-}
+func (a *Arena) wakeManager() { wait.Wake(a.wake) }
 
 // attach opens a new segment to reservations.
 func (a *Arena) attach(s *Segment) *region {

@@ -14,6 +14,7 @@ import (
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 	"github.com/tensorferry/tensorferry/worker"
@@ -214,9 +215,7 @@ func (b *bench) idle(ctx context.Context, s schedule) ([]Check, error) {
 	}
 	time.Sleep(50 * time.Millisecond)
 	before, start := used(), time.Now()
-	select {
-	case <-time.After(min(max(s.limit, 300*time.Millisecond), 3*time.Second)):
-	case <-ctx.Done():
+	if !wait.Sleep(ctx, min(max(s.limit, 300*time.Millisecond), 3*time.Second)) {
 		return nil, ctx.Err()
 	}
 	share := float64(used()-before) / float64(time.Since(start))

@@ -13,6 +13,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -103,10 +104,8 @@ func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, f wire.F
 		if !mayCome || !time.Now().Before(deadline) {
 			return conn, answer, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 10*time.Millisecond) {
 			return nil, none, because(ctx, err)
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -92,23 +93,16 @@ func (c *Client) route(frame wire.Frame) error {
 	}
 	if wanted {
 		in.items = append(in.items, item)
-		in.signal()
+		wait.Wake(in.changed)
 	}
 	return nil
-}
-
-func (in *inbox) signal() {
-	select {
-	case in.changed <- struct{}{}:
-	default:
-	}
 }
 
 // fail ends the inbox after what it has. The caller holds Client.mu.
 func (in *inbox) fail(err error) {
 	if in.err == nil {
 		in.err = err
-		in.signal()
+		wait.Wake(in.changed)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 )
@@ -122,10 +123,8 @@ func (s *runnerState) attach(ctx context.Context) error {
 		} else if !errors.Is(err, wire.NotFound) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 20*time.Millisecond) {
 			return because(ctx, err)
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

@@ -46,6 +46,7 @@ var layers = []layer{
 	{"support", []string{
 		".", "internal/buildinfo", "internal/fifo", "internal/filemap", "internal/proc", "internal/units", "internal/yamlfile",
 	}, true},
+	{"waiting", []string{"internal/wait"}, false},
 }
 
 // place is a folder of a layer.

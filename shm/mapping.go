@@ -93,8 +93,7 @@ func inMemory(f *os.File) bool {
 // EINVAL.
 func populate(b []byte, advice int) error {
 	for step := range slices.Chunk(b, populateStep) {
-		err := ignoringEINTR(func() error { return unix.Madvise(step, advice) })
-		if err != nil {
+		if err := ignoringEINTR(func() error { return unix.Madvise(step, advice) }); err != nil {
 			return os.NewSyscallError("madvise", err)
 		}
 	}

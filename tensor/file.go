@@ -68,8 +68,7 @@ func OpenIf(path string, admit func(size int64) error) (*File, error) {
 	if err != nil {
 		return nil, inFile(path, err)
 	}
-	err = f.mapping.Guard(func() error { return f.unpack(admit) })
-	if err != nil {
+	if err = f.mapping.Guard(func() error { return f.unpack(admit) }); err != nil {
 		return nil, errors.Join(inFile(path, err), f.Close())
 	}
 	return f, nil

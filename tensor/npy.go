@@ -43,8 +43,7 @@ func (f *File) addNPY(data []byte, name string) error {
 	if err != nil {
 		return err
 	}
-	err = endsAt(int64(len(data)), array.start+array.size)
-	if err != nil {
+	if err = endsAt(int64(len(data)), array.start+array.size); err != nil {
 		return err
 	}
 	elements := data[array.start:]

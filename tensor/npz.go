@@ -30,15 +30,13 @@ func parseNPZ(data []byte) (*File, error) {
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // the names never become paths
 		return nil, fmt.Errorf("the zip archive is truncated or damaged: %w", err)
 	}
-	err = checkMembers(archive.File, uint64(len(data)))
-	if err != nil {
+	if err = checkMembers(archive.File, uint64(len(data))); err != nil {
 		return nil, err
 	}
 	f := new(File)
 	for _, member := range archive.File {
 		name := strings.TrimSuffix(member.Name, npySuffix)
-		err := f.addMember(data, member, name)
-		if err != nil {
+		if err := f.addMember(data, member, name); err != nil {
 			return nil, named(name, err)
 		}
 	}
@@ -91,8 +89,7 @@ func (f *File) addStored(data []byte, member *zip.File, name string) error {
 		return err
 	}
 	end := start + int64(member.CompressedSize64)
-	err = need(data, end, "array")
-	if err != nil {
+	if err = need(data, end, "array"); err != nil {
 		return err
 	}
 	content := data[start:end]
@@ -115,8 +112,7 @@ func readNPYHeader(content io.Reader, length int64) (npyArray, error) {
 		if !ok || short.want > length {
 			return array, err
 		}
-		_, err = io.CopyN(&head, content, short.want-short.have)
-		if err != nil {
+		if _, err = io.CopyN(&head, content, short.want-short.have); err != nil {
 			return array, err
 		}
 	}
@@ -129,12 +125,10 @@ func inflate(dst []byte, member *zip.File, start int64) error {
 		return err
 	}
 	defer func() { _ = content.Close() }()
-	_, err = io.CopyN(io.Discard, content, start)
-	if err != nil {
+	if _, err = io.CopyN(io.Discard, content, start); err != nil {
 		return err
 	}
-	_, err = io.ReadFull(content, dst)
-	if err != nil {
+	if _, err = io.ReadFull(content, dst); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, content) // the checksum is compared at the end
@@ -156,8 +150,7 @@ func WriteNPZ(w io.Writer, tensors []Tensor) error {
 		if err != nil {
 			return named(t.Name, err)
 		}
-		err = WriteNPY(member, t)
-		if err != nil {
+		if err = WriteNPY(member, t); err != nil {
 			return err
 		}
 	}

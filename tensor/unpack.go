@@ -30,8 +30,7 @@ func (f *File) unpack(admit func(size int64) error) error {
 		size += array.size
 	}
 	if size > 0 {
-		err := f.allocate(size, admit)
-		if err != nil {
+		if err := f.allocate(size, admit); err != nil {
 			return fmt.Errorf("it unpacks to %s: %w", units.Size(size), err)
 		}
 	}
@@ -39,8 +38,7 @@ func (f *File) unpack(admit func(size int64) error) error {
 	for _, array := range f.packed {
 		t := &f.Tensors[array.position]
 		t.Data, rest = rest[:array.size], rest[array.size:]
-		err := array.read(t.Data)
-		if err != nil {
+		if err := array.read(t.Data); err != nil {
 			return named(t.Name, err)
 		}
 		if array.bigEndian {

@@ -8,6 +8,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -19,12 +20,8 @@ type Runner = runners.Spec
 type demand struct{ processes, graphs chan struct{} }
 
 func (d demand) wake() {
-	for _, to := range []chan struct{}{d.processes, d.graphs} {
-		select {
-		case to <- struct{}{}:
-		default:
-		}
-	}
+	wait.Wake(d.processes)
+	wait.Wake(d.graphs)
 }
 
 func (w *Worker) prepareRunners(config Config) error {

@@ -42,8 +42,7 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 	switch hello := frame.(type) {
 	case nil:
 	case *wire.PeerHello:
-		err = w.admit("")
-		if err != nil {
+		if err = w.admit(""); err != nil {
 			sock.CloseFiles(files)
 			break
 		}

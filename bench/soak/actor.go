@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/tensor"
 )
 
@@ -63,7 +64,7 @@ func Play(ctx context.Context, args []string) error {
 	a.working, a.stopWorking = context.WithCancel(ctx)
 	a.stopWorking()
 	go a.readOrders(ctx)
-	for ; ctx.Err() == nil; sleep(ctx, 10*time.Millisecond) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, 10*time.Millisecond) {
 		c, err := client.Dialer{Name: a.String()}.Dial(ctx, a.Worker)
 		if err == nil {
 			err = serve(ctx, c)
@@ -170,7 +171,7 @@ func (a *actor) keep(v *view, longest time.Duration) {
 	hold := func(working context.Context) {
 		id := a.newID()
 		a.record(entry{Event: held, ID: id})
-		sleep(working, a.upTo(longest))
+		wait.Sleep(working, a.upTo(longest))
 		a.releaseView(v)
 		a.holding.Add(-size)
 		a.record(entry{Event: rechecked, ID: id})
@@ -179,13 +180,4 @@ func (a *actor) keep(v *view, longest time.Duration) {
 		a.holding.Add(-size)
 		a.releaseView(v)
 	}
-}
-
-// sleep reports whether ctx has lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

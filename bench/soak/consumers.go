@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 // graphFile has a speculating loop, whose outputs both stay in the runner and go
@@ -75,7 +76,7 @@ func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
 // compute takes a while over inputs, which the library releases afterwards.
 func (a *actor) compute(ctx context.Context, inputs ...*view) {
 	if a.oneIn(20) {
-		sleep(ctx, a.upTo(200*time.Millisecond))
+		wait.Sleep(ctx, a.upTo(200*time.Millisecond))
 	}
 	for _, v := range inputs {
 		a.releaseView(v)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 // The arena is small enough that one stalled consumer fills it.
@@ -121,7 +122,7 @@ func (m *member) inject(ctx context.Context, f fault) error {
 			return err
 		}
 	}
-	if !sleep(ctx, f.lasts) {
+	if !wait.Sleep(ctx, f.lasts) {
 		return ctx.Err()
 	}
 	switch f.kind {

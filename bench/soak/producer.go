@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -37,7 +38,7 @@ func (a *actor) produce(ctx context.Context, c *client.Client) error {
 	p := &producer{actor: a, c: c}
 	mix := []func(context.Context){p.send, p.send, p.send, p.send, p.build, p.publish, p.request, p.job, p.job, p.job}
 	slots := make(chan struct{}, inFlight)
-	for ; ; sleep(ctx, interval) {
+	for ; ; wait.Sleep(ctx, interval) {
 		select {
 		case err := <-lost:
 			return err
@@ -115,7 +116,7 @@ func (p *producer) build(ctx context.Context) {
 	}
 	id, m := p.message()
 	seal(id, reservation.Tensors)
-	sleep(ctx, p.upTo(10*time.Millisecond))
+	wait.Sleep(ctx, p.upTo(10*time.Millisecond))
 	whole := m
 	whole.Tensors = reservation.Tensors
 	routes := p.announce(false, whole)

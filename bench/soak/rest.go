@@ -14,6 +14,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/transport/admin"
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findi
 		for _, check := range checks {
 			check(ctx, &f)
 		}
-		if len(f.problems) == 0 || !sleep(ctx, 25*time.Millisecond) {
+		if len(f.problems) == 0 || !wait.Sleep(ctx, 25*time.Millisecond) {
 			return
 		} else if time.Now().After(deadline) {
 			s.locked(func() {

@@ -23,6 +23,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -229,7 +230,7 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 	for i, m := range s.members {
 		all.Go(func() {
 			for _, f := range faults[i] {
-				if !sleep(ctx, f.at-time.Since(start)) {
+				if !wait.Sleep(ctx, f.at-time.Since(start)) {
 					return
 				}
 				s.locked(func() { s.report.addFault(m.role, f.kind) })
@@ -244,7 +245,7 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 
 // watch notes the peaks of a worker's spilled bytes and waiting sends.
 func (s *soak) watch(ctx context.Context, w *Worker) {
-	for sleep(ctx, 100*time.Millisecond) {
+	for wait.Sleep(ctx, 100*time.Millisecond) {
 		if status, err := s.status(ctx, w.Name); err == nil {
 			s.locked(func() {
 				w.PeakSpilledBytes = max(w.PeakSpilledBytes, status.Arena.SpilledBytes)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -75,8 +76,7 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 	} else {
 		err = wire.CheckName("channel", g.channel)
 	}
-	err = cmp.Or(err, g.checkOutput())
-	if err != nil {
+	if err = cmp.Or(err, g.checkOutput()); err != nil {
 		return usage(err)
 	}
 	signal.Ignore(syscall.SIGPIPE) // a closed pipe is then a failed write, which requeues
@@ -103,8 +103,7 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 		defer func() { _ = pass.Release() }()
-		err = file.Write(cmd.Context(), pass.Tensors(), pass.Metadata())
-		if err != nil {
+		if err = file.Write(cmd.Context(), pass.Tensors(), pass.Metadata()); err != nil {
 			if g.key == "" && pass.Requeue() == nil {
 				return fmt.Errorf("%w; the pass is back in %s", err, address)
 			}
@@ -178,10 +177,8 @@ func (g *get) watchDownload(ctx context.Context, conn *client.Client) {
 	defer bar.End()
 	var last client.DownloadStatus
 	for deadline := time.Now().Add(g.timeout); g.timeout == 0 || time.Now().Before(deadline); {
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 100*time.Millisecond) {
 			return
-		case <-time.After(100 * time.Millisecond):
 		}
 		asking, cancel := context.WithTimeout(ctx, time.Second)
 		status, err := conn.Status(asking)

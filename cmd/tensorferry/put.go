@@ -15,6 +15,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
 	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/sender/checkpoint"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -130,10 +131,8 @@ func (p *put) watch(ctx context.Context, receipt *client.Receipt, giveUp func())
 	bar := tensorfile.NewProgress("sending")
 	defer bar.End()
 	for advanced := time.Now(); p.timeout == 0 || time.Since(advanced) < p.timeout; {
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 20*time.Millisecond) {
 			return
-		case <-time.After(20 * time.Millisecond):
 		}
 		if now, _ := receipt.Copied(); now != copied {
 			copied = now

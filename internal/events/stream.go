@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -167,10 +168,7 @@ func (h *Hub) wakeSubscribers() {
 			summary := fmt.Sprintf("it is %d events behind", behind)
 			h.note(nil, wire.KindEventsSubscriberLagging, Say(summary, "subscriber", s.name))
 		}
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		wait.Wake(s.wake)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/jobs/router"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -203,10 +204,7 @@ func (h routerHost) Changed(j *router.Job, lines []wire.LogLine) {
 		o.shippedTo.Tell(&wire.Revoke{Shipment: o.shipment})
 		o.forgetShipment()
 	}
-	select {
-	case f.recorder <- struct{}{}:
-	default:
-	}
+	wait.Wake(f.recorder)
 	if !j.Over() {
 		f.news.Add(o)
 		return

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 // Kind is a kind of Event.
@@ -89,10 +91,7 @@ func (s *Service) adopt(p *Process) {
 // Hangup sends SIGHUP as soon as the process is ready. Before that it may have
 // no handler.
 func (s *Service) Hangup() {
-	select {
-	case s.hangups <- struct{}{}:
-	default:
-	}
+	wait.Wake(s.hangups)
 }
 
 func (s *Service) run() {
@@ -114,10 +113,7 @@ func (s *Service) run() {
 		}
 		end.Kind, end.Delay = Died, delay
 		s.events <- end
-		select {
-		case <-time.After(delay):
-		case <-s.stopping.Done():
-		}
+		wait.Sleep(s.stopping, delay)
 	}
 	s.events <- Event{Name: s.name, Kind: Ended}
 }
@@ -159,9 +155,7 @@ func (s *Service) awaitReady(ctx context.Context, pid int) bool {
 	// Each pause is about an eighth of the wait so far.
 	pauses := backoff.ExponentialBackOff{InitialInterval: minProbePause, Multiplier: 1.125, MaxInterval: maxProbePause}
 	for !s.probe(ctx, pid) {
-		select {
-		case <-time.After(pauses.NextBackOff()):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pauses.NextBackOff()) {
 			return false
 		}
 	}

@@ -24,16 +24,14 @@ func WriteCheckpoint(ctx context.Context, weights *client.Weights, path string) 
 		return errors.New("the weights are a checkpoint, which needs a new or empty folder")
 	}
 	temporary := filepath.Join(folder, "..", ".tensorferry-"+rand.Text())
-	err = os.Mkdir(temporary, 0o777)
-	if err != nil {
+	if err = os.Mkdir(temporary, 0o777); err != nil {
 		return errors.Unwrap(err) // without the temporary name
 	}
 	defer func() { _ = os.RemoveAll(temporary) }()
 	out := &watchedWriter{ctx: ctx, bar: NewProgress("writing"), total: totalSize(weights.Pass.Tensors())}
 	defer out.bar.End()
 	for _, name := range weights.Files() {
-		err := writeMember(out, weights, name, filepath.Join(temporary, name))
-		if err != nil {
+		if err := writeMember(out, weights, name, filepath.Join(temporary, name)); err != nil {
 			return err
 		}
 	}
@@ -45,8 +43,7 @@ func writeMember(out *watchedWriter, weights *client.Weights, name, path string)
 	if err != nil {
 		return err
 	}
-	err = os.MkdirAll(filepath.Dir(path), 0o777)
-	if err != nil {
+	if err = os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
 	file, err := os.Create(path)

@@ -21,6 +21,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/jobs"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/proc"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -91,10 +92,7 @@ func (m *Manager) Configure(specs []Spec) error {
 			}
 		}
 	}
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
+	wait.Wake(m.changed)
 	return nil
 }
 

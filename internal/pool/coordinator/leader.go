@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/client/v3/concurrency"
 
 	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 const (
@@ -34,7 +35,7 @@ func (c *Coordinator) announce(s *state.State) ([]state.Event, error) {
 func (c *Coordinator) campaign(ctx context.Context) {
 	for ctx.Err() == nil {
 		c.warn(ctx, c.serveLease(ctx))
-		pause(ctx, 500*time.Millisecond)
+		wait.Sleep(ctx, 500*time.Millisecond)
 	}
 }
 
@@ -97,7 +98,7 @@ func (c *Coordinator) lead(term context.Context, fence clientv3.Cmp) error {
 				return err
 			}
 		}
-		pause(term, sagaEvery)
+		wait.Sleep(term, sagaEvery)
 	}
 	return errDeposed
 }

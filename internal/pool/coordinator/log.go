@@ -17,6 +17,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 const (
@@ -361,13 +362,6 @@ func (l *eventLog) follow(ctx context.Context, failed func(error)) {
 			}
 		}
 		cancel()
-		pause(ctx, 100*time.Millisecond)
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		wait.Sleep(ctx, 100*time.Millisecond)
 	}
 }

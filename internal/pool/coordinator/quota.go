@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tensorferry/tensorferry/internal/units"
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 const (
@@ -57,7 +58,7 @@ func (c *Coordinator) watchQuota(ctx context.Context) {
 			c.config.Log.Warn(warning)
 			logged = time.Now()
 		}
-		pause(ctx, measureEvery)
+		wait.Sleep(ctx, measureEvery)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -115,7 +116,7 @@ func (s *session) serve(ctx context.Context, first *state.Beat) {
 			return
 		}
 		s.warn(ctx, err)
-		pause(ctx, time.Second)
+		wait.Sleep(ctx, time.Second)
 	}
 }
 
@@ -175,7 +176,7 @@ func (s *session) sendNotices(ctx context.Context) {
 		case <-beat.C:
 			err = s.lines.Send(json.RawMessage("{}"), s.config.Silence)
 		case <-changed:
-			pause(ctx, 10*time.Millisecond) // when many join at once, one notice has several
+			wait.Sleep(ctx, 10*time.Millisecond) // when many join at once, one notice has several
 			changed, err = s.sendChanges()
 		}
 	}

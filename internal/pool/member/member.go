@@ -20,6 +20,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/pool/statedir"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -164,10 +165,8 @@ func (m *Member) serveSessions(s *session, err error) {
 				m.host.Expelled(err)
 				return
 			}
-			select {
-			case <-m.closing.Done():
+			if !wait.Sleep(m.closing, redialEvery) {
 				return
-			case <-time.After(redialEvery):
 			}
 			s, err = m.connect()
 		}

@@ -47,8 +47,7 @@ func choose(folderOrIndex string) (*choice, error) {
 	if c.root != "" && !strings.HasSuffix(c.root, "/") {
 		c.root += "/"
 	}
-	err = c.walk("", index)
-	if err != nil {
+	if err = c.walk("", index); err != nil {
 		return nil, err
 	}
 	if !slices.ContainsFunc(c.taken, isShard) {

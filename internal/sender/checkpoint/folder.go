@@ -33,8 +33,7 @@ func Open(ctx context.Context, folderOrIndex string) (*Folder, error) {
 		return nil, err
 	}
 	f := &Folder{LeftOut: chosen.leftOut}
-	err = f.describe(ctx, chosen)
-	if err != nil {
+	if err = f.describe(ctx, chosen); err != nil {
 		f.Close()
 		return nil, err
 	}

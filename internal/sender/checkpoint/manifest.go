@@ -95,8 +95,7 @@ func Parse(text string) (*Manifest, error) {
 	m := new(Manifest)
 	owners := make(map[string]string)
 	for pair := range slices.Chunk(strings.Split(text, separator)[1:], 2) {
-		err := m.add(pair[0], pair[1], owners)
-		if err != nil {
+		if err := m.add(pair[0], pair[1], owners); err != nil {
 			return nil, wire.Errorf(wire.Invalid, "%.200q: %v", pair[0], err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 const locateRetry = 250 * time.Millisecond
@@ -31,9 +32,7 @@ func (f *remoteEnd) locate(pool *Pool) error {
 			_ = conn.NetConn().Close()
 			return nil
 		}
-		select {
-		case <-time.After(locateRetry):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, locateRetry) {
 			return fmt.Errorf("it cannot be reached at %s: %w", f.address, err)
 		}
 	}

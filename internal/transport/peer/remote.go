@@ -18,6 +18,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/members"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -158,10 +159,8 @@ var epoch = time.Now()
 
 func (f *remoteEnd) beat(pool *Pool) {
 	for f.lines.Send(linkMessage{Beat: new(pool.Beat()), Sent: time.Since(epoch)}, pool.Silence) == nil {
-		select {
-		case <-f.ctx.Done():
+		if !wait.Sleep(f.ctx, min(members.BeatEvery, pool.Silence/4)) {
 			return
-		case <-time.After(min(members.BeatEvery, pool.Silence/4)):
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
 const (
@@ -61,9 +63,7 @@ func Dial(ctx context.Context, address string, config *tls.Config) (*tls.Conn, e
 }
 
 func dialAfter(ctx context.Context, delay time.Duration, address string, config *tls.Config) (*tls.Conn, error) {
-	select {
-	case <-time.After(delay):
-	case <-ctx.Done():
+	if !wait.Sleep(ctx, delay) {
 		return nil, ctx.Err()
 	}
 	ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
