@@ -55,9 +55,7 @@ func (s *Store) CloseHolder(h Holder, freed []Freed) []Freed {
 // name. A tensor counts once for each holder that has it, so the total can
 // exceed the bytes in use. Usage walks every hold: keep it off the hot path.
 func (s *Store) Usage() []Usage {
-	usage := slices.Collect(s.Walk(0, nil))
-	slices.SortFunc(usage, func(a, b Usage) int {
+	return slices.SortedFunc(s.Walk(0, nil), func(a, b Usage) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Holder, b.Holder))
 	})
-	return usage
 }

@@ -16,10 +16,6 @@ type interned struct {
 	users int
 }
 
-func newInterner() interner {
-	return interner{index: make(map[string]symbol), entries: make([]interned, 1)}
-}
-
 // intern returns the symbol for text. The caller must retain it.
 func (t *interner) intern(text string) symbol {
 	sym, ok := t.index[text]

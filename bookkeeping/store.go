@@ -93,7 +93,7 @@ type Store struct {
 
 // New returns an empty store.
 func New() *Store {
-	return &Store{records: records{strings: newInterner()}}
+	return &Store{records: records{strings: interner{index: make(map[string]symbol), entries: make([]interned, 1)}}}
 }
 
 // Put adds one new tensor for each descriptor and returns the only hold on

@@ -3,7 +3,6 @@ package tensor
 import (
 	"bufio"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -48,9 +47,7 @@ func WriteSafetensors(w io.Writer, tensors []Tensor, metadata map[string]string)
 func writePlaced(w io.Writer, header []byte, list []placed) error {
 	// The buffer gathers small tensors; large ones pass it by.
 	buffered := bufio.NewWriterSize(w, 64<<10)
-	if _, err := buffered.Write(header); err != nil {
-		return err
-	}
+	_, _ = buffered.Write(header) // the buffer keeps an error, and gives it for each later call
 	s := streamer{w: buffered}
 	for _, p := range list {
 		if err := s.write(p.Tensor, p.size); err != nil {
@@ -91,7 +88,7 @@ func place(tensors []Tensor) ([]placed, error) {
 
 // encodeHeader returns everything that comes before the data.
 func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
-	b := append(make([]byte, lengthSize), '{')
+	b := []byte{'{'}
 	if len(metadata) > 0 {
 		b = append(appendKey(b, metadataKey), '{')
 		for _, key := range slices.Sorted(maps.Keys(metadata)) {
@@ -115,12 +112,10 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 	for len(b)%8 != 0 {
 		b = append(b, ' ')
 	}
-	length := uint64(len(b) - lengthSize)
-	if err := checkHeaderLength(length); err != nil {
+	if err := checkHeaderLength(uint64(len(b))); err != nil {
 		return nil, err
 	}
-	binary.LittleEndian.PutUint64(b, length)
-	return b, nil
+	return Preamble(string(b)), nil
 }
 
 // appendKey starts the next member of the object that b is in.

@@ -9,8 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/native"
 )
 
@@ -193,7 +192,7 @@ func refusal(chunks []chunk) error {
 		if c.refused != nil {
 			pinned, unpinned := total(chunks)
 			return fmt.Errorf("the driver refused to pin %s of %s of host memory: %w",
-				humanize.IBytes(uint64(unpinned)), humanize.IBytes(uint64(pinned+unpinned)), c.refused)
+				units.Size(unpinned), units.Size(pinned+unpinned), c.refused)
 		}
 	}
 	return nil

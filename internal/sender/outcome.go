@@ -33,13 +33,8 @@ func (e *SendError) Error() string {
 	const shown = 4
 	var lines []string
 	said := map[string]bool{}
-	bad := 0
 	for _, o := range e.Outcomes {
-		if o.Err == nil {
-			continue
-		}
-		bad++
-		if len(lines) < shown && !said[o.Err.Error()] {
+		if o.Err != nil && len(lines) < shown && !said[o.Err.Error()] {
 			said[o.Err.Error()] = true
 			verb := "failed"
 			if o.Result == Unknown {
@@ -50,7 +45,7 @@ func (e *SendError) Error() string {
 	}
 	text := strings.Join(lines, "; ")
 	if len(e.Outcomes) > 1 {
-		text += fmt.Sprintf(" (%d of %d destinations are not ok)", bad, len(e.Outcomes))
+		text += fmt.Sprintf(" (%d of %d destinations are not ok)", len(e.Unwrap()), len(e.Outcomes))
 	}
 	return text
 }
