@@ -35,7 +35,7 @@ func (r *rig) startPool(ctx context.Context, name string) (token string, _ error
 }
 
 // newRemotePath joins two workers to a pool. Their runtime directories differ, which makes them two hosts.
-func newRemotePath(ctx context.Context, r *rig, arena int64) (*channelPath, error) {
+func newRemotePath(ctx context.Context, r *rig, workloads []*workload) (*channelPath, error) {
 	token, err := r.startPool(ctx, "coordinator")
 	if err != nil {
 		return nil, err
@@ -44,6 +44,7 @@ func newRemotePath(ctx context.Context, r *rig, arena int64) (*channelPath, erro
 	if err := os.WriteFile(tokenFile, []byte(token), 0o600); err != nil {
 		return nil, err
 	}
+	_, arena := needsOf(workloads)
 	p := &channelPath{rig: r, label: "remote", to: []string{"far/remote"}}
 	for _, name := range []string{"far", "near"} {
 		dir := filepath.Join(r.dir, name)
@@ -116,7 +117,7 @@ func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceilin
 	if len(workloads) == 0 {
 		return nil
 	}
-	p, err := newRemotePath(ctx, b.rig, needsOf(workloads).arena)
+	p, err := newRemotePath(ctx, b.rig, workloads)
 	if err != nil {
 		return fmt.Errorf("path remote: %w", err)
 	}

@@ -84,7 +84,7 @@ func (r *rig) open(ctx context.Context, span int) (err error) {
 		}
 		r.workloads = append(r.workloads, w)
 	}
-	n := needsOf(r.workloads)
+	sourceBytes, arena := needsOf(r.workloads)
 	r.progress("starting workers")
 	r.dir, err = os.MkdirTemp("", "tensorferry-bench-")
 	if err != nil {
@@ -95,7 +95,7 @@ func (r *rig) open(ctx context.Context, span int) (err error) {
 	if _, err := r.start(r.dir, nil, "worker", "--name", "b", "--device", "cpu", "--segment", "1MiB"); err != nil {
 		return err
 	}
-	config := worker.Config{Name: "producer", Device: r.options.Device, CopyPath: r.options.CopyPath, Segment: n.arena}
+	config := worker.Config{Name: "producer", Device: r.options.Device, CopyPath: r.options.CopyPath, Segment: arena}
 	r.embedded, err = r.embed(config)
 	if err != nil {
 		return err
@@ -103,12 +103,12 @@ func (r *rig) open(ctx context.Context, span int) (err error) {
 	r.device, r.producer, r.a = r.embedded.Device(), r.embedded, config.Name
 	if !r.onGPU() {
 		r.a = "a"
-		r.pidOfA, err = r.startWorker(r.dir, r.a, n.arena)
+		r.pidOfA, err = r.startWorker(r.dir, r.a, arena)
 		if err != nil {
 			return err
 		}
 	}
-	r.sources, err = newSources(r, n.sources)
+	r.sources, err = newSources(r, sourceBytes)
 	if err != nil {
 		return err
 	}

@@ -182,18 +182,13 @@ func (w *workload) rotation(p *sources, onDevice bool) [][]tensor.Tensor {
 	return passes
 }
 
-// needs is the memory that some workloads take.
-type needs struct {
-	sources int
-	// arena holds the passes that are kept, those in flight and the space lent ahead.
-	arena int64
-}
-
-func needsOf(workloads []*workload) (n needs) {
+// needsOf returns the memory that some workloads take. The arena holds the
+// passes that are kept, those in flight and the space lent ahead.
+func needsOf(workloads []*workload) (sourceBytes int, arenaBytes int64) {
 	for _, w := range workloads {
-		n.sources = max(n.sources, w.extent())
+		sourceBytes = max(sourceBytes, w.extent())
 		used := (w.kept()+2)*w.padded + 16<<20
-		n.arena = max(n.arena, int64(used))
+		arenaBytes = max(arenaBytes, int64(used))
 	}
-	return n
+	return sourceBytes, arenaBytes
 }

@@ -109,7 +109,8 @@ func TestSourcesAreDisjointAndOutgrowCaches(t *testing.T) {
 			}
 			end, total = s[1], total+s[1]-s[0]
 		}
-		require.LessOrEqual(t, end, needsOf([]*workload{w}).sources, name)
+		sourceBytes, _ := needsOf([]*workload{w})
+		require.LessOrEqual(t, end, sourceBytes, name)
 		if name != "token" { // a rotation of passes so small would take too many
 			require.GreaterOrEqual(t, total, 256<<20, name)
 		}

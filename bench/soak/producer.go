@@ -3,7 +3,6 @@ package soak
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -229,4 +228,4 @@ func (p *producer) job(ctx context.Context) {
 	p.answer(ctx, route, done, err)
 }
 
-func labelOf(s site) string { return fmt.Sprint("site=", s.name) }
+func labelOf(s site) string { return "site=" + s.name }

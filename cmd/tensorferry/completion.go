@@ -44,9 +44,7 @@ func completeBelow(parent *cobra.Command) {
 				_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete)
 			}
 		})
-		if complete := operandCompleter(cmd); complete != nil {
-			cmd.ValidArgsFunction = complete
-		}
+		cmd.ValidArgsFunction = operandCompleter(cmd)
 	}
 }
 

@@ -163,10 +163,7 @@ func tellReload(r *wire.ReloadReport) (string, error) {
 	if !r.OK {
 		return "", fmt.Errorf("kept the old configuration: %w", errorOfLines(r.Errors))
 	}
-	text := "changed " + strings.Join(r.Changed, ", ")
-	if len(r.Changed) == 0 {
-		text = "changed nothing"
-	}
+	text := "changed " + cmp.Or(strings.Join(r.Changed, ", "), "nothing")
 	if len(r.Restart) > 0 {
 		text += "; a restart is needed for " + strings.Join(r.Restart, ", ")
 	}

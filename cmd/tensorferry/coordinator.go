@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,12 +29,10 @@ func coordinatorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			etcd := config.Etcd
 			secured := etcd.CA+etcd.Cert+etcd.Key != ""
-			for _, url := range etcd.URLs {
-				if secured && !strings.HasPrefix(url, "https://") {
-					return usagef("the TLS options need --etcd URLs that start with https://")
-				}
-			}
-			if len(etcd.URLs) == 0 && (secured || cmd.Flags().Changed("etcd-prefix")) {
+			plain := func(url string) bool { return !strings.HasPrefix(url, "https://") }
+			if secured && slices.ContainsFunc(etcd.URLs, plain) {
+				return usagef("the TLS options need --etcd URLs that start with https://")
+			} else if len(etcd.URLs) == 0 && (secured || cmd.Flags().Changed("etcd-prefix")) {
 				return usagef("the --etcd-... options need --etcd")
 			} else if config.Silence < 2*state.BeatEvery {
 				return usagef("--worker-timeout must be at least %v", 2*state.BeatEvery)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -69,7 +68,7 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec Runner, err error) 
 		}
 	}
 	if !filepath.IsAbs(spec.Dir) {
-		spec.Dir, err = filepath.Abs(filepath.Join(filepath.Dir(file.Name), cmp.Or(spec.Dir, ".")))
+		spec.Dir, err = filepath.Abs(filepath.Join(filepath.Dir(file.Name), spec.Dir))
 	}
 	return spec, err
 }

@@ -58,7 +58,8 @@ func Parse(name string, data []byte) (*File, error) {
 	if len(data) > maxBytes {
 		return nil, &Error{name, 0, "the file is larger than 1 MiB"}
 	}
-	f := &File{Name: name}
+	empty := &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Line: 1}
+	f := &File{Name: name, Root: empty}
 	text := blankLine.ReplaceAllString(Text(data), "$1")
 	if err := checkCharacters(name, text); err != nil {
 		return nil, err
@@ -73,13 +74,10 @@ func Parse(name string, data []byte) (*File, error) {
 		}
 		if root := document.Content[0]; IsNull(root) {
 			continue // as after a closing ---
-		} else if f.Root != nil {
+		} else if f.Root != empty {
 			return nil, f.Errorf(&document, "a second document starts here, and the file may hold only one")
 		}
 		f.Root = document.Content[0]
-	}
-	if f.Root == nil {
-		f.Root = &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Line: 1}
 	}
 	e := expansion{File: f, sizes: map[*yaml.Node]int{}, spellings: map[string]*yaml.Node{}}
 	if _, err := e.expand(f.Root); err != nil {

@@ -26,29 +26,26 @@ func (s *Switch) IsJSON() bool { return s.json.Load() }
 // Logger returns a logger that writes to w.
 func (s *Switch) Logger(w io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: &s.level}
-	return slog.New(handler{s, slog.NewTextHandler(w, options), slog.NewJSONHandler(w, options)})
+	return slog.New(handler{slog.NewTextHandler(w, options), slog.NewJSONHandler(w, options), s})
 }
 
 type handler struct {
-	setting    *Switch
-	text, json slog.Handler
-}
-
-func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
-	return h.text.Enabled(ctx, level)
+	slog.Handler // of text
+	json         slog.Handler
+	setting      *Switch
 }
 
 func (h handler) Handle(ctx context.Context, r slog.Record) error {
 	if h.setting.IsJSON() {
 		return h.json.Handle(ctx, r)
 	}
-	return h.text.Handle(ctx, r)
+	return h.Handler.Handle(ctx, r)
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.setting, h.text.WithAttrs(attrs), h.json.WithAttrs(attrs)}
+	return handler{h.Handler.WithAttrs(attrs), h.json.WithAttrs(attrs), h.setting}
 }
 
 func (h handler) WithGroup(name string) slog.Handler {
-	return handler{h.setting, h.text.WithGroup(name), h.json.WithGroup(name)}
+	return handler{h.Handler.WithGroup(name), h.json.WithGroup(name), h.setting}
 }

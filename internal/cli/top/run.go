@@ -51,7 +51,7 @@ func Live(ctx context.Context, dir *rundir.Dir, interval time.Duration) error {
 	signal.Notify(redraw, unix.SIGWINCH, unix.SIGCONT)
 	defer signal.Stop(redraw)
 
-	t := &terminal{in: os.Stdin, out: os.Stdout}
+	var t terminal
 	defer t.leave()
 	if err := t.enter(); err != nil {
 		return err
@@ -111,26 +111,25 @@ const (
 )
 
 type terminal struct {
-	in, out *os.File
-	saved   *term.State // nil unless in is raw
+	saved *term.State // nil unless standard input is raw
 }
 
 func (t *terminal) enter() (err error) {
-	if fd := int(t.in.Fd()); term.IsTerminal(fd) {
+	if fd := int(os.Stdin.Fd()); term.IsTerminal(fd) {
 		t.saved, err = term.MakeRaw(fd)
 		if err != nil {
 			return fmt.Errorf("set the terminal up: %w", err)
 		}
 	}
-	_, err = t.out.WriteString(enterScreen)
+	_, err = os.Stdout.WriteString(enterScreen)
 	return err
 }
 
 // leave ignores errors, which mean that the terminal has gone.
 func (t *terminal) leave() {
-	_, _ = t.out.WriteString(leaveScreen)
+	_, _ = os.Stdout.WriteString(leaveScreen)
 	if t.saved != nil {
-		_ = term.Restore(int(t.in.Fd()), t.saved)
+		_ = term.Restore(int(os.Stdin.Fd()), t.saved)
 		t.saved = nil
 	}
 }
@@ -153,7 +152,7 @@ func (t *terminal) keys(ctx context.Context) <-chan byte {
 		defer close(keys)
 		key := make([]byte, 1)
 		for {
-			if _, err := t.in.Read(key); err != nil {
+			if _, err := os.Stdin.Read(key); err != nil {
 				return
 			}
 			select {
@@ -167,12 +166,12 @@ func (t *terminal) keys(ctx context.Context) <-chan byte {
 }
 
 func (t *terminal) draw(m *model) error {
-	screen := termtext.ScreenOf(t.out)
+	screen := termtext.ScreenOf(os.Stdout)
 	screen.Width, screen.Height = cmp.Or(screen.Width, 80), cmp.Or(screen.Height, 24)
 	var b strings.Builder
 	for i, line := range render(m, screen) {
 		fmt.Fprintf(&b, "\x1b[%dH\x1b[2K%s", i+1, line.Render(screen))
 	}
-	_, err := t.out.WriteString(b.String())
+	_, err := os.Stdout.WriteString(b.String())
 	return err
 }

@@ -163,10 +163,8 @@ func gauge(a wire.ArenaStatus) tt.Span {
 
 // sparkline draws rates against the highest of them.
 func sparkline(trend []float64) tt.Span {
-	levels, peak := []rune("▁▂▃▄▅▆▇█"), 1.0
-	for _, value := range trend {
-		peak = max(peak, value)
-	}
+	levels := []rune("▁▂▃▄▅▆▇█")
+	peak := slices.Max(append([]float64{1}, trend...))
 	var b strings.Builder
 	for _, value := range trend {
 		b.WriteRune(levels[int(math.Round(value/peak*float64(len(levels)-1)))])
