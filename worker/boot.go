@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/httpd"
@@ -183,9 +184,18 @@ func (w *Worker) startDevice(config Config) *Fault {
 func (w *Worker) mapArena(config Config) *Fault {
 	var err error
 	w.core, err = core.New(core.Config{
-		Name:         w.name,
-		Generation:   w.generation,
-		Arena:        config.arena(w.node),
+		Name:       w.name,
+		Generation: w.generation,
+		Arena: arena.Config{
+			Node:        new(w.node),
+			GrowAhead:   true,
+			Name:        w.name,
+			Capacity:    config.Arena,
+			SegmentSize: config.Segment,
+			RetireAfter: config.RetireAfter,
+			SpillDir:    config.Spill,
+			SpillAfter:  config.SpillAfter,
+		},
 		ChannelLimit: config.ChannelLimit,
 		Log:          w.log,
 		Events:       w.events,

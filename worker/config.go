@@ -131,16 +131,3 @@ func (c Config) withDefaults() (Config, error) {
 	c.Log = cmp.Or(c.Log, slog.Default()).With("worker", c.Name)
 	return c, nil
 }
-
-func (c Config) arena(node int) arena.Config {
-	return arena.Config{
-		Node:        &node,
-		GrowAhead:   true,
-		Name:        c.Name,
-		Capacity:    c.Arena,
-		SegmentSize: c.Segment,
-		RetireAfter: c.RetireAfter,
-		SpillDir:    c.Spill,
-		SpillAfter:  c.SpillAfter,
-	}
-}

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -13,10 +14,7 @@ import (
 
 // serveSubscriber streams events, and closes the connection.
 func (w *Worker) serveSubscriber(conn *sock.Conn, request *wire.Subscribe) {
-	err := wire.CheckVersion("the subscriber", request.Version)
-	if err == nil {
-		err = w.boot.Addressed(request.Worker)
-	}
+	err := cmp.Or(wire.CheckVersion("the subscriber", request.Version), w.boot.Addressed(request.Worker))
 	if err == nil {
 		ctx, cancel := context.WithCancel(w.streaming)
 		defer cancel()

@@ -96,14 +96,13 @@ func (im *importer) remove(f *wire.Unimport) {
 	im.mu.Lock()
 	x := im.open[f.Import]
 	delete(im.open, f.Import)
-	if x != nil {
-		x.replyTo = f.ID
-	}
 	im.mu.Unlock()
 	if x == nil {
 		im.reply(f.ID, nil)
 		return
 	}
+	// Only its last user reads replyTo, and the table is still a user.
+	x.replyTo = f.ID
 	im.closing.Go(func() { im.unref(x) }) // the driver may wait for other clients' copies
 }
 

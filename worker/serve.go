@@ -42,12 +42,14 @@ func (w *Worker) serve(conn *sock.Conn, leave func() bool) {
 	switch hello := frame.(type) {
 	case nil:
 	case *wire.PeerHello:
-		if err = w.admit(""); err != nil {
-			sock.CloseFiles(files)
-			break
+		err = w.admit("")
+		if err == nil {
+			stop() // the mesh ends its links, after their last frames
+			err = w.mesh.Accept(conn, hello, files)
 		}
-		stop() // the mesh ends its links, after their last frames
-		err = w.mesh.Accept(conn, hello, files)
+		if err != nil {
+			sock.CloseFiles(files)
+		}
 	case *wire.Hello:
 		err = w.serveClient(conn, hello)
 	case *wire.Control:

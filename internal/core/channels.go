@@ -219,13 +219,10 @@ func (e *Entry) putBack(by *Endpoint, abandoned bool) {
 		"the pass was delivered %d times and never finished, last to %s", channel.MaxDeliveries, by.Name))
 }
 
-// Waiting reports whether the pass is in line, and not with a consumer.
-func (e *Entry) Waiting() bool { return e.place.Waiting() }
-
 // Withdraw fails a pass that waits in its channel. One that a consumer has is
 // left alone, and fails only if it comes back.
 func (e *Entry) Withdraw(why wire.Error) {
-	if e.Waiting() {
+	if e.place.Waiting() {
 		e.finish(why)
 	} else if e.doom.Code == "" {
 		e.doom = why

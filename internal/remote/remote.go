@@ -5,7 +5,6 @@
 package remote
 
 import (
-	"context"
 	"os"
 	"slices"
 
@@ -19,13 +18,6 @@ const (
 	maxInline      = 16 << 10 // bytes of a pass that ride with its descriptors
 	maxInlineFrame = 1 << 20
 )
-
-// Transport moves the bytes of one peer's shipments to this host.
-type Transport interface {
-	// Pull fills runs with the bytes of a shipment, and records in progress those that
-	// have come. When it returns, nothing may be writing to them.
-	Pull(ctx context.Context, shipment uint64, runs [][]byte, progress *bulk.Progress) error
-}
 
 // Mailbox takes the Mail frames of graphs, whose tensors need room that the graph's runners need too.
 type Mailbox interface {
@@ -58,7 +50,7 @@ func New(c *core.Core) *Feature { return &Feature{c: c, waitingMail: make(map[*q
 // link is a peer's core.Remote, and its outbox.
 type link struct {
 	wire.Outbox
-	Transport
+	bulk.Transport
 	f       *Feature
 	peer    *core.Peer
 	inlined int // bytes in the frame that is being built
@@ -70,7 +62,7 @@ type link struct {
 }
 
 // Link is core.PeerUp for a peer on another host.
-func (f *Feature) Link(hello *wire.PeerHello, out wire.Outbox, transport Transport) *core.Peer {
+func (f *Feature) Link(hello *wire.PeerHello, out wire.Outbox, transport bulk.Transport) *core.Peer {
 	l := &link{
 		Outbox: out, Transport: transport, f: f,
 		queues: make(map[queueKey]*queue), pending: make(map[*arrival]struct{}),

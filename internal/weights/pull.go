@@ -22,11 +22,6 @@ const (
 	verifying = "verifying"
 )
 
-// puller is what the core.Remote of a peer on another host can also do.
-type puller interface {
-	Pull(ctx context.Context, shipment uint64, runs [][]byte, progress *bulk.Progress) error
-}
-
 // pull is one try at getting weights from another host: it checks the header, reserves, copies and
 // verifies. It is wanted for as long as it is its download's. An error of the kind Invalid or Lost
 // is the source's fault, and any other is this worker's.
@@ -151,7 +146,7 @@ func (p *pull) copy() {
 	p.step(func(ctx context.Context) error {
 		if len(p.inline) > 0 {
 			bulk.Fill(runs, p.inline)
-		} else if err := p.source.Remote.(puller).Pull(ctx, p.shipment, runs, p.progress); err != nil {
+		} else if err := p.source.Remote.(bulk.Transport).Pull(ctx, p.shipment, runs, p.progress); err != nil {
 			return wire.Errorf(wire.Lost, "the bytes could not be pulled: %v", err)
 		}
 		return nil

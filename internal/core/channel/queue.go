@@ -69,7 +69,7 @@ func (q *Queue[T]) Take() *Entry[T] {
 	if front == nil {
 		return nil
 	}
-	q.forget(front.Value)
+	q.Remove(front.Value)
 	q.out++
 	front.Value.deliveries++
 	return front.Value
@@ -101,15 +101,10 @@ func (q *Queue[T]) PutBack(e *Entry[T], counted bool) bool {
 
 // Remove ends an entry, waiting or out.
 func (q *Queue[T]) Remove(e *Entry[T]) {
-	if !e.Waiting() {
-		q.out--
-	}
-	q.forget(e)
-}
-
-func (q *Queue[T]) forget(e *Entry[T]) {
 	if e.Waiting() {
 		q.bytes -= e.Bytes
+	} else {
+		q.out--
 	}
 	e.node.Remove()
 	if q.lastPut == e {

@@ -41,6 +41,13 @@ type Progress struct {
 // Filled counts the bytes that have come. It may be called during a pull.
 func (p *Progress) Filled() int64 { return p.filled.Load() }
 
+// Transport moves the bytes of one peer's shipments to this host.
+type Transport interface {
+	// Pull fills runs with the bytes of a shipment, and records in progress those that
+	// have come. When it returns, nothing may be writing to them.
+	Pull(ctx context.Context, shipment uint64, runs [][]byte, progress *Progress) error
+}
+
 // Puller pulls over one link. Its methods may be called concurrently.
 type Puller struct {
 	link    uint64

@@ -33,11 +33,7 @@ func (m *Mesh) startAuthenticator() error {
 			if err != nil {
 				return
 			}
-			status := "400"
-			name, admitted := m.identify(request)
-			if admitted {
-				status = "200"
-			}
+			status, name := m.identify(request)
 			_, _ = handler.SendMessage(request[0], request[1], status, "", name, "")
 		}
 	})
@@ -45,24 +41,25 @@ func (m *Mesh) startAuthenticator() error {
 }
 
 // identify admits only this Unix user, and to the pool's ROUTER only a member's key, whose name it returns.
-func (m *Mesh) identify(request []string) (name string, admitted bool) {
+func (m *Mesh) identify(request []string) (status, name string) {
+	const admitted, refused = "200", "400"
 	const domain, address, mechanism, credential = 2, 3, 5, 6 // the frames of a request
 	if !isOwnUser(request[address]) {
 		m.log.Warn("refused a ZeroMQ connection of another Unix user", "host_uid_gid_pid", request[address])
-		return "", false
+		return refused, ""
 	}
 	if request[domain] == hostDomain {
-		return "", true
+		return admitted, ""
 	}
 	pool := m.pool.Load()
 	if pool == nil || request[mechanism] != "CURVE" || len(request) <= credential {
-		return "", false
+		return refused, ""
 	}
 	key := zmq4.Z85encode(request[credential])
 	if member := pool.find(func(w *members.Worker) bool { return w.Curve == key }); member != nil {
-		return member.Name, true
+		return admitted, member.Name
 	}
-	return "", false
+	return refused, ""
 }
 
 // isOwnUser reads the address that ZeroMQ gives the other end of a Unix socket: HOST:UID:GID:PID, from SO_PEERCRED.

@@ -97,14 +97,9 @@ func (m *Mesh) dial(worker string, key []byte) error {
 	return nil
 }
 
-// Accept serves the link that a greeting opens, until it ends, and owns files.
-// If it returns an error, the caller must refuse the connection with it.
-func (m *Mesh) Accept(conn *sock.Conn, hello *wire.PeerHello, files []*os.File) (err error) {
-	defer func() {
-		if err != nil {
-			sock.CloseFiles(files)
-		}
-	}()
+// Accept serves the link that a greeting opens, until it ends, and owns files. If it
+// returns an error, the caller must close the files, and refuse the connection with it.
+func (m *Mesh) Accept(conn *sock.Conn, hello *wire.PeerHello, files []*os.File) error {
 	if err := cmp.Or(m.check(hello, files), sock.CheckSpareFiles()); err != nil {
 		return err
 	}
