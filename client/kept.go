@@ -59,11 +59,14 @@ func (k *keptStore) input(key wire.Resident) tensor.Tensor {
 func (k *keptStore) copyExcept(inputs map[wire.Resident]bool) {
 	k.uncopied = slices.DeleteFunc(k.uncopied, func(key wire.Resident) bool {
 		out, needed := k.tensors[key]
-		if needed && !inputs[key] {
+		if needed && inputs[key] {
+			return false
+		}
+		if needed {
 			out.Data = slices.Clip(bytes.Clone(out.Data))
 			k.tensors[key] = out
 		}
-		return !needed || !inputs[key]
+		return true
 	})
 }
 

@@ -3,6 +3,7 @@ package tensor
 import (
 	"bufio"
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -47,7 +48,9 @@ func WriteSafetensors(w io.Writer, tensors []Tensor, metadata map[string]string)
 func writePlaced(w io.Writer, header []byte, list []placed) error {
 	// The buffer gathers small tensors; large ones pass it by.
 	buffered := bufio.NewWriterSize(w, 64<<10)
-	_, _ = buffered.Write(header) // the buffer keeps an error, and gives it for each later call
+	if _, err := buffered.Write(header); err != nil {
+		return err
+	}
 	s := streamer{w: buffered}
 	for _, p := range list {
 		if err := s.write(p.Tensor, p.size); err != nil {
@@ -88,7 +91,7 @@ func place(tensors []Tensor) ([]placed, error) {
 
 // encodeHeader returns everything that comes before the data.
 func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
-	b := []byte{'{'}
+	b := append(make([]byte, lengthSize), '{')
 	if len(metadata) > 0 {
 		b = append(appendKey(b, metadataKey), '{')
 		for _, key := range slices.Sorted(maps.Keys(metadata)) {
@@ -112,10 +115,12 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 	for len(b)%8 != 0 {
 		b = append(b, ' ')
 	}
-	if err := checkHeaderLength(uint64(len(b))); err != nil {
+	length := uint64(len(b) - lengthSize)
+	if err := checkHeaderLength(length); err != nil {
 		return nil, err
 	}
-	return Preamble(string(b)), nil
+	binary.LittleEndian.PutUint64(b, length)
+	return b, nil
 }
 
 // appendKey starts the next member of the object that b is in.

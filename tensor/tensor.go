@@ -67,11 +67,14 @@ func (t *Tensor) checkStrides(size int64) error {
 		last, overflow = sum, overflow|high|carry
 	}
 	element := uint64(t.DType.Bits() / 8)
-	switch {
-	case t.DevicePtr != 0 && (overflow != 0 || last >= min(math.MaxInt64, -t.DevicePtr)/element):
-		return fmt.Errorf("%s%v with strides %v reaches past the last address",
-			t.DType, slices.Clone(t.Shape), slices.Clone(t.Strides))
-	case t.DevicePtr == 0 && (overflow != 0 || last >= uint64(len(t.Data))/element):
+	if t.DevicePtr != 0 {
+		if overflow != 0 || last >= min(math.MaxInt64, -t.DevicePtr)/element {
+			return fmt.Errorf("%s%v with strides %v reaches past the last address",
+				t.DType, slices.Clone(t.Shape), slices.Clone(t.Strides))
+		}
+		return nil
+	}
+	if overflow != 0 || last >= uint64(len(t.Data))/element {
 		return fmt.Errorf("%s%v with strides %v reaches past its %d bytes of data",
 			t.DType, slices.Clone(t.Shape), slices.Clone(t.Strides), len(t.Data))
 	}

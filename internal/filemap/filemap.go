@@ -148,13 +148,15 @@ func catchFaults(used []*Mapping, read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		cause := recover()
-		fault, isFault := cause.(interface{ Addr() uintptr })
-		if isFault && find(used, fault.Addr()) != nil {
-			m := find(used, fault.Addr())
-			err = &Error{m.file.Name(), fmt.Sprintf("could not be read at byte %d", fault.Addr()-m.start)}
-		} else if cause != nil {
+		if cause == nil {
+			return
+		}
+		fault, ok := cause.(interface{ Addr() uintptr })
+		if !ok || find(used, fault.Addr()) == nil {
 			panic(cause)
 		}
+		m := find(used, fault.Addr())
+		err = &Error{m.file.Name(), fmt.Sprintf("could not be read at byte %d", fault.Addr()-m.start)}
 	}()
 	return read()
 }
