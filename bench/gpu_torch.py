@@ -28,7 +28,7 @@ import tensorferry.testing
 
 Tensors = dict[str, torch.Tensor]
 
-PATIENCE = 30  # seconds after which the other side is taken for dead
+WAIT_LIMIT = 30  # seconds after which the other side is taken for dead
 CEILING, OURS, OVERLAPPED = "one pinned copy", "tensorferry", "tensorferry, two in flight"
 TARGETS = {"kv": 0.9, "large": 0.9}  # of the ceiling
 CALLER_TARGET_US = 100
@@ -125,13 +125,13 @@ def our_way(client: tensorferry.Client, work: Workload, overlap: bool) -> Way:
     last: list[tensorferry.Transfer] = []
 
     def step(i: int) -> None:
-        last.append(client.publish(f"k{i % 2}", work.sendable(i), block=not overlap, timeout=PATIENCE))
+        last.append(client.publish(f"k{i % 2}", work.sendable(i), block=not overlap, timeout=WAIT_LIMIT))
         if len(last) == 2:
             last.pop(0).accepted.result()
 
     def finish(i: int) -> bool:
         last.pop().accepted.result()
-        with client.fetch(f"{client.worker}/k{i % 2}", timeout=PATIENCE) as got:
+        with client.fetch(f"{client.worker}/k{i % 2}", timeout=WAIT_LIMIT) as got:
             return digest(got.to_torch().values()) == digest(work.tensors(i).values())
 
     return Way(step, finish)
@@ -240,14 +240,14 @@ def callers_time(setup: Setup, client: tensorferry.Client) -> None:
         tensors, start = work.sendable(i), time.perf_counter()
         transfer = client.publish("k0", tensors, block=False)
         times.append(time.perf_counter() - start)
-        transfer.accepted.result(PATIENCE)
+        transfer.accepted.result(WAIT_LIMIT)
     median = statistics.median(times) * 1e6
     line = f"{'rows':8}{'the caller, in a send that does not block':46}{setup.show(median, '.0f')}"
     print(line + verdict(setup, f"{CALLER_TARGET_US} us", median < CALLER_TARGET_US), flush=True)
 
 
 def answer(pipe: Connection) -> Any:
-    if not pipe.poll(PATIENCE):
+    if not pipe.poll(WAIT_LIMIT):
         sys.exit("the other process does not answer")
     return pipe.recv()
 
@@ -258,7 +258,7 @@ def consume(setup: Setup, pipe: Connection) -> None:
         for way, verify in iter(pipe.recv, None):
             pipe.send("ready")
             if way == OURS:
-                with client.recv("in", timeout=PATIENCE) as got:
+                with client.recv("in", timeout=WAIT_LIMIT) as got:
                     tensors = got.to_torch(setup.device)
             else:
                 tensors = {name: shared.clone() for name, shared in pipe.recv().items()}
@@ -279,7 +279,7 @@ def to_other_process(setup: Setup, client: tensorferry.Client) -> None:
         answer(pipe)
         start = time.monotonic()
         if way == OURS:
-            client.send("a/in", tensors, timeout=PATIENCE)
+            client.send("a/in", tensors, timeout=WAIT_LIMIT)
         else:
             pipe.send(tensors)
         end, arrived = answer(pipe)
@@ -295,7 +295,7 @@ def to_other_process(setup: Setup, client: tensorferry.Client) -> None:
             figures = times[len(times) // 2] * 1e6, times[len(times) * 99 // 100] * 1e6, len(times)
             print(f"{work.name:8}{way:37}" + "".join(setup.show(one, ".0f") for one in figures), flush=True)
     pipe.send(None)
-    consumer.join(PATIENCE)
+    consumer.join(WAIT_LIMIT)
     print("torch.multiprocessing stays on the GPU; tensorferry goes through host memory.")
 
 

@@ -65,7 +65,7 @@ ROTATION = 256 << 20  # of the sources, so that no cache holds them
 MAX_PASSES = 256  # in that rotation; only the smallest would have more
 CORES = len(os.sched_getaffinity(0))
 THREADS = min(CORES, 8)
-PATIENCE = 60  # seconds after which the other side is taken for dead
+WAIT_LIMIT = 60  # seconds after which the other side is taken for dead
 OURS = "tensorferry"
 
 
@@ -102,7 +102,7 @@ def views(header: bytes, buffer: Any) -> Tensors:
 def ferry_producer(link: Link, passes: list[Any]) -> Send:
     client = link.cleanup.enter_context(tensorferry.connect("peers"))
     channel = os.path.basename(link.directory)
-    return lambda i: client.send(f"peers/{channel}", passes[i]).done.result(PATIENCE)
+    return lambda i: client.send(f"peers/{channel}", passes[i]).done.result(WAIT_LIMIT)
 
 
 def ferry_torch_producer(link: Link, passes: list[Tensors]) -> Send:
@@ -185,7 +185,7 @@ def _zmq_socket(link: Link) -> Any:
     import zmq
 
     socket = link.cleanup.enter_context(link.cleanup.enter_context(zmq.Context()).socket(zmq.PAIR))
-    socket.linger, socket.rcvtimeo, socket.sndtimeo = 0, PATIENCE * 1000, PATIENCE * 1000
+    socket.linger, socket.rcvtimeo, socket.sndtimeo = 0, WAIT_LIMIT * 1000, WAIT_LIMIT * 1000
     socket.sndbuf = socket.rcvbuf = 4 << 20
     return socket
 
