@@ -1,7 +1,6 @@
 package client
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,24 +28,6 @@ type leases struct {
 	items   []arena.Item
 	extents []arena.Extent
 	places  wire.Places
-}
-
-// begin posts a send. If a lease has room, it first writes the bytes there.
-func (c *Client) begin(ctx context.Context, b *sender.Batch) (_ *Receipt, written bool) {
-	l := &c.leases
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.unplaced.Load() > 0 || !l.take(b) {
-		l.unplaced.Add(1)
-		return c.sender.Begin(ctx, b, false), false
-	}
-	// The space is taken, and the copy is short, so ctx may not interrupt it.
-	if err := c.fill(context.Background(), b, l.places, nil); err != nil {
-		l.open[0].Offset = b.Frame.Offset // the worker expects the next send there
-		l.open[0].Size += b.Frame.End - b.Frame.Offset
-		return c.sender.Refused(err), true
-	}
-	return c.sender.Begin(ctx, b, true), true
 }
 
 // take lays the batch out in the first lease that has room.

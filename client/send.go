@@ -54,6 +54,24 @@ func (c *Client) sendBatch(ctx context.Context, b *sender.Batch, options wire.Se
 	return receipt
 }
 
+// begin posts a send. If a lease has room, it first writes the bytes there.
+func (c *Client) begin(ctx context.Context, b *sender.Batch) (_ *Receipt, written bool) {
+	l := &c.leases
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unplaced.Load() > 0 || !l.take(b) {
+		l.unplaced.Add(1)
+		return c.sender.Begin(ctx, b, false), false
+	}
+	// The space is taken, and the copy is short, so ctx may not interrupt it.
+	if err := c.fill(context.Background(), b, l.places, nil); err != nil {
+		l.open[0].Offset = b.Frame.Offset // the worker expects the next send there
+		l.open[0].Size += b.Frame.End - b.Frame.Offset
+		return c.sender.Refused(err), true
+	}
+	return c.sender.Begin(ctx, b, true), true
+}
+
 func describe(ctx context.Context, messages []Message) (*sender.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

@@ -30,6 +30,6 @@ func TestTheWalkNamesFunctionsThatAreInItsFiles(t *testing.T) {
 	for _, step := range steps.FindAllStringSubmatch(way, -1) {
 		files[step[1]] = true
 	}
-	assert.Contains(t, way, "through 14 files")
-	assert.Len(t, files, 14)
+	assert.Contains(t, way, "through 15 files")
+	assert.Len(t, files, 15)
 }

@@ -1,7 +1,7 @@
 // Package core is a worker's state machine for passes, channels, keys and holds.
 // It takes frames from clients and peers, and queues the frames that answer them.
 // It reserves and frees arena space, but reads no socket and calls no device.
-// Everything else that a worker does is a [Feature].
+// Package worker does those, and adds each [Feature], such as jobs and graphs.
 //
 // # Words
 //
@@ -12,16 +12,16 @@
 // # Invariants
 //
 // Every reserved byte of the arena has one owner: a lease, a [Space], or a tensor
-// in the store. Space that a client may be writing is freed only by that client's
-// Commit, Abort, Return or EOF. A tensor is freed only when its last hold goes, and
-// a hold goes only when its holder says so or is known to be gone. Timers end passes
-// and keys, but never a reader's hold.
+// in the store. Space that a client may be writing is freed only at that client's
+// EOF, or by a frame that says it is done there: Commit, Abort, Return or a leased Send.
+// A tensor is freed only when its last hold goes, and a hold goes only when its holder
+// says so or is known to be gone. Timers end passes and keys, but never a reader's hold.
 //
 // # Locking
 //
 // One mutex guards the core and its features. [Core.Do] takes it, and so do the other
-// exported methods of Core unless they say otherwise. The methods of all other types
-// need it. It comes before the arena's lock, an outbox's and the event hub's.
+// exported methods of Core. The methods of all other types need it. An exception says
+// so in its comment. The mutex comes before the arena's lock, an outbox's and the event hub's.
 package core
 
 import (
@@ -190,7 +190,7 @@ func (c *Core) unlock() {
 }
 
 // After calls f under the lock once d has passed. Stopping the timer may come too
-// late, so f must check that it is still wanted.
+// late, so f must check that it is still wanted. After itself takes no lock.
 func (c *Core) After(d time.Duration, f func()) *time.Timer {
 	return time.AfterFunc(d, func() { c.unlessClosed(f) })
 }
