@@ -1,7 +1,6 @@
 package arena
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -140,7 +139,11 @@ func (a *Arena) create(size int64, spill bool) (*Segment, error) {
 	if spill {
 		s.Segment, err = shm.CreateSpill(a.config.SpillDir, size)
 	} else {
-		s.Segment, err = shm.CreateOn("tensorferry:"+a.config.Name, size, *cmp.Or(a.config.Node, new(-1)))
+		node := -1 // any
+		if a.config.Node != nil {
+			node = *a.config.Node
+		}
+		s.Segment, err = shm.CreateOn("tensorferry:"+a.config.Name, size, node)
 	}
 	if err != nil {
 		return nil, err

@@ -100,7 +100,7 @@ func New(config Config) (*Core, error) {
 	c.Holds = Holds{c: c, Store: store, Transit: store.NewHolder("passes waiting to be shipped")}
 	c.Channels = Channels{c: c, byName: make(map[string]*Channel)}
 	c.Keys = Keys{c: c, byName: make(map[string]*key)}
-	c.Gates = Gates{c, make(map[Lane]*gate), make(map[string]map[*gate]struct{}), make(map[Lane]bool)}
+	c.Gates = Gates{c: c, byLane: map[Lane]*gate{}, byShare: map[string]map[*gate]struct{}{}, closed: map[Lane]bool{}}
 	c.Peers = Peers{c: c, byName: make(map[string]*Peer), byLink: make(map[uint64]*Peer)}
 	c.Holders = Holders{c: c}
 	c.limits = limits{c: c}

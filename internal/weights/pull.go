@@ -133,9 +133,21 @@ func (p *pull) reserve(deadline time.Time) {
 		case p.lacksRoom && p.d.f.evictForArena():
 			p.reserve(deadline)
 		case p.lacksRoom && c.Now.Before(deadline):
-			c.After(tick, func() { p.reserve(deadline) })
+			p.awaitRoom(deadline, c.Memory.Used())
 		default:
 			p.end(why)
+		}
+	})
+}
+
+// awaitRoom tries again once less than used is, and at the deadline. Each try is reported as memory pressure.
+func (p *pull) awaitRoom(deadline time.Time, used int64) {
+	c := p.d.c
+	c.After(tick, func() {
+		if p.d.pull != p || c.Memory.Used() < used || !c.Now.Before(deadline) || p.d.f.evictForArena() {
+			p.reserve(deadline)
+		} else {
+			p.awaitRoom(deadline, used)
 		}
 	})
 }

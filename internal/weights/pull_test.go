@@ -61,6 +61,7 @@ func TestAPullWaitsFiveSecondsForRoom(t *testing.T) {
 		s.Sleep(time.Millisecond)
 		requireError(s, asked.Err(), wire.Full, "channel x has held 48 KiB")
 		require.Zero(s, b.Status().Cache.UsedBytes)
+		require.Less(s, b.Events.Status().Submitted[wire.ClassState], uint64(40), "it reports pressure at each try")
 
 		asked = f.ask(c)
 		s.Sleep(4 * time.Second)

@@ -153,14 +153,15 @@ func (r *request) unqueue() {
 
 // beginRemoval begins a request's removal. If a worker was lost, the removal waits for no leader.
 func (r *request) beginRemoval(lost bool) {
+	first := !r.removing
+	r.removing = true
 	r.unqueue()
 	r.rt.oldest = nil // another request is the oldest now
 	r.rt.requeue(&r.rt.heldBack)
 	if lost {
 		r.leaders = nil
 	}
-	if !r.removing {
-		r.removing = true
+	if first {
 		var followers []spec.WorkerID
 		for stage, group := range r.routing.groups {
 			if r.routing.ranks[stage] == 0 {

@@ -83,6 +83,8 @@ func (m *Member) greet(address string) (*session, error) {
 		m.secret = nil
 	}
 	if err := cmp.Or(err, m.closing.Err()); err != nil {
+		m.session.CompareAndSwap(s, nil)
+		close(s.ended) // a Call may have found it
 		s.lines.Close()
 		return nil, err
 	}

@@ -149,8 +149,8 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 }
 
 func isLater(a, b *wire.JobStatus) bool {
-	latestFirst := []string{wire.JobRunning, wire.JobQueued, wire.JobPending} // an outcome, at -1, is later still
-	byState := slices.Index(latestFirst, b.State) - slices.Index(latestFirst, a.State)
+	stepsLeft := map[string]int{wire.JobPending: 3, wire.JobQueued: 2, wire.JobRunning: 1} // an outcome has none
+	byState := cmp.Compare(stepsLeft[b.State], stepsLeft[a.State])
 	return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), cmp.Compare(a.Requeues, b.Requeues), byState) > 0
 }
 
