@@ -64,7 +64,7 @@ func TestCancelsAtRandomPointsLeakNothing(t *testing.T) {
 				warm = residentBytes(t, from.pid())
 			}
 		}
-		assert.Less(t, residentBytes(t, from.pid()), warm+32*mib)
+		assert.Less(t, residentBytes(t, from.pid()), warm+12*mib)
 		require.NoError(t, client.CloseAll(kept))
 	})
 }

@@ -237,6 +237,8 @@ func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, memb
 		under.BatchWrites()
 	}
 	var bound *link
+	unbind := func() bool { return false }
+	defer func() { unbind() }() // or the link would keep every connection that it has had
 	bulk.Serve(conn, under.Flush, pool.Silence, func(id, shipment uint64) ([][]byte, func(), bool) {
 		l := m.linkByID(id)
 		f, peer := l.remote()
@@ -244,7 +246,7 @@ func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, memb
 			return nil, nil, false
 		} else if bound == nil {
 			bound = l
-			context.AfterFunc(f.ctx, func() { _ = secure.NetConn().Close() })
+			unbind = context.AfterFunc(f.ctx, func() { _ = secure.NetConn().Close() })
 		}
 		return peer.OpenShipment(shipment)
 	})
