@@ -27,6 +27,10 @@ func (v value) elements() (value, int) {
 
 // makeSlice gives n elements to a nil slice of the type t.
 func (v value) makeSlice(t reflect.Type, n int) {
+	if t == reflect.TypeFor[[]string]() { // every pass has one, and this takes a third of the time
+		*as[[]string](v) = make([]string, n)
+		return
+	}
 	slice := reflect.NewAt(t, v.address).Elem()
 	slice.Grow(n)
 	slice.SetLen(n)

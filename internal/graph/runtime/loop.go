@@ -84,14 +84,14 @@ func (ws *walkState) memberDone(loop *spec.Loop) {
 		ws.reportDone()
 		return
 	}
-	verdict := ws.letter(wire.LetterVerdict, loop.Index)
-	verdict.Loops = ws.indices(loop)
-	if ls.outside != nil && slices.Equal(ls.outside.List(), verdict.Loops.At[:ls.outside.Depth]) {
+	loops := ws.indices(loop)
+	if ls.outside != nil && slices.Equal(ls.outside.List(), loops.At[:ls.outside.Depth]) {
 		ls.stop = true
 	}
-	verdict.Flag = ls.stop
 	for _, w := range ws.routes[loop.Index].workers {
 		if w != ws.rt.self {
+			verdict := ws.letter(wire.LetterVerdict, loop.Index)
+			verdict.Loops, verdict.Flag = loops, ls.stop
 			r.send(mail{Letter: verdict, peer: w})
 		}
 	}

@@ -70,8 +70,7 @@ func (ws *walkState) emit(out *spec.Output, in *spec.Loop, safety *bookkeeping.H
 func (r *request) dispatch(l *wire.Letter, hold bookkeeping.Hold, way *route) {
 	rank := slices.Index(way.from, r.rt.self)
 	for j, to := range way.to {
-		c, shard, ok := feeds(way.from, rank, way.to, j, way.axis)
-		if !ok {
+		if !feeds(way.from, rank, way.to, j, way.axis) {
 			continue
 		}
 		if to == r.rt.self && l.Kind != wire.LetterResult && r.canRead(way, hold) {
@@ -87,8 +86,10 @@ func (r *request) dispatch(l *wire.Letter, hold bookkeeping.Hold, way *route) {
 				continue
 			}
 		}
-		m := mail{Letter: *l, peer: to, hold: r.share(hold), cut: c, signal: way.signal}
-		m.Shard = shard
+		m := mail{Letter: *l, peer: to, hold: r.share(hold), signal: way.signal}
+		if way.axis != 0 {
+			m.cut, m.Shard = shardFor(rank, len(way.from), j, len(way.to), way.axis)
+		}
 		for _, id := range r.rt.store.IDs(hold) {
 			if r.rt.tensors.readable(id) == 0 {
 				o := r.rt.tensors.Origin(id)
@@ -193,7 +194,7 @@ func (r *request) planOutput(runner *Runner, out *spec.Output, loops *wire.Indic
 	from, rank := ro.groupOf(out.Node), ro.rankIn(out.Node)
 	toward := func(to []spec.WorkerID, reader *Runner) {
 		for j := range to {
-			if _, _, ok := feeds(from, rank, to, j, out.Axis); !ok {
+			if !feeds(from, rank, to, j, out.Axis) {
 				continue
 			}
 			if to[j] == r.rt.self && reader == runner && (out.Axis == 0 || slices.Equal(from, to)) {

@@ -84,18 +84,23 @@ func (ro *routing) groupOf(n *spec.Node) []spec.WorkerID { return ro.groups[n.St
 func (ro *routing) rankIn(n *spec.Node) int              { return ro.ranks[n.Stage.Index] }
 func (ro *routing) runs(n *spec.Node) bool               { return ro.rankIn(n) >= 0 }
 
-// feeds says what the worker from[rank] sends to to[j] of a signal, if anything.
+// feeds reports whether the worker from[rank] sends any of a signal to to[j].
 //
 // A replicated signal goes from a rank to itself, and from rank 0 to those outside
 // the source group. Of a sharded one, source i has the span [iD, (i+1)D) and
 // destination j needs [jS, (j+1)S), with S sources and D destinations.
-func feeds(from []spec.WorkerID, rank int, to []spec.WorkerID, j int, axis spec.Axis) (cut, wire.Shard, bool) {
+func feeds(from []spec.WorkerID, rank int, to []spec.WorkerID, j int, axis spec.Axis) bool {
 	if axis == 0 {
-		return cut{}, wire.Shard{}, to[j] == from[rank] || rank == 0 && !slices.Contains(from, to[j])
+		return to[j] == from[rank] || rank == 0 && !slices.Contains(from, to[j])
 	}
 	s, d := len(from), len(to)
+	return max(rank*d, j*s) < min((rank+1)*d, (j+1)*s)
+}
+
+// shardFor returns what a rank, of s sources, gives to the j-th of d destinations that it feeds.
+func shardFor(rank, s, j, d int, axis spec.Axis) (cut, wire.Shard) {
 	low, high := max(rank*d, j*s), min((rank+1)*d, (j+1)*s)
 	first, last := j*s/d, ((j+1)*s-1)/d
 	c := cut{axis: axis, from: int64(low - rank*d), to: int64(high - rank*d), over: int64(d), sources: int64(s)}
-	return c, wire.Shard{Part: uint32(rank - first), Parts: uint32(last - first + 1)}, low < high
+	return c, wire.Shard{Part: uint32(rank - first), Parts: uint32(last - first + 1)}
 }
