@@ -32,6 +32,7 @@ type Client struct {
 	sources map[uint64]*source
 	passes  fifo.List[*Pass] // not yet both ended and released
 	layouts wire.LayoutCache
+	end     wire.End // reused, so that ending a pass allocates nothing
 }
 
 // link is a socket to a worker. The worker takes its EOF as proof that this

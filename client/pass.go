@@ -219,8 +219,8 @@ func (p *Pass) end(verdict wire.Verdict, reason string, release bool) {
 		if verdict == wire.Abandon && !p.touched.Load() {
 			verdict = wire.Requeue
 		}
-		end := &wire.End{Delivery: p.delivery.ID, Verdict: verdict, Reason: reason, Release: together}
-		p.c.home.conn.Queue(end, nil)
+		p.c.end = wire.End{Delivery: p.delivery.ID, Verdict: verdict, Reason: reason, Release: together}
+		p.c.home.conn.Queue(&p.c.end, nil)
 	}
 	if release && !together {
 		p.link.conn.Post(&wire.Release{Delivery: p.delivery.ID})

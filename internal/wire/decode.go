@@ -182,8 +182,15 @@ func (d *decoder) number(most uint64) (n uint64, err error) {
 	return n, err
 }
 
-// bytes reads a string or bytes, without a copy.
+// bytes reads a string or bytes, without a copy. As number does, it reads the usual short forms in place.
 func (d *decoder) bytes() ([]byte, error) {
+	if rest := d.in.rest(); msgpcode.IsFixedString(d.in.peek()) {
+		d.in.offset++
+		return d.in.take(int(rest[0] & msgpcode.FixedStrMask))
+	} else if len(rest) > 1 && rest[0] == msgpcode.Bin8 {
+		d.in.offset += 2
+		return d.in.take(int(rest[1]))
+	}
 	n, err := d.msgpack.DecodeBytesLen()
 	if err != nil {
 		return nil, err

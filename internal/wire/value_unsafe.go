@@ -27,7 +27,7 @@ func (v value) elements() (value, int) {
 
 // makeSlice gives n elements to a nil slice of the type t.
 func (v value) makeSlice(t reflect.Type, n int) {
-	if t == reflect.TypeFor[[]string]() { // every pass has one, and this takes a third of the time
+	if t == reflect.TypeFor[[]string]() { // every pass has one, so it is spared the reflection
 		*as[[]string](v) = make([]string, n)
 		return
 	}
