@@ -30,6 +30,8 @@ def send_ten(client):
 
 
 def expect_back(client, numbers, redelivered=()):
+    # The worker may hear of a process's end only after the next receive.
+    eventually(lambda: sum(channel["depth"] for channel in client.status()["channels"]) >= len(numbers))
     for n in numbers:
         with client.recv("inbox", timeout=WAIT_LIMIT) as p:
             assert (p["x"][0], p.redelivered) == (n, n in redelivered)
