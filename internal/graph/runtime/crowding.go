@@ -1,8 +1,6 @@
 package runtime
 
 import (
-	"slices"
-
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -42,9 +40,8 @@ func (rt *Runtime) Idle() bool { return len(rt.requests)+rt.conductor.queue.Len(
 
 // holdBack takes the requests that must wait out of a runner's queues.
 func (r *Runner) holdBack() {
-	inOrder := func(a, b *heapEntry) int { return a.order - b.order }
-	for _, entry := range slices.SortedFunc(slices.Values(r.byLastRun), inOrder) {
-		for ns := range r.rt.ready[entry.node.ID].All() {
+	for _, node := range r.byLastRun {
+		for ns := range r.rt.ready[node].All() {
 			if !ns.ws.request.mayTakeRoom() {
 				ns.link.Remove()
 				r.rt.heldBack.Push(&ns.link, ns)

@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"cmp"
-	"container/heap"
 	"slices"
 	"strings"
 	"time"
@@ -24,8 +23,7 @@ type Runner struct {
 	rt        *Runtime
 	name      string
 	nodes     []*spec.Node
-	entryOf   map[spec.NodeID]*heapEntry
-	byLastRun nodeHeap
+	byLastRun []spec.NodeID // least recently run first: all with a ready request, and some that have none any more
 	limits    map[spec.NameID]int
 	steps     []*step   // the steps that it has yet to answer, oldest first
 	idle      time.Time // when it last answered
@@ -71,7 +69,7 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 		return nil, nil, err
 	}
 	r := &Runner{
-		rt: rt, name: name, dirty: true, entryOf: make(map[spec.NodeID]*heapEntry),
+		rt: rt, name: name, dirty: true,
 		limits: make(map[spec.NameID]int), wanted: make(map[wire.Resident]bookkeeping.ID),
 	}
 	duties := make(wire.Duties)
@@ -81,7 +79,6 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 		}
 		for _, n := range rt.named[offer.Node] {
 			if duty, here := dutyOf(n, rt.self); here {
-				r.entryOf[n.ID] = &heapEntry{node: n, order: len(r.nodes)}
 				r.noteReady(n)
 				r.nodes = append(r.nodes, n)
 				r.limits[n.NameID] = offer.MaxBatch
@@ -247,56 +244,42 @@ func (rt *Runtime) Runners(report func(node string, labels *label.Selector, runn
 	}
 }
 
-// heapEntry is a node's place among those of its runner.
-type heapEntry struct {
-	node    *spec.Node
-	order   int    // among the runner's nodes
-	lastRun uint64 // as last seen; the true one is never less
-	listed  bool
-}
-
-// nodeHeap is a heap of a runner's nodes, least recently run first. It has every node with a ready
-// request. nextNode drops or moves an entry that is out of date when it reaches the top.
-type nodeHeap []*heapEntry
-
-func (h nodeHeap) Len() int      { return len(h) }
-func (h nodeHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h nodeHeap) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(h[i].lastRun, h[j].lastRun), cmp.Compare(h[i].order, h[j].order)) < 0
-}
-func (h *nodeHeap) Push(t any) { *h = append(*h, t.(*heapEntry)) }
-func (h *nodeHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
+// search returns a node's place in byLastRun, and whether it is there.
+func (r *Runner) search(n *spec.Node) (i int, listed bool) {
+	return slices.BinarySearchFunc(r.byLastRun, n.ID, func(a, b spec.NodeID) int {
+		return cmp.Or(cmp.Compare(r.rt.lastRun[a], r.rt.lastRun[b]), cmp.Compare(a, b))
+	})
 }
 
 // noteReady says that a node of the runner may have a ready request.
 func (r *Runner) noteReady(n *spec.Node) {
 	r.dirty = true
-	if t := r.entryOf[n.ID]; t != nil && !t.listed {
-		t.listed = true
-		heap.Push(&r.byLastRun, t)
+	if i, listed := r.search(n); !listed {
+		r.byLastRun = slices.Insert(r.byLastRun, i, n.ID)
+	}
+}
+
+// noteRun puts a node behind the others, since it has the latest step.
+func (r *Runner) noteRun(n *spec.Node, step uint64) {
+	if i, listed := r.search(n); listed {
+		r.byLastRun = slices.Delete(r.byLastRun, i, i+1)
+	}
+	r.rt.lastRun[n.ID] = step
+	if r.rt.ready[n.ID].Len() > 0 {
+		r.byLastRun = append(r.byLastRun, n.ID)
 	}
 }
 
 // nextNode returns the runner's least recently run node that has a ready request, other than except.
 func (r *Runner) nextNode(except *spec.Node) *spec.Node {
-	for len(r.byLastRun) > 0 {
-		switch t := r.byLastRun[0]; {
-		case r.rt.ready[t.node.ID].Len() == 0:
-			t.listed = false
-			heap.Pop(&r.byLastRun)
-		case t.lastRun != r.rt.lastRun[t.node.ID]:
-			t.lastRun = r.rt.lastRun[t.node.ID]
-			heap.Fix(&r.byLastRun, 0)
-		case t.node == except:
-			heap.Pop(&r.byLastRun)
-			next := r.nextNode(nil)
-			heap.Push(&r.byLastRun, t)
-			return next
+	for i := 0; i < len(r.byLastRun); {
+		switch n := r.rt.graph.Nodes[r.byLastRun[i]]; {
+		case r.rt.ready[n.ID].Len() == 0:
+			r.byLastRun = slices.Delete(r.byLastRun, i, i+1)
+		case n == except:
+			i++
 		default:
-			return t.node
+			return n
 		}
 	}
 	return nil

@@ -205,7 +205,7 @@ func (s *step) launch() {
 	s.rt.lineage.steps++
 	s.number = s.rt.lineage.steps
 	s.rt.work.Number = s.number
-	s.rt.lastRun[s.node.ID] = s.number
+	s.runner.noteRun(s.node, s.number)
 	s.runner.steps = append(s.runner.steps, s)
 	if !s.following {
 		s.lead()
