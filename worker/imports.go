@@ -3,6 +3,7 @@ package worker
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/core"
@@ -19,18 +20,16 @@ const (
 )
 
 // importer is the device memory and events that one client has shared with the
-// worker, and the copies from them. The connection's goroutine calls it.
+// worker, and the copies from them. The client's relay calls it, one frame at a time.
 type importer struct {
 	w       *Worker
 	conn    *sock.Conn
 	session *core.Session
+	open    map[uint64]*imported
 	pulling sync.WaitGroup
 	closing sync.WaitGroup
 
-	mu                  sync.Mutex
-	open                map[uint64]*imported
-	allocations, events int
-	pulls               int
+	allocations, events, pulls atomic.Int32 // other goroutines only lower these
 }
 
 // imported is an allocation or an event. It is closed by its last user.
@@ -39,8 +38,8 @@ type imported struct {
 	size  int64
 	event cuda.Event
 
-	users   int    // the importer's table, and each pull
-	replyTo uint64 // the Unimport that waits for it to close, if any
+	users   atomic.Int32 // the importer's table, and each pull
+	replyTo uint64       // the Unimport that waits for it to close, if any
 }
 
 func (im *importer) reply(id uint64, err error) {
@@ -62,20 +61,17 @@ func (im *importer) add(f *wire.Import) error {
 	// The driver refuses memory at an address that the client has used before,
 	// until what was there has been closed.
 	im.closing.Wait()
-	im.mu.Lock()
 	count, limit, what := &im.allocations, maxAllocations, "allocations"
 	if f.Event {
 		count, limit, what = &im.events, maxEvents, "events"
 	}
-	taken, full := im.open[f.ID] != nil, *count >= limit
-	im.mu.Unlock()
-	if taken {
+	if im.open[f.ID] != nil {
 		return wire.Errorf(wire.Invalid, "import id %d is in use", f.ID)
-	} else if full {
+	} else if int(count.Load()) >= limit {
 		return wire.Errorf(wire.TooLarge, "the client has imported %d %s, which is the limit", limit, what)
 	}
 
-	x := &imported{users: 1}
+	x := new(imported)
 	var err error
 	if f.Event {
 		x.event, err = im.w.device.ImportEvent(cuda.Handle(f.Handle))
@@ -85,18 +81,15 @@ func (im *importer) add(f *wire.Import) error {
 	if err != nil {
 		return deviceError(err)
 	}
-	im.mu.Lock()
-	defer im.mu.Unlock()
 	im.open[f.ID] = x
-	*count++
+	x.users.Add(1)
+	count.Add(1)
 	return nil
 }
 
 func (im *importer) remove(f *wire.Unimport) {
-	im.mu.Lock()
 	x := im.open[f.Import]
 	delete(im.open, f.Import)
-	im.mu.Unlock()
 	if x == nil {
 		im.reply(f.ID, nil)
 		return
@@ -107,27 +100,20 @@ func (im *importer) remove(f *wire.Unimport) {
 }
 
 func (im *importer) unref(x *imported) {
-	im.mu.Lock()
-	x.users--
-	last := x.users == 0
-	im.mu.Unlock()
-	if !last {
+	if x.users.Add(-1) > 0 {
 		return
 	}
-	count := &im.allocations
 	var err error
 	if x.event != nil {
-		count = &im.events
 		x.event.Release()
+		im.events.Add(-1)
 	} else {
 		err = im.w.device.CloseImport(x.base)
+		im.allocations.Add(-1)
 	}
 	if err != nil {
 		im.w.log.Warn("cannot close a client's device memory", "cause", err)
 	}
-	im.mu.Lock()
-	*count--
-	im.mu.Unlock()
 	if x.replyTo != 0 {
 		im.reply(x.replyTo, deviceError(err))
 	}

@@ -35,9 +35,7 @@ func (im *importer) pull(f *wire.Pull) {
 	}
 	im.pulling.Go(func() {
 		err := im.copyIn(p, used[0].event, sources)
-		im.mu.Lock()
-		im.pulls--
-		im.mu.Unlock()
+		im.pulls.Add(-1)
 		for _, x := range used {
 			im.unref(x)
 		}
@@ -47,15 +45,13 @@ func (im *importer) pull(f *wire.Pull) {
 
 // resolve checks a pull, and keeps open the imports that it uses, its event first.
 func (im *importer) resolve(f *wire.Pull) (used []*imported, sources []source, err error) {
-	im.mu.Lock()
-	defer im.mu.Unlock()
 	last := im.open[f.Event]
 	switch {
 	case last == nil || last.event == nil:
 		return nil, nil, wire.Errorf(wire.Invalid, "event %d has not been imported", f.Event)
 	case len(f.Ranges)%wire.RangeSize != 0:
 		return nil, nil, wire.Errorf(wire.Invalid, "%d bytes are not a whole number of ranges", len(f.Ranges))
-	case im.pulls >= maxPulls:
+	case im.pulls.Load() >= maxPulls:
 		return nil, nil, wire.Errorf(wire.TooLarge, "the client has %d copies waiting, which is the limit", maxPulls)
 	}
 	used, sources = []*imported{last}, make([]source, len(f.Ranges)/wire.RangeSize)
@@ -80,9 +76,9 @@ func (im *importer) resolve(f *wire.Pull) (used []*imported, sources []source, e
 		end = r.Position + r.Size
 	}
 	for _, x := range used {
-		x.users++
+		x.users.Add(1)
 	}
-	im.pulls++
+	im.pulls.Add(1)
 	return used, sources, nil
 }
 
