@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -63,11 +64,7 @@ func (w *Worker) await(ctx context.Context, timeout time.Duration, done func() b
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, time.Duration(w.drainTimeout.Load())))
 	defer cancel()
 	for !done() {
-		select {
-		case <-time.After(drainPoll):
-		case <-ctx.Done():
-			return done()
-		case <-w.Done():
+		if !wait.Sleep(ctx, drainPoll) || w.ended.Err() != nil {
 			return done()
 		}
 	}

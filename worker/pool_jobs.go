@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -23,21 +24,11 @@ func (m *membership) recordJobs(changed <-chan struct{}) {
 		case <-m.w.closing.Done():
 		}
 		pause := recordEvery
-		for m.sleep(pause) && m.flushJobs() != nil {
+		for wait.Sleep(m.w.closing, pause) && m.flushJobs() != nil {
 			pause = recordRetry
 		}
 	}
 	_ = m.flushJobs()
-}
-
-// sleep reports false at once if the worker is closing.
-func (m *membership) sleep(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-m.w.closing.Done():
-		return false
-	}
 }
 
 // flushJobs sends batches until one is not full.

@@ -82,7 +82,8 @@ func (h *history) prefers(d *deployment) bool {
 	case later && h.serving.runtime.Retired():
 		return true
 	}
-	return d.runtime.Ready() && (!h.ready || len(d.runtime.Missing()) == 0)
+	missing, _ := d.runtime.Missing()
+	return d.runtime.Ready() && (!h.ready || len(missing) == 0)
 }
 
 func (h *history) switchTo(d *deployment) {

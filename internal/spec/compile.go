@@ -43,17 +43,14 @@ func Compile(name string, source []byte) (*Graph, error) {
 		file: file, Graph: &Graph{Source: bytes.Clone(source), axes: map[string]Axis{}},
 		places: map[any]*yaml.Node{}, paths: map[any]path{}, streams: map[string]*Stream{}, names: map[string]NameID{},
 	}
-	for _, p := range c.pairs(file.Root, "a graph file") {
-		if p.key.Value == "version" && p.value.Value != "1" {
-			return nil, file.Errorf(p.value, "the file has format version %.20s, and this tensorferry reads version 1",
-				p.value.Value)
-		}
-	}
-	if len(c.mistakes) > 0 {
-		return nil, c.err()
+	if at := valueOf(file.Root, "version"); at != nil && at.Value != "1" {
+		return nil, file.Errorf(at, "the file has format version %.20s, and this tensorferry reads version 1", at.Value)
 	}
 	top := c.fields(file.Root, "a graph file",
 		"version", "name", "inputs", "walks", "partitions", "streams", "sharded", "placement", "workers", "admission")
+	if file.Root.Kind != yaml.MappingNode {
+		return nil, c.err()
+	}
 	c.readHead(top)
 	c.readWalks(top["walks"])
 	if len(c.mistakes) == 0 {

@@ -31,7 +31,7 @@ func (rt *Runtime) Status() wire.GraphStatus {
 		Active: len(rt.conductor.tickets), Queued: rt.conductor.queue.Len(), Handles: len(rt.requests),
 		Steps: rt.counters.steps, Speculated: rt.counters.speculated, Discarded: rt.counters.discarded,
 	}
-	s.Missing, s.Linking = rt.missing()
+	s.Missing, s.Linking = rt.Missing()
 	for i, w := range rt.graph.Workers {
 		s.Workers = append(s.Workers, w.Name)
 		s.ParkedPlans += len(rt.workers[i].early) + len(rt.workers[i].orders)
@@ -58,14 +58,8 @@ func (rt *Runtime) Status() wire.GraphStatus {
 // Ready reports whether every node has a replica that can take a request.
 func (rt *Runtime) Ready() bool { return rt.conductor.choose() != nil }
 
-// Missing names the workers, runners and links that are not there.
-func (rt *Runtime) Missing() []string {
-	missing, _ := rt.missing()
-	return missing
-}
-
-// missing also reports whether a worker or a link is among them.
-func (rt *Runtime) missing() (missing []string, linking bool) {
+// Missing names the workers, runners and links that are absent, and reports whether any is a worker or a link.
+func (rt *Runtime) Missing() (missing []string, linking bool) {
 	missing = []string{}
 	for _, stage := range rt.graph.Stages {
 		for _, w := range slices.Concat(stage.Replicas...) {
@@ -84,7 +78,8 @@ func (rt *Runtime) missing() (missing []string, linking bool) {
 // whyQueued says why queued requests are not admitted.
 func (c *conductor) whyQueued() string {
 	if c.choose() == nil {
-		return strings.Join(c.rt.Missing(), "; ")
+		missing, _ := c.rt.Missing()
+		return strings.Join(missing, "; ")
 	}
 	return fmt.Sprintf("%d requests are active, which is the limit", len(c.tickets))
 }
