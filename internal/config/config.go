@@ -100,7 +100,7 @@ func (c *Config) settings() []setting {
 			help: "a `LABEL` that describes it to jobs and graphs; may be repeated"},
 		{key: "mandatory-label", value: labels(&c.MandatoryLabels), live: true,
 			help: "a `LABEL` that work must ask for to come here; may be repeated"},
-		{key: "max-jobs", value: count(&c.MaxJobs), live: true, help: "the `NUMBER` of jobs that it runs at once"},
+		{key: "max-jobs", value: count(&c.MaxJobs, 1), live: true, help: "the `NUMBER` of jobs that it runs at once"},
 		{key: "runners", value: commands(&c.Runners), live: true},
 		{key: "listen", value: address(&c.Listen, false, "10.0.0.5:7410 or 0.0.0.0:7410"),
 			help: "be in a pool, and serve its other hosts at `HOST:PORT`"},

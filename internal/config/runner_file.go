@@ -2,11 +2,9 @@ package config
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"go.yaml.in/yaml/v3"
 
@@ -45,8 +43,8 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec Runner, err error) 
 		"name": text(&spec.Name), "dir": text(&spec.Dir), "channel": text(&spec.Channel), "graph": text(&spec.Graph),
 		"nodes":  labels(&spec.Nodes),
 		"labels": labels(&spec.Labels), "mandatory-labels": labels(&spec.MandatoryLabels),
-		"concurrency": count(&spec.Concurrency), "min": scalar(&spec.Min, wholeNumber, strconv.Itoa),
-		"max": count(&spec.Max), "idle": duration(&spec.Idle),
+		"concurrency": count(&spec.Concurrency, 1), "min": count(&spec.Min, 0),
+		"max": count(&spec.Max, 1), "idle": duration(&spec.Idle),
 		"start-timeout": duration(&spec.StartTimeout),
 	}
 	for key, node := range yamlfile.Pairs(entry) {
@@ -71,14 +69,6 @@ func readRunner(file *yamlfile.File, entry *yaml.Node) (spec Runner, err error) 
 		spec.Dir, err = filepath.Abs(filepath.Join(filepath.Dir(file.Name), spec.Dir))
 	}
 	return spec, err
-}
-
-func wholeNumber(text string) (int, error) {
-	n, err := strconv.ParseUint(text, 10, 16)
-	if err != nil {
-		return 0, fmt.Errorf("%.80q is not a whole number up to 65535", text)
-	}
-	return int(n), nil
 }
 
 func readEnvironment(node *yaml.Node) (env []string, _ error) {

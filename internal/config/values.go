@@ -110,11 +110,11 @@ func size(target *int64) value {
 	}, units.FlagSize)
 }
 
-func count(target *int) value {
+func count(target *int, least uint64) value {
 	return scalar(target, func(text string) (int, error) {
 		n, err := strconv.ParseUint(text, 10, 16)
-		if err != nil || n == 0 {
-			return 0, fmt.Errorf("%.80q is not a whole number from 1 to 65535", text)
+		if err != nil || n < least {
+			return 0, fmt.Errorf("%.80q is not a whole number from %d to 65535", text, least)
 		}
 		return int(n), nil
 	}, strconv.Itoa)
