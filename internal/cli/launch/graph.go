@@ -180,17 +180,9 @@ func startRunners(g *spec.Graph, folder string, dir *rundir.Dir, failed func(err
 
 // stopRunners gives the runners some time to end by themselves, and then ends them.
 func stopRunners(runners []*proc.Process, grace time.Duration) {
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		ctx, cancel := context.WithTimeout(context.Background(), grace)
-		for _, p := range runners {
-			select {
-			case <-p.Done():
-			case <-ctx.Done():
-				p.Signal(signal)
-			}
-		}
-		cancel()
-		grace = 2 * time.Second
+	for _, p := range runners {
+		defer time.AfterFunc(grace, func() { p.Signal(syscall.SIGTERM) }).Stop()
+		defer time.AfterFunc(grace+2*time.Second, func() { p.Signal(syscall.SIGKILL) }).Stop()
 	}
 	for _, p := range runners {
 		p.Wait()
