@@ -14,7 +14,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/rivo/uniseg"
+	"github.com/charmbracelet/x/ansi"
 	"golang.org/x/term"
 )
 
@@ -91,31 +91,15 @@ func Escape(text string) string {
 }
 
 // Width returns the cells that text takes once it is escaped.
-func Width(text string) int { return uniseg.StringWidth(Escape(text)) }
+func Width(text string) int { return ansi.StringWidth(Escape(text)) }
 
 // cut shortens escaped text to a width, and marks the place unless only padding
 // was lost.
 func cut(text string, width int) string {
-	if uniseg.StringWidth(text) <= width {
-		return text
+	if Width(strings.TrimRight(text, " ")) <= width {
+		return ansi.Truncate(text, width, "")
 	}
-	if kept := head(text, width); width <= 0 || strings.TrimSpace(text[len(kept):]) == "" {
-		return kept
-	}
-	return head(text, width-1) + "…"
-}
-
-// head returns as many whole characters as fit a width.
-func head(text string, width int) string {
-	for rest, state := text, -1; rest != ""; {
-		_, after, cells, next := uniseg.FirstGraphemeClusterInString(rest, state)
-		width -= cells
-		if width < 0 {
-			return text[:len(text)-len(rest)]
-		}
-		rest, state = after, next
-	}
-	return text
+	return ansi.Truncate(text, width, "…")
 }
 
 // Hang returns a line that starts with prefix and goes on with text. What does
@@ -129,7 +113,7 @@ func Hang(prefix Line, text Span, width int) []Line {
 	for rest := Escape(text.Text); ; prefix = (Line{spaces(indent)}) {
 		part := rest
 		if width > 0 {
-			part = head(rest, max(width-indent, 2))
+			part = ansi.Truncate(rest, max(width-indent, 2), "")
 		}
 		if part == "" {
 			part = rest
