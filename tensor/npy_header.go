@@ -3,6 +3,7 @@ package tensor
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -15,125 +16,73 @@ type npyArray struct {
 	start, size        int64 // of its data
 }
 
-var npyKeys = [...]string{"descr", "fortran_order", "shape"}
+// These match the few Python literals of a header whose spaces have been made single.
+const (
+	pythonString  = `'[^']*'|"[^"]*"`
+	pythonNatural = `\d{1,20}L? ?` // Python 2 marks its long integers
+)
 
-// parseNPYHeader reads a dict literal with each of npyKeys, in any order.
-func parseNPYHeader(header string) (npyArray, error) {
-	var array npyArray
-	var seen [len(npyKeys)]bool
-	c := &pythonCursor{rest: header}
-	err := c.sequence("{", "}", func() error {
-		key, err := c.text()
-		if err != nil {
-			return err
-		}
-		i := slices.Index(npyKeys[:], key)
-		switch {
-		case i < 0:
-			return fmt.Errorf("unknown key %.40q", key)
-		case seen[i]:
-			return fmt.Errorf("duplicate key %q", key)
-		case !c.accept(":"):
-			return c.expected("a colon")
-		}
-		seen[i] = true
-		return array.parseValue(c, key)
-	})
-	if err != nil {
-		return array, err
+var (
+	pythonItem  = regexp.MustCompile(`^ ?(` + pythonString + `) ?: ?(` + pythonString + `|[(\[].*?[)\]]|\w+) ?,?`)
+	pythonTuple = regexp.MustCompile(`^\( ?(` + pythonNatural + `, ?)*(` + pythonNatural + `)?\)$`)
+)
+
+// parseNPYHeader reads a dict literal with each of the three keys, in any order.
+func parseNPYHeader(header string) (array npyArray, _ error) {
+	rest, ok := strings.CutPrefix(strings.Join(strings.Fields(header), " "), "{")
+	if !ok {
+		return array, fmt.Errorf("expected a dict, found %.40q", header)
 	}
-	c.skipSpace()
-	if c.rest != "" {
-		return array, c.expected("the end of the header")
+	missing := []string{"descr", "fortran_order", "shape"}
+	for more := true; strings.TrimSpace(rest) != "}"; {
+		item := pythonItem.FindStringSubmatch(rest)
+		if item == nil || !more {
+			return array, fmt.Errorf("expected the next 'key': value or the end of the header, found %.40q", rest)
+		}
+		key := unquote(item[1])
+		i := slices.Index(missing, key)
+		if i < 0 {
+			return array, fmt.Errorf("unknown or duplicate key %.40q", key)
+		}
+		if err := array.set(key, item[2]); err != nil {
+			return array, err
+		}
+		missing = slices.Delete(missing, i, i+1)
+		rest, more = rest[len(item[0]):], strings.HasSuffix(item[0], ",")
 	}
-	if i := slices.Index(seen[:], false); i >= 0 {
-		return array, fmt.Errorf("%s is missing", npyKeys[i])
+	if len(missing) > 0 {
+		return array, fmt.Errorf("%s is missing", missing[0])
 	}
 	return array, nil
 }
 
-func (a *npyArray) parseValue(c *pythonCursor, key string) error {
+func unquote(literal string) string { return literal[1 : len(literal)-1] }
+
+// set takes the literal that a header gives for a key.
+func (a *npyArray) set(key, value string) (err error) {
 	switch key {
 	case "descr":
-		if c.accept("[") || c.accept("(") {
-			return errors.New("structured dtypes are not supported")
+		if !strings.ContainsAny(value[:1], `'"`) {
+			return errors.New("descr is not a string, and structured dtypes are not supported")
 		}
-		descr, err := c.text()
-		if err != nil {
-			return err
-		}
-		a.dtype, err = parseDescr(descr)
-		a.bigEndian = strings.HasPrefix(descr, ">") && a.dtype.Bits() > 8
-		return err
+		a.dtype, err = parseDescr(unquote(value))
+		a.bigEndian = value[1] == '>' && a.dtype.Bits() > 8
 	case "fortran_order":
-		a.fortran = c.accept("True")
-		if !a.fortran && !c.accept("False") {
-			return c.expected("True or False")
+		a.fortran = value == "True"
+		if !a.fortran && value != "False" {
+			return fmt.Errorf("fortran_order must be True or False, not %.40q", value)
 		}
-		return nil
 	default:
-		return c.sequence("(", ")", func() error {
-			dim, err := c.natural()
+		if !pythonTuple.MatchString(value) {
+			return fmt.Errorf("shape must be a tuple of non-negative integers, not %.40q", value)
+		}
+		for digits := range strings.FieldsFuncSeq(value, func(r rune) bool { return r < '0' || r > '9' }) {
+			dim, err := parseNatural(digits)
+			if err != nil {
+				return err
+			}
 			a.shape = append(a.shape, dim)
-			return err
-		})
-	}
-}
-
-// pythonCursor reads the few Python literals that an npy header is made of.
-type pythonCursor struct{ rest string }
-
-func (c *pythonCursor) skipSpace() { c.rest = strings.TrimLeft(c.rest, " \t\r\n") }
-
-// accept consumes token if it comes next.
-func (c *pythonCursor) accept(token string) (ok bool) {
-	c.skipSpace()
-	c.rest, ok = strings.CutPrefix(c.rest, token)
-	return ok
-}
-
-func (c *pythonCursor) expected(what string) error {
-	return fmt.Errorf("expected %s, found %.20q", what, c.rest)
-}
-
-// sequence calls item for each comma-separated item between two brackets.
-func (c *pythonCursor) sequence(opening, closing string, item func() error) error {
-	if !c.accept(opening) {
-		return c.expected(opening)
-	}
-	for more := true; !c.accept(closing); more = c.accept(",") {
-		if !more {
-			return c.expected("a comma or " + closing)
-		}
-		if err := item(); err != nil {
-			return err
 		}
 	}
-	return nil
-}
-
-func (c *pythonCursor) text() (string, error) {
-	for _, quote := range []string{"'", `"`} {
-		if !c.accept(quote) {
-			continue
-		}
-		text, rest, ok := strings.Cut(c.rest, quote)
-		if !ok {
-			return "", c.expected("a closing quote")
-		}
-		c.rest = rest
-		return text, nil
-	}
-	return "", c.expected("a string")
-}
-
-func (c *pythonCursor) natural() (int64, error) {
-	c.skipSpace()
-	rest := strings.TrimLeft(c.rest, "0123456789")
-	digits := c.rest[:len(c.rest)-len(rest)]
-	if digits == "" {
-		return 0, c.expected("a non-negative integer")
-	}
-	c.rest = strings.TrimPrefix(rest, "L") // Python 2 marks its long integers
-	return parseNatural(digits)
+	return err
 }

@@ -99,8 +99,8 @@ var badDicts = []struct{ dict, cause string }{
 	{npyDict("''", "()"), "unknown dtype"},
 	{npyDict("'<'", "()"), "unknown dtype"},
 	{npyDict("'<i4'", "(-1,)"), "non-negative integer"},
-	{npyDict("'<i4'", "(1 1)"), "expected a comma"},
-	{npyDict("'<i4'", "[1]"), "expected ("},
+	{npyDict("'<i4'", "(1 1)"), "a tuple of"},
+	{npyDict("'<i4'", "[1]"), "a tuple of"},
 	{npyDict("'<i4'", "(99999999999999999999,)"), "overflows"},
 	{npyDict("'<i4'", "(4294967296, 4294967296)"), "overflows"},
 	{npyDict("'<i4'", "("+strings.Repeat("1,", MaxRank+1)+")"), "rank 65"},
@@ -109,11 +109,13 @@ var badDicts = []struct{ dict, cause string }{
 	{npyDict("'<i4'", "()") + "x", "the end of the header"},
 	{"{'descr': '<i4', 'shape': ()}", "fortran_order is missing"},
 	{"{'shape': (), 'shape': ()}", "duplicate key"},
-	{"{'strides': ()}", "unknown key"},
+	{"{'strides': ()}", `unknown or duplicate key "strides"`},
 	{"{'fortran_order': 1}", "True or False"},
-	{"{'shape' ()}", "a colon"},
-	{"{'shape", "closing quote"},
-	{"{", "expected a string"},
+	{"{'shape' ()}", "'key': value"},
+	{"{'shape", "'key': value"},
+	{"{", "'key': value"},
+	{"{'descr': '<i4' 'fortran_order': False, 'shape': ()}", "'key': value"},
+	{"()", "expected a dict"},
 }
 
 func TestBadNPY(t *testing.T) {
