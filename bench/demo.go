@@ -33,9 +33,14 @@ func Demo(ctx context.Context, out io.Writer, device string) error {
 			os.Getpid(), source, r.a, p.pid)
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 		for _, w := range r.workloads {
-			speed, err := demonstrate(ctx, p, w)
+			rates, _, err := runPath(ctx, schedule{rounds: 4, limit: time.Minute}, w, p, p.rotate)
 			if err != nil {
 				return err
+			}
+			rate := rates[0].median()
+			speed := fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9)
+			if isFake(r.device.Info()) {
+				speed = "not timed: the driver is a fake"
 			}
 			_, _ = fmt.Fprintf(table, "%s\t%d x %s\t%s\t%d checksums verified\n",
 				w.name, len(w.sizes), units.FlagSize(int64(w.sizes[0])), speed, w.passes())
@@ -49,23 +54,6 @@ func Demo(ctx context.Context, out io.Writer, device string) error {
 		_, err = fmt.Fprintln(out, "\nBoth workers are back at 0 tensors and 0 used bytes.")
 		return err
 	})
-}
-
-func demonstrate(ctx context.Context, p *channelPath, w *workload) (speed string, err error) {
-	if err := p.begin(ctx, w); err != nil {
-		return "", err
-	}
-	var rates series
-	for range 5 {
-		if err := rates.run(ctx, 0, p.rotate); err != nil {
-			return "", err
-		}
-	}
-	rate := rates.median()
-	if isFake(p.device.Info()) {
-		return "not timed: the driver is a fake", p.end(ctx)
-	}
-	return fmt.Sprintf("%.0f passes/s\t%.2f GB/s", rate, rate*float64(w.bytes)/1e9), p.end(ctx)
 }
 
 // awaitEmpty waits for the last releases, which follow the last finish.

@@ -3,7 +3,6 @@ package tensor
 import (
 	"bufio"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -91,7 +90,7 @@ func place(tensors []Tensor) ([]placed, error) {
 
 // encodeHeader returns everything that comes before the data.
 func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
-	b := append(make([]byte, lengthSize), '{')
+	b := []byte{'{'}
 	if len(metadata) > 0 {
 		b = append(appendKey(b, metadataKey), '{')
 		for _, key := range slices.Sorted(maps.Keys(metadata)) {
@@ -115,12 +114,7 @@ func encodeHeader(list []placed, metadata map[string]string) ([]byte, error) {
 	for len(b)%8 != 0 {
 		b = append(b, ' ')
 	}
-	length := uint64(len(b) - lengthSize)
-	if err := checkHeaderLength(length); err != nil {
-		return nil, err
-	}
-	binary.LittleEndian.PutUint64(b, length)
-	return b, nil
+	return Preamble(string(b)), checkHeaderLength(uint64(len(b)))
 }
 
 // appendKey starts the next member of the object that b is in.

@@ -44,10 +44,10 @@ func (m *member) start() error {
 	}
 	defer func() { _ = theirs.Close() }()
 	who := processID{m.role, m.site.name, uint64(m.lives*len(m.soak.members) + m.index)}
-	log := new(errorOutput)
+	var log bytes.Buffer // a process is silent until it fails
 	started, err := proc.Start(proc.Spec{
 		Path: m.soak.program, Args: m.args(who), Env: proc.IsolatedEnviron(m.soak.dir.Path()),
-		Stdin: theirs, Stdout: m.soak.journal, Stderr: log,
+		Stdin: theirs, Stdout: m.soak.journal, Stderr: &log,
 	})
 	if err != nil {
 		return errors.Join(err, orders.Close())
@@ -58,7 +58,8 @@ func (m *member) start() error {
 	go func() {
 		defer close(p.reaped)
 		if exit := p.Wait(); !expected(exit, syscall.Signal(p.sent.Load()), who.Role) {
-			m.soak.abort(fatalViolation{fmt.Errorf("%s ended by itself (%v): %s", who, exit, bytes.TrimSpace(*log))})
+			output := bytes.TrimSpace(log.Bytes())
+			m.soak.abort(fatalViolation{fmt.Errorf("%s ended by itself (%v): %.4096s", who, exit, output)})
 		}
 		_ = orders.Close()
 		_ = record(m.soak.journal, entry{Event: died, Who: who})
@@ -135,13 +136,4 @@ func (m *member) inject(ctx context.Context, f fault) error {
 	err := m.start()
 	m.order(workOrder)
 	return err
-}
-
-// errorOutput keeps the start of a process's standard error, which is silent until it fails.
-type errorOutput []byte
-
-func (w *errorOutput) Write(p []byte) (int, error) {
-	const most = 4096
-	*w = append(*w, p[:min(len(p), most-len(*w))]...)
-	return len(p), nil
 }
