@@ -34,7 +34,7 @@ func embedEtcd(ctx context.Context, dir string, log *slog.Logger) (*clientv3.Cli
 	config.Dir, config.ListenClientUrls, config.ListenPeerUrls = dir, nil, nil
 	config.TickMs, config.ElectionMs = 50, 250 // it is its own only voter
 	config.AutoCompactionMode, config.AutoCompactionRetention = embed.CompactorModeRevision, "10000"
-	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(etcdLog{log}))
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(newEtcdLogger(log))
 	server, err := startEtcd(config)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the embedded etcd in %s: %w", dir, err)

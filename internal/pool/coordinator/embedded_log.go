@@ -1,12 +1,11 @@
 package coordinator
 
 import (
-	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 
+	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
 
@@ -21,41 +20,25 @@ var harmless = []string{
 	"failed to update storage version",
 }
 
-// etcdLog puts the embedded etcd's warnings and errors in the coordinator's log. It is a zapcore.Core.
+// etcdLog puts the embedded etcd's warnings and errors in the coordinator's log.
 type etcdLog struct{ log *slog.Logger }
 
-func (etcdLog) Enabled(level zapcore.Level) bool { return level >= zapcore.WarnLevel }
-
-func (l etcdLog) With(fields []zapcore.Field) zapcore.Core {
-	return etcdLog{l.log.With(attributes(fields)...)}
+func newEtcdLogger(log *slog.Logger) *zap.Logger {
+	format := zap.NewDevelopmentEncoderConfig()
+	format.TimeKey, format.NameKey = zapcore.OmitKey, zapcore.OmitKey
+	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(format), zapcore.AddSync(etcdLog{log}), zap.WarnLevel))
 }
 
-func (l etcdLog) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	begins := func(text string) bool { return strings.HasPrefix(entry.Message, text) }
-	if !l.Enabled(entry.Level) || slices.ContainsFunc(harmless, begins) {
-		return checked
+// Write takes one entry: its level, its message and its fields, with tabs between them.
+func (l etcdLog) Write(entry []byte) (int, error) {
+	level, rest, _ := strings.Cut(strings.TrimSpace(string(entry)), "\t")
+	message, fields, _ := strings.Cut(rest, "\t")
+	write := l.log.Error
+	if level == "WARN" {
+		write = l.log.Warn
 	}
-	return checked.AddCore(entry, l)
-}
-
-func (l etcdLog) Write(entry zapcore.Entry, fields []zapcore.Field) error {
-	level := slog.LevelError
-	if entry.Level == zapcore.WarnLevel {
-		level = slog.LevelWarn
+	if !slices.ContainsFunc(harmless, func(text string) bool { return strings.HasPrefix(message, text) }) {
+		write("the embedded etcd: "+message, "details", fields)
 	}
-	l.log.Log(context.Background(), level, "the embedded etcd: "+entry.Message, attributes(fields)...)
-	return nil
-}
-
-func (etcdLog) Sync() error { return nil }
-
-func attributes(fields []zapcore.Field) (pairs []any) {
-	encoder := zapcore.NewMapObjectEncoder()
-	for _, field := range fields {
-		field.AddTo(encoder)
-	}
-	for _, key := range slices.Sorted(maps.Keys(encoder.Fields)) {
-		pairs = append(pairs, key, encoder.Fields[key])
-	}
-	return pairs
+	return len(entry), nil
 }
