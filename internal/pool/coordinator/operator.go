@@ -87,7 +87,7 @@ func Ask(ctx context.Context, state string, request Request, grace time.Duration
 func (c *Coordinator) serveOperator(ctx context.Context, conn net.Conn, admitted func() bool) {
 	lines := trust.NewLines(conn, maxHello)
 	var request Request
-	if lines.Receive(&request, etcdTimeout) == nil && admitted() {
+	if statedir.FromOwner(conn) && lines.Receive(&request, etcdTimeout) == nil && admitted() {
 		_ = lines.Send(c.Do(ctx, request), etcdTimeout)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 )
 
@@ -16,47 +17,29 @@ func socket(folder *os.File, name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), name)
 }
 
-// Listen makes a socket that serves only this user, and root. Close it before Release.
+// Listen makes a socket in the folder. Check each connection with FromOwner, and close it before Release.
 func (d *Dir) Listen(name string) (net.Listener, error) {
 	_ = os.Remove(d.Path(name))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket(d.folder, name)})
 	if err != nil {
 		return nil, fmt.Errorf("a socket in the state folder: %w", err)
 	}
-	return ownListener{listener}, nil
+	return listener, nil
 }
 
-type ownListener struct{ *net.UnixListener }
-
-func (l ownListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.AcceptUnix()
-		if err != nil {
-			return nil, err
-		}
-		var cred *unix.Ucred
-		if raw, err := conn.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) {
-				cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			})
-		}
-		if cred != nil && (cred.Uid == 0 || int(cred.Uid) == os.Geteuid()) {
-			return conn, nil
-		}
-		_ = conn.Close()
+// FromOwner reports whether a connection to a socket of Listen's comes from this user, or from root.
+func FromOwner(conn net.Conn) bool {
+	var cred *unix.Ucred
+	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	}
+	return cred != nil && (cred.Uid == 0 || int(cred.Uid) == os.Geteuid())
 }
 
-// Dial connects to a socket in a state folder. It waits for that as long as grace.
+// Dial connects to a socket in a state folder. It waits for that as long as grace, which must be positive.
 func Dial(ctx context.Context, path, name string, grace time.Duration) (net.Conn, error) {
-	start := time.Now()
-	for {
-		conn, err := dial(path, name)
-		if err == nil || ctx.Err() != nil || time.Since(start) > grace {
-			return conn, err
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
+	return backoff.Retry(ctx, func() (net.Conn, error) { return dial(path, name) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxElapsedTime(grace))
 }
 
 func dial(path, name string) (net.Conn, error) {
