@@ -38,7 +38,7 @@ type Config struct {
 	Jobs        *jobs.Feature
 	PlacedNodes func() []label.PlacedNode
 	Downloads   func() []wire.DownloadStatus
-	Wake        <-chan struct{} // from jobs.Config.Wake
+	Wake        chan struct{} // has room for one value, from jobs.Config.Wake or from Configure
 	// Profile returns the worker's own labels.
 	Profile func() label.Profile
 	Log     *slog.Logger
@@ -48,8 +48,7 @@ type Config struct {
 // Manager keeps a worker's runners.
 type Manager struct {
 	Config
-	events  chan proc.Event
-	changed chan struct{}
+	events chan proc.Event
 
 	mu     sync.Mutex // taken before the core's lock
 	groups []*group
@@ -58,8 +57,7 @@ type Manager struct {
 
 // New returns a manager that has no runners.
 func New(config Config) *Manager {
-	return &Manager{Config: config, events: make(chan proc.Event), changed: make(chan struct{}, 1),
-		slots: make(map[string]*slot)}
+	return &Manager{Config: config, events: make(chan proc.Event), slots: make(map[string]*slot)}
 }
 
 // Configure replaces the specs, which have been checked. The processes of one
@@ -92,7 +90,7 @@ func (m *Manager) Configure(specs []Spec) error {
 			}
 		}
 	}
-	wait.Wake(m.changed)
+	wait.Wake(m.Wake)
 	return nil
 }
 
@@ -118,7 +116,6 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-done:
 			done = nil
 		case <-m.Wake:
-		case <-m.changed:
 		case <-later:
 		}
 	}
