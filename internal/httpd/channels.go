@@ -26,15 +26,12 @@ type channelLabels struct {
 func (l *channelLabels) fold(channels []wire.ChannelStatus) map[string]wire.ChannelStatus {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.named) < maxChannelLabels {
-		channels = slices.Clone(channels)
-		slices.SortStableFunc(channels, func(a, b wire.ChannelStatus) int { return cmp.Compare(b.Depth, a.Depth) })
-	}
+	deepestFirst := func(a, b wire.ChannelStatus) int { return cmp.Compare(b.Depth, a.Depth) }
 	rows := map[string]wire.ChannelStatus{otherChannels: {}}
 	for name := range l.named {
 		rows[name] = wire.ChannelStatus{}
 	}
-	for _, channel := range channels {
+	for _, channel := range slices.SortedStableFunc(slices.Values(channels), deepestFirst) {
 		if len(l.named) < maxChannelLabels && channel.Name != otherChannels &&
 			wire.CheckName("channel", channel.Name) == nil {
 			l.named[channel.Name] = true

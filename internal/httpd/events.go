@@ -8,17 +8,17 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"sync"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/transport/lobby"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // streamEvents serves server-sent events. A browser resumes by Last-Event-ID.
 func streamEvents(cfg Config) http.HandlerFunc {
-	connects := new(throttle)
+	connects := new(lobby.Tally)
 	return func(w http.ResponseWriter, r *http.Request) {
-		if from, _ := netip.ParseAddrPort(r.RemoteAddr); !connects.allow(from.Addr(), time.Now()) {
+		if from, _ := netip.ParseAddrPort(r.RemoteAddr); !maySubscribe(connects, from.Addr(), time.Now()) {
 			w.Header().Set("Retry-After", "60")
 			http.Error(w, fmt.Sprintf("an address may subscribe %d times a minute", maxConnects),
 				http.StatusTooManyRequests)
@@ -29,6 +29,8 @@ func streamEvents(cfg Config) http.HandlerFunc {
 			Cursor: cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("cursor")),
 			Follow: query.Get("follow") != "false", FromNow: query.Get("from") == "now",
 		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.Header().Set("Cache-Control", "no-store")
 		control := http.NewResponseController(w)
 		began := false
 		_ = control.SetReadDeadline(time.Time{})
@@ -36,11 +38,7 @@ func streamEvents(cfg Config) http.HandlerFunc {
 		err := cfg.Events.Stream(r.Context(), r.RemoteAddr, request,
 			func(ctx context.Context, batch []wire.Event) error {
 				defer context.AfterFunc(ctx, func() { _ = control.SetWriteDeadline(time.Now()) })()
-				if !began {
-					began = true
-					w.Header().Set("Content-Type", "text/event-stream")
-					w.Header().Set("Cache-Control", "no-store")
-				}
+				began = true
 				if _, err := w.Write(encodeEvents(batch)); err != nil {
 					return err
 				}
@@ -69,30 +67,9 @@ func encodeEvents(batch []wire.Event) []byte {
 	return b.Bytes()
 }
 
-const (
-	maxConnects  = 10 // a minute, from one address
-	maxAddresses = 4096
-)
+const maxConnects = 10 // a minute, from one address
 
-// throttle counts subscriptions by address, afresh each minute. This host's are not counted.
-type throttle struct {
-	mu     sync.Mutex
-	since  time.Time
-	counts map[netip.Addr]int
-}
-
-func (t *throttle) allow(from netip.Addr, now time.Time) bool {
-	if from.IsLoopback() {
-		return true
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if now.Sub(t.since) >= time.Minute {
-		t.since, t.counts = now, make(map[netip.Addr]int)
-	}
-	if t.counts[from] >= maxConnects || t.counts[from] == 0 && len(t.counts) >= maxAddresses {
-		return false
-	}
-	t.counts[from]++
-	return true
+// maySubscribe counts a subscription, unless it is this host's.
+func maySubscribe(connects *lobby.Tally, from netip.Addr, now time.Time) bool {
+	return from.IsLoopback() || connects.Add(from.String(), 1, now) <= maxConnects
 }

@@ -146,18 +146,15 @@ func (out sink) channel(label string, c wire.ChannelStatus) {
 }
 
 // sink takes a scrape's metrics. Labels are given as name, value, name, value.
+// Their values must be valid UTF-8, as the names of workers and channels are.
 type sink chan<- prometheus.Metric
 
 func (out sink) gauge(name, help string, value float64, labels ...string) {
-	desc := describe(name, help, labels)
-	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value)
-	out.send(desc, metric, err)
+	out <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
 }
 
 func (out sink) counter(name, help string, value uint64, labels ...string) {
-	desc := describe(name, help, labels)
-	metric, err := prometheus.NewConstMetric(desc, prometheus.CounterValue, float64(value))
-	out.send(desc, metric, err)
+	out <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.CounterValue, float64(value))
 }
 
 func (out sink) histogram(name, help string, h *wire.Histogram) {
@@ -168,16 +165,7 @@ func (out sink) histogram(name, help string, h *wire.Histogram) {
 			buckets[float64(h.Bound(i).Microseconds())/1e6] = count
 		}
 	}
-	desc := describe(name, help, nil)
-	metric, err := prometheus.NewConstHistogram(desc, count, h.Sum.Seconds(), buckets)
-	out.send(desc, metric, err)
-}
-
-func (out sink) send(desc *prometheus.Desc, metric prometheus.Metric, err error) {
-	if err != nil {
-		metric = prometheus.NewInvalidMetric(desc, err)
-	}
-	out <- metric
+	out <- prometheus.MustNewConstHistogram(describe(name, help, nil), count, h.Sum.Seconds(), buckets)
 }
 
 func describe(name, help string, pairs []string) *prometheus.Desc {

@@ -42,7 +42,7 @@ type Server struct {
 	http   *http.Server
 	addr   string
 	cancel context.CancelFunc // ends the requests that last
-	served chan struct{}
+	served sync.WaitGroup
 }
 
 func complete(addr string) (string, error) {
@@ -66,9 +66,8 @@ func Listen(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("serving HTTP: %w", err)
 	}
-	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &Server{addr: listener.Addr().String(), cancel: cancel, served: make(chan struct{})}
+	s := &Server{addr: listener.Addr().String(), cancel: cancel}
 	s.http = &http.Server{
 		Handler:        routes(cfg),
 		ReadTimeout:    ioTimeout,
@@ -79,12 +78,11 @@ func Listen(cfg Config) (*Server, error) {
 		ErrorLog:       slog.NewLogLogger(cfg.Log.Handler(), slog.LevelWarn),
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 	}
-	go func() {
-		defer close(s.served)
+	s.served.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			cfg.Log.Error("HTTP server stopped", "error", err)
 		}
-	}()
+	})
 	return s, nil
 }
 
@@ -102,7 +100,7 @@ func (s *Server) Close() error {
 	if err != nil {
 		err = s.http.Close()
 	}
-	<-s.served
+	s.served.Wait()
 	return err
 }
 

@@ -3,6 +3,7 @@ package httpd
 import (
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/netip"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/transport/lobby"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -33,6 +35,7 @@ func serve(t *testing.T, cfg Config) *site {
 	s := &site{t: t}
 	s.status.Store(&wire.Status{Name: "a", State: wire.StateAvailable})
 	cfg.Addr, cfg.Status = "0", func(bool) *wire.Status { return s.status.Load() }
+	cfg.Log = slog.New(slog.DiscardHandler)
 	var err error
 	s.Server, err = Listen(cfg)
 	require.NoError(t, err)
@@ -178,12 +181,12 @@ func TestTheManualListsExactlyTheMetrics(t *testing.T) {
 }
 
 func TestOtherHostsMaySubscribeOnlySoOften(t *testing.T) {
-	var connects throttle
+	connects := new(lobby.Tally)
 	now, other := time.Now(), netip.MustParseAddr("192.0.2.1")
 	for i := range maxConnects + 1 {
-		require.Equal(t, i < maxConnects, connects.allow(other, now))
-		require.True(t, connects.allow(netip.IPv6Loopback(), now))
+		require.Equal(t, i < maxConnects, maySubscribe(connects, other, now))
+		require.True(t, maySubscribe(connects, netip.IPv6Loopback(), now))
 	}
-	require.True(t, connects.allow(other.Next(), now))
-	require.True(t, connects.allow(other, now.Add(time.Minute)))
+	require.True(t, maySubscribe(connects, other.Next(), now))
+	require.True(t, maySubscribe(connects, other, now.Add(time.Minute)))
 }

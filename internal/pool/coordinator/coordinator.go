@@ -22,6 +22,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/pool/state"
 	"github.com/tensorferry/tensorferry/internal/pool/statedir"
+	"github.com/tensorferry/tensorferry/internal/transport/lobby"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
 )
 
@@ -47,7 +48,7 @@ type Coordinator struct {
 	identity *trust.Identity
 	log      *eventLog
 	leading  atomic.Bool
-	failures failures
+	failures lobby.Tally  // of refused joins
 	warning  atomic.Value // a string about etcd's quota, which may be empty
 	beats    sync.Map     // of sessions to their latest *state.Beat
 

@@ -70,7 +70,7 @@ func (s *session) admit(ctx context.Context, h *state.Hello, key []byte, from st
 	s.name = h.Name
 	pool, _ := s.log.current()
 	w := pool.Workers[h.Name]
-	if (w == nil || !bytes.Equal(w.Key, key)) && s.failures.count(from, 0) >= maxFailures {
+	if (w == nil || !bytes.Equal(w.Key, key)) && s.failures.Add(from, 0, time.Now()) >= maxFailures {
 		return wire.Errorf(wire.Full, "%d joins from %s have failed within a minute, which is the limit",
 			maxFailures, from)
 	}
@@ -78,7 +78,7 @@ func (s *session) admit(ctx context.Context, h *state.Hello, key []byte, from st
 		return pool.Admit(h, key, s.id, s.via, time.Now())
 	})
 	if errors.Is(err, wire.Rejected) {
-		s.failures.count(from, 1)
+		s.failures.Add(from, 1, time.Now())
 	}
 	return err
 }
@@ -205,23 +205,4 @@ func (s *session) sendChanges() (changed <-chan struct{}, err error) {
 	}
 	s.told = state
 	return changed, err
-}
-
-// failures counts refused joins by address, afresh each minute.
-type failures struct {
-	mu     sync.Mutex
-	since  time.Time
-	counts map[string]int
-}
-
-func (f *failures) count(address string, more int) int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if time.Since(f.since) > time.Minute || len(f.counts) > 1<<16 {
-		f.since, f.counts = time.Now(), make(map[string]int)
-	}
-	if more > 0 {
-		f.counts[address] += more
-	}
-	return f.counts[address]
 }

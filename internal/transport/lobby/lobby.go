@@ -1,5 +1,6 @@
 // Package lobby bounds the connections that have yet to say who they are. A new
 // connection is never refused to keep them: the one that has waited longest is closed.
+// It also counts what each address has tried lately.
 package lobby
 
 import (
