@@ -1,70 +1,68 @@
 package tensor
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
 const jsonSpace = " \t\r\n"
 
-// jsonCursor walks a document that is known to be valid JSON, so reading cannot fail.
-// Unlike encoding/json, jsontext refuses duplicate keys and bad escapes, which change what a header means.
-type jsonCursor struct{ *jsontext.Decoder }
+var errNotObject = errors.New("expected an object")
 
-// newJSONCursor validates a copy of doc, which may be in a file that another
-// process can change.
-func newJSONCursor(doc []byte) (jsonCursor, error) {
-	value := jsontext.Value(bytes.Clone(doc))
-	if err := value.Format(); err != nil {
-		return jsonCursor{}, fmt.Errorf("invalid JSON: %.400s", err)
+// unmarshal decodes a header, and words an error without Go's types. Unlike encoding/json,
+// it refuses duplicate keys and bad escapes, which change what a header means.
+func unmarshal(doc []byte, value any) error {
+	err := json.Unmarshal(doc, value)
+	if _, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("invalid JSON: %.400s", err)
 	}
-	return jsonCursor{jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true))}, nil
-}
-
-// expect reads a token of one kind, and returns its text.
-func (c jsonCursor) expect(kind jsontext.Kind, what string) (string, error) {
-	token, _ := c.ReadToken()
-	if token.Kind() != kind {
-		return "", fmt.Errorf("expected %s, found %.40q", what, token)
+	if bad, ok := errors.AsType[*json.SemanticError](err); ok {
+		var where string
+		for key := range bad.JSONPointer.Tokens() {
+			where += fmt.Sprintf("%.200q: ", key)
+		}
+		return fmt.Errorf("%s%w", where, cmp.Or(bad.Err, errNotObject))
 	}
-	return token.String(), nil
-}
-
-func (c jsonCursor) text() (string, error) { return c.expect('"', "a string") }
-
-// object calls member with each key of an object. It must consume the value.
-func (c jsonCursor) object(member func(key string) error) error {
-	_, err := c.expect('{', "an object")
-	for err == nil && c.PeekKind() != '}' {
-		key, _ := c.text()
-		err = member(key)
-	}
-	_, _ = c.ReadToken()
 	return err
 }
 
-// naturals reads an array of at most limit non-negative integers.
-func (c jsonCursor) naturals(limit int) (list []int64, _ error) {
-	if _, err := c.expect('[', "an array"); err != nil {
-		return nil, err
+// jsonText is a string that refuses null, which the library would take for an empty one.
+type jsonText string
+
+func (s *jsonText) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	token, err := d.ReadToken()
+	if err == nil && token.Kind() != jsontext.KindString {
+		return fmt.Errorf("expected a string, found %.40q", token)
 	}
-	for c.PeekKind() != ']' {
-		if len(list) == limit {
-			return nil, fmt.Errorf("more than %d numbers", limit)
+	*s = jsonText(token.String())
+	return err
+}
+
+// naturals is an array of non-negative integers that is no longer than a shape.
+type naturals []int64
+
+func (list *naturals) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	if token, err := d.ReadToken(); err != nil || token.Kind() != jsontext.KindBeginArray {
+		return cmp.Or(err, errors.New("expected an array"))
+	}
+	for d.PeekKind() != jsontext.KindEndArray {
+		if len(*list) == MaxRank {
+			return fmt.Errorf("more than %d numbers", MaxRank)
 		}
-		digits, _ := c.ReadValue()
+		digits, errRead := d.ReadValue()
 		n, err := parseNatural(string(digits))
 		if err != nil {
-			return nil, err
+			return cmp.Or(errRead, err)
 		}
-		list = append(list, n)
+		*list = append(*list, n)
 	}
-	_, err := c.ReadToken()
-	return list, err
+	_, err := d.ReadToken()
+	return err
 }
 
 func parseNatural(digits string) (int64, error) {

@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -81,19 +83,20 @@ func Preamble(header string) []byte {
 }
 
 func describeSafetensors(header []byte) (_ *File, _ []entry, size int64, _ error) {
-	entries, metadata, err := parseHeader(header)
-	if err != nil {
+	var c contents
+	text := bytes.Clone(header) // another process may change the file
+	if err := unmarshal(text, &c); err != nil {
 		return nil, nil, 0, fmt.Errorf("safetensors header: %w", err)
 	}
-	size, err = sortEntries(entries)
+	size, err := sortEntries(c.entries)
 	if err != nil {
 		return nil, nil, 0, err
 	}
-	f := &File{Tensors: make([]Tensor, len(entries)), Metadata: metadata, Header: string(header)}
-	for i, e := range entries {
+	f := &File{Tensors: make([]Tensor, len(c.entries)), Metadata: c.metadata, Header: string(text)}
+	for i, e := range c.entries {
 		f.Tensors[i] = Tensor{Name: e.name, DType: e.dtype, Shape: e.shape}
 	}
-	return f, entries, size, nil
+	return f, c.entries, size, nil
 }
 
 // sortEntries puts entries in the order of their data, checks that each begins
@@ -117,98 +120,62 @@ func sortEntries(entries []entry) (end int64, err error) {
 	return end, nil
 }
 
-func parseHeader(header []byte) (entries []entry, metadata map[string]string, err error) {
-	c, err := newJSONCursor(header)
-	if err != nil {
-		return nil, nil, err
-	}
-	err = c.object(func(name string) (err error) {
-		if name == metadataKey {
-			metadata, err = parseMetadata(c)
-			if err != nil {
-				return fmt.Errorf("metadata: %w", err)
-			}
-			return nil
-		}
-		e, err := parseEntry(c, name)
-		if err != nil {
-			return named(name, err)
-		}
-		entries = append(entries, e)
-		return nil
-	})
-	return entries, metadata, err
+// contents is what a safetensors header holds.
+type contents struct {
+	entries  []entry
+	metadata map[string]string
 }
 
-func parseMetadata(c jsonCursor) (map[string]string, error) {
-	if c.PeekKind() == jsontext.KindNull {
-		return nil, c.SkipValue()
+// UnmarshalJSONFrom keeps the entries in the header's order, in which they are usually sorted already.
+func (c *contents) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	token, err := d.ReadToken()
+	if token.Kind() != jsontext.KindBeginObject {
+		return cmp.Or(err, errNotObject)
 	}
-	metadata := make(map[string]string)
-	err := c.object(func(key string) (err error) {
-		metadata[key], err = c.text()
-		if err != nil {
-			return fmt.Errorf("key %.200q: %w", key, err)
+	for err == nil {
+		token, err = d.ReadToken()
+		if token.Kind() != jsontext.KindString {
+			break
 		}
-		return nil
-	})
-	return metadata, err
+		if name := token.String(); name == metadataKey {
+			asText := func(d *jsontext.Decoder, s *string) error { return (*jsonText)(s).UnmarshalJSONFrom(d) }
+			err = json.UnmarshalDecode(d, &c.metadata, json.WithUnmarshalers(json.UnmarshalFromFunc(asText)))
+		} else {
+			c.entries = append(c.entries, entry{name: name})
+			err = json.UnmarshalDecode(d, &c.entries[len(c.entries)-1])
+		}
+	}
+	return err
 }
 
-var entryFields = [...]string{"dtype", "shape", "data_offsets"}
-
-func parseEntry(c jsonCursor, name string) (entry, error) {
-	e := entry{name: name}
-	var seen [len(entryFields)]bool
-	err := c.object(func(field string) error {
-		i := slices.Index(entryFields[:], field)
-		if i < 0 {
-			return c.SkipValue()
-		}
-		seen[i] = true
-		if err := e.parseField(c, field); err != nil {
-			return fmt.Errorf("%s: %w", field, err)
-		}
-		return nil
-	})
-	if err != nil {
-		return e, err
+// UnmarshalJSONFrom reads and checks all of an entry but its name.
+func (e *entry) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	var fields struct {
+		DType   jsonText  `json:"dtype"`
+		Shape   *naturals `json:"shape"`
+		Offsets naturals  `json:"data_offsets"`
 	}
-	if i := slices.Index(seen[:], false); i >= 0 {
-		return e, fmt.Errorf("%s is missing", entryFields[i])
+	if err := json.UnmarshalDecode(d, &fields); err != nil {
+		return err
 	}
+	dtype, err := ParseDType(string(fields.DType))
+	switch {
+	case fields.DType == "":
+		return errors.New("dtype is missing")
+	case err != nil:
+		return err
+	case dtype == C128:
+		return errNoC128
+	case fields.Shape == nil:
+		return errors.New("shape is missing")
+	case len(fields.Offsets) != 2:
+		return errors.New("data_offsets must be a begin and an end")
+	}
+	*e = entry{e.name, dtype, *fields.Shape, fields.Offsets[0], fields.Offsets[1]}
 	size, err := ByteSize(e.dtype, e.shape)
 	if err == nil && e.end-e.begin != size {
-		err = fmt.Errorf("%s%v takes %d bytes, but its data_offsets are [%d, %d]",
+		return fmt.Errorf("%s%v takes %d bytes, but its data_offsets are [%d, %d]",
 			e.dtype, e.shape, size, e.begin, e.end)
 	}
-	return e, err
-}
-
-func (e *entry) parseField(c jsonCursor, field string) (err error) {
-	switch field {
-	case "dtype":
-		name, err := c.text()
-		if err != nil {
-			return err
-		}
-		e.dtype, err = ParseDType(name)
-		if e.dtype == C128 {
-			return errNoC128
-		}
-		return err
-	case "shape":
-		e.shape, err = c.naturals(MaxRank)
-		return err
-	default:
-		offsets, err := c.naturals(2)
-		if err != nil {
-			return err
-		}
-		if len(offsets) != 2 {
-			return errors.New("expected a begin and an end")
-		}
-		e.begin, e.end = offsets[0], offsets[1]
-		return nil
-	}
+	return err
 }
