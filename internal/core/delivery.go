@@ -1,8 +1,6 @@
 package core
 
 import (
-	"slices"
-
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -15,9 +13,8 @@ type delivery struct {
 	to      *Endpoint
 	request uint64 // the one that it answered
 	claim   int64
-	entry   *Entry   // until a client ends a pass from a channel
-	route   *Route   // until a peer reports a shipment done
-	kept    []uint32 // if adopted, the positions in the pass that the hold covers
+	entry   *Entry // until a client ends a pass from a channel
+	route   *Route // until a peer reports a shipment done
 }
 
 // scratch is the memory of descriptions that are being put into frames.
@@ -107,18 +104,6 @@ func (e *Endpoint) addDelivery(id uint64, held Hold, claim int64) *delivery {
 func (d *delivery) release(positions []uint32) {
 	if d == nil {
 		return
-	}
-	if d.kept != nil && len(positions) > 0 {
-		var own []uint32
-		for _, position := range positions {
-			if i, ok := slices.BinarySearch(d.kept, position); ok {
-				own = append(own, uint32(i))
-			}
-		}
-		if len(own) == 0 {
-			return
-		}
-		positions = own
 	}
 	d.to.c.Holds.Release(d.Hold, positions...)
 	d.forgetIfSpent()

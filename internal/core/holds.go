@@ -100,22 +100,19 @@ func (hs *Holds) Copy(holder bookkeeping.Holder, from Hold) Hold {
 	return newHold(from.Pass, hs.Store.Clone(holder, hs.c.Now, from.ID))
 }
 
-// copyExcept holds the tensors of from but for some positions, and returns the positions
-// that it holds. The hold's ID is zero if one of those has been released.
-func (hs *Holds) copyExcept(holder bookkeeping.Holder, from Hold, except []uint32) (Hold, []uint32) {
-	if !hs.Store.Live(from.ID) {
-		return Hold{}, nil
-	}
+// copyExcept holds the tensors of from but for some positions. The hold's ID is zero if any other has been released.
+func (hs *Holds) copyExcept(holder bookkeeping.Holder, from Hold, except []uint32) Hold {
 	slices.Sort(except)
-	var ids []bookkeeping.ID
-	kept := []uint32{}
 	for i, id := range hs.IDs(from) {
-		if _, skip := slices.BinarySearch(except, uint32(i)); !skip {
-			ids = append(ids, id)
-			kept = append(kept, uint32(i))
+		if _, skip := slices.BinarySearch(except, uint32(i)); id == 0 && !skip {
+			return Hold{}
 		}
 	}
-	return hs.Take(holder, from.Pass, ids), kept
+	held := hs.Copy(holder, from)
+	if len(except) > 0 {
+		hs.Release(held, except...)
+	}
+	return held
 }
 
 // IDs returns a hold's tensors. The result is valid until the store next changes.

@@ -193,9 +193,9 @@ func (s *Session) adopt(f *wire.Adopt) error {
 		return wire.Errorf(wire.Invalid, "delivery id %d is in use", f.Delivery)
 	}
 	if p := c.Peers.byLink[f.Source]; p != nil && p.deliveries[f.Shipment] != nil {
-		held, kept := c.Holds.copyExcept(s.holder, p.deliveries[f.Shipment].Hold, f.Released)
+		held := c.Holds.copyExcept(s.holder, p.deliveries[f.Shipment].Hold, f.Released)
 		if held.ID != 0 {
-			s.addDelivery(f.Delivery, held, held.Pass.Claim()).kept = kept
+			s.addDelivery(f.Delivery, held, held.Pass.Claim())
 			return nil
 		}
 	}
@@ -212,7 +212,7 @@ func (c *Core) Fork(parent *Session, f *wire.Fork) *Session {
 		child.silent, child.Leaving = true, true
 		for id, d := range parent.deliveries {
 			if id <= f.Last && c.Holds.Store.Live(d.ID) {
-				child.addDelivery(id, c.Holds.Copy(child.holder, d.Hold), d.claim).kept = d.kept
+				child.addDelivery(id, c.Holds.Copy(child.holder, d.Hold), d.claim)
 			}
 		}
 	})
