@@ -88,6 +88,7 @@ func TestATimeOutNamesTheChannelThatWasMeant(t *testing.T) {
 	c := startWorkerIn(t, a.dir, "b").dial("consumer")
 	_, err := c.Recv(within(t, moment), "b/inbox")
 	assert.ErrorContains(t, err, `did you mean channel "inbox"?`)
+	assert.Equal(t, 1, strings.Count(err.Error(), "did you mean"))
 	_, err = c.Recv(within(t, moment), "a/inbox")
 	assert.ErrorContains(t, err, `did you mean channel "inbox", on a client of worker "a"?`)
 	_, err = c.Recv(within(t, moment), "audio/inbox")

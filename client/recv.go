@@ -1,13 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 
-	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -31,33 +28,7 @@ func (c *Client) recv(ctx context.Context, channel string, limit int, alone bool
 		return nil, wire.Errorf(wire.Invalid, "cannot receive up to %d passes", limit)
 	}
 	request := &wire.Recv{ID: c.sender.NextID(), Channel: channel, Max: limit}
-	passes, err := c.receive(ctx, request.ID, request, alone)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, suggestChannel(c, err, channel)
-	}
-	return passes, err
-}
-
-// suggestChannel adds to a time-out the channel that was probably meant, if an address was given for its name.
-func suggestChannel(c *Client, err error, channel string) error {
-	worker, name, _ := strings.Cut(channel, "/")
-	switch {
-	case name == "":
-	case worker == c.worker:
-		return fmt.Errorf("%w; did you mean channel %q?", err, name)
-	case hasWorker(c.dialer.Dir, worker):
-		return fmt.Errorf("%w; did you mean channel %q, on a client of worker %q?", err, name, worker)
-	}
-	return err
-}
-
-func hasWorker(runDir, worker string) bool {
-	dir, err := rundir.Open(runDir)
-	if err != nil {
-		return false
-	}
-	defer dir.Close()
-	return slices.Contains(dir.Workers(), worker)
+	return c.receive(ctx, request.ID, request, alone)
 }
 
 // Fetch returns the pass published as "worker/key", or only the named tensors
@@ -97,10 +68,8 @@ func first(passes []*Pass, err error) (*Pass, error) {
 // If the client has been closed since they came, they are back in their channel, and it releases them.
 func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame, alone bool) ([]*Pass, error) {
 	a := c.call(ctx, id, request)
-	if a.err != nil {
-		return nil, a.err
-	} else if len(a.passes) == 0 {
-		return nil, unexpected(c.worker, request)
+	if len(a.passes) == 0 {
+		return nil, cmp.Or(a.err, unexpected(c.worker, request))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

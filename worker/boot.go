@@ -186,6 +186,7 @@ func (w *Worker) mapArena(config Config) *Fault {
 	w.core, err = core.New(core.Config{
 		Name:       w.name,
 		Generation: w.generation,
+		OnThisHost: w.dir.Running,
 		Arena: arena.Config{
 			Node:        new(w.node),
 			GrowAhead:   true,

@@ -28,7 +28,7 @@ func (w *Worker) posts() []label.Post {
 func (w *Worker) neighbours() []string {
 	names := make(map[string]bool)
 	for _, name := range w.dir.Workers() {
-		_, names[name] = w.dir.Holder(name)
+		names[name] = w.dir.Running(name)
 	}
 	if w.pool != nil {
 		for name, member := range w.pool.View().Workers {

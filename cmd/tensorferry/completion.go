@@ -148,10 +148,7 @@ func liveWorkers(*cobra.Command) []string {
 		return nil
 	}
 	defer dir.Close()
-	return slices.DeleteFunc(dir.Workers(), func(name string) bool {
-		_, held := dir.Holder(name)
-		return !held
-	})
+	return slices.DeleteFunc(dir.Workers(), func(name string) bool { return !dir.Running(name) })
 }
 
 // namesIn returns some names from the status of a worker, or of all if it is "".

@@ -127,7 +127,7 @@ func (ch *Channel) nothingCame() wire.Error {
 	case name == "":
 	case worker == ch.c.Name:
 		why.Message += fmt.Sprintf("%schannel %q?", didYouMean, name)
-	case ch.c.Peers.byName[worker] != nil:
+	case ch.c.Peers.byName[worker] != nil || ch.c.OnThisHost(worker):
 		why.Message += fmt.Sprintf("%schannel %q, on a client of worker %q?", didYouMean, name, worker)
 	}
 	return why

@@ -49,6 +49,8 @@ type Config struct {
 	// Connect asks for a link to a worker. It must not block, and must lead to
 	// a call of PeerUp or Unreachable.
 	Connect func(worker string)
+	// OnThisHost reports whether a worker of that name shares the runtime directory.
+	OnThisHost func(worker string) bool
 	// Pin is called before a segment is first used, and Unpin after it was last.
 	Pin, Unpin func(*arena.Segment)
 }

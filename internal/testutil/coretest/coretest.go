@@ -93,12 +93,13 @@ func NewNode(t require.TestingT, name string, channelLimit int64) *Node {
 	var err error
 	n.Core, err = core.New(core.Config{
 		Name: name, Generation: uint64(name[0]), ChannelLimit: channelLimit,
-		Arena:   arena.Config{Name: name, Capacity: ArenaSize, SegmentSize: ArenaSize},
-		Events:  events.New(1),
-		Log:     slog.New(slog.DiscardHandler),
-		Connect: func(worker string) { n.dialled = append(n.dialled, worker) },
-		Pin:     func(s *arena.Segment) { n.Bytes = s.Bytes() },
-		Unpin:   func(*arena.Segment) {},
+		Arena:      arena.Config{Name: name, Capacity: ArenaSize, SegmentSize: ArenaSize},
+		Events:     events.New(1),
+		Log:        slog.New(slog.DiscardHandler),
+		Connect:    func(worker string) { n.dialled = append(n.dialled, worker) },
+		OnThisHost: func(string) bool { return false },
+		Pin:        func(s *arena.Segment) { n.Bytes = s.Bytes() },
+		Unpin:      func(*arena.Segment) {},
 	})
 	require.NoError(t, err)
 	return n

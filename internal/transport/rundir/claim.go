@@ -118,6 +118,12 @@ func (d *Dir) Holder(worker string) (pid int, held bool) {
 	return pid, true
 }
 
+// Running reports whether a process has claimed a worker's name.
+func (d *Dir) Running(worker string) bool {
+	_, held := d.Holder(worker)
+	return held
+}
+
 func readPID(lock *os.File) string {
 	text, _ := io.ReadAll(io.LimitReader(lock, 20))
 	return strings.TrimSpace(string(text))
