@@ -1,6 +1,7 @@
 package arena
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -99,15 +100,8 @@ func (s space) firstFit(size int64) *region {
 
 // find returns the region with the given id, or nil.
 func (s space) find(id uint32) *region {
-	for low, high := 0, len(s); low < high; {
-		switch mid := (low + high) / 2; {
-		case s[mid].id < id:
-			low = mid + 1
-		case s[mid].id > id:
-			high = mid
-		default:
-			return s[mid]
-		}
+	if i, ok := slices.BinarySearchFunc(s, id, func(r *region, id uint32) int { return cmp.Compare(r.id, id) }); ok {
+		return s[i]
 	}
 	return nil
 }

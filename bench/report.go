@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tensorferry/tensorferry/cuda"
+	"github.com/tensorferry/tensorferry/internal/pool/member"
 )
 
 // Report is what `tensorferry bench --json` prints.
@@ -111,7 +112,7 @@ type Machine struct {
 func describeMachine(info cuda.Info) Machine {
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	m := Machine{
-		CPU:      cpuModel(),
+		CPU:      member.Chip(),
 		Cores:    runtime.GOMAXPROCS(0),
 		Kernel:   strings.TrimSpace(string(kernel)),
 		Go:       runtime.Version(),
@@ -129,14 +130,4 @@ func describeMachine(info cuda.Info) Machine {
 
 func isFake(info cuda.Info) bool {
 	return info.Kind == cuda.KindCUDA && strings.HasPrefix(info.Name, "Fake")
-}
-
-func cpuModel() string {
-	info, _ := os.ReadFile("/proc/cpuinfo")
-	for line := range strings.Lines(string(info)) {
-		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
-			return strings.TrimSpace(value)
-		}
-	}
-	return runtime.GOARCH
 }

@@ -54,19 +54,9 @@ func (l *link) unref() {
 		return
 	}
 	go func() {
-		l.drain()
+		l.conn.Drain(sender.Grace)
 		l.conn.Close()
 	}()
-}
-
-// drain gives what was flushed a short time to be written.
-func (l *link) drain() {
-	if written := l.conn.Backlog(-1); written != nil {
-		select {
-		case <-written:
-		case <-time.After(sender.Grace):
-		}
-	}
 }
 
 // answer is what a call gets: an error, passes, or another frame.
@@ -85,7 +75,7 @@ func (c *Client) Worker() string { return c.worker }
 // they are released. It may be called more than once.
 func (c *Client) Close() error {
 	c.shutdown(wire.Errorf(wire.Closed, "the client of worker %q is closed", c.worker), closingVerdict())
-	c.home.drain()
+	c.home.conn.Drain(sender.Grace)
 	return nil
 }
 

@@ -73,6 +73,8 @@ func (ms mappings) memory(id uint32) []byte {
 	return nil
 }
 
+func (ms mappings) size(id uint32) int64 { return int64(len(ms.memory(id))) }
+
 func (ms mappings) unref() {
 	for _, m := range ms {
 		m.unref()

@@ -41,7 +41,7 @@ func newPass(c *Client, d *wire.Delivery) (*Pass, error) {
 	}
 	p := &Pass{c: c, layout: layout, delivery: *d, link: c.home, source: source, left: len(layout.Tensors)}
 	p.mappings = source.use(p.few[:0], d.Places, false)
-	if err := checkPlaces(layout, d.Places, p.mappings); err != nil {
+	if err := layout.CheckPlaces(d.Places, p.mappings.size); err != nil {
 		p.mappings.unref()
 		return nil, err
 	}
@@ -49,24 +49,6 @@ func newPass(c *Client, d *wire.Delivery) (*Pass, error) {
 	c.home.refs++
 	c.passes.Push(&p.node, p)
 	return p, nil
-}
-
-func checkPlaces(layout *wire.Layout, places wire.Places, ms mappings) error {
-	if len(places) != len(layout.Tensors)*wire.PlaceSize {
-		return fmt.Errorf("%d tensors came with %d bytes of places", len(layout.Tensors), len(places))
-	}
-	var last uint32
-	var limit int64
-	for i := range layout.Tensors {
-		segment, offset := places.At(i)
-		if segment != last {
-			last, limit = segment, int64(len(ms.memory(segment)))
-		}
-		if t := &layout.Tensors[i]; !wire.Within(offset, t.Size, limit) {
-			return fmt.Errorf("tensor %q lies outside segment %d", t.Name, segment)
-		}
-	}
-	return nil
 }
 
 // view returns a tensor whose place has been checked.

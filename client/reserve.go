@@ -73,7 +73,7 @@ func (r *Reservation) open(places wire.Places) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := checkPlaces(r.layout, places, r.mappings); err != nil {
+	if err := r.layout.CheckPlaces(places, r.mappings.size); err != nil {
 		r.c.endWrite(r.mappings)
 		return err
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -52,10 +53,8 @@ func (c *Client) Weights(ctx context.Context, hash string) (*Weights, error) {
 	}
 	request := &wire.Weights{ID: c.sender.NextID(), Hash: hash, Runner: os.Getenv("TENSORFERRY_RUNNER")}
 	a := c.call(ctx, request.ID, request)
-	if a.err != nil {
-		return nil, a.err
-	} else if len(a.passes) == 0 {
-		return nil, unexpected(c.worker, request)
+	if len(a.passes) == 0 {
+		return nil, cmp.Or(a.err, unexpected(c.worker, request))
 	}
 	w := &Weights{Pass: a.passes[0], header: a.frame.(*wire.Deliver).Header}
 	if checkpoint.IsManifest(w.header) {

@@ -49,12 +49,6 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 
 // hangUp closes a connection once what was queued is written, or the timeout has passed.
 func hangUp(conn *sock.Conn, timeout time.Duration) {
-	conn.Flush()
-	if written := conn.Backlog(-1); written != nil {
-		select {
-		case <-written:
-		case <-time.After(timeout):
-		}
-	}
+	conn.Drain(timeout)
 	conn.Close()
 }

@@ -214,28 +214,18 @@ func (p *Peer) Borrow(d *wire.Delivery) (Hold, error) {
 // the next tensors are stamped.
 func (p *Peer) Locations(d *wire.Delivery) (*wire.Layout, []bookkeeping.Location, error) {
 	layout, err := p.Parse(d)
+	if err == nil {
+		err = layout.CheckPlaces(d.Places, func(segment uint32) int64 { return p.borrowed[segment].size })
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	if len(d.Places) != len(layout.Tensors)*wire.PlaceSize {
-		return nil, nil,
-			wire.Errorf(wire.Invalid, "%d tensors came with %d bytes of places", len(layout.Tensors), len(d.Places))
-	}
 	p.c.Holders.Changed(p)
-	locations := resize(p.c.Holds.locations, len(layout.Tensors))
+	locations := resize(p.c.Holds.locations, len(d.Places)/wire.PlaceSize)
 	p.c.Holds.locations = locations
-	var last uint32
-	var size int64
 	for i := range locations {
 		segment, offset := d.Places.At(i)
-		if segment != last {
-			last, size = segment, p.borrowed[segment].size
-		}
-		t := &layout.Tensors[i]
-		if !wire.Within(offset, t.Size, size) || t.Size == 0 && segment != 0 {
-			return nil, nil, wire.Errorf(wire.Invalid, "tensor %q lies outside segment %d", t.Name, segment)
-		}
-		locations[i] = bookkeeping.Location{Segment: segment, Offset: offset, Span: t.Size}
+		locations[i] = bookkeeping.Location{Segment: segment, Offset: offset} // it has no span here to free
 	}
 	return layout, locations, nil
 }

@@ -210,7 +210,7 @@ func (r *runner) dismiss(why wire.Error) {
 		return
 	}
 	delete(f.runners[r.session], r.id)
-	g.runners = without(g.runners, r)
+	g.runners = slices.DeleteFunc(g.runners, func(other *runner) bool { return other == r })
 	for a := range r.jobs {
 		a.end(wire.Interrupted, wire.Errorf(wire.Lost, "%s %s", r.name, why.Message))
 	}
@@ -238,7 +238,7 @@ func (r *runner) returnJobs() {
 // retire takes a group off the advert. Its runners finish the jobs that they have.
 func (g *group) retire() {
 	g.retired = true
-	g.f.groups = without(g.f.groups, g)
+	g.f.groups = slices.DeleteFunc(g.f.groups, func(other *group) bool { return other == g })
 	g.giveUpWaiting()
 	for _, r := range slices.Clone(g.runners) {
 		r.dismissIfRetired()

@@ -5,7 +5,6 @@
 package jobs
 
 import (
-	"slices"
 	"time"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
@@ -356,8 +355,4 @@ func (f *Feature) SetLimits(profile label.Profile, limit int) {
 		}
 		f.capacityChanged("")
 	})
-}
-
-func without[T comparable](list []T, element T) []T {
-	return slices.DeleteFunc(list, func(other T) bool { return other == element })
 }

@@ -8,8 +8,6 @@
 // has not checked against the input.
 package wire
 
-import "sync"
-
 // Codec encodes and decodes frames. The zero value is ready, and reusing one saves
 // a few allocations per frame. It is not safe for concurrent use.
 type Codec struct {
@@ -17,14 +15,8 @@ type Codec struct {
 	decoder *decoder
 }
 
-var codecs = sync.Pool{New: func() any { return new(Codec) }}
-
 // Append appends the encoding of f to buf.
-func Append(buf []byte, f Frame) []byte {
-	c := codecs.Get().(*Codec)
-	defer codecs.Put(c)
-	return c.Append(buf, f)
-}
+func Append(buf []byte, f Frame) []byte { return new(Codec).Append(buf, f) }
 
 // Append appends the encoding of f to buf.
 func (c *Codec) Append(buf []byte, f Frame) []byte {

@@ -14,7 +14,7 @@ import (
 // describeHost adds this host to a profile of a device.
 func describeHost(p state.Profile) state.Profile {
 	p.Machine, _ = os.Hostname()
-	p.Chip = cmp.Or(fields("/proc/cpuinfo")["model name"], runtime.GOARCH)
+	p.Chip = Chip()
 	interfaces, _ := net.Interfaces()
 	for _, i := range interfaces {
 		if i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 && len(p.Interfaces) < 32 {
@@ -30,6 +30,9 @@ func describeHost(p state.Profile) state.Profile {
 	p.SwapBytes, p.SwapUsedBytes = size("SwapTotal"), size("SwapTotal")-size("SwapFree")
 	return p
 }
+
+// Chip names the host's processor, or else its architecture.
+func Chip() string { return cmp.Or(fields("/proc/cpuinfo")["model name"], runtime.GOARCH) }
 
 func fields(path string) map[string]string {
 	text, _ := os.ReadFile(path)

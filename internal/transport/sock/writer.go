@@ -141,6 +141,17 @@ func (w *writer) Backlog(limit int) <-chan struct{} {
 	return w.idle
 }
 
+// Drain flushes, and waits until all has been written or the timeout has passed.
+func (w *writer) Drain(timeout time.Duration) {
+	w.Flush()
+	if written := w.Backlog(-1); written != nil {
+		select {
+		case <-written:
+		case <-time.After(timeout):
+		}
+	}
+}
+
 func (w *writer) write(wait bool) {
 	w.wait = wait
 	for w.sent < len(w.current.bytes) || w.advance() {
