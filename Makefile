@@ -70,7 +70,7 @@ check-install: dist
 bench: program
 	bin/tensorferry bench
 
-# It needs NumPy, torch and pyzmq.
+# It needs NumPy, and leaves out the peers that lack torch, pyzmq or iceoryx2.
 bench-peers: build
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers.py
 
