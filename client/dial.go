@@ -58,11 +58,7 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 		calls:   make(map[uint64]chan answer),
 		sources: map[uint64]*source{0: newSource(&wire.Source{}, nil)},
 	}
-	c.pump, err = sock.NewPump(conn, c.handle)
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
+	c.pump = sock.NewPump(conn, c.handle)
 	c.sender.Await = c.pump.Await
 	c.sender.Log = d.Log
 	go c.read()
@@ -70,7 +66,7 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 }
 
 func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error) {
-	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker}
+	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker, Rings: true}
 	conn, welcome, err := greet[*wire.Welcome](ctx, d, worker, hello)
 	if err != nil {
 		return nil, err
@@ -96,7 +92,9 @@ func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, f wire.F
 	defer cancel()
 	for {
 		conn, answer, files, err := rundir.Greet[A](bounded, dir, worker, f, nil)
-		sock.CloseFiles(files)
+		if len(files) > 0 {
+			err = acceptRings(conn, files)
+		}
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			return nil, none, wire.Errorf(wire.Unavailable, "worker %q has not answered within %v", worker, d.Wait)
 		}
@@ -108,6 +106,16 @@ func greet[A wire.Frame](ctx context.Context, d *Dialer, worker string, f wire.F
 			return nil, none, because(ctx, err)
 		}
 	}
+}
+
+// acceptRings takes the files that came with a worker's Welcome. If it fails, it closes conn.
+func acceptRings(conn *sock.Conn, files []*os.File) error {
+	defer sock.CloseFiles(files)
+	err := conn.AcceptRings(files[0])
+	if err != nil {
+		conn.Close()
+	}
+	return err
 }
 
 // withGrace ends a context when a timeout, and the worker's time to answer, have passed. A timeout of zero is none.

@@ -71,6 +71,19 @@ func tryCreate(root fs.FS, name string, size int64, node int) (*Segment, error) 
 	return s, nil
 }
 
+// CreateFile makes a small zeroed file in memory that cannot shrink, and commits its pages. It does
+// not check the headroom, because it is for what a connection needs, and a connection may free memory.
+func CreateFile(name string, size int64) (*os.File, error) {
+	f, err := sealedMemfd(name, size)
+	if err != nil {
+		return nil, fmt.Errorf("shm: create a file of %s: %w", byteCount(size), err)
+	}
+	if err := allocate(f, 0, size); err != nil {
+		return nil, errors.Join(commitError(size, err), f.Close())
+	}
+	return f, nil
+}
+
 func sealedMemfd(name string, size int64) (*os.File, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {

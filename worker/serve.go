@@ -82,10 +82,15 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 		return err
 	}
 	defer w.removeClient()
-	if _, err := conn.Detach(); err != nil {
+	if err := conn.Detach(); err != nil {
 		return err
 	}
-	conn.Post(&wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid})
+	welcome := &wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid}
+	if !hello.Rings {
+		conn.Post(welcome)
+	} else if err := conn.OfferRings(welcome); err != nil {
+		return err
+	}
 	name := fmt.Sprintf("client %s (pid %d)", hello.Name, hello.PID)
 	session := w.core.Open(name, conn, false)
 	imports := &importer{w: w, conn: conn, session: session, open: make(map[uint64]*imported)}

@@ -6,9 +6,10 @@ type Hello struct {
 	Name    string // shown as the holder of what the client holds
 	PID     int
 	Worker  string // the worker that is meant; empty for whichever answers
+	Rings   bool   // after the Welcome, frames should travel on rings in shared memory
 }
 
-// Welcome accepts a Hello.
+// Welcome accepts a Hello. It comes with the file of the rings, if those were asked for.
 type Welcome struct {
 	Version    int
 	Name       string

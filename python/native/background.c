@@ -1,7 +1,7 @@
 // A connection's background thread.
 //
 // It must not wake for the answers that callers read themselves, and callers must not pay
-// a system call to tell it so. So while they are at work it leaves the socket alone, and
+// a system call to tell it so. So while they are at work it asks for no wake-up, and
 // looks at each tick, without the GIL, whether they still are.
 
 #include "connection.h"
@@ -9,7 +9,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-// sleep_once reports whether the socket has something.
+// sleep_once reports whether something has come.
 static bool sleep_once(Connection *c) {
 	bool led = c->led, quiet = c->pumps == c->pumps_seen;
 	bool reads = !led && (quiet || c->unattended);
@@ -21,17 +21,21 @@ static bool sleep_once(Connection *c) {
 	// Whoever changed one of these before the stores above has not rung.
 	if (c->notified || led != c->led || (!led && !reads && c->unattended)) return false;
 
-	short events = !reads ? 0 : (c->reading ? POLLIN : 0) | (c->blocked ? POLLOUT : 0);
+	if (reads && c->reading && !rings_must_wake(&c->rings)) return true;
+
+	// A caller that never waits does not look at the socket, so this thread always watches for its end.
+	short events = reads ? socket_events(c) : !led && c->reading ? POLLRDHUP : 0;
 	struct pollfd fds[] = {{events ? c->socket : -1, events, 0}, {c->bell, POLLIN, 0}};
 	int64_t span = MAX(until - now(), 0);
 	ppoll(fds, 2, until == NEVER ? NULL : &(struct timespec){span / SECOND, span % SECOND}, NULL);
 	if (fds[1].revents) eventfd_read(c->bell, &(eventfd_t){0});
+	if (fds[0].revents & ~POLLOUT) c->socket_ready = true;
 	return fds[0].revents;
 }
 
 static void await_work(Connection *c) {
 	for (bool has_work = false; !has_work;) {
-		bool ours = sleep_once(c) && (c->unattended || c->pumps == c->pumps_seen);
+		bool ours = sleep_once(c) && (c->unattended || c->pumps == c->pumps_seen || !c->background_reads);
 		has_work = c->notified || (!c->led && (ours || now() >= c->due));
 	}
 	c->background_until = 0;
@@ -62,7 +66,7 @@ PyObject *serve(Connection *c, PyObject *unused) {
 	c->has_background = true;
 	for (;;) {
 		c->notified = false;
-		pump(c, true);
+		pump(c);
 		run_callbacks(c);
 		drop_pending();
 		if (c->lost) {

@@ -155,7 +155,7 @@ static bool await_acceptance(Send *s) {
 		ended = job_help(job);
 		Py_END_ALLOW_THREADS
 		c->pumps++;
-		pump(c, !ended);
+		pump(c);
 		if (PyErr_CheckSignals()) return false;
 	}
 	return true;

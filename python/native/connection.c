@@ -40,6 +40,7 @@ void close_file(int *fd) {
 
 void close_files(Connection *c) {
 	c->reading = false;
+	rings_close(&c->rings);
 	close_file(&c->socket);
 	close_file(&c->parents_socket);
 	close_file(&c->bell);

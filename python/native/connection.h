@@ -1,6 +1,9 @@
 // One connection to one life of a worker.
 //
-// Whoever waits for an answer reads the socket, so the answer crosses no thread. If
+// After the greeting, frames travel on rings in shared memory. The socket then brings only
+// file descriptors, its EOF, and bytes that wake whoever sleeps on it.
+//
+// Whoever waits for an answer reads the frames, so the answer crosses no thread. If
 // several wait, one leads and the others sleep until it wakes them. While nobody
 // waits, the connection's background thread reads, so that recalls and the worker's
 // death are noticed whatever the program is doing. Only that thread runs callbacks.
@@ -13,6 +16,7 @@
 
 #include "copy.h"
 #include "hold.h"
+#include "ring.h"
 
 #include <pthread.h>
 
@@ -60,6 +64,7 @@ struct Connection {
 	bool lost;         // the worker has gone, and serve has not yet said so
 
 	int socket;
+	Rings rings; // threads without the GIL may look whether bytes have come
 	Bytes in, out;
 	size_t written;    // of out
 	VECTOR(int) files; // that have come, and await their frame
@@ -94,13 +99,17 @@ struct Connection {
 	Node waiters;
 	int lateness;       // of recent answers
 	int64_t spin_after; // polling has made a frame late, and pauses until then
+	int64_t alone;      // how long to poll between two yields
 	VECTOR(PyObject *) callbacks;
 	pthread_t background;
 	bool has_background;
 
 	// Threads without the GIL use the rest.
 	int bell, leader_bell;          // eventfds that wake the background thread and the leader
-	_Atomic bool reading, blocked;  // the socket may have more to read; it has refused a write
+	_Atomic bool leader_rung;       // so that a leader that polls need not look at its bell
+	_Atomic bool reading, blocked;  // more frames may come; a write has found no room
+	_Atomic bool socket_ready;      // a poll has found something in the socket
+	_Atomic bool socket_full;       // it is the socket that has no room, and not the ring
 	_Atomic bool led, notified;     // a caller reads; the background thread has work of its own
 	_Atomic bool background_reads;  // its poll has the socket
 	_Atomic int64_t due;            // when pump must run next
@@ -160,8 +169,12 @@ void frame_end_with_file(Connection *c, size_t start, int file);
 // post queues a frame. Each letter of fields is a uint64_t (u) or a bool (b).
 void post(Connection *c, int kind, const char *fields, ...);
 bool post_objects(Connection *c, PyObject *const *objects, Py_ssize_t count);
-// flush writes what the socket takes. It never blocks: whoever reads writes the rest.
+// flush writes what there is room for. It never blocks: whoever reads writes the rest.
 void flush(Connection *c);
+// flush_at_exit writes all, unless the worker has gone or takes nothing for GRACE. It needs no GIL.
+void flush_at_exit(Connection *c);
+// socket_events returns what a thread that reads must wait for on the socket. It needs no GIL.
+short socket_events(Connection *c);
 // receive handles the frames that have come. If the stream is of no more use, it ends the connection.
 void receive(Connection *c);
 
@@ -189,10 +202,12 @@ PyObject *unanswered(Connection *c);
 
 // wait.c
 
-// pump reads if asked to, and does all that is due. The caller must drop_pending afterwards.
-void pump(Connection *c, bool read);
+// pump reads, and does all that is due. The caller must drop_pending afterwards.
+void pump(Connection *c);
 // pump_once is pump for a caller that does not wait.
 void pump_once(Connection *c);
+// renew_wake_up sees to it that the worker's next frames wake whoever sleeps on the socket.
+void renew_wake_up(Connection *c);
 // wake_ready wakes the callers whose wait is over.
 void wake_ready(Connection *c);
 // is_awaited reports whether a caller of await_until with this argument is waiting, and runs no Python.
@@ -210,7 +225,16 @@ bool check_may_wait(Connection *c);
 // await_until returns 1 once ready says so, 0 at the deadline, or -1 with an exception.
 int await_until(Connection *c, bool (*ready)(void *), void *argument, int64_t deadline);
 bool copy_interruptibly(Pieces *pieces, Direction direction);
+
+// spin.c
+
 void configure_spin(void);
+// may_spin reports whether polling is worth a try.
+bool may_spin(Connection *c);
+// spin polls until the leader has something to do, and reports whether it has. It needs no GIL.
+bool spin(Connection *c, int64_t until);
+// note_wait tells how long an answer took.
+void note_wait(Connection *c, int64_t span);
 
 // background.c
 

@@ -9,6 +9,13 @@ Source *find_source(Connection *c, uint64_t id) {
 	return NULL;
 }
 
+static bool accept_rings(Connection *c, int file) {
+	if (c->rings.memory) return malformed("rings came twice");
+	if (rings_open(&c->rings, file)) return true;
+	PyErr_Format(py.Error, "its rings cannot be mapped: %s", strerror(errno));
+	return false;
+}
+
 static bool add_segment(Connection *c, PyObject *frame, int file) {
 	uint64_t id = uint_field(frame, 2), size = uint_field(frame, 3);
 	bool writable = bool_field(frame, 4);
@@ -98,7 +105,7 @@ static bool handle_bye(Connection *c, PyObject *frame) {
 
 static bool handle(Connection *c, PyObject *frame, uint64_t kind, int *file) {
 	switch (kind) {
-	case WELCOME:
+	case WELCOME: return (*file < 0 || accept_rings(c, *file)) && route(c, frame, kind, 0);
 	case EVENTS: return route(c, frame, kind, 0);
 	case BYE: return handle_bye(c, frame);
 	case SEGMENT: return c->failure || add_segment(c, frame, *file);

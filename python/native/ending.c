@@ -10,8 +10,6 @@
 #include "connection.h"
 
 #include <dlfcn.h>
-#include <poll.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -86,14 +84,8 @@ DropCause drop_cause(void) {
 
 // After a failure the worker gets only the EOF, and puts the passes back.
 static void send_held_back(int status, void *unused) {
-	EACH(Connection, c, &connections, all) {
-		while (c->exiting && !(status & 0xFF) && c->written < c->out.count &&
-		       poll(&(struct pollfd){c->socket, POLLOUT, 0}, 1, GRACE / MILLISECOND) > 0) {
-			ssize_t sent = send(c->socket, c->out.at + c->written, c->out.count - c->written, MSG_NOSIGNAL);
-			if (sent < 0) break;
-			c->written += sent;
-		}
-	}
+	EACH(Connection, c, &connections, all)
+		if (c->exiting && !(status & 0xFF)) flush_at_exit(c);
 }
 
 PyObject *before_hard_exit(PyObject *module, PyObject *status) {

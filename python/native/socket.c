@@ -1,14 +1,14 @@
-// The socket, which carries frames and file descriptors.
+// Frames and file descriptors on their way through the socket and the rings.
 
 #include "connection.h"
 
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#define READ_SIZE (64 * KIB)
 #define KEPT_BUFFER MIB // a larger one is freed when it is empty
 
 bool socket_open(Connection *c, const char *path) {
@@ -90,8 +90,7 @@ static void consume(Bytes *buffer, size_t size) {
 }
 
 // Descriptors may come before their frame, so they go with the next bytes.
-static ssize_t write_socket(Connection *c) {
-	struct iovec rest = {c->out.at + c->written, c->out.count - c->written};
+static ssize_t write_socket(Connection *c, struct iovec rest) {
 	if (!c->files_out.count) return send(c->socket, rest.iov_base, rest.iov_len, MSG_NOSIGNAL);
 	size_t count = MIN(c->files_out.count, MAX_FILES), size = count * sizeof(int);
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))] = {0};
@@ -108,10 +107,50 @@ static ssize_t write_socket(Connection *c) {
 	return sent;
 }
 
+// A byte on the socket beside the rings wakes the worker, or carries descriptors.
+static char wake_up;
+
+static void wake_worker(Connection *c) {
+	send(c->socket, &wake_up, 1, MSG_NOSIGNAL); // if it fails, the worker has a byte already or has gone
+}
+
+// write_some returns how many bytes of out it has written. It returns -1 with EAGAIN if there is no room.
+static ssize_t write_some(Connection *c) {
+	struct iovec rest = {c->out.at + c->written, c->out.count - c->written};
+	if (!c->rings.memory || c->files_out.count) {
+		ssize_t sent = write_socket(c, c->rings.memory ? (struct iovec){&wake_up, 1} : rest);
+		c->socket_full = sent < 0 && errno == EAGAIN;
+		return c->rings.memory ? MIN(sent, 0) : sent;
+	}
+	bool wake = false;
+	ssize_t size = rings_write(&c->rings, rest.iov_base, rest.iov_len, &wake);
+	if (wake) wake_worker(c);
+	if (size <= 0) errno = !size && c->reading ? EAGAIN : EPIPE;
+	return size ? size : -1;
+}
+
+short socket_events(Connection *c) {
+	return (c->reading ? POLLIN : 0) | (c->blocked && c->socket_full ? POLLOUT : 0);
+}
+
+void flush_at_exit(Connection *c) {
+	while (c->socket >= 0 && c->written < c->out.count) {
+		ssize_t sent = write_some(c);
+		if (sent >= 0) {
+			c->written += sent;
+			continue;
+		}
+		struct pollfd wanted = {c->socket, c->socket_full ? POLLOUT : POLLIN, 0};
+		char wake_ups[256];
+		if (errno != EAGAIN || poll(&wanted, 1, GRACE / MILLISECOND) <= 0) return;
+		if (!c->socket_full && !recv(c->socket, wake_ups, sizeof wake_ups, 0)) return;
+	}
+}
+
 void flush(Connection *c) {
 	if (c->exiting) return;
 	while (c->written < c->out.count) {
-		ssize_t sent = c->socket < 0 ? -1 : write_socket(c);
+		ssize_t sent = c->socket < 0 ? -1 : write_some(c);
 		if (sent >= 0)
 			c->written += sent;
 		else if (c->socket >= 0 && errno == EAGAIN)
@@ -143,29 +182,51 @@ static void take_files(Connection *c, struct msghdr *message) {
 	}
 }
 
-static bool read_socket(Connection *c) {
-	check_alloc(MAKE_ROOM(c->in, READ_SIZE));
+static ssize_t fail_to_read(const char *why) {
+	PyErr_SetString(py.Error, why);
+	return -1;
+}
+
+// read_socket returns how many bytes it has read, or -1 with an exception.
+static ssize_t read_socket(Connection *c, struct iovec space) {
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FILES * sizeof(int))];
-	struct iovec space = {c->in.at + c->in.count, c->in.capacity - c->in.count};
 	struct msghdr message = {.msg_iov = &space, .msg_iovlen = 1, .msg_control = control};
 	message.msg_controllen = sizeof control;
 	ssize_t size = recvmsg(c->socket, &message, MSG_CMSG_CLOEXEC);
-	if (size < 0 && errno == EAGAIN) return true;
-	if (size <= 0) {
-		PyErr_SetString(py.Error, !size || errno == ECONNRESET ? "it has stopped" : strerror(errno));
-		return false;
-	}
-	c->in.count += size;
+	if (size < 0 && errno == EAGAIN) return 0;
+	if (size <= 0) return fail_to_read(!size || errno == ECONNRESET ? "it has stopped" : strerror(errno));
 	take_files(c, &message);
-	if (!(message.msg_flags & MSG_CTRUNC)) return true;
+	if (!(message.msg_flags & MSG_CTRUNC)) return size;
 	struct rlimit limit = {0};
 	getrlimit(RLIMIT_NOFILE, &limit);
 	PyErr_Format(py.Error, "file descriptors were lost on their way in: the limit, ulimit -n, is %llu",
 		     (unsigned long long)limit.rlim_cur);
-	return false;
+	return -1;
+}
+
+// drain_socket is read_socket beside the rings. It may take the wake-up of a thread that sleeps on
+// the socket, and then makes up for that.
+static ssize_t drain_socket(Connection *c) {
+	char wake_ups[256];
+	ssize_t size = read_socket(c, (struct iovec){wake_ups, sizeof wake_ups});
+	if (size > 0) renew_wake_up(c);
+	return size;
+}
+
+static bool read_frames(Connection *c) {
+	check_alloc(MAKE_ROOM(c->in, RING_SIZE));
+	struct iovec space = {c->in.at + c->in.count, c->in.capacity - c->in.count};
+	bool wake = false;
+	ssize_t size = c->rings.memory ? rings_read(&c->rings, space.iov_base, &wake) : read_socket(c, space);
+	if (size < 0 && c->rings.memory) fail_to_read("the ring in shared memory has been overwritten");
+	if (wake) wake_worker(c);
+	c->in.count += MAX(size, 0);
+	return size >= 0;
 }
 
 static bool handle(Connection *c, const char *body, size_t size, size_t files) {
+	// Beside the rings, they were sent before their frame was written.
+	while (c->rings.memory && files > c->files.count && drain_socket(c) > 0) continue;
 	if (files > c->files.count) return malformed("its file descriptors did not come");
 	PyObject *frame = decode_frame(body, size);
 	int none = -1;
@@ -180,20 +241,37 @@ static bool handle(Connection *c, const char *body, size_t size, size_t files) {
 
 static bool handle_all(Connection *c) {
 	size_t at = 0;
+	const char *rings = c->rings.memory;
 	while (c->in.count - at >= HEADER_SIZE) {
 		uint32_t size;
 		memcpy(&size, c->in.at + at, sizeof size);
 		if (size > MAX_FRAME) return malformed("it is above the limit of 64 MiB");
 		if (c->in.count - at - HEADER_SIZE < size) break;
 		if (!handle(c, c->in.at + at + HEADER_SIZE, size, (uint8_t)c->in.at[at + 4])) return false;
-		at += HEADER_SIZE + size;
+		at = c->rings.memory == rings ? at + HEADER_SIZE + size : c->in.count; // no frame follows the change
 	}
 	if (at) consume(&c->in, at);
 	return true;
 }
 
+static bool read_and_handle(Connection *c) {
+	if (!read_frames(c) || !handle_all(c)) return false;
+	if (!atomic_exchange(&c->socket_ready, false) || !c->rings.memory || drain_socket(c) >= 0) return true;
+	// The worker may have written its last frames just before the socket's end.
+	PyObject *type, *error, *traceback;
+	PyErr_Fetch(&type, &error, &traceback);
+	if (read_frames(c) && handle_all(c)) {
+		PyErr_Restore(type, error, traceback);
+	} else {
+		drop_later(type);
+		drop_later(error);
+		drop_later(traceback);
+	}
+	return false;
+}
+
 void receive(Connection *c) {
-	if (!c->reading || (read_socket(c) && handle_all(c))) return;
+	if (!c->reading || read_and_handle(c)) return;
 	c->reading = false;
 	c->lost = true;
 	PyObject *why = take_message();

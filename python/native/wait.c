@@ -5,24 +5,12 @@
 
 #include <linux/futex.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 // A signal that comes just before a sleep, or to another thread, is seen after this long.
 #define LONGEST_SLEEP (100 * MILLISECOND)
-
-// Waking a sleeping thread costs more than all else in a small pass, so a caller polls
-// first. It polls for longer than a worker, since its answer takes several hops.
-enum { HOPS = 5 };
-static int64_t spin = HOPS * 200 * MICROSECOND;
-// Polling for an answer that comes late only takes the core from the threads that make it. So
-// each late answer counts against polling, and each prompt one half as much for it.
-enum { TOO_LATE = 4, MOST_LATE = 8 };
-// A yield that lasts this long went to a thread that is computing. A frame that came
-// meanwhile was delayed: had we slept, it would have preempted that thread.
-#define CROWDED (2 * MILLISECOND)
 
 typedef struct {
 	Node link;
@@ -32,19 +20,22 @@ typedef struct {
 	_Atomic uint32_t woken; // a futex
 } Waiter;
 
-void configure_spin(void) {
-	static const struct {
-		const char *name;
-		int64_t span;
-	} units[] = {{"", 0}, {"ns", 1}, {"us", MICROSECOND}, {"µs", MICROSECOND}, {"ms", MILLISECOND}, {"s", SECOND}};
-	char *text = getenv("TENSORFERRY_SPIN"), *unit;
-	double number = text ? strtod(text, &unit) : -1;
-	for (size_t i = 0; number >= 0 && number < 1e8 && unit != text && i < sizeof units / sizeof *units; i++)
-		if (!strcmp(unit, units[i].name) && (units[i].span || !number)) spin = HOPS * number * units[i].span;
-}
-
 static void ring(int bell) {
 	if (bell >= 0) eventfd_write(bell, 1);
+}
+
+static void ring_leader(Connection *c) {
+	c->leader_rung = true;
+	ring(c->leader_bell);
+}
+
+void renew_wake_up(Connection *c) {
+	bool sleeps = c->leader_until || (c->background_reads && c->background_until);
+	if (!sleeps || rings_must_wake(&c->rings)) return;
+	if (c->leader_until)
+		ring_leader(c);
+	else
+		ring(c->bell);
 }
 
 // reschedule_background makes sure that the background thread looks in time, now that no caller leads.
@@ -61,7 +52,7 @@ void schedule(Connection *c, int64_t when) {
 	if (!c->led)
 		reschedule_background(c);
 	else if (when < c->leader_until)
-		ring(c->leader_bell);
+		ring_leader(c);
 }
 
 void count_unattended(Connection *c, int change) {
@@ -87,7 +78,7 @@ void wake_ready(Connection *c) {
 		if (!w->leads)
 			wake(w);
 		else if (c->leader_until)
-			ring(c->leader_bell);
+			ring_leader(c);
 	}
 }
 
@@ -97,10 +88,10 @@ bool is_awaited(Connection *c, const void *argument) {
 	return false;
 }
 
-void pump(Connection *c, bool read) {
+void pump(Connection *c) {
 	int collects = PyGC_Disable(); // a collection could run any finalizer
 	c->due = NEVER;
-	if (read) receive(c);
+	receive(c);
 	expire_requests(c);
 	EACH(Send, s, &c->copying, copying) send_proceed(s);
 	poll_markers(c);
@@ -113,7 +104,7 @@ void pump(Connection *c, bool read) {
 
 void pump_once(Connection *c) {
 	c->pumps++;
-	pump(c, true);
+	pump(c);
 }
 
 bool in_callback(Connection *c) {
@@ -131,52 +122,36 @@ static struct timespec span_until(int64_t until) {
 	return (struct timespec){span / SECOND, span % SECOND};
 }
 
-// cpu_relax leaves the core's resources to its other hardware thread for a moment.
-static void cpu_relax(void) {
-#if defined(__x86_64__)
-	__builtin_ia32_pause();
-#elif defined(__aarch64__)
-	__asm__ volatile("yield");
-#endif
+// sleep_on_socket reports whether something came. It needs no GIL.
+static bool sleep_on_socket(Connection *c, int64_t until) {
+	if (c->reading && !rings_must_wake(&c->rings)) return true;
+	short events = socket_events(c);
+	struct pollfd fds[] = {{events ? c->socket : -1, events, 0}, {c->leader_bell, POLLIN, 0}};
+	struct timespec span = span_until(until);
+	ppoll(fds, 2, &span, NULL);
+	if (fds[0].revents & ~POLLOUT) c->socket_ready = true;
+	if (fds[1].revents) c->leader_rung = true;
+	return fds[0].revents;
 }
 
-// poll_briefly offers the core to other threads between polls. It needs no GIL.
-static void poll_briefly(Connection *c, struct pollfd *fds, int64_t until) {
-	int64_t last = now(), took = 0;
-	for (int pauses = 0; !poll(fds, 2, 0); pauses = MIN(pauses + 16, 64)) {
-		if (last >= until) return;
-		sched_yield();
-		for (int i = 0; i < pauses; i++) cpu_relax();
-		took = now() - last;
-		last += took;
-	}
-	if (took > CROWDED) c->spin_after = last + MIN(10 * took, SECOND);
-}
-
-// lead sleeps on the socket, and then pumps. It reports whether something came.
+// lead polls or sleeps, and then pumps. It reports whether something came.
 static bool lead(Connection *c, Waiter *w, int64_t until, bool spins) {
 	c->led = w->leads = true;
 	c->leader_until = until;
 	c->leader_until = MAX(until = MIN(until, c->due), 1);
-	short events = (c->reading ? POLLIN : 0) | (c->blocked ? POLLOUT : 0);
-	struct pollfd fds[] = {{events ? c->socket : -1, events, 0}, {c->leader_bell, POLLIN, 0}};
+	spins = spins && may_spin(c);
 
+	bool came;
 	Py_BEGIN_ALLOW_THREADS
-	int64_t start = now();
-	if (spins && spin && c->lateness < TOO_LATE && start >= c->spin_after) {
-		poll_briefly(c, fds, MIN(start + spin, until));
-	} else {
-		struct timespec span = span_until(until);
-		ppoll(fds, 2, &span, NULL);
-	}
-	if (fds[1].revents) eventfd_read(fds[1].fd, &(eventfd_t){0});
+	came = spins ? spin(c, until) : sleep_on_socket(c, until);
+	if (atomic_exchange(&c->leader_rung, false)) eventfd_read(c->leader_bell, &(eventfd_t){0});
 	c->leader_until = 0;
 	Py_END_ALLOW_THREADS
 
 	c->pumps++;
-	pump(c, fds[0].revents & ~POLLOUT);
+	pump(c);
 	c->led = w->leads = false;
-	return fds[0].revents;
+	return came;
 }
 
 static void follow(Waiter *w, int64_t until) {
@@ -195,6 +170,7 @@ static void hand_over(Connection *c) {
 		wake(w);
 		return;
 	}
+	renew_wake_up(c);
 	reschedule_background(c);
 	if (c->failure) notify_background(c);
 }
@@ -230,7 +206,7 @@ int await_until(Connection *c, bool (*ready)(void *), void *argument, int64_t de
 		}
 		if (ready(argument) || now() >= deadline) {
 			if (!over) hand_over(c);
-			c->lateness = now() - start > spin ? MIN(c->lateness + 2, MOST_LATE) : MAX(c->lateness - 1, 0);
+			note_wait(c, now() - start);
 			return ready(argument);
 		}
 	}

@@ -4,6 +4,9 @@
 // byte for the number of descriptors it takes. The kernel does not keep
 // descriptors with frames, so they are sent with the frame's first byte, queued
 // as they arrive and handed out by that count.
+//
+// After its greeting, a connection may move the same bytes to rings in shared memory.
+// The socket then carries only descriptors, its EOF, and bytes that wake a sleeping reader.
 package sock
 
 import (
@@ -15,6 +18,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,11 +29,18 @@ const headerSize = 5
 type Conn struct {
 	reader
 	writer
-	socket io.Closer // a *net.UnixConn, or once detached, an *os.File
+	socket socket
 
 	closeMu    sync.Mutex
 	closed     context.Context
 	markClosed context.CancelFunc
+}
+
+// socket is a *net.UnixConn, or once detached, an *os.File.
+type socket interface {
+	io.Closer
+	syscall.Conn
+	SetReadDeadline(time.Time) error
 }
 
 // New takes ownership of conn. It refuses another Unix user's process.
@@ -79,8 +90,20 @@ func (c *Conn) Close() {
 	_ = c.socket.Close()
 	c.fail()
 	c.closeFiles()
+	if c.reader.rings != nil {
+		c.reader.rings.Close()
+	}
 }
 
 func shutdown(raw syscall.RawConn, how int) {
 	_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), how) })
+}
+
+// poll reports whether, within timeout, a socket has one of the events or has ended.
+func poll(raw syscall.RawConn, events int16, timeout time.Duration) bool {
+	var n int
+	err := raw.Control(func(fd uintptr) {
+		n, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, int(timeout.Milliseconds()))
+	})
+	return err != nil || n > 0
 }

@@ -10,13 +10,12 @@ import (
 // Detach takes the socket out of the runtime's poller, where each frame that
 // arrives would wake a thread even while another is polling for it. Nothing may
 // be reading or writing. From then on, a Read that has to wait blocks a thread.
-// It returns the socket's new descriptor, which stays the connection's.
-func (c *Conn) Detach() (int, error) {
+func (c *Conn) Detach() error {
 	c.closeMu.Lock()
 	defer c.closeMu.Unlock()
-	fd, err := duplicate(c.socket.(syscall.Conn), "a socket")
+	fd, err := duplicate(c.socket, "a socket")
 	if err != nil {
-		return 0, err
+		return err
 	}
 	// NewFile leaves a descriptor out of the poller if it blocks at that moment.
 	_ = unix.SetNonblock(fd, false)
@@ -27,7 +26,7 @@ func (c *Conn) Detach() (int, error) {
 	c.socket = file
 	c.reader.raw = newDetached(raw)
 	c.writer.raw = newDetached(raw)
-	return fd, nil
+	return nil
 }
 
 // detached waits for a socket in poll(2). It serves one call at a time, and keeps

@@ -3,14 +3,25 @@ package sock
 import (
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+const (
+	// A connection stays among the active ones for this long after its last frame.
+	activeFor = 10 * time.Millisecond
+	// Descriptors tend to become ready together. For this long after one did, they are polled
+	// as often as the rings are. At other times, a busy poller looks at them once in descriptorsEvery.
+	descriptorsActiveFor = time.Millisecond
+	descriptorsEvery     = 100 * time.Microsecond
+)
+
 // Poller serves many connections on one goroutine, which polls briefly after
-// each frame before it sleeps.
+// each frame before it sleeps. It polls the rings of the active connections,
+// which takes no system call. The others wake it through their sockets.
 type Poller struct {
 	epoll   int
 	waker   *waker
@@ -19,6 +30,13 @@ type Poller struct {
 	mu      sync.Mutex // held while a watch is called
 	watches map[int32]*watch
 	lastID  int32
+
+	// Only the poller's goroutine uses the rest.
+	active    []*watch
+	events    []unix.EpollEvent // of the descriptors that are ready
+	lastEvent moment
+	lastEpoll moment
+	lastSweep moment
 }
 
 type watch struct {
@@ -26,6 +44,11 @@ type watch struct {
 	id    int32
 	ready func() bool
 	ended chan struct{}
+
+	withRings *Conn // nil for any other descriptor
+	forgotten bool
+	active    bool
+	served    moment
 }
 
 // NewPoller starts a poller.
@@ -35,6 +58,7 @@ func NewPoller() (*Poller, error) {
 		return nil, err
 	}
 	p := &Poller{epoll: epoll, stopped: make(chan struct{}), watches: make(map[int32]*watch)}
+	p.events = make([]unix.EpollEvent, 0, 64)
 	p.waker, err = newWaker(epoll)
 	if err != nil {
 		_ = unix.Close(epoll)
@@ -51,13 +75,21 @@ func (p *Poller) Close() {
 	_ = unix.Close(p.epoll)
 }
 
-// Serve calls ready, on the poller's goroutine, whenever conn's socket has bytes
-// or has ended, until ready reports false or conn is closed. ready must not
+// Serve calls ready whenever conn has bytes or has ended, until ready reports false or conn is closed.
+// Apart from the first few, those calls are on the poller's goroutine. ready must not
 // wait, and must leave no whole frame buffered when it reports true. conn must be detached.
 func (p *Poller) Serve(conn *Conn, ready func() bool) error {
+	for conn.ended != nil || !conn.mustWake() {
+		if !ready() {
+			return nil
+		}
+	}
 	raw := conn.reader.raw
-	use := func(call func(int) error) error { return control(raw, call) }
-	return p.serve(&watch{use: use, ready: ready}, conn.closed.Done())
+	w := &watch{use: func(call func(int) error) error { return control(raw, call) }, ready: ready}
+	if conn.reader.rings != nil {
+		w.withRings = conn
+	}
+	return p.serve(w, conn.closed.Done())
 }
 
 // Watch is Serve for a descriptor, until stop is closed.
@@ -109,7 +141,8 @@ func (p *Poller) control(w *watch, op int) error {
 }
 
 func (p *Poller) forget(w *watch) {
-	if p.watches[w.id] == w {
+	if !w.forgotten {
+		w.forgotten = true
 		delete(p.watches, w.id)
 		_ = p.control(w, unix.EPOLL_CTL_DEL) // a closed socket has left the set by itself
 		close(w.ended)
@@ -119,29 +152,106 @@ func (p *Poller) forget(w *watch) {
 func (p *Poller) run() {
 	defer close(p.stopped)
 	var spinner spinner
-	var events [64]unix.EpollEvent
-	n := 0
-	poll := func() bool {
-		n = ready(p.epoll, events[:])
-		return n > 0
-	}
 	var late lateness
 	for {
-		start := time.Now()
-		found := late.allowsSpin() && spinner.spin(poll)
-		for !found && !poll() {
-			p.waker.arm(true)
-			if p.waker.wait() != nil {
-				return
-			}
+		start := now()
+		found := late.allowsSpin() && spinner.allowed() && spinner.spin(p.look)
+		if !found && !p.sleep() {
+			return
 		}
-		late.note(time.Since(start))
-		p.mu.Lock()
-		for _, event := range events[:n] {
-			if w := p.watches[event.Fd]; w != nil && !w.ready() {
-				p.forget(w)
-			}
+		end := now()
+		late.note(end.since(start))
+		p.serveAll(end)
+	}
+}
+
+// look reports whether there is anything to serve.
+func (p *Poller) look() bool {
+	t := now()
+	if t.since(p.lastEvent) < descriptorsActiveFor || t.since(p.lastEpoll) > descriptorsEvery {
+		p.lookAtDescriptors()
+		p.lastEpoll = t
+	}
+	return len(p.events) > 0 || slices.ContainsFunc(p.active, (*watch).hasBytes)
+}
+
+func (p *Poller) lookAtDescriptors() {
+	all := p.events[:cap(p.events)]
+	p.events = all[:ready(p.epoll, all)]
+}
+
+func (w *watch) hasBytes() bool { return w.withRings.reader.rings.Unread() > 0 }
+
+// sleep returns once there is something to serve. It reports false if the poller is closed.
+func (p *Poller) sleep() bool {
+	empty := true
+	for _, w := range p.active {
+		empty = w.withRings.mustWake() && empty
+	}
+	p.lookAtDescriptors()
+	for empty && len(p.events) == 0 {
+		p.waker.arm()
+		if p.waker.wait() != nil {
+			return false
 		}
-		p.mu.Unlock()
+		p.lookAtDescriptors()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, w := range p.active {
+		if !w.forgotten {
+			w.withRings.needNotWake()
+		}
+	}
+	return true
+}
+
+// serveAll calls the watches that are ready.
+func (p *Poller) serveAll(t moment) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, event := range p.events {
+		p.lastEvent = t
+		if w := p.watches[event.Fd]; w != nil {
+			p.serveDescriptor(w, t)
+		}
+	}
+	p.events = p.events[:0]
+	sweep := t.since(p.lastSweep) > activeFor
+	for _, w := range p.active {
+		if !w.forgotten && w.hasBytes() {
+			p.call(w, t)
+		}
+		sweep = sweep || w.forgotten
+	}
+	if sweep {
+		p.lastSweep = t
+		p.active = slices.DeleteFunc(p.active, func(w *watch) bool {
+			w.active = !w.forgotten && (t.since(w.served) < activeFor || !w.withRings.mustWake())
+			return !w.active
+		})
+	}
+}
+
+func (p *Poller) serveDescriptor(w *watch, t moment) {
+	p.call(w, t)
+	conn := w.withRings
+	if conn == nil || w.forgotten {
+		return
+	}
+	if !w.active {
+		w.active = true
+		p.active = append(p.active, w)
+	}
+	conn.drainSocket()
+	if conn.ended != nil {
+		p.call(w, t)
+	}
+}
+
+func (p *Poller) call(w *watch, t moment) {
+	w.served = t
+	if !w.ready() {
+		p.forget(w)
 	}
 }

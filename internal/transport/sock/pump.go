@@ -2,8 +2,6 @@ package sock
 
 import (
 	"cmp"
-	"context"
-	"net"
 	"os"
 	"sync"
 	"time"
@@ -11,68 +9,62 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// handOver is how soon after the last caller the background goroutine reads again.
-const handOver = 2 * time.Millisecond
+// handOver is how long after the last caller the background goroutine reads again, at least.
+const handOver = 4 * time.Millisecond
 
 // Pump hands a connection's frames, in order, to one handler. A goroutine that
 // waits for an answer reads them itself, for a short while, so that the answer
 // crosses no goroutine and wakes no thread. At other times Run reads them.
+//
+// Run sleeps on the socket. While callers are at work, the ring does not ask to be
+// woken, so Run stays asleep and the other end makes no system call.
 type Pump struct {
 	conn   *Conn
 	handle func(wire.Frame, []*os.File) error
-	waker  *waker
 
-	reading sync.Mutex // held to read and handle; it guards these two
+	reading sync.Mutex // held to read and handle; it guards these three
 	spinner spinner
 	err     error
+	stopped bool // Run has seen err
 
-	mu       sync.Mutex
-	armed    bool
-	helping  bool // a caller is reading
-	sleepers int  // callers who rely on Run
+	mu       sync.Mutex // taken after reading
+	helping  bool       // a caller is reading
+	helped   bool       // one has been, since the timer was set
+	sleepers int        // callers who rely on Run
 	timer    *time.Timer
 	timing   bool
 }
 
 // NewPump takes over the reading of conn, on which nothing may be in progress.
 // handle must not wait for anything that a caller of Await may hold.
-func NewPump(conn *Conn, handle func(wire.Frame, []*os.File) error) (*Pump, error) {
-	fd, err := conn.Detach()
-	if err != nil {
-		return nil, err
-	}
-	p := &Pump{conn: conn, handle: handle}
-	p.waker, err = newWaker(fd)
-	return p, err
+func NewPump(conn *Conn, handle func(wire.Frame, []*os.File) error) *Pump {
+	return &Pump{conn: conn, handle: handle}
 }
 
 // Run reads until the connection or the handler fails, and returns why.
 func (p *Pump) Run() error {
-	defer p.waker.close()
-	defer context.AfterFunc(p.conn.closed, p.waker.close)()
+	var slept error
 	for {
 		p.reading.Lock()
-		for p.err == nil && p.read() {
-		}
+		p.read() // before the socket, which has only what woke this goroutine
+		p.conn.drainSocket()
+		p.mu.Lock()
+		relied := p.sleepers > 0 || !p.timing
+		p.mu.Unlock()
+		p.readAll(relied)
+		p.err = cmp.Or(p.err, slept)
 		err := p.err
+		p.stopped = err != nil
 		p.reading.Unlock()
 		if err != nil {
+			_ = p.conn.socket.SetReadDeadline(time.Time{})
 			return err
 		}
-		p.mu.Lock()
-		p.armed = false
-		p.arm(!p.helping)
-		p.mu.Unlock()
-		if p.waker.wait() != nil {
-			p.reading.Lock()
-			defer p.reading.Unlock()
-			p.err = cmp.Or(p.err, net.ErrClosed)
-			return p.err
-		}
+		slept = p.conn.awaitSocket()
 	}
 }
 
-// read handles what one read of the socket brings, and reports whether that was anything.
+// read handles what one read brings, and reports whether that was anything.
 func (p *Pump) read() (some bool) {
 	for p.err == nil && (!some || p.conn.Buffered()) {
 		frame, files, err := p.conn.TryRead()
@@ -88,11 +80,21 @@ func (p *Pump) read() (some bool) {
 	return some
 }
 
-func (p *Pump) arm(on bool) {
-	if p.armed != on {
-		p.armed = on
-		p.waker.arm(on)
+// readAll handles all that has come. With wake, what comes later wakes Run.
+func (p *Pump) readAll(wake bool) {
+	for p.err == nil && (p.read() || wake && !p.conn.mustWake()) {
 	}
+}
+
+// leave ends a turn of a goroutine other than Run's, which holds p.reading.
+func (p *Pump) leave(wake bool) {
+	if wake {
+		p.readAll(true)
+	}
+	if p.err != nil && !p.stopped {
+		_ = p.conn.socket.SetReadDeadline(time.Now()) // so that Run wakes, and returns it
+	}
+	p.reading.Unlock()
 }
 
 // Await returns once done reports true, which some frame must bring about, or
@@ -104,23 +106,30 @@ func (p *Pump) Await(done func() bool, sleep func()) {
 	}
 	p.mu.Lock()
 	p.sleepers++
-	p.arm(!p.helping)
+	helping := p.helping // the helper will then see to it
 	p.mu.Unlock()
+	if !helping && !p.conn.mustWake() {
+		go p.relyOnRun()
+	}
 	sleep()
 	p.mu.Lock()
 	p.sleepers--
 	p.mu.Unlock()
 }
 
+func (p *Pump) relyOnRun() {
+	p.reading.Lock()
+	p.leave(true)
+}
+
 func (p *Pump) help(done func() bool) (finished bool) {
-	if spinTime() <= 0 || !p.reading.TryLock() {
+	if !p.spinner.allowed() || !p.reading.TryLock() {
 		return false
 	}
-	defer p.reading.Unlock()
 	p.mu.Lock()
 	p.helping = true
-	p.arm(false)
 	p.mu.Unlock()
+	p.conn.needNotWake()
 
 	p.spinner.spin(func() bool {
 		p.read()
@@ -129,27 +138,37 @@ func (p *Pump) help(done func() bool) (finished bool) {
 	})
 
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.helping = false
-	switch {
-	case p.err != nil:
-		p.waker.close() // so that Run returns it
-	case p.sleepers > 0:
-		p.arm(true)
-	case p.timer == nil:
-		p.timing = true
-		p.timer = time.AfterFunc(handOver, p.tick)
-	case !p.timing:
-		p.timing = true
-		p.timer.Reset(handOver)
+	p.helped = true
+	if !p.timing {
+		p.setTimer()
 	}
+	relied := p.sleepers > 0
+	p.mu.Unlock()
+	p.leave(relied)
 	return finished
 }
 
-// tick lets Run read whatever has come that no caller waits for.
+func (p *Pump) setTimer() {
+	p.timing = true
+	if p.timer == nil {
+		p.timer = time.AfterFunc(handOver, p.tick)
+	} else {
+		p.timer.Reset(handOver)
+	}
+}
+
+// tick gives the connection back to Run, once callers have stopped reading it.
 func (p *Pump) tick() {
 	p.mu.Lock()
-	defer p.mu.Unlock()
+	busy := p.helped || p.helping
+	p.helped = false
 	p.timing = false
-	p.arm(!p.helping)
+	if busy {
+		p.setTimer()
+	}
+	p.mu.Unlock()
+	if !busy {
+		p.relyOnRun()
+	}
 }

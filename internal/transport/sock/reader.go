@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tensorferry/tensorferry/internal/transport/ring"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -24,11 +25,16 @@ type reader struct {
 	buf        []byte
 	start, end int // buf[start:end] is unread
 	confined   bool
+	wait       bool // for bytes, in the current call
+
+	rings   *ring.End // nil while the socket carries the frames
+	ended   error     // of the socket beside the rings
+	wakeUps [256]byte
 
 	// The arguments and results of recvmsg, kept here so that a read makes no closure.
-	wait           bool
-	recv           func(fd uintptr) bool
-	oob            []byte
+	recv           func(fd uintptr)
+	recvOrWait     func(fd uintptr) bool
+	into, oob      []byte
 	n, oobn, flags int
 	err            error
 
@@ -41,12 +47,15 @@ func (r *reader) init(raw syscall.RawConn) {
 	r.raw = raw
 	r.buf = make([]byte, readBuffer)
 	r.oob = make([]byte, unix.CmsgSpace(4*wire.MaxFiles))
-	r.recv = func(fd uintptr) bool {
+	r.recv = func(fd uintptr) {
 		r.err = unix.EINTR
 		for r.err == unix.EINTR {
-			r.n, r.oobn, r.flags, _, r.err = syscall.Recvmsg(int(fd), r.buf[r.end:], r.oob, unix.MSG_CMSG_CLOEXEC)
+			r.n, r.oobn, r.flags, _, r.err = syscall.Recvmsg(int(fd), r.into, r.oob, unix.MSG_CMSG_CLOEXEC)
 		}
-		return r.err != unix.EAGAIN || !r.wait
+	}
+	r.recvOrWait = func(fd uintptr) bool {
+		r.recv(fd)
+		return r.err != unix.EAGAIN
 	}
 }
 
@@ -102,6 +111,7 @@ func (r *reader) decode(body []byte, files int) (wire.Frame, []*os.File, error) 
 	if files == 0 {
 		return frame, nil, nil
 	}
+	r.fetchFiles(files)
 	claimed, err := r.claim(files)
 	return frame, claimed, err
 }
@@ -115,10 +125,13 @@ func (r *reader) Buffered() bool {
 // Discard reads and drops everything until the other end or Close ends it.
 func (r *reader) Discard() {
 	r.closeFiles()
-	r.wait = true
 	for {
-		r.start, r.end = 0, 0
-		err := r.fill()
+		for !r.mustWake() {
+			if _, err := r.readRing(r.buf); err != nil {
+				break
+			}
+		}
+		_, err := r.receive(r.buf, true)
 		if _, failed := errors.AsType[*os.SyscallError](err); failed {
 			time.Sleep(100 * time.Millisecond) // callers take a return as proof of the end
 		} else if err != nil && !errors.Is(err, errTruncated) {
@@ -152,29 +165,41 @@ func (r *reader) need(n int) error {
 
 var errTruncated = errors.New("file descriptors were lost on their way in")
 
+// fill adds some bytes to the buffer.
 func (r *reader) fill() error {
-	if err := r.raw.Read(r.recv); err != nil {
-		return err
+	if r.rings != nil {
+		return r.fillFromRing()
 	}
-	if r.err == unix.EAGAIN {
-		return errNotYet
+	n, err := r.receive(r.buf[r.end:], r.wait)
+	r.end += n
+	return err
+}
+
+// receive reads the socket once, and queues the files that come.
+func (r *reader) receive(into []byte, wait bool) (n int, err error) {
+	r.into = into
+	if wait {
+		err = r.raw.Read(r.recvOrWait)
+	} else {
+		err = r.raw.Control(r.recv)
 	}
-	if r.err == unix.ECONNRESET || r.err == nil && r.n == 0 {
-		return io.EOF
+	r.into = nil
+	switch {
+	case err != nil:
+		return 0, err
+	case r.err == unix.EAGAIN:
+		return 0, errNotYet
+	case r.err == unix.ECONNRESET || r.err == nil && r.n == 0:
+		return 0, io.EOF
+	case r.err != nil:
+		return 0, os.NewSyscallError("recvmsg", r.err)
+	case r.oobn > 0:
+		err = r.queueFiles(r.oob[:r.oobn])
 	}
-	if r.err != nil {
-		return os.NewSyscallError("recvmsg", r.err)
+	if err == nil && r.flags&unix.MSG_CTRUNC != 0 {
+		err = fmt.Errorf("%w: %s", errTruncated, describeFileLimit())
 	}
-	r.end += r.n
-	if r.oobn > 0 {
-		if err := r.queueFiles(r.oob[:r.oobn]); err != nil {
-			return err
-		}
-	}
-	if r.flags&unix.MSG_CTRUNC != 0 {
-		return fmt.Errorf("%w: %s", errTruncated, describeFileLimit())
-	}
-	return nil
+	return r.n, err
 }
 
 func (r *reader) queueFiles(oob []byte) error {
@@ -200,9 +225,18 @@ func (r *reader) queueFiles(oob []byte) error {
 	return nil
 }
 
+func (r *reader) unclaimed() int {
+	r.filesMu.Lock()
+	defer r.filesMu.Unlock()
+	return len(r.files)
+}
+
 func (r *reader) claim(n int) ([]*os.File, error) {
 	r.filesMu.Lock()
 	defer r.filesMu.Unlock()
+	if n > len(r.files) && r.ended != nil && r.ended != io.EOF {
+		return nil, r.ended
+	}
 	if n > len(r.files) {
 		return nil, wire.Errorf(wire.Invalid, "a frame takes %d file descriptors, but %d came", n, len(r.files))
 	}

@@ -66,8 +66,8 @@ func (room *Room) Read(conn *Conn, handle func(wire.Frame)) error {
 			return wire.Errorf(wire.TooLarge, "a frame of %s stopped for more than the limit of %v, "+
 				"while others waited for its part of the %s for large frames",
 				units.Size(int64(size)), maxStall, units.Size(roomSize))
-		default:
-			r.poll(unix.POLLIN, roomTick)
+		case r.mustWake() && poll(r.raw, unix.POLLIN, roomTick):
+			r.drainSocket()
 		}
 	}
 	frame, unwanted, err := r.decode(r.buf, files)
@@ -91,7 +91,7 @@ func (room *Room) claim(r *reader, size int) (claimed int, _ error) {
 		}
 		freed := room.freed
 		room.mu.Unlock()
-		ended := r.poll(unix.POLLRDHUP, 0)
+		ended := poll(r.raw, unix.POLLRDHUP, 0)
 		whole := r.arrived() >= headerSize+size
 		if !whole && !ended {
 			select {
@@ -127,18 +127,13 @@ func (room *Room) wanted() bool {
 	return room.waiting > 0
 }
 
-// poll reports whether, within timeout, the socket has one of the events or has ended.
-func (r *reader) poll(events int16, timeout time.Duration) bool {
-	var n int
-	err := r.raw.Control(func(fd uintptr) {
-		n, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, int(timeout.Milliseconds()))
-	})
-	return err != nil || n > 0
-}
-
-// arrived counts the unread bytes, here and in the kernel.
+// arrived counts the unread bytes, here and in the ring or the kernel.
 func (r *reader) arrived() int {
 	var n int
-	_ = r.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+	if r.rings != nil {
+		n = r.rings.Unread()
+	} else {
+		_ = r.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+	}
 	return r.end - r.start + n
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,12 @@ const (
 	slowYield = 2 * time.Millisecond
 	// After that, polling pauses for this many times as long.
 	slowYieldPause = 10
+	// A yield that is over this soon found no other thread. After some of those in a row,
+	// each lengthens the time until the next by a step.
+	quickYield = time.Microsecond
+	aloneAfter = 16
+	aloneStep  = 500 * time.Nanosecond
+	maxAlone   = 20 * time.Microsecond
 )
 
 // spinTime is how long to poll. With one processor, it would keep this process's
@@ -32,27 +39,53 @@ var spinTime = sync.OnceValue(func() time.Duration {
 	return defaultSpin
 })
 
-// spinner polls, and offers its core to other threads between polls.
+// moment is a reading of the monotonic clock, which costs half as much as a time.Time.
+type moment time.Duration
+
+var epoch = time.Now()
+
+func now() moment { return moment(time.Since(epoch)) }
+
+func (m moment) since(earlier moment) time.Duration { return time.Duration(m - earlier) }
+
+// spinner polls. While other threads want its core, it offers that between any two polls.
+// The longer that none has taken it, the less often it asks.
 type spinner struct {
-	notBefore time.Time
+	notBefore atomic.Int64  // a moment
+	alone     time.Duration // how long to poll between two yields
 }
+
+// allowed reports whether polling is worth a try. Any goroutine may call it.
+func (s *spinner) allowed() bool { return spinTime() > 0 && int64(now()) >= s.notBefore.Load() }
 
 // spin calls poll until it reports true, or it is time to sleep instead.
 func (s *spinner) spin(poll func() bool) bool {
-	start := time.Now()
-	last := start
+	if poll() {
+		return true
+	}
+	start := now()
+	yielded := start
 	var took time.Duration
-	for !poll() {
-		if last.Sub(start) >= spinTime() || last.Before(s.notBefore) {
+	for {
+		t := now()
+		if t.since(start) >= spinTime() {
 			return false
 		}
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-		now := time.Now()
-		took = now.Sub(last)
-		last = now
+		if t.since(yielded) >= s.alone {
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+			yielded = now()
+			took = yielded.since(t)
+			s.alone = min(s.alone+aloneStep, maxAlone)
+			if took > quickYield {
+				s.alone = -aloneAfter * aloneStep
+			}
+		}
+		if poll() {
+			break
+		}
 	}
 	if took > slowYield {
-		s.notBefore = last.Add(min(slowYieldPause*took, time.Second))
+		s.notBefore.Store(int64(yielded) + int64(min(slowYieldPause*took, time.Second)))
 	}
 	return true
 }

@@ -12,9 +12,9 @@ import (
 // not in that poller is readable. Unless it is armed, arrivals wake no thread.
 // It fires once for each arming.
 type waker struct {
-	file    *os.File // an epoll set of the one descriptor
-	raw     syscall.RawConn
-	on, off func(uintptr)
+	file   *os.File // an epoll set of the one descriptor
+	raw    syscall.RawConn
+	listen func(uintptr)
 }
 
 func newEpoll() (int, error) {
@@ -31,7 +31,9 @@ func newWaker(target int) (*waker, error) {
 		return nil, err
 	}
 	_ = unix.SetNonblock(fd, true) // so that NewFile puts it in the runtime's poller
-	w := &waker{on: listenFor(target, unix.EPOLLIN), off: listenFor(target, 0)}
+	w := &waker{listen: func(fd uintptr) {
+		_ = unix.EpollCtl(int(fd), unix.EPOLL_CTL_MOD, target, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
+	}}
 	w.file = os.NewFile(uintptr(fd), "epoll")
 	w.raw, _ = w.file.SyscallConn()
 	if err := unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, target, &unix.EpollEvent{Events: unix.EPOLLONESHOT}); err != nil {
@@ -41,20 +43,8 @@ func newWaker(target int) (*waker, error) {
 	return w, nil
 }
 
-func (w *waker) arm(on bool) {
-	// It fails only once the waker or its target is closed.
-	if on {
-		_ = w.raw.Control(w.on)
-	} else {
-		_ = w.raw.Control(w.off)
-	}
-}
-
-func listenFor(target int, events uint32) func(uintptr) {
-	return func(fd uintptr) {
-		_ = unix.EpollCtl(int(fd), unix.EPOLL_CTL_MOD, target, &unix.EpollEvent{Events: events | unix.EPOLLONESHOT})
-	}
-}
+// arm fails only once the waker or its target is closed.
+func (w *waker) arm() { _ = w.raw.Control(w.listen) }
 
 // wait sleeps until the waker fires, or fails once it is closed.
 func (w *waker) wait() error { return w.raw.Read(fired) }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tensorferry/tensorferry/internal/transport/ring"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -23,7 +24,7 @@ const (
 var sharedBuffers sync.Pool // of *[]byte
 
 // writer never blocks its callers. Whoever calls Flush writes, in the same
-// goroutine; only when the socket is full does a goroutine take over.
+// goroutine; only when the socket or the ring is full does a goroutine take over.
 type writer struct {
 	raw syscall.RawConn
 
@@ -34,6 +35,7 @@ type writer struct {
 	ending  bool          // take no more frames, and shut down once all is written
 	idle    chan struct{} // closed when writing ends; nil if nobody asked
 
+	rings   *ring.End // nil while the socket carries the frames
 	current batch
 	sent    int // bytes of current
 	wait    bool
@@ -157,9 +159,10 @@ func (w *writer) write(wait bool) {
 	for w.sent < len(w.current.bytes) || w.advance() {
 		err := w.raw.Write(w.send)
 		switch {
-		case err == nil && w.err == unix.EAGAIN:
+		case err == nil && !wait && (w.err == unix.EAGAIN || w.err == errRingFull):
 			go w.write(true)
 			return
+		case err == nil && w.err == errRingFull && w.awaitRoom():
 		case err == nil && w.err == unix.ETOOMANYREFS:
 			go w.writeLater()
 			return
@@ -191,7 +194,7 @@ func (w *writer) advance() bool {
 	return false
 }
 
-// sendCurrent writes as much of the current batch as the socket takes.
+// sendCurrent writes as much of the current batch as the socket or the ring takes.
 func (w *writer) sendCurrent(fd uintptr) bool {
 	b := &w.current
 	for w.sent < len(b.bytes) {
@@ -206,7 +209,11 @@ func (w *writer) sendCurrent(fd uintptr) bool {
 			end = later[0].at
 		}
 		var n int
-		n, w.err = syscall.SendmsgN(int(fd), b.bytes[w.sent:end], rights, nil, unix.MSG_NOSIGNAL)
+		if w.rings != nil {
+			n, w.err = w.sendToRing(fd, b.bytes[w.sent:end], rights)
+		} else {
+			n, w.err = syscall.SendmsgN(int(fd), b.bytes[w.sent:end], rights, nil, unix.MSG_NOSIGNAL)
+		}
 		switch w.err {
 		case nil:
 			w.sent += n
