@@ -13,6 +13,10 @@ type holdState struct {
 
 	holder     Holder
 	prev, next Hold // the holder's other holds
+
+	// A hold on a block has no ids. The holds of one block form a circle.
+	block                    blockID
+	prevOfBlock, nextOfBlock Hold
 }
 
 // Hold gives h a new hold on ids, which may repeat and may be the result of
@@ -44,16 +48,25 @@ func (s *Store) Clone(h Holder, now time.Time, from Hold) Hold {
 	if state == nil || s.holders.get(h) == nil {
 		return 0
 	}
-	list, left := s.lists.get(len(state.ids)), state.left
-	copy(list, state.ids)
+	if state.block != 0 {
+		return s.shareBlock(h, now, from)
+	}
+	left := state.left
+	hold := s.newHold(h, now, s.countAgain(state.ids))
+	s.holds.at(hold).left = left
+	return hold
+}
+
+// countAgain adds one to the count of each id that is not 0, and returns a copy of the list.
+func (s *Store) countAgain(ids []ID) []ID {
+	list := s.lists.get(len(ids))
+	copy(list, ids)
 	for _, id := range list {
 		if id != 0 {
 			*s.counts.at(id)++
 		}
 	}
-	hold := s.newHold(h, now, list)
-	s.holds.at(hold).left = left
-	return hold
+	return list
 }
 
 // Persist is like [Store.Hold], and also makes Descriptor.Persist true for as
@@ -72,11 +85,15 @@ func (s *Store) Persist(h Holder, now time.Time, ids []ID) Hold {
 
 // IDs returns the tensors of a hold by position, with 0 at released positions,
 // or nil if the hold is stale. The slice is borrowed: do not write to it, and
-// do not use it after the store's next change.
+// do not use it after the store's next change. It splits a [Block], which
+// leaves the results of earlier calls valid.
 func (s *Store) IDs(hold Hold) []ID {
 	state := s.holds.get(hold)
 	if state == nil {
 		return nil
+	}
+	if state.block != 0 {
+		s.split(state)
 	}
 	return state.ids[:len(state.ids):len(state.ids)]
 }
@@ -103,7 +120,11 @@ func (s *Store) Release(hold Hold, freed []Freed) []Freed {
 	if state == nil {
 		return freed
 	}
-	freed = s.drop(state.ids, state.persistent, freed)
+	if state.block != 0 {
+		freed = s.leaveBlock(hold, state, freed)
+	} else {
+		freed = s.drop(state.ids, state.persistent, freed)
+	}
 	s.endHold(hold, state)
 	return freed
 }
@@ -115,6 +136,9 @@ func (s *Store) ReleaseAt(hold Hold, positions []uint32, freed []Freed) []Freed 
 	state := s.holds.get(hold)
 	if state == nil {
 		return freed
+	}
+	if state.block != 0 {
+		s.split(state)
 	}
 	for _, position := range positions {
 		if i := uint(position); i < uint(len(state.ids)) && state.ids[i] != 0 {

@@ -16,7 +16,7 @@
 //
 // Apart from [Store.Usage] and [Store.Walk], a call takes time in proportion to the
 // tensors it names, however many others are live, and a store that has grown to its
-// working size does not allocate.
+// working size does not allocate. Tensors that are stamped as a [Block] count as one.
 package bookkeeping
 
 import (
@@ -69,8 +69,8 @@ type Descriptors struct {
 	dims []int64 // backs every Shape in List
 }
 
-// Freed reports a tensor whose last hold went. The store has already forgotten
-// it.
+// Freed reports a tensor, or a whole [Block], whose last hold went. The store has
+// already forgotten it.
 type Freed struct {
 	Generation uint64
 	Location
@@ -89,6 +89,10 @@ type Store struct {
 	holds   slab[Hold, holdState]
 	holders slab[Holder, holderState]
 	lists   listPool
+
+	blocks   slab[blockID, Block]
+	inBlocks int        // tensors
+	part     Descriptor // scratch for split
 }
 
 // New returns an empty store.
@@ -163,4 +167,4 @@ func (s *Store) Tag(id ID) uint32 {
 }
 
 // Len returns the number of live tensors.
-func (s *Store) Len() int { return s.counts.live }
+func (s *Store) Len() int { return s.counts.live + s.inBlocks }

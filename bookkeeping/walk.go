@@ -16,6 +16,7 @@ const walkStride = 1024
 func (s *Store) Walk(generation uint64, pause func()) iter.Seq[Usage] {
 	return func(yield func(Usage) bool) {
 		w := walk{Store: s, generation: generation, pause: pause, countedFor: make([]uint32, len(s.counts.slots))}
+		w.blockCountedFor = make([]uint32, len(s.blocks.slots))
 		for h := range s.holders.all {
 			u := w.usage(h)
 			if u.Holds > 0 && !yield(u) {
@@ -30,10 +31,11 @@ func (s *Store) Walk(generation uint64, pause func()) iter.Seq[Usage] {
 
 type walk struct {
 	*Store
-	generation uint64
-	pause      func()
-	work       int      // since the last pause
-	countedFor []uint32 // by a tensor's slot, one more than the slot of the holder that counted it last
+	generation      uint64
+	pause           func()
+	work            int      // since the last pause
+	countedFor      []uint32 // by a tensor's slot, one more than the slot of the holder that counted it last
+	blockCountedFor []uint32 // likewise
 }
 
 // pauseDue adds some work, and reports whether a pause is due.
@@ -51,8 +53,12 @@ func (w *walk) usage(h Holder) Usage {
 	u := Usage{Holder: h, Name: holder.name}
 	for hold := holder.first; hold != 0; {
 		state := w.holds.at(hold)
-		if state.ids != nil { // else it is the bookmark of another walk
-			w.count(&u, state)
+		// A hold with neither is the bookmark of another walk.
+		if state.ids != nil && w.countTensors(&u, state.ids) || state.block != 0 && w.countBlock(&u, state.block) {
+			if u.Holds == 0 || state.since.Before(u.Since) {
+				u.Since = state.since
+			}
+			u.Holds++
 		}
 		if w.pauseDue(1 + len(state.ids)) {
 			hold = w.pauseAfter(hold)
@@ -63,28 +69,41 @@ func (w *walk) usage(h Holder) Usage {
 	return u
 }
 
-func (w *walk) count(u *Usage, state *holdState) {
-	mark := uint32(u.Holder) + 1
+// countTensors adds to a usage, and reports whether the hold belongs to it.
+func (w *walk) countTensors(u *Usage, ids []ID) bool {
 	counts := w.generation == 0
-	for _, id := range state.ids {
+	for _, id := range ids {
 		if id == 0 || w.generation != 0 && w.records.at(id).generation != w.generation {
 			continue
 		}
 		counts = true
-		slot := int(uint32(id))
-		if slot < len(w.countedFor) && w.countedFor[slot] != mark {
-			w.countedFor[slot] = mark
+		if mark(w.countedFor, uint32(id), u.Holder) {
 			u.Tensors++
 			u.Bytes += w.records.at(id).size
 		}
 	}
-	if !counts {
-		return
+	return counts
+}
+
+func (w *walk) countBlock(u *Usage, id blockID) bool {
+	b := w.blocks.at(id)
+	if w.generation != 0 && (b.Generation != w.generation || b.Parts.Len() == 0) {
+		return false
 	}
-	if u.Holds == 0 || state.since.Before(u.Since) {
-		u.Since = state.since
+	if mark(w.blockCountedFor, uint32(id), u.Holder) {
+		u.Tensors += b.Parts.Len()
+		u.Bytes += b.Parts.Bytes()
 	}
-	u.Holds++
+	return true
+}
+
+// mark reports whether a holder has yet to count a slot, and notes that it has now.
+func mark(countedFor []uint32, slot uint32, h Holder) bool {
+	if int(slot) >= len(countedFor) || countedFor[slot] == uint32(h)+1 {
+		return false
+	}
+	countedFor[slot] = uint32(h) + 1
+	return true
 }
 
 // pauseAfter pauses, and returns the hold to go on with. Any hold may end

@@ -66,7 +66,7 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 }
 
 func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error) {
-	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker, Rings: true}
+	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker, Rings: true, Brief: true}
 	conn, welcome, err := greet[*wire.Welcome](ctx, d, worker, hello)
 	if err != nil {
 		return nil, err
@@ -74,6 +74,9 @@ func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error)
 	if err := wire.CheckVersion("worker "+worker, welcome.Version); err != nil {
 		conn.Close()
 		return nil, err
+	}
+	if welcome.Brief {
+		conn.BeBrief()
 	}
 	return conn, nil
 }

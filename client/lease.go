@@ -5,7 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -25,36 +24,21 @@ type leases struct {
 	open []wire.Lend // Offset and Size are what is left
 	last uint64      // the id of the newest
 
-	items   []arena.Item
-	extents []arena.Extent
-	places  wire.Places
+	place [wire.PlaceSize]byte // of the batch that has taken space last
 }
 
-// take lays the batch out in the first lease that has room.
+// take finds the batch its place in the first lease that has room.
 func (l *leases) take(b *sender.Batch) bool {
-	if len(l.open) == 0 || b.Bytes > max(l.open[0].Size, l.open[len(l.open)-1].Size) {
-		return false
-	}
-	n := len(b.Sources)
-	l.items, l.extents = slices.Grow(l.items[:0], n)[:n], slices.Grow(l.extents[:0], n)[:n]
-	for i := range b.Sources {
-		l.items[i] = arena.Item{Size: b.Sources[i].Size, Joined: b.Sources[i].Joined}
-	}
-	span := arena.Span(l.items)
-	first := slices.IndexFunc(l.open, func(lease wire.Lend) bool { return lease.Size >= span })
+	first := slices.IndexFunc(l.open, func(lease wire.Lend) bool { return lease.Size >= b.Span })
 	if first < 0 {
 		return false
 	}
 	l.open = slices.Delete(l.open, 0, first)
 	lease := &l.open[0]
-	arena.Lay(l.items, lease.Segment, lease.Offset, l.extents)
-	l.places = l.places.Resize(n)
-	for i, e := range l.extents {
-		l.places.Set(i, e.Segment, e.Offset)
-	}
-	b.Frame.Lease, b.Frame.Offset, b.Frame.End = lease.ID, lease.Offset, lease.Offset+span
-	lease.Offset += span
-	lease.Size -= span
+	wire.Places(l.place[:]).Set(0, lease.Segment, lease.Offset)
+	b.Frame.Lease, b.Frame.Offset, b.Frame.End = lease.ID, lease.Offset, lease.Offset+b.Span
+	lease.Offset += b.Span
+	lease.Size -= b.Span
 	return true
 }
 

@@ -54,7 +54,7 @@ func newPass(c *Client, d *wire.Delivery) (*Pass, error) {
 // view returns a tensor whose place has been checked.
 func view(layout *wire.Layout, places wire.Places, ms mappings, i int) tensor.Tensor {
 	spec := &layout.Tensors[i]
-	segment, offset := places.At(i)
+	segment, offset := layout.Place(places, i)
 	data := []byte{}
 	if spec.Size > 0 {
 		data = ms.memory(segment)[offset : offset+spec.Size : offset+spec.Size]

@@ -27,10 +27,10 @@ func (c *Client) TrySend(ctx context.Context, messages ...Message) error {
 // tensors' bytes must not change until the receipt's Staged returns. The send
 // is given up if ctx ends before it is accepted.
 func (c *Client) Start(ctx context.Context, messages ...Message) *Receipt {
-	return c.send(ctx, messages, wire.Send{WantDone: true})
+	return c.send(ctx, messages, wire.Send{WantDone: true, Quiet: true})
 }
 
-// send takes the fields NoWait and WantDone from options.
+// send takes the fields NoWait, WantDone and Quiet from options.
 func (c *Client) send(ctx context.Context, messages []Message, options wire.Send) *Receipt {
 	b, err := describe(ctx, messages)
 	if err != nil {
@@ -42,6 +42,7 @@ func (c *Client) send(ctx context.Context, messages []Message, options wire.Send
 // sendBatch takes ID from options too.
 func (c *Client) sendBatch(ctx context.Context, b *sender.Batch, options wire.Send) *Receipt {
 	b.Frame.ID, b.Frame.NoWait, b.Frame.WantDone = options.ID, options.NoWait, options.WantDone
+	b.Frame.Quiet = options.Quiet
 	receipt, written := c.begin(ctx, b)
 	switch {
 	case written:
@@ -64,7 +65,7 @@ func (c *Client) begin(ctx context.Context, b *sender.Batch) (_ *Receipt, writte
 		return c.sender.Begin(ctx, b, false), false
 	}
 	// The space is taken, and the copy is short, so ctx may not interrupt it.
-	if err := c.fill(context.Background(), b, l.places, nil); err != nil {
+	if err := c.fill(context.Background(), b, l.place[:], nil); err != nil {
 		l.open[0].Offset = b.Frame.Offset // the worker expects the next send there
 		l.open[0].Size += b.Frame.End - b.Frame.Offset
 		return c.sender.Refused(err), true

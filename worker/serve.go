@@ -85,7 +85,7 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	if err := conn.Detach(); err != nil {
 		return err
 	}
-	welcome := &wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid}
+	welcome := &wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid, Brief: true}
 	if !hello.Rings {
 		conn.Post(welcome)
 	} else if err := conn.OfferRings(welcome); err != nil {
@@ -93,6 +93,10 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	}
 	name := fmt.Sprintf("client %s (pid %d)", hello.Name, hello.PID)
 	session := w.core.Open(name, conn, false)
+	if hello.Brief {
+		session.Brief = true
+		conn.BeBrief()
+	}
 	imports := &importer{w: w, conn: conn, session: session, open: make(map[uint64]*imported)}
 	defer imports.close()
 	emitter := w.events.Emitter(name)

@@ -165,7 +165,7 @@ func (ch *Channel) answer(r *recv) {
 			break
 		}
 		e := ch.queue.Take().Value
-		described := to.Deliver(r.ID, pass, c.Holds.IDs(e.held))
+		described := to.Deliver(r.ID, e.held)
 		described.Redelivered = e.place.Redelivered()
 		to.deliveries[described.ID].entry = e
 		passes = append(passes, described)

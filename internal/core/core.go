@@ -78,6 +78,7 @@ type Core struct {
 	pausedSends []*send
 	sessions    map[*Session]struct{}
 	limits      limits
+	keptAnswers keptAnswers
 	totals      wire.Status // only its counters and latencies
 	lastID      uint64
 
@@ -106,6 +107,7 @@ func New(config Config) (*Core, error) {
 	c.Peers = Peers{c: c, byName: make(map[string]*Peer), byLink: make(map[uint64]*Peer)}
 	c.Holders = Holders{c: c}
 	c.limits = limits{c: c}
+	c.keptAnswers.c = c
 	c.closing, c.close = context.WithCancel(context.Background())
 	c.Memory = Memory{c: c, segments: make(map[uint32]*arena.Segment)}
 	config.Arena.OnAdd, config.Arena.OnRetire = c.Memory.addSegment, c.Memory.retireSegment

@@ -26,16 +26,31 @@ type scratch struct {
 
 func (s *scratch) reset() { s.specs, s.places = s.specs[:0], s.places[:0] }
 
-// Deliver is the one way in which an endpoint gets tensors. It gives the endpoint a hold on
-// them and the segments that they lie in, and returns their description, which the caller must
+func (s *scratch) addPlaces(n int) wire.Places {
+	at := len(s.places)
+	s.places = resize(s.places, at+n*wire.PlaceSize)
+	return s.places[at:]
+}
+
+// Deliver is the one way in which an endpoint gets tensors. It gives the endpoint a hold of its own on those of
+// another hold, and the segments that they lie in. It returns their description, which the caller must
 // put into a frame at once. request is the id of the request that this answers, or zero.
-func (e *Endpoint) Deliver(request uint64, pass *Pass, ids []bookkeeping.ID) wire.Delivery {
-	c := e.c
+func (e *Endpoint) Deliver(request uint64, from Hold) wire.Delivery {
+	return e.deliver(request, e.c.Holds.Copy(e.holder, from))
+}
+
+// DeliverTensors is Deliver for tensors that no one hold stands for.
+func (e *Endpoint) DeliverTensors(pass *Pass, ids []bookkeeping.ID) wire.Delivery {
+	return e.deliver(0, e.c.Holds.Take(e.holder, pass, ids))
+}
+
+func (e *Endpoint) deliver(request uint64, own Hold) wire.Delivery {
+	c, pass := e.c, own.Pass
 	var claim int64
 	if e.Session != nil || request != 0 { // what is shipped to a peer counts as its sender's
 		claim = pass.Claim()
 	}
-	d := e.addDelivery(c.NextID(), c.Holds.Take(e.holder, pass, ids), claim)
+	d := e.addDelivery(c.NextID(), own, claim)
 	d.request = request
 	if e.Session != nil && !pass.Tagged {
 		c.totals.PassesDelivered++
@@ -44,11 +59,17 @@ func (e *Endpoint) Deliver(request uint64, pass *Pass, ids []bookkeeping.ID) wir
 	c.Holders.Changed(pass.Source)
 	e.introduce(pass.Source)
 
-	tensors := c.Holds.Describe(ids)
 	described := wire.Delivery{
-		ID: d.id, Metadata: pass.Metadata, Source: pass.Source.linkID(), Shipment: pass.Shipment,
+		ID: d.id, Table: pass.Layout.Table, Metadata: pass.Metadata, Source: pass.Source.linkID(), Shipment: pass.Shipment,
 	}
-	described.Table.Names = pass.Layout.Table.Names
+	if at, whole := c.Holds.Store.Whole(own.ID); whole && e.Brief {
+		described.Places = c.scratch.addPlaces(1)
+		described.Places.Set(0, at.Segment, at.Offset)
+		e.share(segmentKey{pass.Source, at.Segment}, readable)
+		return described
+	}
+	ids := c.Holds.IDs(own)
+	tensors := c.Holds.Describe(ids)
 	described.Table.Specs, described.Places = e.describe(pass.Source, tensors)
 	if e.isRemote() {
 		return e.Peer.Remote.Adapt(described, ids, tensors)
@@ -58,9 +79,8 @@ func (e *Endpoint) Deliver(request uint64, pass *Pass, ids []bookkeeping.ID) wir
 
 func (e *Endpoint) describe(source *Peer, tensors []bookkeeping.Descriptor) ([]byte, wire.Places) {
 	s := &e.c.scratch
-	specsAt, placesAt := len(s.specs), len(s.places)
-	s.places = resize(s.places, placesAt+len(tensors)*wire.PlaceSize)
-	table, places := wire.Table{Specs: s.specs}, s.places[placesAt:]
+	specsAt := len(s.specs)
+	table, places := wire.Table{Specs: s.specs}, s.addPlaces(len(tensors))
 	var last uint32
 	for i := range tensors {
 		t := &tensors[i]
@@ -76,12 +96,12 @@ func (e *Endpoint) describe(source *Peer, tensors []bookkeeping.Descriptor) ([]b
 }
 
 // Answer answers a request with one pass that is in no channel, unless the endpoint holds too much.
-func (e *Endpoint) Answer(id uint64, pass *Pass, ids []bookkeeping.ID) {
-	if err := e.Admit(pass.Claim()); err != nil {
+func (e *Endpoint) Answer(id uint64, from Hold) {
+	if err := e.Admit(from.Pass.Claim()); err != nil {
 		e.Reply(id, err)
 		return
 	}
-	e.Tell(&wire.Deliver{ID: id, Passes: []wire.Delivery{e.Deliver(id, pass, ids)}})
+	e.Tell(&wire.Deliver{ID: id, Passes: []wire.Delivery{e.Deliver(id, from)}})
 	e.c.scratch.reset() // a key may have many waiters
 }
 

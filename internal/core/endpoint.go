@@ -16,6 +16,7 @@ type Endpoint struct {
 	Session *Session // one of these two is nil
 	Peer    *Peer
 	Leaving bool // it may only finish what it has begun
+	Brief   bool // it takes one place for tensors that lie together
 
 	c         *Core
 	out       wire.Outbox

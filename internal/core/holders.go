@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/units"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -115,8 +114,8 @@ func (s *Session) unstaged(withLeases bool, step func()) (held []wire.HolderStat
 	reserved := wire.HolderStatus{}
 	for _, send := range s.sends {
 		if send.placed && !send.kept {
-			reserved.Tensors += len(send.space.Items)
-			reserved.Bytes += arena.Span(send.space.Items)
+			reserved.Tensors += send.space.tensors
+			reserved.Bytes += send.space.Span
 			reserved.AgeSeconds = max(reserved.AgeSeconds, s.c.age(send.since))
 		}
 		step()

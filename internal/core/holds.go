@@ -43,44 +43,53 @@ type Holds struct {
 	c *Core
 
 	// Memory that is reused, so that no tensor costs an allocation.
-	templates  []bookkeeping.Descriptor
-	layout     *wire.Layout // that the templates describe,
-	generation uint64       // and their owner's
-	locations  []bookkeeping.Location
-	described  bookkeeping.Descriptors
-	freed      []bookkeeping.Freed
-	extents    []arena.Extent
-	counts     []int
+	putting   []bookkeeping.Descriptor
+	locations []bookkeeping.Location
+	described bookkeeping.Descriptors
+	freed     []bookkeeping.Freed
+	extents   []arena.Extent
+	counts    []int
 }
 
 // Stamp puts a pass that lies in this worker's arena into the store, which then owns its space.
+// It takes one extent if the tensors lie together, and otherwise one for each.
 func (hs *Holds) Stamp(holder bookkeeping.Holder, pass *Pass, at []arena.Extent) Hold {
 	hs.locations = resize(hs.locations, len(at))
 	for i, e := range at {
 		hs.locations[i] = bookkeeping.Location{Segment: e.Segment, Offset: e.Offset, Span: e.Size}
 	}
-	return hs.stamp(holder, pass, hs.c.Name, hs.c.Generation)
+	return hs.stamp(holder, pass, hs.c.Name, hs.c.Generation, hs.locations)
 }
 
-func (hs *Holds) stamp(holder bookkeeping.Holder, pass *Pass, owner string, generation uint64) Hold {
-	id := hs.Store.Put(holder, hs.c.Now, hs.templatesFor(pass.Layout, owner, generation))
-	hs.Store.Stamp(hs.Store.IDs(id), hs.locations)
+func (hs *Holds) stamp(
+	holder bookkeeping.Holder, pass *Pass, owner string, generation uint64, at []bookkeeping.Location,
+) Hold {
+	tensors := parts{pass.Layout}
+	if len(at) == 1 {
+		block := bookkeeping.Block{Parts: tensors, Owner: owner, Generation: generation, Location: at[0]}
+		return newHold(pass, hs.Store.StampBlock(holder, hs.c.Now, block))
+	}
+	hs.putting = resize(hs.putting, len(at))
+	for i := range hs.putting {
+		d := &hs.putting[i]
+		tensors.Describe(i, d)
+		d.Owner, d.Generation = owner, generation
+	}
+	id := hs.Store.Put(holder, hs.c.Now, hs.putting)
+	hs.Store.Stamp(hs.Store.IDs(id), at)
 	return newHold(pass, id)
 }
 
-// templatesFor returns descriptors that lack only a location. A model's steps repeat them.
-func (hs *Holds) templatesFor(layout *wire.Layout, owner string, generation uint64) []bookkeeping.Descriptor {
-	if hs.layout == layout && hs.generation == generation {
-		return hs.templates
-	}
-	hs.layout, hs.generation = layout, generation
-	hs.templates = resize(hs.templates, len(layout.Tensors))
-	for i := range layout.Tensors {
-		t, d := &layout.Tensors[i], &hs.templates[i]
-		d.DType, d.Shape, d.Size = t.DType, t.Shape, t.Size
-		d.Owner, d.Generation = owner, generation
-	}
-	return hs.templates
+// parts describes a layout's tensors to the store.
+type parts struct{ layout *wire.Layout }
+
+func (p parts) Len() int     { return len(p.layout.Tensors) }
+func (p parts) Bytes() int64 { return p.layout.Bytes }
+
+func (p parts) Describe(i int, d *bookkeeping.Descriptor) {
+	t := &p.layout.Tensors[i]
+	d.DType, d.Shape, d.Size = t.DType, t.Shape, t.Size
+	d.Offset, d.Span = t.Offset, t.Span
 }
 
 func newHold(pass *Pass, id bookkeeping.Hold) Hold {
@@ -115,7 +124,8 @@ func (hs *Holds) copyExcept(holder bookkeeping.Holder, from Hold, except []uint3
 	return held
 }
 
-// IDs returns a hold's tensors. The result is valid until the store next changes.
+// IDs returns a hold's tensors, which from then on are held and freed singly.
+// The result is valid until the store next changes.
 func (hs *Holds) IDs(h Hold) []bookkeeping.ID { return hs.Store.IDs(h.ID) }
 
 // Counts returns how often each tensor is held. The result is valid until the next call.
@@ -142,7 +152,7 @@ func (hs *Holds) Release(h Hold, positions ...uint32) {
 	}
 	p := h.Pass
 	var last []uint32
-	if p.holds > 1 || len(positions) > 0 {
+	if _, whole := hs.Store.Whole(h.ID); p.holds > 1 && !whole || len(positions) > 0 {
 		last = hs.heldOnlyBy(h, positions)
 	}
 	hs.release(h, positions)

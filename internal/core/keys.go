@@ -161,11 +161,12 @@ func (ks *Keys) fetch(from *Endpoint, f *wire.Fetch, name string) {
 
 // answer delivers the named tensors of a key, or with no names, all.
 func (ks *Keys) answer(to *Endpoint, id uint64, k *key, names []string) {
-	whole, all := k.held.Pass, ks.c.Holds.IDs(k.held)
 	if len(names) == 0 {
-		to.Answer(id, whole, all)
+		to.Answer(id, k.held)
 		return
 	}
+	holds := &ks.c.Holds
+	whole, all := k.held.Pass, holds.IDs(k.held)
 	ids := make([]bookkeeping.ID, len(names))
 	var table wire.Table
 	for i, name := range names {
@@ -183,7 +184,9 @@ func (ks *Keys) answer(to *Endpoint, id uint64, k *key, names []string) {
 		to.Reply(id, err)
 		return
 	}
-	to.Answer(id, &Pass{Layout: layout, Metadata: whole.Metadata}, ids)
+	named := holds.Take(holds.Transit, &Pass{Layout: layout, Metadata: whole.Metadata}, ids)
+	to.Answer(id, named)
+	holds.Release(named)
 }
 
 func (ks *Keys) notFound(name string) error {

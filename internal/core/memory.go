@@ -25,35 +25,15 @@ type Memory struct {
 	spare    []*Space // for reuse
 }
 
-// Space is what some passes ask of the arena, and what they were given.
-type Space struct {
-	Items   []arena.Item
-	Extents []arena.Extent
-	bytes   int64        // without padding
-	first   *wire.Layout // whose items lie at the start, even after recycling
-}
-
-// Add asks for the room of one more pass.
-func (sp *Space) Add(layout *wire.Layout) {
-	first := len(sp.Items)
-	sp.Items = resize(sp.Items, first+len(layout.Tensors))
-	sp.Extents = resize(sp.Extents, len(sp.Items))
-	sp.bytes += layout.Bytes
-	if first == 0 {
-		if sp.first == layout {
-			return
-		}
-		sp.first = layout
+// TryReserve reserves a space if it fits now, in one range if it can.
+func (m *Memory) TryReserve(sp *Space) bool {
+	if m.arena.TryReserve([]arena.Item{{Size: sp.Span}}, sp.one[:]) {
+		sp.placeTogether(sp.one[0])
+		return true
 	}
-	items := sp.Items[first:]
-	for i := range layout.Tensors {
-		t := &layout.Tensors[i]
-		items[i] = arena.Item{Size: t.Size, Joined: t.Flags&wire.Joined != 0}
-	}
+	sp.Extents = resize(sp.Extents, sp.tensors)
+	return sp.tensors > 1 && m.arena.TryReserve(sp.items(), sp.Extents)
 }
-
-// TryReserve reserves a space if it fits now.
-func (m *Memory) TryReserve(sp *Space) bool { return m.arena.TryReserve(sp.Items, sp.Extents) }
 
 // ReserveAsync is the one way to wait for a space. The arena grows or spills if it can, and
 // otherwise waits for room, unless noWait. done is called under the lock, even after cancel.
@@ -66,8 +46,9 @@ func (m *Memory) ReserveAsync(sp *Space, noWait bool, done func(wire.Error)) (ca
 	if noWait {
 		reserve = m.arena.ReserveNow
 	}
+	sp.Extents = resize(sp.Extents, sp.tensors)
 	var err error
-	return m.c.Go(func(ctx context.Context) { err = reserve(ctx, sp.Items, sp.Extents) }, func() {
+	return m.c.Go(func(ctx context.Context) { err = reserve(ctx, sp.items(), sp.Extents) }, func() {
 		m.Waiting--
 		m.notePressure()
 		done(m.classify(sp, err))
@@ -103,14 +84,15 @@ func (m *Memory) NoRoom(sp *Space) wire.Error {
 	stats := m.arena.Stats()
 	return wire.Errorf(wire.Full,
 		"the arena of worker %q has no room for %s: %s of %s are in use, and the largest free run is %s; %s",
-		m.c.Name, units.Size(arena.Span(sp.Items)), units.Size(stats.Used), units.Size(stats.Limit),
+		m.c.Name, units.Size(sp.Span), units.Size(stats.Used), units.Size(stats.Limit),
 		units.Size(stats.LargestFree), m.c.Holders.Top())
 }
 
 // Runs returns the bytes of a reserved space, with neighbours joined.
 func (m *Memory) Runs(sp *Space) (runs [][]byte) {
-	for i, e := range sp.Extents {
-		runs = m.appendRun(runs, e.Segment, e.Offset, sp.Items[i].Size)
+	items, extents := sp.perTensor()
+	for i, e := range extents {
+		runs = m.appendRun(runs, e.Segment, e.Offset, items[i].Size)
 	}
 	return runs
 }
@@ -150,7 +132,8 @@ func (m *Memory) newSpace() *Space {
 func (m *Memory) recycle(sp *Space) {
 	const kept = 16
 	if len(m.spare) < kept {
-		sp.Items, sp.Extents, sp.bytes = sp.Items[:0], sp.Extents[:0], 0
+		clear(sp.layouts)
+		*sp = Space{Extents: sp.Extents[:0], layouts: sp.layouts[:0]}
 		m.spare = append(m.spare, sp)
 	}
 }

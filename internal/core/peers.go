@@ -110,6 +110,7 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, rem
 		p = c.Peers.byName[hello.Name]
 		p.Endpoint = newEndpoint(c, "worker "+p.Worker, out)
 		p.Peer = p
+		p.Brief = hello.Brief && remote == nil
 		p.Generation, p.link = hello.Generation, hello.Link
 		p.pipe, p.Remote = pipe, remote
 		p.up = true

@@ -51,7 +51,8 @@ func (s *send) beginPull(ctx context.Context) (*Pull, error) {
 func (p *Pull) Space() ([]arena.Item, []arena.Extent, error) {
 	select {
 	case <-p.granted:
-		return p.send.space.Items, p.send.space.Extents, nil
+		items, extents := p.send.space.perTensor()
+		return items, extents, nil
 	case <-p.Context.Done():
 		return nil, nil, p.Context.Err()
 	}

@@ -33,6 +33,7 @@ type Route struct {
 	leg  *leg
 	next *Route // of the leg
 
+	quietAs  uint64 // its shipment's id, if the peer may keep its answer back
 	accepted bool
 	done     bool
 	failure  wire.Error
@@ -198,6 +199,9 @@ var errCancelled = wire.Errorf(wire.Cancelled, "the sender cancelled the pass")
 // cancel withdraws a send's passes from wherever they wait, and answers for
 // those whose peer has not.
 func (s *send) cancel(unlessAccepted bool) {
+	if s.keptAnswer.Listed() {
+		s.hurry()
+	}
 	if unlessAccepted && s.reported >= wire.Accepted {
 		return
 	}
@@ -229,7 +233,10 @@ func (s *send) report() {
 	case s.reported >= last || s.bare != nil && s.failure.Code == "":
 	case s.undone == 0:
 		s.tellProgress(wire.Done)
-	case s.unaccepted == 0 && s.reported < wire.Accepted:
+	case s.unaccepted > 0 || s.reported >= wire.Accepted:
+	case s.quiet && s.undone == len(s.routes): // so none has failed
+		s.c.keptAnswers.keep(&s.keptAnswer, s)
+	default:
 		s.tellProgress(wire.Accepted)
 	}
 	if s.undone == 0 && s.state >= staged {
@@ -247,6 +254,7 @@ func (s *send) report() {
 
 func (s *send) tellProgress(step wire.Step) {
 	s.reported = step
+	s.keptAnswer.Remove()
 	f := &wire.Progress{ID: s.id, Step: step, Error: s.failure}
 	room := wire.MaxDescription
 	for i := range s.routes {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/core/channel"
 	"github.com/tensorferry/tensorferry/internal/events"
+	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -34,6 +34,7 @@ type send struct {
 	state    state
 	noWait   bool
 	wantDone bool
+	quiet    bool // see wire.Send
 	pulled   bool // the client needs no places
 	paused   bool // it waits for the core to resume
 	exempt   bool // see Target
@@ -58,6 +59,7 @@ type send struct {
 	unaccepted int // routes
 	undone     int
 	reported   wire.Step
+	keptAnswer fifo.Node[quiet]
 	failure    wire.Error // of a bare reservation, which has no route to carry it
 }
 
@@ -153,10 +155,14 @@ func (s *send) granted() {
 	if s.written || s.pulled {
 		return
 	}
-	places := s.c.scratch.places.Resize(len(s.space.Extents))
+	extents := s.space.Extents
+	if !s.session.Brief {
+		_, extents = s.space.perTensor()
+	}
+	places := s.c.scratch.places.Resize(len(extents))
 	s.c.scratch.places = places[:0]
 	var last uint32
-	for i, e := range s.space.Extents {
+	for i, e := range extents {
 		places.Set(i, e.Segment, e.Offset)
 		if e.Segment != last {
 			last = e.Segment
@@ -183,11 +189,9 @@ func (s *send) commit() error {
 
 // stage stamps a send's tensors into the store, each pass under a safety hold, and readies its legs.
 func (s *send) stage() {
-	c, extents := s.c, s.space.Extents
-	for i := range s.passes {
+	c := s.c
+	for i, own := range s.space.eachPass {
 		p := &s.passes[i]
-		own := extents[:len(p.Layout.Tensors)]
-		extents = extents[len(own):]
 		if p.unshipped == 0 {
 			c.Memory.Free(own...)
 			continue
@@ -205,7 +209,7 @@ func (s *send) stage() {
 		c.ready.legs.Add(l)
 	}
 	if !s.pulled && !s.session.embedded && s.keptAs == 0 {
-		s.session.leases.lend(arena.Span(s.space.Items))
+		s.session.leases.lend(s.space.Span)
 	}
 	s.dropSpace()
 }

@@ -28,6 +28,7 @@ func (s *Session) handleSend(f *wire.Send) (err error) {
 		send.endReservation(f.Keep)
 	}
 	send.noWait, send.wantDone, send.pulled = f.NoWait, f.WantDone, f.Pulled
+	send.quiet = f.Quiet && f.WantDone
 
 	err = send.read(f.Passes)
 	if f.Lease != 0 {
@@ -47,7 +48,7 @@ func (s *Session) handleSend(f *wire.Send) (err error) {
 func (s *send) start() {
 	if holds := &s.c.Holds; s.kept {
 		p := &s.passes[0]
-		p.safety = holds.Take(holds.Transit, &p.Pass, holds.IDs(s.session.deliveries[s.keptAs].Hold))
+		p.safety = holds.Copy(holds.Transit, Hold{&p.Pass, s.session.deliveries[s.keptAs].ID})
 	}
 	s.bare = nil
 	s.enterLanes()
@@ -214,10 +215,10 @@ func (s *send) addRoute(p *outgoing, to Target) {
 // the send had waited for its turn and at its gates.
 func (s *send) checkSize() error {
 	m := &s.c.Memory
-	if m.CanHold(s.space.bytes+int64(len(s.space.Items))*arena.Align) || m.CanHold(arena.Span(s.space.Items)) {
+	span := s.space.Span
+	if m.CanHold(span) {
 		return nil
 	}
-	span := arena.Span(s.space.Items)
 	return wire.Errorf(wire.TooLarge,
 		"the send needs %s (%d bytes), and the arena of worker %q holds at most %s (%d bytes); "+
 			"raise --arena or set --spill", units.Size(span), span, s.c.Name, units.Size(m.Limit), m.Limit)
@@ -226,14 +227,14 @@ func (s *send) checkSize() error {
 // placeInLease gives a send the range that it has filled. If the send has
 // failed with err, or does not match the range, it frees the range instead.
 func (s *send) placeInLease(filled arena.Extent, err error) error {
-	if span := arena.Span(s.space.Items); err == nil && span != filled.Size {
+	if span := s.space.Span; err == nil && span != filled.Size {
 		err = wire.Errorf(wire.Invalid, "the tensors take %d bytes, but %d of the lease were used", span, filled.Size)
 	}
 	if err != nil {
 		s.c.Memory.Free(filled)
 		return err
 	}
-	arena.Lay(s.space.Items, filled.Segment, filled.Offset, s.space.Extents)
+	s.space.placeTogether(filled)
 	s.placed, s.written = true, true
 	return nil
 }

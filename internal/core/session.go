@@ -32,6 +32,7 @@ func (c *Core) Open(name string, out wire.Outbox, embedded bool) *Session {
 	c.Do(func() {
 		s.Endpoint = newEndpoint(c, name, out)
 		s.Session = s
+		s.Brief = embedded
 		c.sessions[s] = struct{}{}
 	})
 	return s
@@ -59,6 +60,8 @@ func (s *Session) handle(frame wire.Frame) error {
 		return s.sends[f.ID].commit()
 	case *wire.Abort:
 		s.sends[f.ID].abort()
+	case *wire.Hurry:
+		s.sends[f.ID].hurry()
 	case *wire.Return:
 		s.leases.takeBack(f.Lease)
 		s.leases.recalled = false

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
+	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -47,6 +48,8 @@ func (p *Peer) Handle(frame wire.Frame, file *os.File) error {
 		return p.handleShip(f)
 	case *wire.Shipped:
 		p.deliveries[f.Shipment].handleShipped(f)
+	case *wire.Hurry:
+		p.handleHurry(f)
 	case *wire.Release:
 		p.deliveries[f.Delivery].release(f.Positions)
 	case *wire.Revoke:
@@ -82,8 +85,12 @@ func toPeer(r *Route) { r.ShipToPeer(&wire.Ship{}) }
 func (r *Route) ShipToPeer(f *wire.Ship) {
 	p := r.leg.peer
 	f.Channel, f.TTL, f.NoWait = r.to.Lane.Name, r.pass.ttl, r.leg.send.noWait
-	f.Pass = p.Deliver(0, &r.pass.Pass, p.c.Holds.IDs(r.Tensors()))
+	f.Pass = p.Deliver(0, r.Tensors())
 	id := f.Pass.ID
+	f.Quiet = r.leg.send.quiet && p.Brief
+	if f.Quiet {
+		r.quietAs = id
+	}
 	p.deliveries[id].route = r
 	r.OnCancel = func(wire.Error) { p.Tell(&wire.Revoke{Shipment: id}) }
 	p.Tell(f)
@@ -139,12 +146,17 @@ func (p *Peer) Receive(f *wire.Ship, held Hold, refusal wire.Error) {
 		p.Tell(&wire.Shipped{Shipment: id, Step: wire.Done, Error: wire.AsError(err)})
 		return
 	}
-	e := c.Channels.Enqueue(f.Channel, held, wire.Duration(f.TTL), &shipment{p, id})
+	owner := &shipment{from: p, id: id}
+	e := c.Channels.Enqueue(f.Channel, held, wire.Duration(f.TTL), owner)
 	p.entries[id] = e
 	p.count(1, held.Pass.overhead())
 	e.addLoad(p)
+	if f.Quiet {
+		c.keptAnswers.keep(&owner.keptAnswer, owner)
+		return
+	}
 	c.MovePasses() // a waiting consumer comes before the answer
-	p.Tell(&wire.Shipped{Shipment: id, Step: wire.Accepted})
+	owner.hurry()
 }
 
 func (p *Peer) count(passes int, overhead int64) {
@@ -155,8 +167,9 @@ func (p *Peer) count(passes int, overhead int64) {
 
 // shipment is the EntryOwner of a pass that a peer has shipped.
 type shipment struct {
-	from *Peer
-	id   uint64
+	from       *Peer
+	id         uint64
+	keptAnswer fifo.Node[quiet]
 }
 
 func (s *shipment) Delivered(*Endpoint)               { s.from.c.Holders.Changed(s.from) }
@@ -164,6 +177,7 @@ func (*shipment) Returned(*Endpoint, bool) wire.Error { return wire.Error{} }
 
 func (s *shipment) Finished(e *Entry, failure wire.Error) {
 	p := s.from
+	s.keptAnswer.Remove()
 	e.removeLoad()
 	p.count(-1, -e.held.Pass.overhead())
 	p.c.Holders.Changed(p)
@@ -181,7 +195,7 @@ func (p *Peer) handleFetched(f *wire.Deliver) error {
 	}
 	if w := p.Forwarded(f.ID); w != nil {
 		w.End()
-		w.From.Answer(w.ID, held.Pass, p.c.Holds.IDs(held))
+		w.From.Answer(w.ID, held)
 	}
 	p.c.Holds.Release(held)
 	return nil
@@ -201,17 +215,17 @@ func (p *Peer) Parse(d *wire.Delivery) (*wire.Layout, error) {
 
 // Borrow stamps a pass that lies in the peer's arena into the store. The caller owns the hold.
 func (p *Peer) Borrow(d *wire.Delivery) (Hold, error) {
-	layout, _, err := p.Locations(d)
+	layout, at, err := p.Locations(d)
 	if err != nil {
 		return Hold{}, err
 	}
 	holds := &p.c.Holds
 	pass := &Pass{Layout: layout, Metadata: bytes.Clone(d.Metadata), Source: p, Shipment: d.ID}
-	return holds.stamp(holds.Transit, pass, p.Worker, p.Generation), nil
+	return holds.stamp(holds.Transit, pass, p.Worker, p.Generation, at), nil
 }
 
-// Locations checks that a delivery lies in the peer's segments, and says where. The list is valid until
-// the next tensors are stamped.
+// Locations checks that a delivery lies in the peer's segments, and says where each of its places is.
+// The list is valid until the next tensors are stamped.
 func (p *Peer) Locations(d *wire.Delivery) (*wire.Layout, []bookkeeping.Location, error) {
 	layout, err := p.Parse(d)
 	if err == nil {

@@ -33,7 +33,7 @@ func (f *Feature) deliver(to *core.Endpoint, ids []bookkeeping.ID) []wire.Parcel
 			borrowed.Source, borrowed.Shipment = source, o.Shipment
 			pass = &borrowed
 		}
-		f.parcels[i].Delivery = to.Deliver(0, pass, ids[i:i+1])
+		f.parcels[i].Delivery = to.DeliverTensors(pass, ids[i:i+1])
 	}
 	return f.parcels
 }

@@ -191,7 +191,7 @@ func (g *group) assign() {
 		for g.waiting.Len() > 0 && len(r.jobs) < r.limit {
 			a := g.waiting.Front().Value
 			a.inGroup.Remove()
-			input := []wire.Parcel{{Delivery: r.session.Deliver(0, a.input.Pass, holds.IDs(a.input))}}
+			input := []wire.Parcel{{Delivery: r.session.Deliver(0, a.input)}}
 			r.session.Tell(&wire.Assign{ID: r.id, Attempt: a.Attempt, Graph: a.Demand.Graph, Parcels: input})
 			a.runner = r
 			r.jobs[a] = struct{}{}

@@ -126,7 +126,7 @@ func (o *ownedJob) tellClient() {
 		news := &wire.JobNews{ID: o.id, Last: o.Over()}
 		news.Body, _ = json.Marshal(wire.JobAnswer{Jobs: []wire.JobStatus{o.f.router.Status(o.Job)}, Logs: o.lines})
 		if o.result.Pass != nil {
-			news.Parcels = []wire.Parcel{{Delivery: to.Deliver(0, o.result.Pass, o.f.c.Holds.IDs(o.result))}}
+			news.Parcels = []wire.Parcel{{Delivery: to.Deliver(0, o.result)}}
 		}
 		to.Tell(news)
 	}
@@ -186,7 +186,7 @@ func (h routerHost) Ship(j *router.Job) {
 		return
 	}
 	to := f.c.Peers.Find(j.Worker)
-	described := to.Deliver(0, o.input.Pass, f.c.Holds.IDs(o.input))
+	described := to.Deliver(0, o.input)
 	to.Tell(&wire.Ship{Channel: j.Channel + j.Graph, Pass: described, Job: j.Current()})
 	o.shippedTo, o.shipment = to, described.ID
 	f.shipments[o.shipment] = o

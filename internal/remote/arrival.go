@@ -240,7 +240,7 @@ func (a *arrival) handle() {
 			f.TTL = max(f.TTL-c.Now.Sub(a.since).Microseconds(), 1)
 		}
 		pass := &core.Pass{Layout: a.pulls[0].layout, Metadata: f.Pass.Metadata}
-		peer.Receive(f, c.Holds.Take(c.Holds.Transit, pass, c.Holds.IDs(held[0])), wire.Error{})
+		peer.Receive(f, c.Holds.Copy(c.Holds.Transit, core.Hold{Pass: pass, ID: held[0].ID}), wire.Error{})
 	case *wire.Deliver:
 		w := peer.Forwarded(f.ID)
 		if failure.Code != "" {
@@ -248,7 +248,8 @@ func (a *arrival) handle() {
 			return
 		}
 		w.End()
-		w.From.Answer(w.ID, &core.Pass{Layout: a.pulls[0].layout, Metadata: f.Passes[0].Metadata}, c.Holds.IDs(held[0]))
+		pass := &core.Pass{Layout: a.pulls[0].layout, Metadata: f.Passes[0].Metadata}
+		w.From.Answer(w.ID, core.Hold{Pass: pass, ID: held[0].ID})
 	}
 }
 

@@ -50,7 +50,8 @@ type Batch struct {
 	Frame    wire.Send
 	Sources  []Source // of all passes, in order
 	Bytes    int64
-	OnDevice bool // some source is in device memory
+	Span     int64 // what they take when they lie together
+	OnDevice bool  // some source is in device memory
 
 	table  wire.Table // the memory of all passes' tables
 	moves  []move
@@ -142,7 +143,7 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 	sources := b.Sources[first:]
 	var previous tensor.DType
 	var previousEnd uint64
-	var size int64
+	var size, end int64
 	for i := range tensors {
 		t, source := &tensors[i], &sources[i]
 		// Neighbours are mostly alike, and then need no more checking than this.
@@ -176,6 +177,7 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 				source.Joined = true
 				flags = wire.Joined
 			}
+			end = wire.Start(end, source.Joined) + size
 			previous = t.DType
 			previousEnd = start + uint64(size)
 		}
@@ -184,6 +186,7 @@ func (b *Batch) describeTensors(tensors []tensor.Tensor) error {
 		b.Bytes += size
 	}
 	b.table = table
+	b.Span += wire.Start(end, false)
 	return nil
 }
 

@@ -39,7 +39,8 @@ func (b *Batch) Fill(ctx context.Context, t Target) error {
 }
 
 func (b *Batch) fill(ctx context.Context, t Target) error {
-	if len(t.Places) != len(b.Sources)*wire.PlaceSize {
+	together := t.Places.Together()
+	if !together && len(t.Places) != len(b.Sources)*wire.PlaceSize {
 		return wire.Errorf(wire.Invalid, "the worker reserved %d places for %d tensors",
 			len(t.Places)/wire.PlaceSize, len(b.Sources))
 	}
@@ -54,14 +55,23 @@ func (b *Batch) fill(ctx context.Context, t Target) error {
 		pending = 0
 		return ctx.Err()
 	}
-	var id uint32
+	var id, segment uint32
 	var memory []byte
+	var offset, end int64
+	if together {
+		segment, end = t.Places.At(0)
+	}
 	for i := range b.Sources {
 		source := &b.Sources[i]
 		if source.Size == 0 {
 			continue
 		}
-		segment, offset := t.Places.At(i)
+		if together {
+			offset = wire.Start(end, source.Joined)
+			end = offset + source.Size
+		} else {
+			segment, offset = t.Places.At(i)
+		}
 		if segment != id {
 			id = segment
 			memory = t.Segment(segment)

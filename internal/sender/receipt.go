@@ -31,6 +31,7 @@ type Receipt struct {
 	phase    phase
 	places   *wire.Places // in the batch
 	reserved bool
+	quiet    bool  // the worker may keep the step accepted back
 	cause    error // why this side gave up, if it did
 	stop     func() bool
 	cancel   context.CancelFunc // of the copy
@@ -80,6 +81,13 @@ func (r *Receipt) Staged(ctx context.Context) error {
 // Accepted returns once every destination has queued its pass or failed; the
 // producer may then exit. Unless all are ok, the error is a *SendError.
 func (r *Receipt) Accepted(ctx context.Context) error {
+	r.mu.Lock()
+	hurry := r.quiet && r.accepted == nil
+	r.quiet = false
+	r.mu.Unlock()
+	if hurry {
+		r.sender.post(&wire.Hurry{ID: r.id})
+	}
 	return r.result(ctx, &r.accepted)
 }
 

@@ -62,6 +62,7 @@ func (s *Sender) Begin(ctx context.Context, b *Batch, written bool) *Receipt {
 		b.Frame.ID = s.NextID()
 	}
 	r := &Receipt{sender: s, id: b.Frame.ID, wantDone: b.Frame.WantDone, total: b.Bytes, places: &b.places}
+	r.quiet = b.Frame.Quiet
 	r.routes = slices.Grow(r.few[:0], len(b.Frame.Passes))
 	for i := range b.Frame.Passes {
 		pass := &b.Frame.Passes[i]

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/units"
@@ -92,7 +91,7 @@ func (p *pull) checkHeader() {
 
 func (p *pull) admit() {
 	d, memory := p.d, &p.d.c.Memory
-	if span := arena.Span(p.space.Items); !memory.CanHold(span) {
+	if span := p.space.Span; !memory.CanHold(span) {
 		p.end(wire.Errorf(wire.TooLarge,
 			"weights %s need %s, and the arena of worker %q holds at most %s; raise --arena and --cache",
 			brief(d.hash), units.Size(span), d.c.Name, units.Size(memory.Limit)))

@@ -116,7 +116,7 @@ func (f *Feature) grant(to *core.Endpoint, id uint64, w *file) {
 		deny(to, id, w.hash, wire.AsError(err))
 		return
 	}
-	described := to.Deliver(id, pass, f.c.Holds.IDs(w.held))
+	described := to.Deliver(id, w.held)
 	if to.Peer != nil {
 		to.Tell(&wire.GrantWeights{ID: id, Hash: w.hash, Pass: described, Header: w.header})
 	} else {

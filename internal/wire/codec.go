@@ -30,8 +30,15 @@ func (c *Codec) Append(buf []byte, f Frame) []byte {
 	return buf
 }
 
+// BeBrief makes Append send a table that repeats only once. From then on, one Codec must decode
+// all that this one encodes, in order. Call it before the first frame that has a table.
+func (c *Codec) BeBrief() {
+	c.encoder = newEncoder()
+	c.encoder.tables = new(knownTables)
+}
+
 // Decode reads the frame at the start of buf and returns what follows it. The
-// frame's byte fields point into buf.
+// frame's byte fields point into buf, but for its tables, which may be shared and must not be changed.
 func (c *Codec) Decode(buf []byte) (Frame, []byte, error) {
 	if c.decoder == nil {
 		c.decoder = newDecoder()

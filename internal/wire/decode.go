@@ -21,6 +21,7 @@ type decoder struct {
 	in      input
 	msgpack msgpack.Decoder
 	listed  int // elements of the frame's lists, read so far
+	tables  *knownTables
 }
 
 func newDecoder() *decoder {
@@ -127,11 +128,11 @@ func (d *decoder) value(s *schema, v value) (err error) {
 		*as[string](v) = string(text)
 		return err
 	case formBytes:
-		if !msgpcode.IsBin(d.in.peek()) {
-			return d.expected("bytes")
-		}
-		*as[[]byte](v), err = d.bytes()
-		return err
+		return d.blob(as[[]byte](v))
+	case formNames:
+		return d.blob(&as[Table](v).Names)
+	case formSpecs:
+		return d.specs(as[Table](v))
 	case formList:
 		return d.list(s, v)
 	case formIndices:
@@ -147,6 +148,24 @@ func (d *decoder) value(s *schema, v value) (err error) {
 		return err
 	}
 	return d.array(s, v, n)
+}
+
+func (d *decoder) blob(into *[]byte) (err error) {
+	if !msgpcode.IsBin(d.in.peek()) {
+		return d.expected("bytes")
+	}
+	*into, err = d.bytes()
+	return err
+}
+
+func (d *decoder) specs(t *Table) error {
+	if err := d.blob(&t.Specs); err != nil || len(t.Specs)%8 != 1 {
+		return err
+	}
+	if d.tables == nil {
+		d.tables = new(knownTables)
+	}
+	return d.tables.resolve(t)
 }
 
 func (d *decoder) expected(what string) error {

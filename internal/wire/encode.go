@@ -13,6 +13,7 @@ import (
 type encoder struct {
 	out     output
 	msgpack *msgpack.Encoder
+	tables  *knownTables // nil unless the other side keeps them too
 }
 
 func newEncoder() *encoder {
@@ -61,9 +62,10 @@ func (e *encoder) value(s *schema, v value) {
 	case formString:
 		_ = e.msgpack.EncodeString(validText(*as[string](v)))
 	case formBytes:
-		bytes := *as[[]byte](v)
-		_ = e.msgpack.EncodeBytesLen(len(bytes))
-		e.out = append(e.out, bytes...)
+		e.bytes(*as[[]byte](v))
+	case formNames:
+		e.table(*as[Table](v))
+	case formSpecs: // they went with the names
 	case formList:
 		array, n := v.elements()
 		_ = e.msgpack.EncodeArrayLen(n)
@@ -90,6 +92,23 @@ func (e *encoder) value(s *schema, v value) {
 		}
 		e.out = append(e.out, encoded...)
 	}
+}
+
+func (e *encoder) bytes(bytes []byte) {
+	_ = e.msgpack.EncodeBytesLen(len(bytes))
+	e.out = append(e.out, bytes...)
+}
+
+func (e *encoder) table(t Table) {
+	if !e.tables.mayKeep(t) {
+		e.bytes(t.Names)
+		e.bytes(t.Specs)
+		return
+	}
+	slot, rest := e.tables.keep(t)
+	e.bytes(rest.Names)
+	_ = e.msgpack.EncodeBytesLen(len(rest.Specs) + 1)
+	e.out = append(append(e.out, rest.Specs...), slot)
 }
 
 // validText repairs text such as an error that quotes a file name, which the

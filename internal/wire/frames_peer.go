@@ -8,6 +8,7 @@ type PeerHello struct {
 	Generation uint64
 	Link       uint64 // chosen at random by the worker that dialled
 	Key        []byte // in a pool, the sender's public key
+	Brief      bool   // as in Hello
 }
 
 // Envelope starts every ZeroMQ message. The frames that it carries follow it.
@@ -28,6 +29,7 @@ type Ship struct {
 	NoWait  bool    // another host must fail it, rather than wait for room
 	Job     Attempt // if the pass is the input of one,
 	Result  bool    // or its result
+	Quiet   bool    // as in Send
 }
 
 // Shipped reports that a shipment reached a step, or failed.

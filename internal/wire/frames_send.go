@@ -21,6 +21,7 @@ type Send struct {
 	End      int64  // to this one, padding included
 	Pulled   bool   // every byte comes by Pull, so Reserved is not wanted
 	Keep     bool   // of a Reserve: hold its tensors for the client, as Reserved.Delivery
+	Quiet    bool   // nobody waits for the step Accepted yet, so the worker may keep it back until Hurry
 }
 
 // Pass is one pass of a Send.
@@ -56,6 +57,11 @@ type Commit struct {
 // Abort gives up a send before its Commit, and promises that nothing is being
 // written, or will be, to the space reserved for it.
 type Abort struct {
+	ID uint64
+}
+
+// Hurry says that someone now waits for a quiet send, or a quiet shipment, to be accepted.
+type Hurry struct {
 	ID uint64
 }
 

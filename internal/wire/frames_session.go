@@ -7,6 +7,7 @@ type Hello struct {
 	PID     int
 	Worker  string // the worker that is meant; empty for whichever answers
 	Rings   bool   // after the Welcome, frames should travel on rings in shared memory
+	Brief   bool   // it takes one place for tensors that lie together, and tables by their slot
 }
 
 // Welcome accepts a Hello. It comes with the file of the rings, if those were asked for.
@@ -15,6 +16,7 @@ type Welcome struct {
 	Name       string
 	Generation uint64
 	DeviceUUID string // empty in CPU mode
+	Brief      bool   // it takes tables by their slot
 }
 
 // Bye is the last frame to a client or peer that is refused or dropped.

@@ -85,6 +85,7 @@ func (*Explain) kind() kind         { return 79 }
 func (*Fork) kind() kind            { return 80 }
 func (*Holders) kind() kind         { return 81 }
 func (*Crowded) kind() kind         { return 82 }
+func (*Hurry) kind() kind           { return 83 }
 
 func init() {
 	for _, empty := range []func() Frame{
@@ -102,6 +103,7 @@ func init() {
 		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],
 		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
 		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
+		empty[Hurry],
 	} {
 		define(empty().kind(), empty)
 	}

@@ -17,6 +17,8 @@ type Layout struct {
 	Table   Table
 	Tensors []Spec
 	Bytes   int64 // the sum of the tensors' sizes
+	// When the tensors lie together, they take Span bytes, and the last of them ends at End.
+	Span, End int64
 
 	index []int32 // open addressing by name: a position plus one, or zero
 }
@@ -26,8 +28,10 @@ type Spec struct {
 	Name  string
 	Shape []int64
 	Size  int64
-	DType tensor.DType
-	Flags Flags
+	// When the pass lies together, the tensor starts at Offset, and has Span bytes with its padding.
+	Offset, Span int64
+	DType        tensor.DType
+	Flags        Flags
 }
 
 var seed = maphash.MakeSeed()
@@ -42,7 +46,7 @@ func ParseLayout(t Table) (*Layout, error) {
 		return nil, Errorf(Invalid, "a pass has %d names but fewer specs", n)
 	}
 	l := &Layout{
-		Table:   Table{bytes.Clone(t.Names), bytes.Clone(t.Specs)},
+		Table:   t.clone(),
 		Tensors: make([]Spec, n),
 		index:   make([]int32, 2<<bits.Len(uint(n))),
 	}
@@ -52,6 +56,7 @@ func ParseLayout(t Table) (*Layout, error) {
 	if err := l.readSpecs(); err != nil {
 		return nil, err
 	}
+	l.layOut()
 	return l, nil
 }
 
@@ -120,6 +125,20 @@ func (l *Layout) readSpecs() error {
 		return Errorf(Invalid, "a pass has %d names but more specs", len(l.Tensors))
 	}
 	return nil
+}
+
+func (l *Layout) layOut() {
+	last := new(Spec) // the latest tensor that is not empty
+	for i := range l.Tensors {
+		if t := &l.Tensors[i]; t.Size > 0 {
+			t.Offset = Start(l.End, t.Flags&Joined != 0)
+			l.End = t.Offset + t.Size
+			last.Span = t.Offset - last.Offset
+			last = t
+		}
+	}
+	l.Span = Start(l.End, false)
+	last.Span = l.Span - last.Offset
 }
 
 // slot returns the entry of the index that holds name, or else should.
@@ -207,6 +226,4 @@ func (c *LayoutCache) Parse(t Table) (*Layout, error) {
 	return l, nil
 }
 
-func (l *Layout) matches(t Table) bool {
-	return l != nil && bytes.Equal(l.Table.Specs, t.Specs) && bytes.Equal(l.Table.Names, t.Names)
-}
+func (l *Layout) matches(t Table) bool { return l != nil && l.Table.equal(t) }

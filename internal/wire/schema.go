@@ -14,6 +14,8 @@ const (
 	formBool                 // true or false
 	formString               // valid UTF-8
 	formBytes                // decoded without a copy
+	formNames                // the first column of a Table
+	formSpecs                // the second; the offset of both is the Table's
 	formList                 // an array, even if the slice is nil
 	formStruct               // an array of its fields
 	formError                // a struct, or nil if there is no failure
@@ -80,7 +82,11 @@ func schemaOf(t reflect.Type, tag reflect.StructTag, depth int) schema {
 // columns count as two fields, and an embedded struct's fields count as its own.
 func fieldsOf(t reflect.Type, offset uintptr, depth int) (fields []schema) {
 	for field := range t.Fields() {
-		if field.Type == reflect.TypeFor[Table]() || field.Anonymous && formOf(field.Type) == formStruct {
+		if at := offset + field.Offset; field.Type == reflect.TypeFor[Table]() {
+			fields = append(fields, schema{form: formNames, offset: at}, schema{form: formSpecs, offset: at})
+			continue
+		}
+		if field.Anonymous && formOf(field.Type) == formStruct {
 			fields = append(fields, fieldsOf(field.Type, offset+field.Offset, depth)...)
 			continue
 		}

@@ -3,7 +3,6 @@ package wire
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
 
 	"github.com/tensorferry/tensorferry/tensor"
 )
@@ -49,34 +48,4 @@ func (t *Table) AddSpec(dtype tensor.DType, shape []int64, flags Flags) {
 		specs = binary.LittleEndian.AppendUint64(specs, uint64(dim))
 	}
 	t.Specs = specs
-}
-
-// Places says where tensors lie: for each, a segment's id and an offset, as
-// little-endian 64-bit words. An empty tensor lies in segment 0.
-type Places []byte
-
-// PlaceSize is the size of one place.
-const PlaceSize = 16
-
-// Resize returns p with room for exactly n places, reusing its memory.
-func (p Places) Resize(n int) Places {
-	return slices.Grow(p[:0], n*PlaceSize)[:n*PlaceSize]
-}
-
-// Set writes the i-th place.
-func (p Places) Set(i int, segment uint32, offset int64) {
-	place := p[i*PlaceSize:][:PlaceSize]
-	binary.LittleEndian.PutUint64(place, uint64(segment))
-	binary.LittleEndian.PutUint64(place[8:], uint64(offset))
-}
-
-// At reads the i-th place. Check it with Within before use.
-func (p Places) At(i int) (segment uint32, offset int64) {
-	place := p[i*PlaceSize:][:PlaceSize]
-	return binary.LittleEndian.Uint32(place), int64(binary.LittleEndian.Uint64(place[8:]))
-}
-
-// Within reports whether size bytes at offset fit in a segment of limit bytes.
-func Within(offset, size, limit int64) bool {
-	return offset >= 0 && size <= limit && offset <= limit-size
 }

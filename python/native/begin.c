@@ -31,6 +31,18 @@ typedef struct {
 	bool pulled, keep;
 } Origin;
 
+static void put_passes(Connection *c, const Batch *b) {
+	put_array(&c->out, b->pass_count);
+	size_t done = 0;
+	for (size_t i = 0; c->brief && i < b->tables.count; i++) {
+		TableRange t = b->tables.at[i];
+		put_raw(&c->out, b->passes.at + done, t.start - done);
+		put_known_table(c, (Blob){b->passes.at + t.start, t.end - t.start}, t.names_size, t.specs_size);
+		done = t.end;
+	}
+	put_raw(&c->out, b->passes.at + done, b->passes.count - done);
+}
+
 static void post_send(Send *s, uint64_t id, Origin origin) {
 	Connection *c = s->request.connection;
 	request_register(&s->request, id);
@@ -38,12 +50,12 @@ static void post_send(Send *s, uint64_t id, Origin origin) {
 	s->posted = true;
 	s->routes = Py_NewRef(s->batch.routes);
 	s->size = s->batch.size;
+	s->quiet = !s->blocking;
 	c->lingering += !s->blocking;
 
-	size_t start = frame_begin(c, SEND, 9);
+	size_t start = frame_begin(c, SEND, 10);
 	put_uint(&c->out, id);
-	put_array(&c->out, s->batch.pass_count);
-	put_raw(&c->out, s->batch.passes.at, s->batch.passes.count);
+	put_passes(c, &s->batch);
 	put_bool(&c->out, !s->timeout);
 	put_bool(&c->out, true);
 	put_uint(&c->out, origin.lease);
@@ -51,6 +63,7 @@ static void post_send(Send *s, uint64_t id, Origin origin) {
 	put_uint(&c->out, origin.end);
 	put_bool(&c->out, origin.pulled);
 	put_bool(&c->out, origin.keep);
+	put_bool(&c->out, s->quiet);
 	frame_end(c, start);
 	request_watch(&s->request);
 	if (s->timeout) request_set_deadline(&s->request, after(s->timeout));
@@ -150,9 +163,8 @@ static bool await_acceptance(Send *s) {
 		Job *job = s->job;
 		if (!job) continue;
 		job_promise_help(job);
-		bool ended;
 		Py_BEGIN_ALLOW_THREADS
-		ended = job_help(job);
+		job_help(job);
 		Py_END_ALLOW_THREADS
 		c->pumps++;
 		pump(c);

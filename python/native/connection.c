@@ -67,6 +67,7 @@ static void connection_free(Connection *c) {
 	c->leasing = false;
 	leases_give_back(c);
 	CLEAR(c->leases);
+	forget_tables(c);
 	CLEAR(c->out);
 	CLEAR(c->buckets);
 	for (size_t i = 0; i < c->callbacks.count; i++) drop_later(c->callbacks.at[i]);

@@ -71,6 +71,11 @@ struct Connection {
 	VECTOR(int) files_out;
 	bool exiting; // out is written only if the process ends with status 0
 
+	bool brief; // the worker takes tables by their slot
+	Table *tables_in[TABLE_SLOTS];
+	Bytes tables_out[TABLE_SLOTS]; // as they are encoded
+	uint8_t next_table;
+
 	bool inherited;     // by a fork: the socket is the child's, and serves only releases
 	int childs_socket;  // during a fork
 	int parents_socket; // in a child of which the worker may not know
@@ -183,6 +188,14 @@ void receive(Connection *c);
 // dispatch handles a frame. file is its first descriptor or -1; taking it sets it to -1.
 bool dispatch(Connection *c, PyObject *frame, int *file);
 Source *find_source(Connection *c, uint64_t id);
+
+// known_tables.c
+
+// receive_table is table_decode for a delivery. It must see every delivery that comes.
+Table *receive_table(Connection *c, Blob names, Blob specs);
+// put_known_table puts an encoded table into c->out, or only its slot if it has one already.
+void put_known_table(Connection *c, Blob encoded, size_t names_size, size_t specs_size);
+void forget_tables(Connection *c);
 
 // requests.c
 

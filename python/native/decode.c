@@ -145,3 +145,25 @@ Blob blob_field(PyObject *array, Py_ssize_t index) {
 	PyObject *value = typed_field(array, index, &PyBytes_Type);
 	return value ? (Blob){PyBytes_AsString(value), Py_SIZE(value)} : (Blob){"", 0};
 }
+
+static void read_place(Placer *p) {
+	memcpy(&p->segment, p->places.data, sizeof p->segment);
+	memcpy(&p->offset, p->places.data + sizeof p->segment, sizeof p->offset);
+	p->places.data += PLACE_SIZE;
+}
+
+bool placer_begin(Placer *p, Blob places, size_t tensors) {
+	*p = (Placer){.places = places, .together = places.size == PLACE_SIZE && tensors != 1};
+	if (p->together) read_place(p);
+	p->end = p->offset;
+	return p->together || places.size == PLACE_SIZE * tensors || malformed("its places do not match its tensors");
+}
+
+void placer_next(Placer *p, uint64_t size, bool joined) {
+	if (!p->together) {
+		read_place(p);
+	} else if (size) {
+		p->offset = joined ? p->end : aligned(p->end);
+		p->end = p->offset + size;
+	}
+}

@@ -14,7 +14,7 @@ PyObject *delivery_new(Connection *c, PyObject *delivery) {
 	PyObject *metadata = typed_field(delivery, 4, &PyDict_Type);
 	bool redelivered = bool_field(delivery, 5);
 	Source *source = find_source(c, uint_field(delivery, 6));
-	Table *table = PyErr_Occurred() ? NULL : table_decode(names, specs);
+	Table *table = PyErr_Occurred() ? NULL : receive_table(c, names, specs);
 	Views *v = table ? views_new(c->pass_type, c, source, table, places, false) : NULL;
 	if (!v) return NULL;
 	v->hold->delivery = id;

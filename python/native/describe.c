@@ -53,7 +53,7 @@ static bool add_spec(Draft *d, const Spec *spec, uint64_t flags) {
 		return false;
 	}
 	put_spec(&d->specs, spec, flags);
-	PUSH(b->sizes, spec->size);
+	PUSH(b->sizes, (Sized){spec->size, flags & JOINED});
 	return true;
 }
 
@@ -192,18 +192,25 @@ static bool put_metadata(Bytes *out, PyObject *metadata) {
 	return read;
 }
 
+static void put_columns(Batch *b, const Bytes *names, const Bytes *specs) {
+	size_t start = b->passes.count, size = names->count + specs->count;
+	put_blob(&b->passes, names->at, names->count);
+	size_t names_size = b->passes.count - start;
+	put_blob(&b->passes, specs->at, specs->count);
+	if (size >= MIN_KNOWN_TABLE && size <= MAX_KNOWN_TABLE)
+		PUSH(b->tables, (TableRange){start, b->passes.count, names_size, specs->count});
+}
+
 static bool put_table(Batch *b, const Message *m) {
 	if (m->table) {
-		put_blob(&b->passes, m->table->encoded_names.at, m->table->encoded_names.count);
-		put_blob(&b->passes, m->table->encoded_specs.at, m->table->encoded_specs.count);
+		put_columns(b, &m->table->encoded_names, &m->table->encoded_specs);
 		b->size += m->table->size;
 		return true;
 	}
 	Draft d;
 	draft_init(&d, b);
 	bool read = each_item("the tensors must be a mapping from names", m->tensors, add_tensor, &d);
-	put_blob(&b->passes, d.names.at, d.names.count);
-	put_blob(&b->passes, d.specs.at, d.specs.count);
+	put_columns(b, &d.names, &d.specs);
 	draft_free(&d);
 	return read;
 }
@@ -262,6 +269,7 @@ void batch_end(Batch *b) {
 	inspection_end(&b->inspection);
 	CLEAR(b->passes);
 	CLEAR(b->sizes);
+	CLEAR(b->tables);
 	CLEAR(b->host);
 	CLEAR(b->device);
 	drop_later(b->routes);

@@ -4,13 +4,26 @@
 
 #include "tensor.h"
 
+typedef struct {
+	uint64_t size;
+	bool joined;
+} Sized;
+
+// A TableRange is where a table lies in the encoded passes.
+typedef struct {
+	size_t start, end;
+	size_t names_size; // with their header
+	size_t specs_size; // without
+} TableRange;
+
 // A Batch is passes as they go into a Send frame, and the memory that their bytes come from.
 typedef struct {
 	Inspection inspection;
 	Bytes passes; // encoded, one after another
 	size_t pass_count;
 	PyObject *routes;       // a list of (pass, address), one for each destination
-	VECTOR(uint64_t) sizes; // of each tensor
+	VECTOR(Sized) sizes;       // of each tensor
+	VECTOR(TableRange) tables; // those that are worth a slot
 	uint64_t size;          // of all
 	uint64_t span;          // the same with the arena's padding, which the dense sides count too
 	Pieces host, device;

@@ -9,7 +9,9 @@ Source *find_source(Connection *c, uint64_t id) {
 	return NULL;
 }
 
-static bool accept_rings(Connection *c, int file) {
+static bool take_welcome(Connection *c, PyObject *frame, int file) {
+	c->brief = bool_field(frame, 5);
+	if (file < 0) return true;
 	if (c->rings.memory) return malformed("rings came twice");
 	if (rings_open(&c->rings, file)) return true;
 	PyErr_Format(py.Error, "its rings cannot be mapped: %s", strerror(errno));
@@ -64,14 +66,16 @@ static bool add_lease(Connection *c, PyObject *frame) {
 
 // take_hold replaces the delivery at an index of a tuple by its Pass, or by None if it is
 // empty. That must happen now: a later frame may retire what it refers to.
-static bool take_hold(Connection *c, PyObject *tuple, Py_ssize_t index, bool wanted) {
+static bool take_hold(Connection *c, PyObject *tuple, Py_ssize_t index, bool wanted, bool releases) {
 	PyObject *delivery = typed_field(tuple, index, &PyTuple_Type);
 	if (!delivery) return malformed("a delivery is missing");
 	uint64_t id = uint_field(delivery, 0);
-	if (!wanted) {
-		if (id) post(c, RELEASE, "u", id);
-		return true;
+	if (!wanted && id) {
+		Blob names = blob_field(delivery, 1), specs = blob_field(delivery, 2);
+		if (releases) post(c, RELEASE, "u", id);
+		table_release(PyErr_Occurred() ? NULL : receive_table(c, names, specs)); // a later one may name its slot
 	}
+	if (!wanted) return !PyErr_Occurred();
 	PyObject *pass = id ? delivery_new(c, delivery) : NONE;
 	return pass && !PyTuple_SetItem(tuple, index, pass);
 }
@@ -82,17 +86,14 @@ static bool take_holds(Connection *c, PyObject *frame, uint64_t kind, bool wante
 	PyObject *list = field ? typed_field(frame, field, &PyTuple_Type) : NULL;
 	bool taken = true;
 	for (Py_ssize_t i = 0; taken && list && i < Py_SIZE(list); i++)
-		taken = kind == DELIVER ? take_hold(c, list, i, wanted)
-					: take_hold(c, typed_field(list, i, &PyTuple_Type), 0, wanted);
+		taken = kind == DELIVER ? take_hold(c, list, i, wanted, false)
+					: take_hold(c, typed_field(list, i, &PyTuple_Type), 0, wanted, true);
 	return taken && !PyErr_Occurred();
 }
 
 static bool route(Connection *c, PyObject *frame, uint64_t kind, uint64_t id) {
 	Request *request = request_find(c, id);
-	if (!request && kind == DELIVER) {
-		post(c, CANCEL, "ubb", id, false, true);
-		return true;
-	}
+	if (!request && kind == DELIVER) post(c, CANCEL, "ubb", id, false, true); // which releases its passes
 	return take_holds(c, frame, kind, request) && (!request || request->kind->answer(request, frame, kind));
 }
 
@@ -105,7 +106,7 @@ static bool handle_bye(Connection *c, PyObject *frame) {
 
 static bool handle(Connection *c, PyObject *frame, uint64_t kind, int *file) {
 	switch (kind) {
-	case WELCOME: return (*file < 0 || accept_rings(c, *file)) && route(c, frame, kind, 0);
+	case WELCOME: return take_welcome(c, frame, *file) && route(c, frame, kind, 0);
 	case EVENTS: return route(c, frame, kind, 0);
 	case BYE: return handle_bye(c, frame);
 	case SEGMENT: return c->failure || add_segment(c, frame, *file);

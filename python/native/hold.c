@@ -5,13 +5,14 @@
 static PyTypeObject *anchor_type;
 
 static bool place_all(Hold *h, const Source *source, const Table *table, Blob places, bool writable) {
-	if (places.size != 16 * table->count) return malformed("its places do not match its tensors");
+	Placer p;
+	if (!placer_begin(&p, places, table->count)) return false;
 	for (size_t i = 0; i < table->count; i++) {
-		uint64_t place[2], size = table->specs[i].size;
-		memcpy(place, places.data + 16 * i, 16);
-		Mapping *m = size ? source_locate(source, place[0], writable, place[1], size) : NULL;
+		uint64_t size = table->specs[i].size;
+		placer_next(&p, size, table_is_joined(table, i));
+		Mapping *m = size ? source_locate(source, p.segment, writable, p.offset, size) : NULL;
 		if (size && !m) return false;
-		h->places[i] = (Place){m, m ? m->at + place[1] : NULL, size, 1, true};
+		h->places[i] = (Place){m, m ? m->at + p.offset : NULL, size, 1, true};
 	}
 	return true;
 }

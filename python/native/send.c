@@ -27,20 +27,22 @@ static void wake_connection(void *c) {
 
 static bool locate(Send *s, Blob places) {
 	const Batch *b = &s->batch;
-	if (places.size != 16 * b->sizes.count) return malformed("its places do not match its tensors");
+	Placer p;
+	if (!placer_begin(&p, places, b->sizes.count)) return false;
 	Source *own = find_source(s->request.connection, 0);
 	uint64_t position = 0;
 	uintptr_t end = 0;
-	for (size_t i = 0; i < b->sizes.count; position += b->sizes.at[i++]) {
-		if (!b->sizes.at[i]) continue;
-		uint64_t place[2];
-		memcpy(place, places.data + 16 * i, 16);
-		Mapping *m = source_locate(own, place[0], true, place[1], b->sizes.at[i]);
+	for (size_t i = 0; i < b->sizes.count; i++) {
+		uint64_t size = b->sizes.at[i].size;
+		placer_next(&p, size, b->sizes.at[i].joined);
+		if (!size) continue;
+		Mapping *m = source_locate(own, p.segment, true, p.offset, size);
 		if (!m) return false;
 		if (!s->mappings.count || s->mappings.at[s->mappings.count - 1] != m) PUSH(s->mappings, mapping_retain(m));
-		uintptr_t at = (uintptr_t)m->at + place[1];
+		uintptr_t at = (uintptr_t)m->at + p.offset;
 		if (at != end) PUSH(s->runs, (Run){position, at});
-		end = at + b->sizes.at[i];
+		end = at + size;
+		position += size;
 	}
 	return true;
 }

@@ -33,6 +33,7 @@ typedef struct {
 	struct Export *export; // that of its GPU tensors
 	bool unplaced;         // it counts among its connection's
 	bool unreserved;       // it awaits Reserved
+	bool quiet;            // the worker may keep the step accepted back
 	bool posted, committed, aborted;
 
 	PyObject *failures;       // as the last Progress listed them

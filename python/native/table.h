@@ -48,6 +48,11 @@ typedef struct {
 	Spec specs[];
 } Table;
 
+// A table's shapes lie in its encoded specs, each after the word that has its flags.
+static inline bool table_is_joined(const Table *table, size_t position) {
+	return table->specs[position].shape[-1] & JOINED;
+}
+
 Table *table_decode(Blob names, Blob specs);
 void table_release(Table *table);
 // table_find returns a tensor's position, or -1 with NotFoundError.

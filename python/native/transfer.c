@@ -92,6 +92,14 @@ static int read_step(PyObject *value) {
 	return -1;
 }
 
+// expect tells the worker that a step is waited for, if it needs to know.
+static void expect(Send *s, int step) {
+	if (step != ACCEPTED || !s->quiet || s->reports[ACCEPTED]) return;
+	s->quiet = false;
+	post(s->request.connection, HURRY, "u", s->request.id);
+	flush(s->request.connection);
+}
+
 static bool has_ended(void *report) {
 	return *(PyObject **)report;
 }
@@ -101,6 +109,7 @@ static PyObject *wait_for(Send *s, PyObject *const *a, Py_ssize_t count) {
 	int64_t span;
 	int step = expect_arguments(count, 2) ? read_step(a[0]) : -1;
 	if (step < 0 || !read_seconds("the timeout", a[1], &span)) return NULL;
+	expect(s, step);
 	int ended = await_until(s->request.connection, has_ended, &s->reports[step], after(span));
 	return ended < 0 ? NULL : PyBool_FromLong(ended);
 }
@@ -119,7 +128,9 @@ static PyObject *watch(Send *s, PyObject *const *a, Py_ssize_t count) {
 	if (a[2] == Py_True) mark_asked(s);
 	if (s->reports[step]) return Py_NewRef(Py_False);
 	PUSH(s->watchers, (Watcher){step, a[2] == Py_True, Py_NewRef(a[1])});
-	if (a[2] != Py_True) count_unattended(s->request.connection, 1);
+	if (a[2] == Py_True) return Py_NewRef(Py_True);
+	count_unattended(s->request.connection, 1);
+	expect(s, step);
 	return Py_NewRef(Py_True);
 }
 

@@ -12,7 +12,7 @@ enum {
 	IMPORT = 34, UNIMPORT, PULL, NOTE,
 	EVENTS = 41,
 	OUTPUT = 49, WORK = 54, JOB_NEWS = 68, ASSIGN = 71,
-	FORK = 80,
+	FORK = 80, HURRY = 83,
 };
 
 enum { FINISH = 1, FAIL, REQUEUE, ABANDON }; // the verdicts on a pass
@@ -29,6 +29,10 @@ enum {
 	MAX_PASSES = 1 << 16,
 	MAX_RANK = 64,
 	MAX_REASON = 4096,
+	PLACE_SIZE = 16,
+	TABLE_SLOTS = 16,
+	MIN_KNOWN_TABLE = 256, // a smaller table is not worth a slot
+	MAX_KNOWN_TABLE = 128 << 10,
 };
 
 static inline uint64_t aligned(uint64_t size) {
@@ -70,6 +74,15 @@ typedef struct {
 	size_t size;
 } Blob;
 Blob blob_field(PyObject *array, Py_ssize_t index);
+
+// A Placer reads the places of tensors in their order. Those that lie together may have one place for all.
+typedef struct {
+	Blob places;
+	bool together;
+	uint64_t segment, offset, end; // of the latest tensor
+} Placer;
+bool placer_begin(Placer *p, Blob places, size_t tensors);
+void placer_next(Placer *p, uint64_t size, bool joined);
 
 // malformed raises Error for what a worker should never have sent, and returns false.
 bool malformed(const char *what);

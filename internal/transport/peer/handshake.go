@@ -124,7 +124,7 @@ func (m *Mesh) Accept(conn *sock.Conn, hello *wire.PeerHello, files []*os.File) 
 }
 
 func (m *Mesh) hello(l *link) *wire.PeerHello {
-	hello := &wire.PeerHello{Version: wire.Version, Name: m.name, Generation: m.generation, Link: l.id}
+	hello := &wire.PeerHello{Version: wire.Version, Name: m.name, Generation: m.generation, Link: l.id, Brief: true}
 	if pool := m.pool.Load(); pool != nil {
 		hello.Key = pool.Key
 	}

@@ -96,6 +96,9 @@ func (l *link) serve(hello *wire.PeerHello, pipe *os.File, f *remoteEnd, hangUp 
 	l.timeouts = backoff.ExponentialBackOff{InitialInterval: firstRetransmit, Multiplier: 2, MaxInterval: math.MaxInt64}
 	l.timeout = l.timeouts.NextBackOff()
 	l.window = window{link: l.id, self: m.generation, other: hello.Generation}
+	if hello.Brief {
+		l.window.codec.BeBrief()
+	}
 	l.timer = time.AfterFunc(tick, l.onTick)
 	l.outMu.Unlock()
 	l.inMu.Lock()

@@ -73,6 +73,13 @@ func (w *writer) init(raw syscall.RawConn) {
 	w.send = w.sendCurrent
 }
 
+// BeBrief has tables that repeat sent only once. The other end must have said that it takes those.
+func (w *writer) BeBrief() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.codec.BeBrief()
+}
+
 // Queue encodes a frame for the next Flush. It copies file, if there is one.
 // If it cannot, it says why in a Bye and ends the stream.
 func (w *writer) Queue(f wire.Frame, file *os.File) {

@@ -47,7 +47,8 @@ def greet(directory: str, worker: str, name: str, answer_timeout: float) -> Conn
     connection = dial(directory, worker)
     try:
         inbox = connection.greeting()
-        connection.post(frames.HELLO, frames.VERSION, name, os.getpid(), worker, True)
+        rings = brief = True
+        connection.post(frames.HELLO, frames.VERSION, name, os.getpid(), worker, rings, brief)
         frame = next_frame(inbox, worker, answer_timeout)
         if frame[0] == frames.BYE:
             raise _errors.decode((frame[1][0], f"worker {worker!r} refused the connection: {frame[1][1]}"))
