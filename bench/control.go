@@ -50,7 +50,7 @@ func (b *bench) small(name string) *workload {
 
 func (b *bench) latency(ctx context.Context, s schedule) ([]Check, error) {
 	token := b.small("token")
-	socket, err := b.pingUnix()
+	socket, err := b.pingUnix("echo")
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (b *bench) latency(ctx context.Context, s schedule) ([]Check, error) {
 		return nil, err
 	}
 	ours, bare := quantile(times, 0.5), quantile(socket.times, 0.5)
-	local := atMost("e2e token p50 / Unix round trip", ours/bare, 1.5, "%.1f us, %.1f us", ours, bare)
+	local := atMost("e2e token p50 / Unix round trip", ours/bare, 0.5, "%.1f us, %.1f us", ours, bare)
 
 	socket.times = nil
 	_, times, err = runPath(ctx, s, token, b.viaPeer, b.viaPeer.rotate, socket.trial, zmq.trial)
@@ -93,14 +93,18 @@ func (b *bench) inFlight(ctx context.Context, s schedule) ([]Check, error) {
 			return pipeline(ctx, b.producer, slices.Collect(slices.Chunk(messages, size)), depth/size, 8)
 		}
 	}
-	rates, _, err := runPath(ctx, s, token, b.e2e, b.e2e.rotate, inBatches(1), inBatches(depth/2))
+	socket, err := b.pingUnix("beside-bulk")
 	if err != nil {
 		return nil, err
 	}
-	one, singly, batched := rates[0].median(), rates[1].median(), rates[2].median()
+	rates, err := s.alternate(ctx, nil, socket.trial, inBatches(1), inBatches(depth/2))
+	if err != nil {
+		return nil, err
+	}
+	trips, singly, batched := rates[0].median(), rates[1].median(), rates[2].median()
 	return []Check{
-		atLeast("token, 64 in flight / 1", singly/one, 15, "%.0f and %.0f passes/s", singly, one),
-		atLeast("token, 2 batches of 32 in flight / 1", batched/one, 15, "%.0f and %.0f passes/s", batched, one),
+		atLeast("token, 64 in flight / Unix round trips", singly/trips, 10, "%.0f and %.0f a second", singly, trips),
+		atLeast("token, 2 batches of 32 / Unix round trips", batched/trips, 10, "%.0f and %.0f a second", batched, trips),
 	}, nil
 }
 

@@ -32,8 +32,8 @@ func (p *pinger) trial(context.Context) (int, error) {
 }
 
 // pingUnix starts a process that answers on a bare Unix socket, through package net.
-func (r *rig) pingUnix() (*pinger, error) {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(r.dir, "echo")})
+func (r *rig) pingUnix(name string) (*pinger, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(r.dir, name)})
 	if err != nil {
 		return nil, err
 	}

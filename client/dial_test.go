@@ -40,7 +40,7 @@ func answering(t *testing.T, answers ...wire.Frame) string {
 			}
 			defer conn.Close()
 			hello, _, _ := conn.Read()
-			assert.Equal(t, &wire.Hello{Version: wire.Version, Name: programName(), PID: os.Getpid(), Worker: "a"}, hello)
+			assert.Equal(t, &wire.Hello{Version: wire.Version, Name: programName(), PID: os.Getpid(), Worker: "a", Rings: true, Brief: true}, hello)
 			conn.Post(answer)
 		}
 		<-t.Context().Done()

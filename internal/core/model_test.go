@@ -118,7 +118,7 @@ func (w *world) connect() {
 		w.cut(1)
 		l := &modelLink{id: uint64(len(w.links) + 1)}
 		for side, n := range w.nodes {
-			l.peers[side] = n.PeerUp(&wire.PeerHello{Name: w.nodes[1-side].Name, Generation: w.nodes[1-side].Generation, Link: l.id}, &l.boxes[side], nil, nil)
+			l.peers[side] = n.PeerUp(&wire.PeerHello{Name: w.nodes[1-side].Name, Generation: w.nodes[1-side].Generation, Link: l.id, Brief: l.id%3 != 0}, &l.boxes[side], nil, nil)
 		}
 		w.links = append(w.links, l)
 	}

@@ -52,6 +52,8 @@ func (p *player) act(d coretest.Dice) {
 			p.views[held].tensors = nil
 		}
 		p.post(f)
+	case n < 92:
+		p.post(&wire.Hurry{ID: p.lastID})
 	case n < 96:
 		names := coretest.Pick(d, [][]string{nil, {"a"}, {"b", "a"}})
 		p.post(&wire.Fetch{ID: p.request(""), Address: coretest.Pick(d, addresses), Names: names, Wait: d.OneIn(2)})
@@ -64,7 +66,7 @@ func (p *player) act(d coretest.Dice) {
 
 func (p *player) newSent(d coretest.Dice) *sent {
 	p.lastID++
-	s := &sent{frame: &wire.Send{ID: p.lastID, NoWait: d.OneIn(6), WantDone: !d.OneIn(4)}}
+	s := &sent{frame: &wire.Send{ID: p.lastID, NoWait: d.OneIn(6), WantDone: !d.OneIn(4), Quiet: d.OneIn(2)}}
 	p.sends[p.lastID] = s
 	return s
 }

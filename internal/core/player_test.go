@@ -78,6 +78,7 @@ func (w *world) open(side int) *player {
 	p := &player{world: w, side: side, node: w.nodes[side], sends: map[uint64]*sent{}, waits: map[uint64]string{}, views: map[uint64]*view{}}
 	p.undone = map[uint64]bool{}
 	p.session = p.node.Open("client "+strconv.Itoa(len(w.players)), &p.box, false)
+	p.session.Brief = len(w.players)%3 != 0
 	w.players = append(w.players, p)
 	return p
 }
@@ -129,8 +130,14 @@ func (p *player) read() {
 		case *wire.Reserved:
 			if s := p.sends[f.ID]; !s.written {
 				s.writing, s.keptAs = true, f.Delivery
-				for i := range s.tensors {
-					_, s.tensors[i].offset = f.Places.At(i)
+				var specs []wire.Spec
+				for _, pass := range s.frame.Passes {
+					layout, err := wire.ParseLayout(pass.Table)
+					require.NoError(p.t, err)
+					specs = append(specs, layout.Tensors...)
+				}
+				for i, offset := range coretest.Offsets(f.Places, specs) {
+					s.tensors[i].offset = offset
 					p.write(s.tensors[i])
 				}
 			}
@@ -197,8 +204,8 @@ func (p *player) receive(channel string, d wire.Delivery) {
 		v.route = routeID{serial, p.node.Name + "/" + channel}
 		p.deliveries[v.route.address] = append(p.deliveries[v.route.address], incoming{d.ID, serial})
 	}
-	for i, t := range layout.Tensors {
-		_, offset := d.Places.At(i)
+	for i, offset := range coretest.Offsets(d.Places, layout.Tensors) {
+		t := layout.Tensors[i]
 		v.tensors[uint32(i)] = region{side: p.passes[serial].side, offset: offset, size: t.Size, serial: serial, name: t.Name[0]}
 	}
 	require.Nil(p.t, p.views[d.ID], "a delivery id was reused")

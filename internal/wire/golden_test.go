@@ -56,7 +56,7 @@ func goldenFrames() []goldenFrame {
 	inbox := []Pass{{To: []string{"b/inbox"}, Table: one}}
 
 	return []goldenFrame{
-		{"hello", &Hello{Version: Version, Name: "golden", PID: 4242, Worker: "b"}},
+		{"hello", &Hello{Version: Version, Name: "golden", PID: 4242, Worker: "b", Rings: true, Brief: true}},
 		{"welcome", &Welcome{Version: Version, Name: "b", Generation: 1<<63 + 7, DeviceUUID: "GPU-1"}},
 		{"inspect", &Inspect{ID: 1}},
 		{"status", &Reply{ID: 1, Body: []byte(`{"name":"b"}`)}},
@@ -114,7 +114,7 @@ func goldenFrames() []goldenFrame {
 		{"fetch", &Fetch{ID: 9, Address: "a/kv", Names: []string{"x"}, Wait: true}},
 		{"bye", &Bye{Error: Error{Closed, "it is stopping"}}},
 		{"leave", &Leave{}},
-		{"hello to the owner", &Hello{Version: Version, Name: "golden", PID: 4242, Worker: "a"}},
+		{"hello to the owner", &Hello{Version: Version, Name: "golden", PID: 4242, Worker: "a", Rings: true, Brief: true}},
 		{"adopt", &Adopt{ID: 13, Generation: 88, Source: 5, Shipment: 21, Delivery: 13, Released: []uint32{0}}},
 		{"adopted", &Reply{ID: 13}},
 		{"release adopted", &Release{Delivery: 13}},
@@ -124,6 +124,7 @@ func goldenFrames() []goldenFrame {
 		{"unimport", &Unimport{ID: 13, Import: 9}},
 
 		{"explain", &Explain{ID: 25, Send: 4}},
+		{"hurry", &Hurry{ID: 4}},
 
 		{"subscribe", &Subscribe{Version: Version, Worker: "b", Cursor: "0000000000005eed-42", Follow: true, FromNow: true}},
 		{"events", &Events{Lines: []byte(`{"seq":43}` + "\n")}},
@@ -231,6 +232,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"COMPLETED": Completed, "FAILED": Failed, "INTERRUPTED": Interrupted, "GRACEFULLY": Gracefully, "AT_ONCE": AtOnce},
 		{"ALIGN": arena.Align, "JOINED": int(Joined) << 16},
 		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason, "MAX_WEIGHTS_HEADER": MaxWeightsHeader},
+		{"PLACE_SIZE": PlaceSize, "TABLE_SLOTS": tableSlots, "MIN_KNOWN_TABLE": minKnownTable, "MAX_KNOWN_TABLE": maxKnownTable},
 		{"MAX_TENSORS": MaxTensors, "MAX_PASSES": MaxPasses, "MAX_RANK": tensor.MaxRank, "MAX_WORKER_NAME": MaxWorkerName},
 	} {
 		lines = append(lines, object{"constants": constants})

@@ -50,7 +50,7 @@ static void post_send(Send *s, uint64_t id, Origin origin) {
 	s->posted = true;
 	s->routes = Py_NewRef(s->batch.routes);
 	s->size = s->batch.size;
-	s->quiet = !s->blocking;
+	s->quiet = !s->blocking && c->brief;
 	c->lingering += !s->blocking;
 
 	size_t start = frame_begin(c, SEND, 10);

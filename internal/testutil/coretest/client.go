@@ -47,6 +47,7 @@ type Client struct {
 func (w *Worker) Client(name string) *Client {
 	c := &Client{w: w, calls: make(map[uint64]*Call)}
 	c.session = w.Open("client "+name, &c.box, false)
+	c.session.Brief = true
 	w.clients = append(w.clients, c)
 	return c
 }
@@ -98,14 +99,16 @@ func (c *Client) write(f *wire.Reserved) {
 		c.unread = append(c.unread, f)
 		return
 	}
-	next := 0
-	for i := 0; next < len(f.Places)/wire.PlaceSize; i++ {
-		p := &send.Passes[i]
+	var all []wire.Spec
+	for _, p := range send.Passes {
+		all = append(all, c.specs(p.Table)...)
+	}
+	offsets := Offsets(f.Places, all)
+	for _, p := range send.Passes {
 		number, _ := strconv.Atoi(p.Metadata.Map()["number"])
 		for _, t := range c.specs(p.Table) {
-			_, offset := f.Places.At(next)
-			copy(c.w.Bytes[offset:], Pattern(number, t.Name, t.Size))
-			next++
+			copy(c.w.Bytes[offsets[0]:], Pattern(number, t.Name, t.Size))
+			offsets = offsets[1:]
 		}
 	}
 	require.NoError(c.w.s, c.w.Handle(c.session, &wire.Commit{ID: f.ID}))
@@ -234,8 +237,8 @@ func (v *View) Verify() {
 	if v.Source != 0 {
 		owner = w.links[slices.IndexFunc(w.links, func(l *link) bool { return l.id == v.Source })].to
 	}
-	for i, t := range v.Tensors {
-		_, offset := v.Places.At(i)
+	for i, offset := range Offsets(v.Places, v.Tensors) {
+		t := v.Tensors[i]
 		intact := bytes.Equal(Pattern(v.number, t.Name, t.Size), owner.Bytes[offset:][:t.Size])
 		require.True(w.s, intact, "tensor %s of pass %d has the wrong bytes", t.Name, v.number)
 	}

@@ -185,3 +185,24 @@ func Table(sizes ...int64) (t wire.Table) {
 	}
 	return t
 }
+
+// Offsets returns where each tensor starts. It lays out those that have one place for all as the arena does.
+func Offsets(places wire.Places, tensors []wire.Spec) []int64 {
+	items, extents := make([]arena.Item, len(tensors)), make([]arena.Extent, len(tensors))
+	for i, t := range tensors {
+		items[i] = arena.Item{Size: t.Size, Joined: t.Flags&wire.Joined != 0}
+	}
+	together := places.Together() && len(tensors) != 1
+	if together {
+		segment, offset := places.At(0)
+		arena.Lay(items, segment, offset, extents)
+	}
+	offsets := make([]int64, len(tensors))
+	for i := range offsets {
+		offsets[i] = extents[i].Offset
+		if !together {
+			_, offsets[i] = places.At(i)
+		}
+	}
+	return offsets
+}

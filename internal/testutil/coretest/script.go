@@ -64,7 +64,7 @@ func (s *Script) LinkWith(a, b *Worker, up func(*Worker, *wire.PeerHello, wire.O
 	s.lastLink++
 	for w, other := range map[*Worker]*Worker{a: b, b: a} {
 		l := &link{id: s.lastLink, to: other}
-		l.peer = up(w, &wire.PeerHello{Name: other.Name, Generation: other.Generation, Link: l.id}, l)
+		l.peer = up(w, &wire.PeerHello{Name: other.Name, Generation: other.Generation, Link: l.id, Brief: true}, l)
 		w.links = append(w.links, l)
 	}
 	s.Settle()

@@ -135,9 +135,10 @@ func (s *stage) connect(a actor) {
 	s.boxes[a] = new(coretest.Box)
 	if a < thePeer {
 		s.sessions[a] = s.Open("client", s.boxes[a], false)
+		s.sessions[a].Brief = a == 0
 		return
 	}
-	hello := &wire.PeerHello{Name: s.other, Generation: uint64(s.other[0]), Link: uint64(len(s.played)) + 1}
+	hello := &wire.PeerHello{Name: s.other, Generation: uint64(s.other[0]), Link: uint64(len(s.played)) + 1, Brief: true}
 	switch s.reach {
 	case sameHost:
 		s.peer = s.PeerUp(hello, s.boxes[a], nil, nil)

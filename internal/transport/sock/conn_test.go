@@ -118,44 +118,48 @@ func TestFilesStayWithTheirFramesHoweverTheStreamIsCut(t *testing.T) {
 }
 
 func TestFullSocketBlocksNobodyAndLosesNothing(t *testing.T) {
-	a, b := pair(t)
-	frame := func(i int) wire.Frame {
-		return &wire.Reply{ID: uint64(i), Body: bytes.Repeat([]byte{byte(i)}, i*i*i)}
-	}
-	const count = 70
-	for i := range count {
-		file := mark(t, i)
-		a.Queue(frame(i), file)
-		require.NoError(t, file.Close())
-		a.Post(&wire.Commit{ID: uint64(i)})
-	}
-	written := a.Backlog(1 << 20)
-	require.NotNil(t, written)
-	a.CloseWrite()
-	a.Post(&wire.Leave{})
-	for i := range count {
-		expect(t, b, frame(i), i)
-		expect(t, b, &wire.Commit{ID: uint64(i)})
-	}
-	<-written
-	_, _, err := b.Read()
-	require.Equal(t, io.EOF, err)
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		a, b := pair(t)
+		frame := func(i int) wire.Frame {
+			return &wire.Reply{ID: uint64(i), Body: bytes.Repeat([]byte{byte(i)}, i*i*i)}
+		}
+		const count = 70
+		for i := range count {
+			file := mark(t, i)
+			a.Queue(frame(i), file)
+			require.NoError(t, file.Close())
+			a.Post(&wire.Commit{ID: uint64(i)})
+		}
+		written := a.Backlog(1 << 20)
+		require.NotNil(t, written)
+		a.CloseWrite()
+		a.Post(&wire.Leave{})
+		for i := range count {
+			expect(t, b, frame(i), i)
+			expect(t, b, &wire.Commit{ID: uint64(i)})
+		}
+		<-written
+		_, _, err := b.Read()
+		require.Equal(t, io.EOF, err)
 
-	b.Post(&wire.Leave{})
-	expect(t, a, &wire.Leave{})
+		b.Post(&wire.Leave{})
+		expect(t, a, &wire.Leave{})
+	})
 }
 
 func TestEitherEndsCloseEndsABacklogAndClosesItsFiles(t *testing.T) {
-	for closed, name := range []string{"writer", "reader"} {
-		t.Run(name, func(t *testing.T) {
-			a, b := pair(t)
-			a.Post(&wire.Reply{Body: make([]byte, 4<<20)})
-			a.Queue(&wire.Segment{}, mark(t, 0))
-			written := a.Backlog(0)
-			[]*Conn{a, b}[closed].Close()
-			<-written
-		})
-	}
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		for closed, name := range []string{"writer", "reader"} {
+			t.Run(name, func(t *testing.T) {
+				a, b := pair(t)
+				a.Post(&wire.Reply{Body: make([]byte, 4<<20)})
+				a.Queue(&wire.Segment{}, mark(t, 0))
+				written := a.Backlog(0)
+				[]*Conn{a, b}[closed].Close()
+				<-written
+			})
+		}
+	})
 }
 
 func TestLastFramesComeBeforeAReset(t *testing.T) {

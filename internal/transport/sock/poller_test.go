@@ -27,11 +27,10 @@ type echoed struct {
 	ended     chan error // of Serve, or else of the read that ended it
 }
 
-func echo(t *testing.T, p *Poller) *echoed {
+func echo(t *testing.T, p *Poller, pair func(*testing.T) (a, b *Conn)) *echoed {
 	e := &echoed{ended: make(chan error, 1)}
 	e.near, e.far = pair(t)
-	_, err := e.near.Detach()
-	require.NoError(t, err)
+	require.NoError(t, e.near.Detach())
 	go func() {
 		defer close(e.ended)
 		var failure error
@@ -66,37 +65,41 @@ func (e *echoed) ping(t *testing.T, id uint64) bool {
 }
 
 func TestPollerServesManyConnections(t *testing.T) {
-	p := startPoller(t)
-	var all sync.WaitGroup
-	for range 100 { // more than one poll reports
-		e := echo(t, p)
-		all.Go(func() {
-			for id := uint64(0); id < 20 && e.ping(t, id); id++ {
-			}
-			e.far.Close()
-			assert.Equal(t, io.EOF, next(t, e.ended))
-		})
-	}
-	all.Wait()
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		p := startPoller(t)
+		var all sync.WaitGroup
+		for range 100 { // more than one poll reports
+			e := echo(t, p, pair)
+			all.Go(func() {
+				for id := uint64(0); id < 20 && e.ping(t, id); id++ {
+				}
+				e.far.Close()
+				assert.Equal(t, io.EOF, next(t, e.ended))
+			})
+		}
+		all.Wait()
+	})
 }
 
 func TestPollerWakesAfterEachSleep(t *testing.T) {
-	e := echo(t, startPoller(t))
-	for id := uint64(0); id < 40 && e.ping(t, id); id++ {
-		time.Sleep(time.Duration(id) * defaultSpin / 8)
-	}
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		e := echo(t, startPoller(t), pair)
+		for id := uint64(0); id < 40 && e.ping(t, id); id++ {
+			time.Sleep(time.Duration(id) * defaultSpin / 8)
+		}
+	})
 }
 
 func TestPollerIsNotHeldUpByOneConnection(t *testing.T) {
 	p := startPoller(t)
-	deaf, halting, sound := echo(t, p), echo(t, p), echo(t, p)
+	deaf, halting, sound := echo(t, p, ringPair), echo(t, p, pair), echo(t, p, ringPair)
 	for range 8 {
 		deaf.far.Post(&wire.Reply{Body: make([]byte, 256<<10)})
 	}
 	if written := deaf.far.Backlog(-1); written != nil {
 		next(t, written)
 	}
-	require.NotNil(t, deaf.near.Backlog(-1), "the socket is full")
+	require.NotNil(t, deaf.near.Backlog(-1), "the ring is full")
 	frame := framed(numbered(9), 0)
 	for i := range frame {
 		require.True(t, sound.ping(t, uint64(i)))
@@ -111,21 +114,23 @@ func TestPollerIsNotHeldUpByOneConnection(t *testing.T) {
 }
 
 func TestPollerForgetsAConnectionThatIsClosed(t *testing.T) {
-	p := startPoller(t)
-	other := echo(t, p)
-	for id := range uint64(30) { // each takes the descriptor numbers of the last
-		e := echo(t, p)
-		if id%2 == 0 {
-			e.ping(t, id)
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		p := startPoller(t)
+		other := echo(t, p, pair)
+		for id := range uint64(30) { // each takes the descriptor numbers of the last
+			e := echo(t, p, pair)
+			if id%2 == 0 {
+				e.ping(t, id)
+			}
+			e.near.Close()
+			require.Error(t, next(t, e.ended))
+			e.far.Close()
+			require.True(t, other.ping(t, id))
 		}
-		e.near.Close()
-		require.Error(t, next(t, e.ended))
-		e.far.Close()
-		require.True(t, other.ping(t, id))
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	require.Len(t, p.watches, 1)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		require.Len(t, p.watches, 1)
+	})
 }
 
 func TestPollerWatchesADescriptorUntilStopped(t *testing.T) {
@@ -149,7 +154,7 @@ func TestPollerWatchesADescriptorUntilStopped(t *testing.T) {
 
 	_, err = w.Write([]byte{2})
 	require.NoError(t, err)
-	echo(t, p).ping(t, 0)
+	echo(t, p, pair).ping(t, 0)
 	require.Empty(t, got)
 	require.ErrorContains(t, p.Watch(-1, nil, nil), "epoll_ctl")
 }

@@ -59,9 +59,8 @@ type pumped struct {
 
 func startPump(t *testing.T, handle func(id uint64) error) *pumped {
 	checkDescriptors(t)
-	near, far := pair(t)
-	pump, err := NewPump(near, func(f wire.Frame, _ []*os.File) error { return handle(numberOf(f)) })
-	require.NoError(t, err)
+	near, far := ringPair(t)
+	pump := NewPump(near, func(f wire.Frame, _ []*os.File) error { return handle(numberOf(f)) })
 	p := &pumped{pump, far, make(chan error, 1)}
 	go func() { p.ended <- pump.Run() }()
 	return p
@@ -165,21 +164,22 @@ func TestPumpEndsOnCloseWhileCallersSleep(t *testing.T) {
 }
 
 func TestCloseWakesADetachedReaderAndWriter(t *testing.T) {
-	checkDescriptors(t)
-	near, _ := pair(t)
-	_, err := near.Detach()
-	require.NoError(t, err)
-	near.Post(&wire.Reply{Body: make([]byte, 8<<20)})
-	written, discarded := near.Backlog(-1), make(chan struct{})
-	require.NotNil(t, written)
-	go func() {
-		near.Discard()
-		close(discarded)
-	}()
-	time.Sleep(10 * time.Millisecond)
-	near.Close()
-	next(t, written)
-	next(t, discarded)
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		checkDescriptors(t)
+		near, _ := pair(t)
+		require.NoError(t, near.Detach())
+		near.Post(&wire.Reply{Body: make([]byte, 8<<20)})
+		written, discarded := near.Backlog(-1), make(chan struct{})
+		require.NotNil(t, written)
+		go func() {
+			near.Discard()
+			close(discarded)
+		}()
+		time.Sleep(10 * time.Millisecond)
+		near.Close()
+		next(t, written)
+		next(t, discarded)
+	})
 }
 
 // The setting is read once, so each value takes a process.

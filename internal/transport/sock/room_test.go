@@ -12,24 +12,26 @@ import (
 )
 
 func TestLargeFramesKeepTheirPlaceAndLeaveTheBufferSmall(t *testing.T) {
-	a, b := pair(t)
-	b.Confine()
-	var sent []wire.Frame
-	for i, size := range []int{1, readBuffer - 20, readBuffer - 10, readBuffer, 1, 5 << 20, 3 * readBuffer, 1} {
-		sent = append(sent, &wire.Reply{ID: uint64(i), Body: bytes.Repeat([]byte{byte(i)}, size)})
-		a.Post(sent[i])
-	}
-	var room Room
-	for _, want := range sent {
-		got, _, err := b.Read()
-		if err == ErrLarge {
-			err = room.Read(b, func(f wire.Frame) { got = f })
+	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
+		a, b := pair(t)
+		b.Confine()
+		var sent []wire.Frame
+		for i, size := range []int{1, readBuffer - 20, readBuffer - 10, readBuffer, 1, 5 << 20, 3 * readBuffer, 1} {
+			sent = append(sent, &wire.Reply{ID: uint64(i), Body: bytes.Repeat([]byte{byte(i)}, size)})
+			a.Post(sent[i])
 		}
-		require.NoError(t, err)
-		require.Equal(t, want, got)
-		require.Len(t, b.buf, readBuffer)
-	}
-	require.Zero(t, room.used)
+		var room Room
+		for _, want := range sent {
+			got, _, err := b.Read()
+			if err == ErrLarge {
+				err = room.Read(b, func(f wire.Frame) { got = f })
+			}
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+			require.Len(t, b.buf, readBuffer)
+		}
+		require.Zero(t, room.used)
+	})
 }
 
 func TestAFullRoomHidesNoEndAndHoldsUpNoFrameThatHasArrived(t *testing.T) {
