@@ -159,25 +159,6 @@ func (l *Layout) Find(name string) (int, bool) {
 	return i - 1, i > 0
 }
 
-// CheckPlaces refuses places that do not put every tensor inside a segment. sizeOf returns 0 for an unknown one.
-func (l *Layout) CheckPlaces(places Places, sizeOf func(segment uint32) int64) error {
-	if len(places) != len(l.Tensors)*PlaceSize {
-		return Errorf(Invalid, "%d tensors came with %d bytes of places", len(l.Tensors), len(places))
-	}
-	var last uint32
-	var limit int64
-	for i := range l.Tensors {
-		segment, offset := places.At(i)
-		if segment != last {
-			last, limit = segment, sizeOf(segment)
-		}
-		if t := &l.Tensors[i]; !Within(offset, t.Size, limit) || t.Size == 0 && segment != 0 {
-			return Errorf(Invalid, "tensor %q lies outside segment %d", t.Name, segment)
-		}
-	}
-	return nil
-}
-
 // DescriptionSize is what a pass of this layout counts towards MaxDescription.
 func (l *Layout) DescriptionSize(m Metadata) int {
 	return len(l.Table.Names) + len(l.Table.Specs) + len(l.Tensors)*PlaceSize + len(m)

@@ -19,9 +19,9 @@ type ping struct {
 func init() { wire.Register[ping](250) }
 
 func TestAnotherPackageDefinesAFrame(t *testing.T) {
-	sent := &ping{ID: 7, Hops: []string{"a"}, Table: wire.Table{Names: []byte{1}, Specs: []byte{2}}}
+	sent := &ping{ID: 7, Hops: []string{"a"}, Table: wire.Table{Names: []byte{1}, Specs: []byte{2, 3}}}
 	encoded := wire.Append(nil, sent)
-	require.Equal(t, []byte{0x96, 0xcc, 250, 7, 0x91, 0xa1, 'a', 0xc4, 1, 1, 0xc4, 1, 2, 0xc0}, encoded)
+	require.Equal(t, []byte{0x96, 0xcc, 250, 7, 0x91, 0xa1, 'a', 0xc4, 1, 1, 0xc4, 2, 2, 3, 0xc0}, encoded)
 	got, _, err := new(wire.Codec).Decode(encoded)
 	require.NoError(t, err)
 	require.Equal(t, sent, got)
