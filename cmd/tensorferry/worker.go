@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -71,6 +72,7 @@ func runWorker(ctx context.Context, s *settings, untilEOF bool) error {
 	config := s.forWorker(s.Config)
 	config.Join = token
 	config.Standalone = true
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 	w, err := worker.Start(config)
 	if errors.Is(err, wire.Invalid) && !errors.As(err, new(*worker.Fault)) {
 		return usage(err)
@@ -121,3 +123,8 @@ func announce(log *slog.Logger, s *worker.Status) {
 	log.Info("available", "device", s.Device.Name, "copy_path", s.Device.CopyPath,
 		"arena", units.Size(s.Arena.CapacityBytes), "arena_limit", units.Size(s.Arena.LimitBytes))
 }
+
+// heapFloor is memory that a worker allocates and never touches. It takes no pages, but the garbage collector
+// counts it, and so lets as much more garbage gather. A worker's own heap is so small that the collector
+// would otherwise run once in a thousand passes, and take a quarter of the worker's time.
+const heapFloor = 16 << 20

@@ -47,7 +47,7 @@ func (s *send) explain() wire.Error {
 		}
 	}
 	if s.state == reserving {
-		return s.c.Memory.NoRoom(s.space)
+		return s.c.Memory.NoRoom(&s.space)
 	}
 	for i := range s.routes {
 		if r := &s.routes[i]; !r.accepted && !r.leg.inLane.Listed() {

@@ -21,14 +21,13 @@ type Memory struct {
 	c        *Core
 	arena    *arena.Arena
 	segments map[uint32]*arena.Segment
-	lent     int64    // to clients, as leases
-	spare    []*Space // for reuse
+	lent     int64 // to clients, as leases
 }
 
 // TryReserve reserves a space if it fits now, in one range if it can.
 func (m *Memory) TryReserve(sp *Space) bool {
-	if m.arena.TryReserve([]arena.Item{{Size: sp.Span}}, sp.one[:]) {
-		sp.placeTogether(sp.one[0])
+	sp.placeTogether(arena.Extent{})
+	if m.arena.TryReserve([]arena.Item{{Size: sp.Span}}, sp.Extents) {
 		return true
 	}
 	sp.Extents = resize(sp.Extents, sp.tensors)
@@ -117,25 +116,6 @@ func (m *Memory) appendRun(runs [][]byte, segment uint32, offset, size int64) []
 		}
 	}
 	return append(runs, run)
-}
-
-func (m *Memory) newSpace() *Space {
-	if len(m.spare) == 0 {
-		return new(Space)
-	}
-	sp := m.spare[len(m.spare)-1]
-	m.spare = m.spare[:len(m.spare)-1]
-	return sp
-}
-
-// recycle keeps a space's lists for reuse. It frees no extent.
-func (m *Memory) recycle(sp *Space) {
-	const kept = 16
-	if len(m.spare) < kept {
-		clear(sp.layouts)
-		*sp = Space{Extents: sp.Extents[:0], layouts: sp.layouts[:0]}
-		m.spare = append(m.spare, sp)
-	}
 }
 
 // addSegment and retireSegment are called by the arena, without the lock.

@@ -241,11 +241,6 @@ func (s *send) report() {
 	}
 	if s.undone == 0 && s.state >= staged {
 		s.setOverhead(0)
-		if len(s.passes) > 1 { // a view that is kept of one keeps them all
-			for i := range s.passes {
-				s.passes[i].Metadata = nil
-			}
-		}
 	}
 	if s.reported >= last && s.state >= staged && s.session.sends[s.id] == s {
 		delete(s.session.sends, s.id)

@@ -44,7 +44,7 @@ type send struct {
 	legs     []*leg
 	overhead int64
 
-	space   *Space             // nil once staged or dropped
+	space   Space              // empty once staged or dropped
 	placed  bool               // the space is reserved, and it is this send's to free it
 	written bool               // and the client has filled it
 	bare    *wire.Layout       // of a reservation whose Send has not come
@@ -65,7 +65,7 @@ type send struct {
 
 // outgoing is one pass of a send.
 type outgoing struct {
-	Pass
+	*Pass     // apart, since holds keep it long after the send
 	ttl       int64
 	enclosed  int64 // bytes
 	safety    Hold  // keeps the tensors until every route has its own hold
@@ -118,13 +118,13 @@ func (s *send) joinGates() {
 
 // reserve gets a send its space, for the whole batch or not at all.
 func (s *send) reserve() {
-	if s.placed || s.c.Memory.TryReserve(s.space) {
+	if s.placed || s.c.Memory.TryReserve(&s.space) {
 		s.granted()
 		return
 	}
 	s.setState(reserving)
 	s.advanceTickets(channel.Reserving)
-	s.giveUp = s.c.Memory.ReserveAsync(s.space, s.noWait, func(why wire.Error) {
+	s.giveUp = s.c.Memory.ReserveAsync(&s.space, s.noWait, func(why wire.Error) {
 		if why.Code != "" && !s.failed() {
 			s.noteAllocationFailed(why)
 			s.failUnshipped(why)
@@ -197,7 +197,7 @@ func (s *send) stage() {
 			continue
 		}
 		if !s.kept {
-			p.safety = c.Holds.Stamp(c.Holds.Transit, &p.Pass, own)
+			p.safety = c.Holds.Stamp(c.Holds.Transit, p.Pass, own)
 		}
 		c.totals.PassesStaged++
 		c.totals.BytesStaged += uint64(p.Layout.Bytes)
@@ -267,6 +267,6 @@ func (s *send) discard() {
 }
 
 func (s *send) dropSpace() {
-	s.c.Memory.recycle(s.space)
-	s.space, s.placed = nil, false
+	s.space = Space{}
+	s.placed = false
 }

@@ -48,7 +48,7 @@ func (s *Session) handleSend(f *wire.Send) (err error) {
 func (s *send) start() {
 	if holds := &s.c.Holds; s.kept {
 		p := &s.passes[0]
-		p.safety = holds.Copy(holds.Transit, Hold{&p.Pass, s.session.deliveries[s.keptAs].ID})
+		p.safety = holds.Copy(holds.Transit, Hold{p.Pass, s.session.deliveries[s.keptAs].ID})
 	}
 	s.bare = nil
 	s.enterLanes()
@@ -91,7 +91,7 @@ func (s *Session) handleReserve(f *wire.Reserve) error {
 }
 
 func (s *Session) newSend(id uint64) *send {
-	send := &send{c: s.c, session: s, id: id, since: s.c.Now, space: s.c.Memory.newSpace()}
+	send := &send{c: s.c, session: s, id: id, since: s.c.Now}
 	s.sends[id] = send
 	s.blocked++
 	return send
@@ -150,6 +150,7 @@ func (s *send) read(passes []wire.Pass) error {
 }
 
 func (s *send) readPass(p *outgoing, f *wire.Pass) (err error) {
+	p.Pass = new(Pass)
 	p.Layout, err = s.session.layouts.Parse(f.Table)
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// Space is what some passes ask of the arena, and what they were given.
+// Space is what some passes ask of the arena, and what they were given. A copy of one must not grow.
 type Space struct {
 	// Span is how many bytes they take when they lie together.
 	Span int64
@@ -14,18 +14,24 @@ type Space struct {
 
 	layouts []*wire.Layout
 	tensors int
-	one     [1]arena.Extent // scratch
+
+	// Most spaces are one pass in one range, and then need no memory but this.
+	oneLayout [1]*wire.Layout
+	oneExtent [1]arena.Extent
 }
 
 // Add asks for the room of one more pass.
 func (sp *Space) Add(layout *wire.Layout) {
+	if sp.layouts == nil {
+		sp.layouts = sp.oneLayout[:0]
+	}
 	sp.layouts = append(sp.layouts, layout)
 	sp.Span += layout.Span
 	sp.tensors += len(layout.Tensors)
 }
 
 // placeTogether records that the passes lie in one range.
-func (sp *Space) placeTogether(at arena.Extent) { sp.Extents = append(sp.Extents[:0], at) }
+func (sp *Space) placeTogether(at arena.Extent) { sp.Extents = append(sp.oneExtent[:0], at) }
 
 // items returns what the arena needs to place each tensor by itself.
 func (sp *Space) items() []arena.Item {
@@ -52,10 +58,11 @@ func (sp *Space) perTensor() ([]arena.Item, []arena.Extent) {
 
 // eachPass yields the position of each pass of a reserved space, and its extents in the same form.
 func (sp *Space) eachPass(yield func(int, []arena.Extent) bool) {
+	var one [1]arena.Extent
 	var tensors int
 	var offset int64
 	for i, layout := range sp.layouts {
-		own := sp.one[:]
+		own := one[:]
 		switch {
 		case len(sp.Extents) != 1:
 			own = sp.Extents[tensors:][:len(layout.Tensors)]

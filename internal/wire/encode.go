@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"encoding/binary"
+	"math"
 	"strings"
 	"unicode/utf8"
 
@@ -38,7 +40,7 @@ func (o *output) WriteByte(b byte) error {
 func (e *encoder) frame(f Frame) {
 	k, s := describe(f)
 	_ = e.msgpack.EncodeArrayLen(1 + len(s.fields))
-	_ = e.msgpack.EncodeUint(uint64(k))
+	e.number(uint64(k))
 	e.fields(s, valueOf(f))
 }
 
@@ -52,13 +54,9 @@ func (e *encoder) fields(s *schema, v value) {
 func (e *encoder) value(s *schema, v value) {
 	switch s.form {
 	case formNumber:
-		if n := v.number(s.size); n <= uint64(msgpcode.PosFixedNumHigh) {
-			e.out = append(e.out, byte(n)) // most numbers are their own code, and need no call
-		} else {
-			_ = e.msgpack.EncodeUint(n)
-		}
+		e.number(v.number(s.size))
 	case formBool:
-		_ = e.msgpack.EncodeBool(*as[bool](v))
+		e.out = append(e.out, msgpcode.False+*as[byte](v))
 	case formString:
 		_ = e.msgpack.EncodeString(validText(*as[string](v)))
 	case formBytes:
@@ -91,6 +89,18 @@ func (e *encoder) value(s *schema, v value) {
 			_ = e.msgpack.EncodeNil()
 		}
 		e.out = append(e.out, encoded...)
+	}
+}
+
+// number writes the usual sizes in place, because frames are mostly numbers.
+func (e *encoder) number(n uint64) {
+	switch {
+	case n <= uint64(msgpcode.PosFixedNumHigh):
+		e.out = append(e.out, byte(n))
+	case n > math.MaxUint16 && n <= math.MaxUint32:
+		e.out = binary.BigEndian.AppendUint32(append(e.out, msgpcode.Uint32), uint32(n))
+	default:
+		_ = e.msgpack.EncodeUint(n)
 	}
 }
 

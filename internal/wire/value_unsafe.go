@@ -27,14 +27,25 @@ func (v value) elements() (value, int) {
 
 // makeSlice gives n elements to a nil slice of the type t.
 func (v value) makeSlice(t reflect.Type, n int) {
-	if t == reflect.TypeFor[[]string]() { // every pass has one, so it is spared the reflection
+	switch t { // every pass has the first three, so they are spared the reflection
+	case stringsType:
 		*as[[]string](v) = make([]string, n)
-		return
+	case passesType:
+		*as[[]Pass](v) = make([]Pass, n)
+	case deliveriesType:
+		*as[[]Delivery](v) = make([]Delivery, n)
+	default:
+		slice := reflect.NewAt(t, v.address).Elem()
+		slice.Grow(n)
+		slice.SetLen(n)
 	}
-	slice := reflect.NewAt(t, v.address).Elem()
-	slice.Grow(n)
-	slice.SetLen(n)
 }
+
+var (
+	stringsType    = reflect.TypeFor[[]string]()
+	passesType     = reflect.TypeFor[[]Pass]()
+	deliveriesType = reflect.TypeFor[[]Delivery]()
+)
 
 // number reads an integer of the given size that is not negative.
 func (v value) number(size uintptr) uint64 {
