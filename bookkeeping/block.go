@@ -33,8 +33,7 @@ func (s *Store) StampBlock(h Holder, now time.Time, b Block) Hold {
 	id, block := s.blocks.add()
 	*block = b
 	s.inBlocks += b.Parts.Len()
-	hold := s.newHold(h, now, nil)
-	state := s.holds.at(hold)
+	hold, state := s.newHold(h, now)
 	state.block = id
 	state.prevOfBlock, state.nextOfBlock = hold, hold
 	return hold
@@ -51,8 +50,8 @@ func (s *Store) Whole(hold Hold) (Location, bool) {
 
 // shareBlock gives h a hold on the block of another.
 func (s *Store) shareBlock(h Holder, now time.Time, from Hold) Hold {
-	hold := s.newHold(h, now, nil)
-	state, before := s.holds.at(hold), s.holds.at(from)
+	hold, state := s.newHold(h, now)
+	before := s.holds.at(from)
 	state.block = before.block
 	state.prevOfBlock, state.nextOfBlock = from, before.nextOfBlock
 	s.holds.at(before.nextOfBlock).prevOfBlock = hold
@@ -83,7 +82,7 @@ func (s *Store) forgetBlock(id blockID) {
 // split gives each tensor of a hold's block an id, and each hold on that block the list of them.
 func (s *Store) split(first *holdState) {
 	b := s.blocks.at(first.block)
-	ids := s.lists.get(b.Parts.Len())
+	ids := s.makeList(first, b.Parts.Len())
 	d := &s.part
 	*d = Descriptor{Owner: b.Owner, Generation: b.Generation, Staged: true}
 	for i := range ids {
@@ -93,16 +92,12 @@ func (s *Store) split(first *holdState) {
 		if d.Size == 0 {
 			d.Location = Location{}
 		}
-		id, count := s.counts.add()
-		*count = 1
-		s.records.set(id, d)
-		ids[i] = id
+		ids[i] = s.add(d)
 	}
 	s.forgetBlock(first.block)
 	first.block = 0
-	first.ids, first.left = ids, len(ids)
 	for other := s.holds.at(first.nextOfBlock); other != first; other = s.holds.at(other.nextOfBlock) {
 		other.block = 0
-		other.ids, other.left = s.countAgain(ids), len(ids)
+		s.copyList(other, first)
 	}
 }

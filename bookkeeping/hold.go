@@ -2,14 +2,16 @@ package bookkeeping
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
 type holdState struct {
-	ids        []ID // 0 at released positions; every other id is live
-	left       int  // positions not yet released
-	since      time.Time
+	single     [1]ID // the tensor of a hold that has one position, and so no list
 	persistent bool
+	since      time.Time
+	list       []ID
+	left       int // positions not yet released
 
 	holder     Holder
 	prev, next Hold // the holder's other holds
@@ -17,6 +19,14 @@ type holdState struct {
 	// A hold on a block has no ids. The holds of one block form a circle.
 	block                    blockID
 	prevOfBlock, nextOfBlock Hold
+}
+
+// ids returns the hold's tensors, with 0 at released positions. Every other id is live.
+func (state *holdState) ids() []ID {
+	if state.single[0] != 0 {
+		return state.single[:]
+	}
+	return state.list
 }
 
 // Hold gives h a new hold on ids, which may repeat and may be the result of
@@ -27,18 +37,46 @@ func (s *Store) Hold(h Holder, now time.Time, ids []ID) Hold {
 		return 0
 	}
 	for i, id := range ids {
-		count := s.counts.get(id)
-		if count == nil || *count == math.MaxUint32 {
+		if !s.take(id) {
 			for _, taken := range ids[:i] {
-				*s.counts.at(taken)--
+				s.headers.at(taken).count--
 			}
 			return 0
 		}
-		*count++
 	}
-	list := s.lists.get(len(ids))
-	copy(list, ids)
-	return s.newHold(h, now, list)
+	hold, state := s.newHold(h, now)
+	copy(s.makeList(state, len(ids)), ids)
+	return hold
+}
+
+// take adds one to a tensor's count, unless the tensor is unknown or the count would wrap.
+func (s *Store) take(id ID) bool {
+	head := s.headers.get(id)
+	if head == nil || head.count == math.MaxUint32 {
+		return false
+	}
+	head.count++
+	return true
+}
+
+// Exchange moves a hold that was made on one tensor to id, which may be the same, and
+// counts its age from now. That costs less than a new hold and a release. It appends the
+// former tensor to freed if nobody holds it any more. It reports false, and changes nothing,
+// if id is unknown, or if the hold is stale, persistent, on a [Block] or not on one tensor.
+func (s *Store) Exchange(hold Hold, now time.Time, id ID, freed []Freed) ([]Freed, bool) {
+	state := s.holds.get(hold)
+	if state == nil || state.single[0] == 0 || state.persistent {
+		return freed, false
+	}
+	if id != state.single[0] {
+		if !s.take(id) {
+			return freed, false
+		}
+		freed = s.drop(state.single[:], false, freed)
+		state.single[0] = id
+	}
+	state.since = now
+	return freed, true
 }
 
 // Clone gives h a new hold on what is left of another, at the same positions. It
@@ -51,22 +89,21 @@ func (s *Store) Clone(h Holder, now time.Time, from Hold) Hold {
 	if state.block != 0 {
 		return s.shareBlock(h, now, from)
 	}
-	left := state.left
-	hold := s.newHold(h, now, s.countAgain(state.ids))
-	s.holds.at(hold).left = left
+	hold, clone := s.newHold(h, now)
+	s.copyList(clone, s.holds.at(from))
 	return hold
 }
 
-// countAgain adds one to the count of each id that is not 0, and returns a copy of the list.
-func (s *Store) countAgain(ids []ID) []ID {
-	list := s.lists.get(len(ids))
-	copy(list, ids)
-	for _, id := range list {
+// copyList gives a hold that has no tensors those that are left of another.
+func (s *Store) copyList(to, from *holdState) {
+	ids := from.ids()
+	copy(s.makeList(to, len(ids)), ids)
+	to.left = from.left
+	for _, id := range ids {
 		if id != 0 {
-			*s.counts.at(id)++
+			s.headers.at(id).count++
 		}
 	}
-	return list
 }
 
 // Persist is like [Store.Hold], and also makes Descriptor.Persist true for as
@@ -95,7 +132,7 @@ func (s *Store) IDs(hold Hold) []ID {
 	if state.block != 0 {
 		s.split(state)
 	}
-	return state.ids[:len(state.ids):len(state.ids)]
+	return slices.Clip(state.ids())
 }
 
 // Live reports whether hold has been issued and has not ended.
@@ -123,7 +160,7 @@ func (s *Store) Release(hold Hold, freed []Freed) []Freed {
 	if state.block != 0 {
 		freed = s.leaveBlock(hold, state, freed)
 	} else {
-		freed = s.drop(state.ids, state.persistent, freed)
+		freed = s.drop(state.ids(), state.persistent, freed)
 	}
 	s.endHold(hold, state)
 	return freed
@@ -140,10 +177,11 @@ func (s *Store) ReleaseAt(hold Hold, positions []uint32, freed []Freed) []Freed 
 	if state.block != 0 {
 		s.split(state)
 	}
+	ids := state.ids()
 	for _, position := range positions {
-		if i := uint(position); i < uint(len(state.ids)) && state.ids[i] != 0 {
-			freed = s.drop(state.ids[i:i+1], state.persistent, freed)
-			state.ids[i] = 0
+		if i := uint(position); i < uint(len(ids)) && ids[i] != 0 {
+			freed = s.drop(ids[i:i+1], state.persistent, freed)
+			ids[i] = 0
 			state.left--
 		}
 	}
@@ -163,33 +201,43 @@ func (s *Store) drop(ids []ID, persistent bool, freed []Freed) []Freed {
 		if persistent {
 			s.records.at(id).persists--
 		}
-		count := s.counts.at(id)
-		*count--
-		if *count != 0 {
+		head := s.headers.at(id)
+		head.count--
+		if head.count != 0 {
 			continue
 		}
 		r := s.records.at(id)
 		freed = append(freed, Freed{})
 		f := &freed[len(freed)-1]
-		f.Generation, f.Location, f.Staged, f.Tag = r.generation, r.location, r.staged, r.tag
+		f.Generation, f.Location, f.Staged, f.Tag = r.generation, r.location, r.staged, head.tag
 		s.records.strings.release(r.owner)
 		s.records.strings.release(r.shape)
-		s.counts.remove(id)
+		s.headers.remove(id)
 	}
 	return freed
 }
 
-// newHold takes over ids, a list from the pool whose tensors are already counted.
-func (s *Store) newHold(h Holder, now time.Time, ids []ID) Hold {
+// newHold returns a hold that has no tensors yet.
+func (s *Store) newHold(h Holder, now time.Time) (Hold, *holdState) {
 	hold, state := s.holds.add()
-	state.ids, state.left, state.since = ids, len(ids), now
+	state.since = now
 	s.link(hold, state, h)
-	return hold
+	return hold, state
+}
+
+// makeList gives a hold n positions, which the caller must fill with ids that it has counted.
+func (s *Store) makeList(state *holdState, n int) []ID {
+	state.left = n
+	if n == 1 {
+		return state.single[:]
+	}
+	state.list = s.lists.get(n)
+	return state.list
 }
 
 func (s *Store) endHold(hold Hold, state *holdState) {
 	s.unlink(state)
-	s.lists.put(state.ids)
+	s.lists.put(state.list)
 	*state = holdState{}
 	s.holds.remove(hold)
 }

@@ -48,7 +48,7 @@ func TestStoreMatchesModel(t *testing.T) {
 		m.newHolder(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"newHolder": m.newHolder, "rename": m.rename, "closeHolder": m.closeHolder,
-			"put": m.put, "hold": m.hold, "stamp": m.stamp, "transfer": m.transfer,
+			"put": m.put, "hold": m.hold, "stamp": m.stamp, "transfer": m.transfer, "exchange": m.exchange,
 			"release": m.release, "releaseAt": m.releaseAt, "": m.check,
 		})
 		for _, h := range m.allHolders {
@@ -199,6 +199,21 @@ func (m *model) transfer(t *rapid.T) {
 	require.Equal(t, ok, m.store.Transfer(hold, to))
 }
 
+func (m *model) exchange(t *rapid.T) {
+	hold, id := pick(t, m.allHolds, m.holds), pick(t, m.allIDs, m.tensors)
+	state := m.holds[hold]
+	_, known := m.tensors[id]
+	want := known && state != nil && len(state.ids) == 1 && !state.persistent
+	if want {
+		state.ids[0], state.since = id, m.now
+	}
+	m.expectFreed(t, func(freed []Freed) []Freed {
+		freed, ok := m.store.Exchange(hold, m.now, id, freed)
+		require.Equal(t, want, ok)
+		return freed
+	})
+}
+
 func (m *model) release(t *rapid.T) {
 	hold := pick(t, m.allHolds, m.holds)
 	delete(m.holds, hold)
@@ -256,6 +271,7 @@ func (m *model) check(t *rapid.T) {
 		d := m.tensors[id]
 		count, persist := m.count(id)
 		d.Persist = persist
+		require.Equal(t, d.Tag, m.store.Tag(id))
 		descs, counts = append(descs, d), append(counts, count)
 	}
 	m.store.Describe(m.allIDs, &m.into)

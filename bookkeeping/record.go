@@ -19,7 +19,6 @@ type record struct {
 	owner      symbol
 	shape      symbol // the encoded dimensions above inlineRank, else 0
 	persists   uint32 // positions in persistent holds
-	tag        uint32
 	staged     bool
 	dtype      tensor.DType
 	rank       uint8 // how many of dims are in use
@@ -27,7 +26,7 @@ type record struct {
 	dims       [inlineRank]int64
 }
 
-// records holds one record for each slot of Store.counts. It grows by pages,
+// records holds one record for each slot of Store.headers. It grows by pages,
 // so that growing never stalls the caller on a copy of all of them.
 type records struct {
 	pages   []*[pageLen]record
@@ -59,7 +58,7 @@ func (rs *records) set(id ID, d *Descriptor) {
 
 	r := rs.at(id)
 	r.location, r.generation, r.owner = d.Location, d.Generation, rs.lastOwner
-	r.staged, r.dtype, r.size, r.tag = d.Staged, d.DType, d.Size, d.Tag
+	r.staged, r.dtype, r.size = d.Staged, d.DType, d.Size
 	if len(d.Shape) > inlineRank {
 		r.rank, r.shape = 0, rs.internShape(d.Shape)
 		return
@@ -92,7 +91,7 @@ func (rs *records) internShape(shape []int64) symbol {
 	return rs.lastShape
 }
 
-// describe fills d from the record of id, appending its shape to dims.
+// describe fills d, but for its Tag, from the record of id, appending its shape to dims.
 func (rs *records) describe(id ID, d *Descriptor, dims []int64) []int64 {
 	r := rs.at(id)
 	start := len(dims)
@@ -106,7 +105,7 @@ func (rs *records) describe(id ID, d *Descriptor, dims []int64) []int64 {
 	if len(dims) > start {
 		d.Shape = dims[start:len(dims):len(dims)]
 	}
-	d.DType, d.Size, d.Tag = r.dtype, r.size, r.tag
+	d.DType, d.Size = r.dtype, r.size
 	d.Owner, d.Generation = rs.strings.text(r.owner), r.generation
 	d.Location, d.Staged, d.Persist = r.location, r.staged, r.persists != 0
 	return dims

@@ -78,12 +78,18 @@ type Freed struct {
 	Tag    uint32
 }
 
+// header is the part of a tensor's state that is read most often.
+type header struct {
+	count uint32 // unreleased positions that name the tensor
+	tag   uint32
+}
+
 // Store is a set of reference-counted descriptors. It is not safe for
 // concurrent use.
 type Store struct {
-	// Taking and dropping a hold reads only counts, eight bytes a tensor. The
+	// Taking and dropping a hold reads only headers, twelve bytes a tensor. The
 	// rest of a descriptor is in records, at the same index.
-	counts  slab[ID, uint32]
+	headers slab[ID, header]
 	records records
 
 	holds   slab[Hold, holdState]
@@ -107,21 +113,27 @@ func (s *Store) Put(h Holder, now time.Time, descs []Descriptor) Hold {
 	if s.holders.get(h) == nil {
 		return 0
 	}
-	ids := s.lists.get(len(descs))
+	hold, state := s.newHold(h, now)
+	ids := s.makeList(state, len(descs))
 	for i := range descs {
-		id, count := s.counts.add()
-		*count = 1
-		s.records.set(id, &descs[i])
-		ids[i] = id
+		ids[i] = s.add(&descs[i])
 	}
-	return s.newHold(h, now, ids)
+	return hold
+}
+
+// add adds a tensor whose count is one.
+func (s *Store) add(d *Descriptor) ID {
+	id, head := s.headers.add()
+	head.count, head.tag = 1, d.Tag
+	s.records.set(id, d)
+	return id
 }
 
 // Stamp moves ids[i] to at[i] and marks it staged, skipping unknown ids. It
 // leaves holds as they are. There must be a location for every id.
 func (s *Store) Stamp(ids []ID, at []Location) {
 	for i, id := range ids {
-		if s.counts.get(id) != nil {
+		if s.headers.get(id) != nil {
 			r := s.records.at(id)
 			r.location, r.staged = at[i], true
 		}
@@ -137,34 +149,40 @@ func (s *Store) Describe(ids []ID, into *Descriptors) {
 	}
 	list, dims := into.List[:len(ids)], into.dims[:0]
 	for i, id := range ids {
-		if s.counts.get(id) == nil {
+		head := s.headers.get(id)
+		if head == nil {
 			list[i] = Descriptor{}
 			continue
 		}
+		list[i].Tag = head.tag
 		dims = s.records.describe(id, &list[i], dims)
 	}
 	into.List, into.dims = list, dims
 }
 
-// Counts appends to counts how many times each id is held: 0 if it is unknown.
+// Count returns how many times a tensor is held: 0 if it is unknown.
+func (s *Store) Count(id ID) int {
+	if head := s.headers.get(id); head != nil {
+		return int(head.count)
+	}
+	return 0
+}
+
+// Counts appends to counts the [Store.Count] of each id.
 func (s *Store) Counts(ids []ID, counts []int) []int {
 	for _, id := range ids {
-		n := 0
-		if count := s.counts.get(id); count != nil {
-			n = int(*count)
-		}
-		counts = append(counts, n)
+		counts = append(counts, s.Count(id))
 	}
 	return counts
 }
 
 // Tag returns the Tag of a tensor's descriptor: 0 if it is unknown.
 func (s *Store) Tag(id ID) uint32 {
-	if s.counts.get(id) == nil {
-		return 0
+	if head := s.headers.get(id); head != nil {
+		return head.tag
 	}
-	return s.records.at(id).tag
+	return 0
 }
 
 // Len returns the number of live tensors.
-func (s *Store) Len() int { return s.counts.live + s.inBlocks }
+func (s *Store) Len() int { return s.headers.live + s.inBlocks }

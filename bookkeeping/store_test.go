@@ -61,9 +61,9 @@ func TestHoldRefusesToWrapACount(t *testing.T) {
 	s := New()
 	h := s.NewHolder("reader")
 	id := s.IDs(s.Put(h, epoch, batch(1)))[0]
-	*s.counts.at(id) = math.MaxUint32 - 1
+	s.headers.at(id).count = math.MaxUint32 - 1
 	require.Zero(t, s.Hold(h, epoch, []ID{id, id}))
-	require.Equal(t, uint32(math.MaxUint32-1), *s.counts.at(id))
+	require.Equal(t, uint32(math.MaxUint32-1), s.headers.at(id).count)
 }
 
 func TestBatchLargerThanAnyPageOrPooledList(t *testing.T) {
@@ -106,7 +106,7 @@ func TestBurstLeavesLittlePooled(t *testing.T) {
 		}
 	}
 	for _, slot := range s.holds.slots {
-		kept += cap(slot.value.ids)
+		kept += cap(slot.value.list)
 	}
 	require.LessOrEqual(t, kept, 1<<maxListClass+1<<minListClass)
 }

@@ -15,7 +15,7 @@ const walkStride = 1024
 // be counted.
 func (s *Store) Walk(generation uint64, pause func()) iter.Seq[Usage] {
 	return func(yield func(Usage) bool) {
-		w := walk{Store: s, generation: generation, pause: pause, countedFor: make([]uint32, len(s.counts.slots))}
+		w := walk{Store: s, generation: generation, pause: pause, countedFor: make([]uint32, len(s.headers.slots))}
 		w.blockCountedFor = make([]uint32, len(s.blocks.slots))
 		for h := range s.holders.all {
 			u := w.usage(h)
@@ -53,14 +53,15 @@ func (w *walk) usage(h Holder) Usage {
 	u := Usage{Holder: h, Name: holder.name}
 	for hold := holder.first; hold != 0; {
 		state := w.holds.at(hold)
+		ids := state.ids()
 		// A hold with neither is the bookmark of another walk.
-		if state.ids != nil && w.countTensors(&u, state.ids) || state.block != 0 && w.countBlock(&u, state.block) {
+		if ids != nil && w.countTensors(&u, ids) || state.block != 0 && w.countBlock(&u, state.block) {
 			if u.Holds == 0 || state.since.Before(u.Since) {
 				u.Since = state.since
 			}
 			u.Holds++
 		}
-		if w.pauseDue(1 + len(state.ids)) {
+		if w.pauseDue(1 + len(ids)) {
 			hold = w.pauseAfter(hold)
 		} else {
 			hold = state.next
