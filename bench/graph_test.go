@@ -3,6 +3,7 @@ package bench
 import (
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,10 +20,15 @@ func TestAGraphStepDoesNotAllocate(t *testing.T) {
 }
 
 func BenchmarkGraphStep(b *testing.B) {
-	r, err := newBareRuntime(128, 0)
-	require.NoError(b, err)
-	for i := 0; i < b.N; i += 8 {
-		_, err = r.steps(b.Context())
+	for _, batch := range []int{16, 128, 1024} {
+		b.Run(strconv.Itoa(batch), func(b *testing.B) {
+			r, err := newBareRuntime(batch, 0)
+			require.NoError(b, err)
+			b.ResetTimer()
+			for i := 0; i < b.N; i += 8 {
+				_, err = r.steps(b.Context())
+			}
+			require.NoError(b, err)
+		})
 	}
-	require.NoError(b, err)
 }

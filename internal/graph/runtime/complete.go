@@ -32,7 +32,8 @@ func (rt *Runtime) Complete(r *Runner, f *wire.Complete, ids []bookkeeping.ID) {
 		if failure.Code != "" {
 			t.outcome, t.failure = wire.TaskFailed, failure
 		} else {
-			ids = s.record(t, &f.Results[i], ids)
+			s.recordOutcome(t, &f.Results[i])
+			ids = s.recordOutputs(t, &f.Results[i], ids)
 		}
 		if req := t.request; req != nil && req.times != nil && !s.following {
 			times := &req.times[s.node.NameID]
@@ -87,28 +88,12 @@ func (s *step) fits(results []wire.TaskResult, staged int) bool {
 	return staged == 0 && total <= wire.MaxTensors
 }
 
-// record stores a task's outputs under safety holds, and returns the ids that are other tasks'.
-func (s *step) record(t *task, result *wire.TaskResult, ids []bookkeeping.ID) []bookkeeping.ID {
-	r := t.request
+// recordOutcome notes how a task ended, and which loops it stopped.
+func (s *step) recordOutcome(t *task, result *wire.TaskResult) {
 	t.outcome = result.Outcome
 	if t.outcome == wire.TaskFailed {
 		t.failure = wire.Errorf(wire.Rejected, "node %q on worker %q failed the request: %.*s",
 			s.node.Name, s.rt.name, wire.MaxReason, result.Reason)
-	}
-	for i, count := range result.Counts {
-		t.counts[i] = uint64(max(count, 1) - 1)
-		var staged []bookkeeping.ID
-		if count > 0 && result.Staged&(1<<i) != 0 {
-			staged, ids = ids[:count-1], ids[count-1:]
-		}
-		switch {
-		case count == 0 || r == nil:
-		case t.keep&(1<<i) != 0:
-			origin := Origin{Runner: s.runner, Resident: wire.Resident{Run: t.run, Output: uint32(i)}, request: r}
-			t.outputs[i] = s.rt.tensors.keep(origin, int(count-1), staged, s.rt.now)
-		default:
-			t.outputs[i] = r.hold(staged)
-		}
 	}
 	for _, name := range result.Stops {
 		hasLoop := func(w *spec.Walk) bool { return w.Loop(name) != nil }
@@ -118,7 +103,71 @@ func (s *step) record(t *task, result *wire.TaskResult, ids []bookkeeping.ID) []
 			t.rejectf("node %q stopped %.80q, which is no loop of graph %q", s.node.Name, name, s.rt.graph.Name)
 		}
 	}
+}
+
+// recordOutputs stores a task's outputs under safety holds, and returns the ids that are other tasks'.
+func (s *step) recordOutputs(t *task, result *wire.TaskResult, ids []bookkeeping.ID) []bookkeeping.ID {
+	r := t.request
+	var spent []*bookkeeping.Hold // the inputs that the task has used up, if its result is about to count
+	if t.outcome == wire.TaskDone && !s.following && t.state != nil && t.state.task == t {
+		spent = t.consumes
+	}
+	for i, count := range result.Counts {
+		out := &t.outputs[i]
+		out.count = uint64(max(count, 1) - 1)
+		var staged []bookkeeping.ID
+		if count > 0 && result.Staged&(1<<i) != 0 {
+			staged, ids = ids[:count-1], ids[count-1:]
+		}
+		if count == 0 || r == nil {
+			continue
+		}
+		if t.keep&(1<<i) == 0 {
+			out.hold = r.hold(staged)
+			continue
+		}
+		key := wire.Resident{Run: t.run, Output: uint32(i)}
+		for out.count == 1 && out.hold == 0 && len(spent) > 0 {
+			out.hold = s.replaceInput(spent[0], key, staged)
+			spent = spent[1:]
+		}
+		if out.hold == 0 {
+			origin := Origin{Runner: s.runner, Resident: key, request: r}
+			out.hold = s.rt.tensors.keep(origin, int(out.count), staged, s.rt.now)
+		}
+	}
 	return ids
+}
+
+// replaceInput gives a kept output of one tensor the id, the entry and the holds of an input
+// that the task has used up. It returns 0 unless the input is one tensor in the runner that
+// nothing else holds. So a loop's state costs the store nothing new in each iteration.
+func (s *step) replaceInput(place *bookkeeping.Hold, key wire.Resident, staged []bookkeeping.ID) bookkeeping.Hold {
+	rt, hold := s.rt, *place
+	ids := rt.store.IDs(hold)
+	if len(ids) != 1 || rt.store.Count(ids[0]) != 1 {
+		return 0
+	}
+	o := rt.tensors.Origin(ids[0])
+	if o.Runner != s.runner {
+		return 0
+	}
+	*place = 0
+	s.runner.drop(o.Resident)
+	o.Resident = key
+	rt.exchange(hold, ids[0]) // the hold's age starts again
+	if staged == nil {
+		rt.release(&o.bytes)
+	} else if !rt.exchange(o.bytes, staged[0]) {
+		rt.release(&o.bytes)
+		o.bytes = rt.store.Hold(rt.tensors.holder, rt.now, staged)
+	}
+	return hold
+}
+
+func (rt *Runtime) exchange(hold bookkeeping.Hold, id bookkeeping.ID) (ok bool) {
+	rt.freed, ok = rt.store.Exchange(hold, rt.now, id, rt.freed)
+	return ok
 }
 
 // rejectf turns a task's success into a failure. A speculative task that is dropped still fails nothing.
@@ -170,8 +219,14 @@ func (t *task) apply() {
 	r.rt.recycle(t)
 }
 
+// recycle releases what a task still holds, and leaves it blank for newTask.
 func (rt *Runtime) recycle(t *task) {
-	rt.releaseAll(t.outputs)
-	t.request, t.state = nil, nil
+	for i := range t.outputs {
+		rt.release(&t.outputs[i].hold)
+		t.outputs[i].count = 0
+	}
+	consumes, outputs, stops := t.consumes[:0], t.outputs[:0], t.stops[:0]
+	*t = task{}
+	t.consumes, t.outputs, t.stops = consumes, outputs, stops
 	rt.spareTasks = append(rt.spareTasks, t)
 }

@@ -37,7 +37,7 @@ func (s *step) tellSettled() {
 	for i, t := range s.tasks {
 		for j, out := range s.node.Outputs {
 			if t.outcome == wire.TaskDone && streamOf(out) != nil {
-				gave := wire.Letter{Kind: wire.LetterGave, Pass: uint32(i), Index: uint32(j), Count: t.counts[j]}
+				gave := wire.Letter{Kind: wire.LetterGave, Pass: uint32(i), Index: uint32(j), Count: t.outputs[j].count}
 				s.rt.postAll(s.followers, &gave)
 			}
 		}
@@ -70,7 +70,7 @@ func (s *step) compareItems(gave *wire.Letter) {
 		return
 	}
 	t, stream := s.tasks[gave.Pass], streamOf(s.node.Outputs[gave.Index])
-	if count := t.counts[gave.Index]; stream != nil && count != gave.Count {
+	if count := t.outputs[gave.Index].count; stream != nil && count != gave.Count {
 		t.rejectf("the ranks of node %q gave stream %q different numbers of items: %d on rank 0, and %d on worker %q",
 			s.node.Name, stream.Name, gave.Count, count, s.rt.name)
 	}
@@ -167,7 +167,7 @@ func (w *worker) followStep(order *leaderOrder, takes []leaderOrder) bool {
 		case ns != nil && view.after == nil:
 			s.take(ns)
 		case ns != nil:
-			s.takeAhead(ns, view)
+			s.takeAhead(ns, &view)
 		default:
 			r := w.rt.requests[takes[i].Request]
 			if r != nil && !r.removing {
@@ -199,7 +199,7 @@ func (w *worker) resolveTake(n *spec.Node, take *leaderOrder) (ns *nodeState, vi
 		return nil, view, false
 	}
 	ns = &ws.nodes[n.Index]
-	view.loops = ws.indices(n.Loop)
+	view.loops = *ws.indices(n.Loop)
 	switch order := slices.Compare(view.loops.List(), take.Loops.List()); {
 	case order > 0 || order == 0 && (ns.done || ns.task != nil):
 		return nil, view, false

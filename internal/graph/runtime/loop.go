@@ -9,21 +9,31 @@ import (
 
 // loopState is how far a loop has come on this worker.
 type loopState struct {
-	index    uint32
-	pending  int // members on this worker that have yet to complete in this iteration
+	indices wire.Indices  // of its current iteration; the last is its own
+	outside *wire.Indices // where a node outside it has stopped it
+	progress
+}
+
+// progress is how far an iteration has come.
+type progress struct {
+	pending  int // members on this worker that have yet to complete
 	verdicts int // verdicts of other workers
 	ended    bool
 
 	stop, peerStop bool
-	outside        *wire.Indices // where a node outside it has stopped it
 }
 
-// beginIteration begins the iteration that a loop's index names, and the first of its inner loops.
+// index returns the number of the current iteration. The walk itself has none.
+func (ls *loopState) index() uint32 { return ls.indices.At[ls.indices.Depth-1] }
+
+// beginIteration begins the iteration that a loop's indices name, and the first of its inner loops.
 func (ws *walkState) beginIteration(loop *spec.Loop) {
 	ls := &ws.loops[loop.Index]
-	*ls = loopState{index: ls.index, pending: ws.routes[loop.Index].members, outside: ls.outside}
+	ls.progress = progress{pending: ws.routes[loop.Index].members}
 	for _, inner := range loop.Loops {
-		ws.loops[inner.Index].index = 0
+		first := ws.indices(inner)
+		*first = ls.indices
+		first.Depth++
 		ws.beginIteration(inner)
 	}
 	for _, n := range loop.Nodes {
@@ -32,18 +42,12 @@ func (ws *walkState) beginIteration(loop *spec.Loop) {
 	}
 }
 
-func (ws *walkState) indices(loop *spec.Loop) (x wire.Indices) {
-	x.Depth = uint8(len(loop.Chain))
-	for i, l := range loop.Chain {
-		x.At[i] = ws.loops[l.Index].index
-	}
-	return x
-}
+func (ws *walkState) indices(loop *spec.Loop) *wire.Indices { return &ws.loops[loop.Index].indices }
 
 // ending reports whether this iteration is known to be a loop's last.
 func (ws *walkState) ending(loop *spec.Loop) bool {
 	ls := &ws.loops[loop.Index]
-	return ls.stop || ls.peerStop || ls.index+1 >= loop.Max
+	return ls.stop || ls.peerStop || ls.index()+1 >= loop.Max
 }
 
 // stopLoop stops a loop after its current iteration. Its other workers learn of that
@@ -58,7 +62,7 @@ func (ws *walkState) stopLoop(by *spec.Node, loop *spec.Loop) {
 		around = around.Parent
 	}
 	l := ws.letter(wire.LetterStop, loop.Index)
-	l.Loops = ws.indices(around)
+	l.Loops = *ws.indices(around)
 	for _, w := range ws.routes[loop.Index].workers {
 		if w == ws.rt.self {
 			ws.stopFromOutside(loop, l.Loops)
@@ -91,7 +95,7 @@ func (ws *walkState) memberDone(loop *spec.Loop) {
 	for _, w := range ws.routes[loop.Index].workers {
 		if w != ws.rt.self {
 			verdict := ws.letter(wire.LetterVerdict, loop.Index)
-			verdict.Loops, verdict.Flag = loops, ls.stop
+			verdict.Loops, verdict.Flag = *loops, ls.stop
 			r.send(mail{Letter: verdict, peer: w})
 		}
 	}
@@ -135,7 +139,7 @@ func (ws *walkState) endIteration(loop *spec.Loop) {
 			ws.emptyCache(out)
 		}
 	}
-	ls.index++
+	ls.indices.At[ls.indices.Depth-1]++
 	ws.beginIteration(loop)
 }
 

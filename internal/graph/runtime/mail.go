@@ -183,7 +183,7 @@ func (r *request) deliver(m mail) {
 	case l.Kind == wire.LetterRemove:
 		r.beginRemoval(l.Flag)
 	case l.Kind == wire.LetterResult:
-		r.output(l, r.rt.store.IDs(m.hold))
+		r.output(r.rt.graph.Results[l.Index], &l.Loops, r.rt.store.IDs(m.hold))
 	}
 	r.rt.release(&m.hold)
 }
@@ -226,10 +226,10 @@ func (r *request) timingOf(l *wire.Letter) timing {
 		switch ls, index := &ws.loops[loop.Index], l.Loops.At[i]; {
 		case ls.ended:
 			return late
-		case back && i == len(chain)-1 && index == ls.index+1:
+		case back && i == len(chain)-1 && index == ls.index()+1:
 			return next
-		case index != ls.index:
-			return compare(index, ls.index)
+		case index != ls.index():
+			return compare(index, ls.index())
 		}
 	}
 	return due

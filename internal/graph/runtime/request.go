@@ -12,35 +12,35 @@ import (
 
 // request is this worker's part of a request, from its admission to its removal.
 type request struct {
-	rt        *Runtime
-	handle    wire.Handle
-	name      string
+	// Every step reads these fields, so they lie together.
+	rt       *Runtime
+	routing  *routing
+	ticket   *Ticket // nil unless this worker is the conductor
+	handle   wire.Handle
+	name     string
+	inFlight int  // tasks
+	begun    bool // it has taken room on this worker
+	failed   bool // it has failed here, and runs no more
+	dirty    bool // it is in Runtime.dirty
+	// It is removed once the conductor has said so, its tasks are back, and no
+	// leader will name it again.
+	removing, freedEarly, removed bool
+
+	seenBy []*Runner
+	times  []wire.NodeTime // by spec.NameID, if they are wanted
+	parked []mail          // letters that came early
+	outbox []mail          // in order; the first waits for a tensor to be staged
+
 	params    []byte
 	since     time.Time
 	holder    bookkeeping.Holder
-	routing   *routing
 	conductor []spec.WorkerID // as a group of one
-	ticket    *Ticket         // nil unless this worker is the conductor
+	leaders   []spec.WorkerID // that may still name it
 
 	walks     []walkState // by partition
 	streams   []stream
 	persisted map[signal]persisted
-	times     []wire.NodeTime // by spec.NameID, if they are wanted
-
-	parked []mail // letters that came early
-	outbox []mail // in order; the first waits for a tensor to be staged
-	dirty  bool   // it is in Runtime.dirty
-
-	seenBy   []*Runner
-	lost     map[spec.NameID]wire.Error // nodes whose runner has gone since the request began
-	inFlight int                        // tasks
-	begun    bool                       // it has taken room on this worker
-	failed   bool                       // it has failed here, and runs no more
-
-	// It is removed once the conductor has said so, its tasks are back, and no
-	// leader will name it again.
-	removing, freedEarly, removed bool
-	leaders                       []spec.WorkerID
+	lost      map[spec.NameID]wire.Error // nodes whose runner has gone since the request began
 }
 
 // signal names something persisted: by a partition, or with -1, by the request's client.

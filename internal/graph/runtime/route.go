@@ -17,74 +17,87 @@ type route struct {
 }
 
 // emit sends a member's output along all its edges, each with a hold of its own.
-// The last may take over the safety hold.
+// The last may take over the safety hold. What stays on this worker needs no letter.
 func (ws *walkState) emit(out *spec.Output, in *spec.Loop, safety *bookkeeping.Hold) {
-	r, ro, hold := ws.request, ws.request.routing, *safety
-	l := &ws.rt.emitting
-	l.Request, l.Walk, l.Pass, l.Count = r.handle, uint32(ws.walk.Index), ws.pass, 0
-	way := route{from: ro.groupOf(out.Node), axis: out.Axis, signal: out.Name}
+	rt, r, hold := ws.rt, ws.request, *safety
 	for _, result := range out.Results {
-		l.Kind, l.Index, l.Loops = wire.LetterResult, uint32(result.Index), ws.indices(in)
-		way.to, way.reader = r.conductor, nil
-		r.dispatch(l, hold, &way)
-	}
-	for _, s := range out.Streams {
-		if count := len(ws.rt.store.IDs(hold)); count > 0 {
-			l.Kind, l.Index, l.Loops = wire.LetterItems, uint32(s.Index), wire.Indices{}
-			l.Count = r.streams[s.Index].sent
-			r.streams[s.Index].sent += uint64(count)
-			way.to, way.reader = ro.groups[s.Stage.Index], ws.rt.runners[s.Reader]
-			r.dispatch(l, hold, &way)
+		if r.ticket != nil && r.canSendNow(hold, out.Axis) {
+			r.output(result, ws.indices(in), rt.ids)
+		} else {
+			ws.dispatchResult(out, result, in, hold)
 		}
 	}
+	for _, s := range out.Streams {
+		ws.dispatchItems(out, s, hold)
+	}
 	for _, name := range out.Persists {
-		r.persist(signal{ws.walk.Partition.Index, name}, persisted{hold, way.from, out.Axis})
+		r.persist(signal{ws.walk.Partition.Index, name}, persisted{hold, r.routing.groupOf(out.Node), out.Axis})
 	}
 	for _, cache := range out.Caches {
 		ws.caches[cache.Index] = append(ws.caches[cache.Index], r.share(hold))
 	}
 	for i, slot := range out.Slots {
-		if slot.Back && ws.ending(in) {
-			continue
-		}
 		when := due
 		if slot.Back {
 			when = next
 		}
-		way.to, way.reader = ro.groupOf(slot.Node), ws.rt.runners[slot.Node.NameID]
-		if slot.Node.Stage != out.Node.Stage || !r.canRead(&way, hold) {
-			l.Kind, l.Index, l.Loops, l.Count = wire.LetterEdge, uint32(slot.Index), ws.indices(in), 0
-			if slot.Back {
-				l.Loops.At[l.Loops.Depth-1]++
-			}
-			r.dispatch(l, hold, &way)
-		} else if i == len(out.Slots)-1 { // within a stage, each rank feeds itself
+		switch {
+		case slot.Back && ws.ending(in):
+		case slot.Node.Stage != out.Node.Stage || !rt.canRead(rt.runners[slot.Node.NameID], hold, out.Axis):
+			ws.dispatchEdge(out, slot, in, hold)
+		case i == len(out.Slots)-1: // within a stage, each rank feeds itself
 			ws.ingest(slot, when, safety)
-		} else {
+		default:
 			ws.ingest(slot, when, new(r.share(hold)))
 		}
 	}
 }
 
+func (ws *walkState) dispatchResult(out *spec.Output, result *spec.Result, in *spec.Loop, hold bookkeeping.Hold) {
+	r, l := ws.request, ws.letter(wire.LetterResult, result.Index)
+	l.Loops = *ws.indices(in)
+	r.dispatch(&l, hold, r.routeOf(out, r.conductor, nil))
+}
+
+func (ws *walkState) dispatchItems(out *spec.Output, s *spec.Stream, hold bookkeeping.Hold) {
+	count := len(ws.rt.store.IDs(hold))
+	if count == 0 {
+		return
+	}
+	r, l := ws.request, ws.letter(wire.LetterItems, s.Index)
+	l.Count = r.streams[s.Index].sent
+	r.streams[s.Index].sent += uint64(count)
+	r.dispatch(&l, hold, r.routeOf(out, r.routing.groups[s.Stage.Index], ws.rt.runners[s.Reader]))
+}
+
+func (ws *walkState) dispatchEdge(out *spec.Output, slot *spec.Slot, in *spec.Loop, hold bookkeeping.Hold) {
+	r, l := ws.request, ws.letter(wire.LetterEdge, slot.Index)
+	l.Loops = *ws.indices(in)
+	if slot.Back {
+		l.Loops.At[l.Loops.Depth-1]++
+	}
+	r.dispatch(&l, hold, r.routeOf(out, r.routing.groupOf(slot.Node), ws.rt.runners[slot.Node.NameID]))
+}
+
+func (r *request) routeOf(out *spec.Output, to []spec.WorkerID, reader *Runner) *route {
+	return &route{from: r.routing.groupOf(out.Node), to: to, axis: out.Axis, reader: reader, signal: out.Name}
+}
+
 // dispatch gives each rank of the destination its share of a signal.
 func (r *request) dispatch(l *wire.Letter, hold bookkeeping.Hold, way *route) {
 	rank := slices.Index(way.from, r.rt.self)
+	whole := way.axis == 0 || slices.Equal(way.from, way.to) // no rank needs another's rows
 	for j, to := range way.to {
 		if !feeds(way.from, rank, way.to, j, way.axis) {
 			continue
 		}
-		if to == r.rt.self && l.Kind != wire.LetterResult && r.canRead(way, hold) {
+		if to == r.rt.self && l.Kind != wire.LetterResult && whole && r.rt.canRead(way.reader, hold, way.axis) {
 			r.arrive(mail{Letter: *l, peer: to, hold: r.share(hold)})
 			continue
 		}
-		if way.axis == 0 && len(r.outbox) == 0 && !r.failed && r.rt.findReadable(hold) {
-			if to != r.rt.self {
-				r.rt.postTensors(to, l, r.rt.ids)
-				continue
-			} else if l.Kind == wire.LetterResult {
-				r.output(l, r.rt.ids)
-				continue
-			}
+		if to != r.rt.self && r.canSendNow(hold, way.axis) {
+			r.rt.postTensors(to, l, r.rt.ids)
+			continue
 		}
 		m := mail{Letter: *l, peer: to, hold: r.share(hold), signal: way.signal}
 		if way.axis != 0 {
@@ -100,18 +113,20 @@ func (r *request) dispatch(l *wire.Letter, hold bookkeeping.Hold, way *route) {
 	}
 }
 
-// canRead reports whether this worker's reader can take the tensors as they are.
-func (r *request) canRead(way *route, hold bookkeeping.Hold) bool {
-	if way.axis != 0 && len(way.from) != len(way.to) {
-		return false
-	}
-	for _, id := range r.rt.store.IDs(hold) {
-		owner := r.rt.tensors.Origin(id).Runner
-		if owner != nil && owner != way.reader || owner == nil && way.axis != 0 {
+// canRead reports whether a reader on this worker, in the group that made a signal, can take its tensors as they are.
+func (rt *Runtime) canRead(reader *Runner, hold bookkeeping.Hold, axis spec.Axis) bool {
+	for _, id := range rt.store.IDs(hold) {
+		owner := rt.tensors.Origin(id).Runner
+		if owner != nil && owner != reader || owner == nil && axis != 0 {
 			return false
 		}
 	}
-	return way.axis == 0 || way.reader != nil && slices.Equal(way.from, way.to)
+	return axis == 0 || reader != nil
+}
+
+// canSendNow reports whether a signal can skip the outbox. If so, rt.ids has its readable ids.
+func (r *request) canSendNow(hold bookkeeping.Hold, axis spec.Axis) bool {
+	return axis == 0 && len(r.outbox) == 0 && !r.failed && r.rt.findReadable(hold)
 }
 
 // findReadable lists in rt.ids the ids by which others can read a hold's tensors,
@@ -128,9 +143,9 @@ func (rt *Runtime) findReadable(hold bookkeeping.Hold) bool {
 	return true
 }
 
-func (r *request) output(l *wire.Letter, ids []bookkeeping.ID) {
+func (r *request) output(result *spec.Result, loops *wire.Indices, ids []bookkeeping.ID) {
 	if r.ticket != nil && !r.ticket.ended && !r.failed {
-		r.rt.host.Output(r.ticket, r.rt.graph.Results[l.Index], l.Loops, ids)
+		r.rt.host.Output(r.ticket, result, *loops, ids)
 	}
 }
 

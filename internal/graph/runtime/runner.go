@@ -186,6 +186,14 @@ func (r *Runner) want(key wire.Resident, id bookkeeping.ID) {
 	}
 }
 
+// drop notes that the runner must be told to forget a tensor that it keeps.
+func (r *Runner) drop(key wire.Resident) {
+	r.dropped = append(r.dropped, key)
+	if len(r.wanted) > 0 {
+		delete(r.wanted, key)
+	}
+}
+
 // askToStage asks the runner for the tensors that are wanted. It must come before the runner's
 // next step, which could wait in a collective for a rank that needs them.
 func (r *Runner) askToStage() {

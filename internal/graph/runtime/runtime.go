@@ -94,11 +94,11 @@ type Runtime struct {
 	freed    []bookkeeping.Freed
 	counters struct{ steps, speculated, discarded uint64 }
 
-	spareTasks       []*task
-	spareSteps       []*step
-	letter, emitting wire.Letter
-	work             wire.Work
-	ids              []bookkeeping.ID
+	spareTasks []*task
+	spareSteps []*step
+	letter     wire.Letter
+	work       wire.Work
+	ids        []bookkeeping.ID
 }
 
 // New returns the runtime of a graph on the worker self, whose generation is given.

@@ -351,3 +351,26 @@ func TestNoLetterOrAnswerCanPanicOrLeak(t *testing.T) {
 		require.Equal(t, []int{0, 0}, []int{h.rt.store.Len(), h.rt.tensors.Len()}, h.rt.store.Usage())
 	}
 }
+
+func TestALoopsStateKeepsItsIDAndEachIterationStagesItsOwnBytes(t *testing.T) {
+	s := newScript(t, `
+walks:
+  w:
+    - loop: l
+      max: 4
+      body: [{node: step, inputs: [x], outputs: {x: [step, client]}}]
+placement: [{nodes: [step], workers: [a]}]
+`)
+	var holds []bookkeeping.Hold
+	var ids []bookkeeping.ID
+	s.twist = func(wire.Duty, call, *answer) {
+		rt := s.host("a").rt
+		for _, r := range rt.requests {
+			hold := *r.walks[0].nodes[0].task.consumes[0]
+			holds, ids = append(holds, hold), append(ids, rt.store.IDs(hold)...)
+		}
+	}
+	require.Equal(t, results{"x": {"[0] [[101]]", "[1] [[102]]", "[2] [[103]]", "[3] [[104]]"}}, s.finish("a"))
+	require.Equal(t, slices.Repeat(holds[1:2], 3), holds[1:])
+	require.Equal(t, slices.Repeat(ids[1:2], 3), ids[1:])
+}

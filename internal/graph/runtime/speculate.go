@@ -16,34 +16,36 @@ type inputView struct {
 	back  *spec.Loop // which is assumed to count up then, if any is
 }
 
-// input finds an input's holds, or the promise of it. Its LastReader does not yet count other holds.
-func (o *inputView) input(ns *nodeState, in *spec.Input) (_ wire.Input, _ []bookkeeping.Hold, ok bool) {
-	if in.Stream != nil {
-		s := &ns.ws.request.streams[in.Stream.Index]
-		ch, ok := s.peek(in.Stream, s.cursor)
-		if o.after == ns {
-			if ch.final {
-				return wire.Input{}, nil, false
-			}
-			ch, ok = s.peek(in.Stream, ch.after)
+// chunk returns the items of a stream's next chunk, if they are there, and describes it in input.
+// Its LastReader does not yet count other holds.
+func (o *inputView) chunk(ns *nodeState, policy *spec.Stream, input *wire.Input) (_ []bookkeeping.Hold, ok bool) {
+	s := &ns.ws.request.streams[policy.Index]
+	ch, ok := s.peek(policy, s.cursor)
+	if o.after == ns {
+		if ch.final {
+			return nil, false
 		}
-		if !ok {
-			return wire.Input{}, nil, false
-		}
-		input := wire.Input{Final: ch.final, Overlap: ch.overlap, LastReader: ch.after.start == ch.to}
-		return input, s.items[ch.from-s.start : ch.to-s.start], true
+		ch, ok = s.peek(policy, ch.after)
 	}
-	slot := slotFor(in, &o.loops)
-	holds, which := ns.ws.slots[slot.Index][:], current
+	if !ok {
+		return nil, false
+	}
+	input.Final, input.Overlap, input.LastReader = ch.final, ch.overlap, ch.after.start == ch.to
+	return s.items[ch.from-s.start : ch.to-s.start], true
+}
+
+// value returns the hold that waits in a slot, or 0.
+func (o *inputView) value(slot *spec.Slot, state *slotState) bookkeeping.Hold {
 	if o.back != nil && slot.Loop == o.back {
-		which = upcoming
+		return state[upcoming]
 	}
-	fromNode := slot.From != nil && slot.From.Loop == nil
-	if o.after != nil && fromNode && slot.From.Node == o.after.node && slot.Back == (o.back != nil) {
-		last := !slot.Held && readsAlone(ns.ws.rt.runners, slot)
-		return wire.Input{Run: o.after.task.run, Output: uint32(slot.From.Index), LastReader: last}, nil, true
-	}
-	return wire.Input{LastReader: !slot.Held}, holds[which : which+1], holds[which] != 0
+	return state[current]
+}
+
+// promises reports whether the running task will fill a slot.
+func (o *inputView) promises(slot *spec.Slot) bool {
+	return o.after != nil && slot.From != nil && slot.From.Loop == nil &&
+		slot.From.Node == o.after.node && slot.Back == (o.back != nil)
 }
 
 // readsAlone reports whether nothing but an edge needs the tensors that its runner keeps for it.
@@ -60,7 +62,7 @@ func readsAlone(runners []*Runner, edge *spec.Slot) bool {
 // the node at the other end would then have all its inputs.
 func (ns *nodeState) lookAhead(edge *spec.Slot) (target *nodeState, view inputView, ok bool) {
 	ws := ns.ws
-	target, view = &ws.nodes[edge.Node.Index], inputView{loops: ws.indices(edge.Node.Loop), after: ns}
+	target, view = &ws.nodes[edge.Node.Index], inputView{loops: *ws.indices(edge.Node.Loop), after: ns}
 	if edge.Back {
 		view.back = edge.Loop
 		view.loops.At[view.loops.Depth-1]++
@@ -70,11 +72,15 @@ func (ns *nodeState) lookAhead(edge *spec.Slot) (target *nodeState, view inputVi
 	}
 	promised := false
 	for _, in := range edge.Node.Inputs {
-		input, _, there := view.input(target, in)
-		if !there {
+		if in.Stream != nil {
+			if _, there := view.chunk(target, in.Stream, new(wire.Input)); !there {
+				return nil, view, false
+			}
+		} else if slot := slotFor(in, &view.loops); view.promises(slot) {
+			promised = true
+		} else if view.value(slot, &ws.slots[slot.Index]) == 0 {
 			return nil, view, false
 		}
-		promised = promised || input.Run != 0
 	}
 	return target, view, promised
 }
@@ -96,7 +102,7 @@ func (r *Runner) speculate(running *step) {
 				continue
 			}
 			if target, view, ok := source.lookAhead(edge); ok {
-				s.takeAhead(target, view)
+				s.takeAhead(target, &view)
 			}
 		}
 		if len(s.tasks) > 0 {
@@ -107,7 +113,7 @@ func (r *Runner) speculate(running *step) {
 	}
 }
 
-func (s *step) takeAhead(target *nodeState, view inputView) {
+func (s *step) takeAhead(target *nodeState, view *inputView) {
 	s.rt.counters.speculated++
 	target.ahead = s.addTask(target, view)
 }

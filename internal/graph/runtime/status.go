@@ -157,7 +157,7 @@ func (ns *nodeState) explain() string {
 			in.Name, len(s.items), s.cut(in.Stream).Take)
 	case in != nil:
 		loops := ns.ws.indices(ns.node.Loop)
-		if from := slotFor(in, &loops).From; from != nil {
+		if from := slotFor(in, loops).From; from != nil {
 			return fmt.Sprintf("lacks input %q, from node %q", in.Name, from.Node.Name)
 		}
 		return fmt.Sprintf("lacks input %q, from the request or an earlier walk", in.Name)

@@ -23,6 +23,7 @@ type step struct {
 	node     *spec.Node
 	runner   *Runner
 	tasks    []*task
+	limit    int // of its tasks
 	since    time.Time
 	params   int
 	answered bool
@@ -39,15 +40,20 @@ type task struct {
 	state       *nodeState // nil if its result is not wanted
 	run         uint64
 	loops       wire.Indices
-	stage, keep uint64 // as in wire.Task
+	stage, keep uint64              // as in wire.Task
+	consumes    []*bookkeeping.Hold // the slots that it empties if it succeeds
 	// settled says that its result is in, and waits only for its node to be ready.
 	settled bool
 
 	outcome wire.TaskOutcome
-	failure wire.Error
-	outputs []bookkeeping.Hold // the safety holds
-	counts  []uint64           // each output's tensors, including those that nothing reads
+	outputs []taskOutput
 	stops   []*spec.Loop
+	failure wire.Error // if that is its outcome
+}
+
+type taskOutput struct {
+	hold  bookkeeping.Hold // the safety hold
+	count uint64           // its tensors, even if nothing reads them
 }
 
 // schedule gives an idle runner the node that has waited longest, and a busy one
@@ -70,14 +76,14 @@ func (r *Runner) schedule() {
 
 func (r *Runner) newStep(n *spec.Node) *step {
 	s := spare(&r.rt.spareSteps)
-	*s = step{rt: r.rt, node: n, runner: r, tasks: s.tasks[:0], since: r.rt.now}
+	*s = step{rt: r.rt, node: n, runner: r, tasks: s.tasks[:0], limit: r.limits[n.NameID], since: r.rt.now}
 	r.rt.work = wire.Work{Node: uint32(n.ID), Tasks: r.rt.work.Tasks[:0], Inputs: r.rt.work.Inputs[:0]}
 	r.rt.ids = r.rt.ids[:0]
 	return s
 }
 
 func (s *step) isFull() bool {
-	return len(s.tasks) >= s.runner.limits[s.node.NameID] || len(s.rt.ids) >= fullParcels || s.params >= fullParams
+	return len(s.tasks) >= s.limit || len(s.rt.ids) >= fullParcels || s.params >= fullParams
 }
 
 // fill fills a step with ready requests. Their inputs stay in their slots.
@@ -89,34 +95,52 @@ func (s *step) fill() {
 
 func (s *step) take(ns *nodeState) {
 	ns.link.Remove()
-	ns.task = s.addTask(ns, inputView{loops: ns.ws.indices(ns.node.Loop)})
+	var view inputView // a literal would copy the indices twice
+	view.loops = *ns.ws.indices(ns.node.Loop)
+	ns.task = s.addTask(ns, &view)
 }
 
 // addTask describes a node's inputs, which must all be there or be promised.
-func (s *step) addTask(ns *nodeState, view inputView) *task {
+func (s *step) addTask(ns *nodeState, view *inputView) *task {
 	r := ns.ws.request
-	inputs, ids := len(s.rt.work.Inputs), len(s.rt.ids)
+	t, described := s.newTask(r, r.name)
+	work := &s.rt.work
+	inputs, ids := len(work.Inputs), len(s.rt.ids)
 	for _, in := range s.node.Inputs {
-		before := len(s.rt.ids)
-		input, holds, _ := view.input(ns, in)
-		for _, hold := range holds {
-			s.rt.ids = append(s.rt.ids, s.rt.store.IDs(hold)...)
+		work.Inputs = append(work.Inputs, wire.Input{})
+		input := &work.Inputs[len(work.Inputs)-1]
+		if in.Stream != nil {
+			holds, _ := view.chunk(ns, in.Stream, input)
+			for _, hold := range holds {
+				s.addParcels(input, hold)
+			}
+			continue
 		}
-		input.Parcels = uint32(len(s.rt.ids) - before)
-		input.LastReader = input.LastReader && s.rt.tensors.heldOnce(s.rt.ids[before:])
-		s.rt.work.Inputs = append(s.rt.work.Inputs, input)
+		slot := slotFor(in, &view.loops)
+		state := &ns.ws.slots[slot.Index]
+		input.LastReader = !slot.Held
+		if !slot.Held {
+			t.consumes = append(t.consumes, &state[current])
+		}
+		if view.promises(slot) {
+			input.Run, input.Output = view.after.task.run, uint32(slot.From.Index)
+			input.LastReader = input.LastReader && readsAlone(s.rt.runners, slot)
+		} else {
+			s.addParcels(input, view.value(slot, state))
+		}
 	}
 	if len(s.rt.ids) > wire.MaxTensors {
-		s.rt.work.Inputs, s.rt.ids = s.rt.work.Inputs[:inputs], s.rt.ids[:ids]
+		work.Inputs, s.rt.ids = work.Inputs[:inputs], s.rt.ids[:ids]
 		r.failf(wire.TooLarge, "a step of node %q would have more than %d tensors, which is the limit",
 			s.node.Name, wire.MaxTensors)
-		s.addFailed(r, r.name)
+		described.Failed = true
 		return nil
 	}
-	t, described := s.newTask(r, r.name)
 	plan := s.planOf(r, &view.loops)
-	t.state, t.loops, t.stage, t.keep = ns, view.loops, plan.stage, plan.keep
-	described.Loops, described.Stage, described.StageOnStop, described.Keep = t.loops, t.stage, plan.onStop, t.keep
+	t.state, t.stage, t.keep = ns, plan.stage, plan.keep
+	t.loops = view.loops
+	described.Stage, described.StageOnStop, described.Keep = plan.stage, plan.onStop, plan.keep
+	described.Loops = view.loops
 	if r.times != nil && r.routing.rankIn(s.node) == 0 && view.after == nil {
 		r.times[s.node.NameID].Queue += microseconds(s.rt.now.Sub(ns.since))
 		ns.since = time.Time{}
@@ -124,15 +148,16 @@ func (s *step) addTask(ns *nodeState, view inputView) *task {
 	return t
 }
 
-// heldOnce reports whether those of the tensors that are in a runner have no second hold.
-func (t *Tensors) heldOnce(ids []bookkeeping.ID) bool {
-	t.counts = t.store.Counts(ids, t.counts[:0])
-	for i, count := range t.counts {
-		if count > 1 && t.Origin(ids[i]).Runner != nil {
-			return false
+// addParcels adds a hold's tensors to an input. It is not the last reader of one that is held again.
+func (s *step) addParcels(input *wire.Input, hold bookkeeping.Hold) {
+	rt := s.rt
+	for _, id := range rt.store.IDs(hold) {
+		rt.ids = append(rt.ids, id)
+		input.Parcels++
+		if input.LastReader && rt.store.Count(id) > 1 && rt.tensors.Origin(id).Runner != nil {
+			input.LastReader = false
 		}
 	}
-	return true
 }
 
 // outputPlan says, with a bit for each, which of a task's outputs are staged and kept. Its first fields are its key.
@@ -180,13 +205,12 @@ func (s *step) addFailed(r *request, name string) {
 func (s *step) newTask(r *request, name string) (*task, *wire.Task) {
 	s.rt.lineage.tasks++
 	t := spare(&s.rt.spareTasks)
-	*t = task{
-		request: r, run: s.rt.lineage.tasks, stops: t.stops[:0],
-		outputs: reuse(t.outputs, len(s.node.Outputs)), counts: reuse(t.counts, len(s.node.Outputs)),
-	}
+	t.request, t.run = r, s.rt.lineage.tasks
+	t.outputs = slices.Grow(t.outputs, len(s.node.Outputs))[:len(s.node.Outputs)]
 	s.tasks = append(s.tasks, t)
-	s.rt.work.Tasks = append(s.rt.work.Tasks, wire.Task{Request: name, Run: t.run})
+	s.rt.work.Tasks = append(s.rt.work.Tasks, wire.Task{})
 	described := &s.rt.work.Tasks[len(s.rt.work.Tasks)-1]
+	described.Request, described.Run = name, t.run
 	if r != nil {
 		r.inFlight++
 		if !slices.Contains(r.seenBy, s.runner) {

@@ -22,7 +22,6 @@ type Tensors struct {
 
 	described bookkeeping.Descriptors
 	putting   []bookkeeping.Descriptor
-	counts    []int
 }
 
 // Origin says where a tensor is, and how it joins others.
@@ -83,8 +82,7 @@ func (t *Tensors) Collect(freed []bookkeeping.Freed, giveBack func(source any, s
 			freed = t.store.Release(o.bytes, freed)
 		}
 		if o.Runner != nil {
-			o.Runner.dropped = append(o.Runner.dropped, o.Resident)
-			delete(o.Runner.wanted, o.Resident)
+			o.Runner.drop(o.Resident)
 		} else if o.Source != nil {
 			giveBack(o.Source, o.Shipment)
 		}

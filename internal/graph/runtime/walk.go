@@ -28,7 +28,7 @@ type nodeState struct {
 	ws       *walkState
 	node     *spec.Node
 	link     fifo.Node[*nodeState] // in its ready queue, or among its runner's deferred
-	since    time.Time             // when it became ready
+	since    time.Time             // when it became ready, if its request is timed
 	done     bool                  // in this iteration
 	deferred bool                  // its runner has answered "not yet" since then
 	task     *task                 // the task that runs it in this iteration
@@ -102,7 +102,7 @@ func (ns *nodeState) missingInput() (missing *spec.Input) {
 			if _, ok := s.peek(in.Stream, s.cursor); !ok {
 				missing = in
 			}
-		} else if ns.ws.slots[slotFor(in, &loops).Index][current] == 0 {
+		} else if ns.ws.slots[slotFor(in, loops).Index][current] == 0 {
 			return in
 		}
 	}
@@ -111,41 +111,57 @@ func (ns *nodeState) missingInput() (missing *spec.Input) {
 
 // checkReady queues a node that has become ready, or gives it the task that was built ahead for it.
 func (ns *nodeState) checkReady() {
-	r, runner := ns.ws.request, ns.ws.rt.runners[ns.node.NameID]
-	rank := r.routing.rankIn(ns.node)
-	if runner != nil && ns.node.Speculates {
-		runner.dirty = true
+	if ns.node.Speculates && ns.runner() != nil {
+		ns.runner().dirty = true
 	}
-	if rank < 0 || r.failed || ns.done || ns.task != nil || ns.link.Listed() || ns.missingInput() != nil {
+	if ns.done || ns.task != nil || ns.link.Listed() {
 		return
 	}
-	if ns.since.IsZero() {
+	r := ns.ws.request
+	rank := r.routing.rankIn(ns.node)
+	if rank < 0 || r.failed || ns.missingInput() != nil {
+		return
+	}
+	if r.times != nil && ns.since.IsZero() {
 		ns.since = ns.ws.rt.now
 	}
-	if t := ns.ahead; t != nil && t.loops == ns.ws.indices(ns.node.Loop) {
+	if t := ns.ahead; t != nil && t.loops == *ns.ws.indices(ns.node.Loop) {
 		ns.task, ns.ahead = t, nil
 		if t.settled {
 			ns.ws.rt.settled = append(ns.ws.rt.settled, t)
 		}
 	} else if rank == 0 && !r.removing {
-		ns.ws.rt.ready[ns.node.ID].Push(&ns.link, ns)
-		if runner != nil {
+		ns.enqueue()
+	}
+}
+
+func (ns *nodeState) enqueue() {
+	queue := &ns.ws.rt.ready[ns.node.ID]
+	queue.Push(&ns.link, ns)
+	if runner := ns.runner(); runner != nil {
+		runner.dirty = true
+		if queue.Len() == 1 { // else the runner has listed the node already
 			runner.noteReady(ns.node)
 		}
 	}
 }
 
+// runner returns the runner that serves the node on this worker, or nil.
+func (ns *nodeState) runner() *Runner { return ns.ws.rt.runners[ns.node.NameID] }
+
 // complete consumes a node's inputs, routes its outputs, and goes on with its loop.
 func (ns *nodeState) complete(t *task) {
 	ws, n := ns.ws, ns.node
 	ns.done, ns.deferred, ns.since = true, false, time.Time{}
+	for _, place := range t.consumes {
+		ws.rt.release(place)
+	}
 	streams, dry := 0, 0
 	for _, in := range n.Inputs {
 		if in.Stream == nil {
-			if slot := slotFor(in, &t.loops); !slot.Held {
-				ns.ws.rt.release(&ws.slots[slot.Index][current])
-			}
-		} else if s := &ws.request.streams[in.Stream.Index]; ws.request.consume(s, in.Stream) {
+			continue
+		}
+		if s := &ws.request.streams[in.Stream.Index]; ws.request.consume(s, in.Stream) {
 			streams, dry = streams+1, dry+1
 		} else if !in.Stream.Endless {
 			streams++
@@ -160,8 +176,8 @@ func (ns *nodeState) complete(t *task) {
 		ws.stopLoop(n, loop)
 	}
 	for i, out := range n.Outputs {
-		if t.outputs[i] != 0 {
-			ws.emit(out, n.Loop, &t.outputs[i])
+		if t.outputs[i].hold != 0 {
+			ws.emit(out, n.Loop, &t.outputs[i].hold)
 		} else if reader := ws.requiredBy(out); reader != "" {
 			ws.request.failf(wire.Rejected, "node %q gave no output %q, which %s needs", n.Name, out.Name, reader)
 			return
