@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -157,6 +158,9 @@ func (b *bench) measureAll(ctx context.Context, all []*workload, ways func(*work
 		}
 		methods := ways(w)
 		for _, p := range paths {
+			if o := os.Getenv("XPATH"); o != "" && o != p.name() {
+				continue
+			}
 			if err := b.measure(ctx, w, p, methods); err != nil {
 				return err
 			}

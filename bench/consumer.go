@@ -74,9 +74,10 @@ func (c *consumerState) take(passes []*client.Pass) error {
 // touch reads a byte of each page.
 func (c *consumerState) touch(pass *client.Pass) {
 	page, sum := os.Getpagesize(), c.sum
-	for _, t := range pass.Tensors() {
-		for at := 0; at < len(t.Data); at += page {
-			sum += t.Data[at]
+	for i := range pass.Len() {
+		data := pass.At(i).Data
+		for at := 0; at < len(data); at += page {
+			sum += data[at]
 		}
 	}
 	c.sum = sum

@@ -115,6 +115,7 @@ func (c *Client) shutdown(why error, verdict wire.Verdict) {
 	c.mu.Unlock()
 
 	c.sender.Fail(why)
+	c.pump.Interrupt()
 	c.leases.returnAll(c.home.conn)
 
 	c.mu.Lock()
@@ -202,7 +203,7 @@ func (c *Client) call(ctx context.Context, id uint64, request wire.Frame) answer
 	c.home.conn.Flush()
 	var a answer
 	answered := false
-	c.pump.Await(func() bool { return len(call) > 0 }, func() {
+	c.pump.Await(ctx, func() bool { return len(call) > 0 }, func() {
 		select {
 		case a = <-call:
 			answered = true

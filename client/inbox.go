@@ -141,7 +141,7 @@ func (in *inbox) next(ctx context.Context) (inboxItem, error) {
 		if err != nil {
 			return inboxItem{}, err
 		}
-		in.c.pump.Await(func() bool { return len(in.changed) > 0 }, func() {
+		in.c.pump.Await(ctx, func() bool { return len(in.changed) > 0 }, func() {
 			select {
 			case <-in.changed:
 			case <-ctx.Done():

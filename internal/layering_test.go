@@ -44,7 +44,8 @@ var layers = []layer{
 	{"devices", []string{"cuda"}, false},
 	{"foundations", []string{"native", "tensor", "shm"}, false},
 	{"support", []string{
-		".", "internal/buildinfo", "internal/fifo", "internal/filemap", "internal/proc", "internal/units", "internal/yamlfile",
+		".", "internal/buildinfo", "internal/fifo", "internal/filemap", "internal/proc", "internal/spin", "internal/units",
+		"internal/yamlfile",
 	}, true},
 	{"waiting", []string{"internal/wait"}, false},
 }

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/tensorferry/tensorferry/internal/spin"
 )
 
 const (
@@ -43,6 +43,8 @@ type cut struct{ move, offset int }
 // pool counts the helper goroutines, which all callers share. There are none while nothing is copied.
 var pool struct {
 	job     atomic.Pointer[job]
+	jobs    atomic.Uint64 // how many have begun
+	core    atomic.Int32  // of the latest caller
 	helpers atomic.Int32
 	callers atomic.Int32
 }
@@ -51,7 +53,9 @@ func copyParallel(moves []Move, total, helpers int) {
 	j := &job{moves: moves, cuts: splitChunks(moves, total, helpers+1)}
 	helpers = min(helpers, maxThreads()-int(pool.callers.Add(1)))
 	defer pool.callers.Add(-1)
+	pool.core.Store(currentCore())
 	pool.job.Store(j)
+	pool.jobs.Add(1)
 	for n := pool.helpers.Load(); int(n) < helpers; n = pool.helpers.Load() {
 		if pool.helpers.CompareAndSwap(n, n+1) {
 			go runHelper()
@@ -62,7 +66,7 @@ func copyParallel(moves []Move, total, helpers int) {
 	for spins := 0; int(j.done.Load()) < len(j.cuts)-1; spins++ {
 		relax()
 		if spins > spinsPerYield {
-			yield()
+			spin.Yield()
 		}
 	}
 	fault := j.fault.Load()
@@ -86,16 +90,11 @@ func splitChunks(moves []Move, left, threads int) []cut {
 	return cuts
 }
 
-// work copies chunks until none is left, and reports whether there was one.
-func (j *job) work() (worked bool) {
-	for chunks := len(j.cuts) - 1; int(j.claimed.Load()) < chunks; worked = true {
-		i := int(j.claimed.Add(1))
-		if i > chunks {
-			break
-		}
+// work copies chunks until none is left.
+func (j *job) work() {
+	for i := int(j.claimed.Add(1)); i < len(j.cuts); i = int(j.claimed.Add(1)) {
 		j.copyChunk(j.cuts[i-1], j.cuts[i])
 	}
-	return worked
 }
 
 // copyChunk keeps a fault, as in a mapped file that was cut short, until all
@@ -114,30 +113,19 @@ func (j *job) copyChunk(from, to cut) {
 func runHelper() {
 	debug.SetPanicOnFault(true)
 	defer pool.helpers.Add(-1)
-	for idle := time.Now(); time.Since(idle) < poll; {
-		if j := pool.job.Load(); j != nil && j.work() {
-			idle = time.Now()
-		} else if !awaitJobAfter(j) {
-			yield()
-		}
-		if int(pool.callers.Load()+pool.helpers.Load()) > maxThreads() {
-			return // the callers need the processors
-		}
-	}
-}
-
-// awaitJobAfter spins a little, and reports whether the pool's job has changed.
-func awaitJobAfter(j *job) bool {
-	for range spinsPerYield {
+	var spinner spin.Spinner
+	var seen uint64
+	// A helper ends as soon as the callers need the processors.
+	needed := func() bool { return int(pool.callers.Load()+pool.helpers.Load()) > maxThreads() }
+	changed := func() bool {
 		relax()
-		if pool.job.Load() != j {
-			return true
+		return pool.jobs.Load() != seen || needed()
+	}
+	for spinner.Poll(poll, changed) && !needed() {
+		seen = pool.jobs.Load()
+		leaveCore(pool.core.Load())
+		if j := pool.job.Load(); j != nil {
+			j.work()
 		}
 	}
-	return false
-}
-
-// yield offers the core to any thread that wants it, in this process or another.
-func yield() {
-	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 }

@@ -127,7 +127,7 @@ func (r *Receipt) awaitWriter(ctx context.Context) {
 	wait := r.sender.Await != nil && !written()
 	r.mu.Unlock()
 	if wait {
-		r.sender.Await(nil, func() { r.sleepUnlocked(ctx, written) })
+		r.sender.Await(ctx, nil, func() { r.sleepUnlocked(ctx, written) })
 	}
 }
 
@@ -146,7 +146,7 @@ func (r *Receipt) await(ctx context.Context, ready func() bool) error {
 	}
 	r.mu.Unlock()
 	if r.sender.Await != nil {
-		r.sender.Await(func() bool {
+		r.sender.Await(ctx, func() bool {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			return ready()

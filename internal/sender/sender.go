@@ -18,7 +18,7 @@ const Grace = 500 * time.Millisecond
 // Sender keeps the open sends of one connection.
 type Sender struct {
 	// Await, if set before use, is how to wait for the worker: see sock.Pump.
-	Await func(done func() bool, sleep func())
+	Await func(ctx context.Context, done func() bool, sleep func())
 	// Log, if set before use, takes the place of slog's default logger.
 	Log *slog.Logger
 

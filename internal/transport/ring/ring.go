@@ -40,7 +40,7 @@ type header struct {
 	_            [120]byte
 	read         atomic.Uint64
 	_            [120]byte
-	readerSleeps atomic.Uint32
+	readerSleeps atomic.Uint32 // a Sleep; also a futex
 	_            [124]byte
 	writerWaits  atomic.Uint32 // also a futex
 	_            [124]byte
@@ -125,14 +125,14 @@ func (e *End) Read(into []byte) (n int, wake bool, _ error) {
 	copy(into[first:n], s.bytes)
 	s.position += uint64(n)
 	s.header.read.Store(s.position)
-	wake = take(&s.header.writerWaits)
+	wake = take(&s.header.writerWaits) != 0
 	if wake {
 		futexWake(&s.header.writerWaits)
 	}
 	return n, wake, nil
 }
 
-// Write copies in as much as there is room for. If the reader sleeps, the caller must wake it.
+// Write copies in as much as there is room for. If the reader sleeps on its socket, the caller must wake it.
 func (e *End) Write(bytes []byte) (n int, wake bool, _ error) {
 	s := &e.out
 	s.mu.Lock()
@@ -155,13 +155,22 @@ func (e *End) Write(bytes []byte) (n int, wake bool, _ error) {
 	copy(s.bytes, bytes[first:n])
 	s.position += uint64(n)
 	s.header.written.Store(s.position)
-	return n, take(&s.header.readerSleeps), nil
+	sleep := Sleep(take(&s.header.readerSleeps))
+	if sleep == OnFutex {
+		futexWake(&s.header.readerSleeps)
+	}
+	return n, sleep == OnSocket, nil
 }
 
 func (s *stream) room() int { return Size - int(s.position-s.seen) }
 
-// take clears a flag, and reports whether it was set.
-func take(flag *atomic.Uint32) bool { return flag.Load() != 0 && flag.Swap(0) != 0 }
+// take clears a flag, and returns what it was.
+func take(flag *atomic.Uint32) uint32 {
+	if flag.Load() == 0 {
+		return 0
+	}
+	return flag.Swap(0)
+}
 
 // Unread returns how many bytes Read would find. It is not zero if Read would fail.
 func (e *End) Unread() int {
@@ -174,17 +183,54 @@ func (e *End) Unread() int {
 	return int(min(s.header.written.Load()-s.position, Size))
 }
 
-// SetSleeping says whether the next write must wake this end. After true, check Unread before sleeping.
-func (e *End) SetSleeping(sleeping bool) {
+// Sleep says how the next write must wake a reader.
+type Sleep uint32
+
+// The ways to sleep.
+const (
+	Awake Sleep = iota
+	OnSocket
+	OnFutex // see AwaitBytes
+)
+
+// SetSleep says how this end is about to sleep. Check Unread between this and the sleep.
+// OnSocket leaves a thread that sleeps on the futex alone.
+func (e *End) SetSleep(how Sleep) {
 	s := &e.in
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.header == nil:
-	case sleeping:
-		s.header.readerSleeps.Store(1)
+	case how == OnSocket:
+		s.header.readerSleeps.CompareAndSwap(uint32(Awake), uint32(OnSocket))
+	case how == OnFutex:
+		s.header.readerSleeps.Store(uint32(OnFutex))
 	default:
 		take(&s.header.readerSleeps)
+	}
+}
+
+// Wake ends an AwaitBytes of this process. The end may be nil.
+func (e *End) Wake() {
+	if e == nil {
+		return
+	}
+	s := &e.in
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.header != nil && s.header.readerSleeps.CompareAndSwap(uint32(OnFutex), uint32(Awake)) {
+		futexWake(&s.header.readerSleeps)
+	}
+}
+
+// AwaitBytes follows SetSleep(OnFutex), and blocks the calling thread until a write or the timeout.
+// Call it only inside spin.Block.
+func (e *End) AwaitBytes(timeout time.Duration) {
+	e.in.mu.Lock()
+	h := e.in.header
+	e.in.mu.Unlock()
+	if h != nil {
+		rawFutexWait(&h.readerSleeps, uint32(OnFutex), timeout)
 	}
 }
 
@@ -202,6 +248,6 @@ func (e *End) AwaitRoom(timeout time.Duration) {
 	full := h.read.Load() == s.seen
 	s.mu.Unlock()
 	if full {
-		futexWait(waits, 1, timeout) // only the kernel uses the address, so it may be unmapped by now
+		futexWait(waits, 1, timeout)
 	}
 }

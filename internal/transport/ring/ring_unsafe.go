@@ -20,12 +20,20 @@ const (
 )
 
 // futexWait sleeps while a word has a value, until futexWake or the timeout. It may return early.
+// Only the kernel reads the word, so its memory may have been unmapped.
 func futexWait(word *atomic.Uint32, value uint32, timeout time.Duration) {
 	span := unix.NsecToTimespec(int64(timeout))
 	_, _, _ = unix.Syscall6(unix.SYS_FUTEX,
 		uintptr(unsafe.Pointer(word)), futexWaitOp, uintptr(value), uintptr(unsafe.Pointer(&span)), 0, 0)
 }
 
+// rawFutexWait is futexWait without a word to the runtime.
+func rawFutexWait(word *atomic.Uint32, value uint32, timeout time.Duration) {
+	span := unix.NsecToTimespec(int64(timeout))
+	_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX,
+		uintptr(unsafe.Pointer(word)), futexWaitOp, uintptr(value), uintptr(unsafe.Pointer(&span)), 0, 0)
+}
+
 func futexWake(word *atomic.Uint32) {
-	_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWakeOp, 1)
+	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWakeOp, 1)
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tensorferry/tensorferry/internal/spin"
 )
 
 const (
@@ -34,9 +36,9 @@ type Poller struct {
 	// Only the poller's goroutine uses the rest.
 	active    []*watch
 	events    []unix.EpollEvent // of the descriptors that are ready
-	lastEvent moment
-	lastEpoll moment
-	lastSweep moment
+	lastEvent spin.Moment
+	lastEpoll spin.Moment
+	lastSweep spin.Moment
 }
 
 type watch struct {
@@ -48,7 +50,7 @@ type watch struct {
 	withRings *Conn // nil for any other descriptor
 	forgotten bool
 	active    bool
-	served    moment
+	served    spin.Moment
 }
 
 // NewPoller starts a poller.
@@ -151,33 +153,54 @@ func (p *Poller) forget(w *watch) {
 
 func (p *Poller) run() {
 	defer close(p.stopped)
-	var spinner spinner
+	var spinner spin.Spinner
 	var late lateness
 	for {
-		start := now()
-		found := late.allowsSpin() && spinner.allowed() && spinner.spin(p.look)
+		start := spin.Now()
+		found := late.allowsSpin() && spinner.Allowed() && spinner.Poll(spin.Time(), p.look)
 		if !found && !p.sleep() {
 			return
 		}
-		end := now()
-		late.note(end.since(start))
+		end := spin.Now()
+		late.note(!found && end.Since(start) > spin.Time())
 		p.serveAll(end)
 	}
 }
 
+// lateness says how often recent frames came too late for polling to find them.
+// Polling for those only takes the core from the threads that make them, such as
+// a sender's copy.
+type lateness int
+
+const (
+	tooLate  lateness = 4
+	mostLate lateness = 8
+)
+
+// note counts a late frame twice as much as a prompt one.
+func (l *lateness) note(late bool) {
+	if late {
+		*l = min(*l+2, mostLate)
+	} else {
+		*l = max(*l-1, 0)
+	}
+}
+
+func (l *lateness) allowsSpin() bool { return *l < tooLate }
+
 // look reports whether there is anything to serve.
 func (p *Poller) look() bool {
-	t := now()
-	if t.since(p.lastEvent) < descriptorsActiveFor || t.since(p.lastEpoll) > descriptorsEvery {
-		p.lookAtDescriptors()
+	t := spin.Now()
+	if t.Since(p.lastEvent) < descriptorsActiveFor || t.Since(p.lastEpoll) > descriptorsEvery {
+		p.lookAtDescriptors(0)
 		p.lastEpoll = t
 	}
 	return len(p.events) > 0 || slices.ContainsFunc(p.active, (*watch).hasBytes)
 }
 
-func (p *Poller) lookAtDescriptors() {
+func (p *Poller) lookAtDescriptors(timeout time.Duration) {
 	all := p.events[:cap(p.events)]
-	p.events = all[:ready(p.epoll, all)]
+	p.events = all[:ready(p.epoll, all, timeout)]
 }
 
 func (w *watch) hasBytes() bool { return w.withRings.reader.rings.Unread() > 0 }
@@ -188,13 +211,15 @@ func (p *Poller) sleep() bool {
 	for _, w := range p.active {
 		empty = w.withRings.mustWake() && empty
 	}
-	p.lookAtDescriptors()
+	if empty {
+		spin.Block(func() { p.lookAtDescriptors(spin.BlockFor) })
+	}
 	for empty && len(p.events) == 0 {
 		p.waker.arm()
 		if p.waker.wait() != nil {
 			return false
 		}
-		p.lookAtDescriptors()
+		p.lookAtDescriptors(0)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -207,7 +232,7 @@ func (p *Poller) sleep() bool {
 }
 
 // serveAll calls the watches that are ready.
-func (p *Poller) serveAll(t moment) {
+func (p *Poller) serveAll(t spin.Moment) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, event := range p.events {
@@ -217,7 +242,7 @@ func (p *Poller) serveAll(t moment) {
 		}
 	}
 	p.events = p.events[:0]
-	sweep := t.since(p.lastSweep) > activeFor
+	sweep := t.Since(p.lastSweep) > activeFor
 	for _, w := range p.active {
 		if !w.forgotten && w.hasBytes() {
 			p.call(w, t)
@@ -227,13 +252,13 @@ func (p *Poller) serveAll(t moment) {
 	if sweep {
 		p.lastSweep = t
 		p.active = slices.DeleteFunc(p.active, func(w *watch) bool {
-			w.active = !w.forgotten && (t.since(w.served) < activeFor || !w.withRings.mustWake())
+			w.active = !w.forgotten && (t.Since(w.served) < activeFor || !w.withRings.mustWake())
 			return !w.active
 		})
 	}
 }
 
-func (p *Poller) serveDescriptor(w *watch, t moment) {
+func (p *Poller) serveDescriptor(w *watch, t spin.Moment) {
 	p.call(w, t)
 	conn := w.withRings
 	if conn == nil || w.forgotten {
@@ -249,7 +274,7 @@ func (p *Poller) serveDescriptor(w *watch, t moment) {
 	}
 }
 
-func (p *Poller) call(w *watch, t moment) {
+func (p *Poller) call(w *watch, t spin.Moment) {
 	w.served = t
 	if !w.ready() {
 		p.forget(w)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/spin"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -85,7 +86,7 @@ func TestPollerWakesAfterEachSleep(t *testing.T) {
 	onSocketsAndRings(t, func(t *testing.T, pair func(*testing.T) (a, b *Conn)) {
 		e := echo(t, startPoller(t), pair)
 		for id := uint64(0); id < 40 && e.ping(t, id); id++ {
-			time.Sleep(time.Duration(id) * defaultSpin / 8)
+			time.Sleep(time.Duration(id) * spin.Time() / 8)
 		}
 	})
 }

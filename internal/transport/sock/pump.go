@@ -2,10 +2,13 @@ package sock
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"sync"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/spin"
+	"github.com/tensorferry/tensorferry/internal/transport/ring"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -23,7 +26,7 @@ type Pump struct {
 	handle func(wire.Frame, []*os.File) error
 
 	reading sync.Mutex // held to read and handle; it guards these three
-	spinner spinner
+	spinner spin.Spinner
 	err     error
 	stopped bool // Run has seen err
 
@@ -97,11 +100,10 @@ func (p *Pump) leave(wake bool) {
 	p.reading.Unlock()
 }
 
-// Await returns once done reports true, which some frame must bring about, or
-// once sleep returns, which it calls if polling does not get that far. With
-// no done, it only sleeps.
-func (p *Pump) Await(done func() bool, sleep func()) {
-	if done != nil && p.help(done) {
+// Await returns once done reports true, which some frame must bring about, or once sleep returns, which
+// it calls if done stays false for some milliseconds or ctx ends. With no done, it only sleeps.
+func (p *Pump) Await(ctx context.Context, done func() bool, sleep func()) {
+	if done != nil && p.help(ctx, done) {
 		return
 	}
 	p.mu.Lock()
@@ -122,8 +124,8 @@ func (p *Pump) relyOnRun() {
 	p.leave(true)
 }
 
-func (p *Pump) help(done func() bool) (finished bool) {
-	if !p.spinner.allowed() || !p.reading.TryLock() {
+func (p *Pump) help(ctx context.Context, done func() bool) (finished bool) {
+	if !p.reading.TryLock() {
 		return false
 	}
 	p.mu.Lock()
@@ -131,11 +133,14 @@ func (p *Pump) help(done func() bool) (finished bool) {
 	p.mu.Unlock()
 	p.conn.needNotWake()
 
-	p.spinner.spin(func() bool {
+	over := func() bool {
 		p.read()
 		finished = done()
 		return finished || p.err != nil
-	})
+	}
+	if !p.spinner.Allowed() || !p.spinner.Poll(spin.Time(), over) {
+		spin.Block(func() { p.block(ctx, over) })
+	}
 
 	p.mu.Lock()
 	p.helping = false
@@ -148,6 +153,31 @@ func (p *Pump) help(done func() bool) (finished bool) {
 	p.leave(relied)
 	return finished
 }
+
+// block sleeps on the ring's futex until over reports true, for a short while at most.
+func (p *Pump) block(ctx context.Context, over func() bool) {
+	rings := p.conn.reader.rings
+	if rings == nil {
+		return
+	}
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, p.Interrupt)()
+	}
+	defer rings.SetSleep(ring.Awake)
+	for start := spin.Now(); !over(); {
+		rings.SetSleep(ring.OnFutex)
+		left := spin.BlockFor - spin.Now().Since(start)
+		if over() || left <= 0 || ctx.Err() != nil {
+			return
+		}
+		if rings.Unread() == 0 {
+			rings.AwaitBytes(left)
+		}
+	}
+}
+
+// Interrupt has a caller of Await look at once whether it is done, when something other than a frame has made it so.
+func (p *Pump) Interrupt() { p.conn.reader.rings.Wake() }
 
 func (p *Pump) setTimer() {
 	p.timing = true

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/spin"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -67,7 +68,7 @@ func startPump(t *testing.T, handle func(id uint64) error) *pumped {
 }
 
 func (p *pumped) await(t *testing.T, c chan struct{}) {
-	p.Await(func() bool { return len(c) > 0 }, func() { c <- next(t, c) })
+	p.Await(t.Context(), func() bool { return len(c) > 0 }, func() { c <- next(t, c) })
 	next(t, c)
 }
 
@@ -76,7 +77,7 @@ func TestPumpReadsWithNoCaller(t *testing.T) {
 	p := startPump(t, func(id uint64) error { got <- id; return nil })
 	for id := range uint64(50) {
 		if id%2 == 1 { // a caller who leaves must hand the socket back
-			p.Await(func() bool { return true }, func() {})
+			p.Await(t.Context(), func() bool { return true }, func() {})
 		}
 		p.far.Post(numbered(id))
 		require.Equal(t, id, next(t, got))
@@ -105,7 +106,7 @@ func TestPumpAnswersManyCallersInOrder(t *testing.T) {
 				return
 			}
 			if n%100 == 0 {
-				time.Sleep(2 * defaultSpin)
+				time.Sleep(2 * spin.Time())
 			}
 			p.far.Post(numbered(n*callers + numberOf(f)))
 		}
@@ -135,13 +136,13 @@ func TestPumpStopsAtTheHandlersError(t *testing.T) {
 			never := func() bool { post(); return false }
 			if withCaller {
 				time.Sleep(10 * time.Millisecond) // for Run to fall asleep
-				p.Await(never, post)
+				p.Await(t.Context(), never, post)
 			}
 			post()
 			require.Equal(t, refusal, next(t, p.ended))
 
 			slept := false
-			p.Await(never, func() { slept = true })
+			p.Await(t.Context(), never, func() { slept = true })
 			require.True(t, slept)
 			require.EqualValues(t, 1, handled.Load())
 		})
@@ -155,7 +156,7 @@ func TestPumpEndsOnCloseWhileCallersSleep(t *testing.T) {
 		<-asleep
 		p.conn.Close()
 	}()
-	p.Await(func() bool { return false }, func() {
+	p.Await(t.Context(), func() bool { return false }, func() {
 		close(asleep)
 		require.Error(t, next(t, p.ended))
 	})

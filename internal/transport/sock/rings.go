@@ -59,9 +59,6 @@ func (c *Conn) useRings(end *ring.End) {
 // wakeUp is what is sent on the socket to wake the other end, and to carry a file.
 var wakeUp = []byte{0}
 
-// wake makes the other end's socket readable. If that fails, the socket is readable already or has ended.
-func wake(fd uintptr) { _, _ = syscall.SendmsgN(int(fd), wakeUp, nil, nil, unix.MSG_NOSIGNAL) }
-
 // fillFromRing is fill for a connection with rings.
 func (r *reader) fillFromRing() error {
 	for {
@@ -103,14 +100,14 @@ func (r *reader) mustWake() bool {
 	if r.rings == nil {
 		return true
 	}
-	r.rings.SetSleeping(true)
+	r.rings.SetSleep(ring.OnSocket)
 	return r.rings.Unread() == 0
 }
 
 // needNotWake undoes mustWake, for a reader that will poll.
 func (r *reader) needNotWake() {
 	if r.rings != nil {
-		r.rings.SetSleeping(false)
+		r.rings.SetSleep(ring.Awake)
 	}
 }
 

@@ -51,16 +51,7 @@ func (w *waker) wait() error { return w.raw.Read(fired) }
 
 func fired(fd uintptr) bool {
 	var events [1]unix.EpollEvent
-	return ready(int(fd), events[:]) > 0
+	return ready(int(fd), events[:], 0) > 0
 }
 
 func (w *waker) close() { _ = w.file.Close() }
-
-// ready returns how many of an epoll set's events it has filled in, without waiting.
-func ready(epoll int, events []unix.EpollEvent) int {
-	for {
-		if n, err := unix.EpollWait(epoll, events, 0); err != unix.EINTR {
-			return max(n, 0)
-		}
-	}
-}
