@@ -193,6 +193,28 @@ placement: [{nodes: [before, inner], workers: [a]}]`, allowed))
 	}
 }
 
+func TestADiscardedStepLeavesItsChunkForTheNextReader(t *testing.T) {
+	s := newScript(t, `
+walks:
+  make: [{node: maker, inputs: [x], outputs: {items: user}}]
+  use:
+    - loop: turns
+      max: 2
+      body: [{loop: tokens, max: 4, body: [{node: user, speculate: true, inputs: [items, x], outputs: {x: [user, client]}}]}]
+partitions: {p: make, q: use}
+streams: {user.items: {fixed: 1}}
+placement: [{nodes: [maker, user], workers: [a]}]`)
+	s.twist = func(duty wire.Duty, _ call, a *answer) {
+		if duty.Node == "maker" {
+			a.outputs = [][][]int64{{{10}, {20}}}
+		} else {
+			a.stops = []string{"tokens"}
+		}
+	}
+	require.Equal(t, results{"x": {"[0 0] [[111]]", "[1 0] [[121]]"}}, s.finish("a"))
+	require.Contains(t, s.calls, "user[0 1]", "a step ran ahead of the stop, on the second item")
+}
+
 func TestSpeculationYieldsToOtherWork(t *testing.T) {
 	s := newScript(t, fmt.Sprintf(decoder, true))
 	s.submit("a", wire.Submit{})

@@ -30,7 +30,9 @@ func (o *inputView) chunk(ns *nodeState, policy *spec.Stream, input *wire.Input)
 	if !ok {
 		return nil, false
 	}
-	input.Final, input.Overlap, input.LastReader = ch.final, ch.overlap, ch.after.start == ch.to
+	input.Final, input.Overlap = ch.final, ch.overlap
+	// A stream outlives its reader's loop, so the chunk of a speculative task that is dropped is read again.
+	input.LastReader = o.after == nil && ch.after.start == ch.to
 	return s.items[ch.from-s.start : ch.to-s.start], true
 }
 
