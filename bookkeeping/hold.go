@@ -122,8 +122,8 @@ func (s *Store) Persist(h Holder, now time.Time, ids []ID) Hold {
 
 // IDs returns the tensors of a hold by position, with 0 at released positions,
 // or nil if the hold is stale. The slice is borrowed: do not write to it, and
-// do not use it after the store's next change. It splits a [Block], which
-// leaves the results of earlier calls valid.
+// do not use it once that hold has been released, even in part, or exchanged.
+// Other changes to the store leave it valid. IDs splits a [Block].
 func (s *Store) IDs(hold Hold) []ID {
 	state := s.holds.get(hold)
 	if state == nil {

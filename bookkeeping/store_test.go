@@ -40,6 +40,25 @@ func TestLateReleaseSparesTheSlotsNextUser(t *testing.T) {
 	require.Equal(t, []int{0, 1}, s.Counts([]ID{oldID, nextID}, nil))
 }
 
+func TestIDsOutlastChangesToOtherHolds(t *testing.T) {
+	for _, n := range []int{1, 3} {
+		s := New()
+		h := s.NewHolder("reader")
+		hold := s.Put(h, epoch, batch(n))
+		ids := s.IDs(hold)
+		want := slices.Clone(ids)
+		for range 100 { // the store grows several times, and reuses slots and lists
+			other := s.Put(h, epoch, batch(n))
+			require.Equal(t, want, s.IDs(s.Hold(h, epoch, ids)))
+			clone := s.Clone(h, epoch, hold)
+			s.Exchange(clone, epoch, s.IDs(other)[0], nil)
+			s.ReleaseAt(clone, []uint32{0}, nil)
+			s.Release(other, nil)
+			require.Equal(t, want, ids)
+		}
+	}
+}
+
 func TestSlotIsRetiredBeforeItsGenerationRepeats(t *testing.T) {
 	var s slab[ID, int]
 	first, _ := s.add()
