@@ -22,17 +22,17 @@ const (
 	// A yield that is over this soon found no other thread. After some of those in a row,
 	// each lengthens the time until the next by a step.
 	quickYield = 2 * time.Microsecond
-	aloneAfter = 16
+	aloneAfter = 1000
 	aloneStep  = 500 * time.Nanosecond
 	maxAlone   = 20 * time.Microsecond
 
 	// A yield that lasts this long went to a thread that computes. Polling beside one does harm: a frame
 	// waits for that thread, whereas it would have woken a sleeper. And the scheduler makes up for the
 	// time by running the spinner for as long, whatever it yields, if the two are in different groups.
-	slowYield = 30 * time.Microsecond
+	slowYield = 70 * time.Microsecond
 	// Polling pauses once slow yields have taken more than one part in so many of the time, and then this much more.
 	slowShare = 5
-	slowBurst = time.Millisecond
+	slowBurst = 3 * time.Millisecond
 	// A pause is twice as long as the last, unless polling has gone well for so many waits.
 	firstPause   = 5 * time.Millisecond
 	longestPause = 320 * time.Millisecond

@@ -26,8 +26,8 @@ static bool sleep_once(Connection *c) {
 	// A caller that never waits does not look at the socket, so this thread always watches for its end.
 	short events = reads ? socket_events(c) : !led && c->reading ? POLLRDHUP : 0;
 	struct pollfd fds[] = {{events ? c->socket : -1, events, 0}, {c->bell, POLLIN, 0}};
-	int64_t span = MAX(until - now(), 0);
-	ppoll(fds, 2, until == NEVER ? NULL : &(struct timespec){span / SECOND, span % SECOND}, NULL);
+	struct timespec span = span_until(until);
+	ppoll(fds, 2, until == NEVER ? NULL : &span, NULL);
 	if (fds[1].revents) eventfd_read(c->bell, &(eventfd_t){0});
 	if (fds[0].revents & ~POLLOUT) c->socket_ready = true;
 	return fds[0].revents;

@@ -18,6 +18,11 @@ int64_t after(int64_t span) {
 	return span == NEVER ? NEVER : now() + span;
 }
 
+struct timespec span_until(int64_t until) {
+	int64_t span = MAX(until - now(), 0);
+	return (struct timespec){span / SECOND, span % SECOND};
+}
+
 bool grow(void **items, size_t *capacity, size_t wanted, size_t size) {
 	wanted = MAX(wanted, MAX(2 * *capacity, 256 / size));
 	void *grown = reallocarray(*items, wanted, size);

@@ -39,6 +39,8 @@
 int64_t now(void);
 // after returns the time that lies a span ahead. NEVER stays NEVER.
 int64_t after(int64_t span);
+// span_until returns how long it is until a time, as the kernel takes that.
+struct timespec span_until(int64_t until);
 
 // A Node is a link of a circular list, or that list's head.
 typedef struct Node {

@@ -17,6 +17,7 @@
 #include "copy.h"
 #include "hold.h"
 #include "ring.h"
+#include "spin.h"
 
 #include <pthread.h>
 
@@ -102,9 +103,8 @@ struct Connection {
 	struct Imports *imports;
 
 	Node waiters;
-	int lateness;       // of recent answers
-	int64_t spin_after; // polling has made a frame late, and pauses until then
-	int64_t alone;      // how long to poll between two yields
+	int lateness;    // of recent answers
+	Spinner spinner; // the leader's
 	VECTOR(PyObject *) callbacks;
 	pthread_t background;
 	bool has_background;
@@ -238,16 +238,6 @@ bool check_may_wait(Connection *c);
 // await_until returns 1 once ready says so, 0 at the deadline, or -1 with an exception.
 int await_until(Connection *c, bool (*ready)(void *), void *argument, int64_t deadline);
 bool copy_interruptibly(Pieces *pieces, Direction direction);
-
-// spin.c
-
-void configure_spin(void);
-// may_spin reports whether polling is worth a try.
-bool may_spin(Connection *c);
-// spin polls until the leader has something to do, and reports whether it has. It needs no GIL.
-bool spin(Connection *c, int64_t until);
-// note_wait tells how long an answer took.
-void note_wait(Connection *c, int64_t span);
 
 // background.c
 

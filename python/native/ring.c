@@ -8,11 +8,12 @@
 
 enum { HEADERS_SIZE = 4096, FILE_SIZE = HEADERS_SIZE + 2 * RING_SIZE };
 enum { OUT, IN }; // the directions
+enum { AWAKE, ON_SOCKET, ON_FUTEX }; // how a reader sleeps
 
 typedef struct {
 	_Alignas(128) _Atomic uint64_t written;
 	_Alignas(128) _Atomic uint64_t read;
-	_Alignas(128) _Atomic uint32_t reader_sleeps;
+	_Alignas(128) _Atomic uint32_t reader_sleeps; // also a futex
 	_Alignas(128) _Atomic uint32_t writer_waits; // also a futex
 } Header;
 
@@ -38,9 +39,9 @@ void rings_close(Rings *r) {
 	r->memory = NULL;
 }
 
-// take clears a flag, and reports whether it was set.
-static bool take(_Atomic uint32_t *flag) {
-	return *flag && atomic_exchange(flag, 0);
+// take clears a flag, and returns what it was.
+static uint32_t take(_Atomic uint32_t *flag) {
+	return *flag ? atomic_exchange(flag, 0) : 0;
 }
 
 ssize_t rings_read(Rings *r, char into[static RING_SIZE], bool *wake) {
@@ -81,7 +82,9 @@ ssize_t rings_write(Rings *r, const char *bytes, size_t size, bool *wake) {
 	memcpy(bytes_of(r, OUT), bytes + first, size - first);
 	r->written += size;
 	h->written = r->written;
-	*wake = take(&h->reader_sleeps);
+	uint32_t sleeps = take(&h->reader_sleeps);
+	if (sleeps == ON_FUTEX) syscall(SYS_futex, &h->reader_sleeps, FUTEX_WAKE, 1);
+	*wake = sleeps == ON_SOCKET;
 	return size;
 }
 
@@ -90,10 +93,24 @@ bool rings_have_bytes(const Rings *r) {
 }
 
 bool rings_must_wake(const Rings *r) {
-	if (r->memory) header_of(r, IN)->reader_sleeps = 1;
+	if (r->memory) atomic_compare_exchange_strong(&header_of(r, IN)->reader_sleeps, &(uint32_t){AWAKE}, ON_SOCKET);
 	return !rings_have_bytes(r);
 }
 
 void rings_need_not_wake(const Rings *r) {
 	if (r->memory) take(&header_of(r, IN)->reader_sleeps);
+}
+
+void rings_sleep(const Rings *r, const _Atomic bool *woken, int64_t until) {
+	_Atomic uint32_t *sleeps = &header_of(r, IN)->reader_sleeps;
+	*sleeps = ON_FUTEX;
+	struct timespec span = span_until(until);
+	if (!rings_have_bytes(r) && !*woken) syscall(SYS_futex, sleeps, FUTEX_WAIT, ON_FUTEX, &span);
+	take(sleeps);
+}
+
+void rings_wake(const Rings *r) {
+	_Atomic uint32_t *sleeps = r->memory ? &header_of(r, IN)->reader_sleeps : NULL;
+	if (sleeps && atomic_compare_exchange_strong(sleeps, &(uint32_t){ON_FUTEX}, AWAKE))
+		syscall(SYS_futex, sleeps, FUTEX_WAKE, 1);
 }

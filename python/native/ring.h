@@ -33,5 +33,9 @@ bool rings_have_bytes(const Rings *r);
 bool rings_must_wake(const Rings *r);
 // rings_need_not_wake undoes that, for a caller that will poll.
 void rings_need_not_wake(const Rings *r);
+// rings_sleep sleeps on a futex, which costs both sides less than the socket but does not notice its end.
+// It returns when bytes have come, at a signal, or at a time. rings_wake ends it too, once *woken is set.
+void rings_sleep(const Rings *r, const _Atomic bool *woken, int64_t until);
+void rings_wake(const Rings *r);
 
 #endif

@@ -1,25 +1,27 @@
-// Polling for an answer. Waking a sleeping thread costs more than all else in a small pass,
-// so a caller polls first. internal/transport/sock/spin.go does the same for Go.
-
-#include "connection.h"
+#include "spin.h"
 
 #include <sched.h>
 
 // A caller polls for longer than a worker, since its answer takes several hops.
 enum { HOPS = 5 };
-static int64_t spin_time = HOPS * 200 * MICROSECOND;
-// Polling for an answer that comes late only takes the core from the threads that make it. So
-// each late answer counts against polling, and each prompt one half as much for it.
-enum { TOO_LATE = 4, MOST_LATE = 8 };
-// A yield that lasts this long went to a thread that is computing. A frame that came
-// meanwhile was delayed: had we slept, it would have preempted that thread.
-#define SLOW_YIELD (2 * MILLISECOND)
-// A yield that is over this soon found no other thread. After some of those in a row,
+int64_t spin_time = HOPS * 200 * MICROSECOND;
+
+// A yield that is over this soon found no other thread. After many of those in a row,
 // each lengthens the time until the next by a step.
-#define QUICK_YIELD MICROSECOND
-#define ALONE_AFTER 16
+#define QUICK_YIELD (2 * MICROSECOND)
+#define ALONE_AFTER 1000
 #define ALONE_STEP (MICROSECOND / 2)
 #define MAX_ALONE (20 * MICROSECOND)
+
+// A yield that lasts this long went to a thread that computes. Polling pauses once those have
+// taken more than one part in so many of the time, and then this much more.
+#define SLOW_YIELD (70 * MICROSECOND)
+#define SLOW_SHARE 5
+#define SLOW_BURST (3 * MILLISECOND)
+// A pause is twice as long as the last, unless polling has gone well for so many waits.
+#define FIRST_PAUSE (5 * MILLISECOND)
+#define LONGEST_PAUSE (320 * MILLISECOND)
+#define GOOD_WAITS 2000
 
 void configure_spin(void) {
 	static const struct {
@@ -32,13 +34,8 @@ void configure_spin(void) {
 		if (!strcmp(unit, units[i].name) && (units[i].span || !number)) spin_time = HOPS * number * units[i].span;
 }
 
-bool may_spin(Connection *c) {
-	return spin_time && c->rings.memory && c->reading && !c->blocked && c->lateness < TOO_LATE &&
-	       now() >= c->spin_after;
-}
-
-void note_wait(Connection *c, int64_t span) {
-	c->lateness = span > spin_time ? MIN(c->lateness + 2, MOST_LATE) : MAX(c->lateness - 1, 0);
+bool spin_allowed(const Spinner *s) {
+	return spin_time && now() >= s->not_before;
 }
 
 // cpu_relax leaves the core's resources to its other hardware thread for a moment.
@@ -50,22 +47,29 @@ static void cpu_relax(void) {
 #endif
 }
 
-bool spin(Connection *c, int64_t until) {
-	rings_need_not_wake(&c->rings);
-	int64_t yielded = now(), took = 0;
-	until = MIN(until, yielded + spin_time);
-	while (!rings_have_bytes(&c->rings) && !c->leader_rung) {
+static void note_yield(Spinner *s, int64_t end, int64_t took) {
+	s->alone = took <= QUICK_YIELD ? MIN(s->alone + ALONE_STEP, MAX_ALONE) : -ALONE_AFTER * ALONE_STEP;
+	if (took <= SLOW_YIELD) return;
+	s->lost = MAX(s->lost - (end - s->lost_at - took) / SLOW_SHARE, 0) + took;
+	s->lost_at = end;
+	if (s->lost <= SLOW_BURST) return;
+	s->pause = s->waits > GOOD_WAITS ? FIRST_PAUSE : MIN(MAX(2 * s->pause, FIRST_PAUSE), LONGEST_PAUSE);
+	s->not_before = end + s->pause;
+	s->waits = 0;
+}
+
+bool spin(Spinner *s, int64_t until, bool (*found)(void *), void *argument) {
+	s->waits++;
+	for (int64_t yielded = now(); !found(argument);) {
 		int64_t at = now();
 		if (at >= until) return false;
-		if (at - yielded < c->alone) {
+		if (at - yielded < s->alone) {
 			cpu_relax();
 			continue;
 		}
 		sched_yield();
 		yielded = now();
-		took = yielded - at;
-		c->alone = took > QUICK_YIELD ? -ALONE_AFTER * ALONE_STEP : MIN(c->alone + ALONE_STEP, MAX_ALONE);
+		note_yield(s, yielded, yielded - at);
 	}
-	if (took > SLOW_YIELD) c->spin_after = yielded + MIN(10 * took, SECOND);
 	return true;
 }

@@ -11,6 +11,12 @@
 
 // A signal that comes just before a sleep, or to another thread, is seen after this long.
 #define LONGEST_SLEEP (100 * MILLISECOND)
+// For this long a caller sleeps on the ring alone, and so would not notice that the worker has gone.
+#define SHORT_SLEEP (10 * MILLISECOND)
+
+// Polling for an answer that comes late only takes the core from the threads that make it. So
+// each late answer counts against polling, and each prompt one half as much for it.
+enum { TOO_LATE = 4, MOST_LATE = 8 };
 
 typedef struct {
 	Node link;
@@ -26,6 +32,7 @@ static void ring(int bell) {
 
 static void ring_leader(Connection *c) {
 	c->leader_rung = true;
+	rings_wake(&c->rings);
 	ring(c->leader_bell);
 }
 
@@ -117,9 +124,18 @@ bool check_may_wait(Connection *c) {
 	return false;
 }
 
-static struct timespec span_until(int64_t until) {
-	int64_t span = MAX(until - now(), 0);
-	return (struct timespec){span / SECOND, span % SECOND};
+static bool has_work(void *connection) {
+	Connection *c = connection;
+	return rings_have_bytes(&c->rings) || c->leader_rung;
+}
+
+// wait_on_rings polls, and then sleeps for a short while. It reports whether something came, and needs no GIL.
+static bool wait_on_rings(Connection *c, int64_t until) {
+	rings_need_not_wake(&c->rings);
+	bool polls = c->lateness < TOO_LATE && spin_allowed(&c->spinner);
+	if (polls && spin(&c->spinner, MIN(until, after(spin_time)), has_work, c)) return true;
+	rings_sleep(&c->rings, &c->leader_rung, MIN(until, after(SHORT_SLEEP)));
+	return has_work(c);
 }
 
 // sleep_on_socket reports whether something came. It needs no GIL.
@@ -139,11 +155,11 @@ static bool lead(Connection *c, Waiter *w, int64_t until, bool spins) {
 	c->led = w->leads = true;
 	c->leader_until = until;
 	c->leader_until = MAX(until = MIN(until, c->due), 1);
-	spins = spins && may_spin(c);
+	spins = spins && c->rings.memory && c->reading && !c->blocked;
 
 	bool came;
 	Py_BEGIN_ALLOW_THREADS
-	came = spins ? spin(c, until) : sleep_on_socket(c, until);
+	came = spins ? wait_on_rings(c, until) : sleep_on_socket(c, until);
 	if (atomic_exchange(&c->leader_rung, false)) eventfd_read(c->leader_bell, &(eventfd_t){0});
 	c->leader_until = 0;
 	Py_END_ALLOW_THREADS
@@ -206,7 +222,7 @@ int await_until(Connection *c, bool (*ready)(void *), void *argument, int64_t de
 		}
 		if (ready(argument) || now() >= deadline) {
 			if (!over) hand_over(c);
-			note_wait(c, now() - start);
+			c->lateness = now() - start > spin_time ? MIN(c->lateness + 2, MOST_LATE) : MAX(c->lateness - 1, 0);
 			return ready(argument);
 		}
 	}
