@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -158,9 +157,6 @@ func (b *bench) measureAll(ctx context.Context, all []*workload, ways func(*work
 		}
 		methods := ways(w)
 		for _, p := range paths {
-			if o := os.Getenv("XPATH"); o != "" && o != p.name() {
-				continue
-			}
 			if err := b.measure(ctx, w, p, methods); err != nil {
 				return err
 			}

@@ -158,6 +158,8 @@ func (c *Client) handle(frame wire.Frame, files []*os.File) error {
 		if c.closed() {
 			c.leases.returnAll(c.home.conn)
 		}
+	case *wire.Soon:
+		c.pump.Expect()
 	case *wire.Recall:
 		c.leases.returnAll(c.home.conn)
 	case *wire.Deliver:

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/cuda/cpu"
 	"github.com/tensorferry/tensorferry/internal/sender"
@@ -65,7 +64,7 @@ func (c *Client) begin(ctx context.Context, b *sender.Batch) (_ *Receipt, writte
 		return c.sender.Begin(ctx, b, false), false
 	}
 	// The space is taken, and the copy is short, so ctx may not interrupt it.
-	if err := c.fill(context.Background(), b, l.place[:], nil); err != nil {
+	if err := c.fill(context.Background(), b, sender.Target{Places: l.place[:]}); err != nil {
 		l.open[0].Offset = b.Frame.Offset // the worker expects the next send there
 		l.open[0].Size += b.Frame.End - b.Frame.Offset
 		return c.sender.Refused(err), true
@@ -89,17 +88,16 @@ func describe(ctx context.Context, messages []Message) (*sender.Batch, error) {
 func (c *Client) write(ctx context.Context, b *sender.Batch, receipt *Receipt) {
 	defer b.Release()
 	defer c.leases.unplaced.Add(-1)
-	c.sender.Write(ctx, receipt, func(ctx context.Context, places wire.Places, copied *atomic.Int64) error {
-		return c.fill(ctx, b, places, copied)
-	})
+	c.sender.Write(ctx, receipt, func(ctx context.Context, to sender.Target) error { return c.fill(ctx, b, to) })
 }
 
-func (c *Client) fill(ctx context.Context, b *sender.Batch, places wire.Places, copied *atomic.Int64) error {
+func (c *Client) fill(ctx context.Context, b *sender.Batch, to sender.Target) error {
 	var few [2]*mapping
-	ms, err := c.beginWrite(few[:0], places)
+	ms, err := c.beginWrite(few[:0], to.Places)
 	if err != nil {
 		return err
 	}
 	defer c.endWrite(ms)
-	return b.Fill(ctx, sender.Target{Places: places, Segment: ms.memory, CopyHost: cpu.Copy, Copied: copied})
+	to.Segment, to.CopyHost = ms.memory, cpu.CopyAndNotify
+	return b.Fill(ctx, to)
 }

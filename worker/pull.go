@@ -93,6 +93,7 @@ func (im *importer) copyIn(p *core.Pull, ready cuda.Event, sources []source) err
 		err = ready.Wait(p.Context)
 	}
 	if cmp.Or(err, p.Context.Err()) == nil {
+		im.w.core.Soon(p)
 		return deviceError(im.w.device.ToHost(copies))
 	} else if p.Context.Err() != nil {
 		return wire.Errorf(wire.Cancelled, "the send has ended")

@@ -116,6 +116,9 @@ func (r *relay) route(frame wire.Frame) (answered bool) {
 	case *wire.JobQuery: // a burst of these could ask for gigabytes
 		r.frames = append(r.frames, f)
 		return r.flush()
+	case *wire.Soon:
+		r.w.poller.Expect()
+		r.frames = append(r.frames, f)
 	case *wire.Leave:
 		r.emitter.Close()
 		r.frames = append(r.frames, f)

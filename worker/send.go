@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/cuda/cpu"
@@ -117,8 +116,8 @@ func (s *staging) run(ctx context.Context, receipt *Receipt) {
 	s.w.sender.Write(ctx, receipt, s.fill)
 }
 
-func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.Int64) error {
-	target := sender.Target{Places: places, Segment: s.w.memory, CopyHost: cpu.Copy, AddDevice: s.add, Copied: copied}
+func (s *staging) fill(ctx context.Context, target sender.Target) error {
+	target.Segment, target.CopyHost, target.AddDevice = s.w.memory, cpu.CopyAndNotify, s.add
 	if err := s.batch.Fill(ctx, target); err != nil || s.err != nil {
 		return cmp.Or(err, s.err)
 	}
@@ -127,11 +126,14 @@ func (s *staging) fill(ctx context.Context, places wire.Places, copied *atomic.I
 			return err
 		}
 	}
+	if len(s.copies) > 0 {
+		target.Soon()
+	}
 	if err := s.w.device.ToHost(s.copies); err != nil {
 		s.w.events.Note(wire.KindResourceComputeFailure, events.Say(err.Error()))
 		return err
 	}
-	copied.Store(s.batch.Bytes)
+	target.Copied.Store(s.batch.Bytes)
 	return nil
 }
 

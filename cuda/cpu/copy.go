@@ -47,14 +47,18 @@ func trim(moves []Move, i, from, to int) (dst, src []byte) {
 
 // Copy performs the moves, which must not overlap. When it returns, the bytes
 // are visible to whoever is told of them next.
-func Copy(moves []Move) {
+func Copy(moves []Move) { CopyAndNotify(moves, nil) }
+
+// CopyAndNotify is Copy. In a copy that is long enough for it, it calls nearlyDone, unless that is nil,
+// on the calling goroutine and about as long before the end as a few threads take to wake each other.
+func CopyAndNotify(moves []Move, nearlyDone func()) {
 	total := 0
 	for i := range moves {
 		total += len(moves[i].Src)
 	}
 	switch helpers := min(total/threadBytes, maxThreads()) - 1; {
 	case helpers > 0:
-		copyParallel(moves, total, helpers)
+		copyParallel(moves, total, helpers, nearlyDone)
 	case total >= streamPass:
 		Stream(moves)
 	default:

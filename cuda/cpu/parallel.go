@@ -17,6 +17,10 @@ const (
 	// largest bounds the time for which a thread cannot be preempted.
 	minChunk = 32 << 10
 	maxChunk = 1 << 20
+	// A long copy tells its caller when this much is left, which takes a tenth of a millisecond or two.
+	longCopy = 8 << 20
+	lastPart = 2 << 20
+
 	// poll is how long a helper looks for more work before it ends. Waking a
 	// thread takes a good part of the time that a pass of a few megabytes does.
 	poll = 500 * time.Microsecond
@@ -37,8 +41,8 @@ type job struct {
 	fault   atomic.Pointer[any] // what a chunk panicked with
 }
 
-// cut is a point in a list of moves.
-type cut struct{ move, offset int }
+// cut is a point in a list of moves, and how many bytes are left after it.
+type cut struct{ move, offset, left int }
 
 // pool counts the helper goroutines, which all callers share. There are none while nothing is copied.
 var pool struct {
@@ -49,7 +53,7 @@ var pool struct {
 	callers atomic.Int32
 }
 
-func copyParallel(moves []Move, total, helpers int) {
+func copyParallel(moves []Move, total, helpers int, nearlyDone func()) {
 	j := &job{moves: moves, cuts: splitChunks(moves, total, helpers+1)}
 	helpers = min(helpers, maxThreads()-int(pool.callers.Add(1)))
 	defer pool.callers.Add(-1)
@@ -60,6 +64,11 @@ func copyParallel(moves []Move, total, helpers int) {
 		if pool.helpers.CompareAndSwap(n, n+1) {
 			go runHelper()
 		}
+	}
+	if nearlyDone != nil && total >= longCopy {
+		for j.cuts[min(int(j.claimed.Load()), len(j.cuts)-1)].left > lastPart && j.copyNext() {
+		}
+		nearlyDone()
 	}
 	j.work()
 	pool.job.CompareAndSwap(j, nil)
@@ -76,15 +85,16 @@ func copyParallel(moves []Move, total, helpers int) {
 }
 
 func splitChunks(moves []Move, left, threads int) []cut {
-	cuts := make([]cut, 1, left/maxChunk+12*threads)
-	at := cut{}
+	at := cut{left: left}
+	cuts := append(make([]cut, 0, left/maxChunk+12*threads), at)
 	for left > 0 {
 		size := min(max(2*left/(2*threads+1), minChunk)&^(minChunk-1), maxChunk, left)
 		left -= size
 		at.offset += size
 		for at.offset > len(moves[at.move].Src) {
-			at = cut{at.move + 1, at.offset - len(moves[at.move].Src)}
+			at = cut{move: at.move + 1, offset: at.offset - len(moves[at.move].Src)}
 		}
+		at.left = left
 		cuts = append(cuts, at)
 	}
 	return cuts
@@ -92,9 +102,17 @@ func splitChunks(moves []Move, left, threads int) []cut {
 
 // work copies chunks until none is left.
 func (j *job) work() {
-	for i := int(j.claimed.Add(1)); i < len(j.cuts); i = int(j.claimed.Add(1)) {
+	for j.copyNext() {
+	}
+}
+
+// copyNext claims a chunk and copies it, and reports whether there was one.
+func (j *job) copyNext() bool {
+	i := int(j.claimed.Add(1))
+	if i < len(j.cuts) {
 		j.copyChunk(j.cuts[i-1], j.cuts[i])
 	}
+	return i < len(j.cuts)
 }
 
 // copyChunk keeps a fault, as in a mapped file that was cut short, until all

@@ -60,6 +60,8 @@ func (s *Session) handle(frame wire.Frame) error {
 		return s.sends[f.ID].commit()
 	case *wire.Abort:
 		s.sends[f.ID].abort()
+	case *wire.Soon:
+		s.sends[f.ID].wakeConsumers()
 	case *wire.Hurry:
 		s.sends[f.ID].hurry()
 	case *wire.Return:

@@ -48,6 +48,8 @@ func (p *Peer) Handle(frame wire.Frame, file *os.File) error {
 		return p.handleShip(f)
 	case *wire.Shipped:
 		p.deliveries[f.Shipment].handleShipped(f)
+	case *wire.Soon:
+		p.c.Channels.wakeConsumer(f.Channel)
 	case *wire.Hurry:
 		p.handleHurry(f)
 	case *wire.Release:

@@ -21,8 +21,9 @@ type Target struct {
 	Places wire.Places
 	// Segment returns a segment's writable memory, or nil if it is not known.
 	Segment func(id uint32) []byte
-	// CopyHost performs host copies.
-	CopyHost func([]move)
+	// CopyHost is cpu.CopyAndNotify, and Soon what it is to call in the last copy.
+	CopyHost func([]move, func())
+	Soon     func()
 	// AddDevice is told of each device source, which Fill leaves to the caller.
 	// The capacity of dst reaches to the end of its segment.
 	AddDevice func(dst []byte, src *Source)
@@ -44,9 +45,14 @@ func (b *Batch) fill(ctx context.Context, t Target) error {
 		return wire.Errorf(wire.Invalid, "the worker reserved %d places for %d tensors",
 			len(t.Places)/wire.PlaceSize, len(b.Sources))
 	}
-	pending := 0
+	pending, left := 0, b.Bytes
 	flush := func() error {
-		t.CopyHost(b.moves)
+		left -= int64(pending)
+		if left == 0 {
+			t.CopyHost(b.moves, t.Soon)
+		} else {
+			t.CopyHost(b.moves, nil)
+		}
 		if t.Copied != nil {
 			t.Copied.Add(int64(pending))
 		}

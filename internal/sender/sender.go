@@ -101,9 +101,9 @@ func (s *Sender) Begin(ctx context.Context, b *Batch, written bool) *Receipt {
 	return r
 }
 
-// A Copier copies a batch's sources to their places, adding to copied as it
-// goes. When it returns, none of its copies may be in flight.
-type Copier func(ctx context.Context, places wire.Places, copied *atomic.Int64) error
+// A Copier completes a target that has its Places, Copied and Soon, and copies a batch's
+// sources there. When it returns, none of its copies may be in flight.
+type Copier func(context.Context, Target) error
 
 // Write waits for a send's reservation, fills it and commits it, or aborts.
 func (s *Sender) Write(ctx context.Context, r *Receipt, fill Copier) {
@@ -118,7 +118,7 @@ func (s *Sender) Write(ctx context.Context, r *Receipt, fill Copier) {
 	r.cancel = cancel
 	r.mu.Unlock()
 
-	err := fill(ctx, *r.places, &r.copied)
+	err := fill(ctx, Target{Places: *r.places, Copied: &r.copied, Soon: func() { s.post(&wire.Soon{ID: r.id}) }})
 
 	// The frame goes first: once Staged returns, the caller may close the client.
 	r.mu.Lock()

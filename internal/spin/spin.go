@@ -10,7 +10,6 @@ import (
 	"os"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +17,8 @@ import (
 
 const (
 	defaultTime = 200 * time.Microsecond
+	// While other threads want the core, polling lasts only one part in so many of that.
+	crowdedShare = 4
 
 	// A yield that is over this soon found no other thread. After some of those in a row,
 	// each lengthens the time until the next by a step.
@@ -64,8 +65,8 @@ func (m Moment) Since(earlier Moment) time.Duration { return time.Duration(m - e
 
 // Spinner remembers how polling has gone. The zero value is ready. One goroutine may poll with it at a time.
 type Spinner struct {
-	notBefore atomic.Int64  // a Moment
-	alone     time.Duration // how long to poll between two yields
+	notBefore Moment
+	alone     time.Duration // how long to poll between two yields; negative while others want the core
 
 	lost   time.Duration // to slow yields, beyond their share
 	lostAt Moment
@@ -73,8 +74,14 @@ type Spinner struct {
 	waits  int // since that
 }
 
-// Allowed reports whether polling is worth a try. Any goroutine may call it.
-func (s *Spinner) Allowed() bool { return Time() > 0 && int64(Now()) >= s.notBefore.Load() }
+// Try polls for a frame, unless that has lately done harm, and reports whether it came.
+func (s *Spinner) Try(found func() bool) bool {
+	limit := Time()
+	if s.alone < 0 {
+		limit /= crowdedShare
+	}
+	return limit > 0 && Now() >= s.notBefore && s.Poll(limit, found)
+}
 
 // Poll calls found until it reports true, or for as long as the limit.
 func (s *Spinner) Poll(limit time.Duration, found func() bool) bool {
@@ -115,7 +122,7 @@ func (s *Spinner) noteYield(end Moment, took time.Duration) {
 		s.pause = 0
 	}
 	s.pause = min(max(2*s.pause, firstPause), longestPause)
-	s.notBefore.Store(int64(end + Moment(s.pause)))
+	s.notBefore = end + Moment(s.pause)
 	s.waits = 0
 }
 

@@ -60,6 +60,12 @@ type Abort struct {
 	ID uint64
 }
 
+// Soon says that a send's copy is about to end, so that whoever will handle the pass next can wake meanwhile.
+type Soon struct {
+	ID      uint64 // from a client: the send
+	Channel string // from a peer: where the pass goes
+}
+
 // Hurry says that someone now waits for a quiet send, or a quiet shipment, to be accepted.
 type Hurry struct {
 	ID uint64

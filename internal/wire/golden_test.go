@@ -125,6 +125,7 @@ func goldenFrames() []goldenFrame {
 
 		{"explain", &Explain{ID: 25, Send: 4}},
 		{"hurry", &Hurry{ID: 4}},
+		{"soon", &Soon{ID: 4}},
 
 		{"subscribe", &Subscribe{Version: Version, Worker: "b", Cursor: "0000000000005eed-42", Follow: true, FromNow: true}},
 		{"events", &Events{Lines: []byte(`{"seq":43}` + "\n")}},

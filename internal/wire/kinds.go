@@ -86,6 +86,7 @@ func (*Fork) kind() kind            { return 80 }
 func (*Holders) kind() kind         { return 81 }
 func (*Crowded) kind() kind         { return 82 }
 func (*Hurry) kind() kind           { return 83 }
+func (*Soon) kind() kind            { return 84 }
 
 func init() {
 	for _, empty := range []func() Frame{
@@ -103,7 +104,7 @@ func init() {
 		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],
 		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
 		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
-		empty[Hurry],
+		empty[Hurry], empty[Soon],
 	} {
 		define(empty().kind(), empty)
 	}

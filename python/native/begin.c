@@ -163,9 +163,11 @@ static bool await_acceptance(Send *s) {
 		Job *job = s->job;
 		if (!job) continue;
 		job_promise_help(job);
+		bool soon;
 		Py_BEGIN_ALLOW_THREADS
-		job_help(job);
+		soon = job_help_until_nearly_done(job);
 		Py_END_ALLOW_THREADS
+		if (soon && c->brief) post(c, SOON, "u", s->request.id);
 		c->pumps++;
 		pump(c);
 		if (PyErr_CheckSignals()) return false;

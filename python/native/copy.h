@@ -80,6 +80,8 @@ Job *job_start(Pieces *pieces, Direction direction, bool helped, void (*ended)(v
 void job_promise_help(Job *job);
 // job_help works for some milliseconds at most, and reports whether the job has ended.
 bool job_help(Job *job);
+// job_help_until_nearly_done is job_help, but in a long job it returns when little is left, and reports that once.
+bool job_help_until_nearly_done(Job *job);
 // job_stop skips what has not begun.
 void job_stop(Job *job);
 bool job_has_ended(Job *job);

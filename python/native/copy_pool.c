@@ -14,6 +14,9 @@ enum { MAX_THREADS = 8 }; // a copy is bound by memory, which a few threads satu
 #define MIN_CHUNK (32 * KIB)   // chunks shrink towards the end, so that threads end together
 #define MAX_CHUNK MIB
 #define TURN (16 * MIB) // what job_help copies before its caller looks for signals
+// A long copy is nearly done when this much is left, which takes a tenth of a millisecond or two.
+#define LONG_COPY (8 * MIB)
+#define LAST_PART (2 * MIB)
 
 // A sender never reads its bytes again. Whoever copies out of the arena is about to.
 static const uint64_t streams_from[] = {[GATHER] = 256 * KIB, [SCATTER] = 16 * MIB};
@@ -25,7 +28,7 @@ struct Job {
 	Cursor unclaimed;
 	uint64_t size, left, copied;
 	int working, threads; // how many copy now, and how many may
-	bool help_promised;
+	bool help_promised, nearly_done;
 	void (*ended)(void *);
 	void *argument;
 };
@@ -143,6 +146,19 @@ bool job_help(Job *job) {
 	bool ended = has_ended(job);
 	pthread_mutex_unlock(&pool.lock);
 	return ended;
+}
+
+bool job_help_until_nearly_done(Job *job) {
+	if (job->size < LONG_COPY || job->nearly_done) {
+		job_help(job);
+		return false;
+	}
+	pthread_mutex_lock(&pool.lock);
+	for (uint64_t done = 0; job->left > LAST_PART && done < TURN;) done += work(job);
+	job->nearly_done = job->left <= LAST_PART;
+	job->help_promised = false;
+	pthread_mutex_unlock(&pool.lock);
+	return job->nearly_done;
 }
 
 void job_stop(Job *job) {

@@ -114,6 +114,7 @@ static bool handle(Connection *c, PyObject *frame, uint64_t kind, int *file) {
 	case SOURCE: return c->failure || add_source(c, frame, file);
 	case SOURCE_GONE: return remove_source(c, uint_field(frame, 1));
 	case LEND: return add_lease(c, frame);
+	case SOON: c->lateness = 0; return true; // so that whoever waits polls
 	case RECALL: leases_give_back(c); return true;
 	}
 	// Every other frame that a client knows is an answer, whose first field is the request's id.

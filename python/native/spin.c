@@ -5,6 +5,8 @@
 // A caller polls for longer than a worker, since its answer takes several hops.
 enum { HOPS = 5 };
 int64_t spin_time = HOPS * 200 * MICROSECOND;
+// While other threads want the core, polling lasts only one part in so many of that.
+enum { CROWDED_SHARE = 4 * HOPS };
 
 // A yield that is over this soon found no other thread. After many of those in a row,
 // each lengthens the time until the next by a step.
@@ -34,10 +36,6 @@ void configure_spin(void) {
 		if (!strcmp(unit, units[i].name) && (units[i].span || !number)) spin_time = HOPS * number * units[i].span;
 }
 
-bool spin_allowed(const Spinner *s) {
-	return spin_time && now() >= s->not_before;
-}
-
 // cpu_relax leaves the core's resources to its other hardware thread for a moment.
 static void cpu_relax(void) {
 #if defined(__x86_64__)
@@ -59,8 +57,11 @@ static void note_yield(Spinner *s, int64_t end, int64_t took) {
 }
 
 bool spin(Spinner *s, int64_t until, bool (*found)(void *), void *argument) {
+	int64_t yielded = now();
+	if (yielded < s->not_before) return false;
+	until = MIN(until, yielded + (s->alone < 0 ? spin_time / CROWDED_SHARE : spin_time));
 	s->waits++;
-	for (int64_t yielded = now(); !found(argument);) {
+	while (!found(argument)) {
 		int64_t at = now();
 		if (at >= until) return false;
 		if (at - yielded < s->alone) {

@@ -8,7 +8,7 @@
 // A Spinner remembers how polling has gone. Its zero value is ready, and one thread may use it at a time.
 typedef struct {
 	int64_t not_before;
-	int64_t alone;         // how long to poll between two yields
+	int64_t alone;         // how long to poll between two yields; negative while others want the core
 	int64_t lost, lost_at; // to slow yields, beyond their share
 	int64_t pause;
 	uint64_t waits; // since that
@@ -18,9 +18,7 @@ typedef struct {
 extern int64_t spin_time;
 void configure_spin(void);
 
-// spin_allowed reports whether polling is worth a try.
-bool spin_allowed(const Spinner *s);
-// spin calls found until it reports true, or until a time.
+// spin calls found until it reports true or a time has come, unless polling has lately done harm.
 bool spin(Spinner *s, int64_t until, bool (*found)(void *), void *argument);
 
 #endif

@@ -132,8 +132,7 @@ static bool has_work(void *connection) {
 // wait_on_rings polls, and then sleeps for a short while. It reports whether something came, and needs no GIL.
 static bool wait_on_rings(Connection *c, int64_t until) {
 	rings_need_not_wake(&c->rings);
-	bool polls = c->lateness < TOO_LATE && spin_allowed(&c->spinner);
-	if (polls && spin(&c->spinner, MIN(until, after(spin_time)), has_work, c)) return true;
+	if (c->lateness < TOO_LATE && spin(&c->spinner, until, has_work, c)) return true;
 	rings_sleep(&c->rings, &c->leader_rung, MIN(until, after(SHORT_SLEEP)));
 	return has_work(c);
 }

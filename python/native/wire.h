@@ -12,7 +12,7 @@ enum {
 	IMPORT = 34, UNIMPORT, PULL, NOTE,
 	EVENTS = 41,
 	OUTPUT = 49, WORK = 54, JOB_NEWS = 68, ASSIGN = 71,
-	FORK = 80, HURRY = 83,
+	FORK = 80, HURRY = 83, SOON,
 };
 
 enum { FINISH = 1, FAIL, REQUEUE, ABANDON }; // the verdicts on a pass

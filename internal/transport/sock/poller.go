@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,9 +26,10 @@ const (
 // each frame before it sleeps. It polls the rings of the active connections,
 // which takes no system call. The others wake it through their sockets.
 type Poller struct {
-	epoll   int
-	waker   *waker
-	stopped chan struct{}
+	epoll     int
+	waker     *waker
+	stopped   chan struct{}
+	expecting atomic.Bool
 
 	mu      sync.Mutex // held while a watch is called
 	watches map[int32]*watch
@@ -151,13 +153,16 @@ func (p *Poller) forget(w *watch) {
 	}
 }
 
+// Expect has the poller poll for its next frame, however late the recent ones were.
+func (p *Poller) Expect() { p.expecting.Store(true) }
+
 func (p *Poller) run() {
 	defer close(p.stopped)
 	var spinner spin.Spinner
 	var late lateness
 	for {
 		start := spin.Now()
-		found := late.allowsSpin() && spinner.Allowed() && spinner.Poll(spin.Time(), p.look)
+		found := (p.expecting.Swap(false) || late.allowsSpin()) && spinner.Try(p.look)
 		if !found && !p.sleep() {
 			return
 		}

@@ -25,10 +25,11 @@ type Pump struct {
 	conn   *Conn
 	handle func(wire.Frame, []*os.File) error
 
-	reading sync.Mutex // held to read and handle; it guards these three
-	spinner spin.Spinner
-	err     error
-	stopped bool // Run has seen err
+	reading   sync.Mutex // held to read and handle; it guards these four
+	spinner   spin.Spinner
+	err       error
+	stopped   bool // Run has seen err
+	expecting bool // a frame is about to come
 
 	mu       sync.Mutex // taken after reading
 	helping  bool       // a caller is reading
@@ -51,6 +52,9 @@ func (p *Pump) Run() error {
 		p.reading.Lock()
 		p.read() // before the socket, which has only what woke this goroutine
 		p.conn.drainSocket()
+		if p.expecting {
+			p.wait(context.Background(), func() bool { return p.read() || p.err != nil })
+		}
 		p.mu.Lock()
 		relied := p.sleepers > 0 || !p.timing
 		p.mu.Unlock()
@@ -131,17 +135,11 @@ func (p *Pump) help(ctx context.Context, done func() bool) (finished bool) {
 	p.mu.Lock()
 	p.helping = true
 	p.mu.Unlock()
-	p.conn.needNotWake()
-
-	over := func() bool {
+	p.wait(ctx, func() bool {
 		p.read()
 		finished = done()
 		return finished || p.err != nil
-	}
-	if !p.spinner.Allowed() || !p.spinner.Poll(spin.Time(), over) {
-		spin.Block(func() { p.block(ctx, over) })
-	}
-
+	})
 	p.mu.Lock()
 	p.helping = false
 	p.helped = true
@@ -153,6 +151,28 @@ func (p *Pump) help(ctx context.Context, done func() bool) (finished bool) {
 	p.leave(relied)
 	return finished
 }
+
+// wait polls and then blocks, until over reports true or it is time to leave the wait to Run.
+func (p *Pump) wait(ctx context.Context, over func() bool) {
+	p.conn.needNotWake()
+	ended := false
+	for again := true; again; again = p.expecting && !ended {
+		ended = p.spinner.Try(over)
+		p.expecting = false
+		if !ended {
+			spin.Block(func() {
+				p.block(ctx, func() bool {
+					ended = over()
+					return ended || p.expecting
+				})
+			})
+		}
+	}
+	p.expecting = false
+}
+
+// Expect has whoever reads poll for the next frame. Only the handler may call it.
+func (p *Pump) Expect() { p.expecting = true }
 
 // block sleeps on the ring's futex until over reports true, for a short while at most.
 func (p *Pump) block(ctx context.Context, over func() bool) {
@@ -167,7 +187,7 @@ func (p *Pump) block(ctx context.Context, over func() bool) {
 	for start := spin.Now(); !over(); {
 		rings.SetSleep(ring.OnFutex)
 		left := spin.BlockFor - spin.Now().Since(start)
-		if over() || left <= 0 || ctx.Err() != nil {
+		if over() || left <= 0 || ctx.Err() != nil { // Interrupt may have come just before
 			return
 		}
 		if rings.Unread() == 0 {
