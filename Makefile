@@ -2,7 +2,7 @@
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 NVCC ?= nvcc
-CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload jobs graph events httpd proc) \
+CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload jobs graph events httpd proc spin) \
 	$(addprefix ./internal/transport/,bulk peer sock)
 LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py

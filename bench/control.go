@@ -102,9 +102,10 @@ func (b *bench) inFlight(ctx context.Context, s schedule) ([]Check, error) {
 		return nil, err
 	}
 	trips, singly, batched := rates[0].median(), rates[1].median(), rates[2].median()
+	const detail = "%.0f and %.0f a second"
 	return []Check{
-		atLeast("token, 64 in flight / Unix round trips", singly/trips, 10, "%.0f and %.0f a second", singly, trips),
-		atLeast("token, 2 batches of 32 / Unix round trips", batched/trips, 10, "%.0f and %.0f a second", batched, trips),
+		atLeast("token, 64 in flight / Unix round trips", singly/trips, 10, detail, singly, trips),
+		atLeast("token, 2 batches of 32 / Unix round trips", batched/trips, 10, detail, batched, trips),
 	}, nil
 }
 

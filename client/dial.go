@@ -66,7 +66,9 @@ func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 }
 
 func (d *Dialer) connect(ctx context.Context, worker string) (*sock.Conn, error) {
-	hello := &wire.Hello{Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker, Rings: true, Brief: true}
+	hello := &wire.Hello{
+		Version: wire.Version, Name: d.Name, PID: os.Getpid(), Worker: worker, Rings: true, Brief: true,
+	}
 	conn, welcome, err := greet[*wire.Welcome](ctx, d, worker, hello)
 	if err != nil {
 		return nil, err

@@ -23,8 +23,8 @@ runtime=$("$python" -c 'import sys; print(sys.base_prefix)')/lib/libstdc++.so.6
 cd "$root/python"
 [ $# -gt 0 ] || set -- tests/test_asyncio.py tests/test_bad_input.py tests/test_dtypes.py tests/test_events.py \
 	tests/test_fuzz.py tests/test_golden.py tests/test_graphs.py tests/test_items.py tests/test_jobs.py \
-	tests/test_process.py tests/test_progress.py tests/test_recv.py tests/test_send.py tests/test_torch.py \
-	tests/test_workers.py tests/gpu/test_device_*.py \
+	tests/test_process.py tests/test_progress.py tests/test_recv.py tests/test_rings.py tests/test_send.py \
+	tests/test_torch.py tests/test_workers.py tests/gpu/test_device_*.py \
 	-k 'not test_the_page_runs' # a runner that the worker starts would lack the sanitizer's runtime
 # Python frees little as it exits, so leaks are for tests/test_leaks.py to find.
 LD_PRELOAD="$(${CC:-cc} -print-file-name=libasan.so) $runtime" PYTHONMALLOC=malloc TENSORFERRY_BIN=$site/bin/tensorferry \

@@ -85,7 +85,9 @@ func (w *Worker) serveClient(conn *sock.Conn, hello *wire.Hello) error {
 	if err := conn.Detach(); err != nil {
 		return err
 	}
-	welcome := &wire.Welcome{Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid, Brief: true}
+	welcome := &wire.Welcome{
+		Version: wire.Version, Name: w.name, Generation: w.generation, DeviceUUID: w.uuid, Brief: true,
+	}
 	if !hello.Rings {
 		conn.Post(welcome)
 	} else if err := conn.OfferRings(welcome); err != nil {

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"github.com/tensorferry/tensorferry/cuda"
@@ -105,4 +107,36 @@ func BenchmarkMethods(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestOnlyALongCopySaysThatItIsNearlyDone(t *testing.T) {
+	if maxThreads() == 1 {
+		t.Skip("one thread copies in one piece")
+	}
+	for size, want := range map[int]int{longCopy / 2: 0, 2 * longCopy: 1} {
+		src, dst := bytes.Repeat([]byte{1}, size), make([]byte, size)
+		calls := 0
+		CopyAndNotify([]Move{{dst, src}}, func() {
+			calls++
+			require.Less(t, pool.job.Load().cuts[min(int(pool.job.Load().claimed.Load()), len(pool.job.Load().cuts)-1)].left, 2*lastPart)
+		})
+		require.Equal(t, want, calls)
+		require.True(t, bytes.Equal(src, dst))
+	}
+}
+
+func TestAHelperLeavesTheCallersCoreAndMayThenRunAnywhereAgain(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before, after unix.CPUSet
+	require.NoError(t, unix.SchedGetaffinity(0, &before))
+	moved := before.Count() == 1
+	for try := 0; try < 100 && !moved; try++ { // the scheduler may move it back at once
+		core := currentCore()
+		leaveCore(core)
+		moved = currentCore() != core
+	}
+	require.True(t, moved)
+	require.NoError(t, unix.SchedGetaffinity(0, &after))
+	require.Equal(t, before, after)
 }

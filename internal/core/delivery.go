@@ -60,7 +60,8 @@ func (e *Endpoint) deliver(request uint64, own Hold) wire.Delivery {
 	e.introduce(pass.Source)
 
 	described := wire.Delivery{
-		ID: d.id, Table: pass.Layout.Table, Metadata: pass.Metadata, Source: pass.Source.linkID(), Shipment: pass.Shipment,
+		ID: d.id, Table: pass.Layout.Table, Metadata: pass.Metadata,
+		Source: pass.Source.linkID(), Shipment: pass.Shipment,
 	}
 	if at, whole := c.Holds.Store.Whole(own.ID); whole && e.Brief {
 		described.Places = c.scratch.addPlaces(1)

@@ -80,3 +80,17 @@ func TestAPassTravelsWithOnePlaceUntilATensorOfItIsReleased(t *testing.T) {
 		again.Close()
 	})
 }
+
+func TestTheNextConsumerIsWokenWhileACopyEnds(t *testing.T) {
+	onEachWorker(t, func(s *coretest.Script, producer, consumer *coretest.Client, to string) {
+		waiting := consumer.Call(&wire.Recv{Channel: "in"})
+		producer.Slow = true
+		call := producer.Start(coretest.Pass(to, 1, 8))
+		require.Empty(s, coretest.Read[*wire.Soon](consumer))
+		producer.Post(&wire.Soon{ID: call.ID}, &wire.Soon{ID: 999})
+		require.Len(s, coretest.Read[*wire.Soon](consumer), 1)
+
+		producer.Post(&wire.Abort{ID: call.ID})
+		require.ErrorIs(s, waiting.Cancel(), wire.Cancelled)
+	})
+}

@@ -69,7 +69,8 @@ func (sp *Space) eachPass(yield func(int, []arena.Extent) bool) {
 		case layout.Span == 0:
 			own[0] = arena.Extent{}
 		default:
-			own[0] = arena.Extent{Segment: sp.Extents[0].Segment, Offset: sp.Extents[0].Offset + offset, Size: layout.Span}
+			whole := sp.Extents[0]
+			own[0] = arena.Extent{Segment: whole.Segment, Offset: whole.Offset + offset, Size: layout.Span}
 		}
 		if !yield(i, own) {
 			return

@@ -85,7 +85,7 @@ def full_arena(client):
 
 def mappings():
     with open("/proc/self/maps") as maps:
-        return [line for line in maps if "/memfd:" in line]
+        return [line for line in maps if "/memfd:tensorferry:" in line]
 
 
 @contextlib.contextmanager

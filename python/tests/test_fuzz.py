@@ -60,6 +60,12 @@ def delivery(ident, source=0):
     return [ident, *table, words(1, 0, 1, 64), {"a": "b"}, False, source, 7]
 
 
+def brief(ident, known):
+    """Returns a delivery with one place, which fills a slot for its table or names that slot."""
+    _, names, specs, _, *rest = delivery(ident)
+    return [ident, *((b"", b"\x03") if known else (names, specs + b"\x03")), words(1, 128), *rest]
+
+
 def script():
     """Returns right answers to the requests of `converse`, each with whether it takes a file."""
     return [
@@ -67,7 +73,7 @@ def script():
         (True, [5, 0, 1, SEGMENT, False]),
         (True, [7, 5, "peer", 9]),
         (True, [5, 5, 1, SEGMENT, False]),
-        (False, [23, 1, [delivery(11), delivery(12, 5)], ""]),
+        (False, [23, 1, [delivery(11), delivery(12, 5), brief(15, False), brief(16, True)], ""]),
         (False, [14, 2, words(1, 4096, 1, 8192), 0]),
         (False, [18, 9, 1, 1 << 17, 4096]),
         (False, [14, 3, words(1, 512), 13]),

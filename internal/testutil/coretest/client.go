@@ -35,6 +35,7 @@ func Pattern(number int, name string, size int64) []byte {
 // Client is a client in a script. It writes and commits what is reserved for it, and returns every lease.
 type Client struct {
 	LastID uint64 // of its calls
+	Slow   bool   // it leaves what is reserved unwritten
 
 	w       *Worker
 	session *core.Session
@@ -95,7 +96,7 @@ func (c *Client) handle(frame wire.Frame) {
 
 func (c *Client) write(f *wire.Reserved) {
 	send, ok := c.calls[f.ID].request.(*wire.Send)
-	if !ok {
+	if !ok || c.Slow {
 		c.unread = append(c.unread, f)
 		return
 	}

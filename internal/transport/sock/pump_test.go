@@ -192,3 +192,21 @@ func TestOtherSpinTimes(t *testing.T) {
 		require.NoError(t, err, "TENSORFERRY_SPIN=%s:\n%s", spin, output)
 	}
 }
+
+func TestPumpGoesOnAfterAHintThatNoFrameFollows(t *testing.T) {
+	got := make(chan uint64, 1)
+	var p *pumped
+	started := make(chan struct{})
+	p = startPump(t, func(id uint64) error {
+		<-started
+		p.Expect()
+		got <- id
+		return nil
+	})
+	close(started)
+	for id := range uint64(12) {
+		p.far.Post(numbered(id))
+		require.Equal(t, id, next(t, got))
+		time.Sleep(time.Duration(id) * spin.BlockFor / 6)
+	}
+}

@@ -51,9 +51,13 @@ func (c *Conn) useRings(end *ring.End) {
 	}
 	c.reader.rings = end
 	c.start, c.end = 0, 0 // whatever else the socket has brought can only be a wake-up
-	c.writer.mu.Lock()
-	defer c.writer.mu.Unlock()
-	c.writer.rings = end
+	c.writeTo(end)
+}
+
+func (w *writer) writeTo(rings *ring.End) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.rings = rings
 }
 
 // wakeUp is what is sent on the socket to wake the other end, and to carry a file.

@@ -32,7 +32,8 @@ func newWaker(target int) (*waker, error) {
 	}
 	_ = unix.SetNonblock(fd, true) // so that NewFile puts it in the runtime's poller
 	w := &waker{listen: func(fd uintptr) {
-		_ = unix.EpollCtl(int(fd), unix.EPOLL_CTL_MOD, target, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
+		once := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT}
+		_ = unix.EpollCtl(int(fd), unix.EPOLL_CTL_MOD, target, &once)
 	}}
 	w.file = os.NewFile(uintptr(fd), "epoll")
 	w.raw, _ = w.file.SyscallConn()

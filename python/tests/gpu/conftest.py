@@ -7,6 +7,7 @@ import functools
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from gpu_rig import NATIVE, ON_REAL_DRIVER, Rig
@@ -58,7 +59,10 @@ def pytest_pyfunc_call(pyfuncitem):
         return None
     test = f"{pyfuncitem.path}::{pyfuncitem.name}"
     options = ["-q", "-p", "no:cacheprovider", "-W", "error", "-o", "faulthandler_timeout=50"]
-    command = [sys.executable, "-m", "pytest", *options, test]
-    if subprocess.run(command, env=pyfuncitem.funcargs["rig"], timeout=60, check=False).returncode:
+    # With a folder of its own, it leaves alone the shared one, which other runs clean up at the same time.
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "pytest", *options, f"--basetemp={scratch}/base", test]
+        done = subprocess.run(command, env=pyfuncitem.funcargs["rig"], timeout=60, check=False)
+    if done.returncode:
         pytest.fail("it failed in its own process", pytrace=False)
     return True
