@@ -4,7 +4,7 @@
         with pool.connect("a") as a:
             a.send("b/inbox", {"x": x})
 
-It needs the tensorferry program: $TENSORFERRY_BIN, or else on the PATH.
+They run the program in $TENSORFERRY_BIN, or else the package's own, or else the one on the PATH.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
+from . import _program
 from ._client import Client, connect
 from ._errors import Error, Timeout, UnavailableError, UnreachableError
 
@@ -101,9 +102,7 @@ def workers(
 
     Meanwhile TENSORFERRY_DIR points at them, for this process and its children.
     """
-    program = os.environ.get("TENSORFERRY_BIN") or shutil.which("tensorferry")
-    if not program or not os.access(program, os.X_OK):
-        raise Error("the tensorferry program is not on the PATH, and TENSORFERRY_BIN does not name it")
+    program = _program.find()
     flags = ["--device", "cpu", "--arena", str(arena), "--segment", "32MiB", *flags]
     before = os.environ.get("TENSORFERRY_DIR")
     pool, owner = Workers(tempfile.mkdtemp(prefix="tensorferry-"), program, flags, env or {}), os.getpid()
