@@ -11,7 +11,8 @@ The bytes under a view never change while it, or a slice of it, is alive. A
 client may be shared among threads.
 """
 
-from ._client import Client, connect
+from ._client import Client
+from ._connect import connect
 from ._errors import (
     CancelledError,
     ClosedError,

@@ -21,7 +21,8 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
 from . import _program
-from ._client import Client, connect
+from ._client import Client
+from ._connect import connect
 from ._errors import Error, Timeout, UnavailableError, UnreachableError
 
 __all__ = ["Workers", "workers"]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, final, overload
 
 from .. import _errors
-from .._client import connect
+from .._connect import connect
 from .._cuda.devices import same_gpu, uuid_of
 from .._errors import InvalidError, NotFoundError
 from .._native import Connection, Inbox
