@@ -27,6 +27,7 @@ const (
 
 // A limit is one bound on the memory that this process may still commit.
 type limit struct {
+	total     int64
 	left      int64
 	name, fix string
 }
@@ -34,6 +35,24 @@ type limit struct {
 // CheckHeadroom returns ErrNoMemory, with the sizes, if this process could not
 // commit size more bytes now.
 func CheckHeadroom(size int64) error { return checkHeadroom(os.DirFS("/"), size) }
+
+// TotalMemory returns the memory of the host, or the limit of this process's cgroup if that is
+// less, however much is in use. It reports false if it can read neither.
+func TotalMemory() (int64, bool) { return totalMemory(os.DirFS("/")) }
+
+func totalMemory(root fs.FS) (int64, bool) {
+	var totals []int64
+	for _, l := range cgroupLimits(root) {
+		totals = append(totals, l.total)
+	}
+	if kib, ok := field(readText(root, "/proc/meminfo"), "MemTotal:"); ok {
+		totals = append(totals, kib<<10)
+	}
+	if len(totals) == 0 {
+		return 0, false
+	}
+	return slices.Min(totals), true
+}
 
 // checkHeadroom fails if committing size bytes would exhaust the host or a
 // cgroup, which the kernel answers by killing a process and not with an error.
@@ -44,7 +63,7 @@ func checkHeadroom(root fs.FS, size int64) error { return tightestLimit(root).ad
 func tightestLimit(root fs.FS) limit {
 	limits := append(cgroupLimits(root), limit{left: math.MaxInt64})
 	if kib, ok := field(readText(root, "/proc/meminfo"), "MemAvailable:"); ok {
-		limits = append(limits, limit{kib << 10, "on the host (MemAvailable)", hostFix})
+		limits = append(limits, limit{left: kib << 10, name: "on the host (MemAvailable)", fix: hostFix})
 	}
 	return slices.MinFunc(limits, func(a, b limit) int { return cmp.Compare(a.left, b.left) })
 }
@@ -165,7 +184,7 @@ func (c controller) read(root fs.FS, dir string) (limit, bool) {
 		used -= cached
 	}
 	name := fmt.Sprintf("of the cgroup's limit of %s (%s)", byteCount(most), file)
-	return limit{most - max(used, 0), name, cgroupFix}, true
+	return limit{total: most, left: most - max(used, 0), name: name, fix: cgroupFix}, true
 }
 
 // readText returns the file at an absolute path, or nothing if it is unreadable.
