@@ -6,6 +6,7 @@ from collections.abc import ItemsView, Iterable, Mapping, ValuesView
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
+from ._objects.unpacking import unpack
 from ._protocol import checks
 from ._tensors import torch as _torch
 from ._tensors.dtypes import Array
@@ -58,6 +59,14 @@ class Pass(_native.Delivery, Mapping[str, Array]):
         )
         _native.copy_out([(self, tensors)], None, True, False)
         return tensors
+
+    def to_object(self, device: Any = None, *, allow: Iterable[Any] = ()) -> Any:
+        """Returns what send_object or publish_object was given, in the caller's own memory.
+
+        Its torch tensors go to device, or else each to the device that it left. Beyond plain
+        containers, values and tensors, it builds only the classes in allow.
+        """
+        return unpack(self, device, allow)
 
     def copy_into(self, targets: Mapping[str, Any], *, stream: Any = None) -> None:
         """Copies the named tensors into existing ones, or into Blocks, of the same dtype and shape.
