@@ -226,12 +226,15 @@ func (e *End) Wake() {
 // AwaitBytes follows SetSleep(OnFutex), and blocks the calling thread until a write or the timeout.
 // Call it only inside spin.Block.
 func (e *End) AwaitBytes(timeout time.Duration) {
-	e.in.mu.Lock()
-	h := e.in.header
-	e.in.mu.Unlock()
-	if h != nil {
-		rawFutexWait(&h.readerSleeps, uint32(OnFutex), timeout)
+	s := &e.in
+	s.mu.Lock()
+	if s.header == nil {
+		s.mu.Unlock()
+		return
 	}
+	sleeps := &s.header.readerSleeps // under the lock, since Go may check the pointer by reading through it
+	s.mu.Unlock()
+	rawFutexWait(sleeps, uint32(OnFutex), timeout)
 }
 
 // AwaitRoom follows a Write that found no room. It sleeps until there may be some, or for the timeout.

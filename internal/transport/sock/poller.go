@@ -218,6 +218,8 @@ func (p *Poller) sleep() bool {
 	}
 	if empty {
 		spin.Block(func() { p.lookAtDescriptors(spin.BlockFor) })
+	} else {
+		p.look() // while polling is off, nothing else would see the descriptors beside a busy ring
 	}
 	for empty && len(p.events) == 0 {
 		p.waker.arm()

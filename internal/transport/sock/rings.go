@@ -171,9 +171,10 @@ func (w *writer) sendToRing(fd uintptr, bytes, rights []byte) (int, error) {
 // endCheck is how often a writer that waits for room looks whether the other end is still there.
 const endCheck = 200 * time.Millisecond
 
-// awaitRoom sleeps until the ring may have room. It reports false if the other end has stopped reading it.
+// awaitRoom sleeps until the ring may have room. It reports false if the other end has closed.
+// One that has shut only its sending side reads on, and would take this end's failure for its EOF.
 func (w *writer) awaitRoom() bool {
-	if poll(w.raw, unix.POLLRDHUP, 0) {
+	if poll(w.raw, unix.POLLHUP, 0) {
 		return false
 	}
 	w.rings.AwaitRoom(endCheck)

@@ -6,12 +6,14 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/tensorferry/tensorferry/internal/spin"
 	"github.com/tensorferry/tensorferry/internal/transport/ring"
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/shm"
@@ -143,6 +145,50 @@ func TestDiscardKeepsAWriterFromWaiting(t *testing.T) {
 	}
 	a.Close()
 	next(t, discarded)
+}
+
+// A worker would take the end of a client's stream as proof that the client has no views left.
+func TestADroppedClientDoesNotEndItsStreamWhenItsRingIsFull(t *testing.T) {
+	worker, client := ringPair(t)
+	worker.CloseWrite()
+	large := &wire.Reply{Body: make([]byte, 3*ring.Size)}
+	client.Post(large)
+	time.Sleep(20 * time.Millisecond) // so that the client waits for room
+	expect(t, worker, large)
+	require.False(t, poll(worker.reader.raw, unix.POLLRDHUP, 0))
+}
+
+func TestARingThatIsNeverEmptyStarvesNobodyWhilePollingIsOff(t *testing.T) {
+	usual := spin.Time
+	spin.Time = func() time.Duration { return 0 }
+	t.Cleanup(func() { spin.Time = usual })
+	p := startPoller(t)
+	quiet := echo(t, p, ringPair)
+	worker, client := ringPair(t)
+	require.NoError(t, worker.Detach())
+	var frames atomic.Int64
+	served := make(chan error)
+	go func() {
+		served <- p.Serve(worker, func() bool {
+			frame, _, err := worker.TryRead()
+			if frame != nil {
+				frames.Add(1)
+				client.Post(frame)
+			}
+			return err == nil
+		})
+	}()
+	require.Eventually(t, func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return len(p.watches) == 2
+	}, 20*time.Second, time.Millisecond)
+	client.Post(numbered(1))
+	require.Eventually(t, func() bool { return frames.Load() > 100 }, 20*time.Second, time.Millisecond)
+
+	quiet.ping(t, 0)
+	worker.Close()
+	_ = next(t, served)
 }
 
 func TestAnIdleConnectionAsksToBeWokenWhileOthersKeepThePollerBusy(t *testing.T) {
