@@ -7,8 +7,12 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// quietFor is how long the worker may keep back the word that a quiet pass was accepted.
-const quietFor = 10 * time.Millisecond
+const (
+	// quietFor is how long the worker may keep back the word that a quiet pass was accepted.
+	quietFor = 10 * time.Millisecond
+	// hurryFor is how long a cancelled send waits for the words that peers may have kept back.
+	hurryFor = 100 * time.Millisecond
+)
 
 // keptAnswers lists the sends and shipments that have been accepted, but whose senders do not wait for that.
 // Most are done before the timer fires, and then need only that one answer.
@@ -46,11 +50,30 @@ func (s *send) hurry() {
 	}
 	s.quiet = false
 	for i := range s.routes {
-		if r := &s.routes[i]; !r.accepted && r.quietAs != 0 {
+		if r := &s.routes[i]; r.mayBeKeptByPeer() {
 			r.leg.peer.Tell(&wire.Hurry{ID: r.quietAs})
 		}
 	}
 	s.report()
+}
+
+// mayBeKeptByPeer reports whether a route's peer may have accepted it without saying so.
+func (r *Route) mayBeKeptByPeer() bool { return !r.accepted && r.quietAs != 0 }
+
+// hurryForCancel brings a send's answers up to date, because a pass that has been accepted must not
+// be treated as one that has not. It reports whether it had to ask peers. If so, it gives the send up
+// later, unless they have accepted it by then.
+func (s *send) hurryForCancel() (askedPeers bool) {
+	for i := range s.routes {
+		askedPeers = askedPeers || s.quiet && s.routes[i].mayBeKeptByPeer()
+	}
+	if askedPeers {
+		s.c.After(hurryFor, func() { s.cancel(true) })
+	}
+	if askedPeers || s.keptAnswer.Listed() {
+		s.hurry()
+	}
+	return askedPeers
 }
 
 func (s *shipment) hurry() {

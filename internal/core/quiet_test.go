@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -62,6 +63,46 @@ func TestAQuietSendIsToldOfAFailureAtOnce(t *testing.T) {
 		c.Post(&wire.Cancel{ID: accepted.ID, UnlessAccepted: true})
 		require.NoError(s, accepted.Err())
 		c.Consume("in", 1, 2)
+	})
+}
+
+func TestAQuietSendThatIsGivenUpKeepsThePassThatWasAccepted(t *testing.T) {
+	onEachWorker(t, func(s *coretest.Script, producer, consumer *coretest.Client, to string) {
+		call := startQuietly(producer, coretest.Pass(to, 1, 8))
+		producer.Post(&wire.Cancel{ID: call.ID, UnlessAccepted: true})
+		require.NoError(s, call.Err())
+		s.Sleep(time.Second)
+		consumer.Consume("in", 1)
+		require.NoError(s, call.Done())
+	})
+}
+
+func TestAQuietSendThatIsCancelledTooLateWasAccepted(t *testing.T) {
+	onEachWorker(t, func(s *coretest.Script, producer, consumer *coretest.Client, to string) {
+		call := startQuietly(producer, coretest.Pass(to, 1, 8))
+		view := consumer.Recv("in", 1)
+		producer.Post(&wire.Cancel{ID: call.ID})
+		require.NoError(s, call.Err())
+		view.Close()
+		require.NoError(s, call.Done())
+	})
+}
+
+func TestAQuietSendThatIsGivenUpIsAnsweredThoughItsPeerHasStopped(t *testing.T) {
+	coretest.Run(t, func(s *coretest.Script) {
+		a, b := s.Worker("a"), s.Worker("b")
+		s.Link(a, b)
+		b.Stopped = true
+		producer := a.Client("producer")
+		call := startQuietly(producer, coretest.Pass("b/in", 1, 8))
+		producer.Post(&wire.Cancel{ID: call.ID, UnlessAccepted: true})
+		s.Sleep(sender.Grace / 2)
+		require.NotNil(s, call.Progress)
+		require.True(s, call.Progress.Failures[0].Unknown)
+		b.Stopped = false
+		s.Settle()
+		require.ErrorIs(s, call.Done(), wire.Cancelled)
+		s.RequireIdle()
 	})
 }
 

@@ -199,10 +199,8 @@ var errCancelled = wire.Errorf(wire.Cancelled, "the sender cancelled the pass")
 // cancel withdraws a send's passes from wherever they wait, and answers for
 // those whose peer has not.
 func (s *send) cancel(unlessAccepted bool) {
-	if s.keptAnswer.Listed() {
-		s.hurry()
-	}
-	if unlessAccepted && s.reported >= wire.Accepted {
+	askedPeers := s.hurryForCancel()
+	if unlessAccepted && (askedPeers || s.reported >= wire.Accepted) {
 		return
 	}
 	if s.bare != nil || s.unaccepted > 0 {
@@ -217,7 +215,7 @@ func (s *send) cancel(unlessAccepted bool) {
 			r.OnCancel(errCancelled)
 		}
 	}
-	if s.unaccepted > 0 && s.reported < wire.Accepted {
+	if !askedPeers && s.unaccepted > 0 && s.reported < wire.Accepted {
 		s.tellProgress(wire.Accepted)
 	}
 }
