@@ -113,7 +113,7 @@ struct Connection {
 	int bell, leader_bell;          // eventfds that wake the background thread and the leader
 	_Atomic bool leader_rung;       // so that a leader that polls need not look at its bell
 	_Atomic bool reading, blocked;  // more frames may come; a write has found no room
-	_Atomic bool socket_ready;      // a poll has found something in the socket
+	_Atomic bool socket_ready;      // the socket may have something to read
 	_Atomic bool socket_full;       // it is the socket that has no room, and not the ring
 	_Atomic bool led, notified;     // a caller reads; the background thread has work of its own
 	_Atomic bool background_reads;  // its poll has the socket

@@ -134,7 +134,9 @@ static bool wait_on_rings(Connection *c, int64_t until) {
 	rings_need_not_wake(&c->rings);
 	if (c->lateness < TOO_LATE && spin(&c->spinner, until, has_work, c)) return true;
 	rings_sleep(&c->rings, &c->leader_rung, MIN(until, after(SHORT_SLEEP)));
-	return has_work(c);
+	bool came = has_work(c);
+	if (!came) c->socket_ready = true; // a caller whose waits are all short would never see the socket's end
+	return came;
 }
 
 // sleep_on_socket reports whether something came. It needs no GIL.

@@ -1,5 +1,6 @@
 """Frames travel on rings in shared memory, and a pass that repeats is described once."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -186,6 +187,19 @@ def test_a_sender_that_never_waits_learns_that_its_worker_has_gone(a, pool):
     while not first.done.done():
         assert time.monotonic() < deadline
     assert isinstance(first.done.exception(), tensorferry.WorkerLostError)
+
+
+def test_a_sender_whose_waits_are_all_short_learns_that_its_worker_has_gone(a, pool):
+    transfer = a.send("a/inbox", numbered(0))
+    killer = threading.Timer(0.1, pool.kill, ["a"])
+    killer.start()
+    waits_since = 0
+    with pytest.raises(tensorferry.WorkerLostError):
+        while waits_since < 5:
+            waits_since += not killer.is_alive()
+            with contextlib.suppress(TimeoutError):
+                transfer.done.result(0.002)
+    killer.join()
 
 
 def wake_ups(pid):
