@@ -68,12 +68,12 @@ func New(config Config) (*Arena, error) {
 	}
 	a := &Arena{
 		config:   config,
-		limits:   limits{capacity: config.Capacity, standard: config.SegmentSize},
+		limits:   limits{capacity: config.Capacity, standard: config.SegmentSize, first: config.FirstSegment},
 		wake:     make(chan struct{}, 1),
 		stopped:  make(chan struct{}),
 		segments: make(map[uint32]*Segment),
 	}
-	first, err := a.create(config.SegmentSize, false)
+	first, err := a.create(config.FirstSegment, false)
 	if err != nil {
 		return nil, fmt.Errorf("arena: create the first segment: %w", err)
 	}

@@ -26,12 +26,15 @@ type Config struct {
 	// SegmentSize is the step in which the arena grows. An item larger than
 	// this gets a segment of its own.
 	SegmentSize int64
+	// FirstSegment, if it is less than SegmentSize, is the size with which the
+	// arena starts. Each step then doubles the arena, until it is SegmentSize.
+	FirstSegment int64
 	// SpillDir is the directory for spill files. Without one nothing spills.
 	SpillDir string
 	// SpillAfter is how long a request waits for memory before it spills.
 	SpillAfter time.Duration
 	// RetireAfter is how long a memory segment stays empty before it is given
-	// back, 30 s by default. One segment of the standard size is always kept.
+	// back, 30 s by default. One segment of the first one's size is always kept.
 	RetireAfter time.Duration
 	// GrowAhead adds a segment before it is needed: when less is free than a
 	// quarter of one, or than the last reservation took.
@@ -64,6 +67,7 @@ type Segment struct {
 func (c Config) resolve() (Config, error) {
 	c.Capacity = cmp.Or(c.Capacity, DefaultCapacity)
 	c.SegmentSize = min(cmp.Or(c.SegmentSize, DefaultSegmentSize), c.Capacity)
+	c.FirstSegment = min(cmp.Or(c.FirstSegment, c.SegmentSize), c.SegmentSize)
 	c.SpillAfter = cmp.Or(c.SpillAfter, DefaultSpillAfter)
 	c.RetireAfter = cmp.Or(c.RetireAfter, defaultRetireAfter)
 	switch {
@@ -71,6 +75,8 @@ func (c Config) resolve() (Config, error) {
 		return c, fmt.Errorf("arena: the capacity is %d bytes, but must be at least %d", c.Capacity, Align)
 	case c.SegmentSize < Align:
 		return c, fmt.Errorf("arena: the segment size is %d bytes, but must be at least %d", c.SegmentSize, Align)
+	case c.FirstSegment < Align:
+		return c, fmt.Errorf("arena: the first segment is %d bytes, but must be at least %d", c.FirstSegment, Align)
 	case c.SpillAfter < 0:
 		return c, fmt.Errorf("arena: the time before spilling is negative: %v", c.SpillAfter)
 	case c.RetireAfter < 0:

@@ -37,7 +37,7 @@ func (a *Arena) manage() {
 		if a.refill && a.job == nil {
 			a.refill = false
 			if len(a.memory) == 0 {
-				a.job = &job{sizes: []int64{a.limits.standard}}
+				a.job = &job{sizes: []int64{a.limits.first}}
 			}
 		}
 		retired, j, closed := a.retired, a.job, a.closed
@@ -222,7 +222,7 @@ func (a *Arena) retire(id uint32) {
 // kept returns the region that idleness never retires, if there is one.
 func (a *Arena) kept() *region {
 	for _, r := range a.memory {
-		if r.size == a.limits.standard {
+		if r.size == a.limits.first {
 			return r
 		}
 	}
@@ -269,19 +269,20 @@ func (a *Arena) lookAhead(span int64) {
 	if !a.config.GrowAhead || a.job != nil || a.queue.Len() > 0 {
 		return
 	}
-	standard := a.limits.standard
-	if a.memory.freeBytes() >= max(a.spare(), min(span, standard)) || a.memory.size()+standard > a.limits.capacity {
+	size := a.memory.size()
+	step := a.limits.step(size, span)
+	if a.memory.freeBytes() >= max(a.spare(size), min(span, step)) || size+step > a.limits.capacity {
 		return
 	}
 	if time.Now().After(a.noGrowthUntil) {
-		a.start(&job{sizes: []int64{standard}})
+		a.start(&job{sizes: []int64{step}})
 	}
 }
 
-// spare returns how much the arena tries to keep free.
-func (a *Arena) spare() int64 {
+// spare returns how much an arena of some size tries to keep free.
+func (a *Arena) spare(size int64) int64 {
 	if a.config.GrowAhead {
-		return a.limits.standard / 4
+		return a.limits.step(size, 0) / 4
 	}
 	return 0
 }
@@ -289,5 +290,6 @@ func (a *Arena) spare() int64 {
 // isSpare reports whether an empty region is one that lookAhead would bring
 // straight back.
 func (a *Arena) isSpare(r *region) bool {
-	return r.size == a.limits.standard && a.memory.freeBytes()-r.size < a.spare()
+	rest := a.memory.size() - r.size
+	return r.size == a.limits.step(rest, 0) && a.memory.freeBytes()-r.size < a.spare(rest)
 }

@@ -6,6 +6,12 @@ import "slices"
 type limits struct {
 	capacity int64 // of all regions together
 	standard int64 // the usual size of one
+	first    int64 // the size of the first one, which is no more than that
+}
+
+// step returns the size of the next region for a space of some size, and a request of some span.
+func (l limits) step(size, span int64) int64 {
+	return min(max(l.first, size, span), l.standard)
 }
 
 // A plan changes a space so that a request fits.
@@ -98,7 +104,8 @@ func (l limits) dryRun(s space, r *request, lastResort bool) (plan, bool) {
 		if room < need {
 			break
 		}
-		added := &region{id: 1, size: min(max(need, l.standard), room)}
+		step := l.step(l.capacity-room, r.span)
+		added := &region{id: 1, size: min(max(need, step), room)}
 		if len(s) > 0 {
 			added.id += s[len(s)-1].id
 		}

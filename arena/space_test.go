@@ -161,6 +161,7 @@ func TestPlacementAndGrowthMatchModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		l := limits{capacity: rapid.Int64Range(1024, 6000).Draw(t, "capacity")}
 		l.standard = rapid.Int64Range(Align, 1024).Draw(t, "standard")
+		l.first = rapid.Int64Range(Align, l.standard).Draw(t, "first")
 		var s space
 		var live []Extent
 		var lastID uint32

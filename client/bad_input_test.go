@@ -26,7 +26,7 @@ func TestInvalidRequestsFailAndLeaveTheClientUsable(t *testing.T) {
 	c, ctx := a.dial("both"), soon(t)
 	for name, spoil := range map[string]func(*client.Message){
 		"no destination":   func(m *client.Message) { m.To = nil },
-		"a bad address":    func(m *client.Message) { m.To = []string{"inbox"} },
+		"a bad address":    func(m *client.Message) { m.To = []string{"/inbox"} },
 		"a negative ttl":   func(m *client.Message) { m.TTL = -1 },
 		"a name twice":     func(m *client.Message) { m.Tensors[1].Name = "t0" },
 		"too little data":  func(m *client.Message) { m.Tensors[0].Shape = []int64{9} },

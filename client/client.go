@@ -275,9 +275,10 @@ func (c *Client) Status(ctx context.Context) (*Status, error) {
 }
 
 // Purge fails the passes that wait in the channel "worker/channel", and returns
-// how many there were. Those that consumers have are left alone.
+// how many there were. Those that consumers have are left alone. An address
+// with no slash is one of the client's own worker, here and in every other call.
 func (c *Client) Purge(ctx context.Context, address string) (int, error) {
-	if _, err := wire.ParseAddress(address); err != nil {
+	if err := wire.CheckAddress(address); err != nil {
 		return 0, err
 	}
 	request := &wire.Purge{ID: c.sender.NextID(), Address: address}
@@ -290,7 +291,7 @@ func (c *Client) Purge(ctx context.Context, address string) (int, error) {
 
 // Drop removes the key "worker/key". Those who fetched it keep their views.
 func (c *Client) Drop(ctx context.Context, address string) error {
-	if _, err := wire.ParseAddress(address); err != nil {
+	if err := wire.CheckAddress(address); err != nil {
 		return err
 	}
 	request := &wire.Drop{ID: c.sender.NextID(), Address: address}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -31,21 +32,33 @@ type Dialer struct {
 	// Log is told, once, why a send or a reservation has waited for 10 s. By
 	// default it is slog's default logger.
 	Log *slog.Logger
+	// Program is the tensorferry program, with which the default worker is started.
+	// By default it is $TENSORFERRY_BIN, or else the one on the PATH.
+	Program string
 }
 
-// Dial connects to the named worker with the default options.
+// Dial is [Dialer.Dial] with the default options.
 func Dial(ctx context.Context, worker string) (*Client, error) {
 	return Dialer{}.Dial(ctx, worker)
 }
 
 // Dial connects to the named worker. The context bounds only this call.
+//
+// An empty name means $TENSORFERRY_WORKER. If that is not set either, Dial connects
+// to the user's default worker, and starts it if need be, however short Wait is.
 func (d Dialer) Dial(ctx context.Context, worker string) (*Client, error) {
 	if d.Name == "" {
 		d.Name = programName()
 	} else if err := wire.CheckName("client", d.Name); err != nil {
 		return nil, err
 	}
-	conn, err := d.connect(ctx, worker)
+	worker = cmp.Or(worker, os.Getenv("TENSORFERRY_WORKER"))
+	connect := d.connect
+	if worker == "" {
+		worker = wire.DefaultWorker
+		connect = d.connectOrStart
+	}
+	conn, err := connect(ctx, worker)
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (c *Client) Await(ctx context.Context, address string, names ...string) (*P
 }
 
 func (c *Client) fetch(ctx context.Context, request *wire.Fetch) (*Pass, error) {
-	if _, err := wire.ParseAddress(request.Address); err != nil {
+	if err := wire.CheckAddress(request.Address); err != nil {
 		return nil, err
 	}
 	size := 0

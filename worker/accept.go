@@ -70,16 +70,3 @@ func refuse(conn *sock.Conn, why error) {
 	conn.Post(&wire.Bye{Error: wire.AsError(why)})
 	conn.Close()
 }
-
-// addClient counts a client in, unless it is one too many. removeClient must follow.
-func (w *Worker) addClient() error {
-	if err := sock.CheckSpareFiles(); err != nil {
-		return err
-	} else if w.clients.Add(1) > maxClients {
-		w.removeClient()
-		return wire.Errorf(wire.TooLarge, "worker %q has %d clients, which is the limit", w.name, maxClients)
-	}
-	return nil
-}
-
-func (w *Worker) removeClient() { w.clients.Add(-1) }

@@ -38,6 +38,9 @@ type Config struct {
 	Arena int64
 	// Segment is the step by which it grows: 256 MiB by default.
 	Segment int64
+	// FirstSegment, if less than Segment, is the size with which it starts. Its
+	// steps then double until they reach Segment.
+	FirstSegment int64
 	// RetireAfter is how long an empty segment is kept: 30 s by default.
 	RetireAfter time.Duration
 	// Spill is a directory for passes that a full arena has kept waiting for
@@ -77,6 +80,9 @@ type Config struct {
 
 	// DrainTimeout bounds a drain: 30 s by default.
 	DrainTimeout time.Duration
+	// IdleExit, unless zero, closes Done once the worker has been that long with
+	// no client, no unfinished pass and no key. The embedding program is no client.
+	IdleExit time.Duration
 	// Reload, unless nil, answers `tensorferry reload`. It should read the
 	// configuration again and hand it to apply, which takes over ChannelLimit,
 	// Cache, the labels, MaxJobs, Runners and DrainTimeout, or fails and changes nothing.
@@ -89,6 +95,9 @@ type Config struct {
 func (c Config) withDefaults() (Config, error) {
 	if c.DrainTimeout < 0 {
 		return c, fmt.Errorf("the drain timeout, %v, is negative", c.DrainTimeout)
+	}
+	if c.IdleExit < 0 {
+		return c, fmt.Errorf("the idle time, %v, is negative", c.IdleExit)
 	}
 	if c.Pprof && c.HTTP == "" {
 		return c, wire.Errorf(wire.Invalid, "pprof needs an HTTP address")

@@ -30,6 +30,9 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 		report := w.drain(context.Background(), timeout)
 		defer w.end(report.Err())
 		answer = report
+	case wire.VerbStop:
+		answer = w.stopReport()
+		defer w.end(nil)
 	case wire.VerbReload:
 		answer = w.reload(context.Background(), f.Drain, timeout)
 	case wire.VerbReloadPeer:
@@ -45,6 +48,13 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 	conn.Queue(&wire.Reply{Body: body, Error: wire.AsError(err)}, nil)
 	hangUp(conn, greetingTimeout)
 	return nil
+}
+
+// stopReport says what the worker would take with it if it stopped now.
+func (w *Worker) stopReport() wire.StopReport {
+	own, others := w.core.Unfinished()
+	status := w.core.Status()
+	return wire.StopReport{Clients: status.Clients, Passes: own + others, Keys: len(status.Keys)}
 }
 
 // hangUp closes a connection once what was queued is written, or the timeout has passed.

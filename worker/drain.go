@@ -71,9 +71,10 @@ func (w *Worker) await(ctx context.Context, timeout time.Duration, done func() b
 	return true
 }
 
-// Done is closed when the worker has been drained by `tensorferry drain`, has
-// lost its GPU, or is closed. The program should then call Close, and after a
-// lost GPU end, since only a new process can use that GPU again.
+// Done is closed when the worker has been ended by `tensorferry drain` or `stop`,
+// has been idle for Config.IdleExit, has lost its GPU, or is closed. The program
+// should then call Close, and after a lost GPU end, since only a new process can
+// use that GPU again.
 func (w *Worker) Done() <-chan struct{} { return w.ended.Done() }
 
 // Err says why Done was closed. It is nil until then, and after a clean drain or

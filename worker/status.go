@@ -51,6 +51,8 @@ func (w *Worker) status(details bool) *Status {
 		status.State, status.Fault = wire.StateFaulted, fault.Error()
 	case lost != nil:
 		status.State, status.Fault = wire.StateFaulted, lost.Error()
+	case w.ended.Err() != nil:
+		status.State = wire.StateStopped
 	case outcome != boot.Available:
 		status.State, status.Missing = wire.StateBooting, missing
 	case w.draining.Load():

@@ -73,7 +73,7 @@ type Worker struct {
 	offNode  atomic.Int64 // bytes of segments on another node than that
 	unpinned atomic.Bool  // some of the arena is
 
-	clients atomic.Int32
+	clients clientCount
 	room    sock.Room // for their large frames
 
 	session *core.Session // the embedding program's
@@ -118,6 +118,9 @@ func Start(config Config) (*Worker, error) {
 	}
 	w.running.Go(func() { w.runners.Run(w.closing) })
 	w.running.Go(func() { w.serveGraphJobs(config) })
+	if config.IdleExit > 0 {
+		w.running.Go(func() { w.exitWhenIdle(config.IdleExit) })
+	}
 	return w, nil
 }
 

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +23,7 @@ import (
 type connection struct {
 	worker  string
 	timeout time.Duration
+	start   bool // the worker is the default one, and is started if need be
 }
 
 func (c *connection) addTimeout(cmd *cobra.Command) {
@@ -39,6 +42,16 @@ func (c *connection) addOptionalFlags(cmd *cobra.Command, purpose string) {
 	c.addTimeout(cmd)
 }
 
+// addDefaultingFlags is addFlags for a command that otherwise uses $TENSORFERRY_WORKER, or else the default worker.
+func (c *connection) addDefaultingFlags(cmd *cobra.Command) {
+	c.addOptionalFlags(cmd, "to connect to (default: $TENSORFERRY_WORKER, or else the default worker)")
+	cmd.PreRun = func(*cobra.Command, []string) {
+		named := cmp.Or(c.worker, os.Getenv("TENSORFERRY_WORKER"))
+		c.start = named == ""
+		c.worker = cmp.Or(named, wire.DefaultWorker)
+	}
+}
+
 // bounded returns the command's context, limited by --timeout.
 func (c *connection) bounded(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	if c.timeout == 0 {
@@ -49,8 +62,13 @@ func (c *connection) bounded(cmd *cobra.Command) (context.Context, context.Cance
 
 // dial waits a moment for the worker to appear, and then for as long as it boots.
 func (c *connection) dial(ctx context.Context, cmd *cobra.Command) (*client.Client, error) {
+	dialer := client.Dialer{Name: "tensorferry " + cmd.Name(), Wait: survey.StartGrace}
+	if c.start {
+		dialer.Program = "/proc/self/exe"
+		return dialer.Dial(ctx, "")
+	}
 	for {
-		conn, err := client.Dialer{Name: "tensorferry " + cmd.Name(), Wait: survey.StartGrace}.Dial(ctx, c.worker)
+		conn, err := dialer.Dial(ctx, c.worker)
 		if ctx.Err() != nil || !errors.Is(err, client.ErrUnavailable) {
 			return conn, err
 		}

@@ -32,8 +32,12 @@ func (c *control) addFlags(cmd *cobra.Command) {
 	flags.Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker; not needed if there is only one")
 	flags.BoolVar(&c.all, "all", false, "every worker of this host")
 	flags.BoolVar(&c.asJSON, "json", false, "print JSON: the report, or with --all, the reports by worker")
-	flags.Var((*durationFlag)(&c.timeout), "timeout", "how long a drain may take (default: the worker's drain-timeout)")
 	cmd.MarkFlagsMutuallyExclusive("worker", "all")
+}
+
+func (c *control) addDrainTimeout(cmd *cobra.Command) {
+	cmd.Flags().Var((*durationFlag)(&c.timeout), "timeout",
+		"how long a drain may take (default: the worker's drain-timeout)")
 }
 
 func (c *control) targets(ctx context.Context, dir *rundir.Dir) (names []string, _ error) {
@@ -128,6 +132,7 @@ func drainCommand() *cobra.Command {
 		}),
 	}
 	c.addFlags(cmd)
+	c.addDrainTimeout(cmd)
 	return cmd
 }
 
@@ -153,6 +158,7 @@ A worker elsewhere in the pool is reached through one of this host.`,
 		}),
 	}
 	c.addFlags(cmd)
+	c.addDrainTimeout(cmd)
 	cmd.Flags().Var((*workerFlag)(&c.via), "via",
 		"the `NAME` of the worker of this host to go through (default: one that is in a pool)")
 	cmd.Flags().BoolVar(&drain, "drain", false, "hold new passes back, and let those in flight end first")

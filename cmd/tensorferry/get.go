@@ -33,7 +33,7 @@ type get struct {
 func getCommand() *cobra.Command {
 	var g get
 	cmd := &cobra.Command{
-		Use:   "get --worker NAME (--channel CHANNEL | --key WORKER/KEY | --cache HASH) -o FILE",
+		Use:   "get [--worker NAME] (--channel CHANNEL | --key [WORKER/]KEY | --cache HASH) -o FILE",
 		Short: "Receive one pass and write it to a file",
 		Long: `Receive one pass and write it as safetensors, or as npy or npz if FILE ends so.
 FILE may be - for standard output.
@@ -48,10 +48,10 @@ Time in which the download advances does not count towards --timeout.`,
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return g.run(cmd) },
 	}
-	g.addFlags(cmd)
+	g.addDefaultingFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&g.channel, "channel", "", "the `CHANNEL` of that worker to receive from")
-	flags.StringVar(&g.key, "key", "", "the `WORKER/KEY` to fetch")
+	flags.StringVar(&g.key, "key", "", "the `[WORKER/]KEY` to fetch")
 	flags.StringVar(&g.hash, "cache", "", "the SHA-256 `HASH` of the weights to get")
 	flags.StringArrayVar(&g.names, "tensor", nil,
 		"with --key: the `NAME` of a tensor to fetch, in place of all; may be repeated")
@@ -70,7 +70,7 @@ Time in which the download advances does not count towards --timeout.`,
 func (g *get) run(cmd *cobra.Command) (err error) {
 	address := wire.Address{Worker: g.worker, Name: g.channel}
 	if cmd.Flags().Changed("key") {
-		address, err = wire.ParseAddress(g.key)
+		address, err = wire.ResolveAddress(g.key, g.worker)
 	} else if cmd.Flags().Changed("cache") {
 		err = wire.CheckHash(g.hash)
 	} else {

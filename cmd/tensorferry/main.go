@@ -97,7 +97,7 @@ user in the temporary directory.`,
 		SuggestionsMinimumDistance: 2,
 	}
 	root.AddCommand(
-		upCommand(), workerCommand(), drainCommand(), reloadCommand(),
+		upCommand(), workerCommand(), startCommand(), stopCommand(), drainCommand(), reloadCommand(),
 		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(), jobCommand(),
 		coordinatorCommand(), tokenCommand(), clusterCommand(),
 		statusCommand(), probeCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),

@@ -30,7 +30,7 @@ type put struct {
 func putCommand() *cobra.Command {
 	var p put
 	cmd := &cobra.Command{
-		Use:   "put FILE --worker NAME (--to WORKER/CHANNEL... | --key KEY | --cache)",
+		Use:   "put FILE [--worker NAME] (--to [WORKER/]CHANNEL... | --key KEY | --cache)",
 		Short: "Send a safetensors, npy or npz file as one pass",
 		Long: `Send a safetensors, npy or npz file as one pass. FILE may be - for standard input.
 
@@ -44,9 +44,9 @@ FILE may then be a checkpoint's folder or index, whose shards and small files sh
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return p.explain(cmd, p.run(cmd, args[0])) },
 	}
-	p.addFlags(cmd)
+	p.addDefaultingFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringArrayVar(&p.message.To, "to", nil, "a `WORKER/CHANNEL` to send to; repeat it to fan out")
+	flags.StringArrayVar(&p.message.To, "to", nil, "a `[WORKER/]CHANNEL` to send to; repeat it to fan out")
 	flags.StringVar(&p.message.Key, "key", "", "a `KEY` to publish the pass under")
 	flags.Var((*durationFlag)(&p.message.TTL), "ttl", "how long the pass may wait in a channel, or stay under its key")
 	p.metadata = addMetadataFlag(cmd)
@@ -65,7 +65,7 @@ func (p *put) addresses() (addresses []wire.Address, err error) {
 		return []wire.Address{{Worker: p.worker, Name: p.message.Key}}, wire.CheckName("key", p.message.Key)
 	}
 	for _, to := range p.message.To {
-		address, err := wire.ParseAddress(to)
+		address, err := wire.ResolveAddress(to, p.worker)
 		if err != nil {
 			return nil, err
 		}

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +14,7 @@ import (
 )
 
 func purgeCommand() *cobra.Command {
-	return addressCommand("purge WORKER/CHANNEL", "Fail the passes that wait in a channel",
+	return addressCommand("purge [WORKER/]CHANNEL", "Fail the passes that wait in a channel",
 		func(ctx context.Context, conn *client.Client, address string) (string, error) {
 			purged, err := conn.Purge(ctx, address)
 			return fmt.Sprintf("purged %s from %s", termtext.Count(purged, "pass", "passes"), address), err
@@ -20,7 +22,7 @@ func purgeCommand() *cobra.Command {
 }
 
 func dropCommand() *cobra.Command {
-	return addressCommand("drop WORKER/KEY", "Remove a key; those who fetched it keep their views",
+	return addressCommand("drop [WORKER/]KEY", "Remove a key; those who fetched it keep their views",
 		func(ctx context.Context, conn *client.Client, address string) (string, error) {
 			return "dropped " + address, conn.Drop(ctx, address)
 		})
@@ -36,13 +38,13 @@ func addressCommand(
 		Short: short,
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			address, err := wire.ParseAddress(args[0])
+			address, err := wire.ResolveAddress(args[0], cmp.Or(os.Getenv("TENSORFERRY_WORKER"), wire.DefaultWorker))
 			if err != nil {
 				return usage(err)
 			}
 			c.worker = address.Worker
 			return c.with(cmd, func(ctx context.Context, conn *client.Client) error {
-				result, err := ask(ctx, conn, args[0])
+				result, err := ask(ctx, conn, address.String())
 				if err == nil {
 					fmt.Println(printable(result))
 				}

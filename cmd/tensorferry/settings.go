@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/cli/launch"
 	"github.com/tensorferry/tensorferry/internal/cli/logging"
+	"github.com/tensorferry/tensorferry/internal/cli/ondemand"
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/proc"
 	"github.com/tensorferry/tensorferry/worker"
@@ -17,29 +20,41 @@ import (
 // settings is the configuration that a long-running command has in force.
 type settings struct {
 	config.Config
-	flags   *config.Flags
-	parent  *launch.Supervision
-	version int
-	logging logging.Switch
-	log     *slog.Logger
+	flags    *config.Flags
+	parent   *launch.Supervision
+	onDemand bool // `start` has started this process
+	version  int
+	logging  logging.Switch
+	log      *slog.Logger
 }
 
 // loadSettings takes nil unless `up` has started this process.
 func loadSettings(flags *config.Flags, parent *launch.Supervision) (*settings, error) {
-	s := &settings{flags: flags, version: 1, parent: parent}
+	return (&settings{flags: flags, parent: parent}).begin(os.Stderr)
+}
+
+// loadOnDemandSettings is loadSettings for a worker that `start` has started.
+func loadOnDemandSettings(flags *config.Flags) (*settings, error) {
+	flags.Base = ondemand.Defaults()
+	return (&settings{flags: flags, onDemand: true}).begin(ondemand.Log{File: os.Stderr})
+}
+
+// begin loads the first configuration, and opens the log.
+func (s *settings) begin(log io.Writer) (*settings, error) {
+	s.version = 1
 	loaded, warnings, err := s.load()
-	if err != nil && parent != nil {
+	if err != nil && s.parent != nil {
 		warnings = append(warnings, "using the configuration that `up` started with: "+err.Error())
-		fallback := parent.Fallback
+		fallback := s.parent.Fallback
 		fallback.Name, fallback.Device, fallback.Join = loaded.Name, loaded.Device, loaded.Join // `up` gives these
-		loaded, err = fallback.ForWorker(parent.Index)
+		loaded, err = fallback.ForWorker(s.parent.Index)
 	}
 	if err != nil {
 		return nil, err
 	}
 	s.Config = loaded
 	s.logging.Set(s.LogLevel, s.LogFormat)
-	s.log = s.logging.Logger(os.Stderr)
+	s.log = s.logging.Logger(log)
 	for _, warning := range warnings {
 		s.log.Warn(warning)
 	}
@@ -51,6 +66,9 @@ func (s *settings) load() (config.Config, []string, error) {
 	if err == nil && s.parent != nil {
 		loaded, err = loaded.ForWorker(s.parent.Index)
 	}
+	if s.onDemand {
+		loaded.ChannelLimit = cmp.Or(loaded.ChannelLimit, loaded.Arena)
+	}
 	return loaded, warnings, err
 }
 
@@ -58,11 +76,11 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 	// To a worker.Config, a zero duration means the default.
 	w := worker.Config{
 		Name: c.Name, Device: c.Device, CopyPath: c.CopyPath,
-		Arena: c.Arena, Segment: c.Segment, RetireAfter: max(c.RetireAfter, 1),
+		Arena: c.Arena, Segment: c.Segment, FirstSegment: c.FirstSegment, RetireAfter: max(c.RetireAfter, 1),
 		Spill: c.Spill, SpillAfter: max(c.SpillAfter, 1), ChannelLimit: c.ChannelLimit,
 		HTTP: c.HTTP, Pprof: c.Pprof && c.HTTP != "", DrainTimeout: max(c.DrainTimeout, 1),
 		Cache: c.Cache, Labels: c.Labels, MandatoryLabels: c.MandatoryLabels, MaxJobs: c.MaxJobs, Runners: c.Runners,
-		Listen: c.Listen, Reload: s.reload, Log: s.log,
+		Listen: c.Listen, IdleExit: c.IdleExit, Reload: s.reload, Log: s.log,
 	}
 	if c.Listen != "" {
 		w.Advertise, w.State, w.PlainData, w.PeerTimeout = c.Advertise, c.State, c.PlainData, max(c.PeerTimeout, 1)

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/internal/cli/launch"
+	"github.com/tensorferry/tensorferry/internal/cli/ondemand"
 	"github.com/tensorferry/tensorferry/internal/config"
 	"github.com/tensorferry/tensorferry/internal/pool/member"
 	"github.com/tensorferry/tensorferry/internal/proc"
@@ -43,8 +44,16 @@ SIGTERM drains it, SIGINT stops it at once, and SIGHUP reloads its configuration
 	readParent := func(text string) error { return json.Unmarshal([]byte(text), &parent) }
 	cmd.Flags().Func(launch.SupervisionFlag, "", readParent)
 	_ = cmd.Flags().MarkHidden(launch.SupervisionFlag)
+	onDemand := cmd.Flags().Bool(ondemand.Flag, false, "")
+	_ = cmd.Flags().MarkHidden(ondemand.Flag)
+	load := func() (*settings, error) {
+		if *onDemand {
+			return loadOnDemandSettings(flags)
+		}
+		return loadSettings(flags, parent)
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		s, err := loadSettings(flags, parent)
+		s, err := load()
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ type Config struct {
 	Name, Device, CopyPath string
 
 	Arena, Segment int64
+	FirstSegment   int64 // zero is Segment
 	RetireAfter    time.Duration
 	Spill          string
 	SpillAfter     time.Duration
@@ -41,6 +42,7 @@ type Config struct {
 	HTTP         string
 	Pprof        bool
 	DrainTimeout time.Duration
+	IdleExit     time.Duration // zero is never
 	LogLevel     slog.Level
 	LogFormat    string // "text" or "json"
 }
@@ -87,6 +89,8 @@ func (c *Config) settings() []setting {
 			help: CopyPathHelp},
 		{key: "arena", value: size(&c.Arena), help: "the `SIZE` to which shared memory may grow"},
 		{key: "segment", value: size(&c.Segment), help: "the `SIZE` of the step by which it grows"},
+		{key: "first-segment", value: size(&c.FirstSegment),
+			help: "the `SIZE` with which it starts, and from which the steps double (default one segment)"},
 		{key: "retire-after", value: duration(&c.RetireAfter), help: "keep an empty segment for this `DURATION`"},
 		{key: "spill", value: text(&c.Spill), help: "a `DIR` for passes that do not fit a full arena"},
 		{key: "spill-after", value: duration(&c.SpillAfter), needs: "spill",
@@ -120,6 +124,8 @@ func (c *Config) settings() []setting {
 		{key: "pprof", value: boolean(&c.Pprof), needs: "http", help: "also serve Go's profiles under /debug/pprof/"},
 		{key: "drain-timeout", value: duration(&c.DrainTimeout), live: true,
 			help: "a drain gives up after this `DURATION`"},
+		{key: "idle-exit", value: duration(&c.IdleExit),
+			help: "exit after this `DURATION` with no client, no unfinished pass and no key (default never)"},
 		{key: "log-level", value: level(&c.LogLevel), live: true,
 			help: "the lowest `LEVEL` to log: debug, info, warn or error"},
 		{key: "log-format", value: choice(&c.LogFormat, "text", "json"), live: true,

@@ -10,6 +10,9 @@ import (
 
 // Flags remembers which settings a command line gave.
 type Flags struct {
+	// Base has the settings that nothing else gives. It is Default() unless the caller changes it.
+	Base Config
+
 	file   string
 	pooled bool              // the command heeds the settings of a pool
 	given  map[string]string // by key
@@ -27,7 +30,7 @@ func RegisterOnly(set *pflag.FlagSet, keys ...string) *Flags {
 }
 
 func register(set *pflag.FlagSet, wanted func(key string) bool) *Flags {
-	f := &Flags{given: map[string]string{}, pooled: wanted("listen")}
+	f := &Flags{Base: Default(), given: map[string]string{}, pooled: wanted("listen")}
 	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings, which "+prefix+"* variables and flags override")
 	for _, s := range new(Default()).settings() {
 		if !wanted(s.key) || s.value.read != nil {

@@ -33,7 +33,7 @@ const maxMistakes = 10
 // as os.Environ() and the flags. The error has a line for each mistake, even in a
 // value that a later source overrides. The name is the worker's to check.
 func (f *Flags) Load(environ []string) (_ Config, warnings []string, _ error) {
-	c := Default()
+	c := f.Base
 	l := loading{settings: map[string]value{}}
 	for _, s := range c.settings() {
 		l.settings[s.key] = s.value

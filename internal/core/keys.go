@@ -155,7 +155,8 @@ func (ks *Keys) fetch(from *Endpoint, f *wire.Fetch, name string) {
 		ks.forgetIfUnused(k)
 	}
 	w.OnCancel = func() wire.Error {
-		return ks.suggest(wire.Errorf(wire.Cancelled, "key %s was not published", f.Address), f.Address)
+		address := ks.c.Name + "/" + name
+		return ks.suggest(wire.Errorf(wire.Cancelled, "key %s was not published", address), address)
 	}
 }
 

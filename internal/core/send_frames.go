@@ -157,7 +157,7 @@ func (s *send) readPass(p *outgoing, f *wire.Pass) (err error) {
 	}
 	p.Metadata, p.enclosed = bytes.Clone(f.Metadata), int64(len(f.Enclosed))
 	for _, to := range f.To {
-		address, err := wire.ParseAddress(to)
+		address, err := wire.ResolveAddress(to, s.c.Name)
 		if err != nil {
 			return err
 		}

@@ -73,7 +73,7 @@ type forward struct {
 // Locate reports whether a request is for this worker, and for what name. Otherwise it
 // refuses the request, or gives it a new id and forwards it. id points into the frame.
 func (e *Endpoint) Locate(f wire.Frame, id *uint64, address string) (name string, here bool) {
-	to, err := wire.ParseAddress(address)
+	to, err := wire.ResolveAddress(address, e.c.Name)
 	if err == nil {
 		err = e.CheckOpen()
 	}

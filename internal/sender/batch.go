@@ -115,7 +115,7 @@ func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
 	b.to = append(b.to, m.To...)
 	pass = wire.Pass{To: b.to[len(b.to)-len(m.To):], Key: m.Key, TTL: wire.Microseconds(m.TTL)}
 	for _, to := range m.To {
-		if _, err := wire.ParseAddress(to); err != nil {
+		if err := wire.CheckAddress(to); err != nil {
 			return pass, err
 		}
 	}

@@ -6,6 +6,9 @@ import (
 	"unicode/utf8"
 )
 
+// DefaultWorker is the name of the worker that a client starts when it is given none.
+const DefaultWorker = "default"
+
 // Address names a channel or a key on a worker.
 type Address struct {
 	Worker, Name string
@@ -23,6 +26,20 @@ func ParseAddress(s string) (Address, error) {
 		return Address{}, err
 	}
 	return Address{worker, name}, CheckName("channel or key", name)
+}
+
+// ResolveAddress is ParseAddress, but takes a name with no slash for one on the worker own.
+func ResolveAddress(s, own string) (Address, error) {
+	if strings.Contains(s, "/") {
+		return ParseAddress(s)
+	}
+	return Address{own, s}, CheckName("channel or key", s)
+}
+
+// CheckAddress refuses what ResolveAddress would refuse on any worker.
+func CheckAddress(s string) error {
+	_, err := ResolveAddress(s, "")
+	return err
 }
 
 // CheckWorkerName refuses a name that could not be part of a file's name.

@@ -7,6 +7,7 @@ type Verb string
 const (
 	VerbStatus Verb = "status" // a Status
 	VerbDrain  Verb = "drain"  // a DrainReport, after which the worker stops
+	VerbStop   Verb = "stop"   // a StopReport, after which the worker stops
 	VerbReload Verb = "reload" // a ReloadReport
 
 	VerbReloadPeer Verb = "reload-peer" // the ReloadReport of the worker named by Peer

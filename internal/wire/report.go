@@ -49,6 +49,13 @@ func (r DrainReport) Err() error {
 		r.Seconds, strings.Join(left, ", ")))
 }
 
+// StopReport says what a worker had when it was told to stop.
+type StopReport struct {
+	Clients int `json:"clients"`
+	Passes  int `json:"passes"` // unfinished ones, once for each destination
+	Keys    int `json:"keys"`
+}
+
 // ReloadReport says what a reload did.
 type ReloadReport struct {
 	// OK is false if the old configuration was kept, and Errors then says why.

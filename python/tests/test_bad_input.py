@@ -76,7 +76,7 @@ def test_bad_messages(a, refuses):
     refuses("metadata must be a str", a.send, "a/inbox", good, metadata={1: "step"})
     refuses("metadata must be a mapping", a.send, "a/inbox", good, metadata="step")
     refuses("Unicode", a.send, "a/inbox", good, metadata={"step": "\ud800"})
-    refuses("WORKER/NAME", a.send, "inbox", good)
+    refuses("worker name is empty", a.send, "/inbox", good)
     refuses("destination", a.send, None, good)
     refuses("neither an address nor a key", a.send, [], good)
     refuses("control character", a.publish, "two\nlines", good)
@@ -96,9 +96,9 @@ def test_bad_requests(a, refuses):
     refuses("empty", a.recv, "")
     refuses("must be a str", a.recv, 1)
     refuses("limit must be an integer from 1", a.recv_many, "inbox", 0)
-    refuses("WORKER/NAME", a.fetch, "key")
+    refuses("empty", a.fetch, "")
     refuses("0 tensors", a.fetch, "a/key", [])
-    refuses("either", tensorferry.connect)
+    refuses("either", tensorferry.connect, "a", device="cuda:0")
     refuses("'../a'", tensorferry.connect, "../a")
 
 

@@ -30,6 +30,11 @@ func Drain(ctx context.Context, dir *rundir.Dir, worker string, timeout time.Dur
 	return ask[wire.DrainReport](ctx, dir, worker, request)
 }
 
+// Stop has a worker stop at once. It returns before the worker has gone.
+func Stop(ctx context.Context, dir *rundir.Dir, worker string) (*wire.StopReport, error) {
+	return ask[wire.StopReport](ctx, dir, worker, wire.Control{Worker: worker, Verb: wire.VerbStop})
+}
+
 // Reload has a worker read its configuration again. The request goes through via, which may be
 // the worker itself. With drain, the worker holds new passes back until those in flight have
 // ended, for at most timeout.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .. import _errors
 from .._cuda.devices import same_gpu
@@ -17,6 +18,14 @@ from . import log, rundir
 
 #: How long a worker that listens may take to answer: it may still be making its arena.
 ANSWER_TIMEOUT = 30.0
+
+
+class Target(NamedTuple):
+    """The worker that a client wants: by its name, or else by its GPU's UUID."""
+
+    worker: str = ""
+    gpu: str = ""
+    start: bool = False  # if none is running
 
 
 def dial(directory: str, worker: str) -> Connection:
@@ -65,8 +74,7 @@ def greet(directory: str, worker: str, name: str, answer_timeout: float) -> Conn
 
 def find(
     directory: str,
-    worker: str | None,
-    gpu: str | None,
+    target: Target,
     name: str,
     wait: float,
     answer_timeout: float,
@@ -80,9 +88,7 @@ def find(
     refusal = None
     while True:
         try:
-            if worker is not None:
-                return greet(directory, worker, name, max(deadline - time.monotonic(), answer_timeout))
-            return _greet_on(directory, gpu or "", name)
+            return greet_target(directory, target, name, max(deadline - time.monotonic(), answer_timeout))
         except (UnreachableError, UnavailableError) as error:
             if time.monotonic() >= deadline:
                 raise
@@ -93,6 +99,12 @@ def find(
             raise
         time.sleep(0.02)
         check()
+
+
+def greet_target(directory: str, target: Target, name: str, answer_timeout: float) -> Connection:
+    if target.worker:
+        return greet(directory, target.worker, name, answer_timeout)
+    return _greet_on(directory, target.gpu, name)
 
 
 def _greet_on(directory: str, gpu: str, name: str) -> Connection:

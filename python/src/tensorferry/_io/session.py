@@ -8,7 +8,7 @@ from .. import _native
 from .._errors import ClosedError
 from .._native import Connection, Inbox
 from .._protocol.frames import Frame
-from . import aio, background, failures, greeting, process
+from . import aio, background, failures, greeting, process, starting
 from .process import LINGER
 
 #: How long a call that gave up waits for the worker to say what came of it.
@@ -21,20 +21,23 @@ class Session:
     Open passes and sends refer to it, so that it is not collected before they have ended.
     """
 
-    def __init__(self, directory: str, worker: str | None, gpu: str | None, name: str, wait: float) -> None:
-        self.directory, self._wanted, self._name, self._wait = directory, (worker, gpu), name, wait
+    def __init__(self, directory: str, target: greeting.Target, name: str, wait: float) -> None:
+        self.directory, self._target, self._name, self._wait = directory, target, name, wait
         self.closed = False
         #: Each posts what the worker must know before the client leaves.
         self.before_close: set[Callable[[], None]] = set()
-        self.current = self._dial(wait)
+        self.current = self._dial(None if target.start else wait)
 
     def _dial(self, timeout: float | None) -> Connection:
         wait, answer_timeout = self._wait, greeting.ANSWER_TIMEOUT
         if timeout is not None:
             wait, answer_timeout = min(wait, timeout), max(timeout, GRACE)
-        connection = greeting.find(
-            self.directory, *self._wanted, self._name, wait, answer_timeout, self.check
-        )
+        if self._target.start:
+            connection = starting.find(self.directory, self._target, self._name, answer_timeout, self.check)
+        else:
+            connection = greeting.find(
+                self.directory, self._target, self._name, wait, answer_timeout, self.check
+            )
         try:
             background.start(connection, self.directory, self._name)
             _native.warm_up_gpus()
