@@ -62,3 +62,24 @@ func TestFailedGrowthAheadIsNotRepeatedAtOnce(t *testing.T) {
 		return attempts.Load() > 1
 	}, 100*time.Millisecond, time.Millisecond)
 }
+
+func TestASmallFirstSegmentDoublesAndIsAllThatStays(t *testing.T) {
+	const first = aheadSegment / 8
+	added := make(chan int64, 16)
+	a, err := New(Config{
+		Capacity: 3 * aheadSegment, SegmentSize: aheadSegment, FirstSegment: first, GrowAhead: true,
+		RetireAfter: 50 * time.Millisecond,
+		OnAdd:       func(s *Segment) error { added <- s.Size(); return nil },
+	})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, a.Close()) }()
+	taken := make([]Extent, 24)
+	for i := range taken {
+		require.NoError(t, a.Reserve(t.Context(), []Item{{Size: first}}, taken[i:i+1]))
+	}
+	for _, size := range []int64{first, first, 2 * first, 4 * first, 8 * first, 8 * first} {
+		require.Equal(t, size, <-added)
+	}
+	a.Free(taken)
+	require.Eventually(t, func() bool { return a.Stats().Capacity == first }, 10*time.Second, time.Millisecond)
+}

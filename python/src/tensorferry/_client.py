@@ -35,7 +35,8 @@ class Client:
 
     When the worker restarts, calls in flight raise WorkerLostError, and the next
     one connects again. So does the first call in a forked child. Every timeout is
-    in seconds, and None waits for ever.
+    in seconds, and None waits for ever. An address with no slash is a channel or
+    a key of this client's worker.
     """
 
     def __init__(self, session: Session) -> None:
