@@ -6,6 +6,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/jobs"
+	"github.com/tensorferry/tensorferry/internal/queues"
 	"github.com/tensorferry/tensorferry/internal/reload"
 	"github.com/tensorferry/tensorferry/internal/remote"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
@@ -34,6 +35,7 @@ func (w *Worker) addFeatures(config Config) {
 	}))
 	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
 	core.Add(c, reload.New(c, w.reload))
+	core.Add(c, queues.New(c))
 }
 
 // links gives the mesh's links to the core.

@@ -16,6 +16,7 @@ import (
 type Channels struct {
 	c      *Core
 	byName map[string]*Channel
+	guards []prefixGuard
 }
 
 // Channel exists while it has a pass or a waiting consumer.
@@ -66,11 +67,16 @@ func (cs *Channels) open(name string) *Channel {
 // toChannel is the Destination of a pass for a channel of this worker.
 func toChannel(r *Route) {
 	channels, name := &r.leg.send.c.Channels, r.to.Lane.Name
-	if err := channels.admit(name); err != nil {
+	var owner EntryOwner = routeOwner{r}
+	err := channels.admit(name)
+	if err == nil {
+		owner, err = channels.guardOf(name).AdmitPass(name, nil, r.pass.Pass, owner)
+	}
+	if err != nil {
 		r.Settle(wire.AsError(err))
 		return
 	}
-	e := channels.Enqueue(name, r.TakeTensors(), r.TTL(), routeOwner{r})
+	e := channels.Enqueue(name, r.TakeTensors(), r.TTL(), owner)
 	e.addLoad(nil)
 	r.OnCancel = e.Withdraw
 	r.Accept()
@@ -103,7 +109,9 @@ func (cs *Channels) Enqueue(name string, held Hold, ttl time.Duration, owner Ent
 }
 
 func (cs *Channels) recv(s *Session, f *wire.Recv) {
-	if err := cmp.Or(wire.CheckName("channel", f.Channel), s.admitCall(), cs.admit(f.Channel)); err != nil {
+	err := cmp.Or(wire.CheckName("channel", f.Channel), s.admitCall(), cs.admit(f.Channel),
+		cs.guardOf(f.Channel).AdmitConsumer(f.Channel))
+	if err != nil {
 		s.Reply(f.ID, err)
 		return
 	}
@@ -271,7 +279,7 @@ func (cs *Channels) purge(name string) (count int) {
 // WithConsumers lists up to most of the channels that have a consumer.
 func (cs *Channels) WithConsumers(most int) (names []string) {
 	for name, ch := range cs.byName {
-		if ch.hasConsumer() && len(names) < most {
+		if ch.hasConsumer() && len(names) < most && cs.CheckUnreserved(name) == nil {
 			names = append(names, name)
 		}
 	}

@@ -165,6 +165,9 @@ func (c *Core) EOF(s *Session) {
 	})
 }
 
+// Died reports whether the client has gone, or was dropped. In ClientLeft, that tells a crash from a clean close.
+func (s *Session) Died() bool { return s.silent }
+
 // leave ends a session's waits and the sends that are not staged, and returns
 // its unfinished passes to their channels.
 func (s *Session) leave(verdict wire.Verdict) {

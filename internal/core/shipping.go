@@ -143,22 +143,27 @@ func (p *Peer) Receive(f *wire.Ship, held Hold, refusal wire.Error) {
 			return
 		}
 	}
-	if err := cmp.Or(refusal.Err(), p.admitShipment(f.Channel, held.Pass)); err != nil {
+	shipped := &shipment{from: p, id: id}
+	var owner EntryOwner
+	err := cmp.Or(refusal.Err(), p.admitShipment(f.Channel, held.Pass))
+	if err == nil {
+		owner, err = c.Channels.guardOf(f.Channel).AdmitPass(f.Channel, p, held.Pass, shipped)
+	}
+	if err != nil {
 		c.Holds.Release(held)
 		p.Tell(&wire.Shipped{Shipment: id, Step: wire.Done, Error: wire.AsError(err)})
 		return
 	}
-	owner := &shipment{from: p, id: id}
 	e := c.Channels.Enqueue(f.Channel, held, wire.Duration(f.TTL), owner)
 	p.entries[id] = e
 	p.count(1, held.Pass.overhead())
 	e.addLoad(p)
 	if f.Quiet {
-		c.keptAnswers.keep(&owner.keptAnswer, owner)
+		c.keptAnswers.keep(&shipped.keptAnswer, shipped)
 		return
 	}
 	c.MovePasses() // a waiting consumer comes before the answer
-	owner.hurry()
+	shipped.hurry()
 }
 
 func (p *Peer) count(passes int, overhead int64) {

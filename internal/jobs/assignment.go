@@ -42,7 +42,8 @@ func (f *Feature) answerOffer(from string, offer *wire.JobOffer) *wire.JobAck {
 	if old != nil && old.owner == from && old.input.Pass == nil {
 		return &wire.JobAck{Attempt: offer.Attempt, Plain: old.group == nil}
 	}
-	err := cmp.Or(router.Check(&offer.Demand), wire.CheckName("job", resultKey(offer.Attempt)))
+	err := cmp.Or(router.Check(&offer.Demand), wire.CheckName("job", resultKey(offer.Attempt)),
+		f.c.Channels.CheckUnreserved(offer.Demand.Channel))
 	if err == nil && (old != nil || !strings.HasPrefix(offer.Attempt.Job, from+"/")) {
 		err = wire.Errorf(wire.Invalid, "the attempt has begun, or the job is not the sender's")
 	}

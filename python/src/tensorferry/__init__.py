@@ -40,6 +40,7 @@ from ._jobs.job import Job
 from ._jobs.runner import Assignment
 from ._pass import Pass, TensorInfo
 from ._passes import Passes
+from ._queues.queue import JoinableQueue, Queue
 from ._reservation import Reservation
 from ._transfer import Step, Transfer
 from ._values import Blocks, Message, Raw, Rows
@@ -59,6 +60,7 @@ __all__ = [
     "FullError",
     "InvalidError",
     "Job",
+    "JoinableQueue",
     "Message",
     "NoMemoryError",
     "NodeTiming",
@@ -69,6 +71,7 @@ __all__ = [
     "Pass",
     "Passes",
     "PurgedError",
+    "Queue",
     "Raw",
     "RejectedError",
     "Request",

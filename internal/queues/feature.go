@@ -1,0 +1,163 @@
+// Package queues gives channels the rules of Python's multiprocessing.Queue: a largest number of
+// items, a count of unfinished tasks, and a life that ends with the last process that has the queue.
+//
+// A queue is a channel with a reserved name. Items enter and leave it as ordinary passes.
+package queues
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/wire"
+)
+
+// Prefix starts the name of every queue's channel.
+const Prefix = "tensorferry.Queue:"
+
+// Open makes a queue, which lasts as long as the connection. The Reply's body is its name.
+type Open struct {
+	wire.Extension
+	ID       uint64
+	Capacity int // zero for no limit
+	Joinable bool
+}
+
+// Call asks something of a queue. It is answered with a Reply, unless its ID is zero.
+type Call struct {
+	wire.Extension
+	ID    uint64
+	Queue string
+	Verb  Verb
+	Slot  string
+}
+
+// Verb says what a Call asks for.
+type Verb uint8
+
+// The verbs.
+const (
+	Size     Verb = iota + 1 // the Reply's count is the number of items
+	Reserve                  // waits for room, and keeps it for the pass whose metadata names the slot
+	GiveBack                 // frees a slot that no pass has used
+	TaskDone
+	Join // waits until no task is unfinished
+)
+
+func init() {
+	wire.Register[Open](85)
+	wire.Register[Call](86)
+}
+
+// Feature has a worker's queues.
+type Feature struct {
+	core.Base
+	c      *core.Core
+	byName map[string]*queue
+	opened map[*core.Session]*queue
+}
+
+// New makes the feature.
+func New(c *core.Core) *Feature {
+	f := &Feature{c: c, byName: make(map[string]*queue), opened: make(map[*core.Session]*queue)}
+	c.Do(func() { c.Channels.Reserve(Prefix, f) })
+	return f
+}
+
+func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
+	if from.Session == nil {
+		return false, nil
+	}
+	switch request := frame.(type) {
+	case *Open:
+		f.open(from.Session, request)
+	case *Call:
+		f.call(from.Session, request)
+	default:
+		return false, nil
+	}
+	return true, nil
+}
+
+func (f *Feature) open(s *core.Session, request *Open) {
+	err := cmp.Or(s.CheckOpen(), f.c.Refusal.Err())
+	if f.opened[s] != nil {
+		err = wire.Errorf(wire.Invalid, "a connection may open only one queue")
+	}
+	if err != nil {
+		s.Reply(request.ID, err)
+		return
+	}
+	// With the generation, no later life of the worker has a queue of this name.
+	name := fmt.Sprintf("%s%x-%d", Prefix, f.c.Generation, f.c.NextID())
+	q := newQueue(name, request)
+	f.byName[name] = q
+	f.opened[s] = q
+	s.Tell(&wire.Reply{ID: request.ID, Body: []byte(name)})
+}
+
+func (f *Feature) call(s *core.Session, request *Call) {
+	q, err := f.find(request.Queue)
+	err = cmp.Or(err, s.CheckOpen())
+	switch {
+	case err != nil:
+	case request.Verb == Size:
+		s.Tell(&wire.Reply{ID: request.ID, Count: q.items})
+		return
+	case request.Verb == Reserve:
+		q.reserve(s, request.ID, request.Slot)
+		return
+	case request.Verb == GiveBack:
+		q.giveBack(request.Slot)
+	case request.Verb == TaskDone:
+		err = q.taskDone(s)
+	case request.Verb == Join:
+		q.join(s, request.ID)
+		return
+	default:
+		err = wire.Errorf(wire.Invalid, "a queue has no verb %d", request.Verb)
+	}
+	if request.ID != 0 {
+		s.Reply(request.ID, err)
+	}
+}
+
+func (f *Feature) find(name string) (*queue, error) {
+	if q := f.byName[name]; q != nil {
+		return q, nil
+	}
+	return nil, wire.Errorf(wire.Lost, "the queue has gone with an earlier life of worker %q", f.c.Name)
+}
+
+func (f *Feature) AdmitConsumer(name string) error {
+	_, err := f.find(name)
+	return err
+}
+
+func (f *Feature) AdmitPass(
+	name string, from *core.Peer, pass *core.Pass, owner core.EntryOwner,
+) (core.EntryOwner, error) {
+	if from != nil && from.Remote != nil { // its consumers unpickle whatever comes
+		return nil, wire.Errorf(wire.Invalid, "a queue takes passes only from its own host")
+	}
+	q, err := f.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return q.add(pass.Metadata.Map()["slot"], owner)
+}
+
+func (f *Feature) ClientLeft(s *core.Session) {
+	if q := f.opened[s]; q != nil {
+		delete(f.opened, s)
+		delete(f.byName, q.name)
+		q.close()
+		f.c.Channels.Close(q.name, errClosed)
+	}
+	for _, q := range f.byName {
+		if tasks := q.forget(s); tasks > 0 {
+			f.c.Log.Warn("a consumer died with tasks of a queue, which now count as done",
+				"queue", q.name, "consumer", s.Name, "tasks", tasks)
+		}
+	}
+}

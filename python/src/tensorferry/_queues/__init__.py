@@ -1,0 +1,1 @@
+"""Queues that stand in for those of multiprocessing."""

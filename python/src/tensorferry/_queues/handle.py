@@ -1,0 +1,89 @@
+"""What keeps a queue alive, and how a process reaches it."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+import weakref
+from multiprocessing import reduction
+from typing import Any
+
+from .. import _errors, _native
+from .._client import Client
+from .._connect import connect
+from .._errors import Error, WorkerLostError
+from .._io import greeting, rundir
+from .._protocol import frames
+
+_HEADER = struct.Struct("<IB")
+
+# The queues of a process share its clients, by runtime directory and by worker or GPU.
+_clients: weakref.WeakValueDictionary[tuple[str, str], Client] = weakref.WeakValueDictionary()
+
+
+class Handle:
+    """A process's share of a queue.
+
+    It holds the socket on which the queue was opened, and children inherit that. The worker
+    ends the queue at the socket's EOF, which comes when the last of those processes has gone.
+    """
+
+    def __init__(self, directory: str, worker: str, channel: str, fd: int) -> None:
+        self.directory, self.worker, self.channel, self._fd = directory, worker, channel, fd
+        self.address = f"{worker}/{channel}"
+        self._clients: dict[str, Client] = {}
+        weakref.finalize(self, os.close, fd).atexit = False  # exit handlers may still use the queue
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _inherit, (self.directory, self.worker, self.channel, reduction.DupFd(self._fd))
+
+    def client(self, gpu: str | None = None) -> Client:
+        """Returns a client of the queue's worker, or of the worker of a GPU."""
+        place = gpu or self.worker
+        client = self._clients.get(place) or _clients.get((self.directory, place))
+        if client is None and gpu is None:
+            client = connect(self.worker, dir=self.directory)
+        elif client is None:
+            client = connect(device=gpu, start=True, dir=self.directory)
+        if place not in self._clients:
+            self._clients[place] = _clients[self.directory, place] = client
+        client._session.connection()  # a forked child connects now, and not within a call's timeout
+        return client
+
+
+def _inherit(directory: str, worker: str, channel: str, duplicate: Any) -> Handle:
+    fd = duplicate.detach()
+    os.set_inheritable(fd, False)
+    return Handle(directory, worker, channel, fd)
+
+
+def open_queue(capacity: int, joinable: bool) -> Handle:
+    """Makes a queue on the worker that connect() gives."""
+    with connect() as client, socket.socket(socket.AF_UNIX) as keeper:
+        directory, worker = client._session.directory, client.worker
+        keeper.settimeout(greeting.ANSWER_TIMEOUT)
+        try:
+            with rundir.socket_path(directory, worker) as path:
+                keeper.connect(path)
+            _ask(keeper, frames.HELLO, frames.VERSION, "queue", os.getpid(), worker)
+            channel = _ask(keeper, frames.OPEN_QUEUE, 1, capacity, joinable)[4].decode()
+        except (TimeoutError, struct.error, ConnectionResetError, BrokenPipeError) as error:
+            raise WorkerLostError(f"worker {worker!r} opened no queue; is it an older release?") from error
+        except Error:
+            raise
+        except OSError as error:
+            raise Error(f"open a queue on worker {worker!r}: {error}") from error
+        return Handle(directory, worker, channel, keeper.detach())
+
+
+def _ask(keeper: socket.socket, *fields: object) -> frames.Frame:
+    body = _native.encode(*fields)
+    keeper.sendall(_HEADER.pack(len(body), 0) + body)
+    with keeper.makefile("rb") as answers:
+        size, _ = _HEADER.unpack(answers.read(_HEADER.size))
+        frame = _native.decode(answers.read(size))
+    failure = frame[1] if frame[0] == frames.BYE else frame[2] if frame[0] == frames.REPLY else None
+    if failure:
+        raise _errors.decode(failure)
+    return frame

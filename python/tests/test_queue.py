@@ -1,0 +1,150 @@
+"""What our queues do beyond those of multiprocessing."""
+
+import gc
+import multiprocessing
+import queue
+import random
+import time
+
+import numpy as np
+import pytest
+import queue_children as children
+from support import MIB, WAIT_LIMIT, eventually, expect_empty, full_arena, noise, used
+
+import tensorferry
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def on_a(a, monkeypatch):
+    monkeypatch.setenv("TENSORFERRY_WORKER", "a")
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(function, *arguments, method="fork"):
+        started.append(multiprocessing.get_context(method).Process(target=function, args=arguments))
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for child in started:
+        child.kill()
+        child.join()
+
+
+def test_what_put_was_given_may_change_and_what_get_gives_is_the_callers_own(a, torch):
+    q, source = tensorferry.Queue(), torch.arange(300_000.0)
+    q.put({"request": 7, "kv": [(source, source)]})
+    source.zero_()
+    item = q.get()
+    expect_empty(a)
+    key, value = item["kv"][0]
+    assert key is value
+    assert torch.equal(key.add_(1), torch.arange(300_000.0) + 1)
+
+
+def test_an_item_that_cannot_be_pickled_raises_in_put_and_keeps_no_room():
+    q = tensorferry.Queue(1)
+    with pytest.raises(TypeError, match="generator"):
+        q.put(n for n in "")
+    with pytest.raises(tensorferry.TooLargeError, match="arena"):
+        q.put(noise(17 * MIB))
+    q.put_nowait("next")
+    assert q.get() == "next"
+
+
+def test_a_full_arena_is_a_full_queue_that_says_who_holds_the_memory(a):
+    q = tensorferry.Queue(1)
+    with full_arena(a), pytest.raises(queue.Full, match="client"):
+        q.put_nowait(noise(MIB))
+    q.put(noise(MIB), timeout=WAIT_LIMIT)
+    assert q.qsize() == 1
+
+
+def test_a_wrong_device_loses_no_item(torch):
+    q = tensorferry.Queue()
+    q.put(torch.ones(3))
+    for device in ["cdua", "cuda:99"] * 3:
+        with pytest.raises((tensorferry.Error, RuntimeError, AssertionError)):
+            q.get(device=device)
+    assert q.get_nowait(device="cpu").tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
+def test_its_memory_is_free_when_the_last_process_that_has_it_has_gone(a, start, method):
+    q, (mine, theirs) = tensorferry.Queue(), multiprocessing.Pipe()
+    q.put("first")
+    q.put(noise(MIB))
+    child = start(children.get_later, q, theirs, method=method)
+    del q
+    gc.collect()
+    assert used(a) > MIB
+    mine.send("now")
+    assert mine.poll(WAIT_LIMIT)
+    assert mine.recv() == "first"
+    child.join()
+    expect_empty(a)
+
+
+def test_a_producer_that_is_killed_in_put_keeps_no_room(start):
+    q, (mine, theirs) = tensorferry.Queue(1), multiprocessing.Pipe()
+    child = start(children.stall_in_put, q, theirs)
+    assert mine.recv() == "pickling"
+    with pytest.raises(queue.Full):
+        q.put_nowait("early")
+    child.kill()
+    q.put("next", timeout=WAIT_LIMIT)
+    assert q.get() == "next"
+
+
+def test_the_item_of_a_consumer_that_is_killed_in_get_goes_to_the_next(start):
+    q = tensorferry.Queue()
+    q.put(children.Stalls())
+    child = start(children.consume_for_ever, q)
+    eventually(q.empty)
+    child.kill()
+    assert q.get(timeout=WAIT_LIMIT) == "unpickled"
+
+
+def test_the_task_of_a_consumer_that_is_killed_counts_as_done(pool, start):
+    q = tensorferry.JoinableQueue()
+    q.put("task")
+    start(children.get_and_die, q).join()
+    q.join()
+    assert q.empty()
+    assert "a consumer died with tasks" in pool.log("a")
+
+
+def test_kills_at_any_moment_leave_whole_items_and_all_the_room(a, start):
+    q, dice = tensorferry.Queue(2), random.Random(0)
+    for _ in range(15):
+        running = [
+            start(function, q) for function in [children.produce_for_ever, children.consume_for_ever] * 2
+        ]
+        item = q.get(timeout=WAIT_LIMIT)
+        assert item.shape == (50_000,)
+        assert (item == item[0]).all()
+        for child in dice.sample(running, 4):
+            time.sleep(dice.random() / 200)
+            child.kill()
+            child.join()
+    eventually(lambda: a.status()["clients"] == 3)  # a, the queue's keeper and this process's client
+    while not q.empty():
+        q.get()
+    q.put_nowait(np.zeros(1))
+    q.put_nowait(np.zeros(1))
+    assert q.full()
+
+
+def test_a_queue_whose_worker_was_restarted_says_so_and_does_not_wait(pool):
+    q = tensorferry.JoinableQueue(1)
+    q.put(1)
+    pool.kill("a")
+    pool.start("a")
+    for call in q.get, q.get, q.join, q.qsize, lambda: q.put(2):
+        with pytest.raises(tensorferry.WorkerLostError):
+            call()
