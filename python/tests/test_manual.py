@@ -125,9 +125,12 @@ def test_every_command_runs(page, sandbox, tmp_path):
 
 
 def test_the_python_of_the_readme_runs(sandbox, torch, tmp_path):
-    (code,) = blocks(ROOT / "README.md", "python")
-    (tmp_path / "readme.py").write_text(code + "\nprint(ids.tolist(), sorted(tensors))")
-    assert "[1, 2, 3] ['hidden', 'ids']" in sandbox(["python readme.py"])
+    first, second = blocks(ROOT / "README.md", "python")
+    (tmp_path / "first.py").write_text(first)
+    (tmp_path / "second.py").write_text(second + "\nprint(ids.tolist(), sorted(tensors))")
+    log = sandbox(["python first.py", "python second.py"])
+    assert "7 torch.Size([8, 64])" in log
+    assert "[1, 2, 3] ['hidden', 'ids']" in log
 
 
 # Transformers is not among the tests' packages. This module returns what the page passes to it.

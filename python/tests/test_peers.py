@@ -183,3 +183,16 @@ def test_a_wrong_bit_is_caught(peers):
         pair.verify()
         with pytest.raises(RuntimeError, match="delivered other tensors"):
             pair.verify()
+
+
+def test_tiny_run_of_the_queues(program, torch):
+    flags = ["--json", "--quick", "--shrink", "64", "--workload", "kv", "--workload", "dict"]
+    rows = json.loads(
+        subprocess.check_output([sys.executable, BENCH / "peers_queues.py", *flags], timeout=300)
+    )
+    assert [(row["workload"], row["streamed"], row["peer"]) for row in rows] == [
+        (workload, streamed, peer)
+        for workload, peer in [("kv", "torch.multiprocessing.Queue"), ("dict", "multiprocessing.Queue")]
+        for streamed in (False, True)
+    ]
+    assert all(row["ratio"] > 0 for row in rows)

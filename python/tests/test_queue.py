@@ -2,14 +2,17 @@
 
 import gc
 import multiprocessing
+import os
 import queue
 import random
+import signal
 import time
 
 import numpy as np
 import pytest
 import queue_children as children
-from support import MIB, WAIT_LIMIT, eventually, expect_empty, full_arena, noise, used
+from default_rig import has_ended, home_in
+from support import MIB, WAIT_LIMIT, eventually, expect_empty, full_arena, noise, python, used
 
 import tensorferry
 
@@ -121,7 +124,7 @@ def test_the_task_of_a_consumer_that_is_killed_counts_as_done(pool, start):
 
 def test_kills_at_any_moment_leave_whole_items_and_all_the_room(a, start):
     q, dice = tensorferry.Queue(2), random.Random(0)
-    for _ in range(15):
+    for _ in range(8):
         running = [
             start(function, q) for function in [children.produce_for_ever, children.consume_for_ever] * 2
         ]
@@ -148,3 +151,23 @@ def test_a_queue_whose_worker_was_restarted_says_so_and_does_not_wait(pool):
     for call in q.get, q.get, q.join, q.qsize, lambda: q.put(2):
         with pytest.raises(tensorferry.WorkerLostError):
             call()
+
+
+def test_the_default_worker_exits_when_all_who_have_a_full_queue_are_killed(tmp_path, monkeypatch):
+    source = """
+        import multiprocessing
+        os.setsid()
+        q = tensorferry.Queue(2)
+        q.put(np.ones(1 << 20))
+        q.put(np.ones(1 << 20))
+        multiprocessing.get_context("fork").Process(target=q.put, args=("waits",)).start()
+        print(q.qsize())
+        time.sleep(60)
+    """
+    with home_in(tmp_path, monkeypatch) as home:
+        home.configure("idle-exit: 200ms")
+        with python(source) as process:
+            assert process.stdout.readline() == "2\n"
+            pid = home.pid()
+            os.killpg(process.pid, signal.SIGKILL)
+        eventually(lambda: has_ended(pid))

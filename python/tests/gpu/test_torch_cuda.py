@@ -192,3 +192,15 @@ with tensorferry.connect("a") as a:
             assert all(torch.equal(own, tensors[name]) for name, own in got.to_torch("cuda:0").items())
 """
     run_program(program, PYTORCH_CUDA_ALLOC_CONF=setting)
+
+
+def test_a_queue_keeps_each_tensors_device_unless_get_names_one(a, monkeypatch):
+    monkeypatch.setenv("TENSORFERRY_WORKER", "a")
+    q, x = tensorferry.Queue(2), noise(MIB)
+    expected = x.cpu()
+    q.put({"gpu": x, "host": expected})
+    q.put([x])
+    x.zero_()
+    first, (second,) = q.get(), q.get(device="cpu")
+    assert [t.device.type for t in (first["gpu"], first["host"], second)] == ["cuda", "cpu", "cpu"]
+    assert all(torch.equal(t.cpu(), expected) for t in (first["gpu"], first["host"], second))
