@@ -1,5 +1,6 @@
 // Copying tensors out of the arena, into memory of the caller's own.
 
+#include "fresh.h"
 #include "gpu.h"
 
 // What one call copies. Its inspection's owners have an anchor of each source too.
@@ -97,6 +98,7 @@ PyObject *copy_out(PyObject *module, PyObject *const *a, Py_ssize_t count) {
 		drop_later((PyObject *)c);
 		upload_free(&r.uploads.at[i]);
 	}
+	if (copied && a[3] != Py_True) prepare_fresh(&r.to_host);
 	copied = copied && copy_interruptibly(&r.to_host, SCATTER);
 	CLEAR(r.uploads);
 	CLEAR(r.to_host);
