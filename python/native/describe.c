@@ -209,7 +209,8 @@ static bool put_table(Batch *b, const Message *m) {
 	}
 	Draft d;
 	draft_init(&d, b);
-	bool read = each_item("the tensors must be a mapping from names", m->tensors, add_tensor, &d);
+	const char *wanted = "unless send_object sends them, the tensors must be a mapping from names";
+	bool read = each_item(wanted, m->tensors, add_tensor, &d);
 	put_columns(b, &d.names, &d.specs);
 	draft_free(&d);
 	return read;

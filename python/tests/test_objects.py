@@ -1,13 +1,18 @@
 """Objects come back as they were sent, through to_object and through the trusting way that Queue takes."""
 
+import asyncio
 import collections
 import dataclasses
 import datetime
 import decimal
 import enum
 import fractions
+import os
 import pathlib
 import pickle
+import subprocess
+import sys
+import threading
 import types
 import uuid
 import warnings
@@ -320,3 +325,58 @@ def test_a_plain_pass_has_no_object(a):
     a.send("a/in", {"x": np.ones(2)})
     with a.recv("in") as p, pytest.raises(tensorferry.InvalidError, match="did not come from send_object"):
         p.to_object()
+
+
+def test_objects_are_sent_published_and_awaited(a, b):
+    sent = {"request": 7, "kv": [(np.arange(3), None)]}
+    a.send_object(["b/in", "b/log"], sent, metadata={"step": "1"}, block=False).accepted.result(WAIT_LIMIT)
+    a.publish_object("latest", sent)
+    asyncio.run(a.asend_object("b/in", sent, metadata={"step": "2"}))
+    passes = [b.recv("in"), b.recv("log"), b.fetch("a/latest"), b.recv("in")]
+    assert [p.metadata.get("step") for p in passes] == ["1", "1", None, "2"]
+    assert [repr(p.to_object()) for p in passes] == [repr(sent)] * 4
+
+
+def test_what_pickle_refuses_is_invalid(a):
+    for obj in lambda: 0, {"lock": threading.Lock()}:
+        with pytest.raises(tensorferry.InvalidError, match="cannot be pickled"):
+            a.send_object("a/in", obj)
+    expect_empty(a)
+
+
+def test_a_class_of_a_spawned_main_module_is_that_of_its_parent(a, tmp_path):
+    (tmp_path / "main.py").write_text("""
+import multiprocessing, tensorferry
+class Item: pass
+def produce():
+    with tensorferry.connect("a") as a:
+        a.send_object("a/in", Item())
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=produce).start()
+    assert type(tensorferry.connect("a").recv("in", timeout=20).to_object(allow=[Item])) is Item
+""")
+    subprocess.run([sys.executable, tmp_path / "main.py"], check=True, timeout=2 * WAIT_LIMIT)
+
+
+def test_large_tensors_ask_for_huge_pages_and_freed_pages_are_used_again(a, torch):
+    if not pathlib.Path("/sys/kernel/mm/transparent_hugepage").exists() or "asan" in os.environ.get(
+        "LD_PRELOAD", ""
+    ):
+        pytest.skip("it needs huge pages and glibc's allocator")
+    run_python("""
+        import resource, torch
+        with tensorferry.connect("a") as a:
+            a.send_object("a/in", [np.ones(1 << 18, "u1") for _ in range(32)])
+            with a.recv("in") as p:
+                for _ in range(4):
+                    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                    p.to_object()
+                assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 500
+            a.send_object("a/in", torch.ones(1 << 20))
+            middle = (got := a.recv("in").to_object()).data_ptr() + (2 << 20)
+            for line in open("/proc/self/smaps"):
+                first, *rest = line.split()
+                if "-" in first:
+                    start, end = (int(word, 16) for word in first.split("-"))
+                assert first != "VmFlags:" or not start <= middle < end or "hg" in rest
+    """)

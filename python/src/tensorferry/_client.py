@@ -20,6 +20,7 @@ from ._jobs import job as _job
 from ._jobs.job import Job
 from ._jobs.labels import words
 from ._jobs.runner import Assignment, JobRunner
+from ._objects.sending import tensors_of
 from ._pass import Pass
 from ._passes import Passes
 from ._protocol import checks, frames, requests
@@ -97,6 +98,35 @@ class Client:
             connection.send(session, timeout, block, stream, (), tensors, metadata, ttl, key, None)
         )
 
+    def send_object(
+        self,
+        to: str | Sequence[str],
+        obj: object,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        block: bool = True,
+    ) -> Transfer:
+        """Sends anything picklable, with all the tensors in it, as one pass for Pass.to_object.
+        Tensors on a GPU are read on the current stream. Otherwise it is like send."""
+        tensors = tensors_of(obj, self._session.connection(timeout).gpu)
+        return self.send(to, tensors, metadata=metadata, ttl=ttl, timeout=timeout, block=block)
+
+    def publish_object(
+        self,
+        key: str,
+        obj: object,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        block: bool = True,
+    ) -> Transfer:
+        """publish, for what send_object takes."""
+        tensors = tensors_of(obj, self._session.connection(timeout).gpu)
+        return self.publish(key, tensors, metadata=metadata, ttl=ttl, timeout=timeout, block=block)
+
     def send_batch(
         self,
         messages: Iterable[Message],
@@ -121,6 +151,19 @@ class Client:
     ) -> Transfer:
         """send, for asyncio. Cancelling it gives the send up."""
         return await self.asend_batch([Message(to, tensors, metadata, ttl)], timeout=timeout, stream=stream)
+
+    async def asend_object(
+        self,
+        to: str | Sequence[str],
+        obj: object,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        timeout: float | None = None,
+    ) -> Transfer:
+        """send_object, for asyncio."""
+        tensors = tensors_of(obj, (await self._session.connection_async(timeout)).gpu)
+        return await self.asend(to, tensors, metadata=metadata, ttl=ttl, timeout=timeout)
 
     async def asend_batch(
         self, messages: Iterable[Message], *, timeout: float | None = None, stream: Any = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
 import pkgutil
 from collections.abc import Iterable
@@ -56,6 +58,9 @@ _FILLABLE = _names(
     }
 )
 
+#: Allowing one of these classes also allows a private record that its instances have.
+_PRIVATE_PARTS = {"tensordict._td.TensorDict": "tensordict.utils._LockedSchema"}
+
 #: One module has both names: a spawned child's main module, and pathlib in Python 3.13.
 _ALIASES = {"__mp_main__": "__main__", "pathlib._local": "pathlib"}
 
@@ -68,6 +73,12 @@ def full_name(module: str, name: str) -> str:
 
 def name_of(item: Any) -> str:
     return full_name(item.__module__, item.__qualname__)
+
+
+@functools.lru_cache(maxsize=256)
+def _resolve(name: str) -> object:
+    """Imports what the receiver has named. Each failed guess at its module is slow."""
+    return pkgutil.resolve_name(name)
 
 
 def _library_constant(module: str, name: str) -> object:
@@ -87,13 +98,17 @@ class Allowed:
 
     def __init__(self, allow: Iterable[Any]) -> None:
         self._given: dict[str, Any] = {}
-        for item in allow if isinstance(allow, Iterable) and not isinstance(allow, (str, type)) else [allow]:
+        is_single = isinstance(allow, (str, type)) or not isinstance(allow, Iterable)
+        for item in [allow] if is_single else allow:
             self._add(item)
+        for name in _PRIVATE_PARTS.keys() & self._given.keys():
+            with contextlib.suppress(InvalidError):  # older releases lack it
+                self._add(_PRIVATE_PARTS[name])
 
     def _add(self, item: Any) -> None:
         if isinstance(item, str):
             try:
-                self._given[item] = pkgutil.resolve_name(item)
+                self._given[item] = _resolve(item)
             except (ImportError, AttributeError, ValueError) as error:
                 raise InvalidError(f"allow= has {item!r}, which cannot be found: {error}") from error
         elif hasattr(item, "__qualname__") and hasattr(item, "__module__"):

@@ -37,17 +37,14 @@ class _Pickler(pickle.Pickler):
         if self.reducers and kind in self.reducers:
             return self.reducers[kind](value)
         if kind in _REGISTERED:
-            return NotImplemented
+            return _without_helper(_REGISTERED[kind](value))
         if kind is np.ndarray:
             return numpy_reducers.reduce_array(value, self.add)
-        torch = _torch.loaded()
-        if torch and (reduction := torch_reducers.reduce(torch, value, self.add)) is not NotImplemented:
-            return reduction
         if issubclass(kind, np.generic):
             return numpy_reducers.reduce_scalar(value)
         if issubclass(kind, np.dtype):
             return numpy_reducers.reduce_dtype(value)
-        return NotImplemented
+        return torch_reducers.reduce(value, self.add) if _torch.loaded() else NotImplemented
 
     def add(self, place: str, tensor: Any) -> Any:
         count = len(self.tensors)
@@ -58,6 +55,15 @@ class _Pickler(pickle.Pickler):
         name = f"{place}/{count}"
         self.tensors[name] = tensor
         return rebuild.tensor, (name,)
+
+
+def _without_helper(reduction: Any) -> Any:
+    """Says in pickle's own terms what TensorDict's private function does, so that allow= needs only the class."""
+    function = reduction[0]
+    if getattr(function, "__module__", "") == "tensordict._reductions" and function.__name__ == "_make_td":
+        kind, state = reduction[1]
+        return copyreg.__newobj__, (kind,), state  # type: ignore[attr-defined]
+    return reduction
 
 
 def _inline(place: str, tensor: Any) -> Any:

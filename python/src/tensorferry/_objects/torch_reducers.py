@@ -10,15 +10,18 @@ from .._tensors import torch as _torch
 from . import places, rebuild
 from .numpy_reducers import Add
 
+_load = functools.cache(_torch.load)  # which waits, if another thread is importing torch
+
 
 @functools.cache
 def _pass_dtypes() -> frozenset[Any]:
     """Returns the dtypes with which a tensor of any shape crosses a pass unchanged."""
-    torch = _torch.load()
+    torch = _load()
     return frozenset(getattr(torch, d.torch or "", None) for d in dtypes.DTYPES if d.bits >= 8)
 
 
-def reduce(torch: Any, value: Any, add: Add) -> Any:
+def reduce(value: Any, add: Add) -> Any:
+    torch = _load()
     kind = type(value)
     if kind is torch.Tensor and not value.__dict__:
         return _reduce_plain(torch, value, add)

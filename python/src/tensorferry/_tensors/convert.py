@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 _SEQUENCES = list, tuple, range
 _NUMBERS = bool, int, float, complex, np.generic
 _MAX_DEPTH = 64
+_USE_OBJECT = "send_object and publish_object take any structure"
 
 
 def convert(value: Any, stream: int | None) -> tuple[object, bool, int, object]:
@@ -31,7 +32,7 @@ def convert(value: Any, stream: int | None) -> tuple[object, bool, int, object]:
             capsule, _, code, storage = torch.convert(stacked, stream)
             return capsule, False, code, storage
         return stacked, False, 0, None
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.generic):
+    if hasattr(value, "__dlpack__") and not isinstance(value, (np.generic, Mapping)):
         return _export(value, stream), True, 0, None
     return _from_other(value), False, 0, None
 
@@ -74,7 +75,8 @@ def _from_other(value: Any) -> Array:
         return np.asarray(memoryview(value))
     except (TypeError, ValueError, BufferError):
         # Its labels, units or palette would not arrive, so the caller must choose to drop them.
-        advice = "send numpy.asarray of it" if hasattr(value, "__array__") else "it has no bytes"
+        is_array = hasattr(value, "__array__") and not isinstance(value, Mapping)
+        advice = "send numpy.asarray of it" if is_array else f"it has no bytes; {_USE_OBJECT}"
         raise _irregular(value, advice) from None
 
 
@@ -95,16 +97,16 @@ def _from_list(value: Any, stream: int | None) -> Any:
     kinds = {_kind(leaf) for leaf in leaves}
     if len(kinds) > 1:
         raise InvalidError(
-            f"it is a list of unlike things ({', '.join(sorted(kinds))}), which cannot be stacked"
+            f"it is a list of unlike things ({', '.join(sorted(kinds))}), which cannot be stacked; {_USE_OBJECT}"
         )
     if torch.is_tensor(leaves[0]):
         torch.check_stream(leaves[0], stream, "a list of tensors; stack them")
     elif not isinstance(leaves[0], np.ndarray):
-        raise _irregular(value, f"it has a {type(leaves[0]).__name__}")
+        raise _irregular(value, f"it has a {type(leaves[0]).__name__}; {_USE_OBJECT}")
     try:
         return _stack(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise _irregular(value, error) from None
+        raise _irregular(value, f"{error}; {_USE_OBJECT}") from None
 
 
 def _kind(leaf: Any) -> str:
