@@ -380,3 +380,9 @@ def test_large_tensors_ask_for_huge_pages_and_freed_pages_are_used_again(a, torc
                     start, end = (int(word, 16) for word in first.split("-"))
                 assert first != "VmFlags:" or not start <= middle < end or "hg" in rest
     """)
+
+
+def test_the_guide_runs(a, torch):
+    page = (pathlib.Path(__file__).resolve().parents[2] / "docs/guides/objects.md").read_text()
+    program = "".join(block.partition("```")[0] for block in page.split("```python\n")[1:])
+    assert run_python(program + "print(step.number)") == "7 torch.Size([8, 64])\n1\n"

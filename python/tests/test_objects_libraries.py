@@ -70,7 +70,5 @@ def test_a_model_goes_on_from_an_output_and_its_cache(a, transformers, torch):
         carry(a, sent)
     got = carry(a, sent, type(sent), transformers.DynamicCache, transformers.DynamicLayer)
     assert type(got) is type(sent) and got.logits is got["logits"] and torch.equal(got.logits, sent.logits)
-    theirs, ours = (
-        model(torch.tensor([[4]]), cache=one.cache).logits for one in (sent, got)
-    )
+    theirs, ours = (model(torch.tensor([[4]]), cache=one.cache).logits for one in (sent, got))
     assert torch.equal(theirs, ours)

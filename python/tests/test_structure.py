@@ -31,6 +31,7 @@ def test_no_import_goes_in_a_circle():
     paths = {
         ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")
     }
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
     graph = {name: set(imports_of(path, {*paths, "_native"})) for name, path in paths.items()}
     graph["_native"] = set(re.findall(r'FROM\("tensorferry\.([\w.]+)"', (NATIVE / "module.c").read_text()))
     assert "_errors" in graph["_native"] and "_io.session" in graph["_client"]

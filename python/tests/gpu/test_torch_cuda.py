@@ -204,3 +204,19 @@ def test_a_queue_keeps_each_tensors_device_unless_get_names_one(a, monkeypatch):
     first, (second,) = q.get(), q.get(device="cpu")
     assert [t.device.type for t in (first["gpu"], first["host"], second)] == ["cuda", "cpu", "cpu"]
     assert all(torch.equal(t.cpu(), expected) for t in (first["gpu"], first["host"], second))
+
+
+def test_an_object_goes_back_to_its_devices(a):
+    last = torch.device("cuda", torch.cuda.device_count() - 1)
+    sent = [
+        noise(64, 32).T,
+        noise(9).to(last),
+        noise(5).cpu(),
+        torch.nn.Parameter(torch.randn(3, device=GPU)),
+    ]
+    a.send_object("a/in", sent, timeout=WAIT_LIMIT)
+    with a.recv("in", timeout=WAIT_LIMIT) as p:
+        for device in None, "cpu", GPU:
+            for got, want in zip(p.to_object(device), sent, strict=True):
+                assert got.device == torch.device(device or want.device)
+                assert (type(got), got.stride(), bits(got)) == (type(want), want.stride(), bits(want))
