@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
-	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -43,34 +42,4 @@ func (w *Worker) removeClient() {
 	defer c.mu.Unlock()
 	c.count--
 	c.lastBusy = time.Now()
-}
-
-// exitWhenIdle closes Done once the worker has been idle for the limit.
-func (w *Worker) exitWhenIdle(limit time.Duration) {
-	w.clients.mu.Lock()
-	w.clients.lastBusy = time.Now()
-	w.clients.mu.Unlock()
-	poll := min(max(limit/20, time.Millisecond), time.Second)
-	for wait.Sleep(w.ended, poll) {
-		if w.exitIfIdle(limit) {
-			return
-		}
-	}
-}
-
-func (w *Worker) exitIfIdle(limit time.Duration) bool {
-	c := &w.clients
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.count > 0 || !w.core.Idle() {
-		c.lastBusy = time.Now()
-		return false
-	}
-	if time.Since(c.lastBusy) < limit || !w.core.DrainIfIdle() {
-		return false
-	}
-	c.exiting = true
-	w.log.Info("idle, so exiting", "after", limit)
-	w.end(nil)
-	return true
 }

@@ -17,12 +17,12 @@ func TestAClientEitherKeepsAnIdleWorkerOrIsRefused(t *testing.T) {
 	defer func() { require.NoError(t, w.Close()) }()
 
 	require.NoError(t, w.addClient())
-	require.False(t, w.exitIfIdle(0), "a client is counted before it has a session")
+	require.False(t, idleExit{w, 0}.try(), "a client is counted before it has a session")
 	w.clients.lastBusy = time.Time{}
 	w.removeClient()
-	require.False(t, w.exitIfIdle(time.Hour), "the idle time begins when the client leaves")
+	require.False(t, idleExit{w, time.Hour}.try(), "the idle time begins when the client leaves")
 
-	require.True(t, w.exitIfIdle(0))
+	require.True(t, idleExit{w, 0}.try())
 	<-w.Done()
 	require.NoError(t, w.Err())
 	require.Equal(t, "stopped", w.Status().State)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/reload"
 	"github.com/tensorferry/tensorferry/internal/transport/sock"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -31,7 +32,7 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 		defer w.end(report.Err())
 		answer = report
 	case wire.VerbStop:
-		answer = w.stopReport()
+		answer = stopReport(w.core)
 		defer w.end(nil)
 	case wire.VerbReload:
 		answer = w.reload(context.Background(), f.Drain, timeout)
@@ -50,10 +51,10 @@ func (w *Worker) serveControl(conn *sock.Conn, f *wire.Control) error {
 	return nil
 }
 
-// stopReport says what the worker would take with it if it stopped now.
-func (w *Worker) stopReport() wire.StopReport {
-	own, others := w.core.Unfinished()
-	status := w.core.Status()
+// stopReport says what a worker would take with it if it stopped now.
+func stopReport(c *core.Core) wire.StopReport {
+	own, others := c.Unfinished()
+	status := c.Status()
 	return wire.StopReport{Clients: status.Clients, Passes: own + others, Keys: len(status.Keys)}
 }
 

@@ -119,7 +119,7 @@ func Start(config Config) (*Worker, error) {
 	w.running.Go(func() { w.runners.Run(w.closing) })
 	w.running.Go(func() { w.serveGraphJobs(config) })
 	if config.IdleExit > 0 {
-		w.running.Go(func() { w.exitWhenIdle(config.IdleExit) })
+		w.running.Go(idleExit{w, config.IdleExit}.watch)
 	}
 	return w, nil
 }

@@ -60,14 +60,14 @@ var flagCompleters = map[string]cobra.CompletionFunc{
 }
 
 var placeholderCompleters = map[string]cobra.CompletionFunc{
-	"FILE":           cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
-	"WORKLOAD":       cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
-	"DIR":            cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
-	"DEVICE":         offer(deviceNames),
-	"CHANNEL":        completeOnWorker(channelNames),
-	"GRAPH":          completeOnWorker(graphNames),
-	"WORKER/CHANNEL": completeAddresses(channelNames),
-	"WORKER/KEY":     completeAddresses(keyNames),
+	"FILE":             cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	"WORKLOAD":         cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+	"DIR":              cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
+	"DEVICE":           offer(deviceNames),
+	"CHANNEL":          completeOnWorker(channelNames),
+	"GRAPH":            completeOnWorker(graphNames),
+	"[WORKER/]CHANNEL": completeAddresses(channelNames),
+	"[WORKER/]KEY":     completeAddresses(keyNames),
 }
 
 func operandCompleter(cmd *cobra.Command) cobra.CompletionFunc {

@@ -72,7 +72,7 @@ func TestCompletionOffersWhatEachFlagTakes(t *testing.T) {
 		"put --timeout ":                nothingElse,
 		"graph check ":                  "g.yaml " + anyFile,
 		"put --worker a --key k ":       "m.npy " + anyFile,
-		"put ":                          "--cache --key --to --worker m.npy " + anyFile,
+		"put ":                          "--cache --key --to m.npy " + anyFile,
 		"graph check g":                 "yaml yml " + byExtension,
 		"worker --config ":              "yaml yml " + byExtension,
 		"worker --spill ":               onlyFolders,
