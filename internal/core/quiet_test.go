@@ -41,6 +41,20 @@ func TestAQuietSendThatIsSoonDoneGetsOneAnswer(t *testing.T) {
 	})
 }
 
+func TestASendThatIsDoneLeavesNoKeptAnswer(t *testing.T) {
+	coretest.Run(t, func(s *coretest.Script) {
+		a, b := s.Worker("a"), s.Worker("b")
+		s.Link(a, b)
+		producer := a.Client("producer")
+		for _, w := range []*coretest.Worker{a, b} {
+			call := startQuietly(producer, coretest.Pass(w.At("in"), 1, 8))
+			w.Client("consumer").Consume("in", 1)
+			require.NoError(s, call.Done())
+			w.RequireZero(s, w.Core, "keptAnswers.list.len")
+		}
+	})
+}
+
 func TestAQuietSendIsToldOfItsAcceptanceWhenItAsksOrSoonAfter(t *testing.T) {
 	onEachWorker(t, func(s *coretest.Script, producer, consumer *coretest.Client, to string) {
 		asked, unasked := startQuietly(producer, coretest.Pass(to, 1, 8)), startQuietly(producer, coretest.Pass(to, 2, 8))

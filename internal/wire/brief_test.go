@@ -25,22 +25,23 @@ func TestTablesArriveWholeHoweverTheSlotsTurnOver(t *testing.T) {
 		sender.BeBrief()
 		var buf []byte
 		var sent, got []Table
+		var reused [3]Table // a sender writes each step's tables over the last
 		for range 40 {
 			f := &Send{Passes: make([]Pass, rapid.IntRange(1, 3).Draw(t, "passes"))}
 			for i := range f.Passes {
 				number, tensors := rapid.IntRange(0, tableSlots).Draw(t, "table"), rapid.SampledFrom([]int{1, 20, 21}).Draw(t, "tensors")
-				f.Passes[i].Table = numberedTable(number, tensors)
-				sent = append(sent, numberedTable(number, tensors))
+				table := numberedTable(number, tensors)
+				reused[i] = Table{append(reused[i].Names[:0], table.Names...), append(reused[i].Specs[:0], table.Specs...)}
+				f.Passes[i].Table = reused[i]
+				sent = append(sent, table)
 			}
 			buf = sender.Append(nil, f)
-			for _, p := range f.Passes {
-				clear(p.Table.Specs) // a sender reuses its memory
-			}
 			frame, _, err := receiver.Decode(buf)
 			require.NoError(t, err)
 			for _, p := range frame.(*Send).Passes {
-				got = append(got, p.Table)
+				got = append(got, p.Table.clone())
 			}
+			clear(buf) // a slot must not point into a frame
 		}
 		require.Equal(t, sent, got)
 	})

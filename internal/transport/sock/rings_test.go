@@ -240,6 +240,7 @@ func FuzzRings(f *testing.F) {
 
 		client.Close()
 		worker.Discard()
+		worker.Close() // perhaps while its writer waits for room
 		if written := worker.Backlog(-1); written != nil {
 			next(t, written)
 		}
