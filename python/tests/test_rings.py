@@ -27,9 +27,8 @@ def ring():
 
 
 def rings():
-    return {
-        line.split("-")[0] for line in Path("/proc/self/maps").read_text().splitlines() if "-ring" in line
-    }
+    """Returns whole lines, which have the inode: a new ring may take the address of one that has just gone."""
+    return {line for line in Path("/proc/self/maps").read_text().splitlines() if "-ring" in line}
 
 
 @pytest.fixture
@@ -38,8 +37,9 @@ def counted(pool):
     pool.start("a")
     others = rings()
     with pool.connect("a") as client:
-        (address,) = rings() - others
-        yield client, lambda word: ctypes.c_uint64.from_address(int(address, 16) + word).value
+        (line,) = rings() - others
+        address = int(line.split("-")[0], 16)
+        yield client, lambda word: ctypes.c_uint64.from_address(address + word).value
 
 
 def step(number, tensors=256):
