@@ -6,7 +6,7 @@ CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core 
 	$(addprefix ./internal/transport/,bulk peer sock)
 LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
-PYTHON_SOURCE := python/src/tensorferry $(wildcard bench/*.py examples/*.py examples/*/*.py)
+PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
 .PHONY: build program module demo test test-go test-python test-ci test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
 
@@ -89,4 +89,4 @@ python-deps:
 	@scripts/test-python.sh --prepare
 
 clean:
-	rm -rf bin dist .cache
+	rm -rf bin build dist .cache

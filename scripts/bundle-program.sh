@@ -1,6 +1,7 @@
 #!/bin/sh
 # Writes DIR/bin/tensorferry, which finds libzmq and what that needs in DIR/lib
 # wherever DIR is moved, and the licences of all that they hold in DIR/licenses.
+# It uses the compiler in $CC, and the libzmq that pkg-config finds.
 set -eu
 out=$(realpath -m "${1:?usage: bundle-program.sh DIR}")
 cd "$(dirname "$0")/.."
@@ -22,34 +23,61 @@ fail() {
 	exit 1
 }
 
-# library_licence NAME PATH copies the terms of the Debian package that has a
-# library, with the texts that they refer to, and names its source.
-library_licence() {
-	file=$(realpath "$2")
+# Each of the next three functions takes a library's name and file. If its package manager
+# installed the file, it prints the package's terms and adds the package to SOURCES.
+sources=$out/licenses/SOURCES
+
+conda_terms() {
+	record=$(grep -lsF "\"lib/${2##*/}\"" "${2%/lib/*}"/conda-meta/*.json) || return
+	package=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")
+	cat "$package"/info/licenses/* || return
+	echo "$1: the conda package $(basename "$record" .json)" >>"$sources"
+}
+
+debian_terms() {
 	# The package may know the file by its name from before /lib became /usr/lib.
-	package=$({ dpkg-query -S "$file" || dpkg-query -S "${file#/usr}"; } 2>/dev/null | sed -n '$s/: .*//p')
-	[ -n "$package" ] || fail "no Debian package has $file, so its licence is unknown; build on Debian or Ubuntu"
-	terms=/usr/share/doc/${package%:*}/copyright
-	cp "$terms" "$out/licenses/$1.txt"
+	package=$({ dpkg-query -S "$2" || dpkg-query -S "${2#/usr}"; } 2>/dev/null | sed -n '$s/: .*//p')
+	[ -n "$package" ] && cat "/usr/share/doc/${package%:*}/copyright" || return
+	dpkg-query -W -f "$1: the Debian source package \${source:Package} \${source:Version}\n" "$package" >>"$sources"
+}
+
+rpm_terms() {
+	files=$(rpm -qf --licensefiles "$2" 2>/dev/null | grep '^/') || return
+	echo "$files" | xargs cat || return
+	rpm -qf --queryformat "$1: the source package %{SOURCERPM}\n" "$2" >>"$sources"
+}
+
+# library_licence NAME FILE copies a library's terms, with the texts that they refer to. An unknown
+# licence does not stop someone who installs from source, but build-dist.sh makes no release with one.
+library_licence() {
+	terms=$out/licenses/$1.txt
+	if ! { conda_terms "$@" || debian_terms "$@" || rpm_terms "$@"; } >"$terms"; then
+		rm "$terms"
+		echo "$1: $2, whose licence was not found" >>"$sources"
+		return
+	fi
 	for text in /usr/share/common-licenses/*; do
 		if grep -qF "$text" "$terms"; then install -D -m 644 -t "$out/licenses/common-licenses" "$text"; fi
 	done
-	dpkg-query -W -f "$1: \${source:Package} \${source:Version}\n" "$package" >>"$out/licenses/SOURCES"
+	# The LGPL is a set of additions to the GPL.
+	gpl=/usr/share/common-licenses/GPL-3
+	if [ -f $gpl ] && grep -q 'GNU LESSER' "$terms"; then install -D -m 644 -t "$out/licenses/common-licenses" $gpl; fi
 }
 
 # The C and C++ runtimes must be the host's, which its driver was built against.
-# shellcheck disable=SC1091
-(. /etc/os-release && echo "The libraries are unchanged builds of these source packages of $PRETTY_NAME:") >"$out/licenses/SOURCES"
-libraries=$(ldd "$out/bin/tensorferry" | awk '$3 ~ /^\// { print $1, $3 }')
-echo "$libraries" | while read -r name path; do
+echo "The libraries are unchanged copies from these places:" >"$sources"
+libdir=$("${PKG_CONFIG:-pkg-config}" --variable=libdir libzmq)
+libraries=$(LD_LIBRARY_PATH=$libdir${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} ldd "$out/bin/tensorferry")
+echo "$libraries" | sed -n 's/^\s*\(\S*\) => \(\/.*\) (0x.*/\1 \2/p' | while read -r name path; do
 	case $name in
 	libc.so* | libm.so* | libdl.so* | libpthread.so* | libresolv.so* | librt.so* | libstdc++.so* | libgcc_s.so*) ;;
 	*)
 		cp -L "$path" "$out/lib/$name"
-		library_licence "$name" "$path"
+		library_licence "$name" "$(realpath "$path")"
 		;;
 	esac
 done
+"$out/bin/tensorferry" version >/dev/null || fail "the program does not run with the libraries in $out/lib"
 
 modules=$(go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/tensorferry)
 echo "$modules" | sort -u | while read -r module folder; do
