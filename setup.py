@@ -23,7 +23,9 @@ CGO_CFLAGS = "-O2 -g -Wno-deprecated-declarations"
 def output_of(*command: str) -> str | None:
     """Returns what a command prints, or None if it is missing or fails."""
     try:
-        return subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True)
+        return subprocess.check_output(
+            command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True
+        )
     except (OSError, subprocess.CalledProcessError):
         return None
 

@@ -2,6 +2,6 @@
 
 import os
 
-from setuptools.build_meta import *  # noqa: F403
+from setuptools.build_meta import *
 
 os.chdir(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))

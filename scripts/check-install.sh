@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs tensorferry in each way that docs/guides/install.md gives, and runs the main job
 # from there. DIR has what build-dist.sh wrote. All happens in namespaces that have
-# no network and cannot see the checkout, and that end with the script.
+# only loopback and cannot see the checkout, and that end with the script.
 set -euo pipefail
 module=github.com/tensorferry/tensorferry
 
@@ -15,7 +15,8 @@ if [ "${1:-}" != --inside ]; then
 	cd "$root"
 	go mod download
 	cp -r "$release"/{SHA256SUMS,*.tar.gz,*.whl} scripts/testdata/* "$work"
-	awk '/^```sh/ { inside = 1; next } /^```/ { exit } inside' docs/guides/install.md >"$work/from-the-manual.sh"
+	awk '/^## / { wanted = /wheel|tarball/ } /^```/ { inside = !inside; next } wanted && inside' \
+		docs/guides/install.md >"$work/from-the-manual.sh"
 
 	# The working tree, as a repository to install from. With a fixed date, the same tree
 	# is the same version, which Go need not compile again.
@@ -36,6 +37,7 @@ root=$2 python=$3 work=$PWD
 unset PYTHONPATH LD_LIBRARY_PATH "${!TENSORFERRY_@}"
 export TENSORFERRY_DIR=$work/run
 umask 022
+ip link set lo up
 
 fail() {
 	echo "$0: $*" >&2

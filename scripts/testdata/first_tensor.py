@@ -17,4 +17,6 @@ start = time.perf_counter()
 received = receive_first()
 elapsed = time.perf_counter() - start
 assert received.tolist() == list(range(512))
-print(f"{elapsed:.2f} s from `import tensorferry` to the first tensor, with NumPy's import and the worker's start")
+print(
+    f"{elapsed:.2f} s from `import tensorferry` to the first tensor, with NumPy's import and the worker's start"
+)

@@ -1,19 +1,24 @@
-"""The README's job, with the `tensorferry` on the PATH and the package that this Python has.
+"""A file, a pass and a pass between two hosts of a pool, with the PATH's `tensorferry` and this Python's package.
 
 An argument names a program that sends [7, 8, 9] to b/go.
 """
 
+import contextlib
 import importlib.metadata
 import json
+import os
 import random
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import tensorferry
+
+FLAGS = ["--device=cpu", "--arena=32MiB", "--segment=16MiB", "--log-level=error"]
 
 
 def run(line):
@@ -37,7 +42,27 @@ def send_and_recv():
         assert np.array_equal(p["hidden"], hidden) and p.metadata == {"request": "7"}
 
 
-def hear_from(program):
+def send_through_a_pool(folder):
+    """Runtime directories stand for the hosts. Their link needs a libzmq that has CURVE."""
+    with contextlib.ExitStack() as stack:
+
+        def start(line, **env):
+            command = ["tensorferry", *line.split(), "--listen=127.0.0.1:0"]
+            process = stack.enter_context(subprocess.Popen(command, env={**os.environ, **env}))
+            stack.callback(process.kill)
+
+        start(f"coordinator --state {folder}/pool --stable-window 0")
+        token = run(f"token create --state {folder}/pool --uses 2").decode()
+        for name in "cd":
+            line = f"worker --name {name} --state {folder} {' '.join(FLAGS)}"
+            start(line, TENSORFERRY_JOIN=token, TENSORFERRY_DIR=f"{folder}/host-{name}")
+        c, d = (stack.enter_context(tensorferry.connect(n, dir=f"{folder}/host-{n}", wait=60)) for n in "cd")
+        c.send("d/inbox", {"ids": np.arange(3)}, timeout=60)
+        with d.recv("inbox", timeout=60) as p:
+            assert p["ids"].tolist() == [0, 1, 2]
+
+
+def receive_from(program):
     subprocess.run([program], check=True)
     with tensorferry.connect("b") as b, b.recv("go", timeout=60) as p:
         assert p["ids"].tolist() == [7, 8, 9]
@@ -49,14 +74,16 @@ assert version == tensorferry.__version__ == importlib.metadata.version("tensorf
 requirements = " ".join(importlib.metadata.requires("tensorferry"))
 assert "numpy" in requirements
 
-flags = ["--device=cpu", "--arena=32MiB", "--segment=16MiB", "--log-level=error"]
-workers = [subprocess.Popen(["tensorferry", "worker", "--name", name, *flags]) for name in "ab"]
+workers = [subprocess.Popen(["tensorferry", "worker", "--name", name, *FLAGS]) for name in "ab"]
 try:
     put_and_get()
     send_and_recv()
     for program in sys.argv[1:]:
-        hear_from(program)
+        receive_from(program)
 finally:
     for worker in workers:
         worker.terminate()
 assert [worker.wait(60) for worker in workers] == [0, 0]
+
+with tempfile.TemporaryDirectory() as folder:
+    send_through_a_pool(folder)
