@@ -28,7 +28,7 @@ def read_speech(path: str) -> list[NDArray[np.float32]]:
         rate = file.getframerate()
         frames = np.frombuffer(file.readframes(file.getnframes()), "<i2").reshape(-1, file.getnchannels())
     sound = torch.from_numpy(frames.mean(axis=1, dtype=np.float32) / 32768)
-    return [resample(window, rate).numpy() for window in sound.split(WINDOW * rate)]
+    return [resample(window, rate).numpy() for window in torch.split(sound, WINDOW * rate)]
 
 
 def resample(sound: torch.Tensor, rate: int) -> torch.Tensor:

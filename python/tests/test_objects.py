@@ -125,7 +125,6 @@ ARRAYS = {
     "text": np.array(["a", "bcd", "e"])[::2],
     "no text": np.empty((0, 2), "U3"),
     "0-d time": np.array("2020-01-02", "M8[D]"),
-    "structured": np.array([(1, (2, 3)), (4, (5, 6))], RECORD),
 }
 
 
@@ -143,18 +142,15 @@ def expect_array(got, sent):
     assert got.flags.writeable and got.flags.fnc == sent.flags.fnc
 
 
-def test_arrays_stay_arrays(both, ml_dtypes):
-    sent = {**ARRAYS, "bfloat16": np.arange(4).astype(ml_dtypes.bfloat16)}
-    got = both(sent)
-    for name, array in sent.items():
-        assert got[name].tobytes() == array.tobytes() or name == "structured"
-        if name != "structured":
-            expect_array(got[name], array)
-    assert got["structured"].dtype == RECORD and got["structured"].dtype.isalignedstruct
-    assert (got["structured"] == sent["structured"]).all()
+def test_arrays_stay_arrays(both):
+    for got, sent in zip(both(ARRAYS).values(), ARRAYS.values(), strict=True):
+        expect_array(got, sent)
+    records = np.array([(1, (2, 3)), (4, (5, 6))], RECORD)
+    got = both(records)
+    assert got.dtype == RECORD and got.dtype.isalignedstruct and (got == records).all()
 
 
-def test_the_trusting_way_takes_any_array(a, ml_dtypes):
+def test_the_trusting_way_takes_any_array(a):
     sent = [
         np.array([{"a": 1}, None], object),
         np.array([(1, "x")], [("n", "i4"), ("o", "O")]),
@@ -163,7 +159,6 @@ def test_the_trusting_way_takes_any_array(a, ml_dtypes):
         np.arange(3).view(Labelled),
         np.zeros(2, np.dtype("f4", metadata={"unit": "m"})),
         np.zeros(2, "V0"),
-        np.arange(4).astype(ml_dtypes.int4),
     ]
     if hasattr(np.dtypes, "StringDType"):
         sent.append(np.array(["a", "b" * 99], np.dtypes.StringDType()))
@@ -275,9 +270,11 @@ def test_quantized_and_nested_tensors_and_storages_arrive(both, torch):
     ]
     for got, want in zip(both(sent, "torch._utils._rebuild_qtensor"), sent, strict=True):
         assert torch.equal(got, want)
+    assert both(x.untyped_storage()).tolist() == x.untyped_storage().tolist()
+    if not hasattr(torch._utils, "_rebuild_nested_tensor"):
+        return  # this torch cannot pickle a nested tensor at all
     nested = both(torch.nested.nested_tensor([x[0], x[1, :2]]), "torch._utils._rebuild_nested_tensor")
     assert [row.tolist() for row in nested.unbind()] == [x[0].tolist(), x[1, :2].tolist()]
-    assert both(x.untyped_storage()).tolist() == x.untyped_storage().tolist()
 
 
 def test_a_module_keeps_its_tied_weights(both, torch):

@@ -1,8 +1,9 @@
-"""The real classes of TensorDict and transformers."""
+"""The real classes of TensorDict, transformers and ml_dtypes."""
 
+import numpy as np
 import pytest
 
-from tensorferry import InvalidError
+from tensorferry import InvalidError, _objects
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +73,11 @@ def test_a_model_goes_on_from_an_output_and_its_cache(a, transformers, torch):
     assert type(got) is type(sent) and got.logits is got["logits"] and torch.equal(got.logits, sent.logits)
     theirs, ours = (model(torch.tensor([[4]]), cache=one.cache).logits for one in (sent, got))
     assert torch.equal(theirs, ours)
+
+
+def test_the_arrays_of_ml_dtypes_arrive(a, ml_dtypes):
+    for dtype, allow in (ml_dtypes.bfloat16, ()), (ml_dtypes.int4, _objects.TRUSTED):
+        a.send_object("a/in", np.arange(4).astype(dtype))
+        with a.recv("in") as p:
+            got = p.to_object(allow=allow)
+        assert got.dtype == dtype and got.tolist() == [0, 1, 2, 3]

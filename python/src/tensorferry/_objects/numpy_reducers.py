@@ -34,7 +34,8 @@ def reduce_scalar(scalar: np.generic) -> Any:
     if type(scalar) is not dtype.type or dtype.hasobject:
         return NotImplemented
     if isinstance(scalar, np.character):  # an array would drop its trailing zeros
-        return type(scalar), (scalar[:],)
+        text: Any = scalar
+        return type(scalar), (text[:],)
     return (rebuild.numpy_scalar, (scalar.tobytes(), dtype)) if dtype.itemsize else NotImplemented
 
 

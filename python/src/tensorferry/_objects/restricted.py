@@ -90,7 +90,7 @@ class _Unpickler(pickle._Unpickler):
 def _operation(code: int) -> Callable[[_Unpickler], None]:
     """Returns pickle's own operation for an opcode, behind the check that it needs."""
     opcode = bytes([code])
-    run = pickle._Unpickler.dispatch.get(code)
+    run: Callable[[Any], None] | None = pickle._Unpickler.dispatch.get(code)
 
     def refuse(_: _Unpickler) -> NoReturn:
         known = pickletools.code2op.get(chr(code))  # type: ignore[attr-defined,unused-ignore]
