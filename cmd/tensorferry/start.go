@@ -34,7 +34,8 @@ client, no unfinished pass and no key. Its settings are in ~/.config/tensorferry
 			return nil
 		}),
 	}
-	cmd.Flags().StringVar(&device, "device", "cpu", "the `DEVICE` whose default worker it is: cpu, cuda:N or a GPU's UUID")
+	cmd.Flags().StringVar(&device, "device", "cpu",
+		"the `DEVICE` whose default worker it is: cpu, cuda:N or a GPU's UUID")
 	c.addTimeout(cmd)
 	return cmd
 }
