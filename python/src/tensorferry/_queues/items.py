@@ -12,6 +12,7 @@ from .._objects import places
 from .._objects.arrival import Arrival
 from .._pass import Pass
 
+_SMALL = 16 << 10
 _REGISTERED: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 _latest: tuple[dict[type, Any], dict[type, Any]] = {}, {}  # what was registered, and the part of it to use
 
@@ -30,7 +31,11 @@ def _reducers() -> dict[type, Any]:
 def pack(item: object) -> tuple[dict[str, Any], str | None]:
     """Returns the tensors to send, and the UUID of the GPU that they are on, if any."""
     tensors = _objects.pack(item, _reducers())
-    return tensors, _objects.gpu_of(tensors)
+    return tensors, _objects.gpu_of(tensors) if len(tensors) > 1 else None
+
+
+def is_small(tensors: dict[str, Any]) -> bool:
+    return len(tensors) == 1 and tensors[places.PICKLE].size <= _SMALL
 
 
 class _Unpickler(pickle.Unpickler):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import os
 import time
+from collections.abc import Iterator
 from multiprocessing import context
 from queue import Empty, Full
 from typing import Any, ClassVar, Generic, TypeVar
 
+from .._client import Client
 from .._errors import FullError, Timeout
 from .._protocol import frames
 from . import items
@@ -50,24 +53,36 @@ class Queue(Generic[_T]):
     def put(self, obj: _T, block: bool = True, timeout: float | None = None) -> None:
         """Copies an item into the queue, or raises queue.Full. obj may change as soon as this returns."""
         self._check_open()
-        seconds = _seconds(block, timeout)
+        tensors, gpu = items.pack(obj)
+        client, seconds = self._handle.client(gpu), _seconds(block, timeout)
+        if items.is_small(tensors):  # copying it in vain costs less than asking for room first
+            try:
+                client.send(self._handle.address, tensors, timeout=0)
+                return
+            except FullError:
+                pass
         deadline = math.inf if seconds is None else time.monotonic() + seconds
+        with self._slot(seconds) as metadata:
+            self._send(client, tensors, metadata, deadline)
+
+    @contextlib.contextmanager
+    def _slot(self, seconds: float | None) -> Iterator[dict[str, str] | None]:
+        """Waits for room in the queue, and gives the metadata of the pass that may take it."""
         if not self._maxsize:
-            return self._send(obj, None, deadline)
+            yield None
+            return
         slot = os.urandom(12).hex()
         connection, channel = self._handle.client()._session.current, self._handle.channel
         try:
             connection.call(seconds, frames.QUEUE_CALL, channel, frames.QUEUE_RESERVE, slot).reply()
-            self._send(obj, {"slot": slot}, deadline)
+            yield {"slot": slot}
         except BaseException as error:
             connection.post(frames.QUEUE_CALL, 0, channel, frames.QUEUE_GIVE_BACK, slot)
             if isinstance(error, Timeout):
                 raise Full from None
             raise
 
-    def _send(self, obj: _T, metadata: dict[str, str] | None, deadline: float) -> None:
-        tensors, gpu = items.pack(obj)
-        client = self._handle.client(gpu)
+    def _send(self, client: Client, tensors: Any, metadata: dict[str, str] | None, deadline: float) -> None:
         # A send that runs out of time may yet arrive, whereas one that does not wait has a sure outcome.
         timeout = None if deadline == math.inf else 0
         deadline = max(deadline, time.monotonic() + _MEMORY_GRACE)
