@@ -48,23 +48,13 @@ def consume_for_ever(q):
 
 
 class Stalls:
-    """It takes for ever to pickle, or to unpickle."""
-
-    def __init__(self, pipe=None):
-        self.pipe = pipe
+    """It takes for ever to unpickle in another process."""
 
     def __reduce__(self):
-        if self.pipe is None:
-            return _stall_in_a_child, (os.getpid(),)
-        self.pipe.send("pickling")
-        time.sleep(600)
+        return _stall_in_a_child, (os.getpid(),)
 
 
 def _stall_in_a_child(parent):
     if os.getpid() != parent:
         time.sleep(600)
     return "unpickled"
-
-
-def stall_in_put(q, pipe):
-    q.put(Stalls(pipe))

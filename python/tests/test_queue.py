@@ -12,7 +12,17 @@ import numpy as np
 import pytest
 import queue_children as children
 from default_rig import has_ended, home_in
-from support import MIB, WAIT_LIMIT, eventually, expect_empty, full_arena, noise, python, used
+from support import (
+    MIB,
+    WAIT_LIMIT,
+    eventually,
+    expect_empty,
+    expect_waiting_sends,
+    full_arena,
+    noise,
+    python,
+    used,
+)
 
 import tensorferry
 
@@ -93,13 +103,13 @@ def test_its_memory_is_free_when_the_last_process_that_has_it_has_gone(a, start,
     expect_empty(a)
 
 
-def test_a_producer_that_is_killed_in_put_keeps_no_room(start):
-    q, (mine, theirs) = tensorferry.Queue(1), multiprocessing.Pipe()
-    child = start(children.stall_in_put, q, theirs)
-    assert mine.recv() == "pickling"
-    with pytest.raises(queue.Full):
-        q.put_nowait("early")
-    child.kill()
+def test_a_producer_that_is_killed_in_put_keeps_no_room(a, start):
+    q = tensorferry.Queue(1)
+    with full_arena(a):
+        child = start(q.put, noise(MIB))
+        expect_waiting_sends(a)
+        child.kill()
+        child.join()
     q.put("next", timeout=WAIT_LIMIT)
     assert q.get() == "next"
 

@@ -10,16 +10,16 @@ from multiprocessing import reduction
 from typing import Any
 
 from .. import _errors, _native
-from .._client import Client
 from .._connect import connect
 from .._errors import Error, WorkerLostError
 from .._io import greeting, rundir
+from .._io.session import Session
 from .._protocol import frames
 
 _HEADER = struct.Struct("<IB")
 
-# The queues of a process share its clients, by runtime directory and by worker or GPU.
-_clients: weakref.WeakValueDictionary[tuple[str, str], Client] = weakref.WeakValueDictionary()
+# The queues of a process share its sessions, by runtime directory and by worker or GPU.
+_sessions: weakref.WeakValueDictionary[tuple[str, str], Session] = weakref.WeakValueDictionary()
 
 
 class Handle:
@@ -32,24 +32,22 @@ class Handle:
     def __init__(self, directory: str, worker: str, channel: str, fd: int) -> None:
         self.directory, self.worker, self.channel, self._fd = directory, worker, channel, fd
         self.address = f"{worker}/{channel}"
-        self._clients: dict[str, Client] = {}
+        self._sessions: dict[str, Session] = {}
         weakref.finalize(self, os.close, fd).atexit = False  # exit handlers may still use the queue
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _inherit, (self.directory, self.worker, self.channel, reduction.DupFd(self._fd))
 
-    def client(self, gpu: str | None = None) -> Client:
-        """Returns a client of the queue's worker, or of the worker of a GPU."""
+    def session(self, gpu: str | None = None) -> Session:
+        """Returns this process's session with the queue's worker, or with the worker of a GPU."""
         place = gpu or self.worker
-        client = self._clients.get(place) or _clients.get((self.directory, place))
-        if client is None and gpu is None:
-            client = connect(self.worker, dir=self.directory)
-        elif client is None:
-            client = connect(device=gpu, start=True, dir=self.directory)
-        if place not in self._clients:
-            self._clients[place] = _clients[self.directory, place] = client
-        client._session.connection()  # a forked child connects now, and not within a call's timeout
-        return client
+        if place not in self._sessions:
+            session = _sessions.get((self.directory, place))
+            if session is None:
+                worker = None if gpu else self.worker
+                session = connect(worker, device=gpu, start=bool(gpu), dir=self.directory)._session
+            self._sessions.setdefault(place, _sessions.setdefault((self.directory, place), session))
+        return self._sessions[place]
 
 
 def _inherit(directory: str, worker: str, channel: str, duplicate: Any) -> Handle:

@@ -12,13 +12,14 @@ from multiprocessing import context
 from queue import Empty, Full
 from typing import Any, ClassVar, Generic, TypeVar
 
-from .._client import Client
 from .._errors import FullError, Timeout
+from .._io.session import Session
 from .._protocol import frames
 from . import items
 from .handle import open_queue
 
 _T = TypeVar("_T")
+_Metadata = dict[str, str] | None
 
 _MAX_CAPACITY = (1 << 31) - 1
 #: Even a put that must not block waits this long for memory, since the arena may be growing for another thread.
@@ -54,25 +55,25 @@ class Queue(Generic[_T]):
         """Copies an item into the queue, or raises queue.Full. obj may change as soon as this returns."""
         self._check_open()
         tensors, gpu = items.pack(obj)
-        client, seconds = self._handle.client(gpu), _seconds(block, timeout)
+        session = self._handle.session(gpu)
         if items.is_small(tensors):  # copying it in vain costs less than asking for room first
             try:
-                client.send(self._handle.address, tensors, timeout=0)
-                return
+                return self._send(session, tensors, None, 0)
             except FullError:
                 pass
+        seconds = _seconds(block, timeout)
         deadline = math.inf if seconds is None else time.monotonic() + seconds
         with self._slot(seconds) as metadata:
-            self._send(client, tensors, metadata, deadline)
+            self._send_by(deadline, session, tensors, metadata)
 
     @contextlib.contextmanager
-    def _slot(self, seconds: float | None) -> Iterator[dict[str, str] | None]:
+    def _slot(self, seconds: float | None) -> Iterator[_Metadata]:
         """Waits for room in the queue, and gives the metadata of the pass that may take it."""
         if not self._maxsize:
             yield None
             return
         slot = os.urandom(12).hex()
-        connection, channel = self._handle.client()._session.current, self._handle.channel
+        connection, channel = self._handle.session().connection(), self._handle.channel
         try:
             connection.call(seconds, frames.QUEUE_CALL, channel, frames.QUEUE_RESERVE, slot).reply()
             yield {"slot": slot}
@@ -82,14 +83,17 @@ class Queue(Generic[_T]):
                 raise Full from None
             raise
 
-    def _send(self, client: Client, tensors: Any, metadata: dict[str, str] | None, deadline: float) -> None:
+    def _send(self, session: Session, tensors: Any, metadata: _Metadata, timeout: float | None) -> None:
+        address = self._handle.address
+        session.connection().send(session, timeout, True, None, address, tensors, metadata, None, None, None)
+
+    def _send_by(self, deadline: float, session: Session, tensors: Any, metadata: _Metadata) -> None:
         # A send that runs out of time may yet arrive, whereas one that does not wait has a sure outcome.
         timeout = None if deadline == math.inf else 0
         deadline = max(deadline, time.monotonic() + _MEMORY_GRACE)
         while True:
             try:
-                client.send(self._handle.address, tensors, metadata=metadata, timeout=timeout)
-                return
+                return self._send(session, tensors, metadata, timeout)
             except FullError as error:
                 if time.monotonic() >= deadline:
                     raise Full(str(error)) from None
@@ -99,9 +103,10 @@ class Queue(Generic[_T]):
         """Takes the next item, or raises queue.Empty. Its tensors are the caller's own, and lie
         on device, by default each on the one that it left."""
         self._check_open()
-        client = self._handle.client()
+        session, channel = self._handle.session(), self._handle.channel
+        connection = session.connection()  # a forked child connects now, and not within the timeout
         try:
-            received = client.recv(self._handle.channel, timeout=_seconds(block, timeout))
+            received = connection.call(_seconds(block, timeout), frames.RECV, channel, 1).one_pass(session)
         except Timeout:
             raise Empty from None
         item: _T = items.take(received, device)
@@ -140,8 +145,7 @@ class Queue(Generic[_T]):
             raise ValueError(f"Queue {self!r} is closed")
 
     def _ask(self, verb: int) -> int:
-        session = self._handle.client()._session
-        return int(session.ask(None, frames.QUEUE_CALL, self._handle.channel, verb)[3])
+        return int(self._handle.session().ask(None, frames.QUEUE_CALL, self._handle.channel, verb)[3])
 
 
 class JoinableQueue(Queue[_T]):
