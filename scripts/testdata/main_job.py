@@ -54,7 +54,7 @@ def send_through_a_pool(folder):
         start(f"coordinator --state {folder}/pool --stable-window 0")
         token = run(f"token create --state {folder}/pool --uses 2").decode()
         for name in "cd":
-            line = f"worker --name {name} --state {folder} {' '.join(FLAGS)}"
+            line = f"worker --name {name} --state {folder}/{name} {' '.join(FLAGS)}"
             start(line, TENSORFERRY_JOIN=token, TENSORFERRY_DIR=f"{folder}/host-{name}")
         c, d = (stack.enter_context(tensorferry.connect(n, dir=f"{folder}/host-{n}", wait=60)) for n in "cd")
         c.send("d/inbox", {"ids": np.arange(3)}, timeout=60)
