@@ -8,7 +8,7 @@ import (
 	"regexp"
 )
 
-// Python's build cannot read above its own folder, so the version is kept there.
+// The version is kept in the Python package, which needs it at run time.
 //
 //go:embed python/src/tensorferry/_version.py
 var versionFile string
