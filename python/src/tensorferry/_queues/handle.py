@@ -6,6 +6,7 @@ import os
 import socket
 import struct
 import weakref
+from collections.abc import Callable
 from multiprocessing import reduction
 from typing import Any
 
@@ -33,7 +34,9 @@ class Handle:
         self.directory, self.worker, self.channel, self._fd = directory, worker, channel, fd
         self.address = f"{worker}/{channel}"
         self._sessions: dict[str, Session] = {}
-        weakref.finalize(self, os.close, fd).atexit = False  # exit handlers may still use the queue
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self._fd)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _inherit, (self.directory, self.worker, self.channel, reduction.DupFd(self._fd))
