@@ -2,7 +2,7 @@
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 NVCC ?= nvcc
-CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload jobs graph events httpd proc spin) \
+CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload queues jobs graph events httpd proc spin) \
 	$(addprefix ./internal/transport/,bulk peer sock)
 LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
@@ -73,6 +73,7 @@ bench: program
 # It needs NumPy, and leaves out the peers that lack torch, pyzmq or iceoryx2.
 bench-peers: build
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers.py
+	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers_queues.py
 
 gpu-check: module
 	scripts/build-gpu-check.sh dist/gpu-check

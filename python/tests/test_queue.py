@@ -83,7 +83,7 @@ def test_a_wrong_device_loses_no_item(torch):
     q.put(torch.ones(3))
     for device in ["cdua", "cuda:99"] * 3:
         with pytest.raises((tensorferry.Error, RuntimeError, AssertionError)):
-            q.get(device=device)
+            q.get_nowait(device=device)
     assert q.get_nowait(device="cpu").tolist() == [1, 1, 1]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import _native
@@ -28,6 +30,11 @@ def unpack(received: _native.Delivery, device: Any, allow: Any) -> Any:
 
     Its torch tensors go to device, or with None, each to the device that it left.
     """
+    return copy_out(received, device, allow)()
+
+
+def copy_out(received: _native.Delivery, device: Any, allow: Any) -> Callable[[], Any]:
+    """Is the first half of unpack. It copies the tensors, and returns the function that reads the pickle."""
     if places.PICKLE not in received:
         raise InvalidError("this pass has no object; it did not come from send_object or publish_object")
     data: Any = received.raw(places.PICKLE)
@@ -35,9 +42,9 @@ def unpack(received: _native.Delivery, device: Any, allow: Any) -> Any:
         from . import restricted  # pickletools is slow to import, and a Queue does not need it
 
         allowed = Allowed(allow)
-        return restricted.load(data.tobytes(), Arrival(received, device), allowed)
+        return partial(restricted.load, data.tobytes(), Arrival(received, device), allowed)
     if len(received) == 1:
-        return pickle.loads(data)
+        return partial(pickle.loads, data)
     unpickler = _TrustingUnpickler(io.BytesIO(data))
     unpickler.arrival = Arrival(received, device)
-    return unpickler.load()
+    return unpickler.load

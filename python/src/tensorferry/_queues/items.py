@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import io
-import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from .. import _objects
 from .._objects import places
-from .._objects.arrival import Arrival
 from .._pass import Pass
 
 _SMALL = 16 << 10
@@ -38,28 +35,15 @@ def is_small(tensors: dict[str, Any]) -> bool:
     return len(tensors) == 1 and tensors[places.PICKLE].size <= _SMALL
 
 
-class _Unpickler(pickle.Unpickler):
-    arrival: Arrival
-
-    def find_class(self, module: str, name: str) -> Any:
-        return self.arrival.replacement(module, name) or super().find_class(module, name)
-
-
 def take(received: Pass, device: Any) -> Any:
     """Returns a pass's item, and ends the pass. The item stays in the queue if its tensors cannot
     be copied, or on an interrupt. One that cannot be unpickled is gone, as in multiprocessing."""
-    copied = places.PICKLE not in received  # so a pass that is no item does not stay in front for ever
+    load = None
     try:
-        data: Any = received.raw(places.PICKLE)
-        arrival = Arrival(received, device) if len(received) > 1 else None
-        copied = True
-        if arrival is None:
-            return pickle.loads(data)
-        unpickler = _Unpickler(io.BytesIO(data))
-        unpickler.arrival = arrival
-        return unpickler.load()
+        load = _objects.copy_out(received, device, _objects.TRUSTED)
+        return load()
     except BaseException as error:
-        if not copied or not isinstance(error, Exception):
+        if (load is None and places.PICKLE in received) or not isinstance(error, Exception):
             received.requeue()
         raise
     finally:
