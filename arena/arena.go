@@ -124,6 +124,13 @@ func (a *Arena) ReserveNow(ctx context.Context, items []Item, out []Extent) erro
 	return a.reserve(ctx, newRequest(items, out), false)
 }
 
+// ReserveInMemory is like ReserveNow, but never spills.
+func (a *Arena) ReserveInMemory(ctx context.Context, items []Item, out []Extent) error {
+	r := newRequest(items, out)
+	r.inMemory = true
+	return a.reserve(ctx, r, false)
+}
+
 func (a *Arena) reserve(ctx context.Context, r request, mayWait bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -133,7 +140,7 @@ func (a *Arena) reserve(ctx context.Context, r request, mayWait bool) error {
 		return err
 	}
 	var overdue <-chan time.Time
-	if a.canSpill() {
+	if a.canSpill(&r) {
 		timer := time.NewTimer(a.config.SpillAfter)
 		defer timer.Stop()
 		overdue = timer.C
@@ -238,7 +245,7 @@ func (a *Arena) Close() error {
 	return a.closeErr
 }
 
-func (a *Arena) canSpill() bool { return a.config.SpillDir != "" }
+func (a *Arena) canSpill(r *request) bool { return a.config.SpillDir != "" && !r.inMemory }
 
 func (a *Arena) errTooLarge(span int64) error {
 	if span == math.MaxInt64 {

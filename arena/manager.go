@@ -88,7 +88,7 @@ func (a *Arena) grow(j *job) {
 	if w := j.waiter; err != nil && w != nil && w.link.Listed() {
 		w.growErr = fmt.Errorf("arena: grow from %s for a request of %s: %w",
 			units.Size(a.memory.size()), units.Size(w.span), err)
-		if a.canSpill() {
+		if a.canSpill(&w.request) {
 			a.queue.markOverdue(w)
 		} else {
 			a.answer(w, w.growErr)

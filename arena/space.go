@@ -22,10 +22,11 @@ type space []*region
 // A request is the items to place and the slice for their extents. Dry runs
 // use out as scratch.
 type request struct {
-	items  []Item
-	out    []Extent
-	span   int64
-	undone int // items placed and taken back again: a measure of wasted work
+	items    []Item
+	out      []Extent
+	span     int64
+	inMemory bool // it must not spill
+	undone   int  // items placed and taken back again: a measure of wasted work
 }
 
 func newRequest(items []Item, out []Extent) request {

@@ -23,13 +23,13 @@ func (a *Arena) enter(r *request, mayWait bool) (*waiter, error) {
 	switch {
 	case a.closed:
 		return nil, ErrClosed
-	case r.span == math.MaxInt64, tooLarge && !a.canSpill():
+	case r.span == math.MaxInt64, tooLarge && !a.canSpill(r):
 		return nil, a.errTooLarge(r.span)
 	case a.overtake(r):
 		return nil, nil
 	}
 	w := &waiter{request: *r, footprint: r.footprint(), result: make(chan error, 1)}
-	if !mayWait && !a.canSpill() {
+	if !mayWait && !a.canSpill(r) {
 		if _, ok := a.planFor(w, a.limits.reach(a.memory)); !ok || a.fairness.blocked() {
 			return nil, a.errFull(r.span)
 		}
@@ -177,7 +177,7 @@ func (a *Arena) planFor(w *waiter, reach reach) (plan, bool) {
 
 func (a *Arena) spillOrFail(w *waiter) {
 	switch {
-	case !a.canSpill():
+	case !a.canSpill(&w.request):
 		a.answer(w, a.errFull(w.span))
 	case a.spill.place(&w.request):
 		a.answer(w, nil)

@@ -16,7 +16,7 @@ func CreateSpill(dir string, size int64) (*Segment, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	f, err := openUnnamed(dir)
+	f, err := OpenUnnamed(dir)
 	if err != nil {
 		return nil, fmt.Errorf("shm: create a spill file: %w", err)
 	}
@@ -27,7 +27,8 @@ func CreateSpill(dir string, size int64) (*Segment, error) {
 	return adopt(f, size)
 }
 
-func openUnnamed(dir string) (*os.File, error) {
+// OpenUnnamed makes a file in a directory that has no name, and so goes when it is closed.
+func OpenUnnamed(dir string) (*os.File, error) {
 	// O_EXCL keeps anyone from linking the file into a directory.
 	f, err := os.OpenFile(dir, os.O_RDWR|os.O_EXCL|unix.O_TMPFILE, 0o600)
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EISDIR) {

@@ -52,9 +52,11 @@ type Config struct {
 	// have in one channel. By default it is 1 GiB, or a quarter of a larger arena.
 	ChannelLimit int64
 
-	// Cache bounds the bytes of the weights that the worker has pulled from its
-	// peers. By default it is half of the arena.
+	// Cache bounds the bytes of the caches' entries, and of the weights that the worker has pulled
+	// from its peers, together. By default it is half of the arena.
 	Cache int64
+	// CacheDisk bounds the evicted entries that move to the directory Spill. The default is the arena's size.
+	CacheDisk int64
 
 	// Labels describe the worker to jobs and to graphs, beside those of its device.
 	// Work that does not ask for all the MandatoryLabels is kept away.
@@ -113,7 +115,7 @@ func (c Config) withDefaults() (Config, error) {
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
 	}
-	if c.Cache < 0 || c.MaxJobs < 0 {
+	if c.Cache < 0 || c.CacheDisk < 0 || c.MaxJobs < 0 {
 		return c, wire.Errorf(wire.Invalid, "the cache's budget or the limit on jobs is negative")
 	}
 	if err := label.Check(slices.Concat(c.Labels, c.MandatoryLabels)); err != nil {
@@ -136,6 +138,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.Arena = cmp.Or(c.Arena, arena.DefaultCapacity)
 	c.ChannelLimit = cmp.Or(c.ChannelLimit, max(1<<30, c.Arena/4))
 	c.Cache = cmp.Or(c.Cache, c.Arena/2)
+	c.CacheDisk = cmp.Or(c.CacheDisk, c.Arena)
 	c.MaxJobs = cmp.Or(c.MaxJobs, 256)
 	c.Log = cmp.Or(c.Log, slog.Default()).With("worker", c.Name)
 	return c, nil

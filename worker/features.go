@@ -3,6 +3,7 @@ package worker
 import (
 	"os"
 
+	"github.com/tensorferry/tensorferry/internal/cache"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/jobs"
@@ -21,6 +22,7 @@ type features struct {
 	graphs  *graph.Feature
 	jobs    *jobs.Feature
 	weights *weights.Feature
+	caches  *cache.Feature
 }
 
 // addFeatures gives the core its features, and each what it needs of another. A new feature is one more line here.
@@ -34,6 +36,10 @@ func (w *Worker) addFeatures(config Config) {
 		Wake: w.demand.wake, Neighbours: w.neighbours, Graphs: w.graphs.Names,
 	}))
 	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
+	w.caches = core.Add(c, cache.New(c, cache.Config{
+		Budget: config.Cache, Weights: w.weights, Neighbours: w.neighbours,
+		Dir: config.Spill, DiskLimit: config.CacheDisk,
+	}))
 	core.Add(c, reload.New(c, w.reload))
 	core.Add(c, queues.New(c))
 }

@@ -6,6 +6,9 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wait"
 )
 
+// keepEntries is how long the entries of caches that nobody uses keep a worker from being idle.
+const keepEntries = time.Hour
+
 // idleExit closes a worker's Done once the worker has been idle for the limit.
 type idleExit struct {
 	w     *Worker
@@ -31,7 +34,7 @@ func (e idleExit) try() bool {
 	c := &w.clients
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.count > 0 || !w.core.Idle() {
+	if c.count > 0 || !w.core.Idle() || w.caches.UsedWithin(keepEntries) {
 		c.lastBusy = time.Now()
 		return false
 	}

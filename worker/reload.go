@@ -52,6 +52,7 @@ func (w *Worker) reload(ctx context.Context, drain bool, timeout time.Duration) 
 		}
 		w.core.SetChannelLimit(config.ChannelLimit)
 		w.weights.SetBudget(config.Cache)
+		w.caches.SetBudget(config.Cache)
 		w.profile.Store(new(profileOf(w.device, config)))
 		w.jobs.SetLimits(*w.profile.Load(), config.MaxJobs)
 		w.drainTimeout.Store(int64(config.DrainTimeout))

@@ -196,6 +196,9 @@ func (w *Worker) shutDown() (err error) {
 	if w.core != nil {
 		err = errors.Join(err, w.core.Close())
 	}
+	if w.caches != nil {
+		w.caches.Close()
+	}
 	if w.device != nil {
 		err = errors.Join(err, w.device.Close())
 	}

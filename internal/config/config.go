@@ -28,6 +28,7 @@ type Config struct {
 	SpillAfter     time.Duration
 	ChannelLimit   int64 // zero leaves it to the worker
 	Cache          int64 // likewise
+	CacheDisk      int64 // likewise
 
 	Labels, MandatoryLabels []string
 	MaxJobs                 int
@@ -99,7 +100,9 @@ func (c *Config) settings() []setting {
 			help: "the `SIZE` of a channel's unfinished passes at which its senders wait " +
 				"(default 1GiB, or a quarter of a larger arena)"},
 		{key: "cache", value: size(&c.Cache), live: true,
-			help: "the `SIZE` of the weights pulled from peers that it keeps (default half of the arena)"},
+			help: "the `SIZE` of the cache entries and pulled weights that it keeps (default half of the arena)"},
+		{key: "cache-disk", value: size(&c.CacheDisk), needs: "spill",
+			help: "the `SIZE` of the evicted entries that it keeps on disk (default the arena's size)"},
 		{key: "label", value: labels(&c.Labels), live: true,
 			help: "a `LABEL` that describes it to jobs and graphs; may be repeated"},
 		{key: "mandatory-label", value: labels(&c.MandatoryLabels), live: true,

@@ -21,7 +21,9 @@ type prefixGuard struct {
 }
 
 // Reserve gives a feature the channels whose names have a prefix.
-func (cs *Channels) Reserve(prefix string, g Guard) { cs.guards = append(cs.guards, prefixGuard{g, prefix}) }
+func (cs *Channels) Reserve(prefix string, g Guard) {
+	cs.guards = append(cs.guards, prefixGuard{g, prefix})
+}
 
 func (cs *Channels) guardOf(name string) Guard {
 	for _, g := range cs.guards {

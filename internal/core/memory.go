@@ -17,6 +17,10 @@ type Memory struct {
 	Limit         int64
 	Waiting       int  // reservations that wait for the arena
 	UnderPressure bool // they wait for an arena that cannot grow
+	Starved       int  // of them, those for which Reclaim has nothing left
+
+	// Reclaim, if set, frees some bytes of what gives way to passes, and reports whether it freed any.
+	Reclaim func(bytes int64) bool
 
 	c        *Core
 	arena    *arena.Arena
@@ -26,6 +30,15 @@ type Memory struct {
 
 // TryReserve reserves a space if it fits now, in one range if it can.
 func (m *Memory) TryReserve(sp *Space) bool {
+	for !m.place(sp) {
+		if m.Reclaim == nil || sp.Span > m.Limit || m.arena.Stats().Capacity < m.Limit || !m.Reclaim(sp.Span) {
+			return false
+		}
+	}
+	return true
+}
+
+func (m *Memory) place(sp *Space) bool {
 	sp.placeTogether(arena.Extent{})
 	if m.arena.TryReserve([]arena.Item{{Size: sp.Span}}, sp.Extents) {
 		return true
@@ -47,11 +60,41 @@ func (m *Memory) ReserveAsync(sp *Space, noWait bool, done func(wire.Error)) (ca
 	}
 	sp.Extents = resize(sp.Extents, sp.tensors)
 	var err error
-	return m.c.Go(func(ctx context.Context) { err = reserve(ctx, sp.items(), sp.Extents) }, func() {
+	reclaims, starved := m.Reclaim != nil, 0
+	starve := func() {
+		starved = 1
+		m.Starved++
+	}
+	if !reclaims {
+		starve()
+	}
+	return m.c.Go(func(ctx context.Context) {
+		items := sp.items()
+		if reclaims {
+			if m.growOrReclaim(ctx, sp, items) {
+				return
+			}
+			m.c.Do(starve)
+		}
+		err = reserve(ctx, items, sp.Extents)
+	}, func() {
 		m.Waiting--
+		m.Starved -= starved
 		m.notePressure()
 		done(m.classify(sp, err))
 	})
+}
+
+// growOrReclaim reserves a space if the arena can grow, or Reclaim can make room. It is called without the lock.
+func (m *Memory) growOrReclaim(ctx context.Context, sp *Space, items []arena.Item) bool {
+	for freed := true; freed; {
+		err := m.arena.ReserveInMemory(ctx, items, sp.Extents)
+		if err == nil || ctx.Err() != nil || errors.Is(err, arena.ErrTooLarge) {
+			return err == nil
+		}
+		m.c.Do(func() { freed = m.Reclaim(sp.Span) })
+	}
+	return false
 }
 
 func (m *Memory) classify(sp *Space, err error) wire.Error {

@@ -94,3 +94,18 @@ func (f *Feature) trim() {
 		f.evictForArena()
 	}
 }
+
+// Used returns the bytes of the budget that weights take.
+func (f *Feature) Used() int64 { return f.used }
+
+// Oldest returns when the copy that EvictOldest would evict was last asked for, or false if there is none.
+func (f *Feature) Oldest() (time.Time, bool) {
+	idle, _ := f.evictable()
+	if len(idle) == 0 {
+		return time.Time{}, false
+	}
+	return idle[0].asked, true
+}
+
+// EvictOldest makes room in the budget for what shares it.
+func (f *Feature) EvictOldest() { f.evict(1, "to keep within the budget") }

@@ -88,6 +88,13 @@ func (*Crowded) kind() kind         { return 82 }
 func (*Hurry) kind() kind           { return 83 }
 func (*Soon) kind() kind            { return 84 }
 
+// Package queues has 85 and 86.
+
+func (*CacheCall) kind() kind  { return 87 }
+func (*CachePut) kind() kind   { return 88 }
+func (*CacheHave) kind() kind  { return 89 }
+func (*CacheGrant) kind() kind { return 90 }
+
 func init() {
 	for _, empty := range []func() Frame{
 		empty[Hello], empty[Welcome], empty[Bye], empty[Leave], empty[Segment], empty[Retire],
@@ -104,7 +111,7 @@ func init() {
 		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],
 		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
 		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
-		empty[Hurry], empty[Soon],
+		empty[Hurry], empty[Soon], empty[CacheCall], empty[CachePut], empty[CacheHave], empty[CacheGrant],
 	} {
 		define(empty().kind(), empty)
 	}

@@ -57,10 +57,11 @@ func HashWeights(ctx context.Context, header string, runs [][]byte) (string, err
 
 // CacheStatus describes a worker's weights. Sizes are those of the files.
 type CacheStatus struct {
-	BudgetBytes int64            `json:"budget_bytes"`
-	UsedBytes   int64            `json:"used_bytes"` // by pulled copies, and pulls in progress
-	Weights     []WeightsStatus  `json:"weights"`
-	Downloads   []DownloadStatus `json:"downloads"`
+	BudgetBytes int64              `json:"budget_bytes"`
+	UsedBytes   int64              `json:"used_bytes"` // by pulled copies, pulls in progress, and entries
+	Caches      []NamedCacheStatus `json:"caches"`
+	Weights     []WeightsStatus    `json:"weights"`
+	Downloads   []DownloadStatus   `json:"downloads"`
 
 	Pulls     uint64 `json:"pulls"`
 	Borrows   uint64 `json:"borrows"`

@@ -11,6 +11,7 @@ The bytes under a view never change while it, or a slice of it, is alive. A
 client may be shared among threads.
 """
 
+from ._cache import Cache, Entries
 from ._client import Client
 from ._connect import connect
 from ._errors import (
@@ -50,10 +51,12 @@ from ._weights import Weights
 __all__ = [
     "Assignment",
     "Blocks",
+    "Cache",
     "CancelledError",
     "Client",
     "ClosedError",
     "DeviceError",
+    "Entries",
     "Error",
     "Events",
     "ExpiredError",

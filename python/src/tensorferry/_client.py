@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Any, final
 
 from . import _errors, _events, _native, _weights
+from ._cache import Cache
 from ._events import Events, Operation
 from ._graphs.request import Request, Walk
 from ._io import failures
@@ -249,6 +250,10 @@ class Client:
         return (await self._session.answer(timeout, *requests.fetch(address, names, wait))).one_pass(
             self._session
         )
+
+    def cache(self, name: str) -> Cache:
+        """Returns this host's cache of that name. Every worker of the host gives the same one."""
+        return Cache(self._session, name)
 
     def weights(self, hash: str, *, timeout: float | None = None) -> Weights:
         """Returns the tensors and metadata of the file or checkpoint with this hash, from
