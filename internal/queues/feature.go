@@ -42,6 +42,7 @@ const (
 	GiveBack                 // frees a slot that no pass has used
 	TaskDone
 	Join // waits until no task is unfinished
+	Exit // names no queue, and says that the connection's EOF will not be a crash
 )
 
 func init() {
@@ -52,14 +53,18 @@ func init() {
 // Feature has a worker's queues.
 type Feature struct {
 	core.Base
-	c      *core.Core
-	byName map[string]*queue
-	opened map[*core.Session]*queue
+	c       *core.Core
+	byName  map[string]*queue
+	opened  map[*core.Session]*queue
+	exiting map[*core.Session]bool
 }
 
 // New makes the feature.
 func New(c *core.Core) *Feature {
-	f := &Feature{c: c, byName: make(map[string]*queue), opened: make(map[*core.Session]*queue)}
+	f := &Feature{
+		c: c, byName: make(map[string]*queue),
+		opened: make(map[*core.Session]*queue), exiting: make(map[*core.Session]bool),
+	}
 	c.Do(func() { c.Channels.Reserve(Prefix, f) })
 	return f
 }
@@ -100,6 +105,9 @@ func (f *Feature) call(s *core.Session, request *Call) {
 	q, err := f.find(request.Queue)
 	err = cmp.Or(err, s.CheckOpen())
 	switch {
+	case request.Verb == Exit:
+		f.exiting[s] = true
+		err = nil
 	case err != nil:
 	case request.Verb == Size:
 		s.Tell(&wire.Reply{ID: request.ID, Count: q.items})
@@ -154,8 +162,10 @@ func (f *Feature) ClientLeft(s *core.Session) {
 		q.close()
 		f.c.Channels.Close(q.name, errClosed)
 	}
+	died := s.Died() && !f.exiting[s]
+	delete(f.exiting, s)
 	for _, q := range f.byName {
-		if tasks := q.forget(s); tasks > 0 {
+		if tasks := q.forget(s, died); tasks > 0 {
 			f.c.Log.Warn("a consumer died with tasks of a queue, which now count as done",
 				"queue", q.name, "consumer", s.Name, "tasks", tasks)
 		}

@@ -130,9 +130,9 @@ func (q *queue) finishTasks(n int) {
 
 // forget frees the slots of a client that has left. If it has died, nobody would
 // ever finish its tasks, so they count as done. It returns how many those are.
-func (q *queue) forget(s *core.Session) (tasks int) {
+func (q *queue) forget(s *core.Session, died bool) (tasks int) {
 	maps.DeleteFunc(q.slots, func(_ string, holder *core.Session) bool { return holder == s })
-	if s.Died() {
+	if died {
 		tasks = q.taken[s]
 	}
 	delete(q.taken, s)

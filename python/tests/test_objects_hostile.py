@@ -217,3 +217,10 @@ def test_the_error_names_all_that_is_missing_and_the_pass_can_be_read_again(a):
         for bad, words in ([3], "takes classes"), (None, "takes classes"), (["no.such"], "cannot be found"):
             with pytest.raises(InvalidError, match=words):
                 p.to_object(allow=bad)
+
+
+@pytest.mark.parametrize(("kind", "text"), [(np.str_, b"a"), (np.bytes_, "a")])
+def test_numpy_text_imports_no_codec(load, kind, text):
+    with pytest.raises(InvalidError):
+        load(pickle.dumps(Call(kind, text, "mac_farsi"), 5))
+    assert "encodings.mac_farsi" not in sys.modules

@@ -1,11 +1,13 @@
 """What our queues do beyond those of multiprocessing."""
 
 import gc
+import itertools
 import multiprocessing
 import os
 import queue
 import random
 import signal
+import sys
 import time
 
 import numpy as np
@@ -21,6 +23,7 @@ from support import (
     full_arena,
     noise,
     python,
+    run_python,
     used,
 )
 
@@ -181,3 +184,99 @@ def test_the_default_worker_exits_when_all_who_have_a_full_queue_are_killed(tmp_
             pid = home.pid()
             os.killpg(process.pid, signal.SIGKILL)
         eventually(lambda: has_ended(pid))
+
+
+def test_it_works_until_the_program_has_ended():
+    source = """
+        import atexit, threading
+        from tensorferry._io import process
+
+        def say_goodbye():
+            requests.put("goodbye")
+            print(answers.get(timeout=20))
+
+        def echo():
+            while True:
+                answers.put(requests.get())
+
+        atexit.register(say_goodbye)
+        atexit.register(process._at_exit)  # as if the package had been imported last
+        requests, answers = tensorferry.Queue(), tensorferry.Queue()
+        threading.Thread(target=echo, daemon=True).start()
+        requests.put("hello")
+        print(answers.get())
+    """
+    assert run_python(source) == "hello\ngoodbye\n"
+
+
+def test_a_finalizer_does_not_wait_for_a_thread_that_the_exit_has_stopped():
+    source = """
+        import threading
+
+        class Last:
+            def __del__(self, write=os.write, closed=tensorferry.ClosedError):
+                try:
+                    self.q.put("late")
+                except closed:
+                    write(1, b"closed")
+
+        last = Last()
+        last.q = tensorferry.Queue()
+        threading.Thread(target=tensorferry.Queue().get, daemon=True).start()
+        last.q.put("early")
+    """
+    assert run_python(source) == "closed"
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_the_task_of_a_consumer_that_exits_is_left_for_another_to_finish(a, start, method):
+    q = tensorferry.JoinableQueue()
+    q.put("task")
+    start(q.get, method=method).join()
+    eventually(lambda: a.status()["clients"] == 3)  # a, the queue's keeper and this process's client
+    q.task_done()
+
+
+def interrupt_at_call(number, function, *arguments):
+    """Interrupts the function as it starts its nth Python call. The exception keeps all their variables."""
+    calls = itertools.count()
+
+    def trace(frame, event, _):
+        if frame.f_globals.get("__name__", "").startswith("tensorferry") and next(calls) == number:
+            raise KeyboardInterrupt
+
+    sys.settrace(trace)
+    try:
+        function(*arguments)
+    except KeyboardInterrupt as error:
+        return error
+    finally:
+        sys.settrace(None)
+    return None
+
+
+def test_an_interrupted_get_leaves_its_item_first_in_line():
+    q = tensorferry.Queue()
+    for number in itertools.count():
+        q.put(np.full(3, number))
+        q.put("second")
+        interrupt = interrupt_at_call(number, q.get)
+        if interrupt is None:
+            break
+        assert q.qsize() == 2
+        assert q.get().tolist() == [number] * 3
+        assert q.get() == "second"
+    assert number > 3
+
+
+def test_an_interrupted_put_keeps_no_room():
+    q = tensorferry.Queue(1)
+    q.put(np.ones(3))
+    for number in itertools.count():
+        q.get_nowait()
+        interrupt = interrupt_at_call(number, q.put, np.ones(3))
+        if interrupt is None:
+            break
+        if q.empty():
+            q.put_nowait("fits")
+    assert number > 3

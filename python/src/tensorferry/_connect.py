@@ -40,11 +40,15 @@ def connect(
     """
     target = _choose(worker, device, start)
     if name is None:
-        program = os.path.basename(sys.argv[0] if sys.argv else "")
-        name = program[:60] if program.isprintable() and program[:1] not in ("", "-") else "python"
+        name = program_name()
     seconds = _native.seconds("wait", wait)
     longest = math.inf if seconds is None else seconds
     return Client(Session(rundir.locate(dir), target, checks.text("name", name), longest))
+
+
+def program_name() -> str:
+    program = os.path.basename(sys.argv[0] if sys.argv else "")
+    return program[:60] if program.isprintable() and program[:1] not in ("", "-") else "python"
 
 
 def _choose(worker: str | None, device: Any, start: bool) -> Target:

@@ -28,7 +28,6 @@ _CALLABLE = _names(
         "datetime": "date datetime time timedelta timezone",
         "decimal": "Decimal",
         "fractions": "Fraction",
-        "numpy": "bytes_ str_",
         "pathlib": "PosixPath PurePosixPath",
         "types": "SimpleNamespace",
         "uuid": "UUID",
@@ -36,7 +35,7 @@ _CALLABLE = _names(
         "torch._utils": "_rebuild_meta_tensor_no_storage _rebuild_parameter _rebuild_parameter_with_state",
         "torch.serialization": "_get_layout",
         rebuild.__name__: "tensor inline device torch_tensor subclass sparse storage "
-        "numpy_dtype numpy_array numpy_scalar transposed",
+        "numpy_dtype numpy_array numpy_scalar numpy_text transposed",
     }
 )
 

@@ -35,7 +35,7 @@ def reduce_scalar(scalar: np.generic) -> Any:
         return NotImplemented
     if isinstance(scalar, np.character):  # an array would drop its trailing zeros
         text: Any = scalar
-        return type(scalar), (text[:],)
+        return rebuild.numpy_text, (text[:],)
     return (rebuild.numpy_scalar, (scalar.tobytes(), dtype)) if dtype.itemsize else NotImplemented
 
 

@@ -75,5 +75,10 @@ def numpy_scalar(data: bytes, dtype: np.dtype[Any]) -> Any:
     return numpy_array(data, dtype, (1,)).copy()[0]
 
 
+def numpy_text(text: str | bytes) -> Any:
+    """Takes no encoding, for which NumPy's own classes would import a codec."""
+    return np.str_(text) if isinstance(text, str) else np.bytes_(text)
+
+
 def transposed(array: Array) -> Array:
     return np.ndarray.transpose(array)

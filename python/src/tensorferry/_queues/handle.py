@@ -5,22 +5,40 @@ from __future__ import annotations
 import os
 import socket
 import struct
+import sys
 import weakref
 from collections.abc import Callable
 from multiprocessing import reduction
 from typing import Any
 
 from .. import _errors, _native
-from .._connect import connect
-from .._errors import Error, WorkerLostError
+from .._connect import connect, program_name
+from .._errors import ClosedError, Error, WorkerLostError
 from .._io import greeting, rundir
 from .._io.session import Session
+from .._native import Connection
 from .._protocol import frames
 
 _HEADER = struct.Struct("<IB")
+#: How long a call waits for a worker that is not running or not available, as with connect().
+_WAIT = 2.0
 
 # The queues of a process share its sessions, by runtime directory and by worker or GPU.
 _sessions: weakref.WeakValueDictionary[tuple[str, str], Session] = weakref.WeakValueDictionary()
+
+
+class _LastingSession(Session):
+    """A session that stays open while its process exits, since exit handlers and daemon threads use queues."""
+
+    def close(self, failed: bool | None, linger: float | None) -> None:
+        """Only tells the worker that the EOF to come is no crash."""
+        if not self.current.ended:
+            self.current.post(frames.QUEUE_CALL, 0, "", frames.QUEUE_EXIT)
+
+    def connection(self, timeout: float | None = None) -> Connection:
+        if sys.is_finalizing():  # Python may have stopped the thread that was reading the answers
+            raise ClosedError("a queue cannot be used after the program's exit handlers have run")
+        return super().connection(timeout)
 
 
 class Handle:
@@ -45,12 +63,14 @@ class Handle:
         """Returns this process's session with the queue's worker, or with the worker of a GPU."""
         place = gpu or self.worker
         if place not in self._sessions:
-            session = _sessions.get((self.directory, place))
-            if session is None:
-                worker = None if gpu else self.worker
-                session = connect(worker, device=gpu, start=bool(gpu), dir=self.directory)._session
+            session = _sessions.get((self.directory, place)) or self._connect(gpu)
             self._sessions.setdefault(place, _sessions.setdefault((self.directory, place), session))
         return self._sessions[place]
+
+    def _connect(self, gpu: str | None) -> Session:
+        if gpu:
+            return connect(device=gpu, start=True, dir=self.directory)._session
+        return _LastingSession(self.directory, greeting.Target(worker=self.worker), program_name(), _WAIT)
 
 
 def _inherit(directory: str, worker: str, channel: str, duplicate: Any) -> Handle:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from multiprocessing.reduction import ForkingPickler
+from queue import Empty
 from typing import Any
 
 from .. import _objects
+from .._errors import Timeout
+from .._io.session import Session
 from .._objects import places
-from .._pass import Pass
+from .._protocol import frames
 
 _SMALL = 16 << 10
 _REGISTERED: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -35,10 +38,16 @@ def is_small(tensors: dict[str, Any]) -> bool:
     return len(tensors) == 1 and tensors[places.PICKLE].size <= _SMALL
 
 
-def take(received: Pass, device: Any) -> Any:
-    """Returns a pass's item, and ends the pass. The item stays in the queue if its tensors cannot
-    be copied, or on an interrupt. One that cannot be unpickled is gone, as in multiprocessing."""
+def take(session: Session, channel: str, timeout: float | None, device: Any) -> Any:
+    """Returns the next item, or raises Empty. The item stays in the queue if its tensors cannot be
+    copied, or on an interrupt. One that cannot be unpickled is gone, as in multiprocessing."""
+    connection = session.connection()  # a forked child connects now, and not within the timeout
     load = None
+    try:
+        received = connection.call(timeout, frames.RECV, channel, 1).one_pass(session)
+    except Timeout:
+        raise Empty from None
+    # No call may come between the two blocks: its interrupt would leave the pass to the traceback.
     try:
         load = _objects.copy_out(received, device, _objects.TRUSTED)
         return load()

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
 import os
 import time
-from collections.abc import Iterator
 from multiprocessing import context
-from queue import Empty, Full
+from queue import Full
 from typing import Any, ClassVar, Generic, TypeVar
 
 from .._errors import FullError, Timeout
@@ -63,20 +61,13 @@ class Queue(Generic[_T]):
                 pass
         seconds = _seconds(block, timeout)
         deadline = math.inf if seconds is None else time.monotonic() + seconds
-        with self._slot(seconds) as metadata:
-            self._send_by(deadline, session, tensors, metadata)
-
-    @contextlib.contextmanager
-    def _slot(self, seconds: float | None) -> Iterator[_Metadata]:
-        """Waits for room in the queue, and gives the metadata of the pass that may take it."""
         if not self._maxsize:
-            yield None
-            return
+            return self._send_by(deadline, session, tensors, None)
         slot = os.urandom(12).hex()
         connection, channel = self._handle.session().connection(), self._handle.channel
         try:
             connection.call(seconds, frames.QUEUE_CALL, channel, frames.QUEUE_RESERVE, slot).reply()
-            yield {"slot": slot}
+            self._send_by(deadline, session, tensors, {"slot": slot})
         except BaseException as error:
             connection.post(frames.QUEUE_CALL, 0, channel, frames.QUEUE_GIVE_BACK, slot)
             if isinstance(error, Timeout):
@@ -103,13 +94,7 @@ class Queue(Generic[_T]):
         """Takes the next item, or raises queue.Empty. Its tensors are the caller's own, and lie
         on device, by default each on the one that it left."""
         self._check_open()
-        session, channel = self._handle.session(), self._handle.channel
-        connection = session.connection()  # a forked child connects now, and not within the timeout
-        try:
-            received = connection.call(_seconds(block, timeout), frames.RECV, channel, 1).one_pass(session)
-        except Timeout:
-            raise Empty from None
-        item: _T = items.take(received, device)
+        item: _T = items.take(self._handle.session(), self._handle.channel, _seconds(block, timeout), device)
         return item
 
     def put_nowait(self, obj: _T) -> None:
