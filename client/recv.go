@@ -64,20 +64,25 @@ func first(passes []*Pass, err error) (*Pass, error) {
 	return passes[0], nil
 }
 
-// receive asks for passes, and makes them the caller's. A pass that was asked for alone counts as touched.
-// If the client has been closed since they came, they are back in their channel, and it releases them.
+// receive asks for at least one pass.
 func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame, alone bool) ([]*Pass, error) {
 	a := c.call(ctx, id, request)
 	if len(a.passes) == 0 {
 		return nil, cmp.Or(a.err, unexpected(c.worker, request))
 	}
+	return c.handOver(a.passes, alone)
+}
+
+// handOver makes passes the caller's. A pass that was asked for alone counts as touched. If the
+// client has been closed since they came, they are back in their channel, and it releases them.
+func (c *Client) handOver(passes []*Pass, alone bool) ([]*Pass, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !errors.Is(c.err, wire.Closed) {
-		a.passes[0].touched.Store(alone)
-		return a.passes, nil
+		passes[0].touched.Store(alone)
+		return passes, nil
 	}
-	for _, p := range a.passes {
+	for _, p := range passes {
 		p.end(wire.Requeue, "", true)
 	}
 	c.home.conn.Flush()

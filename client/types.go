@@ -35,6 +35,8 @@ type (
 	CacheStatus    = wire.CacheStatus
 	WeightsStatus  = wire.WeightsStatus
 	DownloadStatus = wire.DownloadStatus
+
+	NamedCacheStatus = wire.NamedCacheStatus
 )
 
 // The results at a destination.
