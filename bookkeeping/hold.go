@@ -8,10 +8,10 @@ import (
 
 type holdState struct {
 	single     [1]ID // the tensor of a hold that has one position, and so no list
-	persistent bool
-	since      time.Time
 	list       []ID
-	left       int // positions not yet released
+	since      time.Duration // from the store's epoch
+	left       int32         // positions not yet released
+	persistent bool
 
 	holder     Holder
 	prev, next Hold // the holder's other holds
@@ -75,7 +75,7 @@ func (s *Store) Exchange(hold Hold, now time.Time, id ID, freed []Freed) ([]Free
 		freed = s.drop(state.single[:], false, freed)
 		state.single[0] = id
 	}
-	state.since = now
+	state.since = s.sinceEpoch(now)
 	return freed, true
 }
 
@@ -220,14 +220,14 @@ func (s *Store) drop(ids []ID, persistent bool, freed []Freed) []Freed {
 // newHold returns a hold that has no tensors yet.
 func (s *Store) newHold(h Holder, now time.Time) (Hold, *holdState) {
 	hold, state := s.holds.add()
-	state.since = now
+	state.since = s.sinceEpoch(now)
 	s.link(hold, state, h)
 	return hold, state
 }
 
 // makeList gives a hold n positions, which the caller must fill with ids that it has counted.
 func (s *Store) makeList(state *holdState, n int) []ID {
-	state.left = n
+	state.left = int32(n)
 	if n == 1 {
 		return state.single[:]
 	}
@@ -260,4 +260,12 @@ func (s *Store) unlink(state *holdState) {
 	if state.next != 0 {
 		s.holds.at(state.next).prev = state.prev
 	}
+}
+
+// sinceEpoch keeps a time in a third of the room. The first time that the store is given is its epoch.
+func (s *Store) sinceEpoch(now time.Time) time.Duration {
+	if s.epoch.IsZero() {
+		s.epoch = now
+	}
+	return now.Sub(s.epoch)
 }

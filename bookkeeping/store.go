@@ -95,6 +95,7 @@ type Store struct {
 	holds   slab[Hold, holdState]
 	holders slab[Holder, holderState]
 	lists   listPool
+	epoch   time.Time
 
 	blocks   slab[blockID, Block]
 	inBlocks int        // tensors

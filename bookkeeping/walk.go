@@ -56,8 +56,8 @@ func (w *walk) usage(h Holder) Usage {
 		ids := state.ids()
 		// A hold with neither is the bookmark of another walk.
 		if ids != nil && w.countTensors(&u, ids) || state.block != 0 && w.countBlock(&u, state.block) {
-			if u.Holds == 0 || state.since.Before(u.Since) {
-				u.Since = state.since
+			if since := w.epoch.Add(state.since); u.Holds == 0 || since.Before(u.Since) {
+				u.Since = since
 			}
 			u.Holds++
 		}

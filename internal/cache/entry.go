@@ -115,11 +115,20 @@ func (f *Feature) clear(ca *cache) int {
 	return count
 }
 
-// find returns the entry of each key, or nil.
+// find returns the entry of each key, or nil. The entries of a prefix are used together, and so are
+// mostly neighbours in the order of use. Trying that first saves the misses of a large map.
 func (ca *cache) find(keys [][]byte) []*entry {
 	entries := make([]*entry, len(keys))
+	var next *fifo.Node[*entry]
 	for i, key := range keys {
-		entries[i] = ca.entries[string(key)]
+		if next != nil && next.Value.key == string(key) && next.Value.cache == ca {
+			entries[i] = next.Value
+		} else {
+			entries[i] = ca.entries[string(key)]
+		}
+		if entries[i] != nil {
+			next = entries[i].node.Prev()
+		}
 	}
 	return entries
 }

@@ -32,49 +32,45 @@ func (f *Feature) Step() bool {
 	return grown
 }
 
-// coldest yields the recent entries that nobody reads, least recently used first. The caller must
-// evict each, or stop. Those that are being read become the most recent, and keep their order.
-func (f *Feature) coldest(yield func(*entry) bool) {
-	for read := 0; read < f.recent.Len(); {
+// coldest returns the least recently used entry that nobody reads, or nil.
+// Those that it passes over become the most recent, and keep their order.
+func (f *Feature) coldest() *entry {
+	for range f.recent.Len() {
 		e := f.recent.Front().Value
-		if f.isRead(e) {
-			f.touch(e)
-			read++
-		} else if !yield(e) {
-			return
+		if !f.isRead(e) {
+			return e
 		}
+		f.touch(e)
 	}
+	return nil
 }
 
 // trim brings the entries and the weights within the budget.
 func (f *Feature) trim() {
-	for f.overhead > f.maxOverhead() && f.disk.files.Len() > 0 {
+	tooMany := func() bool { return f.overhead > f.maxOverhead() }
+	for tooMany() && f.disk.files.Len() > 0 {
 		f.disk.dropOldest()
 	}
-	if !f.overBudget() && f.overhead <= f.maxOverhead() {
+	if !f.overBudget() && !tooMany() {
 		return
 	}
+	defer f.disk.write()
 	weights := f.config.Weights
 	oldest, hasWeights := weights.Oldest()
-	for e := range f.coldest {
-		for hasWeights && oldest.UnixNano() < e.used && f.overBudget() {
+	for f.overBudget() || tooMany() {
+		switch e := f.coldest(); {
+		case hasWeights && f.overBudget() && (e == nil || oldest.UnixNano() < e.used):
 			weights.EvictOldest()
 			oldest, hasWeights = weights.Oldest()
-		}
-		tooMany := f.overhead > f.maxOverhead()
-		if !f.overBudget() && !tooMany {
-			break
-		}
-		e.cache.status.Evictions++
-		if tooMany || e.saved != nil || !f.disk.enqueue(e) {
-			f.unload(e)
+		case e == nil:
+			return
+		default:
+			e.cache.status.Evictions++
+			if tooMany() || e.saved != nil || !f.disk.enqueue(e) {
+				f.unload(e)
+			}
 		}
 	}
-	for hasWeights && f.overBudget() {
-		weights.EvictOldest()
-		_, hasWeights = weights.Oldest()
-	}
-	f.disk.write()
 }
 
 // reclaim frees so many bytes for a pass, which must not wait for the disk. It reports whether it freed any.
@@ -87,8 +83,9 @@ func (f *Feature) reclaim(bytes int64) bool {
 		freed += e.size()
 		f.unload(e)
 	}
-	for e := range f.coldest {
-		if freed >= bytes {
+	for freed < bytes {
+		e := f.coldest()
+		if e == nil {
 			break
 		}
 		freed += e.size()

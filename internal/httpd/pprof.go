@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"runtime/pprof"
 	"runtime/trace"
 	"strconv"
@@ -34,6 +35,9 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 	case profile == nil:
 		http.NotFound(w, r)
 	default:
+		if r.FormValue("gc") == "1" {
+			runtime.GC()
+		}
 		debug, _ := strconv.Atoi(r.FormValue("debug"))
 		_ = profile.WriteTo(w, debug)
 	}

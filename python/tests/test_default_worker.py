@@ -100,6 +100,8 @@ def test_fifty_processes_that_race_start_one(home):
 def test_it_survives_a_signal_to_its_starters_group(home, how):
     source = """
         os.setsid()
+        for how in signal.SIGINT, signal.SIGHUP:  # a shell's background job ignores these
+            signal.signal(how, signal.SIG_DFL)
         client = tensorferry.connect()
         client.send("inbox", {"x": np.array([7])})
         print(client.status()["pid"])

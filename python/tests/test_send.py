@@ -283,8 +283,8 @@ def test_views_of_an_unsent_reservation_keep_its_space(a, pool, end):
         if end == "abort":
             r.abort()
         elif end == "bad address":
-            with pytest.raises(tensorferry.InvalidError, match="nowhere"):
-                r.send("nowhere")
+            with pytest.raises(tensorferry.InvalidError, match="no where"):
+                r.send("no where/inbox")
         elif end == "close":
             client.close()
         del r

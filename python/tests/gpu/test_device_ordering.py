@@ -206,7 +206,7 @@ def test_a_send_that_ends_early_gives_back_its_source(rig):
         eventually(lambda: source() is None)
 
     ends_with(tensorferry.Timeout, *begin("a/in", timeout=0.01))
-    ends_with(tensorferry.InvalidError, *begin("no address"))
+    ends_with(tensorferry.InvalidError, *begin("no such/address"))
     begun = begin("a/in")
     rig.pool.kill("a")
     ends_with(tensorferry.WorkerLostError, *begun)
