@@ -76,13 +76,11 @@ def copies(cache: tensorferry.Cache, rounds: int) -> Iterator[Figure]:
 
 
 def fill(cache: tensorferry.Cache, count: int) -> list[bytes]:
-    """Puts small entries of one tensor, and returns the keys of some from all over them."""
-    value, sample = {"x": np.zeros(16, np.float32)}, []
-    for done in range(0, count, 8192):
-        keys = fresh_keys(min(8192, count - done))
-        cache.put(dict.fromkeys(keys, value))
-        sample += keys[:: max(count // KEYS // 2, 1)]
-    return sample[:KEYS]
+    """Puts small entries of one tensor, and returns their keys."""
+    value, keys = {"x": np.zeros(16, np.float32)}, fresh_keys(count)
+    for start in range(0, count, KEYS):
+        cache.put(dict.fromkeys(keys[start : start + KEYS], value))
+    return keys
 
 
 def heap(client: tensorferry.Client) -> int:
@@ -96,6 +94,7 @@ def lookups(few: tensorferry.Client, many: tensorferry.Client, entries: int, rou
     small, large, before = few.cache("few"), many.cache("many"), heap(many)
     small_keys, large_keys = fill(small, KEYS), fill(large, entries)
     each = (heap(many) - before) / entries
+    prefix, scattered = large_keys[entries // 2 :][:KEYS], large_keys[:: entries // KEYS][:KEYS]
     token = {"x": np.zeros(1, np.int64)}
 
     def round_trip() -> None:
@@ -109,12 +108,11 @@ def lookups(few: tensorferry.Client, many: tensorferry.Client, entries: int, rou
     def typical(function: Callable[..., object], *arguments: object) -> float:
         return statistics.median(timed(function, *arguments) for _ in range(50))
 
-    times = [
-        (typical(round_trip), typical(match, small, small_keys), typical(match, large, large_keys))
-        for _ in range(rounds)
-    ]
+    matches = (small, small_keys), (large, prefix), (large, scattered)
+    times = [(typical(round_trip), *(typical(match, *one) for one in matches)) for _ in range(rounds)]
     yield compare("match of 1,024 keys / a token's send and recv", [(t[1], t[0]) for t in times], False, 10)
-    yield compare(f"match with {entries:,} entries / with 1,024", [(t[2], t[1]) for t in times], False, 1.5)
+    yield compare(f"match among {entries:,} entries / among 1,024", [(t[2], t[1]) for t in times], False, 1.5)
+    yield compare("the same, with keys that were put far apart", [(t[3], t[1]) for t in times], False, 1.5)
     yield Figure("bytes of heap for an entry of one tensor", each, False, 400, "with a key of 32 bytes")
 
 
@@ -124,13 +122,13 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="take fewer rounds, and 50,000 entries")
     args = parser.parse_args()
     rounds, entries = (3, 50_000) if args.quick else (41, 1_000_000)
-    with tensorferry.testing.workers("few", arena="512MiB", flags=["--segment", "256MiB"]) as pool:
-        with pool.connect("few") as few:
-            figures = list(copies(few.cache("blocks"), rounds))
-            few.cache("blocks").clear()
-            pool.start("many", "--http", "127.0.0.1:0", "--pprof")
-            with pool.connect("many") as many:
-                figures += lookups(few, many, entries, rounds)
+    workers = tensorferry.testing.workers("few", arena="512MiB", flags=["--segment", "256MiB"])
+    with workers as pool, pool.connect("few") as few:
+        figures = list(copies(few.cache("blocks"), rounds))
+        few.cache("blocks").clear()
+        pool.start("many", "--http", "127.0.0.1:0", "--pprof")
+        with pool.connect("many") as many:
+            figures += lookups(few, many, entries, rounds)
     if args.json:
         print(json.dumps([figure._asdict() for figure in figures], indent=2))
         return

@@ -15,41 +15,6 @@ import (
 // Prefix starts the name of every queue's channel.
 const Prefix = "tensorferry.Queue:"
 
-// Open makes a queue, which lasts as long as the connection. The Reply's body is its name.
-type Open struct {
-	wire.Extension
-	ID       uint64
-	Capacity int // zero for no limit
-	Joinable bool
-}
-
-// Call asks something of a queue. It is answered with a Reply, unless its ID is zero.
-type Call struct {
-	wire.Extension
-	ID    uint64
-	Queue string
-	Verb  Verb
-	Slot  string
-}
-
-// Verb says what a Call asks for.
-type Verb uint8
-
-// The verbs.
-const (
-	Size     Verb = iota + 1 // the Reply's count is the number of items
-	Reserve                  // waits for room, and keeps it for the pass whose metadata names the slot
-	GiveBack                 // frees a slot that no pass has used
-	TaskDone
-	Join // waits until no task is unfinished
-	Exit // names no queue, and says that the connection's EOF will not be a crash
-)
-
-func init() {
-	wire.Register[Open](85)
-	wire.Register[Call](86)
-}
-
 // Feature has a worker's queues.
 type Feature struct {
 	core.Base
@@ -74,9 +39,9 @@ func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
 		return false, nil
 	}
 	switch request := frame.(type) {
-	case *Open:
+	case *wire.OpenQueue:
 		f.open(from.Session, request)
-	case *Call:
+	case *wire.QueueCall:
 		f.call(from.Session, request)
 	default:
 		return false, nil
@@ -84,7 +49,7 @@ func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
 	return true, nil
 }
 
-func (f *Feature) open(s *core.Session, request *Open) {
+func (f *Feature) open(s *core.Session, request *wire.OpenQueue) {
 	err := cmp.Or(s.CheckOpen(), f.c.Refusal.Err())
 	if f.opened[s] != nil {
 		err = wire.Errorf(wire.Invalid, "a connection may open only one queue")
@@ -101,25 +66,25 @@ func (f *Feature) open(s *core.Session, request *Open) {
 	s.Tell(&wire.Reply{ID: request.ID, Body: []byte(name)})
 }
 
-func (f *Feature) call(s *core.Session, request *Call) {
+func (f *Feature) call(s *core.Session, request *wire.QueueCall) {
 	q, err := f.find(request.Queue)
 	err = cmp.Or(err, s.CheckOpen())
 	switch {
-	case request.Verb == Exit:
+	case request.Verb == wire.QueueExit:
 		f.exiting[s] = true
 		err = nil
 	case err != nil:
-	case request.Verb == Size:
+	case request.Verb == wire.QueueSize:
 		s.Tell(&wire.Reply{ID: request.ID, Count: q.items})
 		return
-	case request.Verb == Reserve:
+	case request.Verb == wire.QueueReserve:
 		q.reserve(s, request.ID, request.Slot)
 		return
-	case request.Verb == GiveBack:
+	case request.Verb == wire.QueueGiveBack:
 		q.giveBack(request.Slot)
-	case request.Verb == TaskDone:
+	case request.Verb == wire.QueueTaskDone:
 		err = q.taskDone(s)
-	case request.Verb == Join:
+	case request.Verb == wire.QueueJoin:
 		q.join(s, request.ID)
 		return
 	default:

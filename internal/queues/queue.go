@@ -39,7 +39,7 @@ type waiter struct {
 	slot string
 }
 
-func newQueue(name string, request *Open) *queue {
+func newQueue(name string, request *wire.OpenQueue) *queue {
 	return &queue{
 		name: name, capacity: request.Capacity, joinable: request.Joinable,
 		slots: make(map[string]*core.Session), taken: make(map[*core.Session]int),

@@ -24,13 +24,13 @@ type queue struct {
 func open(s *coretest.Script, w *coretest.Worker, capacity int) queue {
 	core.Add(w.Core, queues.New(w.Core))
 	keeper := w.Client("keeper")
-	call := keeper.Call(&queues.Open{Capacity: capacity, Joinable: true})
+	call := keeper.Call(&wire.OpenQueue{Capacity: capacity, Joinable: true})
 	require.NoError(s, call.Err())
 	return queue{s, w, keeper, string(call.Reply.Body)}
 }
 
-func (q queue) call(c *coretest.Client, verb queues.Verb, slot string) *coretest.Call {
-	return c.Call(&queues.Call{Queue: q.name, Verb: verb, Slot: slot})
+func (q queue) call(c *coretest.Client, verb wire.QueueVerb, slot string) *coretest.Call {
+	return c.Call(&wire.QueueCall{Queue: q.name, Verb: verb, Slot: slot})
 }
 
 func (q queue) put(c *coretest.Client, number int, slot string) error {
@@ -39,7 +39,7 @@ func (q queue) put(c *coretest.Client, number int, slot string) error {
 	return c.Start(pass).Err()
 }
 
-func (q queue) size() int { return q.call(q.keeper, queues.Size, "").Reply.Count }
+func (q queue) size() int { return q.call(q.keeper, wire.QueueSize, "").Reply.Count }
 
 func requireCode(s *coretest.Script, code wire.Code, err error) {
 	s.Helper()
@@ -52,8 +52,8 @@ func TestASlotKeepsItsRoomForAPassThatComesThroughAnotherWorker(t *testing.T) {
 		s.Link(home, gpu)
 		q := open(s, home, 1)
 		first, second := home.Client("first"), home.Client("second")
-		require.NoError(t, q.call(first, queues.Reserve, "a").Err())
-		waiting := q.call(second, queues.Reserve, "b")
+		require.NoError(t, q.call(first, wire.QueueReserve, "a").Err())
+		waiting := q.call(second, wire.QueueReserve, "b")
 		requireCode(s, wire.Full, q.put(second, 9, ""))
 
 		require.NoError(t, q.put(gpu.Client("first"), 1, "a"))
@@ -69,15 +69,15 @@ func TestASlotIsFreeOnceItsProducerGivesItBackOrDies(t *testing.T) {
 	coretest.Run(t, func(s *coretest.Script) {
 		q := open(s, s.Worker("a"), 1)
 		first, second, third := q.w.Client("first"), q.w.Client("second"), q.w.Client("third")
-		require.NoError(t, q.call(first, queues.Reserve, "a").Err())
-		q.call(first, queues.Reserve, "a2") // so the dying client is next in line for its own slot
-		requireCode(s, wire.Full, q.call(second, queues.Reserve, "b").Cancel())
-		waiting, behind := q.call(second, queues.Reserve, "b"), q.call(third, queues.Reserve, "c")
+		require.NoError(t, q.call(first, wire.QueueReserve, "a").Err())
+		q.call(first, wire.QueueReserve, "a2") // so the dying client is next in line for its own slot
+		requireCode(s, wire.Full, q.call(second, wire.QueueReserve, "b").Cancel())
+		waiting, behind := q.call(second, wire.QueueReserve, "b"), q.call(third, wire.QueueReserve, "c")
 
 		first.Die()
 		require.NoError(t, waiting.Err())
 		require.ErrorIs(t, behind.Err(), coretest.ErrWaiting)
-		q.call(second, queues.GiveBack, "b")
+		q.call(second, wire.QueueGiveBack, "b")
 		require.NoError(t, behind.Err())
 	})
 }
@@ -86,7 +86,7 @@ func TestAnItemThatComesBackIsCountedAgain(t *testing.T) {
 	coretest.Run(t, func(s *coretest.Script) {
 		q := open(s, s.Worker("a"), 0)
 		require.NoError(t, q.put(q.w.Client("producer"), 1, ""))
-		joined := q.call(q.keeper, queues.Join, "")
+		joined := q.call(q.keeper, wire.QueueJoin, "")
 		for range 3 {
 			require.Equal(t, 1, q.size())
 			require.ErrorIs(t, joined.Err(), coretest.ErrWaiting)
@@ -107,18 +107,18 @@ func TestOnlyTheTasksThatADeadConsumerStillHadCountAsDone(t *testing.T) {
 		for number := range 3 {
 			require.NoError(t, q.put(producer, number, ""))
 		}
-		joined := q.call(producer, queues.Join, "")
+		joined := q.call(producer, wire.QueueJoin, "")
 		dies.Consume(q.name, 0, 1)
-		require.NoError(t, q.call(helper, queues.TaskDone, "").Err())
+		require.NoError(t, q.call(helper, wire.QueueTaskDone, "").Err())
 		leaves.Consume(q.name, 2)
 		leaves.Post(&wire.Leave{})
 		leaves.Die()
 		dies.Die()
 		require.ErrorIs(t, joined.Err(), coretest.ErrWaiting)
 
-		require.NoError(t, q.call(helper, queues.TaskDone, "").Err())
+		require.NoError(t, q.call(helper, wire.QueueTaskDone, "").Err())
 		require.NoError(t, joined.Err())
-		require.ErrorContains(t, q.call(helper, queues.TaskDone, "").Err(), "too many times")
+		require.ErrorContains(t, q.call(helper, wire.QueueTaskDone, "").Err(), "too many times")
 	})
 }
 
@@ -130,7 +130,7 @@ func TestAQueueEndsWithTheConnectionThatOpenedIt(t *testing.T) {
 		require.NoError(t, q.put(c, 2, ""))
 		view := c.Recv(q.name, 1)
 		require.NoError(t, q.put(c, 3, ""))
-		reserving, joining := q.call(c, queues.Reserve, "a"), q.call(c, queues.Join, "")
+		reserving, joining := q.call(c, wire.QueueReserve, "a"), q.call(c, wire.QueueJoin, "")
 
 		q.keeper.Die()
 		requireCode(s, wire.Closed, reserving.Err())

@@ -108,7 +108,8 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 		" Import Unimport Pull Note Control Leaving Subscribe Events Begin Emit Conclude"+
 		" Deploy Undeploy Submit Submitted Output Turn Steer Timed Attach Work Complete Stage Forget Detached Mail"+
 		" Weights SeekWeights HaveWeights GrantWeights WeightsProgress DoubtWeights Reload"+
-		" Job JobNews JobQuery Enlist Assign JobReport JobResult Halt Survey Advert JobOffer JobAck Explain Fork Holders Crowded Hurry Soon", names)
+		" Job JobNews JobQuery Enlist Assign JobReport JobResult Halt Survey Advert JobOffer JobAck Explain Fork Holders Crowded Hurry Soon "+
+		"OpenQueue QueueCall CacheCall CachePut CacheHave CacheGrant", names)
 }
 
 func TestOlderAndNewerFramesDecode(t *testing.T) {

@@ -127,6 +127,11 @@ func goldenFrames() []goldenFrame {
 		{"hurry", &Hurry{ID: 4}},
 		{"soon", &Soon{ID: 4}},
 
+		{"open queue", &OpenQueue{ID: 1, Capacity: 8, Joinable: true}},
+		{"queue call", &QueueCall{ID: 26, Queue: "tensorferry.Queue:5eed-1", Verb: QueueReserve, Slot: "s"}},
+		{"cache call", &CacheCall{ID: 27, Cache: "m", Verb: CacheGet, Keys: [][]byte{{0xFF}, []byte("k")}}},
+		{"cache put", &CachePut{Cache: "m", Keys: [][]byte{{0xFF}, []byte("k")}, Sent: []byte{0, 1}}},
+
 		{"subscribe", &Subscribe{Version: Version, Worker: "b", Cursor: "0000000000005eed-42", Follow: true, FromNow: true}},
 		{"events", &Events{Lines: []byte(`{"seq":43}` + "\n")}},
 		{"begin", &Begin{ID: 14, Operation: 2, Parent: 1}},
@@ -180,6 +185,8 @@ func goldenPeerFrames() []goldenFrame {
 	group := RunnerGroup{Channel: "c", Labels: []string{"big"}, Mandatory: []string{"eu"}, Free: 4, Trouble: "why", Warm: 1}
 
 	return []goldenFrame{
+		{"cache have", &CacheHave{ID: 5, Cache: "m", Known: true, Present: []byte{1, 0}, Cleared: 2}},
+		{"cache grant", &CacheGrant{ID: 5, Passes: []Delivery{local}}},
 		{"control status", &Control{Version: Version, Worker: "b", Verb: VerbStatus}},
 		{"control drain", &Control{Version: Version, Worker: "b", Verb: VerbDrain, Timeout: 30_000_000}},
 		{"control reload", &Control{Version: Version, Worker: "b", Verb: VerbReload, Drain: true}},
@@ -231,6 +238,8 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"FINISH": Finish, "FAIL": Fail, "REQUEUE": Requeue, "ABANDON": Abandon},
 		{"TASK_DONE": TaskDone, "TASK_FAILED": TaskFailed, "TASK_NOT_YET": TaskNotYet, "TASK_SKIPPED": TaskSkipped, "MAX_PARAMS": MaxParams},
 		{"COMPLETED": Completed, "FAILED": Failed, "INTERRUPTED": Interrupted, "GRACEFULLY": Gracefully, "AT_ONCE": AtOnce},
+		{"QUEUE_SIZE": QueueSize, "QUEUE_RESERVE": QueueReserve, "QUEUE_GIVE_BACK": QueueGiveBack, "QUEUE_TASK_DONE": QueueTaskDone, "QUEUE_JOIN": QueueJoin, "QUEUE_EXIT": QueueExit},
+		{"CACHE_MATCH": CacheMatch, "CACHE_MISSING": CacheMissing, "CACHE_GET": CacheGet, "CACHE_CLEAR": CacheClear},
 		{"ALIGN": arena.Align, "JOINED": int(Joined) << 16},
 		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason, "MAX_WEIGHTS_HEADER": MaxWeightsHeader},
 		{"PLACE_SIZE": PlaceSize, "TABLE_SLOTS": tableSlots, "MIN_KNOWN_TABLE": minKnownTable, "MAX_KNOWN_TABLE": maxKnownTable},

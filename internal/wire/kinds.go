@@ -87,13 +87,12 @@ func (*Holders) kind() kind         { return 81 }
 func (*Crowded) kind() kind         { return 82 }
 func (*Hurry) kind() kind           { return 83 }
 func (*Soon) kind() kind            { return 84 }
-
-// Package queues has 85 and 86.
-
-func (*CacheCall) kind() kind  { return 87 }
-func (*CachePut) kind() kind   { return 88 }
-func (*CacheHave) kind() kind  { return 89 }
-func (*CacheGrant) kind() kind { return 90 }
+func (*OpenQueue) kind() kind       { return 85 }
+func (*QueueCall) kind() kind       { return 86 }
+func (*CacheCall) kind() kind       { return 87 }
+func (*CachePut) kind() kind        { return 88 }
+func (*CacheHave) kind() kind       { return 89 }
+func (*CacheGrant) kind() kind      { return 90 }
 
 func init() {
 	for _, empty := range []func() Frame{
@@ -111,7 +110,8 @@ func init() {
 		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],
 		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
 		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
-		empty[Hurry], empty[Soon], empty[CacheCall], empty[CachePut], empty[CacheHave], empty[CacheGrant],
+		empty[Hurry], empty[Soon], empty[OpenQueue], empty[QueueCall],
+		empty[CacheCall], empty[CachePut], empty[CacheHave], empty[CacheGrant],
 	} {
 		define(empty().kind(), empty)
 	}

@@ -1,7 +1,11 @@
 """The cache, through real workers."""
 
+import json
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -230,3 +234,10 @@ def test_entries_keep_a_default_worker_until_they_are_cleared(program, tmp_path,
         pid = home.pid()
         assert run_python('time.sleep(0.3); print(tensorferry.connect().cache("m").clear())') == "1\n"
         eventually(lambda: has_ended(pid))
+
+
+def test_the_benchmark_runs(program):
+    command = [sys.executable, Path(__file__).resolve().parents[2] / "bench/cache.py", "--quick", "--json"]
+    figures = json.loads(subprocess.check_output(command, timeout=300))
+    assert [figure["target"] for figure in figures] == [0.8, 0.8, 10, 1.5, 1.5, 400]
+    assert all(figure["value"] > 0 for figure in figures)
