@@ -8,9 +8,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/testutil/remotetest"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // These keys have entries of 2 KiB, so eight fill the budget.
@@ -33,6 +35,49 @@ func TestEntriesAndWeightsShareTheBudgetAndTheOlderGoFirst(t *testing.T) {
 		require.Equal(t, 6, w.match(large[2:10]))
 		w.caches.SetBudget(8 << 10)
 		require.Equal(t, 2, w.match(large[2:10]))
+	})
+}
+
+func TestTwoCachesShareNoEntryEvenIfTheirsWereUsedInTurn(t *testing.T) {
+	coretest.Run(t, func(s *coretest.Script) {
+		w := newWorker(s, "a", "")
+		w.put(1, "b")
+		pass := coretest.Pass("", 2)
+		pass.Table.AddName("0/x")
+		pass.Table.AddSpec(tensor.U8, []int64{64}, 0)
+		pass.Enclosed = wire.Append(nil, &wire.CachePut{Cache: "other", Keys: keysOf("a"), Sent: []byte{1}})
+		require.NoError(t, w.client.TrySend(pass))
+		match := w.client.Call(&wire.CacheCall{Cache: "other", Verb: wire.CacheMatch, Keys: keysOf("ab")})
+		require.Equal(t, 1, match.Reply.Count)
+	})
+}
+
+// nextStep runs a function in the main loop, right after the cache's own step.
+type nextStep struct {
+	core.Base
+	run func()
+}
+
+func (n *nextStep) Step() bool {
+	n.run()
+	return false
+}
+
+func TestAnEntryThatGaveWayWhileItWasBeingWrittenIsNotOnDisk(t *testing.T) {
+	dir := t.TempDir()
+	coretest.Run(t, func(s *coretest.Script) {
+		w := newWorker(s, "a", dir)
+		defer w.caches.Close()
+		w.put(1, "a")
+		steps := 0 // the first is that of Add
+		core.Add(w.Core, &nextStep{run: func() {
+			if steps++; steps == 2 {
+				w.Memory.Reclaim(coretest.ArenaSize)
+			}
+		}})
+		w.caches.SetBudget(0)
+		s.Settle()
+		require.Equal(t, wire.NamedCacheStatus{Name: "m", Evictions: 1}, w.status())
 	})
 }
 
