@@ -40,7 +40,7 @@ func TestDialWithNoNameStartsTheDefaultWorker(t *testing.T) {
 	require.NoError(t, c.Send(soon(t), client.Message{To: []string{"inbox"}, Key: "key", Tensors: tensors}))
 	p, err := c.Fetch(soon(t), "key")
 	require.NoError(t, err)
-	defer p.Close()
+	defer func() { require.NoError(t, p.Close()) }()
 	x, _ := p.Tensor("x")
 	require.Equal(t, []byte{7}, x.Data)
 	require.NoError(t, c.Drop(soon(t), "key"))
