@@ -1,6 +1,7 @@
 package framefuzz
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -14,10 +15,11 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
 )
 
 // A scene is honest work between two clients, which may have one worker or two.
-var scenes = []func(asker, server *extra){passesScene, keysScene, jobsScene, weightsScene, graphScene}
+var scenes = []func(asker, server *extra){passesScene, keysScene, jobsScene, weightsScene, graphScene, cacheScene}
 
 // recordScenes returns what worker a hears in each scene, as the asker's worker and as the server's.
 func recordScenes(t *testing.T, r reach) (scripts [][]cue) {
@@ -235,4 +237,43 @@ func graphScene(asker, server *extra) {
 	asker.do(&wire.Deploy{Source: append(source, ' '), Replace: true})
 	asker.do(&wire.Steer{ID: 62, Partition: "p", Drop: []string{"b"}})
 	server.do(&wire.Undeploy{ID: 63, Graph: "g"})
+}
+
+// put stores an entry of each size, with the keys "0", "1" and so on. Those of size zero only count as used.
+func (e *extra) put(sizes ...int64) *wire.Send {
+	put, table, entries := &wire.CachePut{Cache: "x"}, wire.Table{}, 0
+	for i, size := range sizes {
+		put.Keys = append(put.Keys, fmt.Append(nil, i))
+		put.Sent = append(put.Sent, byte(min(size, 1)))
+		if size > 0 {
+			table.AddName(fmt.Sprint(entries, "/k"))
+			table.AddSpec(tensor.U8, []int64{size}, 0)
+			table.AddName(fmt.Sprint(entries, "/v"))
+			table.AddSpec(tensor.U8, []int64{1}, 0)
+			entries++
+		}
+	}
+	send := e.send(wire.Pass{Table: table, Enclosed: wire.Append(nil, put)})
+	send.NoWait = true
+	return send
+}
+
+func (e *extra) askCache(verb wire.CacheVerb, keys string) *wire.CacheCall {
+	return &wire.CacheCall{ID: e.id(), Cache: "x", Verb: verb, Keys: bytes.Fields([]byte(keys))}
+}
+
+func cacheScene(asker, server *extra) {
+	server.do(server.put(3, pulled, 5))
+	asker.do(asker.askCache(wire.CacheMatch, "0 1 2 3"))
+	asker.do(asker.askCache(wire.CacheMissing, "3 0"))
+	asker.do(asker.askCache(wire.CacheGet, "0")) // which comes inline from another host
+	asker.do(asker.put(0, 0, 0, 7))
+	asker.do(asker.askCache(wire.CacheGet, "0 1 2 3 4"))
+	abandoned := server.askCache(wire.CacheGet, "3")
+	server.do(abandoned, &wire.Cancel{ID: abandoned.ID, Undo: true})
+	server.do(server.put(0, 0, 0, 0, pulled, pulled)) // which is above the budget
+	asker.do(asker.askCache(wire.CacheClear, ""))
+	require.Equal(asker.t, 3, saw[*wire.Reply](asker)[0].Count)
+	require.Len(asker.t, saw[*wire.Deliver](asker)[1].Passes, 4)
+	require.Positive(asker.t, server.Status().Cache.Caches[0].Evictions)
 }

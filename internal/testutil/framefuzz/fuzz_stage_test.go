@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/tensorferry/tensorferry/internal/cache"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/jobs"
@@ -82,6 +83,7 @@ type worker struct {
 	graphs  *graph.Feature
 	jobs    *jobs.Feature
 	weights *weights.Feature
+	caches  *cache.Feature
 }
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -95,6 +97,7 @@ func withFeatures(t require.TestingT, name string, channelLimit int64, neighbour
 		Profile: label.Profile{Labels: []string{name}}, Limit: 4, Wake: func() {}, Neighbours: neighbours, Graphs: w.graphs.Names,
 	}))
 	w.weights = core.Add(c, weights.New(c, coretest.ArenaSize/2, neighbours))
+	w.caches = core.Add(c, cache.New(c, cache.Config{Budget: coretest.ArenaSize / 2, Weights: w.weights, Neighbours: neighbours}))
 	core.Add(c, reload.New(c, func(context.Context, bool, time.Duration) wire.ReloadReport { return wire.ReloadReport{OK: true} }))
 	return w
 }
@@ -254,6 +257,7 @@ func (s *stage) requireUnharmed() {
 		time.Sleep(100 * time.Millisecond)
 	}
 	s.weights.SetBudget(0)
+	s.caches.SetBudget(-1) // an entry may have no bytes
 	s.ClearOut(s.t)
 	session, _ = s.receiveOwn(coretest.ArenaSize)
 	s.EOF(session)
@@ -262,5 +266,6 @@ func (s *stage) requireUnharmed() {
 	s.RequireZero(s.t, s.graphs, "deployments", "instances", "runners", "requests")
 	s.RequireZero(s.t, s.remote, "waitingMail")
 	s.RequireZero(s.t, s.weights, "files", "downloads", "used")
+	s.RequireZero(s.t, s.caches, "requests", "used", "overhead")
 	s.RequireZero(s.t, s.jobs, "assignments", "groups", "shipments", "unclaimed", "unsent", "owned", "runners")
 }

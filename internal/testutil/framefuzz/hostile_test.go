@@ -39,7 +39,7 @@ var (
 )
 
 // frameKinds is above the kind of every frame.
-const frameKinds = 84
+const frameKinds = 93
 
 func ofKind(kind byte) wire.Frame {
 	f, _, _ := new(wire.Codec).Decode([]byte{0x91, kind})
