@@ -145,6 +145,7 @@ func (a *actor) check(when, id string, tensors []tensor.Tensor, released int) {
 // view is tensors in an arena that this process holds.
 type view struct {
 	id       string
+	of       string // toCache for an entry
 	tensors  []tensor.Tensor
 	released int // the first few
 	release  func()
@@ -174,7 +175,7 @@ func (a *actor) keep(v *view, longest time.Duration) {
 		wait.Sleep(working, a.upTo(longest))
 		a.releaseView(v)
 		a.holding.Add(-size)
-		a.record(entry{Event: rechecked, ID: id})
+		a.record(entry{Event: rechecked, ID: id, To: v.of})
 	}
 	if a.holding.Add(size) > holdBudget || !a.oneIn(10) || !a.spawn(hold) {
 		a.holding.Add(-size)

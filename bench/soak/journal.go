@@ -22,6 +22,11 @@ const (
 	failed   event = "failed"
 	requeued event = "requeued"
 
+	// By a producer, of a cache: a Count of entries, or a Code.
+	stored  event = "stored"
+	matched event = "matched"
+	got     event = "got"
+
 	// By any reader.
 	corrupted event = "corrupted"
 	held      event = "held"      // it keeps a view
@@ -36,6 +41,7 @@ const (
 const (
 	toGraph = "graph"
 	toJobs  = "jobs"
+	toCache = "cache"
 )
 
 // entry is a line of the journal.
@@ -43,7 +49,8 @@ type entry struct {
 	Event event
 	Who   processID
 	ID    string `json:",omitempty"`
-	To    string `json:",omitempty"` // a worker, toGraph or toJobs
+	To    string `json:",omitempty"` // a worker, toGraph, toJobs or toCache
+	Count int    `json:",omitempty"`
 	Bytes int64  `json:",omitempty"`
 	// Revocable says that the sender may take it back: by a ttl, a deadline or a cancel.
 	Revocable   bool      `json:",omitempty"`

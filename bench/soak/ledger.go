@@ -66,8 +66,13 @@ func (l *ledger) enter(e entry) {
 	case rechecked:
 		if n := len(l.deaths); n > 0 && l.deaths[n-1].at > l.views[e.ID] {
 			l.report.HeldAcrossDeaths++
+			if e.To == toCache {
+				l.report.Entries.HeldAcrossDeaths++
+			}
 		}
 		delete(l.views, e.ID)
+	case stored, matched, got:
+		l.enterCacheAnswer(e)
 	case rested:
 		l.rested[e.Who] = true
 	case died:
@@ -85,6 +90,19 @@ func (l *ledger) enter(e entry) {
 		} else {
 			l.report.breakf("%s has %s %s, which nobody sent there in this round", e.Who, e.Event, e.ID)
 		}
+	}
+}
+
+func (l *ledger) enterCacheAnswer(e entry) {
+	switch entries := &l.report.Entries; {
+	case e.Code != "":
+		l.report.breakf("a cache failed %s, which should have %s entries or missed them: %s", e.Who, e.Event, e.Detail)
+	case e.Event == stored:
+		entries.Put += e.Count
+	case e.Event == matched:
+		entries.Matched += e.Count
+	default:
+		entries.Got += e.Count
 	}
 }
 

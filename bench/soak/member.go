@@ -76,9 +76,10 @@ func (m *member) args(who processID) []string {
 		"worker", "--name", m.site.name, "--device", "cpu", "--label", labelOf(m.site), "--log-level", "error",
 		"--arena", fmt.Sprint(arenaSize), "--segment", fmt.Sprint(segmentSize), "--retire-after", "500ms",
 		"--channel-limit", fmt.Sprint(arenaSize * 3 / 4), "--drain-timeout", "500ms",
+		"--cache", fmt.Sprint(cacheBudget),
 	}
 	if m.site.spills {
-		args = append(args, "--spill", m.soak.spill, "--spill-after", "20ms")
+		args = append(args, "--spill", m.soak.spill, "--spill-after", "20ms", "--cache-disk", fmt.Sprint(cacheDisk))
 	}
 	return args
 }

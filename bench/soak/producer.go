@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	interval = 5 * time.Millisecond // between a producer's operations
+	interval = 4 * time.Millisecond // between a producer's operations
 	inFlight = 128
 )
 
@@ -35,7 +35,10 @@ func (a *actor) produce(ctx context.Context, c *client.Client) error {
 		lost <- err
 	}()
 	p := &producer{actor: a, c: c}
-	mix := []func(context.Context){p.send, p.send, p.send, p.send, p.build, p.publish, p.request, p.job, p.job, p.job}
+	mix := []func(context.Context){
+		p.send, p.send, p.send, p.send, p.build, p.publish, p.request, p.job, p.job, p.job,
+		p.putEntries, p.matchEntries, p.getEntries,
+	}
 	slots := make(chan struct{}, inFlight)
 	for ; ; wait.Sleep(ctx, interval) {
 		select {

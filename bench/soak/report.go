@@ -23,6 +23,7 @@ type Report struct {
 	Broken []string `json:"broken"`
 
 	Outcomes         Outcomes                  `json:"outcomes"`
+	Entries          Entries                   `json:"entries"`
 	Redelivered      int                       `json:"redelivered"`
 	HeldAcrossDeaths int                       `json:"held_across_deaths"` // views, verified before and after
 	FaultsByRole     map[string]map[string]int `json:"faults_by_role"`     // and then by kind
@@ -45,13 +46,23 @@ type Tally struct {
 	Abandoned int `json:"abandoned"` // it had cause to fail, and its sender was dead
 }
 
+// Entries counts those of the caches.
+type Entries struct {
+	Put              int `json:"put"`
+	Matched          int `json:"matched"`
+	Got              int `json:"got"` // and verified
+	HeldAcrossDeaths int `json:"held_across_deaths"`
+}
+
 // Worker is the history of one name, over all its processes.
 type Worker struct {
-	Name             string `json:"name"`
-	Spills           bool   `json:"spills"`
-	Lives            int    `json:"lives"`
-	PeakSpilledBytes int64  `json:"peak_spilled_bytes"`
-	PeakWaitingSends int    `json:"peak_waiting_sends"`
+	Name               string `json:"name"`
+	Spills             bool   `json:"spills"`
+	Lives              int    `json:"lives"`
+	PeakSpilledBytes   int64  `json:"peak_spilled_bytes"`
+	PeakWaitingSends   int    `json:"peak_waiting_sends"`
+	PeakEvictions      uint64 `json:"peak_evictions"` // of entries, in one life
+	PeakCacheDiskBytes int64  `json:"peak_cache_disk_bytes"`
 	// Samples has one for each rest.
 	Samples []Sample `json:"samples"`
 }

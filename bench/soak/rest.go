@@ -53,7 +53,8 @@ func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findi
 // rest lets all work end, with every process alive, and then settles the round.
 func (s *soak) rest(ctx context.Context) error {
 	s.order(restOrder)
-	s.await(ctx, s.findBusyClients, s.findMissing, s.findLeftovers, s.findStrayMappings)
+	s.await(ctx, s.findBusyClients, s.findMissing, s.findOverfullCaches)
+	s.await(ctx, s.clearCaches, s.findLeftovers, s.findStrayMappings)
 	if err := s.catchUp(ctx); err != nil {
 		return err
 	}

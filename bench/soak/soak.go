@@ -243,13 +243,16 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 	all.Wait()
 }
 
-// watch notes the peaks of a worker's spilled bytes and waiting sends.
+// watch notes the peaks of a worker's spilled bytes, waiting sends and caches.
 func (s *soak) watch(ctx context.Context, w *Worker) {
 	for wait.Sleep(ctx, 100*time.Millisecond) {
 		if status, err := s.status(ctx, w.Name); err == nil {
 			s.locked(func() {
 				w.PeakSpilledBytes = max(w.PeakSpilledBytes, status.Arena.SpilledBytes)
 				w.PeakWaitingSends = max(w.PeakWaitingSends, status.WaitingSends)
+				caches := cacheTotals(status)
+				w.PeakEvictions = max(w.PeakEvictions, caches.Evictions)
+				w.PeakCacheDiskBytes = max(w.PeakCacheDiskBytes, caches.DiskBytes)
 			})
 		}
 	}

@@ -200,6 +200,8 @@ func printSoak(r *soak.Report) error {
 	t.row("Seed %d, %.0f s: %d passes (%s) and %d faults.", r.Seed, r.Seconds, r.Passes, units.Size(r.Bytes), r.Faults)
 	t.row("%d corrupted, %d lost without a report, %d bytes leaked.", r.Corrupted, r.Lost, r.LeakedBytes)
 	t.row("%d redeliveries; %d views were held across a death.", r.Redelivered, r.HeldAcrossDeaths)
+	t.row("Cache entries: %d put, %d matched, %d got, and %d held across a death.",
+		r.Entries.Put, r.Entries.Matched, r.Entries.Got, r.Entries.HeldAcrossDeaths)
 
 	t.row("\nSENT\tREFUSED\tACCEPTED\tDELIVERED\tREPORTED\tABANDONED")
 	tally := func(what string, n soak.Tally) {
@@ -215,13 +217,14 @@ func printSoak(r *soak.Report) error {
 		t.row("%s\t%d\t%d\t%d\t%d", role, n["kill"], n["stop"], n["hang"], n["restart"])
 	}
 
-	t.row("\nWORKER\tLIVES\tMOST SPILLED\tMOST SENDS WAITING")
+	t.row("\nWORKER\tLIVES\tMOST SPILLED\tMOST SENDS WAITING\tMOST EVICTIONS\tMOST ENTRIES ON DISK")
 	for _, w := range r.Workers {
 		spilled := "no spill"
 		if w.Spills {
 			spilled = units.Size(w.PeakSpilledBytes)
 		}
-		t.row("%s\t%d\t%s\t%d", w.Name, w.Lives, spilled, w.PeakWaitingSends)
+		t.row("%s\t%d\t%s\t%d\t%d\t%s",
+			w.Name, w.Lives, spilled, w.PeakWaitingSends, w.PeakEvictions, units.Size(w.PeakCacheDiskBytes))
 	}
 
 	const rows = 10

@@ -65,6 +65,7 @@ var placeholderCompleters = map[string]cobra.CompletionFunc{
 	"DIR":              cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 	"DEVICE":           offer(deviceNames),
 	"CHANNEL":          completeOnWorker(channelNames),
+	"CACHE":            completeOnWorker(cacheNames),
 	"GRAPH":            completeOnWorker(graphNames),
 	"[WORKER/]CHANNEL": completeAddresses(channelNames),
 	"[WORKER/]KEY":     completeAddresses(keyNames),
@@ -193,6 +194,13 @@ func channelNames(s *wire.Status) (names []string) {
 func keyNames(s *wire.Status) (names []string) {
 	for _, key := range s.Keys {
 		names = append(names, key.Name)
+	}
+	return names
+}
+
+func cacheNames(s *wire.Status) (names []string) {
+	for _, cache := range s.Cache.Caches {
+		names = append(names, cache.Name)
 	}
 	return names
 }

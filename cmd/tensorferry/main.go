@@ -98,7 +98,7 @@ user in the temporary directory.`,
 	}
 	root.AddCommand(
 		upCommand(), workerCommand(), startCommand(), stopCommand(), drainCommand(), reloadCommand(),
-		putCommand(), getCommand(), purgeCommand(), dropCommand(), graphCommand(), jobCommand(),
+		putCommand(), getCommand(), purgeCommand(), dropCommand(), cacheCommand(), graphCommand(), jobCommand(),
 		coordinatorCommand(), tokenCommand(), clusterCommand(),
 		statusCommand(), probeCommand(), topCommand(), eventsCommand(), doctorCommand(), demoCommand(), benchCommand(),
 		versionCommand(),

@@ -162,17 +162,19 @@ func runnerState(status, reason string, done, total int64) string {
 	return strings.TrimSuffix(status+": "+reason, ": ")
 }
 
-// printCache prints nothing for a worker that has had no weights.
+// printCache prints nothing for a worker that has had no weights and no caches.
 func printCache(t table, s *client.Status) {
 	c, size := s.Cache, units.Size
-	if len(c.Weights)+len(c.Downloads)+len(c.Faults) == 0 && c.Pulls+c.Borrows == 0 {
+	if len(c.Weights)+len(c.Downloads)+len(c.Faults)+len(c.Caches) == 0 && c.Pulls+c.Borrows == 0 {
 		return
 	}
-	t.row("\ncache: %s of %s used; %d pulled, %d borrowed, %d evicted, %d corrupt",
+	t.row("\ncache: %s of %s used; weights: %d pulled, %d borrowed, %d evicted, %d corrupt",
 		size(c.UsedBytes), size(c.BudgetBytes), c.Pulls, c.Borrows, c.Evictions, c.Corrupt)
 	for _, fault := range c.Faults {
 		t.row("  %s", fault)
 	}
+	t.head(len(c.Caches), "\n"+cacheTitles)
+	printCacheParts(t, partsOf(s))
 	t.head(len(c.Weights), "\nWEIGHTS\tBYTES\tFROM\tHELD")
 	for _, w := range c.Weights {
 		t.row("%s\t%s\t%s\t%t", w.Hash, size(w.Bytes), cmp.Or(w.From, "(put)"), w.Held)

@@ -19,8 +19,8 @@ func topCommand() *cobra.Command {
 	interval, once := time.Second, false
 	cmd := &cobra.Command{
 		Use:   "top",
-		Short: "Watch the throughput, arenas, channels and oldest holders of all local workers",
-		Long: `Watch the throughput, arenas, channels and oldest holders of all local workers.
+		Short: "Watch the throughput, arenas, channels, caches and oldest holders of all local workers",
+		Long: `Watch the throughput, arenas, channels, caches and oldest holders of all local workers.
 
 IN is what a worker stages, and OUT what it delivers to consumers. IN/s and
 OUT/s count the passes. Type q or Ctrl-C to leave.`,

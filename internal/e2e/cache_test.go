@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -137,4 +139,44 @@ func TestAPutKeepsAKeysFirstValueAndNamesABadEntry(t *testing.T) {
 	putEntries(t, cache, 1, entries[0], other)
 	putEntries(t, cache, 0, other)
 	require.NoError(t, client.CloseAll(getEntries(t, cache, entries[:1], keys...)))
+}
+
+func TestOperatorsSeeAndClearTheHostsCaches(t *testing.T) {
+	h := newHost(t)
+	a, b := h.worker("a", "--cache", "3MiB", "--http", "0"), h.worker("b")
+	require.Contains(t, h.run("cache list"), "has a cache")
+	require.JSONEq(t, "[]", h.run("cache list --json"))
+	onA, onB := a.observer.Cache("kv"), b.observer.Cache("kv")
+	keys, entries := prefix(6, mib)
+	putEntries(t, onA, 5, entries[:5]...)
+	putEntries(t, onB, 1, entries[5])
+	putEntries(t, b.observer.Cache("other"), 1, entries[0])
+	held := getEntries(t, onA, entries[:1], keys[0], keys[3], keys[4], "x", "y")
+
+	const row = `kv +a +3 +3(\.0)? MiB +0 B +1 +4 +2\n`
+	require.Regexp(t, row+`kv +b +1 .*\nother +b +1 `, h.run("cache list"))
+	require.Regexp(t, row, h.run("status --worker a"))
+	require.Regexp(t, row, h.run("top --interval 100ms"))
+	var parts []map[string]any
+	require.NoError(t, json.Unmarshal([]byte(h.run("cache list --json")), &parts))
+	require.Subset(t, parts[0], map[string]any{"worker": "a", "name": "kv", "bytes": 3.0 * mib, "hits": 1.0, "misses": 4.0, "evictions": 2.0})
+	_, metrics := a.get("/metrics")
+	require.Contains(t, metrics, `tensorferry_cache_misses_total{cache="kv"} 4`)
+	require.Contains(t, h.run("__complete cache clear k"), "kv\n")
+
+	h.start("cache clear").exits(2)
+	h.start("cache clear vk").exits(1).complains(`found no cache "vk"`)
+	require.Equal(t, "cleared 4 entries from kv\n", h.run("cache clear kv"))
+	requireMatch(t, onB, 0, keys[5])
+	requireMatch(t, b.observer.Cache("other"), 1, keys[0])
+	requireEntries(t, entries[:1], held)
+
+	putEntries(t, onA, 1, entries[0])
+	b.signal(syscall.SIGSTOP)
+	listing, clearing := h.start("cache list"), h.start("cache clear kv")
+	listing.exits(1).complains(`worker "b" is unresponsive`)
+	require.Regexp(t, `kv +a `, listing.stdout.String())
+	clearing.exits(1).complains("may still have entries", `worker "b" is unresponsive`)
+	require.Zero(t, a.status().Cache.UsedBytes)
+	b.signal(syscall.SIGCONT)
 }

@@ -68,6 +68,9 @@ func TestSoakKeepsEveryPromise(t *testing.T) {
 		assert.Equal(t, n.Accepted, n.Delivered+n.Reported+n.Abandoned)
 	}
 	assert.Positive(t, report.HeldAcrossDeaths)
+	assert.Positive(t, min(report.Entries.Put, report.Entries.Matched, report.Entries.Got, report.Entries.HeldAcrossDeaths), "%+v", report.Entries)
+	assert.Positive(t, report.Workers[0].PeakEvictions)
+	assert.Positive(t, report.Workers[1].PeakCacheDiskBytes)
 	var lives int
 	var spilled int64
 	for _, w := range report.Workers {

@@ -16,7 +16,11 @@ const maxScrapes = 8 // at once
 func metrics(cfg Config) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
-		&collector{status: cfg.Status, labels: channelLabels{named: make(map[string]bool)}},
+		&collector{
+			status:   cfg.Status,
+			channels: labels{named: make(map[string]bool)},
+			caches:   labels{named: make(map[string]bool)},
+		},
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collectors.NewGoCollector(),
 	)
@@ -30,8 +34,8 @@ func metrics(cfg Config) http.Handler {
 // collector turns one Status into all the metrics of a scrape, so that they
 // agree with each other and cost nothing between scrapes.
 type collector struct {
-	status func(details bool) *wire.Status
-	labels channelLabels
+	status           func(details bool) *wire.Status
+	channels, caches labels
 }
 
 // Describe is empty, which tells the registry to check only what is collected.
@@ -45,8 +49,11 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.cache(&s.Cache)
 	out.jobs(s)
 	out.events(&s.Events)
-	for label, row := range c.labels.fold(s.Channels) {
+	for label, row := range c.channels.foldChannels(s.Channels) {
 		out.channel(label, row)
+	}
+	for label, row := range c.caches.foldCaches(s.Cache.Caches) {
+		out.namedCache(label, row)
 	}
 }
 
@@ -203,8 +210,8 @@ func (out sink) cache(c *wire.CacheStatus) {
 		done += d.DoneBytes
 		total += d.TotalBytes
 	}
-	out.gauge("cache_budget_bytes", "What pulled weights may take.", float64(c.BudgetBytes))
-	out.gauge("cache_used_bytes", "Pulled weights, and pulls in progress.", float64(c.UsedBytes))
+	out.gauge("cache_budget_bytes", "What cache entries and pulled weights may take.", float64(c.BudgetBytes))
+	out.gauge("cache_used_bytes", "Cache entries, pulled weights, and pulls in progress.", float64(c.UsedBytes))
 	out.gauge("cache_weights", "Files of weights in the arena, put or pulled.", float64(len(c.Weights)))
 	out.gauge("cache_downloads", "Weights that are on their way.", float64(len(c.Downloads)))
 	out.gauge("cache_download_bytes", "The size of the weights that are on their way.", float64(total))
@@ -213,4 +220,14 @@ func (out sink) cache(c *wire.CacheStatus) {
 	out.counter("cache_borrows_total", "Weights borrowed from a worker of this host.", c.Borrows)
 	out.counter("cache_evictions_total", "Pulled weights that were evicted.", c.Evictions)
 	out.counter("cache_corrupt_total", "Transfers and own copies of weights that failed verification.", c.Corrupt)
+}
+
+func (out sink) namedCache(label string, c wire.NamedCacheStatus) {
+	out.gauge("cache_entries", "Entries in memory, on disk or both.", float64(c.Entries), "cache", label)
+	out.gauge("cache_entry_bytes", "Bytes of the entries in memory.", float64(c.Bytes), "cache", label)
+	out.gauge("cache_disk_entries", "Entries on disk.", float64(c.DiskEntries), "cache", label)
+	out.gauge("cache_disk_bytes", "Bytes of the entries on disk.", float64(c.DiskBytes), "cache", label)
+	out.counter("cache_hits_total", "Entries that the worker's clients got.", c.Hits, "cache", label)
+	out.counter("cache_misses_total", "Keys that they matched or asked for in vain.", c.Misses, "cache", label)
+	out.counter("cache_entry_evictions_total", "Entries that were evicted from memory.", c.Evictions, "cache", label)
 }

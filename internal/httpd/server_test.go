@@ -137,7 +137,7 @@ func TestHistogramsAreCumulative(t *testing.T) {
 func TestChannelNamesMakeABoundedNumberOfSeriesEver(t *testing.T) {
 	s, ever := serve(t, Config{}), make(map[string]bool)
 	for round := range 4 {
-		channels := []wire.ChannelStatus{{Name: otherChannels, Depth: 1}}
+		channels := []wire.ChannelStatus{{Name: otherLabel, Depth: 1}}
 		for i := range 150 {
 			channels = append(channels, wire.ChannelStatus{Name: fmt.Sprint(round, "-", i), Depth: 1, OldestAgeSeconds: 2})
 		}
@@ -155,7 +155,26 @@ func TestChannelNamesMakeABoundedNumberOfSeriesEver(t *testing.T) {
 		assert.Equal(t, "7", series[`channel_depth{channel="z\"} 9\\"}`])
 		assert.Equal(t, "2", series[`channel_oldest_age_seconds{channel="(other)"}`])
 	}
-	assert.Len(t, ever, maxChannelLabels+1)
+	assert.Len(t, ever, maxLabels+1)
+}
+
+func TestCacheNamesMakeABoundedNumberOfSeriesEver(t *testing.T) {
+	s := serve(t, Config{})
+	var series map[string]string
+	for round := range 2 {
+		var caches []wire.NamedCacheStatus
+		for i := range 150 {
+			caches = append(caches, wire.NamedCacheStatus{Name: fmt.Sprint(round, "-", i), Entries: 1, Bytes: 2, DiskEntries: 3, DiskBytes: 4, Hits: 5, Misses: 6, Evictions: 7})
+		}
+		s.status.Store(&wire.Status{Cache: wire.CacheStatus{Caches: append(caches, wire.NamedCacheStatus{Name: "largest", Entries: 9})}})
+		series = s.scrape()
+	}
+	assert.Equal(t, "9", series[`cache_entries{cache="largest"}`])
+	assert.Equal(t, "0", series[`cache_entries{cache="0-0"}`])
+	for i, name := range []string{"entries", "entry_bytes", "disk_entries", "disk_bytes", "hits_total", "misses_total", "entry_evictions_total"} {
+		assert.Equal(t, fmt.Sprint(150*(i+1)), series["cache_"+name+`{cache="(other)"}`], name)
+	}
+	assert.Equal(t, 7*(maxLabels+1), strings.Count(fmt.Sprint(series), "{cache="))
 }
 
 func TestTheManualListsExactlyTheMetrics(t *testing.T) {

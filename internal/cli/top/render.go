@@ -16,8 +16,8 @@ func render(m *model, screen tt.Screen) []tt.Line {
 		lines = append(lines, tt.Hang(nil,
 			tt.Textf("No worker is running in %s. Start some with: tensorferry up", m.dir), screen.Width)...)
 	}
-	tables := slices.DeleteFunc([]*tt.Table{m.workerTable(), m.channelTable(), m.holderTable(), m.warningTable()},
-		func(t *tt.Table) bool { return len(t.Rows) == 0 })
+	tables := []*tt.Table{m.workerTable(), m.channelTable(), m.cacheTable(), m.holderTable(), m.warningTable()}
+	tables = slices.DeleteFunc(tables, func(t *tt.Table) bool { return len(t.Rows) == 0 })
 	room := math.MaxInt
 	if screen.Height > 0 {
 		room = screen.Height - len(lines) - 1

@@ -97,6 +97,26 @@ func (m *model) channelTable() *tt.Table {
 	}, rows)
 }
 
+func (m *model) cacheTable() *tt.Table {
+	t := &tt.Table{Columns: []tt.Column{
+		{Title: "CACHE", Least: 12},
+		{Title: "WORKER", Least: 8, Spare: 1},
+		{Title: "ENTRIES", Right: true, Spare: 3},
+		{Title: "IN MEMORY", Right: true},
+		{Title: " ON DISK", Right: true, Spare: 4},
+		{Title: "HITS", Right: true},
+		{Title: "MISSES", Right: true},
+		{Title: "EVICTIONS", Right: true, Spare: 2},
+	}}
+	for _, w := range m.serving {
+		for _, c := range w.Cache.Caches {
+			t.Add(tt.Text(c.Name), tt.Text(w.Name), number(c.Entries), size(c.Bytes), size(c.DiskBytes),
+				number(c.Hits), number(c.Misses), number(c.Evictions))
+		}
+	}
+	return t
+}
+
 func (m *model) holderTable() *tt.Table {
 	var rows []owned
 	for _, w := range m.serving {
@@ -135,8 +155,8 @@ func dimIf(idle bool, text string) tt.Span {
 	return tt.Text(text)
 }
 
-func number(n int) tt.Span     { return dimIf(n == 0, fmt.Sprint(n)) }
-func size(bytes int64) tt.Span { return dimIf(bytes == 0, units.Size(bytes)) }
+func number[N int | uint64](n N) tt.Span { return dimIf(n == 0, fmt.Sprint(n)) }
+func size(bytes int64) tt.Span           { return dimIf(bytes == 0, units.Size(bytes)) }
 
 func rate(value float64, format func(float64) string) tt.Span {
 	return dimIf(value == 0, format(value))
