@@ -149,11 +149,20 @@ func (f *Feature) put(put *wire.CachePut, batch core.Hold) error {
 	}
 	for i, key := range slices.Backward(put.Keys) {
 		if put.Sent[i] == 1 {
-			f.insert(ca, key, parts[len(parts)-1])
+			f.insertIfWithinBudget(ca, key, parts[len(parts)-1])
 			parts = parts[:len(parts)-1]
 		} else if e := ca.entries[string(key)]; e != nil {
 			f.touch(e)
 		}
 	}
 	return nil
+}
+
+// insertIfWithinBudget drops an entry that is above the budget by itself, which would go only after all others.
+func (f *Feature) insertIfWithinBudget(ca *cache, key []byte, p part) {
+	if p.pass.Layout.Span > f.config.Budget {
+		ca.status.Evictions++
+	} else {
+		f.insert(ca, key, p)
+	}
 }

@@ -65,8 +65,10 @@ type cache struct {
 	entries map[string]*entry
 	last    *core.Pass // of the latest entry, for the next to share
 	survey  survey
-	members map[*core.Peer]bool // the others that have a part, and answer in time
+	members map[*core.Peer]bool // the others that have a part, and whether each answers in time
 	users   int                 // requests
+
+	clearing int // the clears whose entries are not all freed, and so are still in the order of use
 }
 
 // New makes the feature.

@@ -1,11 +1,14 @@
 package cache
 
 import (
+	"context"
 	"slices"
 
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/fifo"
 )
+
+const maxClearedAtOnce = 1024
 
 // entry is the tensors of one key, in memory, on disk or both. A worker may have millions.
 type entry struct {
@@ -48,6 +51,7 @@ func (f *Feature) insert(ca *cache, key []byte, p part) *entry {
 func (f *Feature) load(e *entry, p part) {
 	e.held = f.c.Holds.Take(f.holder, e.held.Pass, p.ids)
 	e.cache.status.Bytes += e.size()
+	f.c.Memory.Reclaimable += e.size()
 	f.recent.Push(&e.node, e)
 	f.used += e.size()
 	f.grown = true
@@ -90,29 +94,45 @@ func (f *Feature) unload(e *entry) {
 	f.c.Holds.Release(e.held)
 	e.held.ID = 0
 	e.cache.status.Bytes -= e.size()
+	f.c.Memory.Reclaimable -= e.size()
 	f.forgetIfGone(e)
 }
 
 func (f *Feature) forgetIfGone(e *entry) {
-	if !e.inMemory() && e.saved == nil {
-		delete(e.cache.entries, e.key)
-		f.overhead -= e.overhead()
+	if e.inMemory() || e.saved != nil {
+		return
 	}
+	if ca := e.cache; ca.clearing == 0 || ca.entries[e.key] == e {
+		delete(ca.entries, e.key)
+	}
+	f.overhead -= e.overhead()
 }
 
 // clear removes this worker's entries of a cache, and counts them. Their readers keep their bytes.
+// No call finds them afterwards, but many are freed in turns, between which others get the lock.
 func (f *Feature) clear(ca *cache) int {
-	count := len(ca.entries)
-	for _, e := range ca.entries {
+	cleared := ca.entries
+	ca.entries = make(map[string]*entry)
+	ca.clearing++
+	if len(cleared) <= maxClearedAtOnce {
+		f.free(ca, cleared, func() {})
+	} else {
+		f.c.Go(func(context.Context) {}, func() { f.free(ca, cleared, f.c.InTurns()) })
+	}
+	return len(cleared)
+}
+
+func (f *Feature) free(ca *cache, cleared map[string]*entry, step func()) {
+	for _, e := range cleared {
 		if e.saved != nil {
 			f.disk.forget(e)
 		}
 		if e.inMemory() {
 			f.unload(e)
 		}
+		step()
 	}
-	ca.entries = make(map[string]*entry) // a map never shrinks
-	return count
+	ca.clearing--
 }
 
 // find returns the entry of each key, or nil. The entries of a prefix are used together, and so are
@@ -126,7 +146,7 @@ func (ca *cache) find(keys [][]byte) []*entry {
 		} else {
 			entries[i] = ca.entries[string(key)]
 		}
-		if entries[i] != nil {
+		if entries[i] != nil && ca.clearing == 0 {
 			next = entries[i].node.Prev()
 		}
 	}

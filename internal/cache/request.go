@@ -111,8 +111,9 @@ func (r *request) ask() {
 	if r.verb == wire.CacheClear {
 		verb = wire.CacheClear
 	}
-	for p := range r.cache.members {
-		if p.Remote == nil || r.verb == wire.CacheMatch || r.verb == wire.CacheGet {
+	leavesHost := r.verb == wire.CacheMatch || r.verb == wire.CacheGet
+	for p, answers := range r.cache.members {
+		if (p.Remote == nil || leavesHost) && (answers || r.verb == wire.CacheClear) {
 			r.tell(p, verb, lacking)
 		}
 	}
@@ -128,7 +129,7 @@ func (r *request) tell(p *core.Peer, verb wire.CacheVerb, positions []int) {
 	p.Tell(call)
 }
 
-// await goes on without the workers that do not answer in time. They are not asked again until they have.
+// await goes on without the workers that do not answer in time. Until they have, only a clear asks them.
 func (r *request) await(timeout time.Duration) {
 	core.Stop(r.timer)
 	var timer *time.Timer
@@ -137,7 +138,7 @@ func (r *request) await(timeout time.Duration) {
 			return
 		}
 		for p := range r.asked {
-			delete(r.cache.members, p)
+			r.cache.members[p] = false
 			if r.verb == wire.CacheClear {
 				r.Fail(wire.Errorf(wire.Unreachable, "worker %q has not said that it cleared its part", p.Worker))
 				return
@@ -164,7 +165,7 @@ func (r *request) advance() {
 
 func (r *request) gather() {
 	entries := r.cache.find(r.keys)
-	r.holds = make([]core.Hold, r.leading(entries))
+	r.holds = make([]core.Hold, deliverable(entries[:r.leading(entries)]))
 	var onDisk []int
 	elsewhere := make(map[*core.Peer][]int)
 	for i, e := range entries[:len(r.holds)] {
@@ -184,10 +185,25 @@ func (r *request) gather() {
 	r.await(grantTimeout)
 }
 
-// keep holds an entry for the answer.
+// deliverable counts the leading entries whose descriptions fit one frame. Those of other workers are nil.
+func deliverable(entries []*entry) int {
+	room := wire.MaxDescription
+	for i, e := range entries {
+		if e != nil {
+			room -= e.held.Pass.Layout.DescriptionSize(nil)
+		}
+		if room < 0 {
+			return i
+		}
+	}
+	return len(entries)
+}
+
+// keep holds an entry for the answer, and takes it out of the line for the disk.
 func (r *request) keep(position int, e *entry) {
 	if holds := &r.f.c.Holds; !r.ended() && e.inMemory() {
 		r.holds[position] = holds.Copy(holds.Transit, e.held)
+		r.f.touch(e)
 	}
 }
 

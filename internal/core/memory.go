@@ -21,6 +21,8 @@ type Memory struct {
 
 	// Reclaim, if set, frees some bytes of what gives way to passes, and reports whether it freed any.
 	Reclaim func(bytes int64) bool
+	// Reclaimable is the most that Reclaim could free.
+	Reclaimable int64
 
 	c        *Core
 	arena    *arena.Arena
@@ -31,11 +33,16 @@ type Memory struct {
 // TryReserve reserves a space if it fits now, in one range if it can.
 func (m *Memory) TryReserve(sp *Space) bool {
 	for !m.place(sp) {
-		if m.Reclaim == nil || sp.Span > m.Limit || m.arena.Stats().Capacity < m.Limit || !m.Reclaim(sp.Span) {
+		if !m.mayReclaimFor(sp) || m.arena.Stats().Capacity < m.Limit || !m.Reclaim(sp.Span) {
 			return false
 		}
 	}
 	return true
+}
+
+// mayReclaimFor reports whether the space might fit once Reclaim has freed all that it can.
+func (m *Memory) mayReclaimFor(sp *Space) bool {
+	return m.Reclaim != nil && sp.Span <= m.Limit-m.Used()
 }
 
 func (m *Memory) place(sp *Space) bool {
@@ -60,10 +67,14 @@ func (m *Memory) ReserveAsync(sp *Space, noWait bool, done func(wire.Error)) (ca
 	}
 	sp.Extents = resize(sp.Extents, sp.tensors)
 	var err error
-	reclaims, starved := m.Reclaim != nil, 0
+	waitsForFrees := !noWait && sp.Span <= m.Limit
+	reclaims := m.mayReclaimFor(sp) || waitsForFrees && m.Reclaim != nil
+	starved := 0
 	starve := func() {
-		starved = 1
-		m.Starved++
+		if waitsForFrees {
+			starved = 1
+			m.Starved++
+		}
 	}
 	if !reclaims {
 		starve()
@@ -118,8 +129,8 @@ func (m *Memory) Free(extents ...arena.Extent) { m.arena.Free(extents) }
 // CanHold reports whether so many bytes could ever be reserved together.
 func (m *Memory) CanHold(bytes int64) bool { return bytes <= m.Limit || m.c.Arena.SpillDir != "" }
 
-// Used returns how many bytes are reserved, not counting leases.
-func (m *Memory) Used() int64 { return m.arena.Stats().Used - m.lent }
+// Used returns how many bytes are reserved, not counting leases and what gives way to passes.
+func (m *Memory) Used() int64 { return max(m.arena.Stats().Used-m.lent-m.Reclaimable, 0) }
 
 // NoRoom is the error for a space that does not fit now. It names who holds the arena.
 func (m *Memory) NoRoom(sp *Space) wire.Error {

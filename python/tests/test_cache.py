@@ -241,3 +241,8 @@ def test_the_benchmark_runs(program):
     figures = json.loads(subprocess.check_output(command, timeout=300))
     assert [figure["target"] for figure in figures] == [0.8, 0.8, 10, 1.5, 1.5, 400]
     assert all(figure["value"] > 0 for figure in figures)
+
+
+def test_a_name_that_is_too_long_is_an_error_and_not_a_full_cache(a):
+    with pytest.raises(InvalidError, match="entry 'a' has a name above the limit"):
+        a.cache("m").put({"a": {"x" * 5000: np.ones(1)}})

@@ -15,6 +15,7 @@ from ._protocol import checks, frames
 from ._values import Rows
 
 _Key = TypeVar("_Key", str, bytes, str | bytes)
+_MAX_NAME = 4090  # a tensor's limit, less the longest "N/"
 
 
 def _encoded(keys: Iterable[str | bytes]) -> list[Any]:
@@ -44,6 +45,10 @@ def _batch(keys: list[Any], entries: list[Mapping[str, Any]]) -> dict[str, Any]:
         for name, value in entry.items():
             if not isinstance(name, str) or isinstance(value, Rows):
                 raise InvalidError(f"the entry {keys[number]!r} must map names to tensors or Blocks")
+            if len(name) > _MAX_NAME // 4 and len(name.encode(errors="replace")) > _MAX_NAME:
+                raise InvalidError(
+                    f"the entry {keys[number]!r} has a name above the limit of {_MAX_NAME} bytes"
+                )
             tensors[f"{number}/{name}"] = value
     return tensors
 
