@@ -8,7 +8,7 @@ LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandom
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
 PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build program module demo test test-go test-python test-ci test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
 
 build: program module
 
@@ -38,6 +38,10 @@ test-ci: python-deps build
 	go test -vet=off -race $(CONCURRENT)
 	go test -vet=off -tags invariants ./internal/e2e -thorough -run '$(LONG)'
 	$(INTERRUPT_TESTS)
+
+# The integrations, in the real engines on the CPU. It installs them, with micromamba.
+test-engines: build
+	scripts/test-engines.sh
 
 # The Python client's compiled module, under AddressSanitizer.
 test-module: python-deps build
