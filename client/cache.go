@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
 	"github.com/tensorferry/tensorferry/tensor"
 )
+
+// maxEntryName leaves room for the number that a batch puts before a tensor's name.
+const maxEntryName = wire.MaxTensorName - len("65535/")
 
 // Cache is the host's cache of one name. Goroutines may share it.
 //
@@ -73,6 +77,10 @@ func (ca *Cache) Put(ctx context.Context, entries ...CacheEntry) (int, error) {
 	for i, e := range entries {
 		if len(e.Tensors) == 0 {
 			return 0, wire.Errorf(wire.Invalid, "entry %.80q has no tensors", e.Key)
+		}
+		if slices.ContainsFunc(e.Tensors, func(t tensor.Tensor) bool { return len(t.Name) > maxEntryName }) {
+			return 0, wire.Errorf(wire.Invalid,
+				"entry %.80q has a name above the limit of %d bytes", e.Key, maxEntryName)
 		}
 		keys[i] = e.Key
 	}

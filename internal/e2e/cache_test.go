@@ -120,10 +120,13 @@ func TestAPutKeepsAKeysFirstValueAndNamesABadEntry(t *testing.T) {
 	short, twice := slices.Clone(entries[1].Tensors), slices.Clone(entries[1].Tensors)
 	short[1].Data = nil
 	twice[1].Name = twice[0].Name
+	long := slices.Clone(entries[1].Tensors)
+	long[1].Name = strings.Repeat("n", 5000)
 	for complaint, bad := range map[string]client.CacheEntry{
 		`entry "bad" has no tensors`: {Key: "bad"},
 		`entry "bad": tensor "t1"`:   {Key: "bad", Tensors: short},
 		`entry "twice": `:            {Key: "twice", Tensors: twice},
+		`entry "long" has a name`:    {Key: "long", Tensors: long},
 		"key 1 has 0 bytes":          {Tensors: entries[1].Tensors},
 		"key 1 has 256 bytes":        {Key: strings.Repeat("k", 256), Tensors: entries[1].Tensors},
 	} {
