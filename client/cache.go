@@ -66,7 +66,7 @@ func (ca *Cache) Get(ctx context.Context, keys ...string) ([]*Pass, error) {
 	if len(a.passes) == 0 {
 		return nil, a.err
 	}
-	return ca.c.handOver(a.passes, false)
+	return handOver(ca.c, a.passes, false)
 }
 
 // Put copies the entries that the host lacks, in one batch, and returns how many it copied. A key that

@@ -19,7 +19,7 @@ func (c *Client) PutCheckpoint(ctx context.Context, path string) (hash string, l
 		return "", nil, err
 	}
 	defer folder.Close()
-	if err := c.putOnce(ctx, folder.Message, folder.Hash); err != nil {
+	if err := putOnce(ctx, c, folder.Message, folder.Hash); err != nil {
 		return "", nil, err
 	}
 	return folder.Hash, folder.LeftOut, nil

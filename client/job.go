@@ -208,7 +208,7 @@ func (r *JobRun) Close() {
 	r.unseen, r.reported = false, true
 }
 
-func (c *Client) queryJobs(ctx context.Context, request *wire.JobQuery, one bool) (*wire.JobAnswer, error) {
+func queryJobs(ctx context.Context, c *Client, request *wire.JobQuery, one bool) (*wire.JobAnswer, error) {
 	if _, err := wire.ParseAddress(request.Job); err != nil {
 		return nil, wire.Errorf(wire.Invalid, "%.80q is not a job's id, which has the form WORKER/NAME", request.Job)
 	}
@@ -220,11 +220,11 @@ func (c *Client) queryJobs(ctx context.Context, request *wire.JobQuery, one bool
 	return readAnswer(reply.Body, one)
 }
 
-func (c *Client) queryJob(ctx context.Context, request *wire.JobQuery) (*JobStatus, []LogLine, error) {
+func queryJob(ctx context.Context, c *Client, request *wire.JobQuery) (*JobStatus, []LogLine, error) {
 	if strings.HasSuffix(request.Job, "/*") {
 		return nil, nil, wire.Errorf(wire.NotFound, "there is no job %.80q", request.Job)
 	}
-	answer, err := c.queryJobs(ctx, request, true)
+	answer, err := queryJobs(ctx, c, request, true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -233,7 +233,7 @@ func (c *Client) queryJob(ctx context.Context, request *wire.JobQuery) (*JobStat
 
 // Jobs describes the latest 1,000 jobs that a worker owns, oldest first.
 func (c *Client) Jobs(ctx context.Context, worker string) ([]JobStatus, error) {
-	answer, err := c.queryJobs(ctx, &wire.JobQuery{Job: worker + "/*"}, false)
+	answer, err := queryJobs(ctx, c, &wire.JobQuery{Job: worker + "/*"}, false)
 	if err != nil {
 		return nil, err
 	}
@@ -242,14 +242,14 @@ func (c *Client) Jobs(ctx context.Context, worker string) ([]JobStatus, error) {
 
 // JobStatus asks a job's owner about it.
 func (c *Client) JobStatus(ctx context.Context, id string) (*JobStatus, error) {
-	status, _, err := c.queryJob(ctx, &wire.JobQuery{Job: id})
+	status, _, err := queryJob(ctx, c, &wire.JobQuery{Job: id})
 	return status, err
 }
 
 // JobLogs returns the lines of a job that its owner still has, but for the first
 // skip of all. The status's LogLines is the skip for the next call.
 func (c *Client) JobLogs(ctx context.Context, id string, skip int) (*JobStatus, []LogLine, error) {
-	return c.queryJob(ctx, &wire.JobQuery{Job: id, Logs: true, After: max(skip, 0)})
+	return queryJob(ctx, c, &wire.JobQuery{Job: id, Logs: true, After: max(skip, 0)})
 }
 
 // CancelJob ends a job that has not begun. One that has is asked to stop after its
@@ -259,6 +259,6 @@ func (c *Client) CancelJob(ctx context.Context, id string, force bool) (*JobStat
 	if force {
 		request.Cancel = wire.AtOnce
 	}
-	status, _, err := c.queryJob(ctx, request)
+	status, _, err := queryJob(ctx, c, request)
 	return status, err
 }

@@ -70,12 +70,12 @@ func (c *Client) receive(ctx context.Context, id uint64, request wire.Frame, alo
 	if len(a.passes) == 0 {
 		return nil, cmp.Or(a.err, unexpected(c.worker, request))
 	}
-	return c.handOver(a.passes, alone)
+	return handOver(c, a.passes, alone)
 }
 
 // handOver makes passes the caller's. A pass that was asked for alone counts as touched. If the
 // client has been closed since they came, they are back in their channel, and it releases them.
-func (c *Client) handOver(passes []*Pass, alone bool) ([]*Pass, error) {
+func handOver(c *Client, passes []*Pass, alone bool) ([]*Pass, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !errors.Is(c.err, wire.Closed) {

@@ -29,13 +29,13 @@ func (c *Client) PutWeights(ctx context.Context, file *tensor.File) (hash string
 	if err != nil {
 		return "", err
 	}
-	if err := c.putOnce(ctx, m, hash); err != nil {
+	if err := putOnce(ctx, c, m, hash); err != nil {
 		return "", err
 	}
 	return hash, nil
 }
 
-func (c *Client) putOnce(ctx context.Context, m Message, hash string) error {
+func putOnce(ctx context.Context, c *Client, m Message, hash string) error {
 	status, err := c.Status(ctx)
 	if err != nil || sender.WasPut(status, hash) {
 		return err

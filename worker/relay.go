@@ -59,6 +59,8 @@ func (r *relay) run() error {
 		switch f := r.slow.(type) {
 		case *wire.Inspect:
 			r.reply(f.ID, abridge(r.w.Status()), nil)
+		case *wire.ListKeys:
+			r.conn.Post(r.w.core.ListKeys(f))
 		case *wire.Deploy:
 			r.conn.Post(&wire.Reply{ID: f.ID, Error: wire.AsError(r.w.deploy(f))})
 		case *wire.Undeploy:
@@ -100,7 +102,7 @@ func (r *relay) take() bool {
 func (r *relay) route(frame wire.Frame) (answered bool) {
 	switch f := frame.(type) {
 	case nil:
-	case *wire.Inspect, *wire.Import, *wire.Deploy:
+	case *wire.Inspect, *wire.ListKeys, *wire.Import, *wire.Deploy:
 		r.slow = f
 	case *wire.Unimport, *wire.Pull, *wire.Begin, *wire.Emit, *wire.Conclude:
 		if r.flush() {

@@ -87,6 +87,10 @@ func (e *Endpoint) handleRequest(frame wire.Frame) error {
 		if name, here := e.Locate(f, &f.ID, f.Address); here {
 			return e.c.Keys.drop(e, f, name)
 		}
+	case *wire.Exists:
+		if name, here := e.Locate(f, &f.ID, f.Address); here {
+			e.c.Keys.exists(e, f, name)
+		}
 	case *wire.Purge:
 		if name, here := e.Locate(f, &f.ID, f.Address); here {
 			e.Tell(&wire.Reply{ID: f.ID, Count: e.c.Channels.purge(name)})

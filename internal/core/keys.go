@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -9,6 +10,9 @@ import (
 	"github.com/tensorferry/tensorferry/internal/fifo"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
+
+// maxListing is about how many bytes of names one answer has. All keys together may not fit a frame.
+const maxListing = 16 << 20
 
 // Keys are the names of this worker's published passes.
 type Keys struct {
@@ -129,6 +133,38 @@ func (ks *Keys) drop(from *Endpoint, f *wire.Drop, name string) error {
 		from.Reply(f.ID, ks.notFound(name))
 	}
 	return err
+}
+
+func (ks *Keys) exists(from *Endpoint, f *wire.Exists, name string) {
+	reply := &wire.Reply{ID: f.ID}
+	if ks.published(name) != nil {
+		reply.Count = 1
+	}
+	from.Tell(reply)
+}
+
+// ListKeys answers a client's request. It takes the lock in turns, and sorts without it.
+// A key that is published or removed meanwhile may or may not be listed.
+func (c *Core) ListKeys(f *wire.ListKeys) *wire.Reply {
+	var names []string
+	c.Do(func() {
+		names = makeList[string](c, len(c.Keys.byName))
+		step := c.InTurns()
+		for name, k := range c.Keys.byName {
+			if k.route != nil && strings.HasPrefix(name, f.Prefix) && name > f.After {
+				names = append(names, name)
+			}
+			step()
+		}
+	})
+	slices.Sort(names)
+	names = slices.Compact(names) // a key that was published again may have been met twice
+	body := make([]byte, 0, min(len(names)*(wire.MaxName+1), maxListing+wire.MaxName))
+	for len(names) > 0 && len(body) < maxListing {
+		body = append(append(body, names[0]...), '\n')
+		names = names[1:]
+	}
+	return &wire.Reply{ID: f.ID, Count: len(names), Body: body}
 }
 
 func (ks *Keys) fetch(from *Endpoint, f *wire.Fetch, name string) {

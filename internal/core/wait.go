@@ -98,6 +98,8 @@ func (e *Endpoint) forward(frame wire.Frame, id *uint64, worker string) {
 		fw.key, names = f.Address, f.Names
 	case *wire.Drop:
 		fw.key = f.Address
+	case *wire.Exists:
+		fw.key = f.Address
 	}
 	if !e.BeginWait(&fw.Wait, *id, names...) {
 		return

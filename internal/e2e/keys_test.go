@@ -63,3 +63,36 @@ func TestAwaitFailsWhenTheOwnerOfTheKeyDies(t *testing.T) {
 	_, err := reader.Fetch(ctx, "a/k")
 	assert.ErrorIs(t, err, client.ErrUnreachable)
 }
+
+func TestOnlyPublishedKeysExistAndAreListed(t *testing.T) {
+	onEveryPath(t, func(t *testing.T, from, to *worker) {
+		writer, reader, ctx := from.dial("writer"), to.dial("reader"), soon(t)
+		awaited := background(t, func() error {
+			p, err := reader.Await(ctx, "a/kv/awaited")
+			if err == nil {
+				err = p.Close()
+			}
+			return err
+		})
+		_, err := reader.Await(within(t, moment), "a/kv/awaited")
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		send(t, writer, keyed("kv/2", 1, mib), keyed("other", 1, 8), keyed("kv/1", 1, 8))
+		for address, want := range map[string]bool{"a/kv/2": true, "a/kv": false, "a/kv/awaited": false, "other": from == to} {
+			exists, err := reader.Exists(ctx, address)
+			require.NoError(t, err)
+			require.Equal(t, want, exists, address)
+		}
+		require.Zero(t, to.status().BytesPulled)
+		keys, err := writer.Keys(ctx, "kv/")
+		require.NoError(t, err)
+		require.Equal(t, []string{"kv/1", "kv/2"}, keys)
+
+		send(t, writer, keyed("kv/awaited", 1, 8))
+		require.NoError(t, awaited())
+		keys, err = writer.Keys(ctx, "")
+		require.NoError(t, err)
+		for _, key := range keys {
+			require.NoError(t, reader.Drop(ctx, from.at(key)))
+		}
+	})
+}

@@ -45,6 +45,14 @@ func TestKeysAreLimited(t *testing.T) {
 	_, err := c.Await(soon(t), "a/new")
 	refusedBy(t, err, refusal)
 	require.Zero(t, a.status().Arena.UsedBytes)
+	listed, err := c.Keys(soon(t), "")
+	require.NoError(t, err)
+	require.Len(t, listed, 262_144)
+	for i, key := range listed {
+		if key != name(i) {
+			t.Fatalf("key %d is listed as %s", i, key)
+		}
+	}
 
 	send(t, c, keyed(name(0), 2, kib))
 	fetch(t, c, a.at(name(0)), 2)

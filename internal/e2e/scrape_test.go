@@ -55,4 +55,11 @@ func TestAScrapeOfManyKeysHoldsTheLockInShortTurns(t *testing.T) {
 
 	before := holds()
 	require.Greater(t, holds()-before, keys/1024, "the turns that one scrape takes")
+
+	before = holds()
+	ofScrape := holds() - before
+	listed, err := c.Keys(soon(t), "k9999")
+	require.NoError(t, err)
+	require.Len(t, listed, 11)
+	require.Greater(t, holds()-before-2*ofScrape, keys/2048, "the turns that a list of keys takes")
 }

@@ -109,7 +109,7 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 		" Deploy Undeploy Submit Submitted Output Turn Steer Timed Attach Work Complete Stage Forget Detached Mail"+
 		" Weights SeekWeights HaveWeights GrantWeights WeightsProgress DoubtWeights Reload"+
 		" Job JobNews JobQuery Enlist Assign JobReport JobResult Halt Survey Advert JobOffer JobAck Explain Fork Holders Crowded Hurry Soon "+
-		"OpenQueue QueueCall CacheCall CachePut CacheHave CacheGrant", names)
+		"OpenQueue QueueCall CacheCall CachePut CacheHave CacheGrant Exists ListKeys", names)
 }
 
 func TestOlderAndNewerFramesDecode(t *testing.T) {

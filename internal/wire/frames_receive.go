@@ -84,3 +84,17 @@ type Drop struct {
 	ID      uint64
 	Address string
 }
+
+// Exists asks whether a key is published. The Reply's count is 1 if it is.
+type Exists struct {
+	ID      uint64
+	Address string
+}
+
+// ListKeys asks for the names of a worker's keys. The Reply's body has the first of them, in
+// order, each followed by a line feed. Its count is the number that did not fit.
+type ListKeys struct {
+	ID     uint64
+	Prefix string
+	After  string // the last name of the previous answer
+}

@@ -132,6 +132,9 @@ func goldenFrames() []goldenFrame {
 		{"cache call", &CacheCall{ID: 27, Cache: "m", Verb: CacheGet, Keys: [][]byte{{0xFF}, []byte("k")}}},
 		{"cache put", &CachePut{Cache: "m", Keys: [][]byte{{0xFF}, []byte("k")}, Sent: []byte{0, 1}}},
 
+		{"exists", &Exists{ID: 28, Address: "a/kv"}},
+		{"list keys", &ListKeys{ID: 29, Prefix: "k", After: "kv"}},
+
 		{"subscribe", &Subscribe{Version: Version, Worker: "b", Cursor: "0000000000005eed-42", Follow: true, FromNow: true}},
 		{"events", &Events{Lines: []byte(`{"seq":43}` + "\n")}},
 		{"begin", &Begin{ID: 14, Operation: 2, Parent: 1}},
@@ -243,7 +246,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"ALIGN": arena.Align, "JOINED": int(Joined) << 16},
 		{"MAX_FRAME": MaxFrame, "MAX_FILES": MaxFiles, "MAX_DESCRIPTION": MaxDescription, "MAX_REASON": MaxReason, "MAX_WEIGHTS_HEADER": MaxWeightsHeader},
 		{"PLACE_SIZE": PlaceSize, "TABLE_SLOTS": tableSlots, "MIN_KNOWN_TABLE": minKnownTable, "MAX_KNOWN_TABLE": maxKnownTable},
-		{"MAX_TENSORS": MaxTensors, "MAX_PASSES": MaxPasses, "MAX_RANK": tensor.MaxRank, "MAX_WORKER_NAME": MaxWorkerName},
+		{"MAX_TENSORS": MaxTensors, "MAX_PASSES": MaxPasses, "MAX_RANK": tensor.MaxRank, "MAX_NAME": MaxName, "MAX_WORKER_NAME": MaxWorkerName},
 	} {
 		lines = append(lines, object{"constants": constants})
 	}

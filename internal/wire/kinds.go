@@ -93,6 +93,8 @@ func (*CacheCall) kind() kind       { return 87 }
 func (*CachePut) kind() kind        { return 88 }
 func (*CacheHave) kind() kind       { return 89 }
 func (*CacheGrant) kind() kind      { return 90 }
+func (*Exists) kind() kind          { return 91 }
+func (*ListKeys) kind() kind        { return 92 }
 
 func init() {
 	for _, empty := range []func() Frame{
@@ -111,7 +113,7 @@ func init() {
 		empty[Assign], empty[JobReport], empty[JobResult], empty[Halt], empty[Survey], empty[Advert],
 		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
 		empty[Hurry], empty[Soon], empty[OpenQueue], empty[QueueCall],
-		empty[CacheCall], empty[CachePut], empty[CacheHave], empty[CacheGrant],
+		empty[CacheCall], empty[CachePut], empty[CacheHave], empty[CacheGrant], empty[Exists], empty[ListKeys],
 	} {
 		define(empty().kind(), empty)
 	}

@@ -266,3 +266,35 @@ def test_a_time_out_or_a_miss_names_what_was_probably_meant(a, b):
     b.publish("a/k", numbered(1))
     with pytest.raises(tensorferry.NotFoundError, match='did you mean "b/a/k"'):
         b.fetch("a/k")
+
+
+def test_keys_are_listed_and_tested_for(a, b):
+    assert a.keys() == []
+    for key in ["kv/2", "other", "kv/\u2028é", "kv/1"]:
+        a.publish(key, numbered(1))
+    assert a.keys("kv/") == ["kv/1", "kv/2", "kv/\u2028é"]
+    assert (len(a.keys()), a.keys("v"), b.keys()) == (4, [], [])
+    assert a.exists("other") is True
+    assert (b.exists("other"), b.exists("a/kv/1"), b.exists("a/kv")) == (False, True, False)
+    with pytest.raises(tensorferry.UnreachableError, match='did you mean "a/kv/1"'):
+        a.exists("kv/1")
+    for call, bad in [
+        (a.keys, b"kv"),
+        (a.keys, "k" * 256),
+        (a.keys, "\ud800"),
+        (a.exists, ""),
+        (a.exists, 7),
+    ]:
+        with pytest.raises(tensorferry.InvalidError):
+            call(bad)
+    for key in a.keys(""):
+        b.drop(f"{a.worker}/{key}")
+    assert not a.exists("other")
+    expect_empty(a, b)
+
+
+def test_a_list_of_keys_may_take_several_answers(a):
+    keys = [f"{i:0255}" for i in range(66_000)]
+    for start in range(0, len(keys), 6_000):
+        a.send_batch([tensorferry.Message([], {}, key=key) for key in keys[start : start + 6_000]])
+    assert a.keys() == keys

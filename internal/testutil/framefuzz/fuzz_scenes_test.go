@@ -177,6 +177,7 @@ func keysScene(asker, server *extra) {
 	key := server.Name + "/x"
 	asker.do(&wire.Fetch{ID: asker.id(), Address: key, Wait: true})
 	server.do(server.send(wire.Pass{Key: "x", Table: coretest.Table(pulled, 1)}))
+	asker.do(&wire.Exists{ID: asker.id(), Address: key})
 	asker.do(&wire.Fetch{ID: asker.id(), Address: key, Names: []string{"b"}}, &wire.Drop{ID: asker.id(), Address: key})
 	asker.do(&wire.Fetch{ID: 9, Address: key, Wait: true}, &wire.Cancel{ID: 9, Undo: true})
 	require.Len(asker.t, saw[*wire.Deliver](asker), 2)

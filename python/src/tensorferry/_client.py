@@ -280,6 +280,24 @@ class Client:
                 upload.publish(space, timeout)
         return upload.digest
 
+    def exists(self, address: str, *, timeout: float | None = None) -> bool:
+        """Returns whether a pass is published as "worker/key". It copies and holds nothing.
+        As with fetch, a worker that cannot be reached is an error."""
+        return bool(self._session.ask(timeout, frames.EXISTS, checks.text("an address", address))[3])
+
+    def keys(self, prefix: str = "", *, timeout: float | None = None) -> list[str]:
+        """Returns, in order, this worker's keys that start with prefix, named as they were published.
+        timeout bounds each answer, of which a list of more than 16 MiB takes several."""
+        size = len(checks.text("a prefix", prefix).encode(errors="replace"))
+        if size > frames.MAX_NAME:
+            raise _errors.InvalidError(f"the prefix has {size} bytes; the limit is {frames.MAX_NAME}")
+        names: list[str] = []
+        while True:
+            reply = self._session.ask(timeout, frames.LIST_KEYS, prefix, names[-1] if names else "")
+            names += (reply[4] or b"").decode().split("\n")[:-1]
+            if not reply[3]:
+                return names
+
     def drop(self, address: str, *, timeout: float | None = None) -> None:
         """Removes the key "worker/key". Those who fetched it keep their views."""
         self._session.ask(timeout, frames.DROP, checks.text("an address", address))
