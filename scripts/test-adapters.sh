@@ -1,25 +1,26 @@
 #!/bin/sh
 # Tests the integrations with transformers, SGLang and vLLM-Omni, or those named: transformers, sglang, vllm_omni.
-# The interpreter is find-python.sh's, and must have torch 2.13 and transformers 5. The engines' packages go into
-# .cache/adapters, and their code runs in a network namespace that has only loopback.
+# The interpreter is $PYTHON if that has torch and transformers, and otherwise install-engines.sh's. The engines'
+# packages go into .cache/adapters, and their code runs in a network namespace that has only loopback.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
-PYTHON=$("$root/scripts/find-python.sh" numpy pytest)
 requirements=$root/scripts/adapters-requirements.txt
 work=$root/.cache/adapters
 
-if ! "$PYTHON" -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ["torch", "transformers"])))'; then
-	echo "$PYTHON lacks torch or transformers: set PYTHON to an interpreter that has both" >&2
-	exit 1
+has() { "$PYTHON" -c 'import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' "$@"; }
+if [ -z "${PYTHON:-}" ] || ! has pip pytest torch transformers; then
+	PYTHON=$("$root/scripts/install-engines.sh" ${ENGINES:+"$ENGINES"})
 fi
-if ! cmp -s "$requirements" "$work/installed.txt"; then
+
+recipe="$("$PYTHON" -V) $(cksum <"$requirements")"
+if [ "$(cat "$work/recipe" 2>/dev/null)" != "$recipe" ]; then
 	rm -rf "$work"
 	"$PYTHON" -m pip install -q --disable-pip-version-check --root-user-action ignore \
 		--no-deps --no-compile --only-binary :all: --target "$work/site" -r "$requirements"
-	cp "$requirements" "$work/installed.txt"
+	echo "$recipe" >"$work/recipe"
 fi
-"$PYTHON" -c 'import huggingface_hub as hub, huggingface_hub.utils as utils; utils.disable_progress_bars()
-hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])'
+HF_HUB_DISABLE_PROGRESS_BARS=1 "$PYTHON" -c 'from huggingface_hub import snapshot_download
+snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])'
 
 export PYTHON PYTHONPATH="$work/site" TENSORFERRY_TEST_ADAPTERS=1
 export HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 VLLM_HOST_IP=127.0.0.1
