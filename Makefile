@@ -42,6 +42,7 @@ test-ci: python-deps build
 # The integrations, in the real engines on the CPU. It installs them, with micromamba.
 test-engines: build
 	scripts/test-engines.sh
+	scripts/test-adapters.sh
 
 # The Python client's compiled module, under AddressSanitizer.
 test-module: python-deps build
