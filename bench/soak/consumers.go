@@ -2,11 +2,13 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/wait"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // graphFile has a speculating loop, whose outputs both stay in the runner and go
@@ -60,7 +62,13 @@ func (a *actor) serveGraph(ctx context.Context, c *client.Client) error {
 		}}
 	}
 	nodes := map[string]client.Node{"turn": node("x"), "last": node("y")}
-	return c.Serve(ctx, client.Runner{Graph: graphName, Nodes: nodes})
+	// A worker that was stopped may read this runner's offer before it reads the EOF of the one that died meanwhile.
+	for began := time.Now(); ; wait.Sleep(ctx, 10*time.Millisecond) {
+		err := c.Serve(ctx, client.Runner{Graph: graphName, Nodes: nodes})
+		if !errors.Is(err, wire.Busy) || time.Since(began) > timeout {
+			return err
+		}
+	}
 }
 
 func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
