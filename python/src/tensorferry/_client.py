@@ -91,8 +91,8 @@ class Client:
         block: bool = True,
         stream: Any = None,
     ) -> Transfer:
-        """Publishes a pass as "worker/key", in place of any other, until it is dropped
-        or its ttl ends. Otherwise it is like send."""
+        """Publishes a pass under a key of this worker, in place of any other, until it is dropped
+        or its ttl ends. Its address is then "worker/key". Otherwise it is like send."""
         session = self._session
         connection = session.connection(timeout)
         return Transfer(
