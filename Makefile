@@ -8,7 +8,7 @@ LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandom
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
 PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-vllm gpu-check kernel deps python-deps clean
 
 build: program module
 
@@ -79,6 +79,9 @@ bench: program
 bench-peers: build
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers.py
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers_queues.py
+
+bench-vllm: build
+	scripts/test-engines.sh --run bench/first_token.py
 
 gpu-check: module
 	scripts/build-gpu-check.sh dist/gpu-check

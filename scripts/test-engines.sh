@@ -2,6 +2,7 @@
 # Runs the tests that need real inference engines, with any arguments for pytest. With --run, it runs
 # a Python program instead. $ENGINES names the folder of their environment.
 # Engines look for their own address by opening sockets to public ones, so they get only loopback.
+# They also get their own /dev/shm, where a killed engine leaves files.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 PYTHON=$("$root/scripts/install-engines.sh" ${ENGINES:+"$ENGINES"})
@@ -18,4 +19,4 @@ else
 	set -- "$root/scripts/test-python.sh" "$@"
 fi
 [ "$(id -u)" = 0 ] || user=--map-root-user
-exec unshare ${user:-} --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
+exec unshare ${user:-} --net --mount sh -c 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"' sh "$@"
