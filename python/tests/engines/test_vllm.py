@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from default_rig import home_in
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
@@ -173,6 +174,13 @@ def test_two_ranks_load_only_what_both_have(engines, model):
         assert run(second, prompt(5))[0] != tokens(plain, prompt(5))
 
 
+def test_the_stages_of_a_pipeline_load_their_own_layers(engines, model):
+    expected = tokens(engines[2], prompt(26))
+    with Engine(model, pipeline_parallel_size=2, env=RANKS["env"]) as engine:
+        assert run(engine, prompt(26)) == (expected, 0)
+        assert run(engine, prompt(26)) == (expected, 4 * BLOCK)
+
+
 def test_eviction_takes_the_tail_of_the_oldest_prefix(pool, engines):
     first, second, plain = engines
     block_bytes = 2 * 2 * WIDTH * 4 * BLOCK
@@ -284,11 +292,13 @@ def test_prompt_logprobs_are_computed_in_full(engines):
     assert second.prompt_logprobs() == [len(prompt(15))]
 
 
-def test_models_are_told_apart_by_their_weights_and_not_by_their_names(engines, tmp_path):
-    run(engines[0], prompt(16))
-    with Engine(write_model(tmp_path), max_model_len=320) as copy:
+@pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
+def test_models_are_told_apart_by_their_weights_and_not_by_their_names(pool, model, tmp_path, packed):
+    with Engine(model, packed=packed) as original, Engine(write_model(tmp_path), packed=packed) as copy:
+        run(original, prompt(16))
         assert run(copy, prompt(16))[1] == 4 * BLOCK
-    with Engine(write_model(tmp_path, nudge="model.layers.0.mlp.up_proj.weight"), max_model_len=320) as other:
+    write_model(tmp_path, nudge="model.layers.0.mlp.up_proj.weight")
+    with Engine(tmp_path, packed=packed) as other:
         assert run(other, prompt(16))[1] == 0
 
 
@@ -362,3 +372,11 @@ def test_a_producer_only_saves_and_into_the_cache_that_it_names(pool, model):
         assert run(engine, prompt(21))[1] == 0
         with pool.connect("a") as client:
             assert client.cache("ours").clear() == 4
+
+
+def test_engines_need_no_worker_to_be_started_and_blocks_outlive_them(model, tmp_path, monkeypatch):
+    with home_in(tmp_path, monkeypatch):
+        with Engine(model) as first:
+            expected, _ = run(first, prompt(25))
+        with Engine(model) as second:
+            assert run(second, prompt(25)) == (expected, 4 * BLOCK)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 import traceback
 
 PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,10 +55,17 @@ class Engine:
         self._pipe.close()
 
 
+def _end_with_the_test():
+    multiprocessing.parent_process().join()
+    os.killpg(0, signal.SIGKILL)
+
+
 def _serve(pipe, env, options):
     import vllm_inside
 
     os.setpgid(0, 0)
+    threading.Thread(target=_end_with_the_test, daemon=True).start()
+    os.environ.pop("TENSORFERRY_WORKER", None)
     os.environ.update(env)
     inside = failure = None
     try:
@@ -68,7 +76,7 @@ def _serve(pipe, env, options):
         try:
             method, arguments, keywords = pipe.recv()
         except EOFError:
-            os.killpg(0, signal.SIGKILL)
+            _end_with_the_test()
         try:
             pipe.send((failure, inside and getattr(inside, method)(*arguments, **keywords)))
         except Exception:  # noqa: BLE001

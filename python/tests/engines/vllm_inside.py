@@ -9,7 +9,7 @@ os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", OMP_NUM_THREADS="1")
 # An engine sends functions to its ranks only if it is allowed to.
 os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
-importlib.import_module("vllm_kernels")
+kernels = importlib.import_module("vllm_kernels")
 
 import torch
 import vllm
@@ -36,6 +36,8 @@ gc.freeze()
 
 class Inside:
     def __init__(self, options):
+        if options.pop("packed", False):
+            kernels.pack_weights()
         defaults = {
             "dtype": "float32",
             "enforce_eager": True,

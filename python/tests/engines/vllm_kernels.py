@@ -27,6 +27,13 @@ def _update_config_and_fork(cls, config):
 CpuPlatform.check_and_update_config = classmethod(_update_config_and_fork)
 
 
+def pack_weights():
+    """Makes linear layers hand their weights to a kernel and drop them, as they do in vLLM's CPU build."""
+    _cpu_ops._supports_onednn = True
+    _cpu_ops.create_onednn_mm = lambda matrix, _: matrix.clone()
+    _cpu_ops.onednn_mm = lambda matrix, x, bias: torch.nn.functional.linear(x, matrix.t(), bias)
+
+
 def operator(function):
     setattr(_cpu_ops, function.__name__, function)
 
@@ -77,7 +84,12 @@ def combine_sampled_and_draft_tokens_cpu(out, requests, sampled, starts, lengths
 
 @operator
 def post_update_cpu(requests, computed, last, counts, sampled, accepted, rejected, starts, tokens, lengths):
+    # An early stage of a pipeline has counted its tokens already.
+    if starts is None:
+        starts = torch.zeros(len(requests) + 1, dtype=torch.int32)
     for place, slot, start, end in spans(requests, starts):
+        if slot < 0:
+            continue
         if accepted[place]:
             last[slot] = tokens[slot, lengths[slot]] = sampled[place, 0]
             lengths[slot] += 1

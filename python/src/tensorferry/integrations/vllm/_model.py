@@ -39,7 +39,9 @@ def fingerprint(models: list[torch.nn.Module], config: Any, kv_cache_config: Any
         for model in models:
             tensors = [value for value in model.state_dict().values() if isinstance(value, torch.Tensor)]
             digest.update(b"".join(threads.map(_digest_of_tensor, tensors)))
-    if any(_hides_weights(module) for model in models for module in model.modules()):
+    # Layers that are offloaded in groups take turns in the same tensors.
+    take_turns = config.offload_config.prefetch.offload_group_size > 0
+    if take_turns or any(_hides_weights(module) for model in models for module in model.modules()):
         digest.update(_digest_of_checkpoint(config.model_config))
     return digest.digest()
 

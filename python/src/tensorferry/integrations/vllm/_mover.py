@@ -4,7 +4,7 @@ No block is kept from the scheduler for a save's sake. Instead, a step that is a
 a block first waits for the save that reads it, which is rare, since vLLM reuses the oldest first.
 """
 
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, no-untyped-call"
 
 from __future__ import annotations
 
@@ -58,13 +58,19 @@ class _Lane:
     def open(cls, cache: str, purpose: str, device: torch.device) -> _Lane:
         if device.type == "cpu":
             return cls(Link(cache, purpose))
-        return cls(Link(cache, purpose, str(device)), torch.Stream(device))
+        return cls(Link(cache, purpose, str(device)), torch.cuda.Stream(device))
 
     def mark(self) -> Any:
         """Returns an event that follows the work which the calling thread has queued on the GPU."""
         if self.stream is None:
             return None
-        return torch.accelerator.current_stream(self.stream.device).record_event()
+        return torch.cuda.current_stream(self.stream.device).record_event()
+
+    def interrupt(self) -> None:
+        """Makes the running job fail, and waits for the copies that it has already queued."""
+        self.link.interrupt()
+        if self.stream is not None:
+            self.stream.synchronize()
 
     @contextlib.contextmanager
     def after(self, event: Any) -> Iterator[None]:
@@ -73,7 +79,7 @@ class _Lane:
             yield
             return
         event.synchronize()
-        with self.stream:
+        with torch.cuda.stream(self.stream):
             try:
                 yield
             finally:
@@ -150,7 +156,7 @@ class Mover:
         for saving in self._saving:
             saving.abandoned.set()
             saving.done.cancel()
-        self._saves.link.interrupt()
+        self._saves.interrupt()
         self._saving = []
 
     def _load(self, loads: dict[str, dict[bytes, int]], event: Any, cache: Cache) -> set[str]:
