@@ -193,7 +193,7 @@ def test_eviction_takes_the_tail_of_the_oldest_prefix(pool, engines):
         run(first, new)
         got, loaded = run(second, old)
         assert got == tokens(plain, old)
-        assert 0 < loaded < 8 * BLOCK
+        assert 5 * BLOCK <= loaded < 8 * BLOCK
     finally:
         pool.kill("a")
         pool.start("a")
