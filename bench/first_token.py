@@ -3,8 +3,6 @@
 Run it with `make bench-vllm`. LMCache takes part if it can be imported.
 """
 
-# mypy: disable-error-code="import-not-found"
-
 import importlib.util
 import os
 import random

@@ -4,7 +4,7 @@ vLLM makes one connector in its scheduler, where a Planner decides what each ste
 and one in each rank, where a Mover copies the blocks in the background.
 """
 
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="misc"
 
 from __future__ import annotations
 

@@ -1,7 +1,5 @@
 """The files of a model or an adapter."""
 
-# mypy: disable-error-code="import-not-found"
-
 from __future__ import annotations
 
 import hashlib

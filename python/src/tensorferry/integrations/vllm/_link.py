@@ -1,7 +1,5 @@
 """A thread that uses the cache, so that the engine's own threads never wait for a worker."""
 
-# mypy: disable-error-code="import-not-found"
-
 from __future__ import annotations
 
 import time

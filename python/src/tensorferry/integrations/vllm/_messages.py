@@ -1,6 +1,6 @@
 """What the scheduler and the ranks tell each other."""
 
-# mypy: disable-error-code="import-not-found, misc"
+# mypy: disable-error-code="misc"
 
 from __future__ import annotations
 

@@ -1,7 +1,5 @@
 """Identifies the model that a rank runs, by its weights and not by its name."""
 
-# mypy: disable-error-code="import-not-found"
-
 from __future__ import annotations
 
 import hashlib

@@ -4,7 +4,7 @@ No block is kept from the scheduler for a save's sake. Instead, a step that is a
 a block first waits for the save that reads it, which is rare, since vLLM reuses the oldest first.
 """
 
-# mypy: disable-error-code="import-not-found, no-untyped-call"
+# mypy: disable-error-code="no-untyped-call"
 
 from __future__ import annotations
 

@@ -1,7 +1,5 @@
 """Refuses the engines whose blocks the connector could not reuse rightly."""
 
-# mypy: disable-error-code="import-not-found"
-
 from __future__ import annotations
 
 from typing import Any
