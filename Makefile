@@ -2,13 +2,13 @@
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 NVCC ?= nvcc
-CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload queues jobs graph events httpd proc spin) \
+CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload queues cache jobs graph events httpd proc spin) \
 	$(addprefix ./internal/transport/,bulk peer sock)
 LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
 PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-vllm gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-cache bench-vllm gpu-check kernel deps python-deps clean
 
 build: program module
 
@@ -82,6 +82,9 @@ bench-peers: build
 
 bench-vllm: build
 	scripts/test-engines.sh --run bench/first_token.py
+
+bench-cache: build
+	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/cache.py
 
 gpu-check: module
 	scripts/build-gpu-check.sh dist/gpu-check
