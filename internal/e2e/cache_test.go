@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -175,11 +174,11 @@ func TestOperatorsSeeAndClearTheHostsCaches(t *testing.T) {
 	requireEntries(t, entries[:1], held)
 
 	putEntries(t, onA, 1, entries[0])
-	b.signal(syscall.SIGSTOP)
+	b.pause()
 	listing, clearing := h.start("cache list"), h.start("cache clear kv")
 	listing.exits(1).complains(`worker "b" is unresponsive`)
 	require.Regexp(t, `kv +a `, listing.stdout.String())
 	clearing.exits(1).complains("may still have entries", `worker "b" is unresponsive`)
 	require.Zero(t, a.status().Cache.UsedBytes)
-	b.signal(syscall.SIGCONT)
+	b.resume()
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,12 @@ def eventually(condition, what=lambda: "the condition never held"):
     while not condition():
         assert time.monotonic() < deadline, what()
         time.sleep(0.005)
+
+
+def pause(pid):
+    """Stops a child process. It returns once every thread has stopped, which the signal alone does not ensure."""
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
 
 
 def used(client):

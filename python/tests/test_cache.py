@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from default_rig import has_ended, home_in
-from support import KIB, MIB, WAIT_LIMIT, churn, eventually, expect_empty, noise, python, run_python
+from support import KIB, MIB, WAIT_LIMIT, churn, eventually, expect_empty, noise, pause, python, run_python
 
 import tensorferry
 from tensorferry import Blocks, InvalidError
@@ -209,7 +209,7 @@ def test_a_host_has_one_cache_whichever_worker_is_asked(pool, a, b):
 def test_a_stopped_worker_is_a_miss_and_is_asked_again_when_it_runs(pool, a, b):
     put(b.cache("m"), "a")
     assert a.cache("m").match(["a"]) == 1
-    os.kill(pool.pid("b"), signal.SIGSTOP)
+    pause(pool.pid("b"))
     try:
         expect(a.cache("m"), "a", "")
     finally:

@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 from stalled import Stalled
-from support import KIB, MIB, WAIT_LIMIT, eventually, expect_waiting_sends, numbered, python, take
+from support import KIB, MIB, WAIT_LIMIT, eventually, expect_waiting_sends, numbered, pause, python, take
 
 import tensorferry
 
@@ -27,8 +27,7 @@ def test_a_lease_that_comes_after_closing_frees_none_that_is_being_written(a, po
     client.status()
     with Stalled(size) as stalled:
         # The worker answers these with another lease only once the client has closed.
-        os.kill(pid, signal.SIGSTOP)
-        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
+        pause(pid)
         for _ in range(5):
             client.send("a/old", {"x": np.zeros(size, np.uint8)}, block=False).cancel()
         writer = threading.Thread(target=send, args=[stalled.array])

@@ -10,7 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import KIB, WAIT_LIMIT, eventually, expect_empty, noise, numbered, python, run_python, take
+from support import (
+    KIB,
+    WAIT_LIMIT,
+    eventually,
+    expect_empty,
+    noise,
+    numbered,
+    pause,
+    python,
+    run_python,
+    take,
+)
 
 import tensorferry
 
@@ -91,7 +102,7 @@ def test_rows_and_empty_tensors_lie_where_their_one_place_says(a, b):
 def test_a_layout_that_came_for_a_withdrawn_call_is_still_known(a, pool):
     with pool.connect("a") as producer:
         producer.send("a/inbox", step(1))
-        os.kill(pool.pid("a"), signal.SIGSTOP)
+        pause(pool.pid("a"))
         try:
             with pytest.raises(tensorferry.Error, match="does not answer"):
                 a.recv("inbox", timeout=0.01)
@@ -102,7 +113,7 @@ def test_a_layout_that_came_for_a_withdrawn_call_is_still_known(a, pool):
 
 def test_frames_larger_than_a_ring_wait_for_a_stopped_worker(a, pool):
     large = step(0, 20_000)
-    os.kill(pool.pid("a"), signal.SIGSTOP)
+    pause(pool.pid("a"))
     try:
         transfers = [a.send("a/inbox", large, block=False) for _ in range(2)]
     finally:

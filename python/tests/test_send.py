@@ -22,6 +22,7 @@ from support import (
     full_arena,
     noise,
     numbered,
+    pause,
     take,
     used,
 )
@@ -159,8 +160,7 @@ def test_a_failed_send_keeps_no_source_alive(a):
 
 
 def test_timeouts_hold_when_the_worker_is_stopped(a, pool):
-    os.kill(pool.pid("a"), signal.SIGSTOP)
-    os.waitid(os.P_PID, pool.pid("a"), os.WSTOPPED | os.WNOWAIT)
+    pause(pool.pid("a"))
     transfer = a.send("a/inbox", numbered(1), timeout=0.01, block=False)
     with pytest.raises(tensorferry.Timeout, match="'a' does not answer"):
         a.recv("inbox", timeout=0.01)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import WAIT_LIMIT, cli, eventually, expect_empty
+from support import WAIT_LIMIT, cli, eventually, expect_empty, pause
 
 import tensorferry
 
@@ -62,8 +62,7 @@ def test_what_is_not_a_safetensors_file_is_refused(a, tmp_path):
 def test_a_wait_names_its_runner_and_can_time_out(a, b, monkeypatch):
     monkeypatch.setenv("TENSORFERRY_RUNNER", "llm-1")
     pid = a.status()["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
+    pause(pid)
     try:
         with ThreadPoolExecutor(1) as thread:
             call = thread.submit(b.weights, "5e" * 32, timeout=1)

@@ -21,6 +21,7 @@ from support import (
     mappings,
     noise,
     numbered,
+    pause,
     python,
     run_python,
     take,
@@ -236,8 +237,7 @@ def test_testing_workers_die_with_their_parent_and_not_with_its_children(pool, m
 
 def test_connecting_to_a_stopped_worker_ends_with_its_wait(a, pool):
     with ThreadPoolExecutor() as threads:
-        os.kill(pool.pid("a"), signal.SIGSTOP)
-        os.waitid(os.P_PID, pool.pid("a"), os.WSTOPPED | os.WNOWAIT)
+        pause(pool.pid("a"))
         try:
             error = threads.submit(tensorferry.connect, "a", wait=0.5).exception(WAIT_LIMIT)
         finally:

@@ -12,6 +12,7 @@ import pytest
 from default_rig import home_in
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
+from support import pause
 from tokenizers import Tokenizer
 from vllm_engine import BLOCK, CONNECTOR, PRETRAINED, Engine
 
@@ -256,7 +257,7 @@ def test_engines_outlive_a_killed_worker_and_use_its_successor(pool, engines, du
 def test_an_engine_runs_on_while_its_worker_hangs(pool, engines):
     first, second, plain = engines
     early, late = prompt(23), prompt(24, 10 * BLOCK - 9)
-    os.kill(pool.pid("a"), signal.SIGSTOP)
+    pause(pool.pid("a"))
     try:
         assert tokens(first, early) == tokens(plain, early)
         # It looks nothing up for this one, and needs the blocks that are waiting to be saved.

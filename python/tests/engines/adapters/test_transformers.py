@@ -14,7 +14,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from support import WAIT_LIMIT, eventually, expect_used
+from support import WAIT_LIMIT, eventually, expect_used, pause
 
 import tensorferry
 from tensorferry.integrations import _lazy_client
@@ -353,7 +353,7 @@ def test_a_worker_that_hangs_is_a_miss(pool, a, monkeypatch):
     cache = prefixes.load(PROMPT)
     with monkeypatch.context() as patch:
         patch.setattr(_prefix_cache, "TIMEOUT", 0.05)
-        os.kill(pool.pid("a"), signal.SIGSTOP)
+        pause(pool.pid("a"))
         eventually(lambda: loaded(prefixes) == 0)
         assert prefixes.save(PROMPT, cache) == 0
     os.kill(pool.pid("a"), signal.SIGCONT)
