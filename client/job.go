@@ -43,6 +43,9 @@ type Job struct {
 	// result stays under a key for that long.
 	Keep time.Duration
 
+	// Traceparent, if not empty, is the W3C traceparent of the trace that the job belongs to.
+	Traceparent string
+
 	// Watch, unless nil, is called by Wait with each change and each batch of log lines.
 	Watch func(*JobStatus, []LogLine)
 }
@@ -73,7 +76,7 @@ func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 		Demand:   wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude},
 		Patience: wire.Microseconds(job.Patience), Keep: wire.Microseconds(job.Keep),
 	}
-	input := Message{Tensors: job.Tensors, Metadata: job.Metadata, TTL: job.Timeout}
+	input := Message{Tensors: job.Tensors, Metadata: job.Metadata, TTL: job.Timeout, Traceparent: job.Traceparent}
 	if err := run.submit(ctx, order, input); err != nil {
 		run.Close()
 		return nil, err

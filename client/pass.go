@@ -74,6 +74,12 @@ func (p *Pass) Metadata() map[string]string {
 	return p.delivery.Metadata.Map()
 }
 
+// Traceparent returns the W3C traceparent with which to continue the pass's trace, or "" if it has none.
+func (p *Pass) Traceparent() string {
+	p.touched.Store(true)
+	return p.delivery.Traceparent
+}
+
 // Redelivered reports whether an earlier consumer died or panicked with this pass.
 func (p *Pass) Redelivered() bool {
 	p.touched.Store(true)

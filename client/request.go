@@ -50,6 +50,8 @@ type Request struct {
 	// Steer chooses the walks of the named partitions, in place of the file. Next
 	// calls it at the start, with "", and after each walk, whose outputs have come by then.
 	Steer map[string]func(after string) (Walk, error)
+	// Traceparent, if not empty, is the W3C traceparent of the trace that the request belongs to.
+	Traceparent string
 }
 
 // Walk is what a steered partition does next. The zero value ends it.
@@ -111,7 +113,7 @@ func (c *Client) Submit(ctx context.Context, r Request) (*Submission, error) {
 			len(r.Params), wire.MaxParams)
 	}
 	s := &Submission{in: openInbox(c), ctx: ctx, steer: r.Steer}
-	m := Message{Tensors: r.Inputs}
+	m := Message{Tensors: r.Inputs, Traceparent: r.Traceparent}
 	if deadline, ok := ctx.Deadline(); ok {
 		m.TTL = max(time.Until(deadline), 1)
 	}

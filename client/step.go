@@ -36,6 +36,7 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 		*t = Task{
 			Request: order.Request, Walk: duty.Walk, Loops: order.Loops.List(), Rank: duty.Rank, Ranks: duty.Ranks,
 			Failed: order.Failed, duty: duty, order: order, outputs: make([][]tensor.Tensor, len(duty.Outputs)),
+			Traceparent: order.Traceparent,
 		}
 		if g := s.known[t.Request]; g != nil {
 			t.Params = g.params

@@ -20,6 +20,8 @@ type Task struct {
 	// Failed says that the task has no inputs, and is in the batch only because it
 	// is in that of the group's other ranks.
 	Failed bool
+	// Traceparent continues the request's trace. It is empty if the request has none.
+	Traceparent string
 
 	duty    *wire.Duty
 	order   *wire.Task

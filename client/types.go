@@ -7,7 +7,7 @@ import (
 
 type (
 	// Message is a pass to send. Its fields are To, a list of "worker/channel";
-	// Key, to publish it under; Tensors; Metadata; and TTL.
+	// Key, to publish it under; Tensors; Metadata; TTL; and Traceparent.
 	Message = sender.Message
 	// Receipt follows a send, with the methods Staged, Accepted, Done, Cancel
 	// and Copied.

@@ -37,6 +37,9 @@ type Channel struct {
 
 // Entry is a pass in a channel. It holds the whole pass until it is finished.
 type Entry struct {
+	// Traceparent, unless empty, is what the consumer sees in place of the pass's own.
+	Traceparent string
+
 	place   channel.Entry[*Entry]
 	held    Hold
 	channel *Channel
@@ -175,6 +178,7 @@ func (ch *Channel) answer(r *recv) {
 		e := ch.queue.Take().Value
 		described := to.Deliver(r.ID, e.held)
 		described.Redelivered = e.place.Redelivered()
+		described.Traceparent = cmp.Or(e.Traceparent, pass.Traceparent)
 		to.deliveries[described.ID].entry = e
 		passes = append(passes, described)
 		room -= pass.Layout.DescriptionSize(pass.Metadata)

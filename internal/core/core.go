@@ -45,6 +45,7 @@ type Config struct {
 	ChannelLimit int64
 	Log          *slog.Logger
 	Events       *events.Hub
+	Tracer       Tracer // nil unless spans are exported
 
 	// Connect asks for a link to a worker. It must not block, and must lead to
 	// a call of PeerUp or Unreachable.

@@ -61,7 +61,7 @@ func (e *Endpoint) deliver(request uint64, own Hold) wire.Delivery {
 
 	described := wire.Delivery{
 		ID: d.id, Table: pass.Layout.Table, Metadata: pass.Metadata,
-		Source: pass.Source.linkID(), Shipment: pass.Shipment,
+		Source: pass.Source.linkID(), Shipment: pass.Shipment, Traceparent: pass.Traceparent,
 	}
 	if at, whole := c.Holds.Store.Whole(own.ID); whole && e.Brief {
 		described.Places = c.scratch.addPlaces(1)

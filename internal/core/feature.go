@@ -56,7 +56,7 @@ func Add[F Feature](c *Core, feature F) F {
 // Outgoing is a pass that a client wants to send, before it has space.
 type Outgoing struct {
 	From     *Session
-	Frame    *wire.Pass // Route may change its TTL
+	Frame    *wire.Pass // Route may change its TTL, and give it a Traceparent if it has none
 	Enclosed wire.Frame // nil if it encloses none
 	Bytes    int64
 }

@@ -10,9 +10,10 @@ import (
 
 // Pass is what staged tensors have in common beside their descriptors.
 type Pass struct {
-	Layout     *wire.Layout
-	Metadata   wire.Metadata
-	ExtraClaim int64 // what a delivery of it counts for, beyond its description
+	Layout      *wire.Layout
+	Metadata    wire.Metadata
+	Traceparent string // what those who get it see; empty for none
+	ExtraClaim  int64  // what a delivery of it counts for, beyond its description
 
 	// A borrowed pass lies in a peer's arena, on the peer's hold for this worker.
 	Source   *Peer

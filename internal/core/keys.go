@@ -221,7 +221,8 @@ func (ks *Keys) answer(to *Endpoint, id uint64, k *key, names []string) {
 		to.Reply(id, err)
 		return
 	}
-	named := holds.Take(holds.Transit, &Pass{Layout: layout, Metadata: whole.Metadata}, ids)
+	part := &Pass{Layout: layout, Metadata: whole.Metadata, Traceparent: whole.Traceparent}
+	named := holds.Take(holds.Transit, part, ids)
 	to.Answer(id, named)
 	holds.Release(named)
 }

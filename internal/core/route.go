@@ -150,6 +150,7 @@ func (r *Route) Accept() {
 	r.accepted = true
 	if r.to.Lane.Kind == KeyLane {
 		s.c.limits.unfinished--
+		r.leaveSpan() // a key may stay for ever
 	}
 	s.unaccepted--
 	s.c.ready.sends.Add(s)
@@ -164,6 +165,7 @@ func (r *Route) Settle(failure wire.Error) {
 	if r.to.Lane.Kind != KeyLane {
 		s.c.limits.unfinished--
 		s.c.totals.Latencies.Done.Observe(s.c.Now.Sub(s.since), 1)
+		r.leaveSpan()
 	}
 	s.c.ready.sends.Add(s)
 	r.noteEnded()

@@ -74,6 +74,7 @@ type outgoing struct {
 	operation      events.Operation
 	routes, undone int
 	failure        *wire.Error // of the first route that failed
+	span           *sendSpan   // nil unless it is traced
 }
 
 // advance takes a send as far as it can go now, and tells its client.

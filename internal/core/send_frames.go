@@ -156,6 +156,10 @@ func (s *send) readPass(p *outgoing, f *wire.Pass) (err error) {
 		return err
 	}
 	p.Metadata, p.enclosed = bytes.Clone(f.Metadata), int64(len(f.Enclosed))
+	p.Traceparent, err = wire.ParseTraceparent(f.Traceparent)
+	if err != nil {
+		return err
+	}
 	for _, to := range f.To {
 		address, err := wire.ResolveAddress(to, s.c.Name)
 		if err != nil {
@@ -167,23 +171,28 @@ func (s *send) readPass(p *outgoing, f *wire.Pass) (err error) {
 		}
 		s.addRoute(p, target)
 	}
+	pass := Outgoing{From: s.session, Frame: f, Bytes: p.Layout.Bytes}
 	if f.Key != "" || len(f.Enclosed) > 0 {
-		target, err := s.findTarget(p, f)
+		target, err := s.findTarget(&pass)
 		if err != nil {
 			return err
 		}
 		s.addRoute(p, target)
+		p.Traceparent = cmp.Or(p.Traceparent, f.Traceparent) // a feature may have given it one
 	}
 	if p.unshipped == 0 {
 		return wire.Errorf(wire.Invalid, "a pass has neither an address nor a key")
 	}
 	p.ttl = f.TTL
+	if s.c.Tracer != nil {
+		s.startSpan(p, pass.Enclosed)
+	}
 	return nil
 }
 
-// findTarget asks the features where a pass with a key or an enclosed frame goes.
-func (s *send) findTarget(p *outgoing, f *wire.Pass) (_ Target, err error) {
-	pass := Outgoing{From: s.session, Frame: f, Bytes: p.Layout.Bytes}
+// findTarget asks the features where a pass with a key or an enclosed frame goes. It fills in pass.Enclosed.
+func (s *send) findTarget(pass *Outgoing) (_ Target, err error) {
+	f := pass.Frame
 	switch {
 	case len(f.Enclosed) == 0:
 		err = wire.CheckName("key", f.Key)
@@ -196,7 +205,7 @@ func (s *send) findTarget(p *outgoing, f *wire.Pass) (_ Target, err error) {
 		return Target{}, err
 	}
 	for _, feature := range s.c.features {
-		if target, err := feature.Route(pass); target.Destination != nil || err != nil {
+		if target, err := feature.Route(*pass); target.Destination != nil || err != nil {
 			return target, err
 		}
 	}
@@ -244,5 +253,6 @@ func (s *send) placeInLease(filled arena.Extent, err error) error {
 func (s *send) reject(err error) {
 	s.routes, s.bare = nil, nil
 	s.failure = wire.AsError(err)
+	s.failSpans()
 	s.advance()
 }

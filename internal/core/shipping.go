@@ -144,6 +144,7 @@ func (p *Peer) Receive(f *wire.Ship, held Hold, refusal wire.Error) {
 		}
 	}
 	shipped := &shipment{from: p, id: id}
+	shipped.startSpan(f.Channel, held.Pass)
 	var owner EntryOwner
 	err := cmp.Or(refusal.Err(), p.admitShipment(f.Channel, held.Pass))
 	if err == nil {
@@ -151,6 +152,7 @@ func (p *Peer) Receive(f *wire.Ship, held Hold, refusal wire.Error) {
 	}
 	if err != nil {
 		c.Holds.Release(held)
+		shipped.endSpan(wire.AsError(err))
 		p.Tell(&wire.Shipped{Shipment: id, Step: wire.Done, Error: wire.AsError(err)})
 		return
 	}
@@ -177,6 +179,7 @@ type shipment struct {
 	from       *Peer
 	id         uint64
 	keptAnswer fifo.Node[quiet]
+	span       Span // nil unless it is traced
 }
 
 func (s *shipment) Delivered(*Endpoint)               { s.from.c.Holders.Changed(s.from) }
@@ -189,6 +192,7 @@ func (s *shipment) Finished(e *Entry, failure wire.Error) {
 	p.count(-1, -e.held.Pass.overhead())
 	p.c.Holders.Changed(p)
 	delete(p.entries, s.id)
+	s.endSpan(failure)
 	p.Tell(&wire.Shipped{Shipment: s.id, Step: wire.Done, Error: failure})
 }
 
@@ -228,6 +232,7 @@ func (p *Peer) Borrow(d *wire.Delivery) (Hold, error) {
 	}
 	holds := &p.c.Holds
 	pass := &Pass{Layout: layout, Metadata: bytes.Clone(d.Metadata), Source: p, Shipment: d.ID}
+	pass.Traceparent = wire.PeerTraceparent(d.Traceparent)
 	return holds.stamp(holds.Transit, pass, p.Worker, p.Generation, at), nil
 }
 

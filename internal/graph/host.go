@@ -49,6 +49,9 @@ func (d *deployment) Work(r *runtime.Runner, w *wire.Work, ids []bookkeeping.ID)
 	to := b.runner.session
 	w.ID = b.runner.id
 	w.Parcels = d.f.deliver(&to.Endpoint, ids)
+	if d.f.c.Tracer != nil {
+		b.startSpans(w)
+	}
 	w.Node, w.Duty = b.introduce(w.Node)
 	to.Tell(w)
 }

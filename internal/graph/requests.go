@@ -99,6 +99,7 @@ func namesOf(layout *wire.Layout) (names []string) {
 func (f *Feature) resume(s *core.Session, frame wire.Frame, layout *wire.Layout, ids []bookkeeping.ID) {
 	switch frame := frame.(type) {
 	case *wire.Complete:
+		f.runners[s][frame.ID].endSpans(frame)
 		for _, b := range f.runners[s][frame.ID].bound() { // only one knows the step
 			b.d.enter().Complete(b.inRuntime, frame, ids)
 		}
@@ -129,6 +130,8 @@ func (f *Feature) submit(route *core.Route, frame *wire.Submit) error {
 	r := &request{d: d, session: s, id: frame.ID, ticket: ticket, route: route, inputs: slices.Clone(ids)}
 	d.gated.Push(&r.gated, r)
 	ticket.Owner = r
+	ticket.Traceparent = route.Tensors().Pass.Traceparent
+	route.Annotate("tensorferry.request", ticket.Name)
 	f.requests.Add(s, r.id, r)
 	route.OnCancel = func(wire.Error) { r.giveUp(wire.Cancelled, "was cancelled") }
 	if ttl := route.TTL(); ttl > 0 {

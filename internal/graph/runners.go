@@ -20,6 +20,7 @@ type runner struct {
 	id       uint64
 	offers   []wire.Offer
 	bindings []*binding
+	spans    stepSpans
 }
 
 // binding is a runner in one instance.
@@ -49,7 +50,7 @@ func (f *Feature) attach(s *core.Session, frame *wire.Attach) ([]byte, error) {
 	if err := h.check(frame.Nodes); err != nil {
 		return nil, err
 	}
-	r := &runner{f: f, history: h, session: s, id: frame.ID, offers: frame.Nodes}
+	r := &runner{f: f, history: h, session: s, id: frame.ID, offers: frame.Nodes, spans: make(stepSpans)}
 	for _, d := range h.instances {
 		err = r.bind(d)
 	}
@@ -139,6 +140,7 @@ func (r *runner) dismiss(why wire.Error, cause string) {
 	delete(r.f.runners[r.session], r.id)
 	r.history.runners = except(r.history.runners, func(other *runner) bool { return other == r })
 	r.session.Tell(&wire.Detached{ID: r.id, Error: why})
+	r.failSpans(why)
 	for _, b := range r.bindings {
 		if !b.d.closed {
 			b.d.enter().Detach(b.inRuntime, cause)

@@ -134,6 +134,7 @@ func (l *link) enqueue(a *arrival, key queueKey, deliveries ...*wire.Delivery) e
 	l.f.due.Add(q)
 	for _, d := range deliveries {
 		d.Metadata = bytes.Clone(d.Metadata)
+		d.Traceparent = wire.PeerTraceparent(d.Traceparent)
 		p, err := l.pullFor(d)
 		if err != nil {
 			a.revoke(wire.AsError(err))
@@ -232,6 +233,7 @@ func (a *arrival) handle() {
 	case *wire.Mail:
 		l.f.Mailbox.Pulled(peer, f, held, failure)
 	case *wire.Ship:
+		pass := a.pulled(&f.Pass, failure)
 		if failure.Code != "" {
 			peer.Tell(&wire.Shipped{Shipment: f.Pass.ID, Step: wire.Done, Error: failure})
 			return
@@ -239,18 +241,24 @@ func (a *arrival) handle() {
 		if f.TTL > 0 { // it has run since the descriptors came
 			f.TTL = max(f.TTL-c.Now.Sub(a.since).Microseconds(), 1)
 		}
-		pass := &core.Pass{Layout: a.pulls[0].layout, Metadata: f.Pass.Metadata}
 		peer.Receive(f, c.Holds.Copy(c.Holds.Transit, core.Hold{Pass: pass, ID: held[0].ID}), wire.Error{})
 	case *wire.Deliver:
+		pass := a.pulled(&f.Passes[0], failure)
 		w := peer.Forwarded(f.ID)
 		if failure.Code != "" {
 			w.Fail(failure)
 			return
 		}
 		w.End()
-		pass := &core.Pass{Layout: a.pulls[0].layout, Metadata: f.Passes[0].Metadata}
 		w.From.Answer(w.ID, core.Hold{Pass: pass, ID: held[0].ID})
 	}
+}
+
+// pulled returns the pass of an arrival that has one delivery, and records the span of its pull.
+func (a *arrival) pulled(d *wire.Delivery, failure wire.Error) *core.Pass {
+	pass := &core.Pass{Layout: a.pulls[0].layout, Metadata: d.Metadata, Traceparent: d.Traceparent}
+	a.queue.link.peer.RecordPull(pass, a.since, failure)
+	return pass
 }
 
 // revoke gives an arrival up at once, wherever it stands.

@@ -33,6 +33,9 @@ type Message struct {
 	// read once the work queued on it so far has ended. Zero is the default
 	// stream.
 	Stream uintptr
+
+	// Traceparent, if not empty, is the W3C traceparent of the trace that the pass belongs to.
+	Traceparent string
 }
 
 // Source is where the bytes of one tensor come from.
@@ -123,6 +126,10 @@ func (b *Batch) describePass(m *Message) (pass wire.Pass, err error) {
 		if err := wire.CheckName("key", m.Key); err != nil {
 			return pass, err
 		}
+	}
+	pass.Traceparent, err = wire.ParseTraceparent(m.Traceparent)
+	if err != nil {
+		return pass, err
 	}
 	pass.Metadata, err = wire.EncodeMetadata(m.Metadata)
 	if err != nil {

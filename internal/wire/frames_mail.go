@@ -75,6 +75,7 @@ type Letter struct {
 	Numbers           []uint64
 	Body              []byte
 	Error             Error
+	Traceparent       string // of LetterAdmit; empty for none
 }
 
 // Shard says that a letter's tensors are one of several parts.

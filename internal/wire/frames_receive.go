@@ -46,6 +46,8 @@ type Delivery struct {
 	// Between hosts there are no places. The bytes are pulled, unless they are Inline.
 	Key    uint64 // the same for deliveries of the same tensors
 	Inline []byte
+
+	Traceparent string // empty for none
 }
 
 // End ends a delivered pass.

@@ -55,6 +55,7 @@ type Task struct {
 	// These have a bit for each output: it leaves the process; it does so if the
 	// task stops a loop; the runner must keep it.
 	Stage, StageOnStop, Keep uint64
+	Traceparent              string // empty for none
 }
 
 // Input is one input of a Task.

@@ -33,7 +33,8 @@ type Pass struct {
 	Metadata Metadata
 	// Enclosed is an encoded Submit, Steer, Complete or Stage, which takes the
 	// tensors in place of any address or key.
-	Enclosed []byte
+	Enclosed    []byte
+	Traceparent string // empty for none
 }
 
 // Reserve asks for space in which to build a pass. A Send or an Abort follows.

@@ -26,6 +26,8 @@ type Ticket struct {
 	// Owner is for the Host's use.
 	Owner any
 	Name  string
+	// Traceparent reaches each of the request's tasks. The Host sets it before the next Advance.
+	Traceparent string
 
 	rt     *Runtime // changes when it is handed over
 	handle wire.Handle
@@ -180,6 +182,7 @@ func (w *worker) whyUnavailable(stage *spec.Stage) string {
 func (t *Ticket) begin(replicas []uint64) {
 	admit := wire.Letter{Kind: wire.LetterAdmit, Request: t.handle, Numbers: replicas, Body: t.params}
 	admit.Flag = t.times != nil
+	admit.Traceparent = t.Traceparent
 	r := t.rt.addRequest(&admit, t.holder)
 	t.rt.conductor.tickets[t.handle] = t
 	t.rt.own.admitted = t.handle.Number

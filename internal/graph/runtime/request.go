@@ -13,15 +13,16 @@ import (
 // request is this worker's part of a request, from its admission to its removal.
 type request struct {
 	// Every step reads these fields, so they lie together.
-	rt       *Runtime
-	routing  *routing
-	ticket   *Ticket // nil unless this worker is the conductor
-	handle   wire.Handle
-	name     string
-	inFlight int  // tasks
-	begun    bool // it has taken room on this worker
-	failed   bool // it has failed here, and runs no more
-	dirty    bool // it is in Runtime.dirty
+	rt          *Runtime
+	routing     *routing
+	ticket      *Ticket // nil unless this worker is the conductor
+	handle      wire.Handle
+	name        string
+	traceparent string
+	inFlight    int  // tasks
+	begun       bool // it has taken room on this worker
+	failed      bool // it has failed here, and runs no more
+	dirty       bool // it is in Runtime.dirty
 	// It is removed once the conductor has said so, its tasks are back, and no
 	// leader will name it again.
 	removing, freedEarly, removed bool
@@ -62,6 +63,7 @@ func (rt *Runtime) addRequest(l *wire.Letter, holder bookkeeping.Holder) *reques
 		walks: make([]walkState, len(rt.graph.Partitions)), streams: make([]stream, len(rt.graph.Streams)),
 		params: bytes.Clone(l.Body), persisted: make(map[signal]persisted),
 	}
+	r.traceparent = wire.PeerTraceparent(l.Traceparent)
 	r.leaders = slices.Clone(r.routing.leaders)
 	if holder == 0 {
 		r.holder = rt.store.NewHolder(rt.holderName(r.name))

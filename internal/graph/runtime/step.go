@@ -213,6 +213,7 @@ func (s *step) newTask(r *request, name string) (*task, *wire.Task) {
 	described.Request, described.Run = name, t.run
 	if r != nil {
 		r.inFlight++
+		described.Traceparent = r.traceparent
 		if !slices.Contains(r.seenBy, s.runner) {
 			r.seenBy = append(r.seenBy, s.runner)
 			r.begun = true
