@@ -33,6 +33,11 @@ type Node struct {
 	MaxBatch int
 	// Handle runs one step. An error fails every request of the batch.
 	Handle func(ctx context.Context, batch []*Task) error
+	// Load, unless nil, loads the weights of the layers that this worker is given, and Task.Loaded has
+	// its result. It is called before the first step, and again if a replacement of the graph changes
+	// the layers. A result that is an io.Closer is closed once no request can use it. An error
+	// of the first call ends Serve, and a later one fails the batch.
+	Load func(ctx context.Context, layers Layers) (any, error)
 }
 
 // runnerState is a Runner at work.
@@ -43,6 +48,7 @@ type runnerState struct {
 	duties map[uint32]*wire.Duty
 
 	answers map[uint64]pendingAnswer // by the id of their send
+	loads   map[loadKey]*loaded
 	known   map[string]*knownRequest
 	kept    keptStore
 	reading map[wire.Resident]bool // the current step's inputs among those
@@ -66,7 +72,7 @@ type outcome struct {
 // replacement. One that takes all its nodes off the worker counts as a removal.
 func (c *Client) Serve(ctx context.Context, r Runner) error {
 	s := &runnerState{
-		Runner: r, c: c, in: openInbox(c),
+		Runner: r, c: c, in: openInbox(c), loads: make(map[loadKey]*loaded),
 		answers: make(map[uint64]pendingAnswer), known: make(map[string]*knownRequest),
 		kept: keptStore{tensors: make(map[wire.Resident]keptTensor)}, reading: make(map[wire.Resident]bool),
 	}
@@ -79,8 +85,13 @@ func (c *Client) Serve(ctx context.Context, r Runner) error {
 		for request := range s.known {
 			s.forget(request)
 		}
+		for key := range s.loads {
+			s.unload(key)
+		}
 	}()
 	if err := s.attach(ctx); err != nil {
+		return err
+	} else if err := s.loadAll(ctx); err != nil {
 		return err
 	}
 	return s.in.serve(ctx, func(item inboxItem) error {
@@ -133,6 +144,10 @@ func (s *runnerState) forget(request string) {
 	delete(s.known, request)
 	if s.Gone != nil {
 		s.Gone(request)
+	}
+	for key, l := range s.loads {
+		delete(l.requests, request)
+		s.unloadIfUnused(key)
 	}
 }
 

@@ -35,6 +35,7 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 		}
 		*t = Task{
 			Request: order.Request, Walk: duty.Walk, Loops: order.Loops.List(), Rank: duty.Rank, Ranks: duty.Ranks,
+			Layers: duty.Layers,
 			Failed: order.Failed, duty: duty, order: order, outputs: make([][]tensor.Tensor, len(duty.Outputs)),
 			Traceparent: order.Traceparent,
 		}
@@ -52,7 +53,7 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 	}
 	done := &wire.Complete{ID: s.in.id, Number: w.Number}
 	if len(batch) > 0 {
-		done.Compute = uint64(s.run(ctx, duty.Node, batch).Microseconds())
+		done.Compute = uint64(s.run(ctx, duty, batch).Microseconds())
 	}
 	answer := pendingAnswer{frame: done, failure: &done.Error}
 	var staged []tensor.Tensor
@@ -65,10 +66,13 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 }
 
 // run gives a node its batch, and returns how long the node took.
-func (s *runnerState) run(ctx context.Context, node string, batch []*Task) time.Duration {
+func (s *runnerState) run(ctx context.Context, duty *wire.Duty, batch []*Task) time.Duration {
 	s.kept.copyExcept(s.reading)
+	failure := s.load(ctx, duty, batch)
 	start := time.Now()
-	failure := s.handle(ctx, node, batch)
+	if failure == nil {
+		failure = s.handle(ctx, duty.Node, batch)
+	}
 	took := time.Since(start)
 	if failure != nil && len(batch) > 1 {
 		failure = fmt.Errorf("a batch of %d requests failed, and another may be the cause: %w", len(batch), failure)

@@ -17,6 +17,9 @@ type Task struct {
 	Loops   []uint32 // the iterations of the loops around the node, outermost first
 	// Rank is this runner's in a group of Ranks.
 	Rank, Ranks int
+	// Layers is this runner's part of a node that states its layers. Loaded is what Node.Load returned for it.
+	Layers Layers
+	Loaded any
 	// Failed says that the task has no inputs, and is in the batch only because it
 	// is in that of the group's other ranks.
 	Failed bool

@@ -19,6 +19,10 @@ type (
 	// Result is OK, Failed or Unknown.
 	Result = sender.Result
 
+	// Layers is the part of a model that a runner is given: the layers from Start up to, and
+	// without, Stop, of the model's Total. It is zero for a node that states no layers.
+	Layers = wire.Layers
+
 	// Status is what `tensorferry status --json` prints.
 	Status = wire.Status
 )

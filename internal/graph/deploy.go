@@ -95,6 +95,7 @@ func (f *Feature) alias(g *spec.Graph, frame *wire.Deploy) bool {
 	}
 	d := h.newest()
 	same := bytes.Equal(d.graph.Source, g.Source) && slices.Equal(d.graph.Placement.Workers, g.Placement.Workers) &&
+		slices.Equal(d.graph.Placement.Layers, g.Placement.Layers) &&
 		slices.EqualFunc(d.graph.Workers, g.Workers, func(a, b spec.Worker) bool { return a.Name == b.Name })
 	oneReplaces := frame.Instance > d.instance && frame.Replace || frame.Instance < d.instance && d.replaces
 	if !same || oneReplaces || len(d.numbers) > maxAliases {

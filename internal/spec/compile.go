@@ -133,7 +133,9 @@ func (c *compiler) readStreams(node *yaml.Node) {
 	inputs := make(map[string][]*Input)
 	for _, n := range c.Nodes {
 		for _, in := range n.Inputs {
-			inputs[n.Name+"."+in.Name] = append(inputs[n.Name+"."+in.Name], in)
+			if n.Part == 0 {
+				inputs[n.Name+"."+in.Name] = append(inputs[n.Name+"."+in.Name], in)
+			}
 		}
 	}
 	for i, p := range c.pairs(node, "streams") {

@@ -45,6 +45,7 @@ func outcome(source []byte) string {
 func FuzzCompile(f *testing.F) {
 	f.Add([]byte(valid))
 	f.Add([]byte(byLabels))
+	f.Add([]byte(split))
 	examples, _ := filepath.Glob("../../examples/*/graph.yaml")
 	for _, path := range examples {
 		source, err := os.ReadFile(path)

@@ -31,6 +31,7 @@ type Graph struct {
 
 	Workers    []Worker
 	Names      []string
+	Needs      []Needs // by NameID
 	Nodes      []*Node
 	Walks      []*Walk
 	Partitions []*Partition
@@ -70,7 +71,7 @@ func find[T any](list []*T, matches func(*T) bool) *T {
 	return nil
 }
 
-// Stage is an entry of the placement.
+// Stage is an entry of the placement. An entry whose nodes are split by layers has several in a row.
 type Stage struct {
 	Index    int
 	Replicas [][]WorkerID // each a group, by rank
@@ -80,6 +81,10 @@ type Stage struct {
 	// Labels is nil if the entry names its workers. Otherwise it has no Replicas until the graph is placed.
 	Labels      *label.Selector
 	Size, Group int // its workers, and the ranks of a replica
+
+	Part, Parts int // its position among the stages of its entry, and their number
+	// Layers is zero if its nodes have none. They are shared evenly until Place is told otherwise.
+	Layers wire.Layers
 }
 
 // Partition runs one of its walks at a time for a request.
@@ -160,7 +165,7 @@ func (l *Loop) Within(outer *Loop) bool {
 	return depth == 0 || len(l.Chain) >= depth && l.Chain[depth-1] == outer
 }
 
-// Node is a node as it appears in one walk.
+// Node is a node as it appears in one walk. One that is split by layers is a chain of these, with one name.
 type Node struct {
 	ID     NodeID
 	Index  int // in its walk
@@ -169,6 +174,7 @@ type Node struct {
 	Walk   *Walk
 	Loop   *Loop
 	Stage  *Stage
+	Part   int // its position in that chain
 
 	Inputs  []*Input
 	Outputs []*Output
@@ -249,4 +255,8 @@ const (
 	maxNodes   = 4096
 	maxWorkers = wire.MaxGraphWorkers
 	maxChunk   = 1 << 16
+	maxLayers  = 1024
+
+	minMemory = 1 << 20 // a smaller number of bytes lacks its unit
+	maxMemory = 1 << 46
 )

@@ -65,7 +65,7 @@ func (g *Graph) NodesOf(s *Stage) (nodes []string) {
 	return nodes
 }
 
-// Place fills the vacancies of a graph that has just been compiled, and adds the takers.
+// Place fills the vacancies of a graph that has just been compiled, adds the takers, and shares the layers.
 // After an error the graph is of no use.
 func (g *Graph) Place(p wire.Placement) error {
 	if len(p.Workers) != g.Vacancies() {
@@ -84,16 +84,22 @@ func (g *Graph) Place(p wire.Placement) error {
 		}
 		ids = append(ids, id)
 	}
-	for _, s := range g.Stages {
-		if s.Labels == nil {
+	for _, stages := range g.entries() {
+		size := len(stages) * stages[0].Size
+		if stages[0].Labels == nil {
 			continue
-		} else if len(slices.Compact(slices.Sorted(slices.Values(ids[:s.Size])))) < s.Size {
+		} else if len(slices.Compact(slices.Sorted(slices.Values(ids[:size])))) < size {
 			return wire.Errorf(wire.Invalid, "a worker is placed twice in one entry of graph %q", g.Name)
 		}
-		s.Replicas = slices.Collect(slices.Chunk(ids[:s.Size], s.Group))
-		ids = ids[s.Size:]
+		for _, s := range stages {
+			s.Replicas = slices.Collect(slices.Chunk(ids[:s.Size], s.Group))
+			ids = ids[s.Size:]
+		}
 	}
 	g.Placement = p
+	if len(p.Layers) > 0 {
+		return g.giveLayers(p.Layers)
+	}
 	return nil
 }
 
@@ -118,12 +124,12 @@ func (g *Graph) Standalone() (*Graph, error) {
 	}
 	placement := &yaml.Node{Kind: yaml.SequenceNode, Content: slices.Clone(items(valueOf(file.Root, "placement")))}
 	number := 0
-	for i, s := range g.Stages {
-		if s.Labels == nil {
+	for i, stages := range g.entries() {
+		if stages[0].Labels == nil {
 			continue
 		}
 		workers := &yaml.Node{Kind: yaml.SequenceNode}
-		for ; len(workers.Content) < s.Size; number++ {
+		for ; len(workers.Content) < len(stages)*stages[0].Size; number++ {
 			name := fmt.Sprint("auto", number)
 			if _, taken := g.Worker(name); !taken {
 				workers.Content = append(workers.Content, word(name))

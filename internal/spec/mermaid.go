@@ -56,7 +56,11 @@ func (d *drawing) members(w *Walk, l *Loop, indent int) {
 		if n.Stage.Labels != nil {
 			replicas = []string{mermaidText.Replace(n.Stage.describeWorkers())}
 		}
-		d.line(indent, `n%d["%s<br>on %s"]`, n.ID, n.Name, strings.Join(replicas, " or "))
+		name := n.Name
+		if n.Stage.Parts > 1 {
+			name += fmt.Sprintf(", stage %d of %d", n.Part+1, n.Stage.Parts)
+		}
+		d.line(indent, `n%d["%s<br>on %s"]`, n.ID, name, strings.Join(replicas, " or "))
 	}
 	for _, inner := range l.Loops {
 		d.line(indent, `subgraph w%dl%d ["loop %s, up to %d times"]`, w.Index, inner.Index, inner.Name, inner.Max)

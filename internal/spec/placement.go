@@ -59,7 +59,9 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 	}
 	claims, before := make(map[claim]*Stage), len(c.mistakes)
 	for _, entry := range items(placement) {
-		c.readStage(entry, claims)
+		if len(c.Stages) <= maxNodes { // a further entry could place nothing
+			c.readEntry(entry, claims)
+		}
 	}
 	if n := len(c.Workers) + c.Vacancies(); n > maxWorkers {
 		c.errorf(placement, "the graph may need %d workers, above the limit of %d", n, maxWorkers)
@@ -67,6 +69,9 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 	clean := len(c.mistakes) == before
 	for _, n := range c.Nodes {
 		n.Stage = cmp.Or(claims[claim{n.NameID, n.Walk}], claims[claim{name: n.NameID}])
+		if n.Stage != nil && clean {
+			n.Stage = c.Stages[n.Stage.Index+n.Part]
+		}
 		if n.Stage != nil && !slices.Contains(n.Stage.Names, n.NameID) {
 			n.Stage.Names = append(n.Stage.Names, n.NameID)
 		} else if n.Stage == nil && clean {
@@ -74,40 +79,66 @@ func (c *compiler) readPlacement(placement, workers *yaml.Node) {
 		}
 	}
 	for _, s := range c.Stages {
-		if len(s.Names) == 0 && clean {
+		if len(s.Names) == 0 && s.Part == 0 && clean {
 			c.errorf(c.places[s], "this entry places no node in any walk")
 		}
 	}
 }
 
-func (c *compiler) readNamed(s *Stage, list *yaml.Node) {
+// readNamed returns the groups of an entry that names its workers: by replica, and then by stage.
+func (c *compiler) readNamed(s *Stage, list *yaml.Node) [][]WorkerID {
 	var workers []WorkerID
 	for _, item := range items(list) {
 		id := c.readWorker(item)
 		if slices.Contains(workers, id) {
 			c.errorf(item, "worker %q is listed twice", item.Value)
-			return
+			return nil
 		}
 		workers = append(workers, id)
 	}
 	if len(workers)%s.Group != 0 {
 		c.errorf(list, "%d workers do not divide into groups of %d", len(workers), s.Group)
+	} else if len(workers)%(s.Group*s.Parts) != 0 {
+		c.errorf(list, "%d stages need %d workers for each replica, and the entry has %d",
+			s.Parts, s.Group*s.Parts, len(workers))
 	}
-	s.Size, s.Replicas = len(workers), slices.Collect(slices.Chunk(workers, s.Group))
+	s.Size = len(workers) / s.Parts
+	return slices.Collect(slices.Chunk(workers, s.Group))
 }
 
-func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
+// addStages adds the stages of an entry, which are like its first, and shares the groups and layers among them.
+func (c *compiler) addStages(first *Stage, groups [][]WorkerID, entry *yaml.Node) {
+	total := first.Layers.Total
+	for part := range first.Parts {
+		s := *first
+		s.Index, s.Part = len(c.Stages), part
+		s.Layers.Start, s.Layers.Stop = total*part/s.Parts, total*(part+1)/s.Parts
+		for i := part; i < len(groups); i += s.Parts {
+			s.Replicas = append(s.Replicas, groups[i])
+		}
+		c.Stages = append(c.Stages, &s)
+		c.places[&s] = entry
+	}
+}
+
+// readEntry reads an entry of the placement, and claims its nodes for its first stage.
+func (c *compiler) readEntry(entry *yaml.Node, claims map[claim]*Stage) {
+	for _, key := range needKeys {
+		if at := valueOf(entry, key); at != nil {
+			c.errorf(at, `%q belongs to a node, beside its "inputs", and not to its placement`, key)
+			return
+		}
+	}
 	f := c.fields(entry, "a placement",
 		"nodes", "walks", "workers", "labels", "exclude", "replicas", "group", "command")
-	s := &Stage{Index: len(c.Stages)}
-	c.Stages = append(c.Stages, s)
-	c.places[s] = entry
-	s.Group = c.numberOr(f["group"], "group", 1, maxWorkers, 1)
+	s := &Stage{Group: c.numberOr(f["group"], "group", 1, maxWorkers, 1)}
+	s.Layers.Total, s.Parts = c.entryNeeds(items(f["nodes"]))
+	var groups [][]WorkerID
 	switch byLabels := f["labels"] != nil || f["exclude"] != nil || f["replicas"] != nil; {
 	case len(items(f["nodes"])) == 0 || !byLabels && len(items(f["workers"])) == 0:
 		c.errorf(entry, `a placement needs "nodes", and "workers" or "labels"`)
 	case !byLabels:
-		c.readNamed(s, f["workers"])
+		groups = c.readNamed(s, f["workers"])
 	case f["workers"] != nil:
 		c.errorf(entry, `a placement that names its "workers" takes no "labels", "exclude" or "replicas"`)
 	default:
@@ -121,6 +152,8 @@ func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
 			c.errorf(at, "command: %v", err)
 		}
 	}
+	c.addStages(s, groups, entry)
+	first := c.Stages[len(c.Stages)-s.Parts]
 	walks := []*Walk{nil}
 	if !absent(f["walks"]) {
 		walks = nil
@@ -140,7 +173,7 @@ func (c *compiler) readStage(entry *yaml.Node, claims map[claim]*Stage) {
 			if other := claims[claim{name, w}]; other != nil {
 				c.errorf(item, "node %q is placed already, on line %d", item.Value, c.places[other].Line)
 			}
-			claims[claim{name, w}] = s
+			claims[claim{name, w}] = first
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -93,32 +94,54 @@ func (c *compiler) newName(w *Walk, at *yaml.Node, what string) string {
 }
 
 func (c *compiler) readNode(w *Walk, in *Loop, section *yaml.Node, at path) {
-	f := c.fields(section, "a node", "node", "inputs", "outputs", "speculate")
+	f := c.fields(section, "a node", "node", "inputs", "outputs", "speculate", "memory", "layers", "stages", "carry")
 	name := c.newName(w, f["node"], "a node")
+	needs := c.readNeeds(name, f)
 	if _, known := c.names[name]; !known {
 		c.names[name] = NameID(len(c.Names))
 		c.Names = append(c.Names, name)
+		c.Needs = append(c.Needs, needs)
 	}
-	n := &Node{ID: NodeID(len(c.Nodes)), Index: len(w.Nodes), Name: name, NameID: c.names[name], Walk: w, Loop: in}
-	n.Speculates = c.flag(f["speculate"], "speculate")
-	addTo(n, &c.Nodes, &w.Nodes, &in.Nodes)
-	c.places[n], c.paths[n] = f["node"], at
+	n := &Node{Name: name, NameID: c.names[name], Walk: w, Loop: in, Speculates: c.flag(f["speculate"], "speculate")}
+	c.addNode(n, f["node"], at)
 	inputs, outputs := items(f["inputs"]), c.pairs(f["outputs"], "outputs")
-	if max(len(inputs), len(outputs)) > maxPorts {
-		c.errorf(section, "node %q has more than %d inputs or outputs, which is the limit", n.Name, maxPorts)
+	carry := items(cmp.Or(f["carry"], f["inputs"]))
+	switch {
+	case max(len(inputs), len(outputs), len(carry)) > maxPorts:
+		c.errorf(section, "node %q has more than %d inputs or outputs, which is the limit", name, maxPorts)
 		return
+	case len(c.Nodes)+needs.Stages-1 > maxNodes:
+		c.errorf(section, "the graph has more than %d nodes and stages, which is the limit", maxNodes)
+		return
+	case needs.Stages > 1 && len(carry) == 0:
+		c.errorf(section, `node %q needs "carry", the signals that each stage gives the next`, name)
 	}
-	for _, item := range inputs {
+	c.readInputs(n, inputs)
+	for !c.isLastStage(n) && len(c.mistakes) == 0 {
+		n = c.addNextStage(n, carry, at)
+	}
+	for i, p := range outputs {
+		out := &Output{Name: c.name(p.key, "an output"), Index: i, Node: n}
+		n.Outputs = append(n.Outputs, out)
+		c.unresolved = append(c.unresolved, unresolved{out, n, in, items(p.value)})
+	}
+}
+
+// addNode numbers a node, and adds it to its walk and its loop.
+func (c *compiler) addNode(n *Node, declared *yaml.Node, at path) {
+	n.ID, n.Index = NodeID(len(c.Nodes)), len(n.Walk.Nodes)
+	addTo(n, &c.Nodes, &n.Walk.Nodes, &n.Loop.Nodes)
+	c.places[n], c.paths[n] = declared, at
+}
+
+func (c *compiler) readInputs(n *Node, list []*yaml.Node) {
+	for _, item := range list {
 		input := &Input{Name: c.name(item, "an input")}
 		if n.input(input.Name) != nil {
 			c.errorf(item, "node %q lists input %q twice", n.Name, input.Name)
 		}
 		n.Inputs = append(n.Inputs, input)
 		c.places[input] = item
-	}
-	for i, p := range outputs {
-		n.Outputs = append(n.Outputs, &Output{Name: c.name(p.key, "an output"), Index: i, Node: n})
-		c.unresolved = append(c.unresolved, unresolved{n.Outputs[i], n, in, items(p.value)})
 	}
 }
 
@@ -163,7 +186,9 @@ func (c *compiler) readLoopOutput(w *Walk, l *Loop, p pair, accumulates bool) {
 		}
 	}
 	for _, n := range l.Nodes {
-		look(n.Name, n.Outputs)
+		if c.isLastStage(n) {
+			look(n.Name, n.Outputs)
+		}
 	}
 	for _, inner := range l.Loops {
 		look(inner.Name, inner.Outputs)

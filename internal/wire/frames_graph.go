@@ -49,6 +49,15 @@ type Deploy struct {
 type Placement struct {
 	Workers []string `limit:"MaxGraphWorkers"` // of the entries that give labels: by entry, replica and rank
 	Takers  []string `limit:"MaxGraphWorkers"` // that only take requests
+	// Layers has a count for each stage of the entries whose nodes have layers. Without it they are shared evenly.
+	Layers []int `limit:"4096"`
+}
+
+// Layers is the part of a model that a stage runs: the layers from Start up to, and without, Stop.
+type Layers struct {
+	Start int `json:"start"`
+	Stop  int `json:"stop"`
+	Total int `json:"total"` // of the model; zero if the node states none
 }
 
 // Undeploy removes a graph, and fails its requests. It spreads as Deploy does.

@@ -29,6 +29,7 @@ type Duty struct {
 	Rank       int      `json:"rank"`
 	Ranks      int      `json:"ranks"`
 	Speculates bool     `json:"speculates"`
+	Layers     Layers   `json:"layers,omitzero"`
 }
 
 // Work is a step: a batch for a runner, which must take its frames in order.

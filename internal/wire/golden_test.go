@@ -208,6 +208,7 @@ func goldenPeerFrames() []goldenFrame {
 		{"holders", &Holders{Top: []Holder{{"client c (pid 7)", 2, 4096, 1_500_000}}}},
 
 		{"deploy with a placement", &Deploy{ID: 3, Source: []byte("name: g"), Instance: 11, Replace: true, Placement: Placement{Workers: []string{"a", "b"}, Takers: []string{"c"}}}},
+		{"deploy with layers", &Deploy{ID: 3, Source: []byte("name: g"), Instance: 11, Placement: Placement{Layers: []int{10, 20}}}},
 		{"mail", &Mail{Instance: 11, Parcels: []Parcel{{Delivery: local, Axis: 1}}, Letter: Letter{
 			Kind: LetterEdge, Request: Handle{Conductor: 1, Generation: 88, Number: 2}, Walk: 3, Pass: 4, Index: 5,
 			Loops: Indices{Depth: 2, At: [MaxLoopDepth]uint32{1, 2}}, Count: 6, Flag: true, Shard: Shard{Part: 1, Parts: 2, Shapes: 7},

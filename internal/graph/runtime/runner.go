@@ -96,6 +96,7 @@ func (rt *Runtime) Attach(name string, offers []wire.Offer) (*Runner, wire.Dutie
 
 func dutyOf(n *spec.Node, self spec.WorkerID) (duty wire.Duty, here bool) {
 	duty = wire.Duty{Node: n.Name, Walk: n.Walk.Name, Rank: -1, Ranks: n.Stage.Group, Speculates: len(n.Ahead) > 0}
+	duty.Layers = n.Stage.Layers
 	for _, group := range n.Stage.Replicas {
 		duty.Rank = max(duty.Rank, slices.Index(group, self))
 	}
