@@ -6,6 +6,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Error is the failure of a driver call.
@@ -28,6 +29,13 @@ func (e *Error) Error() string {
 // and only a new process can use the GPU again.
 func (e *Error) Sticky() bool { return e.lost }
 
+// Reset reports whether the context was destroyed under its user, as cudaDeviceReset does, with its streams and
+// its pinned memory. The error of a call on an event or an imported allocation may be about another context.
+func (e *Error) Reset() bool {
+	foreign := strings.Contains(e.Call, "Event") || strings.HasPrefix(e.Call, "cuIpc")
+	return e.Code == C.TF_CONTEXT_DESTROYED && !foreign
+}
+
 // Is makes "not supported" match errors.ErrUnsupported.
 func (e *Error) Is(target error) bool {
 	return target == errors.ErrUnsupported && e.Code == C.TF_NOT_SUPPORTED
@@ -42,7 +50,7 @@ func (c *Context) check(r C.tf_result) error {
 		return nil
 	}
 	err := newError(r)
-	err.lost = bool(C.tf_is_lost(c.handle, r.code))
+	err.lost = err.Reset() || bool(C.tf_is_lost(c.handle, r.code))
 	if err.lost && c.OnSticky != nil {
 		c.OnSticky(err)
 	}

@@ -89,6 +89,10 @@ type Config struct {
 	// configuration again and hand it to apply, which takes over ChannelLimit,
 	// Cache, the labels, MaxJobs, Runners and DrainTimeout, or fails and changes nothing.
 	Reload func(apply func(Config) error) ReloadReport
+	// SharedSettings, unless nil, takes the settings of `tensorferry cluster config`, by key. It should lay
+	// the program's own over them, hand the result to apply, and return the keys that its own override.
+	// Without it, the worker refuses them. It is never called at the same time as itself or Reload.
+	SharedSettings func(settings map[string]string, apply func(Config) error) (overridden []string, err error)
 
 	// Log takes the worker's log. By default that is slog.Default().
 	Log *slog.Logger

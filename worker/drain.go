@@ -3,12 +3,14 @@ package worker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/events"
 	"github.com/tensorferry/tensorferry/internal/wait"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/native"
 )
 
 // DrainReport is what `tensorferry drain --json` prints.
@@ -101,6 +103,9 @@ func (w *Worker) watchDevice() {
 		err := fmt.Errorf("worker %q lost its GPU: %w", w.name, device.Err())
 		w.lose(err)
 		why := wire.Errorf(wire.Device, "%v", err)
+		if driver, ok := errors.AsType[*native.Error](err); ok && driver.Reset() {
+			w.events.Note(wire.KindResourceDeviceReset, events.Because(why))
+		}
 		w.noteAll(events.Because(why), wire.KindDiagnosticFatalNativeFailure, wire.KindResourceDeviceLost,
 			wire.KindResourceDeviceUnavailable, wire.KindNodeUnavailable)
 		w.core.Fail(why)

@@ -55,7 +55,9 @@ func (w *Worker) joinPool(config Config) *Fault {
 	}
 	info := w.device.Info()
 	device := state.Profile{Device: info.Name, DeviceBytes: info.MemoryBytes, ArenaBytes: config.Arena}
-	if err := m.Join(m, m.address, device); member.Refused(err) {
+	if err := m.Join(m, m.address, device); member.Incompatible(err) {
+		return newFault(boot.InvalidIdentity, err, "run the same release on the coordinator and the worker")
+	} else if member.Refused(err) {
 		return refused(err)
 	} else if err != nil {
 		return newFault(boot.TransportEndpoint, err,
@@ -88,7 +90,8 @@ func (m *membership) listen(config Config) error {
 }
 
 func (m *membership) Beat() state.Beat {
-	beat := state.Beat{Version: wire.Version, Software: software, Labels: m.labels()}
+	beat := state.Beat{Version: wire.ThisBuild.Version, Software: wire.ThisBuild.Software}
+	beat.Labels = m.labels()
 	beat.Draining, beat.FreeBytes = m.w.core.Beat()
 	return beat
 }
@@ -102,8 +105,6 @@ func (m *membership) labels() []string {
 func (m *membership) Posts() []label.Post { return m.w.posts() }
 
 func (m *membership) Serving() []uint64 { return m.w.graphs.Serving() }
-
-var software = state.Software()
 
 func (m *membership) Edges() []state.Edge { return m.w.mesh.Edges() }
 
@@ -172,6 +173,12 @@ func (m *membership) describe(status *Status) {
 	status.Pool.Address, status.Pool.Labels = m.address, m.labels()
 	if status.Pool.Coordinator == "" {
 		warn(status, "no coordinator can be reached, so joins and revocations are not learnt of")
+	}
+	if mismatch := m.Mismatch(); mismatch != nil {
+		warn(status, mismatch.Error())
+	}
+	if applied := m.AppliedSettings(); applied.Refused != 0 {
+		warn(status, fmt.Sprintf("version %d of the shared settings was refused: %s", applied.Refused, applied.Reason))
 	}
 	m.noteReplacements(status)
 	if m.plain {

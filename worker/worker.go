@@ -50,8 +50,7 @@ type Worker struct {
 
 	draining     atomic.Bool
 	drainTimeout atomic.Int64
-	reloading    sync.Mutex
-	load         func(apply func(Config) error) ReloadReport
+	reloads      reloads
 	http         atomic.Pointer[httpd.Server]
 
 	// Boot sets these. Other goroutines use them once the worker is available.
@@ -103,9 +102,11 @@ func Start(config Config) (*Worker, error) {
 	}
 	w := &Worker{
 		name: config.Name, generation: rand.Uint64() | 1, log: config.Log, since: time.Now(),
-		boot: boot.New(config.Name), booted: make(chan struct{}), load: config.Reload,
+		boot: boot.New(config.Name), booted: make(chan struct{}),
 		demand: demand{make(chan struct{}, 1), make(chan struct{}, 1)},
 	}
+	w.reloads.load, w.reloads.share = config.Reload, config.SharedSettings
+	w.reloads.maxJobs = config.MaxJobs
 	w.drainTimeout.Store(int64(config.DrainTimeout))
 	w.lost, w.lose = context.WithCancelCause(context.Background())
 	w.ended, w.end = context.WithCancelCause(context.Background())

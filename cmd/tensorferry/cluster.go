@@ -117,7 +117,7 @@ func tabulateTokens(t table, a *coordinator.Answer) {
 }
 
 func clusterCommand() *cobra.Command {
-	return group("cluster", "Look at a pool",
+	return group("cluster", "Look at a pool, and change its shared settings", clusterConfigCommand(),
 		listingCommand("status --state DIR", "Show a pool's workers, devices, graphs, runners and links",
 			func(a *coordinator.Answer) any { return a.Status }, tabulatePool))
 }
@@ -135,7 +135,7 @@ func tabulatePool(t table, a *coordinator.Answer) {
 	if len(jobs) > 0 {
 		t.row("jobs: %s", strings.Join(jobs, ", "))
 	}
-	t.row("\nWORKER\tSTATE\tADDRESS\tDEVICE\tARENA\tLABELS")
+	t.row("\nWORKER\tSTATE\tADDRESS\tVERSION\tDEVICE\tARENA\tLABELS")
 	for _, w := range s.Workers {
 		device, arena := "-", "-"
 		if w.Profile != nil {
@@ -148,8 +148,9 @@ func tabulatePool(t table, a *coordinator.Answer) {
 		if len(w.Posts) > 0 {
 			labels = w.Posts[0].String()
 		}
-		t.row("%s\t%s\t%s\t%s\t%s\t%s", w.Name, w.State, w.Address, device, arena, labels)
+		t.row("%s\t%s\t%s\t%s\t%s\t%s\t%s", w.Name, w.State, w.Address, w.Software, device, arena, labels)
 	}
+	listWorkersBehind(t, s)
 	t.head(len(s.Instances), "\nGRAPH\tSTATE\tWORKERS")
 	for _, i := range s.Instances {
 		state := "waiting"

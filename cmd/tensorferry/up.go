@@ -47,7 +47,7 @@ them. With --http, each worker takes the next port.`,
 		}
 		u.Config, u.Log, u.Command = s.Config, s.log, args
 		u.OnReload = func() {
-			if loaded, _, err := s.load(); err == nil {
+			if loaded, err := s.load(); err == nil {
 				s.logging.Set(loaded.LogLevel, loaded.LogFormat)
 			}
 		}

@@ -1,5 +1,6 @@
 // Package config resolves a worker's settings from a YAML file, TENSORFERRY_*
-// variables and flags, the later winning. All three derive from one table.
+// variables and flags, the later winning. All three derive from one table. A pool's
+// shared settings fill in what none of them gives.
 package config
 
 import (

@@ -33,8 +33,26 @@ const maxMistakes = 10
 // as os.Environ() and the flags. The error has a line for each mistake, even in a
 // value that a later source overrides. The name is the worker's to check.
 func (f *Flags) Load(environ []string) (_ Config, warnings []string, _ error) {
+	loaded, err := f.Resolve(environ)
+	return loaded.Config, loaded.Warnings, err
+}
+
+// Resolved is a configuration, and what was learnt in loading it.
+type Resolved struct {
+	Config
+	Given    []string // the keys that the file, a variable or a flag has set
+	Warnings []string
+}
+
+// Resolve is Load, and also says which settings were given.
+func (f *Flags) Resolve(environ []string) (Resolved, error) {
 	c := f.Base
 	l := loading{settings: map[string]value{}}
+	err := l.load(f, &c, environ)
+	return Resolved{c, l.given, l.warnings}, err
+}
+
+func (l *loading) load(f *Flags, c *Config, environ []string) error {
 	for _, s := range c.settings() {
 		l.settings[s.key] = s.value
 	}
@@ -49,13 +67,14 @@ func (f *Flags) Load(environ []string) (_ Config, warnings []string, _ error) {
 	}
 	l.fromVariables(variables)
 	for key, text := range f.given {
+		l.given = append(l.given, key)
 		l.note(l.settings[key].set(text))
 	}
 	if len(l.mistakes) > 0 {
-		return c, l.warnings, errors.Join(l.mistakes...)
+		return errors.Join(l.mistakes...)
 	}
 	if f.pooled && c.Listen == "" && c.Join+c.JoinFile != "" {
-		return c, l.warnings, Usagef("a token needs --listen, the address at which the pool reaches this worker")
+		return Usagef("a token needs --listen, the address at which the pool reaches this worker")
 	}
 	for _, unset := range new(Default()).settings() {
 		needed, own := l.settings[unset.needs], l.settings[unset.key]
@@ -63,16 +82,17 @@ func (f *Flags) Load(environ []string) (_ Config, warnings []string, _ error) {
 			continue
 		}
 		if f.given[unset.key] != "" && own.show() != "false" {
-			return c, l.warnings, Usagef("--%s needs --%s", unset.key, unset.needs)
+			return Usagef("--%s needs --%s", unset.key, unset.needs)
 		} else if own.show() != unset.value.show() {
 			l.warnings = append(l.warnings, fmt.Sprintf("%s does nothing without %s", unset.key, unset.needs))
 		}
 	}
-	return c, l.warnings, nil
+	return nil
 }
 
 type loading struct {
 	settings map[string]value // by key
+	given    []string
 	mistakes []error
 	warnings []string
 }
@@ -101,6 +121,7 @@ func (l *loading) fromFile(path string) error {
 		return file.Errorf(file.Root, `expected lines such as "arena: 8GiB", with a space after the colon`)
 	}
 	for key, node := range yamlfile.Pairs(file.Root) {
+		l.given = append(l.given, key.Value)
 		if v, known := l.settings[key.Value]; !known {
 			l.note(file.UnknownKey(key, l.keys()))
 		} else if v.read != nil {
@@ -138,6 +159,7 @@ func (l *loading) fromVariables(variables map[string]string) {
 			continue
 		}
 		delete(variables, name)
+		l.given = append(l.given, key)
 		if err := v.set(text); err != nil {
 			l.note(fmt.Errorf("%s: %w", name, err))
 		}

@@ -9,7 +9,12 @@ type PeerHello struct {
 	Link       uint64 // chosen at random by the worker that dialled
 	Key        []byte // in a pool, the sender's public key
 	Brief      bool   // as in Hello
+	MinVersion int    // the oldest protocol that it accepts
+	Software   string // as in Build
 }
+
+// Build returns what the peer has said of its build.
+func (h *PeerHello) Build() Build { return Build{h.Software, h.Version, h.MinVersion} }
 
 // Envelope starts every ZeroMQ message. The frames that it carries follow it.
 type Envelope struct {

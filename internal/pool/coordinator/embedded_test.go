@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,6 +35,12 @@ func TestAStateOfTheFirstReleaseOpensWhole(t *testing.T) {
 
 	want, err := os.ReadFile(filepath.Join(state, "expected.json"))
 	require.NoError(t, err)
+	// The upgrade has added one event, which also pushed the oldest id out of Recent.
+	var before struct{ State struct{ Recent []string } }
+	require.NoError(t, json.Unmarshal(want, &before))
+	require.Equal(t, append(slices.Clone(before.State.Recent[1:]), "format-2"), s.Recent)
+	require.Equal(t, 2, s.Format)
+	s.Index, s.Recent, s.Format = s.Index-1, before.State.Recent, 0
 	got, err := json.Marshal(map[string]any{"Key": key, "State": s})
 	require.NoError(t, err)
 	require.JSONEq(t, string(want), string(got))

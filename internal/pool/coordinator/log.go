@@ -67,7 +67,7 @@ type entry struct {
 	Parts string `json:"parts"`
 }
 
-// openLog refuses a newer format before it writes anything, and returns the pool's key.
+// openLog refuses a newer format before it writes anything, takes an older one over, and returns the pool's key.
 func openLog(ctx context.Context, client *clientv3.Client, prefix string) (*eventLog, ed25519.PrivateKey, error) {
 	l := &eventLog{client: client, prefix: prefix, state: new(state.State), changed: make(chan struct{})}
 	asking, cancel := context.WithTimeout(ctx, etcdTimeout)
@@ -80,11 +80,14 @@ func openLog(ctx context.Context, client *clientv3.Client, prefix string) (*even
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot open the pool's state: %w", etcdError(err))
 	} else if !found.Succeeded {
-		if version := valueOf(found, 0); version != ours {
-			return nil, nil, fmt.Errorf("the pool's state has format version %.20s, "+
-				"and this tensorferry reads version %s; it was left as it is", version, ours)
+		version, err := parseFormat(valueOf(found, 0))
+		if err != nil {
+			return nil, nil, err
 		}
 		key = []byte(valueOf(found, 1))
+		if version < state.FormatVersion {
+			return l, key, l.raiseFormat(ctx, version)
+		}
 	}
 	return l, key, l.refresh(ctx)
 }
@@ -183,9 +186,9 @@ func (l *eventLog) loadSnapshot(ctx context.Context, index uint64, revision int6
 	if err != nil {
 		return err
 	}
-	s := new(state.State)
-	if err := json.Unmarshal(whole, s); err != nil || s.Index != index {
-		return errors.Join(fmt.Errorf("the pool's snapshot at event %d is damaged", index), err)
+	s, err := decodeSnapshot(whole, index)
+	if err != nil {
+		return err
 	}
 	l.noteSnapshot(index, len(whole))
 	l.publish(s)
@@ -326,7 +329,7 @@ func (l *eventLog) wantsSnapshot(s *state.State) bool {
 func (l *eventLog) compact(ctx context.Context, s *state.State, fence clientv3.Cmp) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	whole, err := json.Marshal(s)
+	whole, err := encodeSnapshot(s)
 	if err != nil {
 		return err
 	}

@@ -102,11 +102,11 @@ func TestADeposedLeaderWritesNothing(t *testing.T) {
 func TestANewerFormatIsRefusedUnharmed(t *testing.T) {
 	client := embedded(t)
 	require.NoError(t, open(t, client).append(t.Context(), "test", oneMore))
-	_, err := client.Put(t.Context(), "/format", "2")
+	_, err := client.Put(t.Context(), "/format", "3")
 	require.NoError(t, err)
 	before := everything(t, client, "/")
 	_, _, err = openLog(t.Context(), client, "/")
-	require.ErrorContains(t, err, "format version 2, and this tensorferry reads version 1")
+	require.ErrorContains(t, err, "format version 3, and this tensorferry reads versions 1 to 2")
 	require.Equal(t, before, everything(t, client, "/"))
 }
 

@@ -23,6 +23,8 @@ type Request struct {
 	Create *TokenOptions
 	Revoke string  // a token's id
 	Jobs   *string // a job's id, or empty for all
+
+	Settings map[string]string // changes of the shared settings
 }
 
 // TokenOptions describes a token to make.
@@ -52,6 +54,7 @@ type Status struct {
 	Links        []*state.Edge    `json:"links"`
 	Jobs         map[string]int   `json:"jobs"` // by state
 	Warnings     []string         `json:"warnings"`
+	Settings     state.Settings   `json:"settings"`
 }
 
 // InstanceStatus is a graph of the pool, without its text.
@@ -65,7 +68,8 @@ type WorkerStatus struct {
 	state.Worker
 	Profile *state.Profile `json:"profile,omitempty"`
 	// Heartbeat is its latest, if it is connected to the coordinator that answers.
-	Heartbeat *state.Beat `json:"heartbeat,omitempty"`
+	Heartbeat *state.Beat    `json:"heartbeat,omitempty"`
+	Settings  SettingsStatus `json:"settings"`
 }
 
 // Ask makes a request of the coordinator that has a state folder. It waits for one that is starting.
@@ -100,6 +104,8 @@ func (c *Coordinator) Do(ctx context.Context, request Request) (answer Answer) {
 		options := request.Create
 		if request.Revoke != "" {
 			return s.Revoke(request.Revoke)
+		} else if request.Settings != nil {
+			return changeSettings(s, request.Settings)
 		} else if options == nil {
 			return nil, nil
 		}
@@ -135,6 +141,7 @@ func (c *Coordinator) describe(s *state.State) Status {
 		Index: s.Index, Leader: c.leading.Load(), Coordinators: s.Addresses(), Links: sorted(s.Edges),
 		Workers: []WorkerStatus{}, Instances: []InstanceStatus{}, Jobs: make(map[string]int),
 		Runners: append([]state.Runner{}, slices.Concat(sorted(s.Runners)...)...), Warnings: []string{},
+		Settings: describeSettings(s),
 	}
 	if warning, _ := c.warning.Load().(string); warning != "" {
 		status.Warnings = []string{warning}
@@ -143,7 +150,7 @@ func (c *Coordinator) describe(s *state.State) Status {
 		status.Jobs[task.State]++
 	}
 	for _, w := range sorted(s.Workers) {
-		shown := WorkerStatus{Worker: *w, Profile: s.Profiles[w.Name]}
+		shown := WorkerStatus{Worker: *w, Profile: s.Profiles[w.Name], Settings: describeSettingsOf(s, w)}
 		if beat, ok := c.beats.Load(w.Session); ok {
 			shown.Heartbeat = beat.(*state.Beat)
 		}

@@ -60,7 +60,7 @@ func (c *Coordinator) serveWorker(_ context.Context, raw net.Conn, admitted func
 }
 
 func (s *session) admit(ctx context.Context, h *state.Hello, key []byte, from string) error {
-	if err := wire.CheckVersion("the worker", h.Version); err != nil {
+	if err := wire.CheckBuild("the coordinator", fmt.Sprintf("worker %.64q", h.Name), h.Build()); err != nil {
 		return err
 	} else if err := wire.CheckWorkerName(h.Name); err != nil {
 		return err
@@ -88,7 +88,9 @@ func (s *session) append(ctx context.Context, decide command) error {
 }
 
 func (s *session) refuse(why error) {
-	_ = s.lines.Send(state.Notice{Version: wire.Version, Refusal: new(wire.AsError(why))}, time.Second)
+	notice := state.Notice{Refusal: new(wire.AsError(why))}
+	notice.SetBuild(wire.ThisBuild)
+	_ = s.lines.Send(notice, time.Second)
 }
 
 func (s *session) serve(ctx context.Context, first *state.Beat) {
@@ -200,7 +202,7 @@ func (s *session) sendChanges() (changed <-chan struct{}, err error) {
 		return nil, err
 	}
 	if notice := state.Changes(s.told, s.name); notice != nil {
-		notice.Version = wire.Version
+		notice.SetBuild(wire.ThisBuild)
 		err = s.lines.Send(notice, s.config.Silence)
 	}
 	s.told = state

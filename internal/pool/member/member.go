@@ -6,6 +6,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -24,7 +25,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// Host is the worker. Its methods are called from one goroutine at a time.
+// Host is the worker. Each of its methods is called from one goroutine at a time.
 type Host interface {
 	Beat() state.Beat
 	Posts() []label.Post
@@ -33,6 +34,9 @@ type Host interface {
 	Edges() []state.Edge
 	// Changed is called after the view has changed.
 	Changed(old, now *View)
+	// ApplySettings puts the shared settings in force, and returns the keys that the worker's own override.
+	// If it fails, it has changed nothing.
+	ApplySettings(values map[string]string) (overridden []string, err error)
 	// Expelled says that the pool refuses the worker for good.
 	Expelled(why error)
 }
@@ -75,11 +79,19 @@ type Member struct {
 
 	session atomic.Pointer[session] // nil while there is none
 	lost    atomic.Uint64           // workers
+
+	mismatch atomic.Pointer[wire.BuildError]
+
+	settings    atomic.Pointer[state.Settings] // the latest that a coordinator has told of
+	applied     atomic.Pointer[state.AppliedSettings]
+	settingsDue chan struct{}
 }
 
 // Open reads or makes the worker's keys.
 func Open(config Config) (_ *Member, err error) {
-	m := &Member{config: config}
+	m := &Member{config: config, settingsDue: make(chan struct{}, 1)}
+	m.settings.Store(new(state.Settings))
+	m.applied.Store(new(state.AppliedSettings))
 	m.view.Store(new(View))
 	m.closing, m.close = context.WithCancel(context.Background())
 	defer func() {
@@ -119,10 +131,18 @@ const (
 
 // Refused reports whether an error of Join is the pool's answer, and not the lack of one.
 func Refused(err error) bool {
-	return isFinal(err) || errors.Is(err, wire.Full) || errors.Is(err, wire.Busy) || errors.Is(err, trust.ErrWrongKey)
+	return isFinal(err) || Incompatible(err) ||
+		errors.Is(err, wire.Full) || errors.Is(err, wire.Busy) || errors.Is(err, trust.ErrWrongKey)
 }
 
-func isFinal(err error) bool { return errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid) }
+// Incompatible reports whether an error of Join is about a coordinator of a release that cannot work with this one.
+func Incompatible(err error) bool { return errors.As(err, new(wire.BuildError)) }
+
+// isFinal reports whether every coordinator would refuse the worker, now and later.
+// That is not so for one of the wrong release, which may be replaced.
+func isFinal(err error) bool {
+	return !Incompatible(err) && (errors.Is(err, wire.Rejected) || errors.Is(err, wire.Invalid))
+}
 
 // Join connects to a coordinator, and keeps a session from then on. A worker that
 // has been admitted before goes on without one, if none answers.
@@ -139,9 +159,11 @@ func (m *Member) Join(host Host, address string, device state.Profile) error {
 		time.Sleep(redialEvery)
 		s, err = m.connect()
 	}
-	if err != nil && (!admitted || isFinal(err)) {
+	if err != nil && (!admitted || isFinal(err) || Incompatible(err)) {
 		return err
 	}
+	m.applySettings() // before the worker serves, and before its first report offers it for graphs
+	m.running.Go(m.followSettings)
 	m.running.Go(func() { m.serveSessions(s, err) })
 	return nil
 }
@@ -169,12 +191,27 @@ func (m *Member) serveSessions(s *session, err error) {
 				return
 			}
 			s, err = m.connect()
+			m.noteIncompatible(err)
 		}
 		m.config.Log.Info("reached a coordinator again", "coordinator", s.coordinator)
 		m.config.Events.Note(wire.KindDiagnosticWarningCleared,
 			events.Say("a coordinator is reached again", "coordinator", s.coordinator))
 	}
 }
+
+// noteIncompatible keeps why the last attempt to connect met the wrong release, if it did, and logs that once.
+func (m *Member) noteIncompatible(err error) {
+	mismatch, found := errors.AsType[wire.BuildError](err)
+	if !found {
+		m.mismatch.Store(nil)
+	} else if m.mismatch.Swap(&mismatch) == nil {
+		m.config.Log.Error("cannot rejoin the pool; transfers between known peers go on", "cause", mismatch)
+		m.config.Events.Note(wire.KindNodeDegraded, events.Because(mismatch))
+	}
+}
+
+// Mismatch returns why the worker has no coordinator, if that is the coordinator's release.
+func (m *Member) Mismatch() *wire.BuildError { return m.mismatch.Load() }
 
 // View returns what the worker knows of the pool now.
 func (m *Member) View() *View { return m.view.Load() }
@@ -186,6 +223,10 @@ func (m *Member) update(n *state.Notice, first bool) {
 		if err := c.save(m.dir); err != nil {
 			m.config.Log.Error("cannot store the credential", "cause", err)
 		}
+	}
+	if first || n.Settings != nil {
+		m.settings.Store(cmp.Or(n.Settings, new(state.Settings)))
+		wait.Wake(m.settingsDue)
 	}
 	old := m.View()
 	if n.Index == 0 {

@@ -63,7 +63,8 @@ func (m *Member) greet(address string) (*session, error) {
 	}
 	s := &session{Member: m, coordinator: address, lines: trust.NewLines(conn, maxNotice), ended: make(chan struct{})}
 	hello := state.Hello{
-		Version: wire.Version, Name: m.config.Name, Secret: m.secret, Curve: m.CurvePublic,
+		Version: wire.ThisBuild.Version, MinVersion: wire.ThisBuild.MinVersion,
+		Name: m.config.Name, Secret: m.secret, Curve: m.CurvePublic,
 		Address: m.address, Life: m.config.Life, Beat: m.host.Beat(), Profile: describeHost(m.profile),
 	}
 	if len(strings.Join(hello.Beat.Labels, `","`)) > maxHelloLabels {
@@ -72,10 +73,11 @@ func (m *Member) greet(address string) (*session, error) {
 	stop := context.AfterFunc(m.closing, s.lines.Close)
 	var first state.Notice
 	err = s.lines.Exchange(hello, m.config.Silence, &first, joinTimeout)
+	if err == nil {
+		err = wire.CheckBuild(fmt.Sprintf("worker %q", m.config.Name), "the coordinator", first.Build())
+	}
 	if err == nil && first.Refusal != nil {
 		err = *first.Refusal
-	} else if err == nil {
-		err = wire.CheckVersion("the coordinator", first.Version)
 	}
 	stop()
 	if err == nil {
@@ -126,12 +128,19 @@ func (s *session) report() {
 	var serving []uint64
 	var labels []string
 	var edges []state.Edge
+	var applied *state.AppliedSettings
 	alike := func(a, b state.Edge) bool {
 		return a.From == b.From && (a.BytesPerSecond == 0) == (b.BytesPerSecond == 0)
 	}
 	profiled, measured := time.Now(), time.Time{}
 	for first := true; ; first = false {
-		r := state.Report{Beat: new(s.host.Beat())}
+		var r state.Report
+		// The settings are read first, so that the labels of this report are at least as new as they are.
+		if now := s.applied.Load(); now != applied {
+			applied = now
+			r.Settings = now
+		}
+		r.Beat = new(s.host.Beat())
 		relabelled := !slices.Equal(r.Beat.Labels, labels)
 		if now := s.host.Posts(); relabelled || !slices.EqualFunc(now, posts, state.SamePost) {
 			posts, labels = now, r.Beat.Labels

@@ -63,6 +63,10 @@ var history = []Event{
 	}}},
 	TasksPrepared{[]Preparation{{"b/1-1", 2, "a"}}},
 	TasksDeleted{[]string{"b/1-1"}},
+
+	FormatRaised{2},
+	SettingsChanged{Settings{1, map[string]string{"max-jobs": "4"}}},
+	SettingsReported{"b", ReportedSettings{AppliedSettings{1, []string{"max-jobs"}, 2, "why"}, "b/1-"}},
 }
 
 func encoded(t *testing.T, value any) string {

@@ -94,6 +94,9 @@ func (s *State) HandleReport(name, session string, r *Report) (events []Event) {
 		(!slices.Equal(r.Beat.Labels, w.Labels) || !slices.EqualFunc(r.Posts, w.Posts, SamePost)) {
 		events = append(events, PostsUpdated{name, r.Beat.Labels, r.Posts})
 	}
+	if r.Settings != nil {
+		events = append(events, s.recordSettings(w, *r.Settings)...)
+	}
 	if r.Serving != nil {
 		events = append(events, s.takeovers(name, *r.Serving)...)
 	}
@@ -149,7 +152,10 @@ func (s *State) Changes(old *State, worker string) *Notice {
 	if !maps.Equal(old.Coordinators, s.Coordinators) {
 		n.Coordinators = s.Addresses()
 	}
-	if len(n.Workers)+len(n.Instances)+len(n.Coordinators) == 0 {
+	if old.Settings.Version != s.Settings.Version {
+		n.Settings = new(s.Settings)
+	}
+	if len(n.Workers)+len(n.Instances)+len(n.Coordinators) == 0 && n.Settings == nil {
 		return nil
 	}
 	return n

@@ -25,6 +25,7 @@ var kinds = func(events ...Event) map[string]reflect.Type {
 	}
 	return kinds
 }(
+	FormatRaised{}, SettingsChanged{}, SettingsReported{},
 	CoordinatorAnnounced{}, CoordinatorRetired{}, TokenCreated{}, TokenRevoked{},
 	WorkerJoined{}, WorkerConnected{}, WorkerStateChanged{}, WorkerRemoved{},
 	InstanceCreated{}, InstanceActivated{}, InstanceDeactivated{}, InstanceDeleted{},
@@ -58,6 +59,9 @@ func (r *Record) Event() (Event, error) {
 	e := reflect.New(kind)
 	if err := json.Unmarshal(r.Data, e.Interface()); err != nil {
 		return nil, fmt.Errorf("event %d: %w", r.Index, err)
+	}
+	if raised, ok := e.Interface().(*FormatRaised); ok {
+		return *raised, CheckFormat(raised.Version)
 	}
 	return e.Elem().Interface().(Event), nil
 }

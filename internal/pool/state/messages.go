@@ -3,8 +3,6 @@ package state
 import (
 	"time"
 
-	"github.com/tensorferry/tensorferry"
-	"github.com/tensorferry/tensorferry/internal/buildinfo"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/members"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -19,14 +17,6 @@ const (
 	DefaultSilence = 10 * time.Second
 )
 
-// Software returns the version of this build, which is only for people to read.
-func Software() string {
-	if commit := buildinfo.Commit(); commit != "" {
-		return tensorferry.Version() + "+" + commit
-	}
-	return tensorferry.Version()
-}
-
 // Hello opens a worker's session. Its TLS key says who it is, unless it brings a secret.
 type Hello struct {
 	Version int
@@ -37,6 +27,13 @@ type Hello struct {
 	Life    string `json:",omitempty"` // as in Worker
 	Beat    Beat
 	Profile Profile
+
+	MinVersion int `json:",omitempty"` // the oldest protocol that it accepts
+}
+
+// Build returns what the worker has said of its build.
+func (h *Hello) Build() wire.Build {
+	return wire.Build{Software: h.Beat.Software, Version: h.Version, MinVersion: h.MinVersion}
 }
 
 // Report is a worker's message. It has what has changed, beside the heartbeat.
@@ -49,6 +46,8 @@ type Report struct {
 	Serving *[]uint64    `json:",omitempty"` // the instances that take its requests, and have been ready
 	Leaving bool         `json:",omitempty"`
 
+	Settings *AppliedSettings `json:",omitempty"`
+
 	// A call is answered by a Notice with the same number.
 	Call     uint64           `json:",omitempty"`
 	Deploy   []byte           `json:",omitempty"`
@@ -59,7 +58,11 @@ type Report struct {
 
 // Notice is a coordinator's message. An empty one is its heartbeat.
 type Notice struct {
-	Version int         `json:",omitempty"` // in the first
+	// The first has the coordinator's release, even if it is a refusal.
+	Software   string `json:",omitempty"`
+	Version    int    `json:",omitempty"`
+	MinVersion int    `json:",omitempty"`
+
 	Refusal *wire.Error `json:",omitempty"` // the last
 	// Index is that of the state that the rest brings the worker to.
 	Index uint64 `json:",omitempty"`
@@ -68,7 +71,18 @@ type Notice struct {
 	Workers      map[string]*Worker   `json:",omitempty"`
 	Instances    map[string]*Instance `json:",omitempty"`
 	Coordinators []string             `json:",omitempty"`
+	Settings     *Settings            `json:",omitempty"`
 
 	Call  uint64      `json:",omitempty"`
 	Error *wire.Error `json:",omitempty"`
+}
+
+// Build returns what the coordinator has said of its build.
+func (n *Notice) Build() wire.Build {
+	return wire.Build{Software: n.Software, Version: n.Version, MinVersion: n.MinVersion}
+}
+
+// SetBuild adds the coordinator's build to a notice.
+func (n *Notice) SetBuild(r wire.Build) {
+	n.Software, n.Version, n.MinVersion = r.Software, r.Version, r.MinVersion
 }

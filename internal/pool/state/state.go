@@ -12,13 +12,12 @@ import (
 	"github.com/tensorferry/tensorferry/internal/members"
 )
 
-// FormatVersion is that of the stored log and snapshots.
-const FormatVersion = 1
-
 // State is what the log adds up to, at Index.
 type State struct {
 	Index  uint64   `json:"index"`
 	Recent []string `json:"recent"` // the ids of the last events, so that a resend is known
+	// Format is the one to which an upgrade last raised the state, if any has.
+	Format int `json:"format,omitempty"`
 
 	Coordinators map[string]string    `json:"coordinators"` // addresses, by id
 	Tokens       map[string]*Grant    `json:"tokens"`
@@ -28,6 +27,9 @@ type State struct {
 	Edges        map[string]*Edge     `json:"edges"`   // by edgeKey
 	Profiles     map[string]*Profile  `json:"profiles"`
 	Tasks        map[string]*Task     `json:"tasks"`
+
+	Settings       Settings                     `json:"settings,omitzero"`
+	WorkerSettings map[string]*ReportedSettings `json:"worker_settings,omitempty"`
 
 	ownsTasks bool // only within Apply: no other state shares Tasks
 }

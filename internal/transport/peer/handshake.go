@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"time"
@@ -124,15 +125,22 @@ func (m *Mesh) Accept(conn *sock.Conn, hello *wire.PeerHello, files []*os.File) 
 }
 
 func (m *Mesh) hello(l *link) *wire.PeerHello {
-	hello := &wire.PeerHello{Version: wire.Version, Name: m.name, Generation: m.generation, Link: l.id, Brief: true}
+	hello := &wire.PeerHello{
+		Name: m.name, Generation: m.generation, Link: l.id, Brief: true,
+		Software: wire.ThisBuild.Software, Version: wire.ThisBuild.Version, MinVersion: wire.ThisBuild.MinVersion,
+	}
 	if pool := m.pool.Load(); pool != nil {
 		hello.Key = pool.Key
 	}
 	return hello
 }
 
+func (m *Mesh) checkBuild(hello *wire.PeerHello) error {
+	return wire.CheckBuild(fmt.Sprintf("worker %q", m.name), fmt.Sprintf("worker %.64q", hello.Name), hello.Build())
+}
+
 func (m *Mesh) check(hello *wire.PeerHello, files []*os.File) error {
-	if err := wire.CheckVersion("the peer", hello.Version); err != nil {
+	if err := m.checkBuild(hello); err != nil {
 		return err
 	}
 	if len(files) != 1 || hello.Link == 0 || hello.Name == m.name {

@@ -308,5 +308,5 @@ func TestTooOldPeerIsToldBothVersions(t *testing.T) {
 	start(t, dir, "a", 1)
 	_, err := pretend(t, dir, wire.MinVersion-1)
 	require.ErrorIs(t, err, wire.Invalid)
-	require.ErrorContains(t, err, fmt.Sprintf("version %d, and this side speaks versions %d to %d", wire.MinVersion-1, wire.MinVersion, wire.Version))
+	require.ErrorContains(t, err, fmt.Sprintf(`(protocol version %d), and worker "a" runs %v`, wire.MinVersion-1, wire.ThisBuild))
 }

@@ -83,7 +83,7 @@ func (m *Mesh) dialRemote(pool *Pool, member *members.Worker) error {
 	case answer.Hello == nil || answer.Hello.Link != l.id:
 		return wire.Errorf(wire.Invalid, "worker %q did not answer the greeting", member.Name)
 	}
-	if err := checkRemote(answer.Hello, member); err != nil {
+	if err := m.checkRemote(answer.Hello, member); err != nil {
 		return err
 	} else if !m.confirm(l) {
 		return errBusy
@@ -92,8 +92,8 @@ func (m *Mesh) dialRemote(pool *Pool, member *members.Worker) error {
 	return nil
 }
 
-func checkRemote(hello *wire.PeerHello, member *members.Worker) error {
-	if err := wire.CheckVersion("the peer", hello.Version); err != nil {
+func (m *Mesh) checkRemote(hello *wire.PeerHello, member *members.Worker) error {
+	if err := m.checkBuild(hello); err != nil {
 		return err
 	} else if hello.Name != member.Name || hello.Link == 0 {
 		return wire.Errorf(wire.Rejected, "the key of worker %q cannot speak as %.64q", member.Name, hello.Name)
@@ -120,7 +120,7 @@ func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *members.Worker) 
 
 // registerRemote makes the link that another host asks for. It ends a link to an earlier life of that worker.
 func (m *Mesh) registerRemote(hello *wire.PeerHello, member *members.Worker) (*link, error) {
-	if err := checkRemote(hello, member); err != nil {
+	if err := m.checkRemote(hello, member); err != nil {
 		return nil, err
 	} else if member.Name == m.name {
 		return nil, wire.Errorf(wire.Invalid, "a worker has no link to itself")
