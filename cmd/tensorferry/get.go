@@ -112,6 +112,7 @@ func (g *get) run(cmd *cobra.Command) (err error) {
 		if !toStdout {
 			fmt.Printf("wrote %s to %s\n", tensorfile.Summary(pass.Tensors()), printable(g.output))
 		}
+		printTraceparent(pass, toStdout)
 		if err := pass.Finish(); err != nil {
 			fmt.Fprintln(os.Stderr, "tensorferry: the file is whole, but its sender was not told:",
 				printable(err.Error()))

@@ -22,6 +22,7 @@ func addRequestFlags(cmd *cobra.Command, r *submit.Requests) {
 		"the `FILE` for its outputs: safetensors, or npy or npz if it ends so")
 	flags.StringVar(&r.Params, "params", "", "`TEXT` that reaches every node as the request's parameters")
 	flags.BoolVar(&r.Timings, "timings", false, "print the queue, compute and transfer times of each node")
+	addTraceparentFlag(cmd, &r.Traceparent, "each request")
 	_ = cmd.MarkFlagRequired("output")
 }
 

@@ -54,6 +54,7 @@ If the command gives up or is interrupted before that, the job is cancelled.`,
 	flags.StringArrayVar(&s.others, "or", nil, "another set of `LABELS` that will do, with commas; may be repeated")
 	flags.StringArrayVar(&s.job.Exclude, "exclude", nil, "a `LABEL` that it must not have; may be repeated")
 	s.metadata = addMetadataFlag(cmd)
+	addTraceparentFlag(cmd, &s.job.Traceparent, "the job")
 	flags.IntVar(&s.job.Attempts, "attempts", 3, "how often it may be begun, if its runner or worker dies")
 	flags.BoolVar(&s.job.NoWait, "no-queue", false, "fail if all that match are full")
 	flags.Var((*durationFlag)(&s.job.Timeout), "deadline",

@@ -50,10 +50,11 @@ FILE may then be a checkpoint's folder or index, whose shards and small files sh
 	flags.StringVar(&p.message.Key, "key", "", "a `KEY` to publish the pass under")
 	flags.Var((*durationFlag)(&p.message.TTL), "ttl", "how long the pass may wait in a channel, or stay under its key")
 	p.metadata = addMetadataFlag(cmd)
+	addTraceparentFlag(cmd, &p.message.Traceparent, "the pass")
 	flags.BoolVar(&p.wait, "wait", false, "also wait until consumers have finished the pass")
 	flags.BoolVar(&p.cache, "cache", false, "publish the file under its SHA-256, and print that")
 	cmd.MarkFlagsOneRequired("to", "key", "cache")
-	for _, flag := range []string{"to", "key", "ttl", "metadata", "wait"} {
+	for _, flag := range []string{"to", "key", "ttl", "metadata", "traceparent", "wait"} {
 		cmd.MarkFlagsMutuallyExclusive("cache", flag)
 	}
 	cmd.MarkFlagsMutuallyExclusive("to", "key")

@@ -20,6 +20,7 @@ const maxLogBytes = 256 << 10
 type assignment struct {
 	core.Listed
 	*wire.JobOffer
+	attemptTrace
 	f      *Feature
 	owner  string
 	input  core.Hold // once it has come
@@ -88,6 +89,7 @@ func (f *Feature) takeInput(from string, attempt wire.Attempt, input core.Hold) 
 		a.group.waiting.Push(&a.inGroup, a)
 		a.group.wake()
 	}
+	a.startSpan(input.Pass)
 	return wire.Error{}
 }
 
@@ -184,6 +186,7 @@ func (a *assignment) report(phase wire.Phase, why wire.Error) {
 func (a *assignment) end(phase wire.Phase, why wire.Error) {
 	f := a.f
 	delete(f.assignments, a.Attempt)
+	a.endSpan(why)
 	a.claim()
 	if a.entry != nil {
 		a.entry.Remove()
@@ -232,6 +235,7 @@ func (f *Feature) routeResult(pass core.Outgoing, attempt wire.Attempt) (target 
 			units.Size(pass.Bytes), units.Size(input.Layout.Bytes), f.c.Name)
 	}
 	pass.Frame.TTL = a.Keep
+	pass.Frame.Traceparent = cmp.Or(pass.Frame.Traceparent, a.traceparent)
 	if a.Keep > 0 {
 		target = f.c.Keys.Target(resultKey(attempt))
 		a.result = target.Lane.String()

@@ -192,6 +192,7 @@ func (g *group) assign() {
 			a := g.waiting.Front().Value
 			a.inGroup.Remove()
 			input := []wire.Parcel{{Delivery: r.session.Deliver(0, a.input)}}
+			input[0].Delivery.Traceparent = a.traceparent
 			r.session.Tell(&wire.Assign{ID: r.id, Attempt: a.Attempt, Graph: a.Demand.Graph, Parcels: input})
 			a.runner = r
 			r.jobs[a] = struct{}{}

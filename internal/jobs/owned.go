@@ -74,6 +74,7 @@ func (f *Feature) submit(r *core.Route, job *wire.Job) {
 		o.deadline = f.c.After(ttl, func() { f.routing().Expire(o.Job, ttl) })
 	}
 	o.Job = f.routing().Submit(job, o)
+	r.Annotate("tensorferry.job", o.ID)
 	r.Accept()
 }
 

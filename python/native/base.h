@@ -114,7 +114,7 @@ extern struct python {
 	PyObject *decode, *from_report, *report_unasked, *explain_wait;
 	PyObject *Mapping, *Message, *Rows, *Blocks, *Raw;
 	PyObject *DTYPES, *ARRAY_API, *from_numpy, *to_numpy, *parse_dtype;
-	PyObject *convert;
+	PyObject *convert, *traceparent;
 	PyObject *torch_interface, *torch_dtype, *mark_written, *current_stream, *stream_handle;
 } py;
 

@@ -194,11 +194,12 @@ PyObject *send_conclude(Send *s, bool posted) {
 }
 
 // connection_send takes client, timeout, block and stream, and then to, tensors, metadata, ttl,
-// key and an enclosed frame.
+// key and an enclosed frame. A traceparent may follow.
 PyObject *connection_send(Connection *c, PyObject *const *a, Py_ssize_t count) {
-	Send *s = expect_arguments(count, 10) ? send_new(c, a[0], a[1], a[2], a[3]) : NULL;
-	return send_conclude(
-		s, s && batch_add(&s->batch, &(Message){a[4], a[5], a[6], a[7], a[8], a[9], NULL}, c->worker) && begin(s));
+	if (count != 11 && !expect_arguments(count, 10)) return NULL;
+	Message message = {a[4], a[5], a[6], a[7], a[8], a[9], NULL, count == 11 ? a[10] : Py_None};
+	Send *s = send_new(c, a[0], a[1], a[2], a[3]);
+	return send_conclude(s, s && batch_add(&s->batch, &message, c->worker) && begin(s));
 }
 
 // connection_send_batch takes client, timeout, block and stream, and then the messages.

@@ -12,6 +12,7 @@ PyObject *delivery_new(Connection *c, PyObject *delivery) {
 	uint64_t id = uint_field(delivery, 0), shipment = uint_field(delivery, 7);
 	Blob names = blob_field(delivery, 1), specs = blob_field(delivery, 2), places = blob_field(delivery, 3);
 	PyObject *metadata = typed_field(delivery, 4, &PyDict_Type);
+	PyObject *traceparent = typed_field(delivery, 10, &PyUnicode_Type);
 	bool redelivered = bool_field(delivery, 5);
 	Source *source = find_source(c, uint_field(delivery, 6));
 	Table *table = PyErr_Occurred() ? NULL : receive_table(c, names, specs);
@@ -20,6 +21,7 @@ PyObject *delivery_new(Connection *c, PyObject *delivery) {
 	v->hold->delivery = id;
 	v->hold->shipment = shipment;
 	v->metadata = Py_XNewRef(metadata);
+	if (traceparent && PyUnicode_GetLength(traceparent)) v->traceparent = Py_NewRef(traceparent);
 	v->redelivered = redelivered;
 	return (PyObject *)v;
 }
@@ -108,6 +110,11 @@ static int set_metadata(Views *v, PyObject *value, void *unused) {
 	return 0;
 }
 
+static PyObject *get_traceparent(Views *v, void *unused) {
+	v->hold->touched = true;
+	return v->traceparent ? Py_NewRef(v->traceparent) : NONE;
+}
+
 static PyObject *get_redelivered(Views *v, void *unused) {
 	v->hold->touched = true;
 	return PyBool_FromLong(v->redelivered);
@@ -148,6 +155,7 @@ bool add_delivery_types(PyObject *module) {
 	};
 	static PyGetSetDef fields[] = {
 		{"metadata", (getter)get_metadata, (setter)set_metadata, NULL, NULL},
+		{"traceparent", (getter)get_traceparent, NULL, NULL, NULL},
 		{"redelivered", (getter)get_redelivered, NULL, NULL, NULL},
 		{0},
 	};

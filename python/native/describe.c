@@ -216,9 +216,17 @@ static bool put_table(Batch *b, const Message *m) {
 	return read;
 }
 
+static bool put_traceparent(Bytes *out, PyObject *given) {
+	PyObject *checked = PyObject_CallFunctionObjArgs(py.traceparent, given, NULL);
+	bool put = checked && put_string(out, "the traceparent", checked);
+	Py_XDECREF(checked);
+	return put;
+}
+
 bool batch_add(Batch *b, const Message *m, PyObject *worker) {
 	int64_t ttl;
-	put_array(&b->passes, m->enclosed == Py_None ? 6 : 7);
+	bool traced = m->traceparent != Py_None;
+	put_array(&b->passes, traced ? 8 : m->enclosed == Py_None ? 6 : 7);
 	if (!put_addresses(b, m->to) || !put_key(b, m->key, worker) || !read_seconds("the ttl", m->ttl, &ttl)) return false;
 	put_uint(&b->passes, ttl == NEVER ? 0 : MAX((ttl + MICROSECOND - 1) / MICROSECOND, 1));
 	if (!put_table(b, m) || !put_metadata(&b->passes, m->metadata)) return false;
@@ -228,7 +236,10 @@ bool batch_add(Batch *b, const Message *m, PyObject *worker) {
 		if (PyBytes_AsStringAndSize(m->enclosed, &body, &size) || !add_route(b, PyUnicode_FromString("a graph")))
 			return false;
 		put_blob(&b->passes, body, size);
+	} else if (traced) {
+		put_nil(&b->passes);
 	}
+	if (traced && !put_traceparent(&b->passes, m->traceparent)) return false;
 	b->pass_count++;
 	return fits(b->passes.count);
 }
@@ -236,12 +247,17 @@ bool batch_add(Batch *b, const Message *m, PyObject *worker) {
 static bool add_message(Batch *b, PyObject *object, PyObject *worker) {
 	if (!PyObject_TypeCheck(object, (PyTypeObject *)py.Message))
 		return refuse_type("a batch is a list of Message", object);
-	enum { FIELDS = 5 };
-	static const char *const names[FIELDS] = {"to", "tensors", "metadata", "ttl", "key"};
+	enum { FIELDS = 6 };
+	static const char *const names[FIELDS] = {"to", "tensors", "metadata", "ttl", "key", "traceparent"};
+	static PyObject *interned[FIELDS];
 	PyObject *f[FIELDS] = {0};
 	bool added = true;
-	for (int i = 0; added && i < FIELDS; i++) added = (f[i] = PyObject_GetAttrString(object, names[i]));
-	added = added && batch_add(b, &(Message){f[0], f[1], f[2], f[3], f[4], Py_None, NULL}, worker);
+	for (int i = 0; added && i < FIELDS; i++) {
+		if (!interned[i]) interned[i] = PyUnicode_InternFromString(names[i]);
+		f[i] = interned[i] ? PyObject_GetAttr(object, interned[i]) : NULL;
+		added = f[i];
+	}
+	added = added && batch_add(b, &(Message){f[0], f[1], f[2], f[3], f[4], Py_None, NULL, f[5]}, worker);
 	for (int i = 0; i < FIELDS; i++) Py_XDECREF(f[i]);
 	return added;
 }

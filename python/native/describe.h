@@ -36,6 +36,7 @@ typedef struct {
 	PyObject *to, *tensors, *metadata, *ttl, *key;
 	PyObject *enclosed; // the body of a frame that takes the pass, or None
 	const Table *table; // in place of tensors, if their bytes are in the arena already
+	PyObject *traceparent;
 } Message;
 
 bool batch_begin(Batch *batch, PyObject *stream);

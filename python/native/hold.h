@@ -124,7 +124,7 @@ typedef struct {
 	Hold *hold;
 	Table *table;
 	PyObject *client; // which must not be collected while this is open
-	PyObject *metadata;
+	PyObject *metadata, *traceparent;
 	bool redelivered;
 	PyObject *handed; // of a reservation: a list of weak references to its views
 } Views;

@@ -21,6 +21,7 @@ static bool import_python(void) {
 		FROM("tensorferry._errors", from_report),
 		FROM("tensorferry._io.log", report_unasked),
 		FROM("tensorferry._io.log", explain_wait),
+		FROM("tensorferry._protocol.checks", traceparent),
 		FROM("tensorferry._values", Message),
 		FROM("tensorferry._values", Rows),
 		FROM("tensorferry._values", Blocks),

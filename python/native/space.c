@@ -36,12 +36,13 @@ static void freeze_views(Views *v) {
 	}
 }
 
-// send_space takes to, metadata, ttl, key, timeout and block.
+// send_space takes to, metadata, ttl, key, timeout, block and traceparent.
 static PyObject *send_space(Views *v, PyObject *const *a, Py_ssize_t count) {
-	if (!expect_arguments(count, 6)) return NULL;
+	if (!expect_arguments(count, 7)) return NULL;
 	Hold *h = v->hold;
 	Send *s = send_new(h->connection, v->client ? v->client : Py_None, a[4], a[5], Py_None);
-	Message message = {.to = a[0], .metadata = a[1], .ttl = a[2], .key = a[3], .enclosed = Py_None, .table = v->table};
+	Message message = {.to = a[0], .metadata = a[1], .ttl = a[2], .key = a[3],
+			   .enclosed = Py_None, .table = v->table, .traceparent = a[6]};
 	bool posted = s && batch_add(&s->batch, &message, h->connection->worker) && check_open(h->connection);
 	if (posted && !h->offered) {
 		PyErr_SetString(py.ClosedError, "the reservation has been sent or aborted");

@@ -33,6 +33,7 @@ void views_free(Views *v) {
 	if (v->hold) hold_disown(v->hold);
 	table_release(v->table);
 	drop_later(v->metadata);
+	drop_later(v->traceparent);
 	drop_later(v->handed);
 	free_object(v);
 	drop_pending();

@@ -19,6 +19,7 @@ type Requests struct {
 	Inputs, Outputs []string // without inputs, the one request has no tensors
 	Params          string
 	Timings         bool
+	Traceparent     string
 
 	sources []*tensor.File
 	files   []*tensorfile.Output
@@ -93,6 +94,7 @@ func (r *Requests) Run(ctx context.Context, conn *client.Client, graph string) (
 
 func (r *Requests) runOne(ctx context.Context, conn *client.Client, graph string, i int) (*Result, error) {
 	request := client.Request{Graph: graph, Inputs: r.sources[i].Tensors, Params: []byte(r.Params), Timings: r.Timings}
+	request.Traceparent = r.Traceparent
 	s, err := conn.Submit(ctx, request)
 	if err != nil {
 		return nil, err

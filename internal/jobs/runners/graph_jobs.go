@@ -48,7 +48,9 @@ func (g GraphJobs) Serve(ctx context.Context) error {
 
 func (g GraphJobs) run(ctx context.Context, c *client.Client, job *client.Assignment, outputs *spool) error {
 	params := []byte(job.Input.Metadata()["params"])
-	s, err := c.Submit(ctx, client.Request{Graph: job.Graph, Inputs: job.Input.Tensors(), Params: params})
+	s, err := c.Submit(ctx, client.Request{
+		Graph: job.Graph, Inputs: job.Input.Tensors(), Params: params, Traceparent: job.Input.Traceparent(),
+	})
 	if errors.Is(err, client.ErrNotFound) || errors.Is(err, client.ErrFull) {
 		return wire.Errorf(wire.Unavailable, "%v", err)
 	} else if err != nil {

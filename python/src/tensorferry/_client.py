@@ -62,6 +62,7 @@ class Client:
         timeout: float | None = None,
         block: bool = True,
         stream: Any = None,
+        traceparent: str | None = None,
     ) -> Transfer:
         """Sends one pass to "worker/channel", or the same bytes to several.
 
@@ -72,12 +73,15 @@ class Client:
         timeout bounds the time until it is accepted; with 0 it fails rather than wait
         for room. ttl fails the pass if it waits that long in its channel. Tensors on a
         GPU are read in the order of stream, by default the current one: after the work
-        queued so far, and before any that is queued later.
+        queued so far, and before any that is queued later. traceparent is the W3C
+        traceparent of the trace that the pass belongs to.
         """
         session = self._session
         connection = session.connection(timeout)
         return Transfer(
-            connection.send(session, timeout, block, stream, to, tensors, metadata, ttl, None, None)
+            connection.send(
+                session, timeout, block, stream, to, tensors, metadata, ttl, None, None, traceparent
+            )
         )
 
     def publish(
@@ -90,13 +94,16 @@ class Client:
         timeout: float | None = None,
         block: bool = True,
         stream: Any = None,
+        traceparent: str | None = None,
     ) -> Transfer:
         """Publishes a pass under a key of this worker, in place of any other, until it is dropped
         or its ttl ends. Its address is then "worker/key". Otherwise it is like send."""
         session = self._session
         connection = session.connection(timeout)
         return Transfer(
-            connection.send(session, timeout, block, stream, (), tensors, metadata, ttl, key, None)
+            connection.send(
+                session, timeout, block, stream, (), tensors, metadata, ttl, key, None, traceparent
+            )
         )
 
     def send_object(
@@ -108,11 +115,14 @@ class Client:
         ttl: float | None = None,
         timeout: float | None = None,
         block: bool = True,
+        traceparent: str | None = None,
     ) -> Transfer:
         """Sends anything picklable, with all the tensors in it, as one pass for Pass.to_object.
         Tensors on a GPU are read on the current stream. Otherwise it is like send."""
         tensors = tensors_of(obj, self._session.connection(timeout).gpu)
-        return self.send(to, tensors, metadata=metadata, ttl=ttl, timeout=timeout, block=block)
+        return self.send(
+            to, tensors, metadata=metadata, ttl=ttl, timeout=timeout, block=block, traceparent=traceparent
+        )
 
     def publish_object(
         self,
@@ -123,10 +133,13 @@ class Client:
         ttl: float | None = None,
         timeout: float | None = None,
         block: bool = True,
+        traceparent: str | None = None,
     ) -> Transfer:
         """publish, for what send_object takes."""
         tensors = tensors_of(obj, self._session.connection(timeout).gpu)
-        return self.publish(key, tensors, metadata=metadata, ttl=ttl, timeout=timeout, block=block)
+        return self.publish(
+            key, tensors, metadata=metadata, ttl=ttl, timeout=timeout, block=block, traceparent=traceparent
+        )
 
     def send_batch(
         self,
@@ -149,9 +162,12 @@ class Client:
         ttl: float | None = None,
         timeout: float | None = None,
         stream: Any = None,
+        traceparent: str | None = None,
     ) -> Transfer:
         """send, for asyncio. Cancelling it gives the send up."""
-        return await self.asend_batch([Message(to, tensors, metadata, ttl)], timeout=timeout, stream=stream)
+        return await self.asend_batch(
+            [Message(to, tensors, metadata, ttl, traceparent=traceparent)], timeout=timeout, stream=stream
+        )
 
     async def asend_object(
         self,
@@ -161,10 +177,13 @@ class Client:
         metadata: Mapping[str, str] | None = None,
         ttl: float | None = None,
         timeout: float | None = None,
+        traceparent: str | None = None,
     ) -> Transfer:
         """send_object, for asyncio."""
         tensors = tensors_of(obj, (await self._session.connection_async(timeout)).gpu)
-        return await self.asend(to, tensors, metadata=metadata, ttl=ttl, timeout=timeout)
+        return await self.asend(
+            to, tensors, metadata=metadata, ttl=ttl, timeout=timeout, traceparent=traceparent
+        )
 
     async def asend_batch(
         self, messages: Iterable[Message], *, timeout: float | None = None, stream: Any = None
@@ -332,6 +351,7 @@ class Client:
         timings: bool = False,
         steer: Mapping[str, Callable[[str | None], str | Walk | None]] | None = None,
         stream: Any = None,
+        traceparent: str | None = None,
     ) -> Request:
         """Hands a request to this worker, which conducts it, and returns once it is queued there.
 
@@ -340,7 +360,9 @@ class Client:
         gets None at the start and then the walk that has ended, and returns the next, or None.
         """
         request = Request(self._session, dict(steer or {}), _native.seconds("the timeout", timeout))
-        request._begin(checks.text("a graph's name", graph), inputs or {}, params, timings, stream)
+        request._begin(
+            checks.text("a graph's name", graph), inputs or {}, params, timings, stream, traceparent
+        )
         return request
 
     def submit_job(
@@ -359,6 +381,7 @@ class Client:
         keep: float | None = None,
         on_log: Callable[[dict[str, Any]], object] | None = None,
         stream: Any = None,
+        traceparent: str | None = None,
     ) -> Job:
         """Hands this worker a pass for whichever runner of a channel, or graph, has the labels and room.
 
@@ -370,7 +393,7 @@ class Client:
         timeout = _native.seconds("the timeout", timeout)
         order = _job.order(channel, graph, labels, exclude, attempts, queue, patience, keep)
         job = Job(self._session, timeout, on_log)
-        job._begin(order, tensors, metadata, timeout, queue, stream)
+        job._begin(order, tensors, metadata, timeout, queue, stream, traceparent)
         return job
 
     def jobs(self, worker: str | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:

@@ -69,6 +69,7 @@ class Connection:
         ttl: float | None,
         key: str | None,
         enclosed: bytes | None,
+        traceparent: str | None = None,
         /,
     ) -> Send: ...
     def send_batch(
@@ -178,6 +179,10 @@ class Views:
 class Delivery(Views):
     metadata: dict[str, str]
     @property
+    def traceparent(self) -> str | None:
+        """The W3C traceparent with which to continue the pass's trace, if it has one."""
+
+    @property
     def redelivered(self) -> bool:
         """Whether an earlier consumer died with this pass, or raised."""
 
@@ -211,6 +216,7 @@ class Space(Views):
         key: str | None,
         timeout: float | None,
         block: bool,
+        traceparent: str | None,
         /,
     ) -> Send: ...
 

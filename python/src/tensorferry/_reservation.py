@@ -47,13 +47,14 @@ class Reservation(_native.Space, Mapping[str, Array]):
         ttl: float | None = None,
         timeout: float | None = None,
         block: bool = True,
+        traceparent: str | None = None,
     ) -> Transfer:
         """Sends the tensors to channels, publishes them under key, or both. See Client.send."""
         # torch has no read-only tensors, so those that are still in use get pages of their own.
         live = [(name, view) for name, held in self._torch_views if (view := held()) is not None]
         moves = [(view, self._private_view(name)) for name, view in live]
         try:
-            return Transfer(self._send(to, metadata, ttl, key, timeout, block))
+            return Transfer(self._send(to, metadata, ttl, key, timeout, block, traceparent))
         except InvalidError:
             moves.clear()  # nothing was sent, and the caller may go on writing
             raise

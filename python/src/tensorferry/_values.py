@@ -16,6 +16,7 @@ class Message:
     metadata: Mapping[str, str] | None = None
     ttl: float | None = None
     key: str | None = None
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -135,7 +135,13 @@ class Request:
         return self._id
 
     def _begin(
-        self, graph: str, inputs: Mapping[str, Any], params: bytes | str, timings: bool, stream: Any
+        self,
+        graph: str,
+        inputs: Mapping[str, Any],
+        params: bytes | str,
+        timings: bool,
+        stream: Any,
+        traceparent: str | None,
     ) -> None:
         if not isinstance(params, (bytes, str)):
             raise InvalidError(f"params must be bytes or a str, not {type(params).__name__}")
@@ -146,7 +152,17 @@ class Request:
         frame = _native.encode(frames.SUBMIT, self._inbox.id, graph, params, partitions, bool(timings))
         try:
             self._pass = self._connection.send(
-                self._session, self._timeout, True, stream, (), inputs, None, self._timeout, None, frame
+                self._session,
+                self._timeout,
+                True,
+                stream,
+                (),
+                inputs,
+                None,
+                self._timeout,
+                None,
+                frame,
+                traceparent,
             )
         except Error as error:
             raise _own(error) or error from None

@@ -32,6 +32,12 @@ class Task:
         return f"<tensorferry.Task of request {self.id} at node {self._duty.node!r}, loops {self.loops}>"
 
     @property
+    def traceparent(self) -> str | None:
+        """The W3C traceparent with which to continue the request's trace, if it has one."""
+        given: str = self._order[9] if len(self._order) > 9 else ""
+        return given or None
+
+    @property
     def walk(self) -> str:
         return self._duty.walk
 

@@ -77,6 +77,7 @@ class Job:
         timeout: float | None,
         queue: bool,
         stream: Any,
+        traceparent: str | None,
     ) -> None:
         try:
             frame = _native.encode(frames.JOB, self._inbox.id, *order)
@@ -93,6 +94,7 @@ class Job:
                 timeout,
                 None,
                 frame,
+                traceparent,
             )
             self._await_acceptance(send)
             if not self._take(self._deadline.max_silence()):
