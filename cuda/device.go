@@ -108,6 +108,7 @@ type Info struct {
 	Name        string
 	UUID        string // as NVML prints it: "GPU-" and 8-4-4-4-12 hex digits
 	MemoryBytes int64
+	UsedBytes   int64  // of those, by all processes, when the device was opened
 	Driver      string // the CUDA version that the driver supports, such as "13.0"
 	Exclusive   bool   // only one process may have a context on the GPU
 	PCIe        Link   // the link as it is now

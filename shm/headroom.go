@@ -40,6 +40,16 @@ func CheckHeadroom(size int64) error { return checkHeadroom(os.DirFS("/"), size)
 // less, however much is in use. It reports false if it can read neither.
 func TotalMemory() (int64, bool) { return totalMemory(os.DirFS("/")) }
 
+// FreeMemory returns what this process could still commit, within the host's memory
+// and its cgroups' limits. It reports false if it can read none of them.
+func FreeMemory() (int64, bool) {
+	left := tightestLimit(os.DirFS("/")).left
+	if left == math.MaxInt64 {
+		return 0, false
+	}
+	return max(left, 0), true
+}
+
 func totalMemory(root fs.FS) (int64, bool) {
 	var totals []int64
 	for _, l := range cgroupLimits(root) {

@@ -61,6 +61,9 @@ type Config struct {
 	// Labels describe the worker to jobs and to graphs, beside those of its device.
 	// Work that does not ask for all the MandatoryLabels is kept away.
 	Labels, MandatoryLabels []string
+	// Memory is the bytes that a pool may promise to the nodes of graphs here. By default it is what is
+	// free when the worker starts: on its GPU, or else on its host, whose workers then share that.
+	Memory int64
 	// MaxJobs bounds the jobs that it runs at once: 256 by default.
 	MaxJobs int
 	// Runners are the only commands that it ever starts.
@@ -118,6 +121,9 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.ChannelLimit < 0 {
 		return c, fmt.Errorf("the channel limit, %d, is negative", c.ChannelLimit)
+	}
+	if c.Memory < 0 {
+		return c, wire.Errorf(wire.Invalid, "the memory for nodes, %d, is negative", c.Memory)
 	}
 	if c.Cache < 0 || c.CacheDisk < 0 || c.MaxJobs < 0 {
 		return c, wire.Errorf(wire.Invalid, "the cache's budget or the limit on jobs is negative")

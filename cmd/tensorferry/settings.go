@@ -83,7 +83,7 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 		Arena: c.Arena, Segment: c.Segment, FirstSegment: c.FirstSegment, RetireAfter: max(c.RetireAfter, 1),
 		Spill: c.Spill, SpillAfter: max(c.SpillAfter, 1), ChannelLimit: c.ChannelLimit,
 		HTTP: c.HTTP, Pprof: c.Pprof && c.HTTP != "", DrainTimeout: max(c.DrainTimeout, 1),
-		Cache: c.Cache, CacheDisk: c.CacheDisk,
+		Cache: c.Cache, CacheDisk: c.CacheDisk, Memory: c.Memory,
 		Labels: c.Labels, MandatoryLabels: c.MandatoryLabels, MaxJobs: c.MaxJobs, Runners: c.Runners,
 		Listen: c.Listen, IdleExit: c.IdleExit, Reload: s.reload, SharedSettings: s.share, Log: s.log,
 	}

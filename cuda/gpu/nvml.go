@@ -66,7 +66,7 @@ func (c *card) refine(info *cuda.Info) error {
 		info.Name = name
 	}
 	if memory, ret := c.device.GetMemoryInfo(); ret == nvml.SUCCESS {
-		info.MemoryBytes = int64(memory.Total)
+		info.MemoryBytes, info.UsedBytes = int64(memory.Total), int64(memory.Used)
 	}
 	var ret nvml.Return
 	info.MaxPCIe, ret = readLink(c.board.GetMaxPcieLinkGeneration, c.board.GetMaxPcieLinkWidth)

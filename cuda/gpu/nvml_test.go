@@ -23,7 +23,7 @@ func TestNVML(t *testing.T) {
 		return &mock.Device{
 			RegisterEventsFunc:            func(uint64, nvml.EventSet) nvml.Return { return nvml.SUCCESS },
 			GetNameFunc:                   func() (string, nvml.Return) { return "H100", nvml.SUCCESS },
-			GetMemoryInfoFunc:             func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 80 << 30}, nvml.SUCCESS },
+			GetMemoryInfoFunc:             func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 80 << 30, Used: 3 << 30}, nvml.SUCCESS },
 			GetMaxPcieLinkGenerationFunc:  answer(5, nvml.SUCCESS),
 			GetMaxPcieLinkWidthFunc:       answer(16, nvml.SUCCESS),
 			GetCurrPcieLinkGenerationFunc: answer(1, nvml.SUCCESS),
@@ -53,7 +53,7 @@ func TestNVML(t *testing.T) {
 		board := newBoard()
 		d := openWith(t, knowing("GPU-"+id, board))
 		require.Equal(t, cuda.Info{
-			Kind: cuda.KindCUDA, Ordinal: 1, Name: "H100", UUID: "GPU-" + id, MemoryBytes: 80 << 30, Driver: "13.0",
+			Kind: cuda.KindCUDA, Ordinal: 1, Name: "H100", UUID: "GPU-" + id, MemoryBytes: 80 << 30, UsedBytes: 3 << 30, Driver: "13.0",
 			PCIe: cuda.Link{Generation: 1, Width: 8}, MaxPCIe: cuda.Link{Generation: 5, Width: 16}, NUMANode: -1, CopyPath: "batch",
 		}, d.Info())
 		board.GetCurrPcieLinkGenerationFunc = answer(5, nvml.SUCCESS)

@@ -40,6 +40,7 @@ type Config struct {
 	JoinFile                 string
 	PlainData                bool
 	PeerTimeout              time.Duration
+	Memory                   int64 // zero is what is free
 
 	HTTP         string
 	Pprof        bool
@@ -123,6 +124,8 @@ func (c *Config) settings() []setting {
 			help: "allow unencrypted bulk data with peers that allow it too, for a trusted fabric"},
 		{key: "peer-timeout", value: duration(&c.PeerTimeout), needs: "listen",
 			help: "another host counts as lost after this `DURATION` of silence"},
+		{key: "memory", value: size(&c.Memory), needs: "listen",
+			help: "the `SIZE` of the memory that graphs' nodes may need here (default what is free when it starts)"},
 		{key: "http", value: address(&c.HTTP, true, "7450, 127.0.0.1:7450 or :7450"),
 			help: "serve metrics, probes and events at `ADDR`: HOST:PORT, or a port on loopback"},
 		{key: "pprof", value: boolean(&c.Pprof), needs: "http", help: "also serve Go's profiles under /debug/pprof/"},
