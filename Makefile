@@ -63,7 +63,7 @@ lint: deps
 
 # Rewrites the records of what users rely on. Their tests tell a break from an addition.
 api: python-deps module
-	UPDATE_RECORDS=1 go test -count=1 -v -run 'IsRecorded$$' ./internal ./internal/wire ./internal/pool/state ./cmd/tensorferry
+	UPDATE_RECORDS=1 go test -count=1 -v -run 'IsRecorded$$' ./internal ./internal/wire ./internal/pool/state ./internal/pool/api ./cmd/tensorferry
 	UPDATE_RECORDS=1 scripts/test-python.sh -q -s tests/test_api.py -k is_recorded
 
 dist: deps

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
 	"github.com/tensorferry/tensorferry/internal/transport/bulk"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
@@ -30,8 +31,8 @@ func (r *rig) startPool(ctx context.Context, name string) (token string, _ error
 		return "", err
 	}
 	r.onClose(func() error { c.Close(); return nil })
-	answer := c.Do(ctx, coordinator.Request{Create: &coordinator.TokenOptions{Reusable: true}})
-	return answer.Token, answer.Error.Err()
+	made, err := api.Local(config.State).CreateToken(ctx, api.TokenOptions{Reusable: true, TTL: new(api.Seconds)})
+	return made.Token, err
 }
 
 // newRemotePath joins two workers to a pool. Their runtime directories differ, which makes them two hosts.

@@ -2,128 +2,45 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
-	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
-	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/units"
 )
 
-// coordinatorGrace is how long a command waits for a coordinator that is starting.
-const coordinatorGrace = 10 * time.Second
-
-// operatorCommand makes a command that asks the coordinator of a state folder.
-func operatorCommand(use, short string, args int,
-	request func(args []string) (coordinator.Request, error), tell func(*coordinator.Answer) error,
-) *cobra.Command {
-	var state string
-	cmd := &cobra.Command{
-		Use: use, Short: short, Args: cobra.ExactArgs(args),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			r, err := request(args)
-			if err != nil {
-				return usage(err)
-			}
-			answer, err := coordinator.Ask(cmd.Context(), state, r, coordinatorGrace)
-			if err != nil {
-				return err
-			}
-			return tell(answer)
-		},
-	}
-	cmd.Flags().StringVar(&state, "state", "", "the state `DIR` of a coordinator on this host")
-	_ = cmd.MarkFlagRequired("state")
-	return cmd
-}
-
-// listingCommand is an operatorCommand that changes nothing, and has --json.
-func listingCommand(
-	use, short string, pick func(*coordinator.Answer) any, fill func(table, *coordinator.Answer),
-) *cobra.Command {
+// statusView makes a command that shows a part of a pool's status, and has --json.
+func statusView(use, short string, pick func(*api.Status) any, fill func(table, *api.Status)) *cobra.Command {
 	var asJSON bool
-	nothing := func([]string) (coordinator.Request, error) { return coordinator.Request{}, nil }
-	cmd := operatorCommand(use, short, 0, nothing, func(a *coordinator.Answer) error {
-		if asJSON {
-			return printJSON(pick(a))
+	cmd := poolCommand(use, short, 0, func(ctx context.Context, pool *api.Client, _ []string) error {
+		status, err := pool.Status(ctx)
+		if err != nil {
+			return err
+		} else if asJSON {
+			return printJSON(pick(status))
 		}
 		t := newTable()
-		fill(t, a)
+		fill(t, status)
 		return t.Flush()
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func tokenCommand() *cobra.Command {
-	options := coordinator.TokenOptions{TTL: time.Hour}
-	create := operatorCommand("create --state DIR", "Print a new token, with which a worker can join", 0,
-		func([]string) (coordinator.Request, error) {
-			if options.Uses < 1 {
-				return coordinator.Request{}, fmt.Errorf("--uses must be at least 1, not %d", options.Uses)
-			}
-			return coordinator.Request{Create: &options}, nil
-		},
-		func(a *coordinator.Answer) error { return printLine(a.Token) })
-	create.Flags().Var((*durationFlag)(&options.TTL), "ttl", "how long it admits workers; 0 for ever")
-	create.Flags().IntVar(&options.Uses, "uses", 1, "admit `N` workers")
-	create.Flags().BoolVar(&options.Reusable, "reusable", false,
-		"admit any number, and let them take over the names of silent workers")
-	create.MarkFlagsMutuallyExclusive("uses", "reusable")
-
-	var id string
-	revoke := operatorCommand("revoke ID|TOKEN --state DIR", "End a token, and expel the workers that it admitted", 1,
-		func(args []string) (coordinator.Request, error) {
-			id = cmp.Or(args[0], "?")
-			if token, err := state.ParseToken(id); err == nil {
-				_, id = state.Hash(token.Secret)
-			}
-			return coordinator.Request{Revoke: id}, nil
-		},
-		func(*coordinator.Answer) error { return printLine("revoked token " + id) })
-	list := listingCommand("list --state DIR", "List the tokens",
-		func(a *coordinator.Answer) any { return a.Tokens }, tabulateTokens)
-	return group("token", "Make, list and revoke the tokens of a pool", create, list, revoke)
-}
-
-func tabulateTokens(t table, a *coordinator.Answer) {
-	t.row("ID\tROLE\tUSED\tEXPIRES\tWORKERS")
-	for _, g := range a.Tokens {
-		used, expires := fmt.Sprint(g.Used, " of ", g.Uses), "never"
-		if g.Reusable {
-			used = fmt.Sprint(g.Used, ", reusable")
-		}
-		if g.Revoked {
-			expires = "revoked"
-		} else if left := time.Until(g.Expires); left > 0 {
-			expires = "in " + termtext.Age(left.Seconds())
-		} else if !g.Expires.IsZero() {
-			expires = "expired"
-		}
-		var workers []string
-		for _, w := range a.Status.Workers {
-			if w.Token == g.ID {
-				workers = append(workers, w.Name)
-			}
-		}
-		t.row("%s\t%s\t%s\t%s\t%s", g.ID, g.Role, used, expires, strings.Join(workers, ", "))
-	}
-}
-
 func clusterCommand() *cobra.Command {
-	return group("cluster", "Look at a pool, and change its shared settings", clusterConfigCommand(),
-		listingCommand("status --state DIR", "Show a pool's workers, devices, graphs, runners and links",
-			func(a *coordinator.Answer) any { return a.Status }, tabulatePool))
+	status := statusView("status", "Show a pool's workers, devices, graphs, runners and links",
+		func(s *api.Status) any { return s }, tabulatePool)
+	return group("cluster", "Look at a pool, and change its shared settings",
+		status, clusterEventsCommand(), clusterConfigCommand())
 }
 
-func tabulatePool(t table, a *coordinator.Answer) {
-	s := a.Status
+func tabulatePool(t table, s *api.Status) {
 	t.row("coordinators: %s; %s so far", strings.Join(s.Coordinators, ", "), termtext.Count(s.Index, "event", "events"))
 	for _, warning := range s.Warnings {
 		t.row("warning: %s", warning)

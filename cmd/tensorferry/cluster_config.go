@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,18 +10,22 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/internal/config"
-	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/pool/state"
 )
 
 func clusterConfigCommand() *cobra.Command {
-	set := operatorCommand("set KEY=VALUE... --state DIR", "Change the settings that all workers share", 1,
-		func(args []string) (coordinator.Request, error) {
+	set := poolCommand("set KEY=VALUE...", "Change the settings that all workers share", 1,
+		func(ctx context.Context, pool *api.Client, args []string) error {
 			changes, err := parseSettings(args)
-			return coordinator.Request{Settings: changes}, err
-		},
-		func(a *coordinator.Answer) error {
-			return printLine(fmt.Sprint("the shared settings are at version ", a.Status.Settings.Version))
+			if err != nil {
+				return usage(err)
+			}
+			settings, err := pool.ChangeSettings(ctx, changes)
+			if err != nil {
+				return err
+			}
+			return printLine(fmt.Sprint("the shared settings are at version ", settings.Version))
 		})
 	set.Args = cobra.MinimumNArgs(1)
 	set.Long = `Change the settings that all workers share. The changes make one new version, and
@@ -28,8 +33,8 @@ KEY= removes a key. A worker's own file, variables and flags override a shared s
 
 The keys are ` + strings.Join(config.SharedKeys(), ", ") + "."
 	set.Example = "  tensorferry cluster config set max-jobs=64 log-level=warn --state /var/lib/tf"
-	show := listingCommand("show --state DIR", "Show the shared settings, and the workers that differ",
-		func(a *coordinator.Answer) any { return a.Status.Settings }, tabulateSettings)
+	show := statusView("show", "Show the shared settings, and the workers that differ",
+		func(s *api.Status) any { return s.Settings }, tabulateSettings)
 	return group("config", "Set and show the settings that a pool's workers share", set, show)
 }
 
@@ -48,8 +53,7 @@ func parseSettings(args []string) (map[string]string, error) {
 	return changes, nil
 }
 
-func tabulateSettings(t table, a *coordinator.Answer) {
-	s := a.Status
+func tabulateSettings(t table, s *api.Status) {
 	t.row("version %d", s.Settings.Version)
 	t.head(len(s.Settings.Values), "\nKEY\tVALUE\tOVERRIDDEN BY")
 	for _, key := range slices.Sorted(maps.Keys(s.Settings.Values)) {
@@ -65,7 +69,7 @@ func tabulateSettings(t table, a *coordinator.Answer) {
 }
 
 // listWorkersBehind gives a line to each worker that does not have the latest shared settings in force.
-func listWorkersBehind(t table, s coordinator.Status) {
+func listWorkersBehind(t table, s *api.Status) {
 	for _, w := range s.Workers {
 		switch w.Settings.State {
 		case state.SettingsLagging:

@@ -36,6 +36,10 @@ func coordinatorCommand() *cobra.Command {
 				return usagef("the --etcd-... options need --etcd")
 			} else if config.Silence < 2*state.BeatEvery {
 				return usagef("--worker-timeout must be at least %v", 2*state.BeatEvery)
+			} else if config.API.Listen == "" && config.API.Cert+config.API.Key != "" {
+				return usagef("--api-cert and --api-key need --api")
+			} else if (config.API.Cert == "") != (config.API.Key == "") {
+				return usagef("give both --api-cert and --api-key, or neither")
 			} else if logFormat != "text" && logFormat != "json" {
 				return usagef("--log-format must be text or json")
 			}
@@ -47,6 +51,9 @@ func coordinatorCommand() *cobra.Command {
 				return fmt.Errorf("the coordinator cannot start: %w", err)
 			}
 			defer c.Close()
+			if address := c.APIAddress(); address != "" {
+				config.Log.Info("serving the API", "url", "https://"+address)
+			}
 			config.Log.Info("available", "address", c.Address())
 			proc.Notify(config.Log, daemon.SdNotifyReady)
 			<-cmd.Context().Done()
@@ -57,6 +64,9 @@ func coordinatorCommand() *cobra.Command {
 	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` at which to serve workers")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `ADDR` that workers dial, if it is not that")
 	flags.StringVar(&config.State, "state", "", "the `DIR` of the embedded etcd, and of the operators' socket")
+	flags.StringVar(&config.API.Listen, "api", "", "the `HOST:PORT` at which to serve the HTTP API (default: off)")
+	flags.StringVar(&config.API.Cert, "api-cert", "", "the `FILE` of a certificate for it (default: the pool's key)")
+	flags.StringVar(&config.API.Key, "api-key", "", "the `FILE` of that certificate's key")
 	flags.StringArrayVar(&config.Etcd.URLs, "etcd", nil, "a `URL` of the site's own etcd; may be repeated")
 	flags.StringVar(&config.Etcd.CA, "etcd-ca", "", "the `FILE` of its certificate authority")
 	flags.StringVar(&config.Etcd.Cert, "etcd-cert", "", "the `FILE` of a client certificate for it")

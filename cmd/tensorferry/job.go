@@ -16,7 +16,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
 	"github.com/tensorferry/tensorferry/internal/label"
-	"github.com/tensorferry/tensorferry/internal/pool/coordinator"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -53,7 +53,6 @@ func (c *connection) withJob(cmd *cobra.Command, id string, work func(context.Co
 func jobStatusCommand() *cobra.Command {
 	var c connection
 	var asJSON bool
-	var state string
 	cmd := &cobra.Command{
 		Use:   "status [ID]",
 		Short: "Show a job, or list the latest of a worker or a pool",
@@ -62,8 +61,6 @@ func jobStatusCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id := strings.Join(args, "")
 		switch {
-		case state != "":
-			return printRecorded(cmd.Context(), state, id, asJSON)
 		case len(args) > 0:
 			return c.withJob(cmd, id, func(ctx context.Context, conn *client.Client) error {
 				status, err := conn.JobStatus(ctx, id)
@@ -73,7 +70,7 @@ func jobStatusCommand() *cobra.Command {
 				return show(asJSON, status, printJob)
 			})
 		case c.worker == "":
-			return usagef("give a job's id, --worker or --state")
+			return usagef("give a job's id, --worker, --state or --pool")
 		}
 		return c.with(cmd, func(ctx context.Context, conn *client.Client) error {
 			jobs, err := conn.Jobs(ctx, c.worker)
@@ -85,9 +82,10 @@ func jobStatusCommand() *cobra.Command {
 	}
 	c.addOptionalFlags(cmd, jobWorker)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.Flags().StringVar(&state, "state", "",
-		"ask the coordinator that has this `DIR`, which knows outcomes after their owners have gone")
-	cmd.MarkFlagsMutuallyExclusive("worker", "state")
+	addPoolVariant(cmd, &c, func(ctx context.Context, pool *api.Client, args []string) error {
+		return printRecorded(ctx, pool, args, asJSON)
+	})
+	cmd.MarkFlagsMutuallyExclusive("worker", "state", "pool")
 	return cmd
 }
 
@@ -208,26 +206,4 @@ func jobCancelCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&force, "force", false,
 		"end it at once; a supervised runner that does not let go of it is killed")
 	return cmd
-}
-
-// printRecorded prints a pool's record of a job, or with no id, of all.
-func printRecorded(ctx context.Context, state, id string, asJSON bool) error {
-	answer, err := coordinator.Ask(ctx, state, coordinator.Request{Jobs: &id}, coordinatorGrace)
-	switch {
-	case err != nil:
-		return err
-	case id != "" && len(answer.Tasks) == 0:
-		return fmt.Errorf("the pool has no record of job %.80q", id)
-	case id != "" && asJSON:
-		return printJSON(answer.Tasks[0])
-	case id != "":
-		return printJob(&answer.Tasks[0].JobStatus)
-	case asJSON:
-		return printJSON(answer.Tasks)
-	}
-	var jobs []client.JobStatus
-	for _, task := range answer.Tasks {
-		jobs = append(jobs, task.JobStatus)
-	}
-	return printJobs(jobs)
 }

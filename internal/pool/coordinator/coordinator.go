@@ -9,6 +9,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -34,23 +35,25 @@ type Config struct {
 	Listen, Advertise string
 	State             string
 	Etcd              Etcd
+	API               API
 	Stable, Silence   time.Duration
 	Log               *slog.Logger
 }
 
 // Coordinator is a running coordinator.
 type Coordinator struct {
-	config   Config
-	id       string // it lasts as long as its state folder
-	life     atomic.Pointer[life]
-	address  string
-	poolKey  []byte
-	identity *trust.Identity
-	log      *eventLog
-	leading  atomic.Bool
-	failures lobby.Tally  // of refused joins
-	warning  atomic.Value // a string about etcd's quota, which may be empty
-	beats    sync.Map     // of sessions to their latest *state.Beat
+	config     Config
+	id         string // it lasts as long as its state folder
+	life       atomic.Pointer[life]
+	address    string
+	apiAddress string
+	key        ed25519.PrivateKey
+	identity   *trust.Identity
+	log        *eventLog
+	leading    atomic.Bool
+	failures   lobby.Tally  // of refused joins
+	warning    atomic.Value // a string about etcd's quota, which may be empty
+	beats      sync.Map     // of sessions to their latest *state.Beat
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -85,7 +88,7 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	} else if err := c.open(ctx, dir); err != nil {
 		return nil, err
 	}
-	operators, err := dir.Listen(socketName)
+	serveAPI, err := c.listenAPI(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -97,12 +100,12 @@ func Start(ctx context.Context, config Config) (_ *Coordinator, err error) {
 	start := time.Now()
 	for c.life.Load() == nil {
 		if ctx.Err() != nil || time.Since(start) > etcdTimeout {
-			return nil, errors.Join(errors.New("etcd grants no lease"), ctx.Err(), operators.Close())
+			return nil, errors.Join(errors.New("etcd grants no lease"), ctx.Err())
 		}
 		time.Sleep(time.Millisecond)
 	}
 	c.running.Go(func() { trust.Serve(running, listener, &c.running, c.serveWorker) })
-	c.running.Go(func() { trust.Serve(running, operators, &c.running, c.serveOperator) })
+	serveAPI(running)
 	return c, nil
 }
 
@@ -120,7 +123,7 @@ func (c *Coordinator) open(ctx context.Context, dir *statedir.Dir) error {
 	if err != nil {
 		return fmt.Errorf("the pool's key: %w", err)
 	}
-	c.log, c.poolKey = log, trust.Public(key)
+	c.log, c.key = log, key
 	id, err := dir.Read("id")
 	if errors.Is(err, os.ErrNotExist) {
 		id = []byte(rand.Text()[:8])

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
+
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 )
 
 // unpack returns a state folder that the first release wrote.
@@ -52,7 +54,8 @@ func TestAFirstStartThatWasCutShortBeginsAgain(t *testing.T) {
 	c, err := Start(t.Context(), Config{Listen: "127.0.0.1:0", State: unpack(t, "killed-v1.tar.gz"), Log: quiet})
 	require.NoError(t, err)
 	defer c.Close()
-	require.NotEmpty(t, c.Do(t.Context(), Request{Create: new(TokenOptions)}).Token)
+	_, err = api.Local(c.config.State).CreateToken(t.Context(), api.TokenOptions{})
+	require.NoError(t, err)
 }
 
 func TestEitherHalfOfAStateShowsThatItHasServed(t *testing.T) {

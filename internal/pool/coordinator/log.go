@@ -153,11 +153,12 @@ func (l *eventLog) readPage(ctx context.Context) (more bool, _ error) {
 	records := make([]*state.Record, len(page.Kvs))
 	size := 0
 	for i, pair := range page.Kvs {
-		records[i], err = l.decode(ctx, pair.Value, got.Header.Revision)
+		record, stored, err := l.decode(ctx, pair.Value, got.Header.Revision)
 		if err != nil {
 			return false, fmt.Errorf("the pool's log: %w", err)
 		}
-		size += len(pair.Value)
+		records[i] = record
+		size += stored
 	}
 	s, err = s.Apply(records...)
 	if err != nil {
@@ -168,17 +169,17 @@ func (l *eventLog) readPage(ctx context.Context) (more bool, _ error) {
 	return page.More, nil
 }
 
-func (l *eventLog) decode(ctx context.Context, value []byte, revision int64) (*state.Record, error) {
+// decode returns the record that a value under log/ has or names, and the bytes that it takes in etcd.
+func (l *eventLog) decode(ctx context.Context, value []byte, revision int64) (_ *state.Record, size int, _ error) {
 	var e entry
 	if err := json.Unmarshal(value, &e); err != nil || e.Parts == "" {
-		return &e.Record, err
+		return &e.Record, len(value), err
 	}
 	whole, err := l.getParts(ctx, l.at("parts", e.Index)+"/"+e.Parts, revision)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	l.logBytes.Add(int64(len(whole)))
-	return &e.Record, json.Unmarshal(whole, &e.Record)
+	return &e.Record, len(value) + len(whole), json.Unmarshal(whole, &e.Record)
 }
 
 func (l *eventLog) loadSnapshot(ctx context.Context, index uint64, revision int64) error {

@@ -2,7 +2,6 @@ package state
 
 import (
 	"bytes"
-	"crypto/subtle"
 	"maps"
 	"math"
 	"slices"
@@ -31,22 +30,18 @@ func (s *State) join(h *Hello, key []byte, now time.Time) (Event, error) {
 	refuse := func(format string, args ...any) (Event, error) {
 		return nil, wire.Errorf(wire.Rejected, format, args...)
 	}
-	hash, id := Hash(h.Secret)
-	grant, namesake := s.Tokens[id], s.Workers[h.Name]
+	grant, err := s.Authenticate(h.Secret, now)
+	namesake := s.Workers[h.Name]
 	switch {
 	case len(h.Secret) == 0:
 		return refuse("the worker has no token, and no credential that the pool accepts; " +
 			"it may have been revoked or replaced")
-	case grant == nil || subtle.ConstantTimeCompare(grant.Hash, hash) != 1:
-		return refuse("the token is not one of this pool's")
-	case grant.Revoked:
-		return refuse("token %s has been revoked", id)
+	case err != nil:
+		return nil, err
 	case grant.Role != RoleWorker:
-		return refuse("token %s is not for workers", id)
-	case !grant.Expires.IsZero() && !now.Before(grant.Expires):
-		return refuse("token %s expired at %s", id, grant.Expires.Format(time.RFC3339))
+		return refuse("token %s is not for workers; its role is %s", grant.ID, grant.Role)
 	case !grant.Reusable && grant.Used >= grant.Uses:
-		return refuse("token %s has been used; `token create --uses N` makes one for several workers", id)
+		return refuse("token %s has been used; `token create --uses N` makes one for several workers", grant.ID)
 	case namesake != nil && !grant.Reusable:
 		return refuse("the pool has a worker %q already; start it with its state folder, "+
 			"or take its name over with a token made --reusable", h.Name)
@@ -58,7 +53,7 @@ func (s *State) join(h *Hello, key []byte, now time.Time) (Event, error) {
 			return refuse("its keys are those of worker %q", w.Name)
 		}
 	}
-	return WorkerJoined{h.Name, id, h.Curve, key}, nil
+	return WorkerJoined{h.Name, grant.ID, h.Curve, key}, nil
 }
 
 // Revoke ends a token.

@@ -32,6 +32,7 @@ var kinds = func(events ...Event) map[string]reflect.Type {
 	RunnersUpdated{}, EdgeSet{}, EdgeDeleted{}, ProfileUpdated{},
 	PostsUpdated{}, InstanceReplaced{}, InstanceTookOver{},
 	TasksCreated{}, TasksUpdated{}, TasksDeleted{}, TasksPreparing{}, TasksPrepared{},
+	CommandAccepted{}, CommandAnswered{},
 )
 
 // Record is an event as the log has it.

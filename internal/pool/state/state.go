@@ -31,6 +31,8 @@ type State struct {
 	Settings       Settings                     `json:"settings,omitzero"`
 	WorkerSettings map[string]*ReportedSettings `json:"worker_settings,omitempty"`
 
+	Receipts []*Receipt `json:"receipts,omitempty"` // of the commands that had idempotency keys, oldest first
+
 	ownsTasks bool // only within Apply: no other state shares Tasks
 }
 
@@ -45,9 +47,6 @@ type Grant struct {
 	Used     int       `json:"used"`
 	Revoked  bool      `json:"revoked"`
 }
-
-// RoleWorker is the role that a token must have to admit a worker.
-const RoleWorker = "worker"
 
 // The records that a pool shares with the links between its workers.
 type (

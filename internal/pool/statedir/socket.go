@@ -17,18 +17,29 @@ func socket(folder *os.File, name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), name)
 }
 
-// Listen makes a socket in the folder. Check each connection with FromOwner, and close it before Release.
+// Listen makes a socket in the folder. It accepts only this user and root. Close it before Release.
 func (d *Dir) Listen(name string) (net.Listener, error) {
 	_ = os.Remove(d.Path(name))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket(d.folder, name)})
 	if err != nil {
 		return nil, fmt.Errorf("a socket in the state folder: %w", err)
 	}
-	return listener, nil
+	return ownerListener{listener}, nil
 }
 
-// FromOwner reports whether a connection to a socket of Listen's comes from this user, or from root.
-func FromOwner(conn net.Conn) bool {
+type ownerListener struct{ net.Listener }
+
+func (l ownerListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil || fromOwner(conn) {
+			return conn, err
+		}
+		_ = conn.Close()
+	}
+}
+
+func fromOwner(conn net.Conn) bool {
 	var cred *unix.Ucred
 	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
