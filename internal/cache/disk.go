@@ -99,6 +99,11 @@ func (d *disk) write() {
 		for i := range batch {
 			d.wrote(&batch[i])
 		}
+		for _, one := range batch {
+			if in := one.at.file; in != nil && len(in.entries) == 0 { // its entries went while they were written
+				d.drop(in)
+			}
+		}
 		d.write()
 	})
 }
