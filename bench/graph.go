@@ -112,7 +112,7 @@ func (*bareRuntime) Post(spec.WorkerID, *wire.Letter, []bookkeeping.ID)         
 func (*bareRuntime) Tell(*runtime.Runner, wire.Frame)                                     {}
 func (*bareRuntime) Output(*runtime.Ticket, *spec.Result, wire.Indices, []bookkeeping.ID) {}
 func (*bareRuntime) Turn(*runtime.Ticket, string, string)                                 {}
-func (*bareRuntime) End(*runtime.Ticket, []wire.NodeTime, wire.Error)                     {}
+func (*bareRuntime) End(*runtime.Ticket, wire.Account, wire.Error)                        {}
 func (r *bareRuntime) Number() uint64 {
 	r.requests++
 	return r.requests

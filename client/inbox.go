@@ -63,7 +63,7 @@ func (c *Client) route(frame wire.Frame) error {
 		id = f.ID
 	case *wire.Turn:
 		id = f.ID
-	case *wire.Timed:
+	case *wire.Account:
 		id = f.ID
 	case *wire.Progress:
 		if f.Step != wire.Done {

@@ -89,12 +89,22 @@ type NodeTiming struct {
 	Queue, Compute, Transfer time.Duration
 }
 
+// What a request has made, consumed and been given by its runners.
+type (
+	Usage       = wire.Usage
+	TokenCount  = wire.TokenCount
+	StreamUsage = wire.StreamUsage
+	Resource    = wire.Resource
+)
+
 // Submission is a request that is under way. Only Cancel may be called concurrently.
 type Submission struct {
 	// ID is the name by which runners and status know the request.
 	ID string
 	// Timings is set once Next has returned io.EOF.
 	Timings []NodeTiming
+	// Usage is set once Next has returned io.EOF, or the request's failure.
+	Usage Usage
 
 	in      *inbox
 	ctx     context.Context
@@ -173,7 +183,8 @@ func (s *Submission) Next() (*Output, error) {
 			o.Release()
 		case *wire.Turn:
 			err = s.takeTurn(f)
-		case *wire.Timed:
+		case *wire.Account:
+			s.Usage = f.Usage
 			for _, t := range f.Nodes {
 				s.Timings = append(s.Timings, NodeTiming{
 					Node: t.Node, Steps: int(t.Steps), Queue: time.Duration(t.Queue) * time.Microsecond,

@@ -57,14 +57,16 @@ type runnerState struct {
 
 // knownRequest is a request that the runner has seen.
 type knownRequest struct {
-	params []byte
-	last   map[uint32]outcome // by node, if a step may be built on it
+	params    []byte
+	resources map[string][]byte
+	last      map[uint32]outcome // by node, if a step may be built on it
 }
 
 type outcome struct {
-	run    uint64
-	how    wire.TaskOutcome
-	counts []uint32 // as in wire.TaskResult
+	run      uint64
+	how      wire.TaskOutcome
+	counts   []uint32 // as in wire.TaskResult
+	attached []wire.Resource
 }
 
 // Serve runs nodes until ctx ends, the worker is lost, or the graph is removed,

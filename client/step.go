@@ -40,7 +40,8 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 			Traceparent: order.Traceparent,
 		}
 		if g := s.known[t.Request]; g != nil {
-			t.Params = g.params
+			g.resources = withResources(g.resources, order.Resources)
+			t.Params, t.Resources = g.params, g.resources
 		}
 		if order.Failed {
 			t.result.Outcome = wire.TaskSkipped
@@ -57,7 +58,9 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 	}
 	answer := pendingAnswer{frame: done, failure: &done.Error}
 	var staged []tensor.Tensor
+	attached := 0
 	for i := range tasks {
+		attached += tasks[i].limitAttached(maxStepResources - attached)
 		staged = s.collect(&tasks[i], w.Node, staged, &answer)
 		done.Results = append(done.Results, tasks[i].result)
 	}
@@ -140,6 +143,7 @@ func (s *runnerState) promised(t *Task, name string, in wire.Input) (list []tens
 			continue
 		}
 		if before.how == wire.TaskDone && before.counts[in.Output] > 0 {
+			t.Resources = withResources(t.Resources, before.attached) // the worker has yet to learn of these
 			for position := range before.counts[in.Output] - 1 {
 				key := wire.Resident{Run: in.Run, Output: in.Output, Position: position}
 				if _, there := s.kept.tensors[key]; !there { // its step could not be staged
@@ -170,6 +174,7 @@ func (s *runnerState) collect(t *Task, node uint32, staged []tensor.Tensor, answ
 		if t.outputs[i] != nil {
 			t.result.Counts[i] = uint32(len(t.outputs[i]) + 1)
 		}
+		t.result.Tokens = append(t.result.Tokens, tokensIn(t.outputs[i]))
 		for position, one := range t.outputs[i] {
 			out := keptTensor{Tensor: one, axis: t.duty.Axes[i], node: t.duty.Node}
 			if t.order.Keep&(1<<i) != 0 {
@@ -188,7 +193,7 @@ func (s *runnerState) collect(t *Task, node uint32, staged []tensor.Tensor, answ
 		}
 	}
 	if g := s.known[t.Request]; g != nil && t.duty.Speculates {
-		g.last[node] = outcome{t.order.Run, t.result.Outcome, t.result.Counts}
+		g.last[node] = outcome{t.order.Run, t.result.Outcome, t.result.Counts, t.result.Resources}
 	}
 	return staged
 }

@@ -25,6 +25,8 @@ type Task struct {
 	Failed bool
 	// Traceparent continues the request's trace. It is empty if the request has none.
 	Traceparent string
+	// Resources is what earlier steps have attached to the request, by name. It must not be changed.
+	Resources map[string][]byte
 
 	duty    *wire.Duty
 	order   *wire.Task

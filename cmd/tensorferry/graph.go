@@ -134,6 +134,9 @@ func waits(g client.GraphStatus) (lines []string) {
 		for _, why := range r.Waiting {
 			lines = append(lines, fmt.Sprintf("request %s (%s): %s", r.ID, termtext.Age(r.AgeSeconds), why))
 		}
+		if used := describeUsage(r.Usage); used != "" {
+			lines = append(lines, fmt.Sprintf("request %s: %s", r.ID, used))
+		}
 	}
 	return lines
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -23,6 +25,7 @@ func addRequestFlags(cmd *cobra.Command, r *submit.Requests) {
 	flags.StringVar(&r.Params, "params", "", "`TEXT` that reaches every node as the request's parameters")
 	flags.BoolVar(&r.Timings, "timings", false, "print the queue, compute and transfer times of each node")
 	addTraceparentFlag(cmd, &r.Traceparent, "each request")
+	flags.BoolVar(&r.ShowUsage, "usage", false, "print the new tokens, the streams' use and the attached resources")
 	_ = cmd.MarkFlagRequired("output")
 }
 
@@ -32,6 +35,9 @@ func runRequests(ctx context.Context, conn *client.Client, r *submit.Requests, g
 	for _, result := range results {
 		t := newTable()
 		t.row("wrote %s to %s", result.Summary, result.Path)
+		if used := describeUsage(result.Usage); used != "" && r.ShowUsage {
+			t.row("%s", used)
+		}
 		t.head(len(result.Timings), "NODE\tSTEPS\tQUEUE\tCOMPUTE\tTRANSFER")
 		for _, n := range result.Timings {
 			t.row("%s\t%d\t%v\t%v\t%v", n.Node, n.Steps, n.Queue, n.Compute, n.Transfer)
@@ -108,4 +114,20 @@ func graphRunCommand() *cobra.Command {
 		}))
 	}
 	return cmd
+}
+
+// describeUsage words a request's counts and resources, in one line.
+func describeUsage(u client.Usage) string {
+	var parts []string
+	for _, t := range u.Tokens {
+		parts = append(parts, fmt.Sprintf("output %s has had %d tokens", t.Output, t.Tokens))
+	}
+	for _, s := range u.Streams {
+		parts = append(parts, fmt.Sprintf("stream %s has had %d items given and %d consumed",
+			s.Stream, s.Items, s.Consumed))
+	}
+	for _, r := range u.Resources {
+		parts = append(parts, fmt.Sprintf("resource %q has %d bytes: %.60q", r.Name, len(r.Value), r.Value))
+	}
+	return strings.Join(parts, "; ")
 }

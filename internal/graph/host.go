@@ -85,13 +85,13 @@ func (d *deployment) Turn(t *runtime.Ticket, partition, after string) {
 	r.session.Tell(&wire.Turn{ID: r.id, Partition: partition, After: after})
 }
 
-func (d *deployment) End(t *runtime.Ticket, times []wire.NodeTime, failure wire.Error) {
+func (d *deployment) End(t *runtime.Ticket, account wire.Account, failure wire.Error) {
 	r := t.Owner.(*request)
 	core.Stop(r.deadline)
 	r.gated.Remove()
 	delete(d.f.requests[r.session], r.id)
-	if times != nil {
-		r.session.Tell(&wire.Timed{ID: r.id, Nodes: times})
+	if u := &account.Usage; len(account.Nodes)+len(u.Tokens)+len(u.Streams)+len(u.Resources) > 0 {
+		r.session.Tell(&wire.Account{ID: r.id, Nodes: account.Nodes, Usage: account.Usage})
 	}
 	r.route.Settle(cmp.Or(r.refusal, failure))
 }

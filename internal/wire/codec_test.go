@@ -106,7 +106,7 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 		" Send Reserve Reserved Commit Abort Progress Lend Recall Return"+
 		" Recv Fetch Deliver End Release Adopt Purge Drop PeerHello Envelope Ship Shipped Revoke"+
 		" Import Unimport Pull Note Control Leaving Subscribe Events Begin Emit Conclude"+
-		" Deploy Undeploy Submit Submitted Output Turn Steer Timed Attach Work Complete Stage Forget Detached Mail"+
+		" Deploy Undeploy Submit Submitted Output Turn Steer Account Attach Work Complete Stage Forget Detached Mail"+
 		" Weights SeekWeights HaveWeights GrantWeights WeightsProgress DoubtWeights Reload"+
 		" Job JobNews JobQuery Enlist Assign JobReport JobResult Halt Survey Advert JobOffer JobAck Explain Fork Holders Crowded Hurry Soon "+
 		"OpenQueue QueueCall CacheCall CachePut CacheHave CacheGrant Exists ListKeys", names)

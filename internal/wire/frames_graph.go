@@ -106,15 +106,3 @@ type Steer struct {
 	Walk      string   // empty to end the partition
 	Drop      []string // persisted signals that are needed no more, once this walk has them
 }
-
-// Timed comes last for a request that succeeds, if it asked for timings.
-type Timed struct {
-	ID    uint64
-	Nodes []NodeTime
-}
-
-// NodeTime is where a request's time went at one node, in microseconds.
-type NodeTime struct {
-	Node                            string
-	Steps, Queue, Compute, Transfer uint64
-}

@@ -34,7 +34,7 @@ const (
 	LetterRemove    // Flag says that a worker was lost, so no leader's word is awaited
 
 	// To the conductor.
-	LetterResult  // the tensors of result Index
+	LetterResult  // the tensors of result Index; Numbers as for LetterCounts
 	LetterDone    // Numbers as for LetterStart; Flag says that a stream has more for the walk
 	LetterFail    // with Error
 	LetterRemoved // Numbers has the timings: a node, and then four figures
@@ -56,6 +56,11 @@ const (
 
 	// From a leader, before a step's Defer and Settle letters: task number Pass gave Count items as output Index.
 	LetterGave
+
+	// To the conductor, before a Done or a Fail: Numbers has four figures for each count that has risen.
+	LetterCounts
+	// Between any two: Body has a resource's name, of Index bytes, and the value that worker Pass set as version Count.
+	LetterResource
 
 	letterKinds
 )

@@ -56,7 +56,8 @@ type Task struct {
 	// These have a bit for each output: it leaves the process; it does so if the
 	// task stops a loop; the runner must keep it.
 	Stage, StageOnStop, Keep uint64
-	Traceparent              string // empty for none
+	Traceparent              string     // empty for none
+	Resources                []Resource // the request's that have changed since the runner was last told
 }
 
 // Input is one input of a Task.
@@ -95,11 +96,13 @@ const (
 
 // TaskResult answers a Task.
 type TaskResult struct {
-	Outcome TaskOutcome
-	Reason  string
-	Stops   []string // loops
-	Counts  []uint32 `limit:"64"` // by output: its tensors plus one, or zero if it was left out
-	Staged  uint64   // a bit for each output whose tensors are in the pass
+	Outcome   TaskOutcome
+	Reason    string
+	Stops     []string   // loops
+	Counts    []uint32   `limit:"64"` // by output: its tensors plus one, or zero if it was left out
+	Staged    uint64     // a bit for each output whose tensors are in the pass
+	Tokens    []uint64   `limit:"64"` // by output, as far as any has some
+	Resources []Resource // that the task attaches
 }
 
 // Stage asks a runner for tensors that it has kept. It answers with the same

@@ -148,7 +148,7 @@ func goldenFrames() []goldenFrame {
 		{"turn", &Turn{ID: 19, Partition: "main", After: "prefill"}},
 		{"steer", &Steer{ID: 19, Partition: "main", Walk: "decode", Drop: []string{"x"}}},
 		{"output", &Output{ID: 19, Name: "x", Node: "n", Walk: "decode", Loops: loops, Repeats: true, Parcels: parcels[:1]}},
-		{"timed", &Timed{ID: 19, Nodes: []NodeTime{{"n", 1, 2, 3, 4}}}},
+		{"account", &Account{ID: 19, Nodes: []NodeTime{{"n", 1, 2, 3, 4}}, Usage: Usage{[]TokenCount{{"n.x", 5}}, []StreamUsage{{"m.x", 5, 4}}, []Resource{{"kv", []byte{0}}}}}},
 		{"attach", &Attach{ID: 20, Graph: "g", Nodes: []Offer{{"n", 64}}}},
 		{"work", &Work{
 			ID: 20, Number: 1, Node: 2, Parcels: parcels, Inputs: []Input{{Parcels: 2, Final: true, Overlap: 1}, {Run: 3, Output: 1}},
@@ -240,7 +240,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"VERSION": Version, "MIN_VERSION": MinVersion},
 		{"ACCEPTED": Accepted, "DONE": Done},
 		{"FINISH": Finish, "FAIL": Fail, "REQUEUE": Requeue, "ABANDON": Abandon},
-		{"TASK_DONE": TaskDone, "TASK_FAILED": TaskFailed, "TASK_NOT_YET": TaskNotYet, "TASK_SKIPPED": TaskSkipped, "MAX_PARAMS": MaxParams},
+		{"TASK_DONE": TaskDone, "TASK_FAILED": TaskFailed, "TASK_NOT_YET": TaskNotYet, "TASK_SKIPPED": TaskSkipped, "MAX_PARAMS": MaxParams, "MAX_RESOURCES": MaxResources, "MAX_RESOURCE_BYTES": MaxResourceBytes},
 		{"COMPLETED": Completed, "FAILED": Failed, "INTERRUPTED": Interrupted, "GRACEFULLY": Gracefully, "AT_ONCE": AtOnce},
 		{"QUEUE_SIZE": QueueSize, "QUEUE_RESERVE": QueueReserve, "QUEUE_GIVE_BACK": QueueGiveBack, "QUEUE_TASK_DONE": QueueTaskDone, "QUEUE_JOIN": QueueJoin, "QUEUE_EXIT": QueueExit},
 		{"CACHE_MATCH": CacheMatch, "CACHE_MISSING": CacheMissing, "CACHE_GET": CacheGet, "CACHE_CLEAR": CacheClear},
@@ -267,6 +267,7 @@ func goldenLines(t *testing.T) (lines []any) {
 		{"RESULT": LetterResult, "DONE": LetterDone, "FAIL": LetterFail, "REMOVED": LetterRemoved, "LEFT": LetterLeft},
 		{"EDGE": LetterEdge, "ITEMS": LetterItems, "VERDICT": LetterVerdict, "STOP": LetterStop},
 		{"TAKE": LetterTake, "GO": LetterGo, "GAVE": LetterGave, "DEFER": LetterDefer, "SETTLE": LetterSettle, "LAST": LetterLast},
+		{"COUNTS": LetterCounts, "RESOURCE": LetterResource},
 	} {
 		for _, name := range slices.Sorted(maps.Keys(constants)) {
 			lines = append(lines, object{"peer_constant": []any{name, constants[name]}})

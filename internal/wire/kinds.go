@@ -54,7 +54,7 @@ func (*Submitted) kind() kind       { return 48 }
 func (*Output) kind() kind          { return 49 }
 func (*Turn) kind() kind            { return 50 }
 func (*Steer) kind() kind           { return 51 }
-func (*Timed) kind() kind           { return 52 }
+func (*Account) kind() kind         { return 52 }
 func (*Attach) kind() kind          { return 53 }
 func (*Work) kind() kind            { return 54 }
 func (*Complete) kind() kind        { return 55 }
@@ -106,7 +106,7 @@ func init() {
 		empty[Ship], empty[Shipped], empty[Revoke], empty[Import], empty[Unimport], empty[Pull],
 		empty[Note], empty[Control], empty[Leaving], empty[Subscribe], empty[Events], empty[Begin],
 		empty[Emit], empty[Conclude], empty[Deploy], empty[Undeploy], empty[Submit], empty[Submitted],
-		empty[Output], empty[Turn], empty[Steer], empty[Timed], empty[Attach], empty[Work],
+		empty[Output], empty[Turn], empty[Steer], empty[Account], empty[Attach], empty[Work],
 		empty[Complete], empty[Stage], empty[Forget], empty[Detached], empty[Mail], empty[Weights],
 		empty[SeekWeights], empty[HaveWeights], empty[GrantWeights], empty[WeightsProgress],
 		empty[DoubtWeights], empty[Reload], empty[Job], empty[JobNews], empty[JobQuery], empty[Enlist],

@@ -152,6 +152,8 @@ type RequestStatus struct {
 	ID         string   `json:"id"`
 	AgeSeconds float64  `json:"age_seconds"`
 	Waiting    []string `json:"waiting"`
+	// Usage has this worker's counts, and at the request's conductor also those that the others have reported.
+	Usage
 }
 
 // PoolStatus describes a worker's membership of a pool.

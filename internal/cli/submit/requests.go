@@ -16,10 +16,10 @@ import (
 
 // Requests is files that go through a graph together, each to an output of its own.
 type Requests struct {
-	Inputs, Outputs []string // without inputs, the one request has no tensors
-	Params          string
-	Timings         bool
-	Traceparent     string
+	Inputs, Outputs    []string // without inputs, the one request has no tensors
+	Params             string
+	Timings, ShowUsage bool
+	Traceparent        string
 
 	sources []*tensor.File
 	files   []*tensorfile.Output
@@ -29,6 +29,7 @@ type Requests struct {
 type Result struct {
 	Path, Summary string
 	Timings       []client.NodeTiming
+	Usage         client.Usage
 }
 
 // Check refuses outputs that do not go with the inputs, or that cannot be written.
@@ -108,5 +109,5 @@ func (r *Requests) runOne(ctx context.Context, conn *client.Client, graph string
 	if err != nil {
 		return nil, err
 	}
-	return &Result{r.Outputs[i], tensorfile.Summary(tensors), s.Timings}, nil
+	return &Result{r.Outputs[i], tensorfile.Summary(tensors), s.Timings, s.Usage}, nil
 }

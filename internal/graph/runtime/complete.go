@@ -69,7 +69,7 @@ func (s *step) fits(results []wire.TaskResult, staged int) bool {
 	total := 0
 	for i := range results {
 		result := &results[i]
-		if result.Outcome > wire.TaskSkipped || len(result.Counts) > len(s.node.Outputs) {
+		if result.Outcome > wire.TaskSkipped || max(len(result.Counts), len(result.Tokens)) > len(s.node.Outputs) {
 			return false
 		}
 		for j, count := range result.Counts {
@@ -88,12 +88,20 @@ func (s *step) fits(results []wire.TaskResult, staged int) bool {
 	return staged == 0 && total <= wire.MaxTensors
 }
 
-// recordOutcome notes how a task ended, and which loops it stopped.
+// recordOutcome notes how a task ended, what it counted and attached, and which loops it stopped.
 func (s *step) recordOutcome(t *task, result *wire.TaskResult) {
 	t.outcome = result.Outcome
 	if t.outcome == wire.TaskFailed {
 		t.failure = wire.Errorf(wire.Rejected, "node %q on worker %q failed the request: %.*s",
 			s.node.Name, s.rt.name, wire.MaxReason, result.Reason)
+	}
+	for i, tokens := range result.Tokens {
+		t.outputs[i].tokens = tokens
+	}
+	if size := wire.ResourceBytes(result.Resources); size > wire.MaxResourceBytes {
+		t.rejectf("node %q attached %d bytes, above the limit of %d", s.node.Name, size, wire.MaxResourceBytes)
+	} else if len(result.Resources) > 0 {
+		t.attached = cloneResources(result.Resources)
 	}
 	for _, name := range result.Stops {
 		hasLoop := func(w *spec.Walk) bool { return w.Loop(name) != nil }
@@ -223,7 +231,7 @@ func (t *task) apply() {
 func (rt *Runtime) recycle(t *task) {
 	for i := range t.outputs {
 		rt.release(&t.outputs[i].hold)
-		t.outputs[i].count = 0
+		t.outputs[i] = taskOutput{}
 	}
 	consumes, outputs, stops := t.consumes[:0], t.outputs[:0], t.stops[:0]
 	*t = task{}

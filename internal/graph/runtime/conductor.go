@@ -42,6 +42,7 @@ type Ticket struct {
 	workers    []spec.WorkerID
 	partitions []partition
 	items      []uint64 // by stream
+	usage      *usage   // that of its request here, which is removed before it ends
 
 	ended    bool            // the client has been told
 	removing []spec.WorkerID // the workers that have yet to confirm its removal; nil until its teardown
@@ -187,6 +188,7 @@ func (t *Ticket) begin(replicas []uint64) {
 	t.rt.conductor.tickets[t.handle] = t
 	t.rt.own.admitted = t.handle.Number
 	r.ticket = t
+	t.usage = &r.usage
 	t.routing, t.params = r.routing, nil
 	t.items = make([]uint64, len(t.rt.graph.Streams))
 	t.workers = union(slices.Clone(r.routing.workers), r.conductor)
@@ -224,14 +226,17 @@ func (t *Ticket) end(failure wire.Error) {
 		return
 	}
 	t.ended = true
-	var times []wire.NodeTime
+	var account wire.Account
+	if t.usage != nil {
+		account.Usage = t.usage.describe(t.rt.graph)
+	}
 	for name, time := range t.times {
 		time.Node = t.rt.graph.Names[name]
 		if time.Steps > 0 && failure.Code == "" {
-			times = append(times, time)
+			account.Nodes = append(account.Nodes, time)
 		}
 	}
-	t.rt.host.End(t, times, failure)
+	t.rt.host.End(t, account, failure)
 }
 
 // tearDown has every worker remove a request. Each lets its steps in flight end

@@ -84,7 +84,11 @@ func valid(g *spec.Graph, from spec.WorkerID, l *wire.Letter) bool {
 	case wire.LetterClose, wire.LetterItems:
 		return index < len(g.Streams)
 	case wire.LetterResult:
-		return index < len(g.Results)
+		return index < len(g.Results) && validReport(g, l.Numbers)
+	case wire.LetterCounts:
+		return validReport(g, l.Numbers)
+	case wire.LetterResource:
+		return validResource(g, l)
 	case wire.LetterFail:
 		return l.Error.Code != ""
 	case wire.LetterEdge:
@@ -110,8 +114,30 @@ func (rt *Runtime) post(to spec.WorkerID, l *wire.Letter) {
 
 // postTensors sends a letter to another worker. The Host gets a copy, so that the caller's stays on its stack.
 func (rt *Runtime) postTensors(to spec.WorkerID, l *wire.Letter, ids []bookkeeping.ID) {
+	var counts []uint64
+	if KeepsOrder(l.Kind) || l.Kind == wire.LetterStart || l.Kind == wire.LetterClose || l.Kind == wire.LetterFail {
+		if r := rt.requests[l.Request]; r != nil {
+			counts = r.postUsage(to, l.Kind)
+		}
+	}
 	rt.letter = *l
+	if counts != nil {
+		rt.letter.Numbers = counts
+	}
 	rt.host.Post(to, &rt.letter, ids)
+}
+
+// postUsage sends what must reach a worker no later than the request's next letter, which is of the given kind.
+// It returns the counts that the letter itself is to carry.
+func (r *request) postUsage(to spec.WorkerID, next wire.LetterKind) []uint64 {
+	r.postResources(to)
+	if next == wire.LetterResult {
+		return r.counts.report()
+	}
+	if (next == wire.LetterDone || next == wire.LetterFail) && len(r.counts.unreported) > 0 {
+		r.rt.post(to, &wire.Letter{Kind: wire.LetterCounts, Request: r.handle, Numbers: r.counts.report()})
+	}
+	return nil
 }
 
 func (rt *Runtime) postAll(to []spec.WorkerID, l *wire.Letter) {
@@ -140,6 +166,9 @@ func (rt *Runtime) handle(m mail) {
 		rt.workers[m.peer].orders = append(rt.workers[m.peer].orders, leaderOrder{m.Letter, rt.lineage.orders})
 	default:
 		if r := rt.requests[m.Request]; r != nil {
+			if m.Kind == wire.LetterResult || m.Kind == wire.LetterCounts {
+				r.counts.addReport(m.Numbers)
+			}
 			rt.store.Transfer(m.hold, r.holder)
 			r.arrive(m)
 		} else if conductor := &rt.workers[m.Request.Conductor]; conductor.mayAdmit(m.Request) {
@@ -182,6 +211,8 @@ func (r *request) deliver(m mail) {
 		r.unpersist(signalOf(l, walk, string(l.Body)))
 	case l.Kind == wire.LetterRemove:
 		r.beginRemoval(l.Flag)
+	case l.Kind == wire.LetterResource:
+		r.handleResource(l)
 	case l.Kind == wire.LetterResult:
 		r.output(r.rt.graph.Results[l.Index], &l.Loops, r.rt.store.IDs(m.hold))
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,6 +22,7 @@ type trial struct {
 	design *design
 	orders []*order
 	want   []results
+	usage  []figures
 }
 
 func newTrial(t *testing.T, seed int, speculate bool) *trial {
@@ -41,7 +43,9 @@ func newTrial(t *testing.T, seed int, speculate bool) *trial {
 		for i := range outputs {
 			outputs[i] = append([][]int64{}, outputs[i]...)
 		}
-		return answer{outputs: outputs, stops: stops}
+		name := fmt.Sprint(duty.Node, "/", c.rank) // each rank of a node counts its steps there
+		steps, _ := strconv.Atoi(string(c.resources[name]))
+		return answer{outputs: outputs, stops: stops, attached: []wire.Resource{{Name: name, Value: fmt.Append(nil, steps+1)}}}
 	})
 	w.crowds = rng.IntN(2) == 0
 	w.attachAll(1 + rng.IntN(4))
@@ -59,7 +63,8 @@ func (tr *trial) submit() {
 	}
 	o, err := pick(tr.rng, tr.hosts[:2]).submit(wire.Submit{Params: []byte(params)}, inputs)
 	require.NoError(tr.t, err)
-	tr.orders, tr.want = append(tr.orders, o), append(tr.want, tr.design.interpret(params, inputs))
+	want, usage := tr.design.interpret(params, inputs)
+	tr.orders, tr.want, tr.usage = append(tr.orders, o), append(tr.want, want), append(tr.usage, usage)
 	tr.pause(30)
 }
 
@@ -85,6 +90,7 @@ func (tr *trial) check(excused ...wire.Code) (succeeded int) {
 		}
 		if o.failure.Code == "" {
 			require.Equal(tr.t, tr.want[i], o.results)
+			require.Equal(tr.t, tr.usage[i], figuresOf(o.usage))
 			succeeded++
 			continue
 		}
@@ -96,6 +102,22 @@ func (tr *trial) check(excused ...wire.Code) (succeeded int) {
 	tr.run()
 	tr.requireEmpty()
 	return succeeded
+}
+
+func figuresOf(u wire.Usage) figures {
+	f := figures{}
+	for _, t := range u.Tokens {
+		f.add("tokens", t.Output, int(t.Tokens))
+	}
+	for _, s := range u.Streams {
+		f.add("items", s.Stream, int(s.Items))
+		f.add("consumed", s.Stream, int(s.Consumed))
+	}
+	for _, r := range u.Resources {
+		steps, _ := strconv.Atoi(string(r.Value))
+		f.add("resource", r.Name, steps)
+	}
+	return f
 }
 
 func forEachSeed(t *testing.T, test func(tr *trial)) {

@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/stretchr/testify/require"
@@ -25,6 +26,9 @@ type process struct {
 	made    map[uint64][]*value    // by run; nil if that failed
 	spoiled map[wire.Resident]bool // by their last reader
 	batches []string
+
+	resources map[string]map[string][]byte // by request, as the worker has told them
+	attached  map[uint64][]wire.Resource   // by run
 }
 
 // attachAll gives each stage a runner on each of its workers.
@@ -45,7 +49,7 @@ func (h *host) attach(maxBatch int, names ...spec.NameID) *process {
 	p := &process{
 		host: h, line: offers[0].Node + "@" + h.rt.workerName(h.id),
 		known: map[string]string{}, gone: map[string]bool{}, kept: map[wire.Resident]piece{}, made: map[uint64][]*value{},
-		spoiled: map[wire.Resident]bool{},
+		spoiled: map[wire.Resident]bool{}, resources: map[string]map[string][]byte{}, attached: map[uint64][]wire.Resource{},
 	}
 	var err error
 	p.runner, p.duties, err = h.rt.Attach(p.line, offers)
@@ -108,13 +112,21 @@ func (p *process) work(w *wire.Work, pieces []piece) {
 		if batch = append(batch, task.Request); task.New {
 			require.False(p.host.t, p.gone[task.Request], "a request came back")
 			p.known[task.Request] = string(task.Params)
+			p.resources[task.Request] = map[string][]byte{}
+		}
+		for _, one := range task.Resources {
+			p.resources[task.Request][one.Name] = one.Value
 		}
 		c, a := call{params: p.known[task.Request], loops: task.Loops.List(), rank: duty.Rank}, answer{outcome: wire.TaskFailed}
 		if !task.Failed {
 			require.Contains(p.host.t, p.known, task.Request)
 			kept := true
+			c.resources = maps.Clone(p.resources[task.Request])
 			var read, owned []wire.Resident
 			for _, in := range w.Inputs[:len(duty.Inputs)] {
+				for _, one := range p.attached[in.Run] {
+					c.resources[one.Name] = one.Value
+				}
 				keys := p.residents(in, pieces[:in.Parcels])
 				read = append(read, keys...)
 				if in.LastReader {
@@ -186,11 +198,13 @@ func (p *process) read(in wire.Input, pieces []piece) *value {
 }
 
 func (p *process) answer(duty wire.Duty, task wire.Task, a answer, staged *[][]int64) wire.TaskResult {
-	result := wire.TaskResult{Outcome: a.outcome, Reason: "it went wrong", Stops: a.stops, Staged: task.Stage}
+	result := wire.TaskResult{Outcome: a.outcome, Reason: "it went wrong", Stops: a.stops, Staged: task.Stage, Resources: a.attached}
+	p.attached[task.Run] = a.attached
 	if len(a.stops) > 0 {
 		result.Staged |= task.StageOnStop
 	}
 	for i, tensors := range a.outputs {
+		result.Tokens = append(result.Tokens, uint64(len(slices.Concat(tensors...))))
 		if result.Counts, p.made[task.Run] = append(result.Counts, 0), append(p.made[task.Run], nil); tensors == nil {
 			continue
 		}

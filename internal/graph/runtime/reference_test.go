@@ -14,10 +14,11 @@ type value struct {
 
 // A call is all that a node's function can see on one rank.
 type call struct {
-	params string
-	loops  []uint32
-	rank   int
-	inputs []argument
+	params    string
+	loops     []uint32
+	rank      int
+	inputs    []argument
+	resources map[string][]byte
 }
 
 type argument struct {
@@ -73,11 +74,21 @@ func (r results) add(name string, loops []uint32, tensors [][]int64) {
 	r[name] = append(r[name], fmt.Sprint(loops, tensors))
 }
 
+// figures is a request's usage, without what is zero.
+type figures map[string]int
+
+func (f figures) add(kind, name string, n int) {
+	if n > 0 {
+		f[kind+" "+name] += n
+	}
+}
+
 // reference runs one request in one process, a node at a time, in the order of the file.
 type reference struct {
 	*design
 	params    string
 	results   results
+	usage     figures
 	persisted map[string]value
 	items     map[*port]*buffer
 	frames    []*frame // the walk, and then the loops that are running
@@ -96,8 +107,8 @@ type buffer struct {
 	dry             bool
 }
 
-func (d *design) interpret(params string, inputs map[string]value) results {
-	r := &reference{design: d, params: params, results: results{}, items: map[*port]*buffer{}}
+func (d *design) interpret(params string, inputs map[string]value) (results, figures) {
+	r := &reference{design: d, params: params, results: results{}, usage: figures{}, items: map[*port]*buffer{}}
 	for _, p := range d.streams {
 		r.items[p] = new(buffer)
 	}
@@ -113,7 +124,7 @@ func (d *design) interpret(params string, inputs map[string]value) results {
 			}
 		}
 	}
-	return r.results
+	return r.results, r.usage
 }
 
 func (r *reference) runWalk(w *walkDesign) {
@@ -140,6 +151,7 @@ func (r *reference) iterate(f *frame) {
 				r.results.add(out.result(), r.indices(), v.tensors)
 			}
 			for _, p := range out.streams {
+				r.usage.add("items", p.node.name+"."+p.name, len(v.tensors))
 				for _, t := range v.tensors {
 					r.items[p].items = append(r.items[p].items, value{[][]int64{t}, v.sharded})
 				}
@@ -216,6 +228,9 @@ func (r *reference) runNode(n *member) []value {
 				dry++
 			}
 		}
+		if p.stream != "" {
+			r.usage.add("consumed", n.name+"."+p.name, len(parts)-in.overlap)
+		}
 		for rank := range calls {
 			in.value = value{}
 			for _, part := range parts {
@@ -233,6 +248,7 @@ func (r *reference) runNode(n *member) []value {
 	for rank, c := range calls {
 		c.params, c.loops, c.rank = r.params, r.indices(), rank
 		made, stops := r.compute(n, c)
+		r.usage.add("resource", fmt.Sprint(n.name, "/", rank), 1)
 		for i, tensors := range made {
 			if rank == 0 {
 				outputs[i] = value{tensors, r.sharded[n.outputs[i].name]}
@@ -245,6 +261,9 @@ func (r *reference) runNode(n *member) []value {
 		for _, f := range r.frames[1:] {
 			f.stopped = f.stopped || slices.Contains(stops, f.loop.name) || streams > 0 && dry == streams
 		}
+	}
+	for i, v := range outputs {
+		r.usage.add("tokens", n.name+"."+n.outputs[i].name, len(slices.Concat(v.tensors...)))
 	}
 	return outputs
 }

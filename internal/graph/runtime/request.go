@@ -32,6 +32,7 @@ type request struct {
 	parked []mail          // letters that came early
 	outbox []mail          // in order; the first waits for a tensor to be staged
 
+	usage
 	params    []byte
 	since     time.Time
 	holder    bookkeeping.Holder
@@ -42,6 +43,18 @@ type request struct {
 	streams   []stream
 	persisted map[signal]persisted
 	lost      map[spec.NameID]wire.Error // nodes whose runner has gone since the request began
+}
+
+// usage is a request's counts and resources.
+type usage struct {
+	counts    counts
+	resources resources
+}
+
+func (u *usage) describe(g *spec.Graph) wire.Usage {
+	described := u.counts.describe(g)
+	described.Resources = u.resources.current()
+	return described
 }
 
 // signal names something persisted: by a partition, or with -1, by the request's client.

@@ -67,7 +67,12 @@ func (ws *walkState) dispatchItems(out *spec.Output, s *spec.Stream, hold bookke
 	r, l := ws.request, ws.letter(wire.LetterItems, s.Index)
 	l.Count = r.streams[s.Index].sent
 	r.streams[s.Index].sent += uint64(count)
-	r.dispatch(&l, hold, r.routeOf(out, r.routing.groups[s.Stage.Index], ws.rt.runners[s.Reader]))
+	way, rank := r.routeOf(out, r.routing.groups[s.Stage.Index], ws.rt.runners[s.Reader]), r.routing.rankIn(out.Node)
+	// Only a rank that sends the items has them, so the first that sends to the reader's first rank counts them.
+	if feeds(way.from, rank, way.to, 0, out.Axis) && (out.Axis == 0 || rank == 0) {
+		r.counts.add(counter{kind: itemsGiven, index: uint64(s.Index)}, uint64(count))
+	}
+	r.dispatch(&l, hold, way)
 }
 
 func (ws *walkState) dispatchEdge(out *spec.Output, slot *spec.Slot, in *spec.Loop, hold bookkeeping.Hold) {

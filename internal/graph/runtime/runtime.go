@@ -49,7 +49,7 @@ type Host interface {
 	// Output and Turn speak to a request's client. End comes once, and last.
 	Output(t *Ticket, result *spec.Result, loops wire.Indices, ids []bookkeeping.ID)
 	Turn(t *Ticket, partition, after string)
-	End(t *Ticket, times []wire.NodeTime, failure wire.Error)
+	End(t *Ticket, account wire.Account, failure wire.Error)
 
 	// Free takes tensors whose last hold has gone, for Tensors.Collect.
 	Free([]bookkeeping.Freed)

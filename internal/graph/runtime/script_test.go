@@ -351,7 +351,7 @@ func TestNoLetterOrAnswerCanPanicOrLeak(t *testing.T) {
 		h, from := tr.hosts[0], tr.hosts[1].id
 		for range 400 {
 			l := wire.Letter{
-				Kind: wire.LetterKind(n(21)), Request: wire.Handle{Conductor: n(3), Generation: uint64(1000 + n(2)), Number: uint64(n(3))},
+				Kind: wire.LetterKind(n(26)), Request: wire.Handle{Conductor: n(3), Generation: uint64(1000 + n(2)), Number: uint64(n(3))},
 				Walk: n(4), Pass: n(3), Index: n(6), Loops: wire.Indices{Depth: uint8(n(3))}, Count: uint64(n(3)), Flag: n(2) == 0,
 				Shard: wire.Shard{Part: n(2), Parts: n(2) * n(4)}, Numbers: make([]uint64, n(2)*n(6)), Body: make([]byte, 5*n(2)),
 			}
@@ -395,4 +395,20 @@ placement: [{nodes: [step], workers: [a]}]
 	require.Equal(t, results{"x": {"[0] [[101]]", "[1] [[102]]", "[2] [[103]]", "[3] [[104]]"}}, s.finish("a"))
 	require.Equal(t, slices.Repeat(holds[1:2], 3), holds[1:])
 	require.Equal(t, slices.Repeat(ids[1:2], 3), ids[1:])
+}
+
+func TestAResourceReachesALaterWalkThatTakesNothingFromItsNode(t *testing.T) {
+	s := newScript(t, `
+walks:
+  one: [{node: first, inputs: [x], outputs: {y: client}}]
+  two: [{node: second, inputs: [], outputs: {z: client}}]
+workers: {c}
+placement: [{nodes: [first], workers: [a]}, {nodes: [second], workers: [b]}]
+`)
+	var seen []byte
+	s.twist = func(duty wire.Duty, c call, a *answer) {
+		seen, a.attached = c.resources["kv"], []wire.Resource{{Name: "kv", Value: []byte(duty.Node)}}
+	}
+	s.finish("c")
+	require.Equal(t, "first", string(seen))
 }

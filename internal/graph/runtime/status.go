@@ -36,9 +36,9 @@ func (rt *Runtime) Status() wire.GraphStatus {
 		s.Workers = append(s.Workers, w.Name)
 		s.ParkedPlans += len(rt.workers[i].early) + len(rt.workers[i].orders)
 	}
-	show := func(name string, since time.Time, waiting []string) {
+	show := func(name string, since time.Time, waiting []string, used wire.Usage) {
 		age := rt.now.Sub(since).Seconds()
-		s.Requests = append(s.Requests, wire.RequestStatus{ID: name, AgeSeconds: age, Waiting: waiting})
+		s.Requests = append(s.Requests, wire.RequestStatus{ID: name, AgeSeconds: age, Waiting: waiting, Usage: used})
 	}
 	oldest := slices.SortedFunc(maps.Values(rt.requests), func(a, b *request) int {
 		return cmp.Or(a.since.Compare(b.since), cmp.Compare(a.handle.Number, b.handle.Number))
@@ -46,11 +46,11 @@ func (rt *Runtime) Status() wire.GraphStatus {
 	for i, r := range oldest {
 		s.ParkedPlans += len(r.outbox) + len(r.parked)
 		if i < shownRequests {
-			show(r.name, r.since, r.explain())
+			show(r.name, r.since, r.explain(), r.describe(rt.graph))
 		}
 	}
 	for link := rt.conductor.queue.Front(); link != nil && len(s.Requests) < 2*shownRequests; link = link.Next() {
-		show(link.Value.Name, link.Value.since, rt.Explain(link.Value))
+		show(link.Value.Name, link.Value.since, rt.Explain(link.Value), wire.Usage{})
 	}
 	return s
 }

@@ -45,15 +45,17 @@ type task struct {
 	// settled says that its result is in, and waits only for its node to be ready.
 	settled bool
 
-	outcome wire.TaskOutcome
-	outputs []taskOutput
-	stops   []*spec.Loop
-	failure wire.Error // if that is its outcome
+	outcome  wire.TaskOutcome
+	outputs  []taskOutput
+	stops    []*spec.Loop
+	attached []wire.Resource
+	failure  wire.Error // if that is its outcome
 }
 
 type taskOutput struct {
-	hold  bookkeeping.Hold // the safety hold
-	count uint64           // its tensors, even if nothing reads them
+	hold   bookkeeping.Hold // the safety hold
+	count  uint64           // its tensors, even if nothing reads them
+	tokens uint64
 }
 
 // schedule gives an idle runner the node that has waited longest, and a busy one
@@ -219,6 +221,10 @@ func (s *step) newTask(r *request, name string) (*task, *wire.Task) {
 			r.begun = true
 			described.New, described.Params = true, r.params
 			s.params += len(r.params)
+		}
+		if r.resources.changes > 0 {
+			described.Resources = r.resources.newsFor(s.runner)
+			s.params += wire.ResourceBytes(described.Resources)
 		}
 	}
 	return t, described

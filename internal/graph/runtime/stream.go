@@ -68,6 +68,9 @@ func (r *request) consume(s *stream, policy *spec.Stream) (dry bool) {
 	} else {
 		s.items = rest // a backlog is not moved for each chunk
 	}
+	if r.routing.ranks[policy.Stage.Index] == 0 {
+		r.counts.add(counter{kind: itemsConsumed, index: uint64(policy.Index)}, ch.after.seen-s.seen)
+	}
 	s.cursor = ch.after
 	return s.flushed && !policy.Endless
 }

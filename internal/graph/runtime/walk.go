@@ -175,6 +175,12 @@ func (ns *nodeState) complete(t *task) {
 	for _, loop := range t.stops {
 		ws.stopLoop(n, loop)
 	}
+	if t.attached != nil {
+		ws.request.attach(t.attached)
+	}
+	for i, out := range n.Outputs {
+		ws.request.countTokens(out, t.outputs[i].tokens)
+	}
 	for i, out := range n.Outputs {
 		if t.outputs[i].hold != 0 {
 			ws.emit(out, n.Loop, &t.outputs[i].hold)

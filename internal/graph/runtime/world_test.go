@@ -34,9 +34,10 @@ type line struct{ events []func() }
 
 // answer is what a node's function returns. A nil output is left out.
 type answer struct {
-	outputs [][][]int64
-	stops   []string
-	outcome wire.TaskOutcome
+	outputs  [][][]int64
+	stops    []string
+	outcome  wire.TaskOutcome
+	attached []wire.Resource
 }
 
 // host is a worker: a Runtime, and as little around it as can be.
@@ -60,6 +61,7 @@ type order struct {
 	results   results
 	turns     []string
 	times     []wire.NodeTime
+	usage     wire.Usage
 	ended     bool
 	failure   wire.Error
 }
@@ -282,10 +284,10 @@ func (h *host) Turn(t *Ticket, partition, after string) {
 	t.Owner.(*order).turns = append(t.Owner.(*order).turns, partition+" after "+after)
 }
 
-func (h *host) End(t *Ticket, times []wire.NodeTime, failure wire.Error) {
+func (h *host) End(t *Ticket, account wire.Account, failure wire.Error) {
 	o := t.Owner.(*order)
 	require.False(h.t, o.ended, "a request ended twice")
-	o.ended, o.times, o.failure = true, times, failure
+	o.ended, o.times, o.usage, o.failure = true, account.Nodes, account.Usage, failure
 }
 
 func (h *host) Number() uint64 {

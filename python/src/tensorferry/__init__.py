@@ -34,7 +34,7 @@ from ._errors import (
     WorkerLostError,
 )
 from ._events import Events, Operation
-from ._graphs.request import NodeTiming, Output, Request, Walk
+from ._graphs.request import NodeTiming, Output, Request, StreamUsage, Walk
 from ._graphs.runner import Runner
 from ._graphs.task import Task
 from ._jobs.job import Job
@@ -82,6 +82,7 @@ __all__ = [
     "Rows",
     "Runner",
     "Step",
+    "StreamUsage",
     "Task",
     "TensorInfo",
     "Timeout",

@@ -42,6 +42,13 @@ class NodeTiming(NamedTuple):
     transfer: float
 
 
+class StreamUsage(NamedTuple):
+    """How many items a stream has been given, and how many of them its reader has consumed."""
+
+    items: int
+    consumed: int
+
+
 @final
 class Output:
     """A signal that a request has sent to its client. Its bytes stay while it, or a view, lives."""
@@ -117,6 +124,11 @@ class Request:
     ) -> None:
         #: By node, once it has succeeded, if timings were asked for.
         self.timings: dict[str, NodeTiming] = {}
+        #: Once it has ended: the new tokens of each "NODE.OUTPUT", the use of each stream "NODE.INPUT",
+        #: and what its runners have attached.
+        self.tokens: dict[str, int] = {}
+        self.streams: dict[str, StreamUsage] = {}
+        self.resources: dict[str, bytes] = {}
         self._session, self._steer, self._timeout = session, steer, timeout
         self._deadline = Deadline(timeout, session.current.worker)
         self._id = ""
@@ -225,9 +237,8 @@ class Request:
             return
         if frame[0] == frames.SUBMITTED:
             self._id = frame[2]
-        elif frame[0] == frames.TIMED:
-            for node, steps, *times in frame[2]:
-                self.timings[node] = NodeTiming(steps, *(microseconds / 1e6 for microseconds in times[:3]))
+        elif frame[0] == frames.ACCOUNT:
+            self._take_account(frame)
         elif frame[0] == frames.TURN:
             try:
                 self._take_turn(frame)
@@ -236,6 +247,14 @@ class Request:
                 raise
         self._inbox.get(0)
         self._turn = None
+
+    def _take_account(self, frame: frames.Frame) -> None:
+        for node, steps, *times in frame[2]:
+            self.timings[node] = NodeTiming(steps, *(microseconds / 1e6 for microseconds in times[:3]))
+        tokens, streams, resources, *_ = frame[3] if len(frame) > 3 else ((), (), ())
+        self.tokens = {one[0]: one[1] for one in tokens}
+        self.streams = {one[0]: StreamUsage(*one[1:3]) for one in streams}
+        self.resources = {one[0]: one[1] for one in resources}
 
     def _take_turn(self, frame: frames.Frame) -> None:
         """Answers a Turn once. After an interrupt, it goes on from where it was."""

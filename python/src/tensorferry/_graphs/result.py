@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -50,11 +52,20 @@ class Result:
         self.stops: list[str] = []
         self.outputs: list[list[Any] | None] = [None] * len(duty.outputs)
         self.taken: list[Resident] = []  # inputs that the node got for its own
+        self.attached: dict[str, bytes] = {}
+        self._tokens = [0] * len(duty.outputs)
         self._reason = ""
 
     def fail(self, reason: str) -> None:
         if self.outcome != frames.TASK_FAILED:
             self.outcome, self._reason = frames.TASK_FAILED, checks.reason(reason)
+
+    def attach(self, name: str, value: bytes) -> None:
+        self.attached[name] = value
+        size = sum(len(key.encode()) + len(one) for key, one in self.attached.items())
+        if size > frames.MAX_RESOURCE_BYTES or len(self.attached) > frames.MAX_RESOURCES:
+            limits = f"{frames.MAX_RESOURCES} and {frames.MAX_RESOURCE_BYTES}"
+            self.fail(f"it attached {len(self.attached)} names and {size} bytes, and the limits are {limits}")
 
     def give(self, outputs: object) -> None:
         """Takes what the node's function returned for the request."""
@@ -69,6 +80,7 @@ class Result:
                 self.fail(f"it has no output {name!r}, only {list(self.duty.outputs)}")
             elif value is not None:
                 tensors = value if isinstance(value, (list, tuple)) else [value]
+                self._tokens[output] = sum(map(_tokens_in, tensors))
                 try:
                     kept = self._keep >> output & 1
                     self.outputs[output] = list(map(ownership.alias, tensors) if kept else tensors)
@@ -111,7 +123,28 @@ class Result:
         if self.outcome != frames.TASK_DONE:
             return self.outcome, self._reason
         counts = [0 if tensors is None else len(tensors) + 1 for tensors in self.outputs]
-        return frames.TASK_DONE, "", self.stops, counts, self._staged()
+        return (
+            frames.TASK_DONE,
+            "",
+            self.stops,
+            counts,
+            self._staged(),
+            self._tokens,
+            list(self.attached.items()),
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _is_for_token_ids(dtype: object) -> bool:
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.") in ("int32", "int64")
+
+
+def _tokens_in(tensor: Any) -> int:
+    """Counts the elements of a tensor whose type is one for token ids. A Python int is such a tensor."""
+    try:
+        return math.prod(tensor.shape) if _is_for_token_ids(tensor.dtype) else 0
+    except (AttributeError, TypeError, RuntimeError):  # what stays in a runner may be any object
+        return int(type(tensor) is int)
 
 
 def axis_first(tensor: Any, axis: int) -> Any:

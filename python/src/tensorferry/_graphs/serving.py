@@ -6,8 +6,9 @@ import functools
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from .. import _errors, _native
 from .._errors import Error, InvalidError
@@ -28,14 +29,30 @@ Function = Callable[[list[Task]], Any]
 _log = logging.getLogger("tensorferry")
 
 
+_NO_RESOURCES: Mapping[str, bytes] = MappingProxyType({})
+
+
+class _Outcome(NamedTuple):
+    """What a step that is built ahead needs to know of the task before it."""
+
+    run: int
+    how: int
+    lengths: list[int | None]  # by output
+    attached: dict[str, bytes]
+
+
 class _KnownRequest:
     """A request that the runner has seen."""
 
     def __init__(self, params: bytes) -> None:
         self.params = params
-        self.last: dict[
-            int, tuple[int, int, list[int | None]]
-        ] = {}  # by node: run, outcome, outputs' lengths
+        self.resources = _NO_RESOURCES
+        self.last: dict[int, _Outcome] = {}  # by node
+
+
+def _with_changes(resources: Mapping[str, bytes], changes: Iterable[frames.Frame]) -> Mapping[str, bytes]:
+    changed = {**resources, **{one[0]: one[1] for one in changes}}
+    return MappingProxyType({name: value for name, value in changed.items() if value})
 
 
 class Serving:
@@ -102,7 +119,12 @@ class Serving:
             if order[2]:
                 self._known[order[0]] = _KnownRequest(order[3])
             known = self._known.get(order[0])
-            task = Task(result, order, known.params if known else b"")
+            if known is None:
+                task = Task(result, order, b"", _NO_RESOURCES)
+            else:
+                if len(order) > 10 and order[10]:
+                    known.resources = _with_changes(known.resources, order[10])
+                task = Task(result, order, known.params, known.resources)
             if known is not None and not task.failed:
                 task._chunks = inputs[at : at + len(result.duty.inputs)]
                 at += len(task._chunks)
@@ -140,10 +162,12 @@ class Serving:
     def _promised(self, task: Task, known: _KnownRequest, run: int, output: int) -> list[Resident]:
         """Finds an output of the task that this one was built on. Without it the task is
         skipped, but a group must still see it, unless all its ranks put it off."""
-        for before, outcome, lengths in known.last.values():
+        for before, outcome, lengths, attached in known.last.values():
             if before == run:
                 length = lengths[output]
                 if outcome == frames.TASK_DONE and length is not None:
+                    if attached:  # the worker has yet to learn of these
+                        task.resources = _with_changes(task.resources, attached.items())
                     return [(run, output, position) for position in range(length)]
                 task.failed = task.ranks > 1 and outcome != frames.TASK_NOT_YET
         task._result.outcome = frames.TASK_SKIPPED
@@ -196,7 +220,8 @@ class Serving:
             for result in results:
                 if error is not None or result.outcome == frames.TASK_FAILED:
                     self._discard(result)
-            return frames.COMPLETE, self._id, number, compute, [one.fields() for one in results], error
+            answers = [one.fields() for one in results] if error is None else []
+            return frames.COMPLETE, self._id, number, compute, answers, error
 
         speculates = self.duties[node].speculates
         try:
@@ -213,7 +238,8 @@ class Serving:
         for result in results:
             if speculates and result.request in self._known:
                 lengths = [None if tensors is None else len(tensors) for tensors in result.outputs]
-                self._known[result.request].last[node] = result.run, result.outcome, lengths
+                outcome = _Outcome(result.run, result.outcome, lengths, result.attached)
+                self._known[result.request].last[node] = outcome
 
     def _answer_step(self, frame: Answer, results: list[Result], speculates: bool) -> None:
         """Sends a step's answer, and returns once the node may change the tensors that left with it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, final
 
 import numpy as np
@@ -17,10 +18,14 @@ from .result import Result
 class Task:
     """One request in a node's batch. task[name] is an input."""
 
-    def __init__(self, result: Result, order: frames.Frame, params: bytes) -> None:
+    def __init__(
+        self, result: Result, order: frames.Frame, params: bytes, resources: Mapping[str, bytes]
+    ) -> None:
         #: The request's id, and the parameters that it came with.
         self.id: str = order[0]
         self.params = params
+        #: What earlier steps have attached to the request, by name.
+        self.resources = resources
         #: It has no inputs, and is in the batch only because it is in that of the group's other ranks.
         self.failed: bool = order[5]
         self._duty, self._order, self._result = result.duty, order, result
@@ -107,6 +112,14 @@ class Task:
         if loop is None and not self._duty.loops:
             raise InvalidError(f"node {self._duty.node!r} is in no loop of walk {self.walk!r}")
         self._result.stops.append(self._duty.loops[-1] if loop is None else checks.text("a loop", loop)[:255])
+
+    def attach(self, name: str, value: bytes | str) -> None:
+        """Gives the request a value, such as the KV blocks that the runner holds for it. The value reaches
+        the request's later steps and its status, if this task succeeds. An empty value removes the name."""
+        if not isinstance(value, (bytes, str)):
+            raise InvalidError(f"resource {name!r} must be bytes or a str, not {type(value).__name__}")
+        checks.text("a resource's name", name).encode()  # so that what is not Unicode is refused here
+        self._result.attach(name, value.encode() if isinstance(value, str) else value)
 
     def fail(self, reason: object) -> None:
         """Fails this request alone. The reason reaches its client."""
