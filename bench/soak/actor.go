@@ -20,6 +20,7 @@ import (
 // The lines that a client reads on its standard input.
 const (
 	workOrder = "work"
+	jobsOrder = "jobs" // a producer sends only jobs, as fast as it can
 	restOrder = "rest"
 )
 
@@ -30,11 +31,14 @@ const (
 	holdBudget = arenaSize / 16
 )
 
-// actor is a client process. Its standard output is the journal.
+// actor is a client process.
 type actor struct {
 	processID
-	serial  atomic.Uint64
-	holding atomic.Int64
+	folder   folder
+	journal  *os.File
+	onlyJobs atomic.Bool
+	serial   atomic.Uint64
+	holding  atomic.Int64
 
 	mu          sync.Mutex
 	random      *rand.Rand
@@ -46,24 +50,35 @@ type actor struct {
 // Play is a client process of Run, which gives it args. It serves until ctx
 // ends, and dials again whenever it loses its worker.
 func Play(ctx context.Context, args []string) error {
-	if len(args) != 4 {
-		return fmt.Errorf("%q is not a role, a worker, a number and a seed", args)
+	if len(args) == 2 && args[0] == cleanerRole {
+		return folder(args[1]).clean()
+	} else if len(args) != 5 {
+		return fmt.Errorf("%q is not a role, a folder, a worker, a number and a seed", args)
 	}
-	number, badNumber := strconv.ParseUint(args[2], 10, 64)
-	seed, badSeed := strconv.ParseUint(args[3], 10, 64)
-	if err := errors.Join(badNumber, badSeed); err != nil {
+	number, badNumber := strconv.ParseUint(args[3], 10, 64)
+	seed, badSeed := strconv.ParseUint(args[4], 10, 64)
+	journal, badFolder := os.OpenFile(folder(args[1]).journal(), os.O_WRONLY, 0)
+	if err := errors.Join(badNumber, badSeed, badFolder); err != nil {
 		return err
 	}
-	a := &actor{processID: processID{role(args[0]), args[1], number}, random: rand.New(rand.NewPCG(seed, number))}
+	a := &actor{
+		processID: processID{role(args[0]), args[2], number}, folder: folder(args[1]), journal: journal,
+		random: rand.New(rand.NewPCG(seed, number)),
+	}
 	serve := map[role]func(context.Context, *client.Client) error{
-		producerRole: a.produce, consumerRole: a.consume, graphRole: a.serveGraph, jobsRole: a.serveJobs,
+		producerRole: a.produce, consumerRole: a.consume, graphRole: a.serveGraph,
+		jobsRole: a.serveJobs, supervisedRole: a.serveJobs,
 	}[a.Role]
 	if serve == nil {
 		return fmt.Errorf("there is no role %q", a.Role)
 	}
 	a.working, a.stopWorking = context.WithCancel(ctx)
 	a.stopWorking()
-	go a.readOrders(ctx)
+	if a.Role == supervisedRole {
+		a.Number = uint64(os.Getpid())
+	} else {
+		go a.readOrders(ctx)
+	}
 	for ; ctx.Err() == nil; wait.Sleep(ctx, 10*time.Millisecond) {
 		c, err := client.Dialer{Name: a.String()}.Dial(ctx, a.Worker)
 		if err == nil {
@@ -91,6 +106,7 @@ func (a *actor) readOrders(ctx context.Context) {
 			a.record(entry{Event: rested})
 			continue
 		}
+		a.onlyJobs.Store(orders.Text() == jobsOrder)
 		a.mu.Lock()
 		a.working, a.stopWorking = context.WithCancel(ctx)
 		a.mu.Unlock()
@@ -118,7 +134,7 @@ func (a *actor) spawn(work func(working context.Context)) bool {
 
 func (a *actor) record(e entry) {
 	e.Who = a.processID
-	_ = record(os.Stdout, e) // it fails only once the soak has gone, which ends this process
+	_ = record(a.journal, e) // it fails only once the soak has gone, which ends this process
 }
 
 func (a *actor) newID() string { return fmt.Sprintf("%s.%d", a, a.serial.Add(1)) }

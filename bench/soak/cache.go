@@ -39,7 +39,7 @@ func entryID(cache *client.Cache, key string) string { return "entry " + cache.N
 
 // entryTensors returns the same tensors in every process.
 func entryTensors(id string) []tensor.Tensor {
-	hash := int(crc32.Checksum([]byte(id), castagnoli))
+	hash := int(crc32.ChecksumIEEE([]byte(id)))
 	sizes := make([]int, 1+hash%3)
 	for i := range sizes {
 		sizes[i] = minTensor + (hash>>(4*i))%entryTensor
@@ -111,19 +111,22 @@ func (s *soak) findOverfullCaches(ctx context.Context, f *findings) {
 	})
 }
 
-// clearCaches clears them through one worker, and finds what that leaves on any.
+// clearCaches clears them through one worker of each host, and finds what that leaves on any.
 func (s *soak) clearCaches(ctx context.Context, f *findings) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	c, err := client.Dialer{Dir: s.dir.Path()}.Dial(ctx, sites[0].name)
-	if err != nil {
-		f.addf("the caches cannot be cleared: %v", err)
-		return
-	}
-	defer func() { _ = c.Close() }()
-	for _, name := range cacheNames {
-		if _, err := c.Cache(name).Clear(ctx); err != nil {
-			f.addf("cache %s cannot be cleared: %v", name, err)
+	cleared := map[int]bool{}
+	for _, at := range sites {
+		if cleared[s.hostOf(at.name)] {
+			continue
+		}
+		cleared[s.hostOf(at.name)] = true
+		for _, name := range cacheNames {
+			err := s.withClient(ctx, at.name, func(ctx context.Context, c *client.Client) error {
+				_, err := c.Cache(name).Clear(ctx)
+				return err
+			})
+			if err != nil {
+				f.addf("cache %s cannot be cleared: %v", name, err)
+			}
 		}
 	}
 	s.eachStatus(ctx, f, func(w *wire.Status) {

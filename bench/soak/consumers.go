@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"sync"
 	"time"
 
 	"github.com/tensorferry/tensorferry/client"
@@ -33,6 +35,7 @@ const (
 	graphName  = "soak"
 	turns      = 3
 	jobChannel = "work"
+	attemptKey = "attempt" // in the metadata of a job's result
 	// smallTensor bounds those of requests and jobs, whose results need room beside their inputs.
 	smallTensor = arenaSize / 64
 )
@@ -72,13 +75,22 @@ func (a *actor) serveGraph(ctx context.Context, c *client.Client) error {
 }
 
 func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
+	channel := jobChannel
+	announce := func() {}
+	if a.Role == supervisedRole {
+		channel = supervisedChannel
+		announce = sync.OnceFunc(func() { a.record(entry{Event: serving}) })
+	}
 	handle := func(ctx context.Context, job *client.Assignment) error {
+		announce()
 		id := job.Input.Metadata()[idKey]
+		a.record(entry{Event: ran, ID: id, To: toJobs, Attempt: job.Attempt})
 		a.compute(ctx, a.verifyView(after(id, 0), job.Input.Tensors(), func() {}))
-		job.SetResult(sealed(after(id, 1), a.size(smallTensor), a.size(smallTensor)), nil)
+		metadata := map[string]string{attemptKey: strconv.Itoa(job.Attempt)}
+		job.SetResult(sealed(after(id, 1), a.size(smallTensor), a.size(smallTensor)), metadata)
 		return nil
 	}
-	return c.ServeJobs(ctx, client.JobRunner{Channel: jobChannel, Concurrency: 4, Handle: handle})
+	return c.ServeJobs(ctx, client.JobRunner{Channel: channel, Concurrency: 4, Handle: handle})
 }
 
 // compute takes a while over inputs, which the library releases afterwards.

@@ -27,6 +27,15 @@ const (
 	matched event = "matched"
 	got     event = "got"
 
+	loaded event = "loaded" // by a producer: it has read the weights with an ID, or has a Code
+	ended  event = "ended"  // by a producer: a job's news has an outcome
+
+	// By a runner of jobs.
+	ran     event = "ran"     // it has begun an Attempt
+	serving event = "serving" // a supervised one has its first job
+
+	unlinked event = "unlinked" // a worker has logged the end of its link To another
+
 	// By any reader.
 	corrupted event = "corrupted"
 	held      event = "held"      // it keeps a view
@@ -53,7 +62,11 @@ type entry struct {
 	Count int    `json:",omitempty"`
 	Bytes int64  `json:",omitempty"`
 	// Revocable says that the sender may take it back: by a ttl, a deadline or a cancel.
-	Revocable   bool      `json:",omitempty"`
+	Revocable bool `json:",omitempty"`
+	// Certain says that a failure has the outcome `failed`, and not `unknown`.
+	Certain     bool      `json:",omitempty"`
+	Job         string    `json:",omitempty"` // the id that its owner has given it
+	Attempt     int       `json:",omitempty"`
 	Redelivered bool      `json:",omitempty"`
 	Code        wire.Code `json:",omitempty"`
 	Detail      string    `json:",omitempty"`

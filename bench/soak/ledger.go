@@ -13,6 +13,7 @@ const maxDeliveries = 3
 // ledger reads the journal, and accounts for all that was sent. It does no IO.
 // Its clock is the position in the journal.
 type ledger struct {
+	layout
 	report *Report
 	now    int
 
@@ -22,9 +23,14 @@ type ledger struct {
 	views    map[string]int // since when each is held
 	rested   map[processID]bool
 	deaths   []death
+	unlinks  []unlink
 
-	everDied map[string]bool // the workers that have ever died
-	jobs     map[string]int  // that each worker has accepted since it last did
+	// earlier has the accounts of the last round. What failed with a link may still arrive.
+	earlier  map[route]*account
+	everDied map[string]bool       // the workers that have ever died
+	jobs     map[string]*ownedJobs // of each worker, since it last did
+	unlinked map[processID]uint64  // how many ends of links each life of a worker has logged
+	tasks    map[string]outcome    // the pool's records, at the last rest
 }
 
 // route is a pass at one destination, or a request, or a job.
@@ -36,8 +42,9 @@ type account struct {
 	at             int
 	accepted, done *entry
 
-	told  map[event]int // how many entries there are of each event
-	again int           // deliveries with the mark of a redelivery
+	told     map[event]int // how many entries there are of each event
+	again    int           // deliveries with the mark of a redelivery
+	attempts map[int]bool  // of a job, that a runner has begun
 }
 
 type death struct {
@@ -45,11 +52,22 @@ type death struct {
 	at int
 }
 
-func newLedger(report *Report) *ledger {
-	return &ledger{
-		report: report, accounts: map[route]*account{}, views: map[string]int{}, rested: map[processID]bool{},
-		everDied: map[string]bool{}, jobs: map[string]int{},
+// unlink is the end of a link between two hosts, as one of its workers saw it.
+type unlink struct {
+	workers [2]string
+	at      int
+}
+
+func newLedger(layout layout, report *Report) *ledger {
+	l := &ledger{
+		layout: layout, report: report,
+		accounts: map[route]*account{}, views: map[string]int{}, rested: map[processID]bool{},
+		everDied: map[string]bool{}, jobs: map[string]*ownedJobs{}, unlinked: map[processID]uint64{},
 	}
+	for _, s := range sites {
+		l.jobs[s.name] = new(ownedJobs)
+	}
+	return l
 }
 
 func (l *ledger) enter(e entry) {
@@ -58,6 +76,9 @@ func (l *ledger) enter(e entry) {
 	switch e.Event {
 	case sent:
 		l.accounts[key] = &account{route: key, sent: e, at: l.now, told: map[event]int{}}
+		if e.To == toJobs {
+			l.jobs[e.Who.Worker].sent++
+		}
 	case corrupted:
 		l.report.Corrupted++
 		l.report.breakf("corrupted: %s, %s", e.Who, e.Detail)
@@ -71,6 +92,14 @@ func (l *ledger) enter(e entry) {
 			}
 		}
 		delete(l.views, e.ID)
+	case loaded:
+		l.enterWeightsAnswer(e)
+	case unlinked:
+		l.unlinked[e.Who]++
+		if l.apart(e.Who.Worker, e.To) {
+			l.unlinks = append(l.unlinks, unlink{[2]string{e.Who.Worker, e.To}, l.now})
+			l.report.LinksEnded++
+		}
 	case stored, matched, got:
 		l.enterCacheAnswer(e)
 	case rested:
@@ -79,17 +108,42 @@ func (l *ledger) enter(e entry) {
 		l.deaths = append(l.deaths, death{e.Who, l.now})
 		if e.Who.Role == workerRole {
 			l.everDied[e.Who.Worker] = true
-			l.jobs[e.Who.Worker] = 0
+			l.jobs[e.Who.Worker] = new(ownedJobs)
 		}
 	default:
-		if e.Event == accepted && e.To == toJobs && e.Code == "" {
-			l.jobs[e.Who.Worker]++
-		}
-		if a := l.accounts[key]; a != nil {
-			a.enter(e)
-		} else {
+		l.enterStep(e)
+	}
+}
+
+// enterStep enters what has become of something that was sent.
+func (l *ledger) enterStep(e entry) {
+	key := route{e.ID, e.To}
+	a := l.accounts[key]
+	if a == nil {
+		if !l.pool || l.earlier[key] == nil {
 			l.report.breakf("%s has %s %s, which nobody sent there in this round", e.Who, e.Event, e.ID)
 		}
+		return
+	}
+	a.enter(e)
+	switch isAccepted := e.Event == accepted && e.Code == ""; {
+	case e.Event == ran:
+		l.enterAttempt(a, e)
+	case isAccepted && e.To == toJobs:
+		l.jobs[e.Who.Worker].accepted++
+	case e.Who.Role == pythonRole && (isAccepted || e.Event == received):
+		l.report.PythonPasses++
+	}
+}
+
+func (l *ledger) enterWeightsAnswer(e entry) {
+	switch e.Code {
+	case "":
+		l.report.Weights.Loaded++
+	case wire.NotFound, wire.Full:
+		l.report.Weights.Missed++
+	default:
+		l.report.breakf("weights %s failed %s: %s", e.ID, e.Who, e.Detail)
 	}
 }
 
@@ -123,15 +177,20 @@ func (l *ledger) settle() {
 	for _, a := range l.accounts {
 		l.settleAccount(a)
 	}
-	clear(l.accounts)
+	l.earlier = l.accounts
+	l.accounts = map[route]*account{}
 	clear(l.views)
 	clear(l.rested)
-	l.began, l.deaths = l.now, nil
+	l.began = l.now
+	l.deaths, l.unlinks = nil, nil
 }
 
 func (l *ledger) settleAccount(a *account) {
 	tally := l.report.Outcomes.of(a.to)
 	abandoned := l.count(a.at, func(who processID) bool { return who == a.sent.Who }) > 0
+	if a.isPass() {
+		l.checkCertainty(a)
+	}
 	switch {
 	case a.accepted == nil && abandoned:
 		return
@@ -140,7 +199,7 @@ func (l *ledger) settleAccount(a *account) {
 		return
 	case a.accepted.Code != "":
 		tally.Refused++
-		if !l.explains(a, a.accepted.Code) && !l.everDied[a.to] && !l.everDied[a.sent.Who.Worker] {
+		if !l.explainsRefusal(a) {
 			l.report.breakf("%s was refused for no reason: %s", a, a.accepted.Detail)
 		}
 		return
@@ -151,6 +210,8 @@ func (l *ledger) settleAccount(a *account) {
 		l.report.Passes++
 		l.report.Bytes += a.sent.Bytes
 		l.report.Redelivered += a.again
+	} else if a.to == toJobs {
+		l.settleJob(a)
 	}
 	fresh, requeues := a.told[received]-a.again, a.told[requeued]
 	if fresh > 1+requeues || fresh+a.again > maxDeliveries+requeues {
@@ -161,7 +222,7 @@ func (l *ledger) settleAccount(a *account) {
 		l.lose(a, "its sender never heard of it again")
 	case a.done == nil && a.told[finished] > 0:
 		tally.Delivered++
-	case a.done == nil && (!a.isPass() || l.explains(a, wire.Rejected) || a.sent.Revocable):
+	case a.done == nil && (!a.isPass() || a.sent.Revocable || l.explains(a, wire.Rejected) || l.explains(a, wire.Lost)):
 		tally.Abandoned++
 	case a.done == nil:
 		l.lose(a, "no consumer finished it after its sender had gone, though its workers lived")
@@ -184,6 +245,30 @@ func (l *ledger) lose(a *account, how string) {
 	l.report.breakf("lost: %s was accepted, and %s", a, how)
 }
 
+// checkCertainty checks that no consumer has finished a pass whose sender was told that none ever will.
+// A consumer records its verdict before it gives it, so its death or its worker's may come in between.
+func (l *ledger) checkCertainty(a *account) {
+	involved := func(who processID) bool { return who.consumes(a.to) || who.is(workerRole, a.to) }
+	for _, answer := range []*entry{a.accepted, a.done} {
+		if answer != nil && answer.Certain && a.told[finished] > 0 && l.count(a.at, involved) == 0 {
+			l.report.breakf("%s was finished, but its sender was told that it could send it again: %s", a, answer.Detail)
+			return
+		}
+	}
+}
+
+// isLinkFailure reports whether a code is what a sender gets while a link is down.
+func isLinkFailure(code wire.Code) bool {
+	return code == wire.Lost || code == wire.Unreachable || code == wire.Unavailable
+}
+
+// explainsRefusal is explains for a refusal, which may also come of a worker or a link that is not back yet.
+func (l *ledger) explainsRefusal(a *account) bool {
+	from, code := a.sent.Who.Worker, a.accepted.Code
+	return l.explains(a, code) || l.everDied[a.to] || l.everDied[from] ||
+		a.isPass() && isLinkFailure(code) && l.unlinkedSince(l.began, from, a.to)
+}
+
 // explains reports whether anything has happened that may fail a route with that code.
 func (l *ledger) explains(a *account, code wire.Code) bool {
 	if a.sent.Revocable && slices.Contains([]wire.Code{wire.Cancelled, wire.Expired, wire.Full}, code) {
@@ -191,15 +276,25 @@ func (l *ledger) explains(a *account, code wire.Code) bool {
 	}
 	if !a.isPass() {
 		// It may go to any worker, and to a runner whose death is not yet known.
-		runner := map[string]role{toGraph: graphRole, toJobs: jobsRole}[a.to]
-		involved := func(who processID) bool { return who.Role == workerRole || who.Role == runner }
-		return code != wire.Rejected && l.count(l.began, involved) > 0
+		roles := []role{workerRole, graphRole}
+		if a.to == toJobs {
+			roles = []role{workerRole, jobsRole, supervisedRole}
+		}
+		involved := func(who processID) bool { return slices.Contains(roles, who.Role) }
+		return code != wire.Rejected && (l.count(l.began, involved) > 0 || len(l.unlinks) > 0)
 	}
-	workers := l.count(a.at, func(who processID) bool {
-		return who.Role == workerRole && (who.Worker == a.to || who.Worker == a.sent.Who.Worker)
+	from := a.sent.Who.Worker
+	workers := l.count(a.at, func(who processID) bool { return who.is(workerRole, a.to) || who.is(workerRole, from) })
+	consumers := l.count(a.at, func(who processID) bool { return who.consumes(a.to) })
+	return workers > 0 || isLinkFailure(code) && l.unlinkedSince(a.at, from, a.to) ||
+		code == wire.Rejected && (a.told[failed] > 0 || consumers >= maxDeliveries)
+}
+
+// unlinkedSince reports whether a link between two workers has ended after a moment of this round.
+func (l *ledger) unlinkedSince(after int, one, other string) bool {
+	return slices.ContainsFunc(l.unlinks, func(u unlink) bool {
+		return u.at > after && (u.workers == [2]string{one, other} || u.workers == [2]string{other, one})
 	})
-	consumers := l.count(a.at, func(who processID) bool { return who.Role == consumerRole && who.Worker == a.to })
-	return workers > 0 || code == wire.Rejected && (a.told[failed] > 0 || consumers >= maxDeliveries)
 }
 
 // count returns how many of some processes have died after a moment of this round.

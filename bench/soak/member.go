@@ -1,7 +1,6 @@
 package soak
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -38,16 +37,18 @@ type process struct {
 }
 
 func (m *member) start() error {
+	s := m.soak
 	theirs, orders, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = theirs.Close() }()
-	who := processID{m.role, m.site.name, uint64(m.lives*len(m.soak.members) + m.index)}
-	var log bytes.Buffer // a process is silent until it fails
+	who := processID{m.role, m.site.name, uint64(m.lives*len(s.members) + m.index)}
+	log := &processLog{soak: s, who: who}
+	words := m.command(who)
 	started, err := proc.Start(proc.Spec{
-		Path: m.soak.program, Args: m.args(who), Env: proc.IsolatedEnviron(m.soak.dir.Path()),
-		Stdin: theirs, Stdout: m.soak.journal, Stderr: &log,
+		Path: words[0], Args: words[1:], Env: proc.IsolatedEnviron(s.dirOf(m.site.name).Path()),
+		Stdin: theirs, Stdout: s.journal, Stderr: log,
 	})
 	if err != nil {
 		return errors.Join(err, orders.Close())
@@ -58,30 +59,47 @@ func (m *member) start() error {
 	go func() {
 		defer close(p.reaped)
 		if exit := p.Wait(); !expected(exit, syscall.Signal(p.sent.Load()), who.Role) {
-			output := bytes.TrimSpace(log.Bytes())
-			m.soak.abort(fatalViolation{fmt.Errorf("%s ended by itself (%v): %.4096s", who, exit, output)})
+			s.abort(fatalViolation{fmt.Errorf("%s ended by itself (%v): %s", who, exit, log.lastWords())})
 		}
 		_ = orders.Close()
-		_ = record(m.soak.journal, entry{Event: died, Who: who})
+		_ = record(s.journal, entry{Event: died, Who: who})
 	}()
 	return nil
 }
 
-func (m *member) args(who processID) []string {
-	if m.role != workerRole {
-		number, seed := fmt.Sprint(who.Number), fmt.Sprint(m.soak.Seed)
-		return []string{"bench", PlayCommand, string(who.Role), who.Worker, number, seed}
+func (m *member) command(who processID) []string {
+	s := m.soak
+	switch m.role {
+	case coordinatorRole:
+		return s.coordinatorCommand()
+	case workerRole:
+		return s.workerCommand(m.site)
 	}
-	args := []string{
-		"worker", "--name", m.site.name, "--device", "cpu", "--label", labelOf(m.site), "--log-level", "error",
+	return s.clientCommand(who, m.role == pythonRole)
+}
+
+func (s *soak) clientCommand(who processID, python bool) []string {
+	words := []string{s.program, "bench", PlayCommand}
+	if python {
+		words = []string{s.Python, s.folder.path(pythonFile)}
+	}
+	return append(words, string(who.Role), string(s.folder), who.Worker, fmt.Sprint(who.Number), fmt.Sprint(s.Seed))
+}
+
+func (s *soak) workerCommand(at site) []string {
+	words := []string{
+		s.program, "worker", "--name", at.name, "--device", "cpu", "--label", labelOf(at), "--log-format", "json",
 		"--arena", fmt.Sprint(arenaSize), "--segment", fmt.Sprint(segmentSize), "--retire-after", "500ms",
 		"--channel-limit", fmt.Sprint(arenaSize * 3 / 4), "--drain-timeout", "500ms",
-		"--cache", fmt.Sprint(cacheBudget),
+		"--cache", fmt.Sprint(cacheBudget), "--config", s.folder.config(at.name),
 	}
-	if m.site.spills {
-		args = append(args, "--spill", m.soak.spill, "--spill-after", "20ms", "--cache-disk", fmt.Sprint(cacheDisk))
+	if at.spills {
+		words = append(words, "--spill", s.folder.spill(), "--spill-after", "20ms", "--cache-disk", fmt.Sprint(cacheDisk))
 	}
-	return args
+	if s.pool {
+		words = s.network.hosts[at.host].enter(append(words, s.poolFlags(at)...)...)
+	}
+	return append(words, s.WorkerFlags...)
 }
 
 // expected reports whether a process has ended as the signal sent to it, if any, asks.
@@ -112,8 +130,15 @@ func (p *process) terminate(ctx context.Context) error {
 	}
 }
 
-// inject injects a fault into the member's process, and returns once it is over.
+// inject injects a fault into the member's part, and returns once it is over.
 func (m *member) inject(ctx context.Context, f fault) error {
+	if m.role == supervisedRole {
+		return m.injectSupervised(ctx, f)
+	}
+	m.count(f)
+	if m.role == linkRole {
+		return m.soak.network.inject(ctx, m.ends, f)
+	}
 	switch f.kind {
 	case stop, hang:
 		m.Signal(syscall.SIGSTOP)
@@ -134,7 +159,18 @@ func (m *member) inject(ctx context.Context, f fault) error {
 	case hang:
 		m.kill()
 	}
-	err := m.start()
+	if err := m.start(); err != nil {
+		return err
+	}
 	m.order(workOrder)
-	return err
+	return nil
+}
+
+func (m *member) count(f fault) {
+	m.soak.locked(func() { m.soak.report.addFault(m.role, f.kind) })
+	if m.role == linkRole {
+		m.soak.logf("fault: link %v, %+v", m.ends, f)
+	} else {
+		m.soak.logf("fault: %s-%s, %+v", m.role, m.site.name, f)
+	}
 }

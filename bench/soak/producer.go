@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strconv"
 	"sync"
 	"time"
 
@@ -24,8 +25,9 @@ const incomplete wire.Code = "incomplete"
 // one that the workers forget is still unanswered at the next rest.
 type producer struct {
 	*actor
-	c         *client.Client
-	reserving sync.Mutex // several reservations could fill the arena that an earlier send waits for
+	c          *client.Client
+	reserving  sync.Mutex // several reservations could fill the arena that an earlier send waits for
+	publishing sync.Mutex
 }
 
 func (a *actor) produce(ctx context.Context, c *client.Client) error {
@@ -37,18 +39,28 @@ func (a *actor) produce(ctx context.Context, c *client.Client) error {
 	p := &producer{actor: a, c: c}
 	mix := []func(context.Context){
 		p.send, p.send, p.send, p.send, p.build, p.publish, p.request, p.job, p.job, p.job,
-		p.putEntries, p.matchEntries, p.getEntries,
+		p.putEntries, p.matchEntries, p.getEntries, p.useWeights,
 	}
 	slots := make(chan struct{}, inFlight)
-	for ; ; wait.Sleep(ctx, interval) {
+	for {
 		select {
 		case err := <-lost:
 			return err
 		case slots <- struct{}{}:
 		}
 		operation := mix[a.below(len(mix))]
-		if !a.spawn(func(context.Context) { operation(ctx); <-slots }) {
+		if a.onlyJobs.Load() {
+			operation = p.job
+		}
+		spawned := a.spawn(func(context.Context) {
+			operation(ctx)
 			<-slots
+		})
+		if !spawned {
+			<-slots
+		}
+		if !spawned || !a.onlyJobs.Load() {
+			wait.Sleep(ctx, interval)
 		}
 	}
 }
@@ -147,6 +159,7 @@ func (p *producer) follow(ctx context.Context, routes []entry, receipt *client.R
 		for i, route := range routes {
 			if each != nil {
 				err = each.Outcomes[i].Err
+				route.Certain = each.Outcomes[i].Result == client.Failed
 			}
 			p.answer(ctx, route, event, err)
 		}
@@ -211,19 +224,31 @@ func (p *producer) job(ctx context.Context) {
 	job := client.Job{Channel: jobChannel, Metadata: map[string]string{idKey: id}, Patience: timeout}
 	job.Tensors = sealed(after(id, 0), p.size(smallTensor))
 	if p.oneIn(2) {
+		job.Channel = supervisedChannel
+	}
+	if p.oneIn(2) && !p.onlyJobs.Load() {
 		job.Labels = [][]string{{labelOf(sites[p.below(len(sites))])}}
 	}
 	if p.oneIn(20) {
 		job.Timeout = 1 + p.upTo(20*time.Millisecond)
 	}
 	route := p.open(id, toJobs, bytesOf(job.Tensors), job.Timeout > 0)
+	job.Watch = func(status *client.JobStatus, _ []client.LogLine) {
+		if status.Over() {
+			p.record(route.with(ended, nil))
+		}
+	}
 	run, err := p.c.SubmitJob(ctx, job)
+	if err == nil {
+		route.Job = run.ID
+	}
 	if !p.answer(ctx, route, accepted, err) {
 		return
 	}
 	defer run.Close()
 	result, err := run.Wait(ctx)
 	if result != nil {
+		route.Attempt, _ = strconv.Atoi(result.Metadata()[attemptKey]) // no runner begins attempt 0
 		p.keep(p.verifyPass(after(id, 1), result), longestHold)
 	} else if err == nil {
 		err = wire.Errorf(incomplete, "it completed without its result")

@@ -10,6 +10,7 @@ import (
 // Report is what `tensorferry bench soak --json` prints.
 type Report struct {
 	Seed    uint64  `json:"seed"`
+	Hosts   int     `json:"hosts"`
 	Seconds float64 `json:"seconds"` // with the rests
 
 	// Passes counts those accepted, once for each destination.
@@ -24,6 +25,10 @@ type Report struct {
 
 	Outcomes         Outcomes                  `json:"outcomes"`
 	Entries          Entries                   `json:"entries"`
+	Jobs             Jobs                      `json:"jobs"`
+	Weights          Weights                   `json:"weights"`
+	PythonPasses     int                       `json:"python_passes"` // that Python clients sent or received
+	LinksEnded       int                       `json:"links_ended"`   // between hosts, counted at each worker that logged it
 	Redelivered      int                       `json:"redelivered"`
 	HeldAcrossDeaths int                       `json:"held_across_deaths"` // views, verified before and after
 	FaultsByRole     map[string]map[string]int `json:"faults_by_role"`     // and then by kind
@@ -54,6 +59,20 @@ type Entries struct {
 	HeldAcrossDeaths int `json:"held_across_deaths"`
 }
 
+// Jobs counts what shows that each job ends once.
+type Jobs struct {
+	Attempts   int `json:"attempts"`   // that a runner began
+	Supervised int `json:"supervised"` // those of them that a supervised runner began
+	RanAgain   int `json:"ran_again"`  // jobs with several such attempts
+	Compared   int `json:"compared"`   // jobs whose sender and whose pool have the same outcome
+}
+
+// Weights counts the requests for weights.
+type Weights struct {
+	Loaded int `json:"loaded"` // and verified
+	Missed int `json:"missed"` // nobody had them, or there was no room
+}
+
 // Worker is the history of one name, over all its processes.
 type Worker struct {
 	Name               string `json:"name"`
@@ -63,6 +82,8 @@ type Worker struct {
 	PeakWaitingSends   int    `json:"peak_waiting_sends"`
 	PeakEvictions      uint64 `json:"peak_evictions"` // of entries, in one life
 	PeakCacheDiskBytes int64  `json:"peak_cache_disk_bytes"`
+	PeakWeightsPulls   uint64 `json:"peak_weights_pulls"` // in one life
+	PeakPulledBytes    uint64 `json:"peak_pulled_bytes"`  // from other hosts, in one life
 	// Samples has one for each rest.
 	Samples []Sample `json:"samples"`
 }
@@ -106,6 +127,9 @@ const (
 	filesSlack  = 8
 )
 
+// fewestSamples is how many it takes to tell whether a worker grows.
+const fewestSamples = 24
+
 // rememberedJobs is how many ended jobs a worker keeps. Until it has had that many, its memory does grow.
 const rememberedJobs = 16_384
 
@@ -129,8 +153,7 @@ func (r *Report) checkGrowth() {
 
 // halves returns the median of each half of the values, or zeros if they are too few to tell.
 func halves(values []int64) (first, second int64) {
-	const fewest = 24
-	if len(values) < fewest {
+	if len(values) < fewestSamples {
 		return 0, 0
 	}
 	median := func(v []int64) int64 { return slices.Sorted(slices.Values(v))[len(v)/2] }

@@ -3,6 +3,7 @@ package soak
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -36,9 +37,13 @@ func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findi
 		for _, check := range checks {
 			check(ctx, &f)
 		}
-		if len(f.problems) == 0 || !wait.Sleep(ctx, 25*time.Millisecond) {
+		if len(f.problems) == 0 || !wait.Sleep(ctx, 50*time.Millisecond) {
 			return
 		} else if time.Now().After(deadline) {
+			s.eachStatus(ctx, new(findings), func(w *wire.Status) {
+				text, _ := json.Marshal(w)
+				s.logf("status: %s", text)
+			})
 			s.locked(func() {
 				s.report.LeakedBytes += f.leaked
 				for _, problem := range f.problems {
@@ -52,13 +57,26 @@ func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findi
 
 // rest lets all work end, with every process alive, and then settles the round.
 func (s *soak) rest(ctx context.Context) error {
+	s.logf("rest")
 	s.order(restOrder)
-	s.await(ctx, s.findBusyClients, s.findMissing, s.findOverfullCaches)
-	s.await(ctx, s.clearCaches, s.findLeftovers, s.findStrayMappings)
+	s.await(ctx, s.findBusyClients, s.findMissing, s.findOverfullCaches, s.findBusyJobs, s.findPoolBehind)
+	s.await(ctx, s.dropWeights, s.clearCaches, s.findLeftovers, s.findStrayMappings, s.findUnloggedLinks)
 	if err := s.catchUp(ctx); err != nil {
 		return err
 	}
+	if len(s.figures().Broken) == 0 { // or else jobs may be under way
+		s.eachStatus(ctx, new(findings), func(w *wire.Status) {
+			s.locked(func() { s.ledger.compareEnded(w.Name, w.Jobs) })
+		})
+		if err := s.compareTasks(ctx); err != nil {
+			return err
+		}
+	}
 	s.locked(s.ledger.settle)
+	return nil
+}
+
+func (s *soak) sampleWorkers() error {
 	for i, m := range s.workers {
 		sample, err := sample(m.PID())
 		if err != nil {
@@ -67,7 +85,7 @@ func (s *soak) rest(ctx context.Context) error {
 		sample.Seconds = time.Since(s.began).Seconds()
 		s.locked(func() {
 			w := s.report.Workers[i]
-			sample.Jobs = s.ledger.jobs[w.Name]
+			sample.Jobs = s.ledger.jobs[w.Name].accepted
 			w.Lives = m.lives
 			w.Samples = append(w.Samples, sample)
 		})
@@ -80,11 +98,16 @@ func (s *soak) finish(ctx context.Context) error {
 	for _, m := range s.clients {
 		m.kill()
 	}
+	for _, m := range s.workers {
+		if err := m.dismissSupervised(); err != nil {
+			return err
+		}
+	}
 	s.await(ctx, s.findLeftovers, s.findLeases)
 	for _, m := range s.workers {
 		m.kill()
 	}
-	files, err := os.ReadDir(s.spill)
+	files, err := os.ReadDir(s.folder.spill())
 	s.locked(func() {
 		for _, file := range files {
 			if info, err := file.Info(); err == nil {
@@ -100,7 +123,7 @@ func (s *soak) finish(ctx context.Context) error {
 func (s *soak) status(ctx context.Context, worker string) (*wire.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return admin.Status(ctx, s.dir, worker)
+	return admin.Status(ctx, s.dirOf(worker), worker)
 }
 
 func (s *soak) eachStatus(ctx context.Context, f *findings, check func(*wire.Status)) {
@@ -125,13 +148,33 @@ func (s *soak) findBusyClients(_ context.Context, f *findings) {
 
 func (s *soak) findMissing(ctx context.Context, f *findings) {
 	s.eachStatus(ctx, f, func(w *wire.Status) {
-		if w.Clients != len(clients) {
-			f.addf("worker %s is %s with %d clients, not %d", w.Name, w.State, w.Clients, len(clients))
+		if want := len(s.layout.clients()); w.Clients != want {
+			f.addf("worker %s is %s with %d clients, not %d; its runners are %+v", w.Name, w.State, w.Clients, want, w.Runners)
 		} else if len(w.Graphs) == 0 {
 			f.addf("worker %s does not get the graph", w.Name)
 		} else if missing := w.Graphs[0].Missing; len(missing) > 0 {
 			f.addf("the graph does not recover at worker %s: %s", w.Name, strings.Join(missing, "; "))
 		}
+	})
+}
+
+func (s *soak) findBusyJobs(ctx context.Context, f *findings) {
+	s.eachStatus(ctx, f, func(w *wire.Status) {
+		if j := w.Jobs; j.Active+j.Pending+j.Placed+j.Unrecorded > 0 {
+			f.addf("worker %s has jobs that do not end, or that the pool does not record: %+v", w.Name, j)
+		}
+	})
+}
+
+// findUnloggedLinks finds lost links of which the ledger has yet to learn.
+func (s *soak) findUnloggedLinks(ctx context.Context, f *findings) {
+	s.eachStatus(ctx, f, func(w *wire.Status) {
+		m := s.workers[slices.IndexFunc(s.workers, func(m *member) bool { return m.site.name == w.Name })]
+		s.locked(func() {
+			if logged := s.ledger.unlinked[m.id]; logged < w.LinksLost {
+				f.addf("worker %s has lost %d links, and logged %d", w.Name, w.LinksLost, logged)
+			}
+		})
 	})
 }
 
@@ -162,26 +205,33 @@ func (s *soak) findLeases(ctx context.Context, f *findings) {
 // findStrayMappings finds segments that a process keeps alive after their owner has retired them, or has died.
 func (s *soak) findStrayMappings(_ context.Context, f *findings) {
 	type file struct{ device, inode uint64 }
-	known, all := make(map[file]bool), make([][]*procfs.ProcMap, len(s.members))
-	for i, m := range s.members {
-		mappings, err := sharedMappings(m.PID())
-		if err != nil {
-			f.addf("%s: %v", m.id, err)
+	pids := map[processID]int{}
+	for _, m := range slices.Concat(s.workers, s.clients) {
+		pids[m.id] = m.PID()
+		if p := s.supervisedOf(m.site.name); p != nil {
+			pids[p.id] = p.Pid
 		}
-		all[i] = mappings
+	}
+	known, all := map[file]bool{}, map[processID][]*procfs.ProcMap{}
+	for who, pid := range pids {
+		mappings, err := sharedMappings(pid)
+		if err != nil {
+			f.addf("%s: %v", who, err)
+		}
+		all[who] = mappings
 		for _, mapped := range mappings {
-			if m.role == workerRole && mapped.Perms.Write {
+			if who.Role == workerRole && mapped.Perms.Write {
 				known[file{mapped.Dev, mapped.Inode}] = true
 			}
 		}
 	}
-	for i, m := range s.members {
-		for _, mapped := range all[i] {
+	for who, mappings := range all {
+		for _, mapped := range mappings {
 			if segment := (file{mapped.Dev, mapped.Inode}); !known[segment] {
 				size := int64(mapped.EndAddr - mapped.StartAddr)
 				known[segment] = true
 				f.leaked += size
-				f.addf("leaked: %s maps a segment of %s that no worker has", m.id, units.Size(size))
+				f.addf("leaked: %s maps a segment of %s that no worker has", who, units.Size(size))
 			}
 		}
 	}

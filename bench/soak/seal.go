@@ -16,8 +16,6 @@ import (
 
 const minTensor = 16
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 var noise = sync.OnceValue(func() []byte {
 	data := make([]byte, 64<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
@@ -46,7 +44,7 @@ func sealed(id string, sizes ...int) []tensor.Tensor {
 // seal fills tensors.
 func seal(id string, tensors []tensor.Tensor) {
 	for i, t := range tensors {
-		from := int(crc32.Checksum(fmt.Append(nil, id, i), castagnoli) >> 17)
+		from := int(crc32.ChecksumIEEE(fmt.Append(nil, id, i)) >> 17)
 		for at := 0; at < len(t.Data); {
 			at += copy(t.Data[at:], noise()[from:])
 		}
@@ -56,8 +54,8 @@ func seal(id string, tensors []tensor.Tensor) {
 
 func checksum(id string, tensors []tensor.Tensor, i int) uint32 {
 	t := tensors[i]
-	place := crc32.Checksum(fmt.Appendln(nil, id, i, len(tensors), t.DType, t.Shape), castagnoli)
-	return crc32.Update(place, castagnoli, t.Data[:len(t.Data)-crc32.Size])
+	place := crc32.ChecksumIEEE(fmt.Appendln(nil, id, i, len(tensors), t.DType, t.Shape))
+	return crc32.Update(place, crc32.IEEETable, t.Data[:len(t.Data)-crc32.Size])
 }
 
 // verify checks the tensors of a pass, but for the first few, which have been released.

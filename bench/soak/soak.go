@@ -1,12 +1,14 @@
 // Package soak holds real workers, producers, consumers and runners to the
-// promises of docs/architecture.md while it kills, stops and restarts them.
+// promises of docs/architecture.md while it kills, stops and restarts them,
+// and cuts the links between their hosts.
 // docs/internals/reliability.md gives the method.
 //
 // Invariants:
 //   - Every process writes what it does to one pipe, the journal, whose order is that of cause and effect.
 //   - A round of faults ends in a rest. Only then is anything called lost or leaked.
 //   - The seed fixes the faults. It cannot fix how the processes interleave.
-//   - No process outlives Run, nor this process.
+//   - No process, namespace or file outlives Run. If this process is killed, they go just after it.
+//   - Only namespaces that the soak has made get addresses, routes or faults.
 package soak
 
 import (
@@ -17,7 +19,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,6 +44,14 @@ type Options struct {
 	// Duration is that of the rounds together. The rests add to it.
 	Duration time.Duration
 	Seed     uint64
+	// Hosts is 1, or 3 for a pool in network namespaces.
+	Hosts int
+	// Python, unless empty, is the interpreter of further clients.
+	Python string
+	// WorkerFlags go to every worker, after the soak's own.
+	WorkerFlags []string
+	// Log, unless nil, gets the faults, the failures, and what the processes log.
+	Log io.Writer
 	// Progress is told the figures after each round.
 	Progress func(doing string)
 }
@@ -51,18 +61,24 @@ type fatalViolation struct{ error }
 
 type soak struct {
 	Options
-	began            time.Time
-	dir              *rundir.Dir
-	program, spill   string
-	journal          *os.File
-	marks            chan struct{} // gets a value when the journal's reader comes to a mark
-	members          []*member
-	workers, clients []*member // the members again, by kind
-	abort            context.CancelCauseFunc
+	layout
+	began   time.Time
+	program string
+	folder  folder
+	dirs    []*rundir.Dir // of each host
+	network *network      // of a pool
+	journal *os.File
+	marks   chan struct{} // gets a value when the journal's reader comes to a mark
+	abort   context.CancelCauseFunc
+	logging sync.Mutex
 
-	mu     sync.Mutex
-	ledger *ledger
-	report *Report
+	members          []*member
+	workers, clients []*member // those of these kinds that the soak starts itself
+
+	mu         sync.Mutex
+	ledger     *ledger
+	report     *Report
+	supervised map[string]*supervisedProcess // by worker
 }
 
 // Run soaks until the duration is over, or the round in which a promise broke.
@@ -71,27 +87,27 @@ type soak struct {
 func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	if options.Duration < time.Second {
 		return nil, wire.Errorf(wire.Invalid, "the duration must be at least 1s, not %v", options.Duration)
+	} else if options.Hosts != 1 && options.Hosts != poolHosts {
+		return nil, wire.Errorf(wire.Invalid, "there must be 1 host or %d, not %d", poolHosts, options.Hosts)
 	}
-	folder, err := os.MkdirTemp("", "tensorferry-soak-")
+	s := &soak{
+		Options: options, layout: layout{pool: options.Hosts > 1, python: options.Python != ""},
+		began: time.Now(), marks: make(chan struct{}, 1), supervised: map[string]*supervisedProcess{},
+		report: &Report{
+			Seed: options.Seed, Hosts: options.Hosts, Broken: []string{}, FaultsByRole: map[string]map[string]int{},
+		},
+	}
+	s.ledger = newLedger(s.layout, s.report)
+	s.program, err = os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
-	program, err := os.Executable()
+	path, err := os.MkdirTemp("", "tensorferry-soak-")
 	if err != nil {
 		return nil, err
 	}
-	dir, err := rundir.Open(folder)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	s := &soak{Options: options, began: time.Now(), program: program, dir: dir, spill: filepath.Join(folder, "spill")}
-	if err := os.Mkdir(s.spill, 0o700); err != nil {
-		return nil, err
-	}
-	s.report = &Report{Seed: s.Seed, Broken: []string{}, FaultsByRole: map[string]map[string]int{}}
-	s.ledger = newLedger(s.report)
+	defer func() { err = errors.Join(err, os.RemoveAll(path)) }()
+	s.folder = folder(path)
 	err = s.runWithJournal(ctx)
 	if errors.As(err, new(fatalViolation)) {
 		s.report.Broken = append(s.report.Broken, err.Error())
@@ -103,27 +119,81 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	return s.report, err
 }
 
-// runWithJournal runs the soak while the ledger reads the journal, and then kills every process.
+// runWithJournal runs the soak while the ledger reads the journal, and then ends every process.
 func (s *soak) runWithJournal(ctx context.Context) error {
-	entries, journal, err := os.Pipe()
+	entries, journal, err := s.folder.openJournal()
 	if err != nil {
 		return err
 	}
-	s.journal, s.marks = journal, make(chan struct{}, 1)
+	defer func() { _ = entries.Close() }()
+	s.journal = journal
+	cleaner, err := s.folder.startCleaner(s.program, entries)
+	if err != nil {
+		return errors.Join(err, journal.Close())
+	}
 	ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
 	var reading sync.WaitGroup
 	reading.Go(func() { s.read(entries) })
 	err = s.run(ctx)
+	s.close()
+	reading.Wait()
+	_ = cleaner.Wait() // Run removes what it may have left
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// prepare makes the hosts, and the files that the processes need.
+func (s *soak) prepare(ctx context.Context) (err error) {
+	if s.python {
+		if err := s.preparePython(ctx); err != nil {
+			return err
+		}
+	}
+	if s.pool {
+		s.network, err = newNetwork()
+		if err != nil {
+			return fmt.Errorf("cannot make the hosts: %w", err)
+		}
+	}
+	for host := range s.Hosts {
+		dir, err := rundir.Open(s.folder.runtime(host))
+		if err != nil {
+			return err
+		}
+		s.dirs = append(s.dirs, dir)
+	}
+	for _, at := range sites {
+		err = errors.Join(err, s.writeConfig(at))
+	}
+	return errors.Join(err, os.Mkdir(s.folder.spill(), 0o700), s.folder.writeWeights())
+}
+
+func (s *soak) close() {
 	for _, m := range s.members {
 		if m.process != nil {
 			m.kill()
 		}
 	}
-	_ = journal.Close()
-	reading.Wait()
-	_ = entries.Close()
-	return cmp.Or(context.Cause(ctx), err)
+	if s.network != nil {
+		s.network.close()
+	}
+	for _, dir := range s.dirs {
+		dir.Close()
+	}
+	_ = s.journal.Close()
+}
+
+func (s *soak) dirOf(worker string) *rundir.Dir { return s.dirs[s.hostOf(worker)] }
+
+// withClient does something as a further client of a worker.
+func (s *soak) withClient(ctx context.Context, worker string, do func(context.Context, *client.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	c, err := client.Dialer{Dir: s.dirOf(worker).Path(), Wait: timeout}.Dial(ctx, worker)
+	if err != nil {
+		return err
+	}
+	return errors.Join(do(ctx, c), c.Close())
 }
 
 func (s *soak) read(entries io.Reader) {
@@ -137,9 +207,15 @@ func (s *soak) read(entries io.Reader) {
 			_, _ = io.Copy(io.Discard, entries) // or its writers would block
 			return
 		}
-		if e.Event == marked {
+		if e.Code != "" {
+			s.logf("%s: %s, %s to %s, %s: %s", e.Who, e.Event, e.ID, e.To, e.Code, e.Detail)
+		}
+		switch e.Event {
+		case marked:
 			s.marks <- struct{}{}
-		} else {
+		case serving:
+			s.locked(func() { s.noteSupervised(e.Who) })
+		default:
 			s.locked(func() { s.ledger.enter(e) })
 		}
 	}
@@ -164,51 +240,109 @@ func (s *soak) locked(do func()) {
 }
 
 func (s *soak) run(ctx context.Context) error {
-	parts := allParts()
-	if err := s.open(ctx, parts); err != nil {
+	if err := s.open(ctx); err != nil {
 		return err
 	}
-	planner, rounds := newPlanner(s.Seed, parts), (s.Duration-1)/longestRound+1
+	if s.Duration >= fewestSamples*longestRound {
+		if err := s.fillHistories(ctx); err != nil {
+			return err
+		}
+	}
+	planner, rounds := newPlanner(s.Seed, s.parts()), (s.Duration-1)/longestRound+1
 	for round := range rounds {
+		if len(s.figures().Broken) > 0 {
+			return nil
+		}
 		s.round(ctx, planner.round(s.Duration/rounds), s.Duration/rounds)
 		if err := s.rest(ctx); err != nil {
 			return err
 		}
-		var r Report
-		s.locked(func() { r = *s.report })
-		if len(r.Broken) > 0 {
-			return nil
+		if err := s.sampleWorkers(); err != nil {
+			return err
 		}
+		r := s.figures()
 		s.Progress(fmt.Sprintf("%d/%d: %d passes, %d faults", round+1, rounds, r.Passes, r.Faults))
+	}
+	if len(s.figures().Broken) > 0 {
+		return nil
 	}
 	return s.finish(ctx)
 }
 
+func (s *soak) figures() (r Report) {
+	s.locked(func() { r = *s.report })
+	return r
+}
+
 // open starts every process, and waits until they can all serve.
-func (s *soak) open(ctx context.Context, parts []part) error {
-	for i, part := range parts {
-		m := &member{part: part, soak: s, index: i}
-		s.members = append(s.members, m)
-		if part.role == workerRole {
-			w := &Worker{Name: part.site.name, Spills: part.site.spills, Lives: 1, Samples: []Sample{}}
-			s.workers = append(s.workers, m)
-			s.locked(func() { s.report.Workers = append(s.report.Workers, w) })
-		} else {
-			s.clients = append(s.clients, m)
-		}
-		if err := m.start(); err != nil {
+func (s *soak) open(ctx context.Context) error {
+	if err := s.prepare(ctx); err != nil {
+		return err
+	}
+	for i, part := range s.parts() {
+		s.members = append(s.members, &member{part: part, soak: s, index: i})
+	}
+	for _, m := range s.members {
+		if err := s.add(ctx, m); err != nil {
 			return err
 		}
 	}
-	c, err := client.Dialer{Dir: s.dir.Path(), Wait: timeout}.Dial(ctx, sites[0].name)
+	s.await(ctx, s.findPoolBehind)
+	err := s.withClient(ctx, sites[0].name, func(ctx context.Context, c *client.Client) error {
+		return c.Deploy(ctx, []byte(graphFile))
+	})
 	if err != nil {
-		return err
-	}
-	if err := errors.Join(c.Deploy(ctx, []byte(graphFile)), c.Close()); err != nil {
 		return err
 	}
 	s.await(ctx, s.findMissing)
 	return ctx.Err()
+}
+
+// add starts a member's first process, if the soak is to start it.
+func (s *soak) add(ctx context.Context, m *member) error {
+	switch m.role {
+	case linkRole, supervisedRole:
+		return nil
+	case coordinatorRole:
+		if err := m.start(); err != nil {
+			return err
+		}
+		return s.writeToken(ctx)
+	case workerRole:
+		w := &Worker{Name: m.site.name, Spills: m.site.spills, Lives: 1, Samples: []Sample{}}
+		s.workers = append(s.workers, m)
+		s.locked(func() { s.report.Workers = append(s.report.Workers, w) })
+	default:
+		s.clients = append(s.clients, m)
+	}
+	return m.start()
+}
+
+// fillHistories is a round without faults, in which the steady workers get as many jobs as
+// they remember. Their memory has no reason to grow after that.
+func (s *soak) fillHistories(ctx context.Context) error {
+	s.Progress("filling the workers' histories of jobs")
+	steady := slices.DeleteFunc(slices.Clone(s.clients), func(m *member) bool {
+		return m.role != producerRole || m.site.killable
+	})
+	for _, m := range steady {
+		m.order(jobsOrder)
+	}
+	for _, m := range steady {
+		var before, now int
+		for progressed := time.Now(); now <= rememberedJobs; before = now {
+			if !wait.Sleep(ctx, 100*time.Millisecond) {
+				return ctx.Err()
+			}
+			s.locked(func() { now = s.ledger.jobs[m.site.name].accepted })
+			if now > before {
+				progressed = time.Now()
+			} else if time.Since(progressed) > timeout {
+				return fatalViolation{fmt.Errorf("worker %s has accepted no job for %v", m.site.name, timeout)}
+			}
+		}
+	}
+	return s.rest(ctx)
 }
 
 func (s *soak) order(line string) {
@@ -219,6 +353,7 @@ func (s *soak) order(line string) {
 
 // round has the clients work, and returns once its faults are over.
 func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration) {
+	s.logf("round")
 	s.order(workOrder)
 	start := time.Now()
 	watching, stop := context.WithTimeout(ctx, length)
@@ -233,7 +368,6 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 				if !wait.Sleep(ctx, f.at-time.Since(start)) {
 					return
 				}
-				s.locked(func() { s.report.addFault(m.role, f.kind) })
 				if err := m.inject(ctx, f); err != nil {
 					s.abort(err)
 				}
@@ -245,7 +379,7 @@ func (s *soak) round(ctx context.Context, faults [][]fault, length time.Duration
 
 // watch notes the peaks of a worker's spilled bytes, waiting sends and caches.
 func (s *soak) watch(ctx context.Context, w *Worker) {
-	for wait.Sleep(ctx, 100*time.Millisecond) {
+	for wait.Sleep(ctx, 200*time.Millisecond) {
 		if status, err := s.status(ctx, w.Name); err == nil {
 			s.locked(func() {
 				w.PeakSpilledBytes = max(w.PeakSpilledBytes, status.Arena.SpilledBytes)
@@ -253,6 +387,8 @@ func (s *soak) watch(ctx context.Context, w *Worker) {
 				caches := cacheTotals(status)
 				w.PeakEvictions = max(w.PeakEvictions, caches.Evictions)
 				w.PeakCacheDiskBytes = max(w.PeakCacheDiskBytes, caches.DiskBytes)
+				w.PeakWeightsPulls = max(w.PeakWeightsPulls, status.Cache.Pulls)
+				w.PeakPulledBytes = max(w.PeakPulledBytes, status.BytesPulled)
 			})
 		}
 	}

@@ -164,17 +164,30 @@ func printReport(report *bench.Report) error {
 func soakCommand() *cobra.Command {
 	options := soak.Options{Progress: showDoing}
 	var asJSON bool
+	var logFile string
 	cmd := &cobra.Command{
 		Use:   "soak",
-		Short: "Check every tensor while processes are killed, stopped and restarted",
-		Long: `Check every tensor while processes are killed, stopped and restarted.
+		Short: "Check every tensor while processes are killed and links are cut",
+		Long: `Check every tensor while processes are killed and links are cut.
 
 It runs four workers of its own in CPU mode, with producers, consumers and
 runners, and accounts for all that they send. The exit status is 1 if anything
-was corrupted, lost without a report or leaked, or if another promise broke.`,
-		Example: "  tensorferry bench soak --duration 20m --seed 7",
-		Args:    cobra.NoArgs,
+was corrupted, lost without a report or leaked, or if another promise broke.
+
+With --hosts 3 the workers are a pool, in network namespaces that the soak
+makes and removes. That needs iproute2, and root or "unshare --map-root-user".`,
+		Example: "  tensorferry bench soak --duration 20m --seed 7\n" +
+			"  tensorferry bench soak --hosts 3 --python python3 --worker-flag=--plain-data",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if logFile != "" {
+				log, err := os.Create(logFile)
+				if err != nil {
+					return err
+				}
+				defer func() { _ = log.Close() }()
+				options.Log = log
+			}
 			report, err := soak.Run(cmd.Context(), options)
 			showDoing("")
 			if report == nil {
@@ -191,6 +204,11 @@ was corrupted, lost without a report or leaked, or if another promise broke.`,
 	flags.DurationVar(&options.Duration, "duration", time.Minute,
 		"how long faults go on; the checks after every 10s add to it")
 	flags.Uint64Var(&options.Seed, "seed", 1, "the number `N` that chooses the faults and their moments")
+	flags.IntVar(&options.Hosts, "hosts", 1, "run on `N` hosts: 1, or 3 with a coordinator and faults of the links")
+	flags.StringVar(&options.Python, "python", "", "add Python clients and runners, run by this `PROGRAM`")
+	flags.StringArrayVar(&options.WorkerFlags, "worker-flag", nil,
+		"give every worker this `FLAG`, written as --name=value; may be repeated")
+	flags.StringVar(&logFile, "log", "", "write the faults, the failures and the processes' logs to this `FILE`")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -202,6 +220,16 @@ func printSoak(r *soak.Report) error {
 	t.row("%d redeliveries; %d views were held across a death.", r.Redelivered, r.HeldAcrossDeaths)
 	t.row("Cache entries: %d put, %d matched, %d got, and %d held across a death.",
 		r.Entries.Put, r.Entries.Matched, r.Entries.Got, r.Entries.HeldAcrossDeaths)
+	t.row("Weights: %d loaded and %d missed. Python clients sent or received %d passes.",
+		r.Weights.Loaded, r.Weights.Missed, r.PythonPasses)
+	t.row("Jobs: %d attempts, %d of them by supervised runners; %d jobs ran more than once.",
+		r.Jobs.Attempts, r.Jobs.Supervised, r.Jobs.RanAgain)
+	if r.Hosts > 1 {
+		n := r.FaultsByRole["link"]
+		t.row("The pool's records agree on %d jobs.", r.Jobs.Compared)
+		t.row("Links: %d cut, %d one-way, %d slow and %d reset; workers saw %d end.",
+			n["cut"], n["one-way"], n["slow"], n["reset"], r.LinksEnded)
+	}
 
 	t.row("\nSENT\tREFUSED\tACCEPTED\tDELIVERED\tREPORTED\tABANDONED")
 	tally := func(what string, n soak.Tally) {
@@ -213,8 +241,9 @@ func printSoak(r *soak.Report) error {
 
 	t.row("\nFAULTS\tKILL\tSTOP\tHANG\tRESTART")
 	for _, role := range slices.Sorted(maps.Keys(r.FaultsByRole)) {
-		n := r.FaultsByRole[role]
-		t.row("%s\t%d\t%d\t%d\t%d", role, n["kill"], n["stop"], n["hang"], n["restart"])
+		if n := r.FaultsByRole[role]; role != "link" {
+			t.row("%s\t%d\t%d\t%d\t%d", role, n["kill"], n["stop"], n["hang"], n["restart"])
+		}
 	}
 
 	t.row("\nWORKER\tLIVES\tMOST SPILLED\tMOST SENDS WAITING\tMOST EVICTIONS\tMOST ENTRIES ON DISK")

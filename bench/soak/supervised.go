@@ -1,0 +1,79 @@
+package soak
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"syscall"
+
+	"github.com/tensorferry/tensorferry/internal/wait"
+)
+
+const supervisedChannel = "supervised"
+
+// supervisedProcess is a runner that a worker has started. It is known from its first job on.
+type supervisedProcess struct {
+	*os.Process
+	id processID
+}
+
+// writeConfig gives a worker its supervised runner.
+func (s *soak) writeConfig(at site) error {
+	command := s.clientCommand(processID{Role: supervisedRole, Worker: at.name}, s.python && at.python)
+	runner := map[string]any{
+		"name": "supervised", "command": command, "channel": supervisedChannel, "concurrency": 4, "min": 1,
+	}
+	text, err := json.Marshal(map[string]any{"runners": []any{runner}})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(s.folder.config(at.name), text, 0o600)
+}
+
+// dismissSupervised has a worker stop its supervised runner.
+func (m *member) dismissSupervised() error {
+	if err := os.WriteFile(m.soak.folder.config(m.site.name), []byte("runners: []\n"), 0o600); err != nil {
+		return err
+	}
+	m.Signal(syscall.SIGHUP)
+	return nil
+}
+
+// noteSupervised takes note of a runner, whose number is its process id. The caller has the lock.
+func (s *soak) noteSupervised(who processID) {
+	if p, err := os.FindProcess(int(who.Number)); err == nil {
+		s.supervised[who.Worker] = &supervisedProcess{p, who}
+	}
+}
+
+// supervisedOf returns a worker's supervised runner, or nil if none is known to be alive.
+func (s *soak) supervisedOf(worker string) (p *supervisedProcess) {
+	s.locked(func() { p = s.supervised[worker] })
+	if p == nil || p.Signal(syscall.Signal(0)) != nil {
+		return nil
+	}
+	return p
+}
+
+// injectSupervised leaves the next start to the worker. A fault that finds no process does not count.
+func (m *member) injectSupervised(ctx context.Context, f fault) error {
+	p := m.soak.supervisedOf(m.site.name)
+	if p == nil {
+		return nil
+	}
+	m.count(f)
+	if f.kind == stop || f.kind == hang {
+		_ = p.Signal(syscall.SIGSTOP) // a signal fails only if the worker has ended the process
+		wait.Sleep(ctx, f.lasts)
+	}
+	switch f.kind {
+	case stop:
+		_ = p.Signal(syscall.SIGCONT)
+		return nil
+	case restart:
+		_ = p.Signal(syscall.SIGTERM)
+	default:
+		_ = p.Kill()
+	}
+	return record(m.soak.journal, entry{Event: died, Who: p.id})
+}
