@@ -47,7 +47,9 @@ func coordinatorCommand() *cobra.Command {
 			logs.Set(slog.LevelInfo, logFormat)
 			config.Log, config.Stable = logs.Logger(os.Stderr), max(config.Stable, time.Nanosecond)
 			c, err := coordinator.Start(cmd.Context(), config)
-			if err != nil {
+			if err != nil && cmd.Context().Err() != nil {
+				return nil // it was asked to stop, which is no failure
+			} else if err != nil {
 				return fmt.Errorf("the coordinator cannot start: %w", err)
 			}
 			defer c.Close()
