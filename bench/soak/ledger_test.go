@@ -2,6 +2,7 @@ package soak
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -11,24 +12,39 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// settled enters a script about something that a's producer sends. Its steps are
-// EVENT, EVENT:CODE, died:ROLE@WORKER, revocable (for sent) and again (for received).
-func settled(to, script string) *Report {
-	l := newLedger(new(Report))
+// entered enters a script about something that a's producer sends, in a pool. Its steps are EVENT, EVENT:CODE,
+// died:ROLE@WORKER, unlinked:WORKER@PEER, revocable (for sent), again (for received), certain:CODE (for done),
+// and ran:ATTEMPT and result:ATTEMPT (for done).
+func entered(to, script string) *ledger {
+	l := newLedger(fullLayout, new(Report))
 	for step := range strings.FieldsSeq(script) {
 		name, detail, _ := strings.Cut(step, ":")
-		e := entry{Event: event(name), Who: processID{producerRole, "a", 0}, ID: "p", To: to, Code: wire.Code(detail)}
+		left, right, _ := strings.Cut(detail, "@")
+		attempt, _ := strconv.Atoi(detail)
+		e := entry{Event: event(name), Who: processID{producerRole, "a", 0}, ID: "p", To: to, Code: wire.Code(detail), Job: "a/1"}
 		switch name {
 		case "died":
-			what, worker, _ := strings.Cut(detail, "@")
-			e.Who = processID{role(what), worker, 0}
+			e.Who = processID{role(left), right, 0}
+		case "unlinked":
+			e.Who, e.To = processID{workerRole, left, 0}, right
 		case "revocable":
 			e.Event, e.Revocable = sent, true
 		case "again":
 			e.Event, e.Redelivered = received, true
+		case "certain":
+			e.Event, e.Certain = done, true
+		case "ran":
+			e.Code, e.Attempt = "", attempt
+		case "result":
+			e.Event, e.Code, e.Attempt = done, "", attempt
 		}
 		l.enter(e)
 	}
+	return l
+}
+
+func settled(to, script string) *Report {
+	l := entered(to, script)
 	l.settle()
 	return l.report
 }
@@ -54,6 +70,10 @@ func TestLedgerAcceptsWhatThePromisesAllow(t *testing.T) {
 		{toGraph, "sent accepted done", delivered},
 		{toGraph, "died:graph-runner@d sent accepted done:lost", reported},
 		{toJobs, "sent accepted died:producer@a", abandoned},
+		{"b", "sent accepted unlinked:a@b done:lost received finished", reported},
+		{"b", "sent accepted unlinked:b@a died:producer@a", abandoned},
+		{"b", "unlinked:a@b sent accepted:unreachable", Tally{Refused: 1}},
+		{toJobs, "sent accepted ran:1 unlinked:a@b ran:2 ended result:2", delivered},
 	} {
 		r := settled(c.to, c.script)
 		assert.Empty(t, r.Broken, c.script)
@@ -80,6 +100,15 @@ func TestLedgerFindsWhatThePromisesForbid(t *testing.T) {
 		{toJobs, "sent accepted died:graph-runner@a done:lost", "failed for no reason"},
 		{"b", "sent accepted received received finished done", "2 times as new"},
 		{"b", "sent accepted received again again again finished done", "3 as redelivered"},
+		{"b", "sent accepted unlinked:a@d done:lost", "failed for no reason"},
+		{"b", "unlinked:a@b sent accepted done:lost", "failed for no reason"},
+		{"c", "sent accepted unlinked:a@c done:lost", "failed for no reason"},
+		{"b", "sent accepted unlinked:a@b", "lost: "},
+		{"b", "sent accepted unlinked:a@b certain:lost received finished", "could send it again"},
+		{toJobs, "sent accepted ran:1 ran:1 result:1", "has run twice"},
+		{toJobs, "sent accepted ran:1 ended ended result:1", "told of 2 outcomes"},
+		{toJobs, "sent accepted ran:1 result:2", "no runner began"},
+		{"b", "loaded:internal", "weights p failed"},
 		{"b", "received", "nobody sent"},
 		{"b", "corrupted", "corrupted: "},
 	} {
@@ -88,6 +117,32 @@ func TestLedgerFindsWhatThePromisesForbid(t *testing.T) {
 		assert.Contains(t, r.Broken[0], c[2], c[1])
 		assert.Equal(t, c[2] == "lost: ", r.Lost == 1, c[1])
 		assert.Equal(t, c[2] == "corrupted: ", r.Corrupted == 1, c[1])
+	}
+}
+
+func TestTheSenderTheOwnerAndThePoolMustAgreeOnAJob(t *testing.T) {
+	const completed = "sent accepted ran:1 ran:2 result:2"
+	second, lost := outcome{wire.JobCompleted, "", 2}, outcome{wire.JobFailed, wire.Lost, 2}
+	broken := func(script string, records ...map[string]outcome) string {
+		l := entered(toJobs, script)
+		for _, tasks := range records {
+			l.compareTasks(tasks)
+			l.settle()
+		}
+		return strings.Join(l.report.Broken, "\n")
+	}
+	assert.Empty(t, broken(completed, map[string]outcome{"a/1": second}, nil))
+	assert.Empty(t, broken(completed+" died:worker@a", map[string]outcome{"a/1": lost}))
+	assert.Contains(t, broken(completed, nil), "no record")
+	assert.Contains(t, broken(completed, map[string]outcome{"a/1": lost}), "but the pool has")
+	assert.Contains(t, broken(completed, map[string]outcome{"a/1": {wire.JobCompleted, "", 1}}), "but the pool has")
+	assert.Contains(t, broken("sent accepted unlinked:a@b done:lost", map[string]outcome{"a/1": second}), "but its sender was told")
+	assert.Contains(t, broken(completed, map[string]outcome{"a/1": second}, map[string]outcome{"a/1": lost}), "ended twice")
+
+	for ended, problems := range []int{1, 0, 1} {
+		l := entered(toJobs, completed)
+		l.compareEnded("a", wire.JobsStatus{Completed: uint64(ended)})
+		assert.Len(t, l.report.Broken, problems, "the owner has ended %d jobs", ended)
 	}
 }
 

@@ -133,7 +133,7 @@ type fault struct {
 }
 
 const (
-	meanGap = 280 * time.Millisecond
+	meanGap = 240 * time.Millisecond
 	// peerTimeout is short enough that some faults of a link end it, and long enough that others do not.
 	peerTimeout = 2 * time.Second
 )

@@ -8,8 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+var fullLayout = layout{pool: true, python: true}
+
 func plan(seed uint64, rounds int) (all [][][]fault) {
-	p := newPlanner(seed, allParts())
+	p := newPlanner(seed, fullLayout.parts())
 	for range rounds {
 		all = append(all, p.round(longestRound))
 	}
@@ -22,7 +24,7 @@ func TestTheSeedAloneChoosesTheFaults(t *testing.T) {
 }
 
 func TestThirtySecondsHaveEveryFaultAndSpareTheSteadyWorkers(t *testing.T) {
-	parts := allParts()
+	parts := fullLayout.parts()
 	for seed := range uint64(100) {
 		seen := make(map[faultClass]bool)
 		for _, round := range plan(seed, 3) {
@@ -38,6 +40,16 @@ func TestThirtySecondsHaveEveryFaultAndSpareTheSteadyWorkers(t *testing.T) {
 				}
 			}
 		}
-		require.Len(t, seen, 5*4, "seed %d", seed)
+		require.Len(t, seen, 9*4, "seed %d", seed)
 	}
+}
+
+func TestTwentyMinutesHaveThreeThousandFaults(t *testing.T) {
+	var count int
+	for _, round := range plan(1, 120) {
+		for _, faults := range round {
+			count += len(faults)
+		}
+	}
+	assert.Greater(t, count, 3000)
 }

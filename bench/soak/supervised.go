@@ -20,8 +20,12 @@ type supervisedProcess struct {
 // writeConfig gives a worker its supervised runner.
 func (s *soak) writeConfig(at site) error {
 	command := s.clientCommand(processID{Role: supervisedRole, Worker: at.name}, s.python && at.python)
+	dir, err := os.Getwd() // so that a relative path means the same as to the other processes
+	if err != nil {
+		return err
+	}
 	runner := map[string]any{
-		"name": "supervised", "command": command, "channel": supervisedChannel, "concurrency": 4, "min": 1,
+		"name": "supervised", "command": command, "dir": dir, "channel": supervisedChannel, "concurrency": 4, "min": 1,
 	}
 	text, err := json.Marshal(map[string]any{"runners": []any{runner}})
 	if err != nil {

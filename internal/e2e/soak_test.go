@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -26,17 +28,48 @@ func newSoakHost(t *testing.T) *benchHost {
 
 func (h *benchHost) startSoak(flags string) *process {
 	// The host's settings must not reach the soak's workers, which would refuse this one.
-	return h.start("bench soak "+flags, "GORACE=halt_on_error=1 atexit_sleep_ms=0", "TENSORFERRY_CONFIG=missing.yaml")
+	return h.start("bench soak "+flags, "GORACE=halt_on_error=1 atexit_sleep_ms=0", "TENSORFERRY_CONFIG=missing.yaml",
+		"PYTHONPATH="+pythonPackage(h.t))
+}
+
+func pythonPackage(t *testing.T) string {
+	path, err := filepath.Abs(moduleRoot + "/python/src")
+	require.NoError(t, err)
+	return path
+}
+
+// needNamespaces skips the test for a user who cannot make the hosts of a soak.
+func needNamespaces(t *testing.T) {
+	for _, program := range []string{"ip", "tc", "ss", "nsenter"} {
+		need(t, program)
+	}
+	if output, err := exec.Command(need(t, "unshare"), "--net", "true").CombinedOutput(); err != nil {
+		t.Skipf("this user cannot make a network namespace: %s", output)
+	}
+}
+
+// soakPython returns an interpreter that has the built package, or else nothing. CI must have one.
+func soakPython(t *testing.T) string {
+	python := cmp.Or(os.Getenv("PYTHON"), "python3")
+	probe := exec.Command(python, "-c", "from tensorferry import Client")
+	probe.Env = append(os.Environ(), "PYTHONPATH="+pythonPackage(t))
+	output, err := probe.CombinedOutput()
+	if err != nil && os.Getenv("CI") == "" {
+		t.Logf("the soak runs without Python: %v: %s", err, output)
+		return ""
+	}
+	require.NoError(t, err, "%s", output)
+	return python
 }
 
 // steadyWorker returns the status of the soak's worker a, once that has staged passes.
 func (h *benchHost) steadyWorker() (status *client.Status) {
 	eventually(h.t, "the soak is under way", func() (bool, any) {
-		dirs := list(h.t, h.temp)
+		dirs, _ := filepath.Glob(filepath.Join(h.temp, "*", "host0"))
 		if len(dirs) == 0 {
 			return false, "no directory"
 		}
-		c, err := client.Dialer{Dir: filepath.Join(h.temp, dirs[0])}.Dial(h.t.Context(), "a")
+		c, err := client.Dialer{Dir: dirs[0]}.Dial(h.t.Context(), "a")
 		if err != nil {
 			return false, err
 		}
@@ -86,6 +119,43 @@ func TestSoakKeepsEveryPromise(t *testing.T) {
 	h.requireNoTrace()
 }
 
+func TestSoakOfThreeHosts(t *testing.T) {
+	needNamespaces(t)
+	h, python := newSoakHost(t), soakPython(t)
+	p := h.startSoak("--hosts 3 --duration 14s --seed 1 --json --log log --worker-flag=--max-jobs=99 --python=" + python)
+	assert.Equal(t, 99, h.steadyWorker().Jobs.Limit)
+	report := soakReport(t, p.exitsWithin(soakWaitLimit, 0))
+
+	assert.Empty(t, report.Broken)
+	assert.Len(t, report.FaultsByRole["link"], 4)
+	assert.Len(t, report.FaultsByRole["coordinator"], 4)
+	assert.Positive(t, report.Outcomes.Passes.Delivered)
+	assert.Positive(t, report.Jobs.Compared)
+	assert.Positive(t, report.Jobs.Supervised)
+	assert.Positive(t, report.Weights.Loaded)
+	assert.Positive(t, report.LinksEnded)
+	assert.Positive(t, report.Workers[0].PeakPulledBytes+report.Workers[1].PeakPulledBytes)
+	assert.Equal(t, python != "", report.PythonPasses > 0)
+	assert.Contains(t, string(h.read("log")), "fault: link")
+	h.requireNoTrace()
+}
+
+func TestAKilledSoakOfThreeHostsLeavesNothing(t *testing.T) {
+	t.Parallel()
+	needNamespaces(t)
+	h := newSoakHost(t)
+	p := h.startSoak("--hosts 3 --duration 3m")
+	require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGSTOP))
+	p.signal(syscall.SIGKILL)
+	h.awaitNoTrace() // a namespace without a name goes with its last process
+}
+
+// awaitNoTrace waits until the soak's processes have gone, and checks that its files have too.
+func (h *benchHost) awaitNoTrace() {
+	eventually(h.t, "its processes have gone", func() (bool, any) { return len(h.processes()) == 0, h.processes() })
+	h.requireNoTrace()
+}
+
 func TestSoakFindsBytesThatChange(t *testing.T) {
 	h := newSoakHost(t)
 	p := h.startSoak("--duration 3s --json")
@@ -112,7 +182,7 @@ func TestSoakFindsBytesThatChange(t *testing.T) {
 
 func TestSoakReportsADeathThatItDidNotCause(t *testing.T) {
 	h := newSoakHost(t)
-	p := h.startSoak("--duration 10m")
+	p := h.startSoak("--duration 3m")
 	require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGKILL))
 	p.exits(1).complains("worker-a0 ended by itself (killed by SIGKILL)")
 	assert.Contains(t, p.stdout.String(), "0 corrupted, 0 lost")
@@ -124,7 +194,7 @@ func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			h := newSoakHost(t)
-			p := h.startSoak("--duration 10m --json")
+			p := h.startSoak("--duration 3m --json")
 			require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGSTOP))
 			p.signal(signal)
 			if signal == syscall.SIGINT {
@@ -132,7 +202,7 @@ func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
 				assert.Positive(t, soakReport(t, p).Seconds)
 				h.requireNoTrace()
 			}
-			eventually(t, "its processes have gone", func() (bool, any) { return len(h.processes()) == 0, h.processes() })
+			h.awaitNoTrace()
 		})
 	}
 }
@@ -140,6 +210,8 @@ func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
 func TestSoakTellsWrongUsageFromFailure(t *testing.T) {
 	h := newBenchHost(t)
 	h.start("bench soak --duration 0s").exits(2).complains("at least 1s", "--help")
+	h.start("bench soak --hosts 2").exits(2).complains("1 host or 3, not 2")
+	h.start("bench soak --python false").exits(2).complains("cannot import tensorferry")
 	h.start("bench soak --seed -1").exits(2).complains("--seed")
 	h.start("bench --svg missing/plot.svg").exits(1).complains("missing/plot.svg")
 	h.requireNoTrace()
