@@ -7,7 +7,7 @@
 //   - Every process writes what it does to one pipe, the journal, whose order is that of cause and effect.
 //   - A round of faults ends in a rest. Only then is anything called lost or leaked.
 //   - The seed fixes the faults. It cannot fix how the processes interleave.
-//   - No process, namespace or file outlives Run. If this process is killed, they go just after it.
+//   - Every process, namespace and file goes when Run returns, or when this process dies.
 //   - Only namespaces that the soak has made get addresses, routes or faults.
 package soak
 

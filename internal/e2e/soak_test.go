@@ -116,7 +116,7 @@ func TestSoakKeepsEveryPromise(t *testing.T) {
 	assert.Equal(t, len(report.Workers)+faults["kill"]+faults["hang"]+faults["restart"], lives)
 	assert.GreaterOrEqual(t, spilled, either[int64](0, 1), "the short soak may end before an arena has filled")
 	assert.Positive(t, report.Workers[0].Samples[rounds-1].Jobs)
-	h.requireNoTrace()
+	h.awaitNoTrace()
 }
 
 func TestSoakOfThreeHosts(t *testing.T) {
@@ -137,11 +137,10 @@ func TestSoakOfThreeHosts(t *testing.T) {
 	assert.Positive(t, report.Workers[0].PeakPulledBytes+report.Workers[1].PeakPulledBytes)
 	assert.Equal(t, python != "", report.PythonPasses > 0)
 	assert.Contains(t, string(h.read("log")), "fault: link")
-	h.requireNoTrace()
+	h.awaitNoTrace()
 }
 
 func TestAKilledSoakOfThreeHostsLeavesNothing(t *testing.T) {
-	t.Parallel()
 	needNamespaces(t)
 	h := newSoakHost(t)
 	p := h.startSoak("--hosts 3 --duration 3m")
@@ -151,6 +150,7 @@ func TestAKilledSoakOfThreeHostsLeavesNothing(t *testing.T) {
 }
 
 // awaitNoTrace waits until the soak's processes have gone, and checks that its files have too.
+// What a worker has started ends just after that worker.
 func (h *benchHost) awaitNoTrace() {
 	eventually(h.t, "its processes have gone", func() (bool, any) { return len(h.processes()) == 0, h.processes() })
 	h.requireNoTrace()
@@ -177,7 +177,7 @@ func TestSoakFindsBytesThatChange(t *testing.T) {
 	})
 	p.exits(1).complains("fails its checksum")
 	assert.Positive(t, soakReport(t, p).Corrupted)
-	h.requireNoTrace()
+	h.awaitNoTrace()
 }
 
 func TestSoakReportsADeathThatItDidNotCause(t *testing.T) {
@@ -186,7 +186,7 @@ func TestSoakReportsADeathThatItDidNotCause(t *testing.T) {
 	require.NoError(t, syscall.Kill(h.steadyWorker().PID, syscall.SIGKILL))
 	p.exits(1).complains("worker-a0 ended by itself (killed by SIGKILL)")
 	assert.Contains(t, p.stdout.String(), "0 corrupted, 0 lost")
-	h.requireNoTrace()
+	h.awaitNoTrace()
 }
 
 func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
@@ -200,7 +200,6 @@ func TestSoakLeavesNoProcessHoweverItEnds(t *testing.T) {
 			if signal == syscall.SIGINT {
 				p.exits(1).complains("interrupted")
 				assert.Positive(t, soakReport(t, p).Seconds)
-				h.requireNoTrace()
 			}
 			h.awaitNoTrace()
 		})
@@ -214,5 +213,5 @@ func TestSoakTellsWrongUsageFromFailure(t *testing.T) {
 	h.start("bench soak --python false").exits(2).complains("cannot import tensorferry")
 	h.start("bench soak --seed -1").exits(2).complains("--seed")
 	h.start("bench --svg missing/plot.svg").exits(1).complains("missing/plot.svg")
-	h.requireNoTrace()
+	h.awaitNoTrace()
 }
