@@ -85,9 +85,13 @@ func validReport(g *spec.Graph, numbers []uint64) bool {
 }
 
 // countTokens counts what a task has given an output, where it is made and so once for all its edges.
-// The ranks of a group make the same tokens, unless the output is sharded.
+// The ranks of a group make the same tokens, unless the output is sharded. What a node that is split by layers
+// carries from stage to stage is no output of its own.
 func (r *request) countTokens(out *spec.Output, tokens uint64) {
-	if tokens > 0 && (out.Axis != 0 || r.routing.rankIn(out.Node) == 0) {
+	if tokens == 0 || out.Node.Part < out.Node.Stage.Parts-1 {
+		return
+	}
+	if out.Axis != 0 || r.routing.rankIn(out.Node) == 0 {
 		r.counts.add(counter{newTokens, uint64(out.Node.ID), uint64(out.Index)}, tokens)
 	}
 }

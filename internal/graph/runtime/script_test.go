@@ -412,3 +412,13 @@ placement: [{nodes: [first], workers: [a]}, {nodes: [second], workers: [b]}]
 	s.finish("c")
 	require.Equal(t, "first", string(seen))
 }
+
+func TestWhatStagesCarryIsNoNewToken(t *testing.T) {
+	s := newScript(t, `
+walks: {w: [{node: model, layers: 2, stages: 2, carry: [x], inputs: [x], outputs: {x: client}}]}
+placement: [{nodes: [model], workers: [a, b]}]
+`)
+	o := s.submit("a", wire.Submit{})
+	s.run()
+	require.Equal(t, []wire.TokenCount{{Output: "model.x", Tokens: 1}}, o.usage.Tokens)
+}
