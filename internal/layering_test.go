@@ -35,7 +35,7 @@ var layers = []layer{
 	{"wiring", []string{"worker"}, false},
 	{"features", []string{
 		"internal/remote", "internal/weights", "internal/reload", "internal/jobs", "internal/graph", "internal/pool",
-		"internal/queues", "internal/cache",
+		"internal/queues", "internal/cache", "internal/otlp",
 	}, true},
 	{"core and client", []string{"internal/core", "client"}, true},
 	{"services", []string{"internal/config", "internal/httpd"}, true},

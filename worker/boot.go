@@ -201,6 +201,7 @@ func (w *Worker) mapArena(config Config) *Fault {
 		ChannelLimit: config.ChannelLimit,
 		Log:          w.log,
 		Events:       w.events,
+		Tracer:       w.startTracer(),
 		Connect:      func(worker string) { w.mesh.Connect(worker) },
 		Pin:          w.pin,
 		Unpin:        w.unpin,

@@ -24,6 +24,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/httpd"
 	"github.com/tensorferry/tensorferry/internal/jobs/runners"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/otlp"
 	"github.com/tensorferry/tensorferry/internal/sender"
 	"github.com/tensorferry/tensorferry/internal/transport/peer"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
@@ -39,6 +40,7 @@ type Worker struct {
 	log        *slog.Logger
 	since      time.Time
 	events     *events.Hub
+	tracer     *otlp.Tracer // nil unless spans are exported
 
 	mu     sync.Mutex // guards boot
 	boot   *boot.Machine
@@ -208,6 +210,9 @@ func (w *Worker) shutDown() (err error) {
 	}
 	if w.dir != nil {
 		w.dir.Close()
+	}
+	if w.tracer != nil {
+		w.tracer.Close()
 	}
 	return err
 }

@@ -19,7 +19,7 @@ func Environ(dir string) []string {
 // what a benchmark measures, or join its workers to the host's pool.
 func IsolatedEnviron(dir string) []string {
 	return environ(dir, func(name string) bool {
-		return strings.HasPrefix(name, "TENSORFERRY_") && name != "TENSORFERRY_SPIN"
+		return strings.HasPrefix(name, "TENSORFERRY_") && name != "TENSORFERRY_SPIN" || strings.HasPrefix(name, "OTEL_")
 	})
 }
 
