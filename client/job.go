@@ -18,6 +18,8 @@ type (
 	JobStatus = wire.JobStatus
 	// LogLine is a line that a job's runner has logged.
 	LogLine = wire.LogLine
+	// JobStep is an entry of a job's history.
+	JobStep = wire.JobStep
 )
 
 // Job is a pass for whichever worker has the right labels and room for it.
@@ -30,6 +32,14 @@ type Job struct {
 	// Labels are alternative sets, of which the taker must have one whole. It may have none of Exclude.
 	Labels  [][]string
 	Exclude []string
+
+	// Weights has the hashes of weights. A worker that has them is preferred. Any other gets and
+	// verifies them before the job begins, and they are kept there until it ends.
+	Weights []string
+	// Run, unless empty, is an id that the job shares with others, for FindJobs and CancelJobs.
+	Run string
+	// Secrets are named values for the runner that takes the job, and for nobody else.
+	Secrets map[string]string
 
 	// Timeout, unless zero, bounds the job, and the wait for the worker to take it.
 	Timeout time.Duration
@@ -70,10 +80,16 @@ func (c *Client) SubmitJob(ctx context.Context, job Job) (*JobRun, error) {
 	if job.Attempts < 0 || job.Keep < 0 || job.Timeout < 0 {
 		return nil, wire.Errorf(wire.Invalid, "a job's attempts, keep or timeout is negative")
 	}
+	secrets := wire.SecretsOf(job.Secrets)
+	if err := wire.CheckSecrets(secrets); err != nil {
+		return nil, err
+	}
 	run := &JobRun{in: openInbox(c), watch: job.Watch}
 	order := &wire.Job{
-		ID: run.in.id, Attempts: job.Attempts, NoWait: job.NoWait,
-		Demand:   wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude},
+		ID: run.in.id, Attempts: job.Attempts, NoWait: job.NoWait, Run: job.Run, Secrets: secrets,
+		Demand: wire.Demand{
+			Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude, Weights: job.Weights,
+		},
 		Patience: wire.Microseconds(job.Patience), Keep: wire.Microseconds(job.Keep),
 	}
 	input := Message{Tensors: job.Tensors, Metadata: job.Metadata, TTL: job.Timeout, Traceparent: job.Traceparent}
@@ -258,10 +274,6 @@ func (c *Client) JobLogs(ctx context.Context, id string, skip int) (*JobStatus, 
 // CancelJob ends a job that has not begun. One that has is asked to stop after its
 // current step, and may yet complete; with force, it is cancelled at once.
 func (c *Client) CancelJob(ctx context.Context, id string, force bool) (*JobStatus, error) {
-	request := &wire.JobQuery{Job: id, Cancel: wire.Gracefully}
-	if force {
-		request.Cancel = wire.AtOnce
-	}
-	status, _, err := queryJob(ctx, c, request)
+	status, _, err := queryJob(ctx, c, Cancellation{Force: force}.query(id))
 	return status, err
 }

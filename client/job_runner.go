@@ -34,12 +34,18 @@ type Assignment struct {
 	Graph string
 	// Input is valid until Handle returns.
 	Input *Pass
+	// Run is the id of the job's run, if it has one.
+	Run string
+	// Weights has the hashes that the job names. Client.Weights gives each without a download.
+	Weights []string
+	// Secrets are the job's. The worker hides them in whatever the runner reports.
+	Secrets map[string]string
 
-	c        *Client
-	attempt  wire.Attempt
-	abort    context.CancelFunc
-	stopping atomic.Bool
-	result   atomic.Pointer[Message]
+	c       *Client
+	attempt wire.Attempt
+	abort   context.CancelFunc
+	stop    atomic.Pointer[wire.Halt] // nil until it is asked to
+	result  atomic.Pointer[Message]
 
 	mu       sync.Mutex
 	cleanups []func()
@@ -68,9 +74,14 @@ func (a *Assignment) cleanUp() {
 	}
 }
 
-// Log sends a line to the job's submitter, if the rate allows.
-func (a *Assignment) Log(text string) {
-	a.report(wire.JobReport{Logs: []wire.LogLine{{Text: wire.Clip(text, wire.MaxReason)}}})
+// Log sends a line to the job's submitter, if the rate allows. Its stream is "stdout".
+func (a *Assignment) Log(text string) { a.log(wire.Stdout, text) }
+
+// LogStderr is Log for the stream "stderr".
+func (a *Assignment) LogStderr(text string) { a.log(wire.Stderr, text) }
+
+func (a *Assignment) log(stream, text string) {
+	a.report(wire.JobReport{Logs: []wire.LogLine{{Text: wire.Clip(text, wire.MaxReason), Stream: stream}}})
 }
 
 // Progress says how far the whole job has come.
@@ -81,7 +92,9 @@ func (a *Assignment) Progress(done, total uint64) {
 // Step says which step the job is at, and how far that has come. If the job has been
 // asked to stop, it returns an error that matches ErrCancelled, which Handle should return.
 func (a *Assignment) Step(name string, done, total uint64) error {
-	if a.stopping.Load() {
+	if stop := a.stop.Load(); stop != nil && stop.Reason != "" {
+		return wire.Errorf(wire.Cancelled, "job %s has been cancelled: %s", a.ID, stop.Reason)
+	} else if stop != nil {
 		return wire.Errorf(wire.Cancelled, "job %s has been cancelled", a.ID)
 	}
 	a.report(wire.JobReport{Step: wire.JobProgress{Name: wire.Clip(name, wire.MaxName), Done: done, Total: total}})
@@ -129,7 +142,11 @@ func (c *Client) ServeJobs(ctx context.Context, r JobRunner) error {
 			own, cancel := context.WithCancel(ctx)
 			a := &Assignment{
 				ID: f.Attempt.Job, Attempt: f.Attempt.Number, Graph: f.Graph, Input: item.passes[0],
+				Run: f.Run, Weights: f.Weights, Secrets: make(map[string]string),
 				c: c, attempt: f.Attempt, abort: cancel,
+			}
+			for _, secret := range f.Secrets {
+				a.Secrets[secret.Name] = secret.Value
 			}
 			if !running.add(a) {
 				cancel()
@@ -176,7 +193,7 @@ func (s *runningJobs) halt(f *wire.Halt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if a := s.jobs[f.Attempt]; a != nil {
-		a.stopping.Store(true)
+		a.stop.Store(f)
 		if f.Urge == wire.AtOnce {
 			a.abort()
 		}

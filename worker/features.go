@@ -31,11 +31,13 @@ func (w *Worker) addFeatures(config Config) {
 	w.remote = core.Add(c, remote.New(c))
 	w.graphs = core.Add(c, graph.New(c))
 	w.remote.Mailbox = w.graphs.Mailbox()
+	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
 	w.jobs = core.Add(c, jobs.New(c, jobs.Config{
 		Profile: *w.profile.Load(), Limit: config.MaxJobs,
-		Wake: w.demand.wake, Neighbours: w.neighbours, Graphs: w.graphs.Names,
+		Wake: w.demand.wake, Neighbours: w.neighbours, Graphs: w.graphs.Names, Weights: w.weights.Available,
+		PinWeights: func(hashes []string, notify func(wire.Error)) jobs.Pin { return w.weights.Pin(hashes, notify) },
 	}))
-	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
+	c.Do(func() { w.weights.OnChange = w.jobs.WeightsChanged })
 	w.caches = core.Add(c, cache.New(c, cache.Config{
 		Budget: config.Cache, Weights: w.weights, Neighbours: w.neighbours,
 		Dir: config.Spill, DiskLimit: config.CacheDisk,

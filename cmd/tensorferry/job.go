@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,17 +52,61 @@ func (c *connection) withJob(cmd *cobra.Command, id string, work func(context.Co
 	return c.with(cmd, work)
 }
 
+// runScope ends the help of --run.
+const runScope = ": those that --worker owns, or else those of every worker of this host and its pool"
+
+// withJobs is with, through a worker that can reach the chosen jobs. It narrows a run to --worker, if that is given.
+func (c *connection) withJobs(
+	cmd *cobra.Command, filter *client.JobFilter, work func(context.Context, *client.Client) error,
+) error {
+	if filter.Run == "" {
+		return c.withJob(cmd, filter.ID, work)
+	}
+	if err := wire.CheckName("run", filter.Run); err != nil {
+		return usage(err)
+	}
+	filter.Worker = c.worker
+	if c.worker == "" {
+		dir, err := rundir.Open("")
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		for _, w := range survey.All(cmd.Context(), dir) {
+			if w.Serving() && (c.worker == "" || w.Pool != nil) {
+				c.worker = w.Name
+			}
+		}
+	}
+	if c.worker == "" {
+		return errors.New("no worker is running on this host")
+	}
+	return c.with(cmd, work)
+}
+
 func jobStatusCommand() *cobra.Command {
 	var c connection
 	var asJSON bool
+	var run string
 	cmd := &cobra.Command{
 		Use:   "status [ID]",
-		Short: "Show a job, or list the latest of a worker or a pool",
+		Short: "Show a job, or list those of a run, a worker or a pool",
 		Args:  cobra.MaximumNArgs(1),
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id := strings.Join(args, "")
 		switch {
+		case len(args) > 0 && run != "":
+			return usagef("give either a job's id or --run")
+		case run != "":
+			filter := client.JobFilter{Run: run}
+			return c.withJobs(cmd, &filter, func(ctx context.Context, conn *client.Client) error {
+				jobs, err := client.FindJobs(ctx, conn, filter)
+				if jobs == nil {
+					return err
+				}
+				return errors.Join(show(asJSON, jobs, printJobs), err)
+			})
 		case len(args) > 0:
 			return c.withJob(cmd, id, func(ctx context.Context, conn *client.Client) error {
 				status, err := conn.JobStatus(ctx, id)
@@ -70,7 +116,7 @@ func jobStatusCommand() *cobra.Command {
 				return show(asJSON, status, printJob)
 			})
 		case c.worker == "":
-			return usagef("give a job's id, --worker, --state or --pool")
+			return usagef("give a job's id, --run, --worker, --state or --pool")
 		}
 		return c.with(cmd, func(ctx context.Context, conn *client.Client) error {
 			jobs, err := conn.Jobs(ctx, c.worker)
@@ -82,6 +128,7 @@ func jobStatusCommand() *cobra.Command {
 	}
 	c.addOptionalFlags(cmd, jobWorker)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().StringVar(&run, "run", "", "list the jobs of this `RUN`"+runScope)
 	addPoolVariant(cmd, &c, func(ctx context.Context, pool *api.Client, args []string) error {
 		return printRecorded(ctx, pool, args, asJSON)
 	})
@@ -92,7 +139,10 @@ func jobStatusCommand() *cobra.Command {
 func printJob(j *client.JobStatus) error {
 	t := newTable()
 	t.row("job\t%s, %s", j.ID, j.State)
+	t.field("run", j.Run)
 	t.row("for\t%s, with %v", target(j), label.Selector{Sets: j.Labels, Exclude: j.Exclude})
+	t.field("weights", strings.Join(j.Weights, ", "))
+	t.field("secrets", strings.Join(j.SecretNames, ", "))
 	if j.Worker != "" {
 		t.row("attempt\t%d, on worker %s", j.Attempt, strings.TrimSuffix(j.Worker+", by "+j.Runner, ", by "))
 	}
@@ -101,6 +151,28 @@ func printJob(j *client.JobStatus) error {
 	t.field("step", fraction(j.Step))
 	t.field("reason", j.Reason)
 	t.field("result", j.Result)
+	if err := t.Flush(); err != nil || len(j.History) == 0 {
+		return err
+	}
+	return printHistory(j)
+}
+
+func printHistory(j *client.JobStatus) error {
+	fmt.Println()
+	if j.DroppedSteps > 0 {
+		fmt.Println(termtext.Count(j.DroppedSteps, "earlier step was", "earlier steps were"), "not kept")
+	}
+	t := newTable()
+	t.row("STEP\tATTEMPT\tWORKER\tBEGAN\tTOOK\tOUTCOME")
+	for _, step := range j.History {
+		took := max(cmp.Or(step.Ended, time.Now()).Sub(step.Began), 0).Round(time.Millisecond)
+		outcome := cmp.Or(step.Outcome, "-")
+		if step.Reason != "" {
+			outcome += ": " + step.Reason
+		}
+		t.row("%s\t%d\t%s\t%s\t%v\t%s",
+			step.Name, step.Attempt, step.Worker, step.Began.Local().Format(time.TimeOnly), took, outcome)
+	}
 	return t.Flush()
 }
 
@@ -141,14 +213,41 @@ func printLines(to io.Writer, lines []client.LogLine) {
 	}
 }
 
+// logFormat says which lines of a job's log are printed, and how.
+type logFormat struct {
+	step, stream string
+	asJSON       bool
+}
+
+func (f *logFormat) print(lines []client.LogLine) error {
+	lines = slices.DeleteFunc(lines, func(line client.LogLine) bool {
+		return f.step != "" && line.Step != f.step || f.stream != "" && line.Stream != f.stream
+	})
+	if !f.asJSON {
+		printLines(os.Stdout, lines)
+		return nil
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	for _, line := range lines {
+		if err := encoder.Encode(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func jobLogsCommand() *cobra.Command {
 	var c connection
 	var follow bool
+	var format logFormat
 	cmd := &cobra.Command{
 		Use:   "logs ID",
 		Short: "Print the lines that a job's runner has logged",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if !slices.Contains([]string{"", wire.Stdout, wire.Stderr}, format.stream) {
+				return usagef("--stream must be stdout or stderr")
+			}
 			if follow && !cmd.Flags().Changed("timeout") {
 				c.timeout = 0
 			}
@@ -163,7 +262,9 @@ func jobLogsCommand() *cobra.Command {
 						fmt.Fprintf(os.Stderr, "tensorferry: %s not kept\n",
 							termtext.Count(missing, "line was", "lines were"))
 					}
-					printLines(os.Stdout, lines)
+					if err := format.print(lines); err != nil {
+						return err
+					}
 					seen, dropped = status.LogLines, status.DroppedLines
 					if !follow || status.Over() {
 						return nil
@@ -174,36 +275,8 @@ func jobLogsCommand() *cobra.Command {
 	}
 	c.addOptionalFlags(cmd, jobWorker)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the job ends")
-	return cmd
-}
-
-func jobCancelCommand() *cobra.Command {
-	var c connection
-	var force bool
-	cmd := &cobra.Command{
-		Use:   "cancel ID",
-		Short: "Stop a job after its current step, and print how it ended",
-		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return c.withJob(cmd, args[0], func(ctx context.Context, conn *client.Client) error {
-				status, err := conn.CancelJob(ctx, args[0], force)
-				for err == nil && !status.Over() {
-					time.Sleep(jobPoll)
-					status, err = conn.JobStatus(ctx, args[0])
-					if errors.Is(err, context.DeadlineExceeded) {
-						return fmt.Errorf("%w: the job has been asked to stop, and is still running; "+
-							"--force ends it at once", ctx.Err())
-					}
-				}
-				if err == nil {
-					fmt.Println(printable(status.ID + " " + status.State))
-				}
-				return err
-			})
-		},
-	}
-	c.addOptionalFlags(cmd, jobWorker)
-	cmd.Flags().BoolVar(&force, "force", false,
-		"end it at once; a supervised runner that does not let go of it is killed")
+	cmd.Flags().StringVar(&format.step, "step", "", "print only the lines of this `STEP`")
+	cmd.Flags().StringVar(&format.stream, "stream", "", "print only the lines of this `STREAM`: stdout or stderr")
+	cmd.Flags().BoolVar(&format.asJSON, "json", false, "print each line as JSON, with its step, stream and time")
 	return cmd
 }

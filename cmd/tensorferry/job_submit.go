@@ -24,6 +24,7 @@ type jobSubmit struct {
 	job            submit.Job
 	labels, others []string
 	metadata       metadataFlag
+	secrets        secretFlags
 	output         string
 }
 
@@ -38,9 +39,10 @@ func jobSubmitCommand() *cobra.Command {
 		Short: "Submit a safetensors, npy or npz file as a job, and print its id",
 		Long: `Submit a safetensors, npy or npz file as a job, and print its id.
 
-It returns once a worker has taken the job, which goes on without it. With -o or
---wait, it stays until the job ends and prints its log lines to standard error.
-If the command gives up or is interrupted before that, the job is cancelled.`,
+It returns once a worker has taken the job and has its weights. The job then
+goes on without it. With -o or --wait, it stays until the job ends and prints its
+log lines to standard error. If the command gives up or is interrupted before
+that, the job is cancelled.`,
 		Example: "  tensorferry job submit in.safetensors --worker a --channel embed --label gpu=h100 " +
 			"-o out.safetensors",
 		Args: cobra.ExactArgs(1),
@@ -53,6 +55,10 @@ If the command gives up or is interrupted before that, the job is cancelled.`,
 	flags.StringArrayVar(&s.labels, "label", nil, "a `LABEL` that the taker must have; may be repeated")
 	flags.StringArrayVar(&s.others, "or", nil, "another set of `LABELS` that will do, with commas; may be repeated")
 	flags.StringArrayVar(&s.job.Exclude, "exclude", nil, "a `LABEL` that it must not have; may be repeated")
+	flags.StringArrayVar(&s.job.Weights, "weights", nil,
+		"the `HASH` of weights that its worker must get first; may be repeated")
+	flags.StringVar(&s.job.Run, "run", "", "the id of a `RUN`, whose jobs are listed and cancelled together")
+	s.secrets.add(cmd)
 	s.metadata = addMetadataFlag(cmd)
 	addTraceparentFlag(cmd, &s.job.Traceparent, "the job")
 	flags.IntVar(&s.job.Attempts, "attempts", 3, "how often it may be begun, if its runner or worker dies")
@@ -101,8 +107,15 @@ func (s *jobSubmit) complete(cmd *cobra.Command) error {
 	if s.timeout > 0 {
 		job.Patience = min(survey.StartGrace, s.timeout/2)
 	}
-	demand := wire.Demand{Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude}
-	return cmp.Or(tensorfile.CheckName(s.output), router.Check(&demand))
+	secrets, err := s.secrets.read()
+	if err != nil {
+		return err
+	}
+	job.Secrets = secrets
+	order := wire.Job{Run: job.Run, Secrets: wire.SecretsOf(secrets), Demand: wire.Demand{
+		Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude, Weights: job.Weights,
+	}}
+	return cmp.Or(tensorfile.CheckName(s.output), router.CheckOrder(&order))
 }
 
 func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
@@ -123,7 +136,7 @@ func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
 		defer s.job.Output.Discard()
 	}
 	return s.with(cmd, func(ctx context.Context, conn *client.Client) error {
-		status, err := s.job.Run(ctx, cmd.Context(), conn)
+		status, err := s.job.Submit(ctx, cmd.Context(), conn)
 		if err == nil && !s.job.Wait && status != nil && status.WaitsFor == wire.WaitsForConsumer {
 			fmt.Fprintln(os.Stderr, "tensorferry: the channel has no runner, so", printable(status.Reason))
 		}

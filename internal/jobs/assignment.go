@@ -21,30 +21,43 @@ type assignment struct {
 	core.Listed
 	*wire.JobOffer
 	attemptTrace
-	f      *Feature
-	owner  string
-	input  core.Hold // once it has come
-	begun  bool
-	halted time.Time // when its owner gave it up
-	result string    // the key that it has published
+	f       *Feature
+	owner   string
+	input   core.Hold // once it has come
+	begun   bool
+	halted  time.Time // when its owner gave it up
+	result  string    // the key that it has published
+	pin     Pin       // nil unless it has weights
+	secrets []wire.Secret
 
 	entry   *core.Entry
 	group   *group
 	inGroup fifo.Node[*assignment] // until a runner has it
 	runner  *runner
 
-	gathered wire.JobReport // for the owner
-	logBytes int
-	step     string
+	gathered  wire.JobReport // for the owner
+	logBytes  int
+	step      string
+	stepTimes []time.Time // when each of the gathered steps began
+}
+
+// handleOffer answers an offer before it begins to prepare, since that may report at once.
+func (f *Feature) handleOffer(from string, offer *wire.JobOffer) {
+	ack := f.answerOffer(from, offer)
+	f.post(from, ack)
+	if a := f.assignments[offer.Attempt]; ack.Preparing && a.pin == nil {
+		a.prepare()
+	}
+	f.capacityChanged(from)
 }
 
 func (f *Feature) answerOffer(from string, offer *wire.JobOffer) *wire.JobAck {
 	old := f.assignments[offer.Attempt]
 	if old != nil && old.owner == from && old.input.Pass == nil {
-		return &wire.JobAck{Attempt: offer.Attempt, Plain: old.group == nil}
+		return &wire.JobAck{Attempt: offer.Attempt, Plain: old.group == nil, Preparing: f.preparing[old]}
 	}
 	err := cmp.Or(router.Check(&offer.Demand), wire.CheckName("job", resultKey(offer.Attempt)),
-		f.c.Channels.CheckUnreserved(offer.Demand.Channel))
+		f.c.Channels.CheckUnreserved(offer.Demand.Channel), router.CheckRun(offer.Run))
 	if err == nil && (old != nil || !strings.HasPrefix(offer.Attempt.Job, from+"/")) {
 		err = wire.Errorf(wire.Invalid, "the attempt has begun, or the job is not the sender's")
 	}
@@ -75,11 +88,17 @@ func (f *Feature) answerOffer(from string, offer *wire.JobOffer) *wire.JobAck {
 
 func resultKey(a wire.Attempt) string { return "job/" + a.Job }
 
+func (f *Feature) takeSecrets(from string, frame *wire.JobSecrets) {
+	if a := f.assignments[frame.Attempt]; a != nil && a.owner == from && wire.CheckSecrets(frame.Secrets) == nil {
+		a.secrets = frame.Secrets
+	}
+}
+
 // takeInput queues the input of an attempt, unless that has ended meanwhile. The caller keeps its hold.
 func (f *Feature) takeInput(from string, attempt wire.Attempt, input core.Hold) wire.Error {
 	a, holds := f.assignments[attempt], &f.c.Holds
 	switch {
-	case a == nil || a.owner != from || a.input.Pass != nil:
+	case a == nil || a.owner != from || a.input.Pass != nil || f.preparing[a]:
 		return errSuperseded(attempt)
 	case a.group == nil:
 		a.input = holds.Copy(holds.Transit, input)
@@ -143,20 +162,25 @@ func (f *Feature) assignedTo(s *core.Session, attempt wire.Attempt) *assignment 
 	return nil
 }
 
+// handleReport takes a runner's report. No text of it goes further with a secret that the runner has been given.
 func (a *assignment) handleReport(r *wire.JobReport) {
+	hide := func(text string) string { return a.runner.filter.Hide(core.Clip(text)) }
 	if r.Step != (wire.JobProgress{}) {
-		r.Step.Name = wire.Clip(r.Step.Name, wire.MaxName)
-		a.gathered.Step, a.step = r.Step, r.Step.Name
+		r.Step.Name = wire.Clip(hide(r.Step.Name), wire.MaxName)
+		a.gathered.Step = r.Step
+		a.enterStep(r.Step.Name)
 	}
 	if r.Progress != (wire.JobProgress{}) {
 		a.gathered.Progress = wire.JobProgress{Name: "job", Done: r.Progress.Done, Total: r.Progress.Total}
 	}
 	for _, line := range r.Logs {
-		line = wire.LogLine{Text: core.Clip(line.Text), Micros: a.f.c.Now.UnixMicro(), Step: a.step}
+		stream := wire.Clip(line.Stream, len(wire.Stderr))
+		line = wire.LogLine{Text: core.Clip(line.Text), Micros: a.f.c.Now.UnixMicro(), Step: a.step, Stream: stream}
 		a.logBytes += router.LineSize(&line)
 		if a.logBytes > maxLogBytes {
 			a.gathered.Dropped++
 		} else {
+			line.Text = hide(line.Text)
 			a.gathered.Logs = append(a.gathered.Logs, line)
 		}
 	}
@@ -164,17 +188,34 @@ func (a *assignment) handleReport(r *wire.JobReport) {
 	case wire.Completed:
 		a.end(r.Phase, wire.Error{})
 	case wire.Failed, wire.Interrupted:
-		a.end(r.Phase, wire.Errorf(wire.Rejected, "%s failed it: %s", a.runner.name, core.Clip(r.Error.Message)))
+		a.end(r.Phase, wire.Errorf(wire.Rejected, "%s failed it: %s", a.runner.name, hide(r.Error.Message)))
 	default:
 		a.f.unreported.Add(a)
 		a.f.due = true
 	}
 }
 
+// enterStep notes the start of a step, unless the runner is in that step already.
+func (a *assignment) enterStep(name string) {
+	if name == a.step {
+		return
+	}
+	a.step = name
+	if len(a.stepTimes) == wire.MaxSteps {
+		a.gathered.Steps, a.stepTimes = a.gathered.Steps[1:], a.stepTimes[1:]
+		a.gathered.DroppedSteps++
+	}
+	a.gathered.Steps = append(a.gathered.Steps, wire.StepStart{Name: name})
+	a.stepTimes = append(a.stepTimes, a.f.c.Now)
+}
+
 // report sends the owner a phase, which may be zero, and what has gathered.
 func (a *assignment) report(phase wire.Phase, why wire.Error) {
 	r := a.gathered
-	a.gathered, a.logBytes = wire.JobReport{}, 0
+	for i, began := range a.stepTimes {
+		r.Steps[i].Age = wire.Microseconds(a.f.c.Now.Sub(began))
+	}
+	a.gathered, a.logBytes, a.stepTimes = wire.JobReport{}, 0, nil
 	progressed := r.Step != (wire.JobProgress{}) || r.Progress != (wire.JobProgress{})
 	if (phase != 0 || len(r.Logs)+r.Dropped > 0 || progressed) && a.halted.IsZero() {
 		r.Attempt, r.Phase, r.Error, r.Result = a.Attempt, phase, why, a.result
@@ -187,6 +228,11 @@ func (a *assignment) end(phase wire.Phase, why wire.Error) {
 	f := a.f
 	delete(f.assignments, a.Attempt)
 	a.endSpan(why)
+	delete(f.preparing, a)
+	a.secrets = nil
+	if a.pin != nil {
+		a.pin.Release()
+	}
 	a.claim()
 	if a.entry != nil {
 		a.entry.Remove()
@@ -207,7 +253,7 @@ func (a *assignment) end(phase wire.Phase, why wire.Error) {
 }
 
 // halt gives back an attempt that has not begun. One that has keeps its place until its runner lets go.
-func (a *assignment) halt(urge wire.Urge) {
+func (a *assignment) halt(urge wire.Urge, reason string) {
 	if urge == wire.AtOnce && a.halted.IsZero() {
 		a.halted = a.f.c.Now
 	}
@@ -216,7 +262,7 @@ func (a *assignment) halt(urge wire.Urge) {
 		a.end(wire.Returned, wire.Error{})
 	case urge == wire.IfWaiting:
 	case a.runner != nil:
-		a.runner.session.Tell(&wire.Halt{ID: a.runner.id, Attempt: a.Attempt, Urge: urge})
+		a.runner.session.Tell(&wire.Halt{ID: a.runner.id, Attempt: a.Attempt, Urge: urge, Reason: core.Clip(reason)})
 	default:
 		a.entry.Withdraw(errSuperseded(a.Attempt))
 	}

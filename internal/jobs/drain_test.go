@@ -17,7 +17,7 @@ func TestADrainTakesTheInputOfAJobFromAnotherHost(t *testing.T) {
 	n, toClient, toPeer := coretest.NewNode(t, "a", coretest.ArenaSize), new(coretest.Box), new(coretest.Box)
 	defer func() { require.NoError(t, n.Close()) }()
 	none := func() []string { return nil }
-	core.Add(n.Core, jobs.New(n.Core, jobs.Config{Limit: 1, Neighbours: none, Graphs: none}))
+	core.Add(n.Core, jobs.New(n.Core, jobs.Config{Limit: 1, Neighbours: none, Graphs: none, Weights: func() []wire.HeldWeights { return nil }}))
 	s := n.Open("consumer", toClient, false)
 	peer := core.Add(n.Core, remote.New(n.Core)).Link(&wire.PeerHello{Name: "b", Link: 1}, toPeer, nil)
 	fromPeer := func(f wire.Frame) { require.NoError(t, n.FromPeer(peer, f)) }

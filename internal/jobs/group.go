@@ -10,6 +10,7 @@ import (
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/jobs/redact"
 	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -51,7 +52,8 @@ type runner struct {
 	name      string
 	limit     int
 	jobs      map[*assignment]struct{}
-	idleSince time.Time // if it has no job
+	idleSince time.Time      // if it has no job
+	filter    *redact.Filter // has the secrets that it has been given, since it may print them later
 }
 
 func (f *Feature) newGroup(spec Group) *group {
@@ -121,7 +123,7 @@ func (f *Feature) enlist(s *core.Session, e *wire.Enlist) (_ int, err error) {
 	}
 	r := &runner{
 		session: s, id: e.ID, name: s.Name, limit: cmp.Or(e.Limit, 1),
-		jobs: make(map[*assignment]struct{}), idleSince: f.c.Now,
+		jobs: make(map[*assignment]struct{}), idleSince: f.c.Now, filter: new(redact.Filter),
 	}
 	switch name, ours := strings.CutPrefix(e.Runner, f.c.Name+"/"); {
 	case e.Channel == wire.GraphJobs:
@@ -152,6 +154,7 @@ func (f *Feature) enlistSupervised(r *runner, name, channel string) error {
 		return wire.Errorf(wire.Invalid, "runner %s is rejected: %s", name, g.rejection)
 	}
 	r.group, r.name, r.limit = g, name, g.Concurrency
+	r.filter = cmp.Or(f.filters[name], r.filter)
 	g.trouble, g.rejection = "", ""
 	if len(g.enlisted) < maxConcurrency {
 		g.enlisted[name] = true
@@ -191,17 +194,30 @@ func (g *group) assign() {
 		for g.waiting.Len() > 0 && len(r.jobs) < r.limit {
 			a := g.waiting.Front().Value
 			a.inGroup.Remove()
-			input := []wire.Parcel{{Delivery: r.session.Deliver(0, a.input)}}
-			input[0].Delivery.Traceparent = a.traceparent
-			r.session.Tell(&wire.Assign{ID: r.id, Attempt: a.Attempt, Graph: a.Demand.Graph, Parcels: input})
-			a.runner = r
-			r.jobs[a] = struct{}{}
-			a.begin(r.name)
+			r.give(a)
 		}
 	}
 	if g.retired && g.active == 0 {
 		holds.Store.CloseHolder(g.holder, nil)
 	}
+}
+
+// give hands a job to a runner.
+func (r *runner) give(a *assignment) {
+	if wasFull := r.filter.Add(a.secrets); wasFull {
+		for running := range r.jobs {
+			r.filter.Add(running.secrets)
+		}
+	}
+	input := []wire.Parcel{{Delivery: r.session.Deliver(0, a.input)}}
+	input[0].Delivery.Traceparent = a.traceparent
+	r.session.Tell(&wire.Assign{
+		ID: r.id, Attempt: a.Attempt, Graph: a.Demand.Graph, Parcels: input,
+		Run: a.Run, Weights: a.Demand.Weights, Secrets: a.secrets,
+	})
+	a.runner = r
+	r.jobs[a] = struct{}{}
+	a.begin(r.name)
 }
 
 // dismiss ends a runner. The jobs that it has are tried again.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/jobs/redact"
 	"github.com/tensorferry/tensorferry/internal/jobs/router"
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -28,6 +29,11 @@ type Config struct {
 	Neighbours func() []string
 	// Graphs lists the graphs that a job may name.
 	Graphs func() []string
+	// Weights lists those that the worker has, in the order of their hashes.
+	Weights func() []wire.HeldWeights
+	// PinWeights gets weights and keeps them. It calls notify without an error once they are all here,
+	// and with one, never before it has returned, if it cannot get or keep them.
+	PinWeights func(hashes []string, notify func(wire.Error)) Pin
 }
 
 // Feature is the part of a worker that is about jobs. Its methods that are not
@@ -41,12 +47,13 @@ type Feature struct {
 	unsent       map[*core.Peer][]wire.Frame // until the link is up
 
 	// As the owner.
-	router    *router.Router
-	owned     core.PerClient[*ownedJob]
-	holder    bookkeeping.Holder
-	shipments map[uint64]*ownedJob // of inputs that a peer has yet to accept
-	news      core.Worklist[*ownedJob]
-	recorder  chan struct{} // only a pool reads it
+	router     *router.Router
+	owned      core.PerClient[*ownedJob]
+	holder     bookkeeping.Holder
+	shipments  map[uint64]*ownedJob // of inputs that a peer has yet to accept
+	news       core.Worklist[*ownedJob]
+	recorder   chan struct{}        // only a pool reads it
+	runQueries map[uint64]*runQuery // that wait for other workers
 
 	// As the one that runs attempts.
 	groups      []*group
@@ -54,6 +61,8 @@ type Feature struct {
 	runners     core.PerClient[*runner]
 	assignable  core.Worklist[*group]
 	assignments map[wire.Attempt]*assignment
+	preparing   map[*assignment]bool
+	filters     map[string]*redact.Filter // by supervised runner
 	unreported  core.Worklist[*assignment]
 	unclaimed   map[string]int // by channel, the assignments that wait for a plain consumer; the limit leaves them out
 	watchers    map[string]*watcher
@@ -77,6 +86,9 @@ func New(c *core.Core, config Config) *Feature {
 		runners:     make(core.PerClient[*runner]),
 		shipments:   make(map[uint64]*ownedJob),
 		assignments: make(map[wire.Attempt]*assignment),
+		preparing:   make(map[*assignment]bool),
+		filters:     make(map[string]*redact.Filter),
+		runQueries:  make(map[uint64]*runQuery),
 		recorder:    make(chan struct{}, 1),
 		unclaimed:   make(map[string]int),
 		watchers:    map[string]*watcher{c.Name: {}},
@@ -104,8 +116,14 @@ func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
 	if from.Session != nil {
 		return f.handleClient(from.Session, frame), nil
 	}
-	if shipped, ok := frame.(*wire.Shipped); ok {
-		f.inputShipped(from.Peer, shipped)
+	switch frame := frame.(type) {
+	case *wire.Shipped:
+		f.inputShipped(from.Peer, frame)
+	case *wire.Reply:
+		if q := f.runQueries[frame.ID]; q != nil {
+			q.answered(from.Peer, frame.Body, frame.Error)
+			return true, nil
+		}
 	}
 	return f.handleWorker(from.Peer.Worker, frame), nil
 }
@@ -143,15 +161,16 @@ func (f *Feature) handleWorker(from string, frame wire.Frame) bool {
 	case *wire.Advert:
 		f.routing().Advert(from, frame)
 	case *wire.JobOffer:
-		f.post(from, f.answerOffer(from, frame))
-		f.capacityChanged(from)
+		f.handleOffer(from, frame)
+	case *wire.JobSecrets:
+		f.takeSecrets(from, frame)
 	case *wire.JobAck:
 		f.routing().Ack(from, frame)
 	case *wire.JobReport:
 		f.routing().Report(from, frame)
 	case *wire.Halt:
 		if a := f.assignments[frame.Attempt]; a != nil && a.owner == from {
-			a.halt(frame.Urge)
+			a.halt(frame.Urge, frame.Reason)
 		}
 	default:
 		return false
@@ -234,6 +253,9 @@ func (f *Feature) tick() {
 	for f.unreported.Any() {
 		f.unreported.Pop().report(0, wire.Error{})
 	}
+	for a := range f.preparing {
+		a.reportPreparation()
+	}
 	f.advertise(true)
 	if f.router.Busy() {
 		f.routing().Tick()
@@ -277,6 +299,8 @@ func (f *Feature) advert(to string) *wire.Advert {
 		Labels: profile.Labels, Mandatory: profile.Mandatory, Graphs: f.config.Graphs(),
 		Draining: draining && to != f.c.Name, Finishing: draining && to == f.c.Name,
 	}
+	held := f.config.Weights()
+	a.Weights = held[:min(len(held), wire.MaxAdvertised)]
 	a.Free = f.config.Limit - len(f.assignments)
 	for _, count := range f.unclaimed {
 		a.Free += count
@@ -315,8 +339,11 @@ func (f *Feature) PeerDown(p *core.Peer, why wire.Error) {
 	delete(f.watchers, p.Worker)
 	for _, a := range f.assignments {
 		if a.owner == p.Worker {
-			a.halt(wire.AtOnce)
+			a.halt(wire.AtOnce, "")
 		}
+	}
+	for _, q := range f.runQueries {
+		q.answered(p, nil, why)
 	}
 	f.routing().Lost(p.Worker, why)
 }
@@ -326,7 +353,7 @@ func (f *Feature) Drain() { f.capacityChanged("") }
 func (f *Feature) Fail(why wire.Error) {
 	f.routing().AbortAll(why)
 	for _, a := range f.assignments {
-		if a.group != nil {
+		if a.group != nil || f.preparing[a] {
 			a.end(wire.Interrupted, why)
 		}
 	}

@@ -41,6 +41,10 @@ type ownedJob struct {
 }
 
 func (f *Feature) routeJob(s *core.Session, job *wire.Job) (core.Target, error) {
+	job.Demand.SecretNames = nil
+	for _, secret := range job.Secrets {
+		job.Demand.SecretNames = append(job.Demand.SecretNames, secret.Name)
+	}
 	address := wire.Address{Worker: f.c.Name, Name: "(jobs for " + job.Demand.Channel + job.Demand.Graph + ")"}
 	target := core.Target{
 		Lane:        core.Lane{Address: address, Kind: "job " + router.Key(&job.Demand)},
@@ -49,7 +53,8 @@ func (f *Feature) routeJob(s *core.Session, job *wire.Job) (core.Target, error) 
 	}
 	if !f.c.Gates.InUse(target.Lane) && f.c.Gates.Sharing(inputShare) >= maxDemands {
 		return target, wire.Errorf(wire.TooLarge,
-			"worker %q owns jobs with %d combinations of channel and labels, which is the limit", f.c.Name, maxDemands)
+			"worker %q owns jobs with %d combinations of channel, labels and weights, which is the limit",
+			f.c.Name, maxDemands)
 	}
 	return target, cmp.Or(f.router.Admit(job), s.Admit(core.BaseClaim+core.TensorOverhead)) // it may keep the result
 }
@@ -82,44 +87,13 @@ func (f *Feature) submit(r *core.Route, job *wire.Job) {
 func (o *ownedJob) disown() {
 	o.forgetClient()
 	if !o.detached {
-		o.f.routing().Cancel(o.Job, wire.Gracefully)
+		o.f.routing().Cancel(o.Job, wire.Gracefully, "")
 	}
 }
 
 func (o *ownedJob) forgetClient() {
 	delete(o.f.owned[o.session], o.id)
 	o.session = nil
-}
-
-func (f *Feature) query(from *core.Endpoint, q *wire.JobQuery) {
-	if name, here := from.Locate(q, &q.ID, q.Job); here {
-		body, err := f.answerQuery(name, q)
-		from.Tell(&wire.Reply{ID: q.ID, Body: body, Error: wire.AsError(err)})
-	}
-}
-
-func (f *Feature) answerQuery(name string, q *wire.JobQuery) ([]byte, error) {
-	var answer wire.JobAnswer
-	if r := f.routing(); name == "*" && q.Cancel == 0 && !q.Logs {
-		answer.Jobs = r.Latest()
-	} else {
-		j, err := r.Find(q.Job)
-		if err != nil {
-			return nil, err
-		}
-		if q.Cancel != 0 {
-			r.Cancel(j, q.Cancel)
-		}
-		answer.Jobs = append(answer.Jobs, r.Status(j))
-		if q.Logs {
-			answer.Logs = j.Logs(q.After)
-		}
-	}
-	body, err := json.Marshal(answer)
-	if len(body) > wire.MaxDescription {
-		return nil, wire.Errorf(wire.TooLarge, "the jobs of worker %q are too large to list", f.c.Name)
-	}
-	return body, err
 }
 
 func (o *ownedJob) tellClient() {
@@ -182,11 +156,16 @@ func (h routerHost) Post(worker string, frame wire.Frame) {
 
 func (h routerHost) Ship(j *router.Job) {
 	f, o := h.f, j.Owner.(*ownedJob)
+	secrets := &wire.JobSecrets{Attempt: j.Current(), Secrets: j.Secrets()}
 	if j.Worker == f.c.Name {
+		f.takeSecrets(j.Worker, secrets)
 		_ = f.takeInput(j.Worker, j.Current(), o.input) // if the attempt has ended, its report is on the way
 		return
 	}
 	to := f.c.Peers.Find(j.Worker)
+	if len(secrets.Secrets) > 0 {
+		to.Tell(secrets)
+	}
 	described := to.Deliver(0, o.input)
 	to.Tell(&wire.Ship{Channel: j.Channel + j.Graph, Pass: described, Job: j.Current()})
 	o.shippedTo, o.shipment = to, described.ID

@@ -13,10 +13,14 @@ import (
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/testutil/remotetest"
+	"github.com/tensorferry/tensorferry/internal/weights"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-const kib = 1 << 10
+const (
+	kib           = 1 << 10
+	weightsBudget = 40 * kib
+)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -55,10 +59,14 @@ func (p *pool) add(name string, limit int, labels ...string) *worker {
 		})
 		return names
 	}
-	core.Add(w.Core, jobs.New(w.Core, jobs.Config{
+	files := core.Add(w.Core, weights.New(w.Core, weightsBudget, neighbours))
+	feature := core.Add(w.Core, jobs.New(w.Core, jobs.Config{
 		Profile: label.Profile{Labels: labels}, Limit: limit,
 		Wake: func() {}, Neighbours: neighbours, Graphs: func() []string { return nil },
+		Weights:    files.Available,
+		PinWeights: func(hashes []string, notify func(wire.Error)) jobs.Pin { return files.Pin(hashes, notify) },
 	}))
+	w.Do(func() { files.OnChange = feature.WeightsChanged })
 	for _, other := range p.workers {
 		if p.apart {
 			remotetest.Link(p.Script, w.Worker, other.Worker)

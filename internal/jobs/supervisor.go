@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/core"
+	"github.com/tensorferry/tensorferry/internal/jobs/redact"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -49,6 +50,16 @@ func (f *Feature) SetTrouble(name, trouble string) {
 		f.capacityChanged("")
 	})
 }
+
+// AddFilter returns a filter that gets each secret before the named runner does, until RemoveFilter.
+func (f *Feature) AddFilter(name string) *redact.Filter {
+	filter := new(redact.Filter)
+	f.c.Do(func() { f.filters[name] = filter })
+	return filter
+}
+
+// RemoveFilter forgets the secrets of a runner whose last process has ended.
+func (f *Feature) RemoveFilter(name string) { f.c.Do(func() { delete(f.filters, name) }) }
 
 // JobsOf counts the jobs of the named group, which may be wire.GraphJobs.
 func (f *Feature) JobsOf(name string) (count int) {

@@ -23,6 +23,7 @@ type download struct {
 	c         *core.Core
 	hash      string
 	waiters   fifo.List[*waiter] // clients, and peers on this host
+	pins      map[*Pin]bool
 	operation events.Operation
 	timer     *time.Timer
 	skipped   map[string]string // holders that have failed it, and how
@@ -46,21 +47,31 @@ func (f *Feature) await(from *core.Endpoint, frame *wire.Weights) {
 	if !from.BeginWait(&w.Wait, frame.ID) {
 		return
 	}
-	d := f.downloads[frame.Hash]
+	d := f.downloadOf(frame.Hash)
+	d.waiters.Push(&w.node, w)
+	w.OnCancel = d.explain
+	w.OnEnd = func() {
+		w.node.Remove()
+		d.endIfUnwanted()
+	}
+}
+
+// downloadOf returns the download of some weights, which it begins if there is none.
+func (f *Feature) downloadOf(hash string) *download {
+	d := f.downloads[hash]
 	if d == nil {
-		d = &download{f: f, c: f.c, hash: frame.Hash, skipped: make(map[string]string)}
+		d = &download{f: f, c: f.c, hash: hash, skipped: make(map[string]string), pins: make(map[*Pin]bool)}
 		f.downloads[d.hash] = d
 		f.c.Events.RequestWeights(&d.operation, f.c.Now, events.Say("", "hash", d.hash))
 		d.beginRound()
 		d.timer = f.c.After(tick, d.tick)
 	}
-	d.waiters.Push(&w.node, w)
-	w.OnCancel = d.explain
-	w.OnEnd = func() {
-		w.node.Remove()
-		if d.waiters.Len() == 0 && d.active() {
-			d.end(wire.KindWeightsCancelled, events.Say("nobody waits for them any more", "hash", d.hash))
-		}
+	return d
+}
+
+func (d *download) endIfUnwanted() {
+	if d.waiters.Len()+len(d.pins) == 0 && d.active() {
+		d.end(wire.KindWeightsCancelled, events.Say("nobody waits for them any more", "hash", d.hash))
 	}
 }
 
@@ -106,6 +117,10 @@ func (d *download) complete(got *file, how string) {
 		w.End()
 		d.f.grant(w.From, w.ID, got)
 	}
+	for p := range d.pins {
+		p.take(got)
+		p.advance()
+	}
 }
 
 func (d *download) fail(why wire.Error) {
@@ -113,6 +128,9 @@ func (d *download) fail(why wire.Error) {
 	for w := range d.waiters.All() {
 		w.End()
 		deny(w.From, w.ID, d.hash, why)
+	}
+	for p := range d.pins {
+		p.downloadFailed(why)
 	}
 }
 

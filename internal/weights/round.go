@@ -95,6 +95,7 @@ func (f *Feature) PeerUp(p *core.Peer) {
 }
 
 func (f *Feature) PeerDown(p *core.Peer, why wire.Error) {
+	f.failPins(why, func(w *file) bool { return w.held.Pass.Source == p })
 	for _, d := range f.downloads {
 		switch {
 		case d.source == p && d.state != verifying:

@@ -79,7 +79,7 @@ func (f *Feature) endPut(p *put) {
 	}
 	if p.route.Settled() {
 		f.c.Holds.Release(p.file.held)
-	} else if f.c.Keys.Publish(p.route, p.file.held, func() { delete(f.files, p.file.hash) }) {
+	} else if f.c.Keys.Publish(p.route, p.file.held, func() { f.forget(p.file.hash) }) {
 		f.keep(&p.file)
 	}
 }
@@ -112,7 +112,9 @@ func (f *Feature) recheck(w *file) {
 		f.c.Holds.Release(held)
 		if err != nil && f.files[w.hash] == w {
 			f.noteFault(w.hash, f.c.Name, err, true)
-			f.remove(w, wire.Errorf(wire.Lost, "%v", err))
+			why := wire.Errorf(wire.Lost, "%v", err)
+			f.remove(w, why)
+			f.failPins(why, func(pinned *file) bool { return pinned.held.Pass == w.held.Pass })
 		}
 	})
 }

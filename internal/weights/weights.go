@@ -3,7 +3,7 @@
 // Weights are served only once this worker has hashed them in its arena, whether a client put them or
 // it pulled them. What was put belongs to its key. What was pulled belongs to the cache, counts against
 // the budget from before its first byte, and is evicted only while nobody else holds any of its tensors.
-// What is borrowed from a peer on this host is the peer's, and is not kept.
+// What is borrowed from a peer on this host is the peer's, and is kept only by a Pin.
 package weights
 
 import (
@@ -28,12 +28,19 @@ const (
 // Feature is the weights that a worker has, or is getting.
 type Feature struct {
 	core.Base
+	// OnChange, if set, is called under the lock when Available may have changed.
+	OnChange func()
+
 	c          *core.Core
 	neighbours func() []string
 	holder     bookkeeping.Holder
 	files      map[string]*file // by hash
 	downloads  map[string]*download
 	puts       map[string][]*put
+
+	pinHolder bookkeeping.Holder
+	pinned    map[string]map[*Pin]*file // by hash
+	available []wire.HeldWeights        // nil after a change
 
 	budget, used int64
 	trimming     bool          // a timer will call trim
@@ -68,8 +75,12 @@ func New(c *core.Core, budget int64, neighbours func() []string) *Feature {
 	f := &Feature{
 		c: c, budget: budget, neighbours: neighbours,
 		files: make(map[string]*file), downloads: make(map[string]*download), puts: make(map[string][]*put),
+		pinned: make(map[string]map[*Pin]*file),
 	}
-	c.Do(func() { f.holder = c.Holds.Store.NewHolder("cached weights") })
+	c.Do(func() {
+		f.holder = c.Holds.Store.NewHolder("cached weights")
+		f.pinHolder = c.Holds.Store.NewHolder("weights of jobs")
+	})
 	return f
 }
 
@@ -96,7 +107,11 @@ func (f *Feature) Handle(from *core.Endpoint, frame wire.Frame) (bool, error) {
 func (f *Feature) request(from *core.Endpoint, frame *wire.Weights) {
 	id, hash := frame.ID, frame.Hash
 	err := cmp.Or(wire.CheckHash(hash), from.CheckOpen())
-	switch w := f.files[hash]; {
+	w := f.files[hash]
+	if from.Peer == nil { // a pinned copy may be borrowed, and so not this worker's to lend
+		w = f.find(hash)
+	}
+	switch {
 	case err != nil:
 		from.Reply(id, err)
 	case w != nil:
@@ -138,6 +153,7 @@ func (f *Feature) keep(w *file) {
 		f.remove(old, wire.Error{})
 	}
 	f.files[w.hash] = w
+	f.changed()
 	w.asked = f.c.Now
 	how := "put here"
 	if w.from != "" {
@@ -155,9 +171,14 @@ func (f *Feature) remove(w *file, why wire.Error) {
 		f.c.Keys.Remove(wire.WeightsPrefix+w.hash, why)
 		return
 	}
-	delete(f.files, w.hash)
+	f.forget(w.hash)
 	f.used -= w.size()
 	f.c.Holds.Release(w.held)
+}
+
+func (f *Feature) forget(hash string) {
+	delete(f.files, hash)
+	f.changed()
 }
 
 // noteFault records what was wrong with a holder's weights, or with this worker's own.

@@ -109,7 +109,7 @@ func TestKindsKeepTheirNumbers(t *testing.T) {
 		" Deploy Undeploy Submit Submitted Output Turn Steer Account Attach Work Complete Stage Forget Detached Mail"+
 		" Weights SeekWeights HaveWeights GrantWeights WeightsProgress DoubtWeights Reload"+
 		" Job JobNews JobQuery Enlist Assign JobReport JobResult Halt Survey Advert JobOffer JobAck Explain Fork Holders Crowded Hurry Soon "+
-		"OpenQueue QueueCall CacheCall CachePut CacheHave CacheGrant Exists ListKeys", names)
+		"OpenQueue QueueCall CacheCall CachePut CacheHave CacheGrant Exists ListKeys JobSecrets", names)
 }
 
 func TestOlderAndNewerFramesDecode(t *testing.T) {

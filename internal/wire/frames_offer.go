@@ -19,6 +19,13 @@ type Advert struct {
 	Listening []RunnerGroup `limit:"MaxAdvertised"`
 	// Finishing replaces Draining in a worker's Advert to itself: it runs its own jobs, but no graph takes a request.
 	Finishing bool
+	Weights   []HeldWeights `limit:"MaxAdvertised"` // in the order of their hashes
+}
+
+// HeldWeights is weights that a worker's clients would get at once.
+type HeldWeights struct {
+	Hash  string
+	Bytes int64
 }
 
 // MaxAdvertised bounds each list of an Advert.
@@ -42,6 +49,7 @@ type JobOffer struct {
 	Demand  Demand
 	Tried   []string `limit:"MaxAdvertised"` // the workers that have passed it on
 	Keep    int64    // as in Job
+	Run     string   // likewise
 }
 
 // JobAck answers a JobOffer.
@@ -50,4 +58,6 @@ type JobAck struct {
 	Error   Error  // none if it is accepted; Full or NotFound if the Advert was out of date
 	Next    string // a worker to try in its place
 	Plain   bool   // it will wait in the channel itself, and not for a runner
+	// Preparing says that the input must wait for a report that the job is Prepared.
+	Preparing bool
 }

@@ -162,7 +162,7 @@ func goldenFrames() []goldenFrame {
 		{"weights", &Weights{ID: 21, Hash: strings.Repeat("5e", 32), Runner: "llm-1"}},
 		{"deliver weights", &Deliver{ID: 21, Passes: []Delivery{{ID: 17}}, Header: "{}"}},
 
-		{"job", &Job{ID: 22, Demand: Demand{Channel: "c", Labels: [][]string{{"gpu", "big"}, {"cpu"}}, Exclude: []string{"spot"}}, Attempts: 2, NoWait: true, Patience: 1000, Keep: 2000}},
+		{"job", &Job{ID: 22, Demand: Demand{Channel: "c", Labels: [][]string{{"gpu", "big"}, {"cpu"}}, Exclude: []string{"spot"}}, Attempts: 2, NoWait: true, Patience: 1000, Keep: 2000, Run: "r", Secrets: []Secret{{"TOKEN", "value"}}}},
 		{"job news", &JobNews{ID: 22, Body: []byte("{}"), Last: true, Parcels: parcels[:1]}},
 		{"job query", &JobQuery{ID: 23, Job: attempt.Job, Logs: true, After: 7, Cancel: Gracefully}},
 		{"enlist", &Enlist{ID: 24, Channel: "c", Labels: []string{"big"}, Mandatory: []string{"eu"}, Limit: 4, Runner: "b/llm#1"}},
@@ -230,6 +230,7 @@ func goldenPeerFrames() []goldenFrame {
 		{"advert to itself", &Advert{Round: 8, Finishing: true}},
 		{"job offer", &JobOffer{Attempt: attempt, Demand: Demand{Graph: "g", Labels: [][]string{{"gpu"}}, Exclude: []string{"spot"}}, Tried: []string{"c"}, Keep: 2000}},
 		{"job ack", &JobAck{Attempt: attempt, Error: Error{Full, "no room"}, Next: "d", Plain: true}},
+		{"job secrets", &JobSecrets{Attempt: attempt, Secrets: []Secret{{"TOKEN", "value"}}}},
 	}
 }
 

@@ -95,6 +95,7 @@ func (*CacheHave) kind() kind       { return 89 }
 func (*CacheGrant) kind() kind      { return 90 }
 func (*Exists) kind() kind          { return 91 }
 func (*ListKeys) kind() kind        { return 92 }
+func (*JobSecrets) kind() kind      { return 100 }
 
 func init() {
 	for _, empty := range []func() Frame{
@@ -114,6 +115,7 @@ func init() {
 		empty[JobOffer], empty[JobAck], empty[Explain], empty[Fork], empty[Holders], empty[Crowded],
 		empty[Hurry], empty[Soon], empty[OpenQueue], empty[QueueCall],
 		empty[CacheCall], empty[CachePut], empty[CacheHave], empty[CacheGrant], empty[Exists], empty[ListKeys],
+		empty[JobSecrets],
 	} {
 		define(empty().kind(), empty)
 	}

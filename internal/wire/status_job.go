@@ -4,8 +4,9 @@ import "time"
 
 // The states of a job. The last three are its outcome.
 const (
-	JobPending   = "pending" // no worker has it
-	JobQueued    = "queued"  // one has, and it waits for a runner there
+	JobPending   = "pending"   // no worker has it
+	JobPreparing = "preparing" // one has, and is getting its weights
+	JobQueued    = "queued"    // it waits for a runner there
 	JobRunning   = "running"
 	JobCompleted = "completed"
 	JobFailed    = "failed"
@@ -22,6 +23,7 @@ const (
 type JobStatus struct {
 	ID    string `json:"id"`
 	State string `json:"state"`
+	Run   string `json:"run,omitempty"`
 	Demand
 
 	// These are of its latest attempt.
@@ -43,6 +45,10 @@ type JobStatus struct {
 
 	LogLines     int `json:"log_lines,omitempty"` // so far
 	DroppedLines int `json:"dropped_lines,omitempty"`
+
+	Moves        int       `json:"moves,omitempty"`   // preparations that have failed, and cost no attempt
+	History      []JobStep `json:"history,omitempty"` // its latest steps, of all attempts
+	DroppedSteps int       `json:"dropped_steps,omitempty"`
 }
 
 // Over reports whether the job has its outcome.
@@ -72,12 +78,21 @@ type LogLine struct {
 	Micros  int64  `json:"unix_micros"` // by the clock of the runner's worker
 	Step    string `json:"step,omitempty"`
 	Attempt int    `json:"attempt"` // the owner adds it
+	Stream  string `json:"stream"`
 }
+
+// The streams of a job's log.
+const (
+	Stdout = "stdout"
+	Stderr = "stderr"
+)
 
 // JobAnswer is what an owner says of its jobs.
 type JobAnswer struct {
 	Jobs []JobStatus `json:"jobs"`
 	Logs []LogLine   `json:"logs,omitempty"`
+	// Unanswered has each worker that could not be asked about a run, with the reason.
+	Unanswered []string `json:"unanswered,omitempty"`
 }
 
 // JobsStatus counts a worker's jobs.

@@ -143,7 +143,7 @@ def test_the_page_runs(pool, program, safetensors, tmp_path, monkeypatch):
     from safetensors.numpy import load_file, save_file
 
     page = (Path(__file__).resolve().parents[2] / "docs/guides/jobs.md").read_text()
-    (config,), (runner, client), (shell,) = (
+    (config,), (runner, client, run), (shell, run_commands) = (
         re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("yaml", "python", "sh")
     )
     monkeypatch.chdir(tmp_path)
@@ -156,3 +156,5 @@ def test_the_page_runs(pool, program, safetensors, tmp_path, monkeypatch):
     subprocess.run(shell.splitlines()[-1], shell=True, check=True)
     assert load_file("out.safetensors")["y"].tolist() == [0, 2, 4, 6, 8]
     assert subprocess.check_output([sys.executable, "-c", client], text=True) == "[0 2 4]\n"
+    assert len(subprocess.check_output([sys.executable, "-c", run], text=True).split(",")) == 3
+    assert subprocess.check_output(["sh", "-ec", run_commands], text=True).count("channel double") == 3

@@ -20,16 +20,16 @@ type Job struct {
 	OnLog    func([]client.LogLine) // called only with Wait
 }
 
-// Run submits the job, and returns the last status that it saw, if any. The job is
+// Submit submits the job, and returns the last status that it saw, if any. The job is
 // cancelled if ctx ends too early. Writing the result is limited only by writeCtx.
-func (j *Job) Run(ctx, writeCtx context.Context, conn *client.Client) (latest *client.JobStatus, _ error) {
+func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest *client.JobStatus, _ error) {
 	watching, enough := context.WithCancel(ctx)
 	defer enough()
 	j.Watch = func(status *client.JobStatus, lines []client.LogLine) {
 		latest = status
 		if j.Wait {
 			j.OnLog(lines)
-		} else if status.State != wire.JobPending {
+		} else if taken(status) {
 			enough()
 		}
 	}
@@ -43,7 +43,7 @@ func (j *Job) Run(ctx, writeCtx context.Context, conn *client.Client) (latest *c
 		defer func() { _ = result.Close() }()
 	}
 	switch {
-	case !j.Wait && latest != nil && latest.State != wire.JobPending:
+	case !j.Wait && latest != nil && taken(latest):
 		return latest, latest.Err()
 	case err != nil && ctx.Err() != nil && (latest == nil || !latest.Over()):
 		return latest, cancelJob(conn, run.ID, err)
@@ -53,6 +53,11 @@ func (j *Job) Run(ctx, writeCtx context.Context, conn *client.Client) (latest *c
 		return latest, fmt.Errorf("the job has completed without a result, so %s is not written", j.Output.Path)
 	}
 	return latest, j.Output.WriteResult(writeCtx, result.Tensors(), result.Metadata())
+}
+
+// taken reports whether a worker has accepted a job and has its weights, or the job has ended.
+func taken(status *client.JobStatus) bool {
+	return status.State != wire.JobPending && status.State != wire.JobPreparing
 }
 
 // cancelJob stops a job that the command has given up on, and adds what became of it to the cause.

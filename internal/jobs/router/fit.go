@@ -49,6 +49,7 @@ func FitOf(a *wire.Advert, d *wire.Demand) Fit {
 		switch consumers := indexOf(a.Listening, d.Channel); {
 		case slices.Contains(a.Graphs, d.Graph):
 			fit = Fit{Runner, -1, a.Free, a.Free, ""}
+		case len(d.SecretNames) > 0: // a plain consumer has no way to get them
 		case consumers >= 0:
 			fit = Fit{Consumer, -1, a.Listening[consumers].Free, a.Listening[consumers].Free, ""}
 		case d.Graph == "":
@@ -81,7 +82,41 @@ func Check(d *wire.Demand) error {
 	} else if d.Graph != "" {
 		what = "graph"
 	}
-	return cmp.Or(wire.CheckName(what, d.Channel+d.Graph), selector(d).Check())
+	return cmp.Or(wire.CheckName(what, d.Channel+d.Graph), selector(d).Check(), checkWeights(d.Weights))
+}
+
+func checkWeights(hashes []string) error {
+	if len(hashes) > wire.MaxJobWeights {
+		return wire.Errorf(wire.TooLarge, "a job names %d weights, above the limit of %d", len(hashes), wire.MaxJobWeights)
+	}
+	for i, hash := range hashes {
+		if err := wire.CheckHash(hash); err != nil {
+			return err
+		}
+		if slices.Contains(hashes[:i], hash) {
+			return wire.Errorf(wire.Invalid, "a job names weights %s twice", hash)
+		}
+	}
+	return nil
+}
+
+// CheckOrder refuses a malformed job.
+func CheckOrder(order *wire.Job) error {
+	if order.Attempts > maxAttempts {
+		return wire.Errorf(wire.TooLarge, "%d attempts at a job are above the limit of %d", order.Attempts, maxAttempts)
+	}
+	if len(order.Secrets) > 0 && order.Demand.Graph != "" {
+		return wire.Errorf(wire.Invalid, "a job for a graph cannot have secrets, since no single runner takes it")
+	}
+	return cmp.Or(Check(&order.Demand), CheckRun(order.Run), wire.CheckSecrets(order.Secrets))
+}
+
+// CheckRun refuses a malformed id of a run. A job need not have one.
+func CheckRun(run string) error {
+	if run == "" {
+		return nil
+	}
+	return wire.CheckName("run", run)
 }
 
 // Key returns a string that is the same for equal demands.
@@ -113,6 +148,7 @@ func (r *Router) AnswerOffer(own *wire.Advert, offer *wire.JobOffer) (Fit, *wire
 		ack.Error = wire.Errorf(wire.Full, "it is full")
 	default:
 		ack.Plain = fit.Match < Runner
+		ack.Preparing = len(offer.Demand.Weights) > 0
 		return fit, ack
 	}
 	untried := func(p *place) bool { return p != r.self && !slices.Contains(offer.Tried, p.name) }

@@ -39,6 +39,9 @@ func (j *Job) add(lines []wire.LogLine, dropped int) []wire.LogLine {
 		line := &lines[i]
 		line.Text, line.Step = wire.Clip(line.Text, wire.MaxReason), wire.Clip(line.Step, wire.MaxName)
 		line.Attempt = j.Attempt
+		if line.Stream != wire.Stderr {
+			line.Stream = wire.Stdout
+		}
 		j.kept, j.logged = j.kept+LineSize(line), j.logged+LineSize(line)
 	}
 	j.LogLines += len(lines)
@@ -57,10 +60,10 @@ func (j *Job) Logs(from int) []wire.LogLine {
 
 func (r *Router) retire(j *Job) {
 	r.ended = append(r.ended, j)
-	r.endedLogs += j.kept
+	r.endedLogs += j.kept + j.historySize()
 	for ; len(r.ended) > maxEnded || r.endedLogs > maxEndedLogs; r.ended = r.ended[1:] {
 		delete(r.jobs, r.ended[0].ID)
-		r.endedLogs -= r.ended[0].kept
+		r.endedLogs -= r.ended[0].kept + r.ended[0].historySize()
 		r.ended[0] = nil
 	}
 }
@@ -94,12 +97,33 @@ func (r *Router) Status(j *Job) wire.JobStatus {
 
 // Latest describes the newest jobs, oldest first.
 func (r *Router) Latest() []wire.JobStatus {
-	all := slices.SortedFunc(maps.Values(r.jobs), func(a, b *Job) int { return cmp.Compare(a.number, b.number) })
+	all := slices.SortedFunc(maps.Values(r.jobs), byAge)
 	latest := []wire.JobStatus{}
 	for _, j := range all[max(len(all)-maxListed, 0):] {
 		latest = append(latest, r.Status(j))
 	}
 	return latest
+}
+
+func byAge(a, b *Job) int { return cmp.Compare(a.number, b.number) }
+
+// OfRun describes the jobs of a run, oldest first. With an urge, it cancels and describes those that had not ended.
+func (r *Router) OfRun(run string, urge wire.Urge, reason string) []wire.JobStatus {
+	var found []*Job
+	for _, j := range r.jobs {
+		if j.Run == run && (urge == 0 || !j.Over()) {
+			found = append(found, j)
+		}
+	}
+	slices.SortFunc(found, byAge)
+	states := make([]wire.JobStatus, len(found))
+	for i, j := range slices.Backward(found) { // newest first, so that none starts in the place of an older one
+		if urge != 0 {
+			r.Cancel(j, urge, reason)
+		}
+		states[i] = r.Status(j)
+	}
+	return states
 }
 
 // Record has the router keep each job's latest state until Recorded.
@@ -126,7 +150,8 @@ func (r *Router) Unrecorded(most int) (states []wire.JobStatus) {
 func (r *Router) Recorded(states []wire.JobStatus) {
 	for _, sent := range states {
 		now := r.unrecorded[sent.ID]
-		if now.State == sent.State && now.Attempt == sent.Attempt && now.Requeues == sent.Requeues {
+		if now.State == sent.State && now.Attempt == sent.Attempt && now.Requeues == sent.Requeues &&
+			now.Moves == sent.Moves {
 			delete(r.unrecorded, sent.ID)
 		}
 	}

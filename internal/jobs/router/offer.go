@@ -14,7 +14,9 @@ func (r *Router) offer(j *Job, to *place) {
 	r.leave(j)
 	j.at, j.offered = to, r.now
 	to.jobs[j], to.offers[j] = true, true
-	r.host.Post(to.name, &wire.JobOffer{Attempt: j.Current(), Demand: j.Demand, Tried: j.tried, Keep: j.order.Keep})
+	r.host.Post(to.name, &wire.JobOffer{
+		Attempt: j.Current(), Demand: j.Demand, Tried: j.tried, Keep: j.order.Keep, Run: j.Run,
+	})
 }
 
 // Ack takes a worker's answer to an offer.
@@ -32,6 +34,10 @@ func (r *Router) Ack(worker string, f *wire.JobAck) {
 		j.at.take(&j.Demand)
 		j.at.backoff.Reset()
 		j.offered, j.Worker, j.plain = time.Time{}, worker, f.Plain
+		if f.Preparing {
+			r.beginPreparation(j)
+			return
+		}
 		r.queue(j)
 		r.host.Ship(j)
 	}
@@ -63,6 +69,7 @@ func (r *Router) declined(j *Job, why wire.Error, next string) {
 	j.tried = append(j.tried, p.name)
 	switch {
 	case wire.CheckWorkerName(next) != nil || slices.Contains(j.tried, next) || j.refusals[next] != "":
+	case r.now.Before(j.postponed[next].until):
 	case len(j.tried) < wire.HopLimit:
 		r.offer(j, r.place(next))
 		return

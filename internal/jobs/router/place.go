@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +38,7 @@ func (r *Router) wait(j *Job) {
 		j.queue.noWait++
 	}
 	j.neededRound = r.round + 1
+	j.waitBegan = r.now
 	r.dirty = true
 }
 
@@ -74,7 +76,7 @@ func (r *Router) Advance() {
 // dispatch reports whether a job has left its queue.
 func (r *Router) dispatch(j *Job) bool {
 	l := j.queue
-	notRefused := func(p *place) bool { return j.refusals[p.name] == "" }
+	notRefused := func(p *place) bool { return r.mayOffer(j, p) }
 	elsewhere := func(p *place) bool { return notRefused(p) && p != j.avoid }
 	least := r.neededMatch(&j.Demand)
 	var to *place
@@ -82,12 +84,17 @@ func (r *Router) dispatch(j *Job) bool {
 		warm := func(p *place) bool { return notRefused(p) && p.fit(&j.Demand).Warm > len(p.offers) }
 		to = r.choose(&j.Demand, least, warm)
 	}
-	to = cmp.Or(to, r.choose(&j.Demand, Runner, func(p *place) bool { return p == r.self && elsewhere(p) }))
+	here := func(p *place) bool { return p == r.self && elsewhere(p) && p.hasWeights(&j.Demand) }
+	to = cmp.Or(to, r.choose(&j.Demand, Runner, here))
 	if to == nil {
 		if !r.knowsPeers() {
 			return false
 		}
 		to = cmp.Or(r.choose(&j.Demand, least, elsewhere), r.choose(&j.Demand, least, notRefused))
+		// A worker that has only just got the weights is worth a short wait for news.
+		if to != nil && !to.hasWeights(&j.Demand) && !r.surveyedSince(j) && r.now.Sub(j.waitBegan) < firstSurveyWait {
+			return false
+		}
 	}
 	if to == nil && least == Consumer && !r.anyConsumer(&j.Demand) {
 		least = NoConsumer
@@ -119,20 +126,29 @@ func (r *Router) dispatch(j *Job) bool {
 	return true
 }
 
-// choose returns this worker if it has room, or else the one that has most.
+// choose returns a worker that has room. It prefers the one that has most of the demand's
+// weights, then this worker, and then the one that has most room.
 func (r *Router) choose(d *wire.Demand, least Match, allowed func(*place) bool) (best *place) {
-	most := 0
+	var mostFree int
+	var mostHeld int64
 	for _, p := range r.places {
 		if !allowed(p) || r.now.Before(p.backoffEnd) {
 			continue
 		}
 		fit := p.fit(d)
-		if free := fit.Free - len(p.offers); fit.Match < least || fit.Refusal != "" || free <= 0 {
+		free := fit.Free - len(p.offers)
+		if fit.Match < least || fit.Refusal != "" || free <= 0 {
 			continue
-		} else if p == r.self {
+		}
+		held, all := p.held(d)
+		if p == r.self && all {
 			return p
-		} else if free > most || free == most && p.name < best.name {
-			best, most = p, free
+		} else if p == r.self {
+			free = math.MaxInt
+		}
+		better := cmp.Or(cmp.Compare(held, mostHeld), cmp.Compare(free, mostFree))
+		if better > 0 || better == 0 && p.name < best.name {
+			best, mostHeld, mostFree = p, held, free
 		}
 	}
 	return best
@@ -165,6 +181,8 @@ func (r *Router) explain(j *Job, least Match) wire.Error {
 		fit := p.fit(&j.Demand)
 		if refusal := j.refusals[p.name]; refusal != "" || fit.Match >= least && fit.Refusal != "" {
 			refusing = append(refusing, p.name+": "+cmp.Or(refusal, fit.Refusal))
+		} else if last := j.postponed[p.name]; fit.Match >= least && r.now.Before(last.until) {
+			full = append(full, p.name+", which could not prepare the job lately: "+last.why)
 		} else if fit.Match >= least && r.now.Before(p.backoffEnd) {
 			full = append(full, p.name+", which has refused an offer lately")
 		} else if fit.Match >= least {
@@ -236,7 +254,8 @@ func (r *Router) recall() {
 				continue
 			}
 			to := r.choose(&j.Demand, least, func(p *place) bool {
-				return j.refusals[p.name] == "" && (j.plain || p.fit(&j.Demand).Warm > len(p.offers)+taken[p])
+				ready := p.fit(&j.Demand).Warm > len(p.offers)+taken[p] && p.hasWeights(&j.Demand)
+				return r.mayOffer(j, p) && (j.plain || ready)
 			})
 			if to != nil {
 				j.recalled = true
@@ -249,5 +268,5 @@ func (r *Router) recall() {
 
 // halt asks the worker that has a job to stop its current attempt.
 func (r *Router) halt(j *Job, urge wire.Urge) {
-	r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: urge})
+	r.host.Post(j.at.name, &wire.Halt{Attempt: j.Current(), Urge: urge, Reason: j.stopReason})
 }

@@ -7,7 +7,7 @@
 //   - It has at most one current attempt, on one worker. Whatever names another
 //     attempt, or comes from another worker, changes nothing.
 //   - Its input goes only to a worker that has accepted it, so an offer that was
-//     given up can never run.
+//     given up can never run. The same holds for a preparation that fails, and for its secrets.
 //
 // Entry points only note what they have unblocked. The caller then calls Advance.
 package router
@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/fifo"
+	"github.com/tensorferry/tensorferry/internal/jobs/redact"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -53,18 +54,24 @@ type Job struct {
 	// Owner is for the Host's use.
 	Owner any
 
-	order    wire.Job
-	key      string // of its demand
-	number   uint64
-	losses   int
-	lastLoss string
-	avoid    *place // where it was lost
-	stopping bool
+	order      wire.Job
+	key        string // of its demand
+	number     uint64
+	losses     int
+	lastLoss   string
+	avoid      *place // where it was lost, or could not be prepared
+	stopping   bool
+	stopReason string
+
+	preparations, setbacks int
+	postponed              map[string]postponement // by worker
+	stepBegan              time.Time               // when its runner began it, or its latest step; zero unless it is running
 
 	// While it waits for a place.
 	queue         *demandQueue
 	link          fifo.Node[*Job]
 	neededRound   uint64 // the first survey that began after it did
+	waitBegan     time.Time
 	matchDeadline time.Time
 	refusals      map[string]string // by worker
 
@@ -80,6 +87,9 @@ type Job struct {
 
 // Current names the job's current attempt.
 func (j *Job) Current() wire.Attempt { return wire.Attempt{Job: j.ID, Number: j.Attempt} }
+
+// Secrets returns the job's secrets, until it has ended.
+func (j *Job) Secrets() []wire.Secret { return j.order.Secrets }
 
 // isAt reports whether j, which may be nil, has been offered to a worker in the given attempt.
 func (j *Job) isAt(worker string, a wire.Attempt) bool {
@@ -133,10 +143,8 @@ func (r *Router) Busy() bool { return r.live > 0 }
 func (r *Router) Admit(order *wire.Job) error {
 	if r.live >= maxLive {
 		return wire.Errorf(wire.TooLarge, "worker %q owns %d unfinished jobs, which is the limit", r.self.name, maxLive)
-	} else if order.Attempts > maxAttempts {
-		return wire.Errorf(wire.TooLarge, "%d attempts at a job are above the limit of %d", order.Attempts, maxAttempts)
 	}
-	return Check(&order.Demand)
+	return CheckOrder(order)
 }
 
 // Submit adds a job that has been admitted.
@@ -145,7 +153,9 @@ func (r *Router) Submit(order *wire.Job, owner any) *Job {
 	r.live++
 	j := &Job{Owner: owner, order: *order, key: Key(&order.Demand), number: r.count}
 	j.matchDeadline = r.now.Add(wire.Duration(order.Patience))
-	j.JobStatus = wire.JobStatus{ID: fmt.Sprint(r.prefix, r.count), Demand: order.Demand, Attempt: 1, Submitted: r.now}
+	j.JobStatus = wire.JobStatus{
+		ID: fmt.Sprint(r.prefix, r.count), Run: order.Run, Demand: order.Demand, Attempt: 1, Submitted: r.now,
+	}
 	r.jobs[j.ID] = j
 	r.wait(j)
 	r.setState(j, wire.JobPending)
@@ -172,6 +182,11 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 	if j == nil {
 		return
 	}
+	if j.State == wire.JobPreparing {
+		r.preparationReport(j, f)
+		return
+	}
+	r.addSteps(j, f)
 	if len(f.Logs)+f.Dropped > 0 || f.Progress != (wire.JobProgress{}) || f.Step != (wire.JobProgress{}) {
 		j.Progress, j.Step = cmp.Or(f.Progress, j.Progress), cmp.Or(f.Step, j.Step)
 		j.Progress.Name, j.Step.Name = "", wire.Clip(j.Step.Name, wire.MaxName)
@@ -182,9 +197,11 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 	case wire.Began:
 		r.unpark(j)
 		j.Runner, j.Reason = wire.Clip(f.Runner, 2*wire.MaxName), ""
+		j.stepBegan = r.now
 		r.setState(j, wire.JobRunning)
 	case wire.Requeued:
 		j.Requeues++
+		j.stepBegan = time.Time{}
 		j.Runner, j.recalled = "", false
 		r.queue(j)
 	case wire.Completed:
@@ -197,7 +214,7 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 	case wire.Refused:
 		j.refuse(worker, why)
 		r.retry(j)
-	case wire.Returned:
+	case wire.Returned, wire.Unprepared:
 		r.retry(j)
 	}
 }
@@ -206,6 +223,9 @@ func (r *Router) Report(worker string, f *wire.JobReport) {
 func (r *Router) lose(j *Job, why string) {
 	j.avoid, j.lastLoss = j.at, why
 	j.losses++
+	if !j.stopping {
+		r.endSteps(j, wire.StepLost, why)
+	}
 	if j.losses >= cmp.Or(j.order.Attempts, defaultAttempts) {
 		r.end(j, wire.Errorf(wire.Lost, "it has no attempts left, of %d; the last ended because %s", j.losses, why))
 		return
@@ -219,11 +239,17 @@ func (r *Router) lose(j *Job, why string) {
 // retry begins the next attempt.
 func (r *Router) retry(j *Job) {
 	if j.stopping {
-		r.end(j, errCancelled)
+		r.end(j, j.cancellation())
 		return
 	}
-	r.leave(j)
+	r.endSteps(j, wire.StepLost, "its worker gave it back")
 	j.Attempt, j.Requeues = j.Attempt+1, 0
+	r.restart(j)
+}
+
+// restart takes a job away from its worker, to wait for another.
+func (r *Router) restart(j *Job) {
+	r.leave(j)
 	j.Worker, j.Runner, j.Reason, j.Progress, j.Step = "", "", "", wire.JobProgress{}, wire.JobProgress{}
 	j.matchDeadline = r.now.Add(rematchTimeout)
 	r.wait(j)
@@ -245,21 +271,35 @@ func (r *Router) leave(j *Job) {
 	r.dirty = true
 }
 
-var errCancelled = wire.Errorf(wire.Cancelled, "it was cancelled")
+func (j *Job) cancellation() wire.Error {
+	return wire.Errorf(wire.Cancelled, "%s", j.withStopReason("it was cancelled"))
+}
+
+func (j *Job) withStopReason(text string) string {
+	if j.stopReason == "" {
+		return text
+	}
+	return text + ": " + j.stopReason
+}
 
 // Cancel ends a job that has not begun. One that has is asked to stop, and unless
-// the urge is AtOnce, ends when it does: it may yet complete.
-func (r *Router) Cancel(j *Job, urge wire.Urge) {
+// the urge is AtOnce, ends when it does: it may yet complete. It keeps the first reason that it is given.
+func (r *Router) Cancel(j *Job, urge wire.Urge, reason string) {
 	if j.Over() {
 		return
 	}
 	j.stopping = true
-	if urge == wire.AtOnce || j.State == wire.JobPending {
-		r.Abort(j, errCancelled)
+	if j.stopReason == "" && reason != "" {
+		var filter redact.Filter
+		filter.Add(j.Secrets())
+		j.stopReason = filter.Hide(wire.Clip(reason, wire.MaxStepReason))
+	}
+	if urge == wire.AtOnce || j.State == wire.JobPending || j.State == wire.JobPreparing {
+		r.Abort(j, j.cancellation())
 		return
 	}
 	r.halt(j, wire.Gracefully)
-	j.Reason = "it has been asked to stop"
+	j.Reason = j.withStopReason("it has been asked to stop")
 	r.host.Changed(j, nil)
 }
 
@@ -294,23 +334,26 @@ func (r *Router) AbortAll(why wire.Error) {
 
 func (r *Router) end(j *Job, failure wire.Error) {
 	if j.stopping && failure.Code != "" {
-		failure = errCancelled
+		failure = j.cancellation()
 	}
 	r.leave(j)
 	r.live--
 	j.Code, j.Reason, j.Ended = failure.Code, failure.Message, r.now
-	j.refusals, j.tried, j.avoid = nil, nil, nil
+	j.refusals, j.postponed, j.tried, j.avoid = nil, nil, nil, nil
+	j.order.Secrets = nil
+	outcome := wire.JobFailed
 	switch failure.Code {
 	case "":
 		r.totals.Completed++
-		r.setState(j, wire.JobCompleted)
+		outcome = wire.JobCompleted
 	case wire.Cancelled:
 		r.totals.Cancelled++
-		r.setState(j, wire.JobCancelled)
+		outcome = wire.JobCancelled
 	default:
 		r.totals.Failed++
-		r.setState(j, wire.JobFailed)
 	}
+	r.endSteps(j, outcome, failure.Message)
+	r.setState(j, outcome)
 	j.Owner = nil
 	r.retire(j)
 }

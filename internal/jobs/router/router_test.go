@@ -173,7 +173,7 @@ func TestALateReportOfAnOldAttemptIsIgnored(t *testing.T) {
 
 	b.Report("b", &wire.JobReport{Attempt: third, Phase: wire.Completed})
 	b.Report("b", &wire.JobReport{Attempt: third, Phase: wire.Failed})
-	b.Cancel(j, wire.AtOnce)
+	b.Cancel(j, wire.AtOnce, "")
 	b.Expire(j, time.Second)
 	require.Len(t, b.outcomes, 1)
 	require.Equal(t, []any{wire.JobCompleted, 3}, []any{j.State, j.Attempt})
@@ -218,8 +218,8 @@ func TestOnlyTheLatestLinesAndJobsAreKept(t *testing.T) {
 	require.Len(t, j.Logs(0), maxLog/lineOverhead)
 	require.Len(t, j.Logs(j.LogLines-2), 2)
 	require.Empty(t, j.Logs(j.LogLines+1))
-	for b.Cancel(j, wire.AtOnce); len(b.outcomes) <= maxEnded; {
-		b.Cancel(b.submit(), wire.Gracefully)
+	for b.Cancel(j, wire.AtOnce, ""); len(b.outcomes) <= maxEnded; {
+		b.Cancel(b.submit(), wire.Gracefully, "")
 	}
 	_, err := b.Find(j.ID)
 	require.ErrorIs(t, err, wire.NotFound)

@@ -154,6 +154,8 @@ func (r *Router) Lost(worker string, why wire.Error) {
 		if j.State == wire.JobPending {
 			r.leave(j)
 			r.wait(j)
+		} else if j.State == wire.JobPreparing {
+			r.setback(j, wire.StepLost, why)
 		} else { // even if it was not known to have begun, the report of that may be what was lost
 			r.lose(j, why.Message)
 		}

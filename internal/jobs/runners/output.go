@@ -5,16 +5,20 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
+	"github.com/tensorferry/tensorferry/internal/jobs/redact"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// output puts what a runner prints into the worker's log, a line at a time.
+// output puts what a runner prints into the worker's log, a line at a time and without secrets.
 type output struct {
-	log *slog.Logger
+	log    *slog.Logger
+	filter *redact.Filter
 
 	mu      sync.Mutex
 	partial []byte
+	logged  int // the bytes at the start of partial that have been
 	latest  string
 }
 
@@ -23,19 +27,35 @@ func (o *output) Write(p []byte) (int, error) {
 	defer o.mu.Unlock()
 	for piece := range bytes.Lines(p) {
 		o.partial = append(o.partial, piece...)
-		if piece[len(piece)-1] == '\n' || len(o.partial) >= wire.MaxReason {
+		if piece[len(piece)-1] == '\n' {
 			o.flush()
+		} else if len(o.partial) >= wire.MaxReason {
+			o.breakLine()
 		}
 	}
 	return len(p), nil
 }
 
 func (o *output) flush() {
-	if line := strings.TrimSpace(string(o.partial)); line != "" {
+	o.logUpTo(len(o.partial))
+	o.partial, o.logged = o.partial[:0], 0
+}
+
+// breakLine logs most of a long line. It keeps enough on each side of the break to recognise a secret there.
+func (o *output) breakLine() {
+	end := len(o.partial) - redact.Window
+	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(o.partial[end]); back++ {
+		end--
+	}
+	o.logUpTo(end)
+	o.partial, o.logged = append(o.partial[:0], o.partial[end-redact.Window:]...), redact.Window
+}
+
+func (o *output) logUpTo(end int) {
+	if line := strings.TrimSpace(o.filter.HidePart(string(o.partial), o.logged, end)); line != "" {
 		o.log.Info("output", "text", line)
 		o.latest = line
 	}
-	o.partial = o.partial[:0]
 }
 
 // last takes the last line of a process that has ended, worded to follow its exit status.

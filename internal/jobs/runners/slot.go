@@ -45,7 +45,7 @@ func (m *Manager) start(g *group, graph string, nodes []string, now time.Time) {
 	}
 	g.started++
 	s := &slot{name: fmt.Sprint(g.Name, "#", g.started), group: g, graph: graph, nodes: nodes, active: now}
-	s.output = &output{log: m.Log.With("runner", s.name)}
+	s.output = &output{log: m.Log.With("runner", s.name), filter: m.Jobs.AddFilter(s.name)}
 	s.output.log.Info("starting a runner")
 	spec := proc.Spec{Path: path, Args: g.Command[1:], Dir: g.Dir, Env: s.environ(m),
 		Stdout: s.output, Stderr: s.output, Tree: true}
@@ -67,6 +67,7 @@ func (m *Manager) handleEvent(s *slot, e proc.Event, now time.Time) {
 		return
 	} else if e.Kind == proc.Ended {
 		delete(m.slots, s.name)
+		m.Jobs.RemoveFilter(s.name)
 		g.slots = slices.DeleteFunc(g.slots, func(other *slot) bool { return other == s })
 	}
 	last := s.output.last()

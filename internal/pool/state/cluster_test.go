@@ -56,12 +56,12 @@ var history = []Event{
 	WorkerConnected{Name: "b", Life: "b/1-"},
 	RunnersUpdated{"b", []Runner{{Worker: "b", Name: "llm#1", Channel: "c", Status: "downloading", DoneBytes: 1, TotalBytes: 2}}},
 	TasksCreated{[]wire.JobStatus{{ID: "b/1-1", State: wire.JobPending, Demand: wire.Demand{Graph: "g", Labels: [][]string{{"own"}}, Exclude: []string{"slow"}}, Attempt: 1, Submitted: epoch}}},
-	TasksPreparing{[]Preparation{{"b/1-1", 2, ""}}},
+	TasksPreparing{[]Preparation{{Task: "b/1-1", Instance: 2}}},
 	TasksUpdated{[]wire.JobStatus{{
 		ID: "b/1-1", State: wire.JobFailed, Demand: wire.Demand{Channel: "c"}, Attempt: 2, Worker: "a", Runner: "llm#1", Progress: wire.JobProgress{Done: 1, Total: 2},
 		Step: wire.JobProgress{Name: "s", Done: 3}, Code: wire.Rejected, Reason: "why", Result: "a/job/b/1-1", Submitted: epoch, Ended: epoch, LogLines: 4, DroppedLines: 5,
 	}}},
-	TasksPrepared{[]Preparation{{"b/1-1", 2, "a"}}},
+	TasksPrepared{[]Preparation{{Task: "b/1-1", Instance: 2, Worker: "a"}}},
 	TasksDeleted{[]string{"b/1-1"}},
 
 	FormatRaised{2},

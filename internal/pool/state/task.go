@@ -20,12 +20,16 @@ const (
 	keepTasksFor  = 24 * time.Hour
 	// forgetSlack lets old tasks gather, so that one event forgets many.
 	forgetSlack = time.Hour
+	// maxSaga bounds the entries of a saga. The first and the latest are kept.
+	maxSaga       = 8
+	maxSagaReason = 256
 )
 
 // Task is the pool's record of a job. Only its owner reports on it, until that is gone.
 type Task struct {
 	wire.JobStatus
 	// Saga has an entry once preparing has started, and another once a worker has taken the job.
+	// A job with weights has one for each worker that has begun to get them.
 	Saga []Preparation `json:"saga,omitempty"`
 }
 
@@ -34,6 +38,11 @@ type Preparation struct {
 	Task     string `json:"task"`
 	Instance uint64 `json:"instance,omitempty"` // of its graph at the time
 	Worker   string `json:"worker,omitempty"`
+
+	// These are for a job with weights, and come from its history.
+	Number  int    `json:"number,omitempty"`
+	Outcome string `json:"outcome,omitempty"` // none while the worker is getting them
+	Reason  string `json:"reason,omitempty"`
 }
 
 func ownerOf(task string) string {
@@ -90,7 +99,7 @@ type TasksPreparing struct{ Entries []Preparation }
 
 func (e TasksPreparing) apply(s *State) { s.advanceSagas(e.Entries, 0) }
 
-// TasksPrepared ends them.
+// TasksPrepared ends them, or says how far the weights of their jobs are.
 type TasksPrepared struct{ Entries []Preparation }
 
 func (e TasksPrepared) apply(s *State) { s.advanceSagas(e.Entries, 1) }
@@ -98,10 +107,43 @@ func (e TasksPrepared) apply(s *State) { s.advanceSagas(e.Entries, 1) }
 func (s *State) advanceSagas(entries []Preparation, from int) {
 	s.ownTasks()
 	for _, entry := range entries {
-		if old := s.Tasks[entry.Task]; old != nil && len(old.Saga) == from {
-			s.Tasks[entry.Task] = &Task{old.JobStatus, append(slices.Clip(old.Saga), entry)}
+		old := s.Tasks[entry.Task]
+		if old == nil || len(old.Saga) != from && !old.lacks(entry) {
+			continue
+		}
+		superseded := func(e Preparation) bool { return e.Number > 0 && e.Number == entry.Number }
+		saga := append(slices.DeleteFunc(slices.Clone(old.Saga), superseded), entry)
+		if len(saga) > maxSaga {
+			saga = slices.Delete(saga, 1, 2)
+		}
+		s.Tasks[entry.Task] = &Task{old.JobStatus, saga}
+	}
+}
+
+// lacks reports whether an entry about weights is news to a saga that has started.
+func (t *Task) lacks(entry Preparation) bool {
+	if len(t.Saga) == 0 || entry.Number == 0 {
+		return false
+	}
+	last := t.Saga[len(t.Saga)-1]
+	return entry.Number > last.Number || entry.Number == last.Number && last.Outcome == "" && entry.Outcome != ""
+}
+
+// newPreparations returns the preparations that a task's history has, and its saga lacks.
+func (t *Task) newPreparations() (entries []Preparation) {
+	if len(t.Weights) == 0 || len(t.Saga) == 0 {
+		return nil
+	}
+	for _, step := range t.History {
+		entry := Preparation{
+			Task: t.ID, Instance: t.Saga[0].Instance, Worker: step.Worker,
+			Number: step.Preparation, Outcome: step.Outcome, Reason: wire.Clip(step.Reason, maxSagaReason),
+		}
+		if t.lacks(entry) {
+			entries = append(entries, entry)
 		}
 	}
+	return entries
 }
 
 // Batch returns the first of the states, as many as a report may have, cut to the size that the log keeps.
@@ -112,6 +154,10 @@ func Batch(states []wire.JobStatus) (batch []wire.JobStatus) {
 		if len(strings.Join(slices.Concat(append([][]string{status.Exclude}, status.Labels...)...), ",")) > 1024 {
 			status.Labels, status.Exclude = nil, nil
 		}
+		if len(strings.Join(status.SecretNames, ",")) > 1024 {
+			status.SecretNames = nil
+		}
+		status.Abridge()
 		encoded, _ := json.Marshal(status)
 		size += len(encoded)
 		if size > maxBatchBytes {
@@ -149,9 +195,11 @@ func (s *State) Record(worker string, states []wire.JobStatus) (events []Event, 
 }
 
 func isLater(a, b *wire.JobStatus) bool {
-	stepsLeft := map[string]int{wire.JobPending: 3, wire.JobQueued: 2, wire.JobRunning: 1} // an outcome has none
+	// An outcome has no steps left.
+	stepsLeft := map[string]int{wire.JobPending: 4, wire.JobPreparing: 3, wire.JobQueued: 2, wire.JobRunning: 1}
 	byState := cmp.Compare(stepsLeft[b.State], stepsLeft[a.State])
-	return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), cmp.Compare(a.Requeues, b.Requeues), byState) > 0
+	byPlacement := cmp.Or(cmp.Compare(a.Attempt, b.Attempt), cmp.Compare(a.Moves, b.Moves))
+	return cmp.Or(byPlacement, cmp.Compare(a.Requeues, b.Requeues), byState) > 0
 }
 
 // orphaned reports whether a task's owner can no longer give its outcome. One that is only lost still may.
@@ -163,28 +211,32 @@ func (s *State) orphaned(t *Task, now time.Time) bool {
 
 // taskSagas prepares new tasks, fails those of owners that are gone, and forgets old ones.
 func (s *State) taskSagas(now time.Time) (events []Event) {
-	var preparing, prepared []Preparation
+	var preparing, prepared, weights []Preparation
 	var failed []wire.JobStatus
 	var ended []*Task
 	for id, t := range s.Tasks {
-		switch {
+		taken := t.Worker != "" && len(t.Weights) == 0
+		switch news := t.newPreparations(); {
 		case len(t.Saga) == 0:
 			entry := Preparation{Task: id}
 			if instance := s.Instances[t.Graph]; instance != nil {
 				entry.Instance = instance.ID
 			}
 			preparing = append(preparing, entry)
-			if t.Worker != "" { // both entries then take one write
-				prepared = append(prepared, Preparation{id, entry.Instance, t.Worker})
+			if taken { // both entries then take one write
+				prepared = append(prepared, Preparation{Task: id, Instance: entry.Instance, Worker: t.Worker})
 			}
-		case len(t.Saga) == 1 && t.Worker != "":
-			prepared = append(prepared, Preparation{id, t.Saga[0].Instance, t.Worker})
+		case len(news) > 0:
+			weights = append(weights, news...)
+		case len(t.Saga) == 1 && taken:
+			prepared = append(prepared, Preparation{Task: id, Instance: t.Saga[0].Instance, Worker: t.Worker})
 		case t.Over():
 			ended = append(ended, t)
 		case s.orphaned(t, now):
 			status := t.JobStatus
 			status.State, status.Code, status.Ended = wire.JobFailed, wire.Lost, now.UTC()
 			status.Reason = "its owner went away before it had recorded an outcome"
+			status.EndStep(status.Ended, wire.StepLost, status.Reason)
 			failed = append(failed, status)
 		}
 	}
@@ -196,6 +248,10 @@ func (s *State) taskSagas(now time.Time) (events []Event) {
 	slices.SortFunc(prepared, byTask)
 	if len(prepared) > 0 {
 		events = append(events, TasksPrepared{prepared[:min(len(prepared), 4*MaxTaskBatch)]})
+	}
+	slices.SortStableFunc(weights, byTask)
+	if len(weights) > 0 {
+		events = append(events, TasksPrepared{weights[:min(len(weights), MaxTaskBatch)]})
 	}
 	slices.SortFunc(failed, func(a, b wire.JobStatus) int { return cmp.Compare(a.ID, b.ID) })
 	if len(failed) > 0 {

@@ -39,7 +39,7 @@ func TestATaskHasOneOutcomeHoweverItsReportsRepeat(t *testing.T) {
 	require.Same(t, s, report(t, s, running, stale))
 	s = runSagas(t, report(t, s, done), epoch)
 	require.Same(t, s, report(t, s, done, running, other))
-	require.Equal(t, []Task{{done, []Preparation{{"a/1-1", 7, ""}, {"a/1-1", 7, "b"}}}}, s.Jobs("a/1-1"))
+	require.Equal(t, []Task{{done, []Preparation{{Task: "a/1-1", Instance: 7}, {Task: "a/1-1", Instance: 7, Worker: "b"}}}}, s.Jobs("a/1-1"))
 	_, err := s.Record("b", []wire.JobStatus{running})
 	require.ErrorContains(t, err, "does not own")
 }

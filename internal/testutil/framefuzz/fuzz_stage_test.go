@@ -93,10 +93,12 @@ func withFeatures(t require.TestingT, name string, channelLimit int64, neighbour
 	c := n.Core
 	w := &worker{Node: n, remote: core.Add(c, remote.New(c)), graphs: core.Add(c, graph.New(c))}
 	w.remote.Mailbox = w.graphs.Mailbox()
+	w.weights = core.Add(c, weights.New(c, coretest.ArenaSize/2, neighbours))
 	w.jobs = core.Add(c, jobs.New(c, jobs.Config{
 		Profile: label.Profile{Labels: []string{name}}, Limit: 4, Wake: func() {}, Neighbours: neighbours, Graphs: w.graphs.Names,
+		Weights: w.weights.Available, PinWeights: func(hashes []string, notify func(wire.Error)) jobs.Pin { return w.weights.Pin(hashes, notify) },
 	}))
-	w.weights = core.Add(c, weights.New(c, coretest.ArenaSize/2, neighbours))
+	c.Do(func() { w.weights.OnChange = w.jobs.WeightsChanged })
 	w.caches = core.Add(c, cache.New(c, cache.Config{Budget: coretest.ArenaSize / 2, Weights: w.weights, Neighbours: neighbours}))
 	core.Add(c, reload.New(c, func(context.Context, bool, time.Duration) wire.ReloadReport { return wire.ReloadReport{OK: true} }))
 	return w

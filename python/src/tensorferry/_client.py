@@ -379,6 +379,9 @@ class Client:
         queue: bool = True,
         attempts: int = 3,
         keep: float | None = None,
+        weights: str | Iterable[str] = (),
+        run: str = "",
+        secrets: Mapping[str, str] | None = None,
         on_log: Callable[[dict[str, Any]], object] | None = None,
         stream: Any = None,
         traceparent: str | None = None,
@@ -389,15 +392,28 @@ class Client:
         and patience how long it may wait for something to match. Without queue, it fails if all
         are full. keep detaches it: it goes on without this client, and its result stays under a
         key for that long. on_log gets each of the runner's lines while Job.result waits.
+
+        weights has hashes: a worker that has them is preferred, and any other gets them before the
+        job begins. run is an id for jobs and cancel_run. secrets reach only the runner that takes it.
         """
         timeout = _native.seconds("the timeout", timeout)
-        order = _job.order(channel, graph, labels, exclude, attempts, queue, patience, keep)
+        order = _job.order(
+            channel, graph, labels, exclude, attempts, queue, patience, keep, weights, run, secrets
+        )
         job = Job(self._session, timeout, on_log)
         job._begin(order, tensors, metadata, timeout, queue, stream, traceparent)
         return job
 
-    def jobs(self, worker: str | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        """Returns the status of the latest 1,000 jobs that a worker owns, by default this one."""
+    def jobs(
+        self, worker: str | None = None, *, run: str | None = None, timeout: float | None = None
+    ) -> list[dict[str, Any]]:
+        """Returns the status of the latest 1,000 jobs that a worker owns, by default this one.
+
+        With run, it returns all the jobs of that run, and by default asks every worker of the host
+        and the pool. It raises UnavailableError if one does not answer.
+        """
+        if run is not None:
+            return _job.query_run(self._session, timeout, run, worker)
         return list(_job.query(self._session, timeout, f"{worker or self.worker}/*")["jobs"])
 
     def job_status(self, job: str, *, timeout: float | None = None) -> dict[str, Any]:
@@ -405,13 +421,31 @@ class Client:
         return dict(_job.query(self._session, timeout, job)["jobs"][0])
 
     def job_logs(self, job: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        """Returns the lines that the job's owner still has, each with text, step, attempt and unix_micros."""
+        """Returns the lines that its owner still has, each with text, step, stream, attempt and unix_micros."""
         return list(_job.query(self._session, timeout, job, logs=True).get("logs", ()))
 
-    def cancel_job(self, job: str, *, force: bool = False, timeout: float | None = None) -> None:
+    def cancel_job(
+        self, job: str, *, force: bool = False, reason: str = "", timeout: float | None = None
+    ) -> None:
         """Ends a job that has not begun. One that has is asked to stop after its current step,
-        and may yet complete; with force, it is cancelled at once."""
-        _job.cancel(self._session, job, force, timeout)
+        and may yet complete; with force, it is cancelled at once. Its status keeps the reason."""
+        _job.query(self._session, timeout, job, urge=_job.urge(force), reason=reason)
+
+    def cancel_run(
+        self,
+        run: str,
+        *,
+        worker: str | None = None,
+        force: bool = False,
+        reason: str = "",
+        timeout: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """Cancels the unfinished jobs of a run, as cancel_job does, and returns their status.
+
+        It reaches those that worker owns, and by default those of every worker of the host and the
+        pool. If one does not answer, it cancels the others' jobs and raises UnavailableError.
+        """
+        return _job.query_run(self._session, timeout, run, worker, _job.urge(force), reason)
 
     def serve_jobs(
         self,

@@ -9,24 +9,47 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, final
 
 from .. import _errors, _native
-from .._errors import Error, ExpiredError, InvalidError, Timeout
+from .._errors import Error, ExpiredError, InvalidError, Timeout, UnavailableError
 from .._io import aio
 from .._io.deadline import Deadline
 from .._io.session import Session
 from .._pass import Pass
 from .._protocol import checks, frames, requests
 from . import labels as _labels
+from . import secrets as _secrets
 from .labels import Labels
 
 
-def query(session: Session, timeout: float | None, job: str, logs: bool = False, urge: int = 0) -> Any:
-    return json.loads(
-        session.ask(timeout, frames.JOB_QUERY, checks.text("a job's id", job), logs, 0, urge)[4]
-    )
+def query(
+    session: Session,
+    timeout: float | None,
+    job: str,
+    logs: bool = False,
+    urge: int = 0,
+    reason: str = "",
+    run: str = "",
+    everywhere: bool = False,
+) -> Any:
+    job, reason = checks.text("a job's id", job), checks.reason(checks.text("a reason", reason))
+    return json.loads(session.ask(timeout, frames.JOB_QUERY, job, logs, 0, urge, reason, run, everywhere)[4])
 
 
-def cancel(session: Session, job: str, force: bool, timeout: float | None) -> None:
-    query(session, timeout, job, urge=frames.AT_ONCE if force else frames.GRACEFULLY)
+def urge(force: bool) -> int:
+    return frames.AT_ONCE if force else frames.GRACEFULLY
+
+
+def query_run(
+    session: Session, timeout: float | None, run: str, worker: str | None, urge: int = 0, reason: str = ""
+) -> list[dict[str, Any]]:
+    """Lists or cancels the jobs of a run that one worker owns, or with None, that any does."""
+    if not checks.text("a run's id", run):
+        raise InvalidError("a run's id is empty")
+    jobs = f"{worker or session.current.worker}/*"
+    answer = query(session, timeout, jobs, urge=urge, reason=reason, run=run, everywhere=not worker)
+    if "unanswered" in answer:
+        silent = "; ".join(answer["unanswered"])
+        raise UnavailableError(f"run {run!r} may have further jobs on workers that did not answer: {silent}")
+    return list(answer["jobs"])
 
 
 def order(
@@ -38,14 +61,19 @@ def order(
     queue: bool,
     patience: float,
     keep: float | None,
+    weights: str | Iterable[str],
+    run: str,
+    secrets: Mapping[str, str] | None,
 ) -> tuple[object, ...]:
     """Returns the fields of a Job frame after its id."""
     if keep == 0:
         raise InvalidError("keep must be more than zero")
     target = checks.text("a channel", channel), checks.text("a graph's name", graph)
-    demand = *target, _labels.alternatives(labels), _labels.words(exclude)
+    hashes = _labels.words(weights, "a hash of weights")
+    demand = *target, _labels.alternatives(labels), _labels.words(exclude), hashes
     times = _microseconds("patience", patience), _microseconds("keep", keep)
-    return demand, checks.count("attempts", attempts, 1, 1 << 31), not queue, *times
+    attempts = checks.count("attempts", attempts, 1, 1 << 31)
+    return demand, attempts, not queue, *times, checks.text("a run's id", run), _secrets.pairs(secrets)
 
 
 def _microseconds(what: str, seconds: float | None) -> int:
@@ -132,9 +160,9 @@ class Job:
             else dict(query(self._session, timeout, self.id)["jobs"][0])
         )
 
-    def cancel(self, *, force: bool = False, timeout: float | None = None) -> None:
+    def cancel(self, *, force: bool = False, reason: str = "", timeout: float | None = None) -> None:
         """Client.cancel_job."""
-        cancel(self._session, self.id, force, timeout)
+        query(self._session, timeout, self.id, urge=urge(force), reason=reason)
 
     def _take(self, timeout: float | None) -> bool:
         """Handles the next frame, and reports whether one came. It stays in the inbox until

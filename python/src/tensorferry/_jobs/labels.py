@@ -11,10 +11,10 @@ from .._protocol.checks import text
 Labels = str | Iterable[str]
 
 
-def words(labels: Labels) -> list[str]:
+def words(labels: Labels, what: str = "a label") -> list[str]:
     if isinstance(labels, str) or not isinstance(labels, Iterable):
-        return [text("a label", labels)]
-    return [text("a label", label) for label in labels]
+        return [text(what, labels)]
+    return [text(what, label) for label in labels]
 
 
 def alternatives(labels: Labels | Iterable[Iterable[str]]) -> list[list[str]]:

@@ -6,16 +6,18 @@ import logging
 import os
 import queue
 import threading
+import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, final
 
 from .. import _errors, _native
-from .._errors import CancelledError, ClosedError, Error, UnavailableError, WorkerLostError
+from .._errors import CancelledError, ClosedError, Error, InvalidError, UnavailableError, WorkerLostError
 from .._io.session import Session
 from .._native import Connection
 from .._pass import Pass
 from .._protocol import checks, frames
+from .secrets import Secrets, hide
 
 _log = logging.getLogger("tensorferry")
 _NOTHING = ("", 0, 0)
@@ -30,18 +32,28 @@ class Assignment:
         self.id, self.attempt = attempt
         #: The job's pass. It is released when the function returns; views stay valid.
         self.input = input
+        #: The id of its run, or "".
+        self.run = ""
+        #: The hashes that the job names. Client.weights gives each without a download.
+        self.weights: tuple[str, ...] = ()
+        #: The job's secrets by name. The worker hides them in whatever the runner reports.
+        self.secrets: Mapping[str, str] = Secrets(())
         #: Goes with the result.
         self.result_metadata: dict[str, str] = {}
         #: Set when the job has been cancelled by force or given up: its result is of no more use.
         self.aborted = threading.Event()
         self._connection, self._stopping = connection, False
+        self._stop_reason = ""
 
     def __repr__(self) -> str:
         return f"<tensorferry.Assignment {self.id}, attempt {self.attempt}>"
 
-    def log(self, text: str) -> None:
-        """Sends a line to the job's submitter, if the rate allows."""
-        self._report(logs=((checks.reason(checks.text("a log line", text)),),))
+    def log(self, text: str, *, stream: str = "stdout") -> None:
+        """Sends a line to the job's submitter, if the rate allows. stream is "stdout" or "stderr"."""
+        if stream not in ("stdout", "stderr"):
+            raise InvalidError(f'stream must be "stdout" or "stderr", not {stream!r}')
+        set_by_workers = 0, "", 0  # its time, step and attempt
+        self._report(logs=((checks.reason(checks.text("a log line", text)), *set_by_workers, stream),))
 
     def progress(self, done: int, total: int = 0) -> None:
         """Says how far the whole job has come."""
@@ -51,7 +63,8 @@ class Assignment:
         """Says which step the job is at, and how far that has come. If the job has been asked
         to stop, it raises CancelledError, which the function should let through."""
         if self._stopping:
-            raise CancelledError(f"job {self.id} has been cancelled")
+            reason = f": {self._stop_reason}" if self._stop_reason else ""
+            raise CancelledError(f"job {self.id} has been cancelled{reason}")
         self._report(step=_fraction(checks.reason(checks.text("a step's name", name)), done, total))
 
     def _report(
@@ -60,7 +73,7 @@ class Assignment:
         error: tuple[str, str] | None = None,
         progress: tuple[str, int, int] = _NOTHING,
         step: tuple[str, int, int] = _NOTHING,
-        logs: tuple[tuple[str], ...] = (),
+        logs: tuple[tuple[str, int, str, int, str], ...] = (),
     ) -> None:
         attempt = (self.id, self.attempt)
         self._connection.post(frames.JOB_REPORT, attempt, phase, error, progress, step, logs)
@@ -122,9 +135,11 @@ class JobRunner:
             return _errors.decode(frame[1])
         if frame[0] == frames.ASSIGN:
             self._running[frame[2][:2]] = job = Assignment(self._connection, frame[2][:2], frame[4][0][0])
+            if len(frame) > 7:  # a frame may end early
+                job.run, job.weights, job.secrets = frame[5], tuple(frame[6]), Secrets(frame[7])
             self._items.put(job)
         elif frame[0] == frames.HALT:
-            self._halt(self._running.get(frame[2][:2]), frame[3] == frames.AT_ONCE)
+            self._halt(self._running.get(frame[2][:2]), frame[3] == frames.AT_ONCE, *frame[4:5])
         elif frame[2]:  # a Reply or a Detached
             return _errors.decode(frame[2])
         else:
@@ -137,8 +152,9 @@ class JobRunner:
         self._items.put(error)
 
     @staticmethod
-    def _halt(job: Assignment | None, at_once: bool) -> None:
+    def _halt(job: Assignment | None, at_once: bool, reason: str = "") -> None:
         if job is not None:
+            job._stop_reason = job._stop_reason or reason
             job._stopping = True
             if at_once:
                 job.aborted.set()
@@ -196,7 +212,9 @@ class JobRunner:
             why = f"{type(error).__name__}: {error}"
             if not isinstance(error, (WorkerLostError, UnavailableError, ClosedError)):
                 phase = frames.FAILED
-            if not job._stopping:
+            if job.secrets and not job._stopping:
+                _log.error("job %s failed\n%s", job.id, hide(traceback.format_exc(), job.secrets))
+            elif not job._stopping:
                 _log.exception("job %s failed", job.id)
         finally:
             del self._running[job.id, job.attempt]
