@@ -14,6 +14,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/submit"
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/spec"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 )
@@ -78,6 +79,8 @@ func graphRemoveCommand() *cobra.Command {
 		}),
 	}
 	c.addOptionalFlags(cmd, graphWorker)
+	addPoolVariant(cmd, &c, removeFromPool)
+	cmd.MarkFlagsMutuallyExclusive("worker", "state", "pool")
 	return cmd
 }
 
@@ -101,6 +104,9 @@ func graphListCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON: each graph's status, by name and by worker")
+	addPoolVariant(cmd, &connection{timeout: poolTimeout}, func(ctx context.Context, pool *api.Client, _ []string) error {
+		return listPoolGraphs(ctx, pool, asJSON)
+	})
 	return cmd
 }
 
@@ -181,5 +187,8 @@ func graphDeployCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&wait, "wait", false, "return only when every worker and runner is there")
 	cmd.Flags().BoolVar(&replace, "replace", false,
 		"replace the graph of that name, which serves until this one is ready")
+	addPoolVariant(cmd, &c, func(ctx context.Context, pool *api.Client, args []string) error {
+		return deployToPool(ctx, pool, args[0], c.worker, replace, wait)
+	})
 	return cmd
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/internal/pool/api"
+	"github.com/tensorferry/tensorferry/internal/proc"
 )
 
 const (
-	tokenVariable = "TENSORFERRY_TOKEN"
+	tokenVariable = proc.APITokenVariable
 	// poolTimeout bounds a command that has no --timeout, and that waits only for the coordinator.
 	poolTimeout = 40 * time.Second
 	// poolUsage is in the usage line of a command that needs a coordinator.

@@ -22,7 +22,7 @@ func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(for
 
 // otherVariables are not settings, and are read elsewhere. So is TENSORFERRY_TEST_*.
 var otherVariables = []string{
-	prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN",
+	prefix + "CONFIG", prefix + "DIR", prefix + "SPIN", prefix + "PACK", prefix + "BIN", prefix + "TOKEN",
 	prefix + "GRAPH", prefix + "WORKER", prefix + "NODES", prefix + "RUNNER", prefix + "COPY_OVERLAP",
 }
 

@@ -11,6 +11,9 @@ import (
 // BeatEvery is the time between heartbeats, in both directions.
 const BeatEvery = time.Second
 
+// AgentProtocol names, for TLS, a coordinator's connection to a worker.
+const AgentProtocol = "tensorferry-agent"
+
 // The states of a worker.
 const (
 	Available = "available"

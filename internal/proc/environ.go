@@ -6,13 +6,17 @@ import (
 	"strings"
 )
 
-// TokenVariable is how a worker gets its pool's token.
-const TokenVariable = "TENSORFERRY_JOIN"
+const (
+	// TokenVariable is how a worker gets its pool's token.
+	TokenVariable = "TENSORFERRY_JOIN"
+	// APITokenVariable is how a command gets a token for the pool's API.
+	APITokenVariable = "TENSORFERRY_TOKEN"
+)
 
 // Environ returns the environment for a child that uses a runtime directory. The
 // child must not speak to systemd for this process, nor inherit a token.
 func Environ(dir string) []string {
-	return environ(dir, func(name string) bool { return name == TokenVariable })
+	return environ(dir, func(name string) bool { return name == TokenVariable || name == APITokenVariable })
 }
 
 // IsolatedEnviron is Environ without any of the host's settings. Those would change

@@ -213,6 +213,9 @@ func (m *Member) noteIncompatible(err error) {
 // Mismatch returns why the worker has no coordinator, if that is the coordinator's release.
 func (m *Member) Mismatch() *wire.BuildError { return m.mismatch.Load() }
 
+// PoolKey returns the public key of the pool's coordinators.
+func (m *Member) PoolKey() []byte { return m.credential.PoolKey }
+
 // View returns what the worker knows of the pool now.
 func (m *Member) View() *View { return m.view.Load() }
 

@@ -31,6 +31,14 @@ type Pool struct {
 	Beat    func() members.Beat
 	Silence time.Duration
 	Plain   bool // allow unencrypted bulk data
+
+	// Agent, unless it is nil, serves the connections of those who have CoordinatorKey.
+	Agent          func(context.Context, net.Conn)
+	CoordinatorKey []byte
+}
+
+func (p *Pool) isCoordinator(key []byte) bool {
+	return p.Agent != nil && bytes.Equal(key, p.CoordinatorKey)
 }
 
 func (p *Pool) find(is func(*members.Worker) bool) *members.Worker {
@@ -59,11 +67,12 @@ func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) 
 	m.receiving.Go(func() { m.receive(poller, router, true) })
 	m.pool.Store(pool)
 
-	protocols := []string{linkProtocol, dataProtocol}
+	protocols := []string{linkProtocol, dataProtocol, members.AgentProtocol}
 	if pool.Plain {
 		protocols = append(protocols, plainProtocol)
 	}
-	config := pool.Identity.Config(func(key []byte) bool { return pool.withKey(key) != nil }, protocols...)
+	known := func(key []byte) bool { return pool.withKey(key) != nil || pool.isCoordinator(key) }
+	config := pool.Identity.Config(known, protocols...)
 	m.running.Go(func() {
 		trust.Serve(m.closing, listener, &m.running, func(_ context.Context, conn net.Conn, admitted func() bool) {
 			m.routeConnection(pool, conn, config, inner, admitted)
@@ -88,6 +97,10 @@ func (m *Mesh) routeConnection(pool *Pool, conn net.Conn, config *tls.Config, in
 	}
 	state := secure.ConnectionState()
 	switch member := pool.withKey(trust.KeyOf(state)); {
+	case state.NegotiatedProtocol == members.AgentProtocol:
+		if pool.isCoordinator(trust.KeyOf(state)) && admitted() {
+			pool.Agent(m.closing, secure)
+		}
 	case member == nil || !admitted():
 	case state.NegotiatedProtocol == linkProtocol:
 		m.acceptRemote(pool, secure, member)
