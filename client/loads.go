@@ -16,22 +16,37 @@ type loadKey struct {
 	layers Layers
 }
 
-// loaded is a value that a node's Load has returned. It is kept while it is the
-// latest of its node in some walk, or while a request that has used it lives.
+// loaded is a value that a node's Load has returned. It is kept while its
+// layers are the node's latest, or while a request that has used it lives.
 type loaded struct {
 	value    any
-	walks    map[string]bool
 	requests map[string]bool
 }
 
-// loadAll loads for the duties that the runner was given when it attached.
+// loadAll loads for the runner's first duties, of which those of the latest instance have the highest numbers.
 func (s *runnerState) loadAll(ctx context.Context) error {
-	for _, number := range slices.Sorted(maps.Keys(s.duties)) {
-		if err := s.load(ctx, s.duties[number], nil); err != nil {
+	seen := make(map[[2]string]bool)
+	for _, number := range slices.Backward(slices.Sorted(maps.Keys(s.duties))) {
+		duty := s.duties[number]
+		if seen[[2]string{duty.Node, duty.Walk}] {
+			continue
+		}
+		seen[[2]string{duty.Node, duty.Walk}] = true
+		s.latest[loadKey{duty.Node, duty.Layers}] = true
+		if err := s.load(ctx, duty, nil); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// noteReplacement takes a duty in a graph that has replaced another.
+func (s *runnerState) noteReplacement(duty *wire.Duty) {
+	maps.DeleteFunc(s.latest, func(key loadKey, _ bool) bool { return key.node == duty.Node })
+	s.latest[loadKey{duty.Node, duty.Layers}] = true
+	for key := range s.loads {
+		s.unloadIfUnused(key)
+	}
 }
 
 // load gives a batch the value for its duty's layers, and calls the node's Load if there is none.
@@ -40,21 +55,14 @@ func (s *runnerState) load(ctx context.Context, duty *wire.Duty, batch []*Task) 
 	if load == nil {
 		return nil
 	}
-	for otherKey, other := range s.loads {
-		if otherKey.node == key.node && otherKey != key {
-			delete(other.walks, duty.Walk)
-			s.unloadIfUnused(otherKey)
-		}
-	}
 	if s.loads[key] == nil {
 		value, err := load(ctx, duty.Layers)
 		if err != nil {
 			return fmt.Errorf("loading node %q: %w", duty.Node, err)
 		}
-		s.loads[key] = &loaded{value, make(map[string]bool), make(map[string]bool)}
+		s.loads[key] = &loaded{value, make(map[string]bool)}
 	}
 	l := s.loads[key]
-	l.walks[duty.Walk] = true
 	for _, t := range batch {
 		t.Loaded = l.value
 		if s.known[t.Request] != nil {
@@ -65,7 +73,7 @@ func (s *runnerState) load(ctx context.Context, duty *wire.Duty, batch []*Task) 
 }
 
 func (s *runnerState) unloadIfUnused(key loadKey) {
-	if l := s.loads[key]; len(l.walks)+len(l.requests) == 0 {
+	if !s.latest[key] && len(s.loads[key].requests) == 0 {
 		s.unload(key)
 	}
 }

@@ -49,6 +49,7 @@ type runnerState struct {
 
 	answers map[uint64]pendingAnswer // by the id of their send
 	loads   map[loadKey]*loaded
+	latest  map[loadKey]bool
 	known   map[string]*knownRequest
 	kept    keptStore
 	reading map[wire.Resident]bool // the current step's inputs among those
@@ -74,7 +75,7 @@ type outcome struct {
 // replacement. One that takes all its nodes off the worker counts as a removal.
 func (c *Client) Serve(ctx context.Context, r Runner) error {
 	s := &runnerState{
-		Runner: r, c: c, in: openInbox(c), loads: make(map[loadKey]*loaded),
+		Runner: r, c: c, in: openInbox(c), loads: make(map[loadKey]*loaded), latest: make(map[loadKey]bool),
 		answers: make(map[uint64]pendingAnswer), known: make(map[string]*knownRequest),
 		kept: keptStore{tensors: make(map[wire.Resident]keptTensor)}, reading: make(map[wire.Resident]bool),
 	}

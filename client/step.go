@@ -21,6 +21,7 @@ func (s *runnerState) work(ctx context.Context, w *wire.Work, item inboxItem) er
 		if err := json.Unmarshal(w.Duty, s.duties[w.Node]); err != nil {
 			return err
 		}
+		s.noteReplacement(s.duties[w.Node])
 	}
 	defer item.release()
 	duty, passes := s.duties[w.Node], item.passes

@@ -35,6 +35,7 @@ from ._errors import (
 )
 from ._events import Events, Operation
 from ._graphs.request import NodeTiming, Output, Request, StreamUsage, Walk
+from ._graphs.result import Layers
 from ._graphs.runner import Runner
 from ._graphs.task import Task
 from ._jobs.job import Job
@@ -64,6 +65,7 @@ __all__ = [
     "InvalidError",
     "Job",
     "JoinableQueue",
+    "Layers",
     "Message",
     "NoMemoryError",
     "NodeTiming",

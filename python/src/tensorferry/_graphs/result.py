@@ -16,6 +16,15 @@ from . import ownership
 from .parcels import Resident
 
 
+class Layers(NamedTuple):
+    """The part of a model that a runner is given: the layers of range(start, stop), of the model's total.
+    All three are zero for a node that states no layers."""
+
+    start: int = 0
+    stop: int = 0
+    total: int = 0
+
+
 class Duty(NamedTuple):
     """A node in one walk, as the worker describes it."""
 
@@ -29,6 +38,7 @@ class Duty(NamedTuple):
     rank: int
     ranks: int
     speculates: bool
+    layers: Layers
 
     @classmethod
     def read(cls, duty: Mapping[str, Any]) -> Duty:
@@ -38,7 +48,8 @@ class Duty(NamedTuple):
         axes = [axis - 1 for axis in duty["axes"] or ()]
         loops, streams = duty["loops"] or [], duty["streams"] or []
         group = duty["rank"], duty["ranks"], duty["speculates"]
-        return cls(duty["node"], duty["walk"], loops, inputs, streams, outputs, axes, *group)
+        layers = Layers(*(duty.get("layers", {}).get(key, 0) for key in Layers._fields))
+        return cls(duty["node"], duty["walk"], loops, inputs, streams, outputs, axes, *group, layers)
 
 
 class Result:

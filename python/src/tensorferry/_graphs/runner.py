@@ -16,7 +16,7 @@ from .._native import Connection, Inbox
 from .._protocol import checks, frames
 from .._tensors import torch as _torch
 from . import parcels
-from .result import Duty
+from .loads import Load, Loads
 from .serving import Function, Serving
 from .task import Task
 
@@ -64,6 +64,7 @@ class Runner:
             None if device is None else _torch.load().device(self._own_gpu() if device == "auto" else device)
         )
         self._nodes: dict[str, tuple[Function, int]] = {}
+        self._loads: dict[str, Load] = {}
         self._gone: list[Callable[[str], object]] = []
         self._stopped = threading.Event()
         self._inbox: Inbox | None = None
@@ -81,19 +82,30 @@ class Runner:
     def node(self, name: F, /) -> F: ...
 
     @overload
-    def node(self, name: str | None = None, /, *, max_batch: int = 64) -> Callable[[F], F]: ...
+    def node(
+        self, name: str | None = None, /, *, max_batch: int = 64, load: Load | None = None
+    ) -> Callable[[F], F]: ...
 
-    def node(self, name: Any = None, /, *, max_batch: int = 64) -> Any:
+    def node(self, name: Any = None, /, *, max_batch: int = 64, load: Load | None = None) -> Any:
         """Makes a function a node's, by default that of its own name.
 
         It gets a list of Task, and returns a list with a dict of outputs, or None, for each.
         An output is a tensor or a list of them. An exception fails the whole batch, and so
         does a missing return, if the node has outputs.
+
+        load gets the Layers that this worker is given, and task.loaded has its result. It is
+        called before the first step, and again if a replacement of the graph changes the layers.
+        The runner drops a result once no request can use it. An exception of the first call
+        ends serve, and a later one fails the batch.
         """
         max_batch = checks.count("max_batch", max_batch, 1)
 
         def register(function: F) -> F:
-            self._nodes[name if isinstance(name, str) else function.__name__] = function, max_batch
+            node = name if isinstance(name, str) else function.__name__
+            self._nodes[node] = function, max_batch
+            self._loads.pop(node, None)
+            if load is not None:
+                self._loads[node] = load
             return function
 
         return register(name) if callable(name) else register
@@ -112,7 +124,9 @@ class Runner:
         connection = session.connection()
         inbox = self._inbox = connection.inbox()
         functions = {name: function for name, (function, _) in self._nodes.items()}
-        serving = Serving(session, connection, inbox.id, self.device, functions, self._gone)
+        serving = Serving(
+            session, connection, inbox.id, self.device, functions, self._gone, Loads(self._loads)
+        )
         if self.device is not None and self.device.type == "cuda" and self.device.index is not None:
             _torch.load().cuda.set_device(self.device)
         try:
@@ -161,7 +175,7 @@ class Runner:
         elif frame[0] == frames.DETACHED and frame[2][0] == "closed":
             return False
         elif not frame[2]:
-            serving.duties = {int(number): Duty.read(duty) for number, duty in json.loads(frame[4]).items()}
+            serving.attach(json.loads(frame[4]))
         else:
             error = _errors.decode(frame[2])
             undeployed = frame[0] == frames.REPLY and isinstance(error, NotFoundError)

@@ -17,6 +17,7 @@ from .._native import Connection, Send
 from .._protocol import frames
 from . import ownership
 from . import parcels as _parcels
+from .loads import Loads
 from .parcels import Resident, Shards
 from .result import Duty, Result, axis_first
 from .task import Task
@@ -64,13 +65,20 @@ class Serving:
         device: Any,
         functions: Mapping[str, Function],
         gone: Sequence[Callable[[str], object]],
+        loads: Loads,
     ) -> None:
         self.duties: dict[int, Duty] = {}
         self._session, self._connection, self._id = session, connection, ident
         self._device, self._functions, self._gone = device, functions, gone
+        self._loads = loads
         self._known: dict[str, _KnownRequest] = {}
         self._kept: dict[Resident, tuple[Any, int]] = {}  # each with its shard axis
         self._warned: set[str] = set()
+
+    def attach(self, duties: Mapping[str, Any]) -> None:
+        """Takes the runner's first duties, and loads for them."""
+        self.duties = {int(number): Duty.read(duty) for number, duty in duties.items()}
+        self._loads.attach(self.duties[number] for number in sorted(self.duties))
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -87,6 +95,7 @@ class Serving:
                     function(request)
                 except Exception:  # noqa: BLE001 - the others must still be told
                     _log.exception("the gone function failed for request %s", request)
+        self._loads.forget(requests)
 
     def forget_all(self) -> None:
         self.forget(list(self._kept), list(self._known))
@@ -95,6 +104,7 @@ class Serving:
         _, _, number, node, orders, inputs, *_ = frame
         if len(frame) > 7 and frame[7]:  # the node's first step in a graph that has replaced another
             self.duties[node] = Duty.read(json.loads(frame[7]))
+            self._loads.replace(self.duties[node])
         duty, upload = self.duties[node], _parcels.Upload(self._device)
         results = [Result(duty, order) for order in orders]
         with ownership.outside_inference_mode():
@@ -177,6 +187,9 @@ class Serving:
         """Runs the node's function, and returns how long it took."""
         start = time.perf_counter()
         try:
+            loaded = self._loads.get(duty, (task.id for task in batch if task.id in self._known))
+            for task in batch:
+                task.loaded = loaded
             upload.run()
             start = time.perf_counter()
             returned = self._functions[duty.node](list(batch))

@@ -11,7 +11,7 @@ from .._errors import InvalidError, NotFoundError
 from .._protocol import checks, frames
 from .._tensors import torch as _torch
 from . import ownership
-from .result import Result
+from .result import Layers, Result
 
 
 @final
@@ -28,6 +28,8 @@ class Task:
         self.resources = resources
         #: It has no inputs, and is in the batch only because it is in that of the group's other ranks.
         self.failed: bool = order[5]
+        #: What the node's load function has returned for these layers, or None.
+        self.loaded: Any = None
         self._duty, self._order, self._result = result.duty, order, result
         self._chunks: frames.Frame = ()
         self._inputs: list[list[Any]] = []
@@ -60,6 +62,11 @@ class Task:
     def ranks(self) -> int:
         """The size of the group."""
         return self._duty.ranks
+
+    @property
+    def layers(self) -> Layers:
+        """This runner's part of a node that states its layers."""
+        return self._duty.layers
 
     def _index(self, name: str) -> int:
         if name not in self._duty.inputs:
