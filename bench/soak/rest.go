@@ -31,11 +31,15 @@ func (f *findings) addf(format string, args ...any) {
 
 // await repeats the checks until they find nothing, or the timeout has passed. What is found then is a broken promise.
 func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findings)) {
-	deadline := time.Now().Add(timeout)
+	deadline, logged := time.Now().Add(timeout), time.Now()
 	for {
 		var f findings
 		for _, check := range checks {
 			check(ctx, &f)
+		}
+		if len(f.problems) > 0 && time.Since(logged) > time.Second {
+			s.logf("waiting: %s", strings.Join(f.problems, "; "))
+			logged = time.Now()
 		}
 		if len(f.problems) == 0 || !wait.Sleep(ctx, 50*time.Millisecond) {
 			return
@@ -59,6 +63,11 @@ func (s *soak) await(ctx context.Context, checks ...func(context.Context, *findi
 func (s *soak) rest(ctx context.Context) error {
 	s.logf("rest")
 	s.order(restOrder)
+	for _, m := range s.workers {
+		if err := m.renewSupervised(ctx); err != nil {
+			return err
+		}
+	}
 	s.await(ctx, s.findBusyClients, s.findMissing, s.findOverfullCaches, s.findBusyJobs, s.findPoolBehind)
 	s.await(ctx, s.dropWeights, s.clearCaches, s.findLeftovers, s.findStrayMappings, s.findUnloggedLinks)
 	if err := s.catchUp(ctx); err != nil {

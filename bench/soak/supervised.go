@@ -4,9 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"slices"
 	"syscall"
+	"time"
 
 	"github.com/tensorferry/tensorferry/internal/wait"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 const supervisedChannel = "supervised"
@@ -26,12 +29,31 @@ func (s *soak) writeConfig(at site) error {
 	}
 	runner := map[string]any{
 		"name": "supervised", "command": command, "dir": dir, "channel": supervisedChannel, "concurrency": 4, "min": 1,
+		"env": map[string]string{"SOAK_WRITTEN": time.Now().String()}, // so that a reload finds it changed
 	}
 	text, err := json.Marshal(map[string]any{"runners": []any{runner}})
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(s.folder.config(at.name), text, 0o600)
+}
+
+// renewSupervised has a worker replace its supervised runner by a reload, once that has been restarted a
+// few times. Otherwise the delay before each restart would go on doubling, and the runner would mostly be away.
+func (m *member) renewSupervised(ctx context.Context) error {
+	const mostRestarts = 2
+	status, err := m.soak.status(ctx, m.site.name)
+	if err != nil {
+		return nil // the worker is starting, or else the rest will find it missing
+	}
+	if !slices.ContainsFunc(status.Runners, func(r wire.RunnerStatus) bool { return r.Restarts > mostRestarts }) {
+		return nil
+	}
+	if err := m.soak.writeConfig(m.site); err != nil {
+		return err
+	}
+	m.Signal(syscall.SIGHUP)
+	return nil
 }
 
 // dismissSupervised has a worker stop its supervised runner.
