@@ -272,7 +272,7 @@ func (t *Ticket) confirmRemoval(w spec.WorkerID) {
 
 // handleReport takes a worker's letter that its part of the request is done, has failed or is removed.
 func (t *Ticket) handleReport(from spec.WorkerID, l *wire.Letter) {
-	switch {
+	switch own := t.rt.requests[t.handle]; {
 	case l.Kind == wire.LetterRemoved:
 		for figures := range slices.Chunk(l.Numbers, 5) {
 			if len(figures) == 5 && figures[0] < uint64(len(t.times)) {
@@ -287,6 +287,8 @@ func (t *Ticket) handleReport(from spec.WorkerID, l *wire.Letter) {
 	case t.removing != nil:
 	case l.Kind == wire.LetterFail:
 		t.rt.Cancel(t, l.Error)
+	case own != nil && own.failed:
+		// This worker's own letter of failure is still in its inbox, and the request must not end well before that.
 	default:
 		t.fragmentDone(from, l)
 	}
