@@ -53,8 +53,7 @@ func (w *Worker) joinPool(config Config) *Fault {
 		return newFault(boot.TransportEndpoint, err,
 			"give --listen a free port on an address of this host, and --advertise one that other hosts can dial")
 	}
-	info := w.device.Info()
-	device := state.Profile{Device: info.Name, DeviceBytes: info.MemoryBytes, ArenaBytes: config.Arena}
+	device := member.Describe(w.device.Info(), w.dir.Path(), config.Arena, config.Memory)
 	if err := m.Join(m, m.address, device); member.Incompatible(err) {
 		return newFault(boot.InvalidIdentity, err, "run the same release on the coordinator and the worker")
 	} else if member.Refused(err) {

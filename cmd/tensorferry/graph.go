@@ -23,7 +23,7 @@ import (
 const graphWorker = "to connect to (default: the graph's first that is running)"
 
 func graphCommand() *cobra.Command {
-	return group("graph", "Check, draw, deploy and run graphs of model stages",
+	return group("graph", "Check, draw, plan, deploy and run graphs of model stages",
 		fileCommand("check FILE", "Report a graph file's mistakes, with their lines", func(g *spec.Graph) string {
 			workers := termtext.Count(len(g.Workers)+g.Vacancies(), "worker", "workers")
 			if g.Vacancies() > 0 {
@@ -34,6 +34,7 @@ func graphCommand() *cobra.Command {
 				termtext.Count(len(g.Walks), "walk", "walks"), workers)
 		}),
 		fileCommand("draw FILE", "Print a graph as a Mermaid flowchart", (*spec.Graph).Mermaid),
+		graphPlanCommand(),
 		graphRunCommand(), graphDeployCommand(), graphListCommand(), graphSubmitCommand(), graphRemoveCommand(),
 	)
 }

@@ -81,6 +81,7 @@ func NewServer(config Config) *Server {
 	s.addTokenRoutes()
 	s.addSettingsRoutes()
 	s.addGraphRoutes()
+	s.addPlanRoute()
 	s.addJobRoutes()
 	return s
 }

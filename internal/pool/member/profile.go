@@ -2,14 +2,51 @@ package member
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"net"
 	"os"
 	"runtime"
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/shm"
 )
+
+// Describe returns the part of a worker's profile that stays as it was at its start. The worker offers
+// graphs the given memory, or if that is zero, what is free now. A later figure would count the nodes
+// that run by then a second time, beside the pool's promises to them.
+func Describe(device cuda.Info, runtimeDir string, arena, memory int64) state.Profile {
+	p := state.Profile{Device: device.Name, DeviceBytes: device.MemoryBytes, ArenaBytes: arena}
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	machine, _ := os.Hostname()
+	kernel := cmp.Or(string(boot), machine)
+	var dir unix.Stat_t
+	if unix.Stat(runtimeDir, &dir) == nil {
+		p.Host = digest(kernel, dir.Dev, dir.Ino)
+	}
+	switch {
+	case memory > 0:
+		p.OfferedBytes = memory
+	case device.Kind == cuda.KindCUDA:
+		p.OfferedBytes, p.MemoryID = device.MemoryBytes-device.UsedBytes, device.UUID
+	default:
+		total, _ := shm.TotalMemory() // containers with different limits do not share one
+		p.OfferedBytes, _ = shm.FreeMemory()
+		p.MemoryID = digest(kernel, total)
+	}
+	return p
+}
+
+// digest returns a short name for some values.
+func digest(values ...any) string {
+	sum := sha256.Sum256(fmt.Appendln(nil, values...))
+	return fmt.Sprintf("%x", sum[:8])
+}
 
 // describeHost adds this host to a profile of a device.
 func describeHost(p state.Profile) state.Profile {

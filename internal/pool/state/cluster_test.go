@@ -28,7 +28,7 @@ var history = []Event{
 	TokenCreated{Grant{ID: "t", Hash: []byte{1}, Role: RoleWorker, Expires: epoch, Uses: 2, Reusable: true}},
 	WorkerJoined{"a", "t", "curve", []byte{2}},
 	WorkerConnected{"a", "session", "life", "a:7410", "v1", []string{"fast"}, ""},
-	ProfileUpdated{"a", Profile{"machine", "chip", []string{"eth0"}, 1, 2, 3, 4, "device", 5, 6}},
+	ProfileUpdated{"a", Profile{"machine", "chip", []string{"eth0"}, 1, 2, 3, 4, "device", 5, 6, "", 0, ""}},
 	InstanceCreated{Instance{Name: "g", ID: 1<<63 + 1, Source: []byte("name: g\xff"), Workers: []string{"a"}}},
 	InstanceActivated{"g"},
 	RunnersUpdated{"a", []Runner{{Worker: "a", Graph: "g", Node: "node", Status: "failed", Reason: "why"}}},
@@ -49,7 +49,7 @@ var history = []Event{
 	InstanceCreated{Instance{Name: "g", ID: 1, Workers: []string{"a"}, Deployed: true}},
 	InstanceReplaced{Instance{
 		Name: "g", ID: 2, Source: []byte("name: g"), Workers: []string{"a", "b"}, Named: []string{"a"}, Deployer: "c", Takers: []string{"c"},
-		Stages: []Stage{{[]string{"n"}, &label.Selector{Sets: [][]string{{"own"}}, Exclude: []string{"slow"}}, 1, []string{"b"}}},
+		Stages: []Stage{{Nodes: []string{"n"}, Selector: &label.Selector{Sets: [][]string{{"own"}}, Exclude: []string{"slow"}}, Size: 1, Workers: []string{"b"}}},
 	}},
 	InstanceTookOver{"g", 2},
 
@@ -67,6 +67,7 @@ var history = []Event{
 	FormatRaised{2},
 	SettingsChanged{Settings{1, map[string]string{"max-jobs": "4"}}},
 	SettingsReported{"b", ReportedSettings{AppliedSettings{1, []string{"max-jobs"}, 2, "why"}, "b/1-"}},
+	InstanceFellShort{"g", "why"},
 }
 
 func encoded(t *testing.T, value any) string {

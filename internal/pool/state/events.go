@@ -30,7 +30,7 @@ var kinds = func(events ...Event) map[string]reflect.Type {
 	WorkerJoined{}, WorkerConnected{}, WorkerStateChanged{}, WorkerRemoved{},
 	InstanceCreated{}, InstanceActivated{}, InstanceDeactivated{}, InstanceDeleted{},
 	RunnersUpdated{}, EdgeSet{}, EdgeDeleted{}, ProfileUpdated{},
-	PostsUpdated{}, InstanceReplaced{}, InstanceTookOver{},
+	PostsUpdated{}, InstanceReplaced{}, InstanceTookOver{}, InstanceFellShort{},
 	TasksCreated{}, TasksUpdated{}, TasksDeleted{}, TasksPreparing{}, TasksPrepared{},
 	CommandAccepted{}, CommandAnswered{},
 )
@@ -206,6 +206,13 @@ func (e InstanceTookOver) apply(s *State) {
 		left := slices.DeleteFunc(slices.Clone(i.Prior), func(old Instance) bool { return old.ID < e.ID })
 		i.Prior = append([]Instance(nil), left...)
 	})
+}
+
+// InstanceFellShort says how much memory a graph now lacks, if any.
+type InstanceFellShort struct{ Name, Shortfall string }
+
+func (e InstanceFellShort) apply(s *State) {
+	s.Instances = changed(s.Instances, e.Name, func(i *Instance) { i.Shortfall = e.Shortfall })
 }
 
 // InstanceActivated says that a graph's workers have all been ready for a stable window.

@@ -3,7 +3,6 @@ package state
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -23,10 +22,12 @@ type Instance struct {
 	Active   bool `json:"active"`
 	Deployed bool `json:"deployed"`
 
-	// These are set if its file gives labels.
+	// These are set if its file gives labels, memory or layers.
 	Stages   []Stage  `json:"stages,omitempty"`
 	Named    []string `json:"named,omitempty"` // the workers in the file
 	Deployer string   `json:"deployer,omitempty"`
+	// Shortfall says how much memory it lacks to be placed, or to be placed again.
+	Shortfall string `json:"shortfall,omitempty"`
 
 	// Takers only take requests: the deployer, and the workers of those that it replaces.
 	Takers []string `json:"takers,omitempty"`
@@ -51,23 +52,32 @@ func (i *Instance) Has(worker string) bool {
 	return slices.Contains(i.Workers, worker) || slices.Contains(i.Takers, worker)
 }
 
-// Placed reports whether every stage has its workers.
+// Placed reports whether every stage has its workers and its memory.
 func (i *Instance) Placed() bool {
-	return !slices.ContainsFunc(i.Stages, func(s Stage) bool { return len(s.Workers) < s.Size })
+	return !slices.ContainsFunc(i.Stages, func(s Stage) bool { return len(s.Workers) < s.Size || s.Pending })
 }
 
 // Placement returns what the workers need beside the text.
 func (i *Instance) Placement() wire.Placement {
-	return wire.Placement{Workers: chosen(i.Stages), Takers: i.Takers}
+	p := wire.Placement{Workers: chosen(i.Stages), Takers: i.Takers}
+	for _, s := range i.Stages {
+		if s.Layers.Total > 0 {
+			p.Layers = append(p.Layers, s.layerCount())
+		}
+	}
+	return p
 }
 
-// Unplaced says which labels too few workers match, if the instance has yet to be placed, or has lost a worker.
-func (i *Instance) Unplaced(workers map[string]*Worker) (lacks []string) {
+// Unplaced says which labels too few workers match, or else how much memory is
+// lacking, if the instance has yet to be placed, or has lost a worker.
+func (i *Instance) Unplaced(workers map[string]*Worker) []string {
 	gone := func(name string) bool { return !workers[name].Connected() }
-	if !i.Placed() || slices.ContainsFunc(chosen(i.Stages), gone) {
-		_, lacks = assign(i.Name, i.Stages, nil, workers, nil)
+	if i.Placed() && !slices.ContainsFunc(chosen(i.Stages), gone) {
+		return nil
+	} else if lacks := unmatched(i.Name, i.Stages, workers); lacks != nil || i.Shortfall == "" {
+		return lacks
 	}
-	return lacks
+	return []string{i.Shortfall}
 }
 
 // Waits says why the pool cannot give the instance to its workers, or place it again.
@@ -78,7 +88,7 @@ func (i *Instance) Waits(workers map[string]*Worker) []string {
 	}
 	for _, worker := range i.Workers {
 		if !workers[worker].Connected() {
-			waits = append(waits, fmt.Sprintf("worker %q is not in the pool", worker))
+			waits = append(waits, absence(worker))
 		}
 	}
 	if waits == nil {
@@ -91,20 +101,20 @@ func (i *Instance) Waits(workers map[string]*Worker) []string {
 }
 
 // Deploy adds or replaces a graph for a worker, unless that has the same text already.
-// One that cannot be placed yet is recorded all the same.
+// One that cannot be placed yet is recorded all the same. An operator deploys for no worker, which is "".
 func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time) ([]Event, error) {
 	old := s.Instances[g.Name]
 	next := Instance{Name: g.Name, Source: g.Source}
 	for _, w := range g.Workers {
 		next.Workers = append(next.Workers, w.Name)
 	}
-	if g.Vacancies() > 0 {
+	if g.Vacancies() > 0 || g.HasNeeds() {
 		next.Stages, next.Named, next.Deployer = stagesOf(g), next.Workers, worker
 	}
 	switch same := old != nil && bytes.Equal(old.Source, g.Source); {
-	case next.Stages == nil && !next.Has(worker) && (old == nil || !old.Has(worker)):
+	case g.Vacancies() == 0 && worker != "" && !next.Has(worker) && (old == nil || !old.Has(worker)):
 		return nil, wire.Errorf(wire.Invalid, "graph %q does not name worker %q", g.Name, worker)
-	case same && old.Has(worker):
+	case same && (worker == "" || old.Has(worker)):
 		return nil, nil
 	case old != nil && !same && !replace:
 		return nil, wire.Errorf(wire.Invalid,
@@ -118,27 +128,28 @@ func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time
 }
 
 // place returns a new instance with a draft's text, to follow old unless that is nil.
-// If it lacks anything, no stage has been given workers.
-func (s *State) place(draft Instance, old *Instance, now time.Time) (next Instance, lacks []string) {
+// If it does not fit, no stage has been given workers or memory.
+func (s *State) place(draft Instance, old *Instance, now time.Time) (next Instance, fits bool) {
 	next = Instance{
 		Name: draft.Name, ID: uint64(now.UnixNano()), Source: draft.Source,
 		Workers: draft.Workers, Named: draft.Named, Deployer: draft.Deployer,
 	}
-	var before []Stage
 	takers := make(map[string]bool)
 	if old != nil {
 		next.ID = max(next.ID, old.ID+1)
-		for _, i := range slices.Backward(old.Generations()) {
-			before = append(before, i.stages()...)
+		for _, i := range old.Generations() {
 			for _, name := range slices.Concat(i.Workers, i.Takers) {
 				takers[name] = s.Workers[name].Connected()
 			}
 		}
 	}
+	fits = true
 	if draft.Stages != nil {
-		next.Stages, lacks = assign(next.Name, draft.Stages, before, s.Workers, s.load(next.Name))
+		a := s.assign(next.Name, draft.Stages, old.earlierStages())
+		next.Stages, next.Shortfall = a.stages, a.shortfall
+		fits = a.fits()
 		next.Workers = slices.Compact(slices.Sorted(slices.Values(slices.Concat(next.Named, chosen(next.Stages)))))
-		if !next.Has(next.Deployer) {
+		if next.Deployer != "" && !next.Has(next.Deployer) {
 			next.Takers = []string{next.Deployer}
 		}
 	}
@@ -147,7 +158,17 @@ func (s *State) place(draft Instance, old *Instance, now time.Time) (next Instan
 			next.Takers = append(next.Takers, name)
 		}
 	}
-	return next, lacks
+	return next, fits
+}
+
+// earlierStages returns the stages that a replacement follows, latest first. The instance may be nil.
+func (i *Instance) earlierStages() (stages []Stage) {
+	if i != nil {
+		for _, generation := range slices.Backward(i.Generations()) {
+			stages = append(stages, generation.stages()...)
+		}
+	}
+	return stages
 }
 
 // stages has those of a file that names all its workers too.
@@ -158,21 +179,6 @@ func (i *Instance) stages() []Stage {
 		return stagesOf(g)
 	}
 	return nil
-}
-
-// load counts the stages that each worker has in all graphs but one. A file without labels counts once.
-func (s *State) load(but string) map[string]int {
-	load := make(map[string]int)
-	for name, i := range s.Instances {
-		switch {
-		case name == but:
-		case i.Stages == nil:
-			addLoad(load, []Stage{{Workers: i.Workers}})
-		default:
-			addLoad(load, i.Stages)
-		}
-	}
-	return load
 }
 
 // takeovers finds the graphs in which a worker's serving instance makes prior ones needless.

@@ -1,9 +1,7 @@
 package state
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,23 +10,74 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
-// Stage is an entry of a graph's placement.
+// Stage is an entry of a graph's placement, or one of the stages that share an entry's layers.
 type Stage struct {
 	Nodes    []string        `json:"nodes"`
 	Selector *label.Selector `json:"selector,omitempty"` // nil if the file names its workers
 	Size     int             `json:"size"`
 	Workers  []string        `json:"workers,omitempty"` // by replica and rank; none until it is placed
+
+	Ranks int   `json:"ranks,omitempty"` // of a replica; zero is one
+	Feeds []int `json:"feeds,omitempty"` // the stages that it gives tensors to
+	// Memory has the bytes that each node needs on a worker, or if it has layers, for each of those.
+	Memory []int64 `json:"memory,omitempty"`
+	// Layers has only its Total until the stage is placed.
+	Layers wire.Layers `json:"layers,omitzero"`
+	Part   int         `json:"part,omitempty"` // its position among the stages of its entry
+	// Pending says that the workers which the file names have yet to be given its memory or its layers.
+	Pending bool `json:"pending,omitempty"`
 }
 
 func stagesOf(g *spec.Graph) (stages []Stage) {
-	for _, s := range g.Stages {
-		stage := Stage{Nodes: g.NodesOf(s), Selector: s.Labels, Size: s.Size}
+	feeds := g.Feeds()
+	for i, s := range g.Stages {
+		stage := Stage{
+			Nodes: g.NodesOf(s), Selector: s.Labels, Size: s.Size,
+			Ranks: s.Group, Feeds: feeds[i], Layers: wire.Layers{Total: s.Layers.Total}, Part: s.Part,
+		}
+		layers := int64(max(s.Layers.Total, 1))
+		for _, name := range s.Names {
+			stage.Memory = append(stage.Memory, (g.Needs[name].Memory+layers-1)/layers)
+		}
+		if slices.Max(stage.Memory) == 0 {
+			stage.Memory = nil
+		}
 		for _, id := range slices.Concat(s.Replicas...) {
 			stage.Workers = append(stage.Workers, g.Workers[id].Name)
 		}
-		stages = append(stages, stage)
+		stages = append(stages, stage.unplaced())
 	}
 	return stages
+}
+
+// unplaced returns the stage without what placing gives it.
+func (s *Stage) unplaced() Stage {
+	next := *s
+	next.Layers = wire.Layers{Total: s.Layers.Total}
+	if s.Selector != nil {
+		next.Workers = nil
+	} else {
+		next.Pending = s.Memory != nil || s.Layers.Total > 0
+	}
+	return next
+}
+
+func (s *Stage) layerCount() int { return s.Layers.Stop - s.Layers.Start }
+
+// bytesOf returns what one of the nodes needs on each worker, once the stage is placed.
+func (s *Stage) bytesOf(node int) int64 {
+	if s.Memory == nil {
+		return 0
+	}
+	return s.Memory[node] * int64(max(s.layerCount(), 1))
+}
+
+// bytes returns what all the nodes need on each worker, once the stage is placed.
+func (s *Stage) bytes() (bytes int64) {
+	for node := range s.Nodes {
+		bytes += s.bytesOf(node)
+	}
+	return bytes
 }
 
 // chosen lists the workers that were placed by labels, as in wire.Placement.
@@ -49,13 +98,13 @@ func SamePost(a, b label.Post) bool {
 
 // PlaceAlone fills a graph's vacancies with the one worker that is known without a pool.
 func PlaceAlone(g *spec.Graph, worker string, posts []label.Post) ([]string, error) {
-	stages, lacks := assign(g.Name, stagesOf(g), nil, map[string]*Worker{worker: {State: Available, Posts: posts}}, nil)
-	if lacks != nil {
+	alone := map[string]*Worker{worker: {State: Available, Posts: posts}}
+	if lacks := unmatched(g.Name, stagesOf(g), alone); lacks != nil {
 		return nil, wire.Errorf(wire.Invalid,
 			"worker %q is in no pool, so labels can choose only itself, and it has [%v]: %s",
 			worker, posts[0].Profile, strings.Join(lacks, "; "))
 	}
-	return chosen(stages), nil
+	return slices.Repeat([]string{worker}, g.Vacancies()), nil
 }
 
 // candidates lists, by name, the available workers that have a matching post for each of the stage's nodes.
@@ -72,78 +121,55 @@ func (s *Stage) candidates(graph string, workers map[string]*Worker) (names []st
 	return names
 }
 
-func (s *Stage) lack(matching int) string {
-	nodes := `"` + strings.Join(s.Nodes, `", "`) + `"`
-	if matching == 0 {
-		return fmt.Sprintf("no available worker matches %v, for node %s", s.Selector, nodes)
-	}
-	return fmt.Sprintf("node %s needs %d workers with %v, and finds only %d", nodes, s.Size, s.Selector, matching)
-}
-
-// assign gives workers to all the stages that have a selector, or else to none, and says why.
-// Nodes stay where they were before if they can. The other places go to the least loaded
-// workers, and the stage with the fewest to choose from chooses first.
-func assign(graph string, stages, before []Stage, workers map[string]*Worker, load map[string]int) ([]Stage, []string) {
-	var lacks []string
-	stages = slices.Clone(stages)
-	candidates := make(map[int][]string)
-	for i := range stages {
-		if s := &stages[i]; s.Selector != nil {
-			s.Workers = nil
-			candidates[i] = s.candidates(graph, workers)
-			if len(candidates[i]) < s.Size {
-				lacks = append(lacks, s.lack(len(candidates[i])))
-			}
+// unmatched has a line for each entry whose labels too few workers match.
+func unmatched(graph string, stages []Stage, workers map[string]*Worker) (lacks []string) {
+	for i, s := range stages {
+		if s.Selector == nil || i+1 < len(stages) && stages[i+1].Part > 0 {
+			continue // an entry's last stage speaks for it
+		}
+		needed := s.Size * (s.Part + 1)
+		if matching := len(s.candidates(graph, workers)); matching == 0 {
+			lacks = append(lacks, fmt.Sprintf("no available worker matches %v, for node %s", s.Selector, quoted(s.Nodes)))
+		} else if matching < needed {
+			lacks = append(lacks, fmt.Sprintf("node %s needs %d workers with %v, and finds only %d",
+				quoted(s.Nodes), needed, s.Selector, matching))
 		}
 	}
-	if lacks != nil {
-		return stages, lacks
-	}
-	fewestFirst := func(a, b int) int { return cmp.Or(len(candidates[a])-len(candidates[b]), a-b) }
-	order := slices.SortedFunc(maps.Keys(candidates), fewestFirst)
-	for _, i := range order {
-		stages[i].keep(before, candidates[i])
-	}
-	busy := make(map[string]int)
-	maps.Copy(busy, load)
-	addLoad(busy, stages)
-	for _, i := range order {
-		s := &stages[i]
-		free := slices.DeleteFunc(candidates[i], func(name string) bool { return slices.Contains(s.Workers, name) })
-		slices.SortStableFunc(free, func(a, b string) int { return busy[a] - busy[b] })
-		for place, name := range s.Workers {
-			if name == "" {
-				s.Workers[place], free = free[0], free[1:]
-				busy[s.Workers[place]]++
-			}
-		}
-	}
-	return stages, nil
+	return lacks
 }
 
-// keep gives the stage the candidates that had one of its nodes, each at its old rank if
+// quoted lists some names, and counts the rest of a long list.
+func quoted(names []string) string {
+	const most = 4
+	text := `"` + strings.Join(names[:min(len(names), most)], `", "`) + `"`
+	if len(names) > most {
+		text += fmt.Sprintf(" and %d more", len(names)-most)
+	}
+	return text
+}
+
+// follows reports whether the stage takes the place of one in an earlier instance.
+func (s *Stage) follows(old *Stage) bool {
+	isOwn := func(node string) bool { return slices.Contains(s.Nodes, node) }
+	return s.Part == old.Part && slices.ContainsFunc(old.Nodes, isOwn)
+}
+
+// keep returns the candidates that had one of the stage's nodes, each at its old rank if
 // the stage still has that. Places that are left over are empty.
-func (s *Stage) keep(before []Stage, candidates []string) {
-	s.Workers = make([]string, s.Size)
+func (s *Stage) keep(before []Stage, candidates []string) []string {
+	kept := make([]string, s.Size)
 	for _, old := range before {
-		if !slices.ContainsFunc(old.Nodes, func(node string) bool { return slices.Contains(s.Nodes, node) }) {
+		if !s.follows(&old) {
 			continue
 		}
 		for place, name := range old.Workers {
-			if place >= s.Size || s.Workers[place] != "" {
-				place = slices.Index(s.Workers, "")
+			if place >= s.Size || kept[place] != "" {
+				place = slices.Index(kept, "")
 			}
-			if place >= 0 && slices.Contains(candidates, name) && !slices.Contains(s.Workers, name) {
-				s.Workers[place] = name
+			if place >= 0 && slices.Contains(candidates, name) && !slices.Contains(kept, name) {
+				kept[place] = name
 			}
 		}
 	}
-}
-
-func addLoad(load map[string]int, stages []Stage) {
-	for _, s := range stages {
-		for _, name := range s.Workers {
-			load[name]++
-		}
-	}
+	return kept
 }

@@ -23,6 +23,9 @@ type Sagas struct {
 	Silence time.Duration
 
 	since map[string]time.Time // of the conditions that held at the last call
+	// unfit has the graphs that do not fit the state tried, and say why. They are not tried again until it changes.
+	unfit map[string]bool
+	tried *State
 }
 
 // Next returns what is due. alive has the lives of the coordinators that are running, each as ID/LEASE.
@@ -55,15 +58,29 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 		overdue[name] = w.State == Lost && lasted("lost "+w.Session, g.Silence) || w.State == Left
 	}
 	gone := func(worker string) bool { return s.Workers[worker] == nil || overdue[worker] }
+	if !s.placesLike(g.tried) {
+		g.unfit = make(map[string]bool)
+	}
+	g.tried = s
 	placing := false // one at a time, so that the next sees its load
 	for _, name := range slices.Sorted(maps.Keys(s.Instances)) {
 		instance := s.Instances[name]
-		if (!instance.Placed() || slices.ContainsFunc(instance.Placement().Workers, gone)) && !placing {
-			if next, lacks := s.place(*instance, instance, now); lacks == nil {
-				events = append(events, InstanceReplaced{next})
-				placing = true
-				continue
+		shortfall := ""
+		if !instance.Placed() || slices.ContainsFunc(chosen(instance.Stages), gone) {
+			shortfall = instance.Shortfall
+			if !placing && !g.unfit[name] {
+				next, fits := s.place(*instance, instance, now)
+				if fits {
+					events = append(events, InstanceReplaced{next})
+					placing = true
+					continue
+				}
+				shortfall = next.Shortfall
+				g.unfit[name] = shortfall == instance.Shortfall
 			}
+		}
+		if shortfall != instance.Shortfall {
+			events = append(events, InstanceFellShort{name, shortfall})
 		}
 		// A worker that has reconnected has a new session, which starts the window again.
 		condition := fmt.Sprint("ready ", name, " ", instance.ID)
@@ -81,4 +98,10 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 		}
 	}
 	return append(events, s.taskSagas(now)...)
+}
+
+// placesLike reports whether the same graphs fit another state, which may be nil.
+func (s *State) placesLike(other *State) bool {
+	return other != nil && maps.Equal(s.Workers, other.Workers) &&
+		maps.Equal(s.Profiles, other.Profiles) && maps.Equal(s.Instances, other.Instances)
 }

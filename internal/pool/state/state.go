@@ -93,6 +93,12 @@ type Profile struct {
 	Device      string `json:"device"`
 	DeviceBytes int64  `json:"device_bytes"`
 	ArenaBytes  int64  `json:"arena_bytes"`
+
+	// Host is the same for the workers that read each other's arenas in place.
+	Host string `json:"host,omitempty"`
+	// OfferedBytes is what the nodes of graphs may need here. Workers with one MemoryID offer the same bytes.
+	OfferedBytes int64  `json:"offered_bytes,omitempty"`
+	MemoryID     string `json:"memory_id,omitempty"`
 }
 
 func with[V any](m map[string]V, key string, value V) map[string]V {
