@@ -202,10 +202,11 @@ class Actor:
         tensors = sealed(f"{name}+0", 1, SMALL_TENSOR)
         channel = random.choice(["work", "supervised"])
         labels = random.choice([[], [f"site={random.choice(WORKERS)}"]])
-        self.record("sent", Bytes=tensors["0"].nbytes, **route)
+        weights = random.sample(self.hashes, random.choice([0, 0, 1, 2]))
+        self.record("sent", Bytes=tensors["0"].nbytes, Weights=bool(weights), **route)
         try:
             job = self.client.submit_job(
-                tensors, channel=channel, labels=labels, metadata={"id": name}, patience=30
+                tensors, channel=channel, labels=labels, weights=weights, metadata={"id": name}, patience=30
             )
         except tensorferry.Error as error:
             self.record("accepted", **route, **failure(error))
@@ -241,7 +242,9 @@ class Actor:
             self.record("got", **failure(error))
 
     def use_weights(self) -> None:
-        number = random.randrange(len(self.hashes))
+        self.read_weights(random.randrange(len(self.hashes)))
+
+    def read_weights(self, number: int) -> None:
         try:
             with self.client.weights(self.hashes[number]) as weights:
                 self.read(f"weights {number}", weights)
@@ -256,6 +259,8 @@ class Actor:
             self.record("serving")
         name = job.input.metadata["id"]
         self.record("ran", ID=name, To="jobs", Attempt=job.attempt)
+        for digest in job.weights:
+            self.read_weights(self.hashes.index(digest))
         views = dict(job.input.items())
         self.check("on receipt", f"{name}+0", views)
         if random.random() < 0.05:

@@ -85,6 +85,11 @@ func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
 		announce()
 		id := job.Input.Metadata()[idKey]
 		a.record(entry{Event: ran, ID: id, To: toJobs, Attempt: job.Attempt})
+		for _, hash := range job.Weights {
+			if err := a.verifyPrepared(ctx, c, hash); err != nil {
+				return err
+			}
+		}
 		a.compute(ctx, a.verifyView(after(id, 0), job.Input.Tensors(), func() {}))
 		metadata := map[string]string{attemptKey: strconv.Itoa(job.Attempt)}
 		job.SetResult(sealed(after(id, 1), a.size(smallTensor), a.size(smallTensor)), metadata)

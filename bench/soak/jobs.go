@@ -38,6 +38,9 @@ func (l *ledger) settleJob(a *account) {
 	if len(a.attempts) > 1 {
 		l.report.Jobs.RanAgain++
 	}
+	if a.sent.Weights && a.done != nil && a.done.Code == "" {
+		l.report.Jobs.Prepared++
+	}
 	if a.told[ended] > 1 {
 		l.report.breakf("the sender of %s was told of %d outcomes", a, a.told[ended])
 	}

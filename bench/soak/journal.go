@@ -66,6 +66,7 @@ type entry struct {
 	// Certain says that a failure has the outcome `failed`, and not `unknown`.
 	Certain     bool      `json:",omitempty"`
 	Job         string    `json:",omitempty"` // the id that its owner has given it
+	Weights     bool      `json:",omitempty"` // the job names some
 	Attempt     int       `json:",omitempty"`
 	Redelivered bool      `json:",omitempty"`
 	Code        wire.Code `json:",omitempty"`

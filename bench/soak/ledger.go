@@ -274,6 +274,9 @@ func (l *ledger) explains(a *account, code wire.Code) bool {
 	if a.sent.Revocable && slices.Contains([]wire.Code{wire.Cancelled, wire.Expired, wire.Full}, code) {
 		return true
 	}
+	if a.sent.Weights && code == wire.Unavailable {
+		return true // they may not have been published yet
+	}
 	if !a.isPass() {
 		// It may go to any worker, and to a runner whose death is not yet known.
 		roles := []role{workerRole, graphRole}

@@ -70,7 +70,7 @@ func (s *soak) findPoolBehind(ctx context.Context, f *findings) {
 			f.addf("worker %s stays %s in the pool", w.Name, w.State)
 		}
 	}
-	for _, unfinished := range []string{wire.JobPending, wire.JobQueued, wire.JobRunning} {
+	for _, unfinished := range []string{wire.JobPending, wire.JobPreparing, wire.JobQueued, wire.JobRunning} {
 		if n := status.Jobs[unfinished]; n > 0 {
 			f.addf("%d jobs stay %s in the pool's records", n, unfinished)
 		}

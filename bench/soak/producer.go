@@ -232,7 +232,12 @@ func (p *producer) job(ctx context.Context) {
 	if p.oneIn(20) {
 		job.Timeout = 1 + p.upTo(20*time.Millisecond)
 	}
-	route := p.open(id, toJobs, bytesOf(job.Tensors), job.Timeout > 0)
+	route := entry{ID: id, To: toJobs, Bytes: bytesOf(job.Tensors), Revocable: job.Timeout > 0}
+	if p.oneIn(4) && !p.onlyJobs.Load() {
+		job.Weights = []string{weightsHashes()[p.below(len(sites))]}
+		route.Weights = true
+	}
+	p.record(route.with(sent, nil))
 	job.Watch = func(status *client.JobStatus, _ []client.LogLine) {
 		if status.Over() {
 			p.record(route.with(ended, nil))

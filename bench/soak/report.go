@@ -63,6 +63,7 @@ type Entries struct {
 type Jobs struct {
 	Attempts   int `json:"attempts"`   // that a runner began
 	Supervised int `json:"supervised"` // those of them that a supervised runner began
+	Prepared   int `json:"prepared"`   // jobs that named weights, and completed
 	RanAgain   int `json:"ran_again"`  // jobs with several such attempts
 	Compared   int `json:"compared"`   // jobs whose sender and whose pool have the same outcome
 }

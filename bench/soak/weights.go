@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -85,6 +86,17 @@ func (a *actor) answerWeights(ctx context.Context, number int, err error) {
 	if err == nil || ctx.Err() == nil && !workerIsAway(err) {
 		a.record(entry{ID: strconv.Itoa(number)}.with(loaded, err))
 	}
+}
+
+// verifyPrepared reads a job's weights. They may have been dropped since they were prepared, which fails no job.
+func (a *actor) verifyPrepared(ctx context.Context, c *client.Client, hash string) error {
+	number := slices.Index(weightsHashes(), hash)
+	w, err := c.Weights(ctx, hash)
+	if err == nil {
+		a.releaseView(a.verifyPass(weightsID(number), w.Pass))
+	}
+	a.answerWeights(ctx, number, err)
+	return ctx.Err()
 }
 
 // dropWeights drops every copy, and finds what is left of them.

@@ -222,8 +222,8 @@ func printSoak(r *soak.Report) error {
 		r.Entries.Put, r.Entries.Matched, r.Entries.Got, r.Entries.HeldAcrossDeaths)
 	t.row("Weights: %d loaded and %d missed. Python clients sent or received %d passes.",
 		r.Weights.Loaded, r.Weights.Missed, r.PythonPasses)
-	t.row("Jobs: %d attempts, %d of them by supervised runners; %d jobs ran more than once.",
-		r.Jobs.Attempts, r.Jobs.Supervised, r.Jobs.RanAgain)
+	t.row("Jobs: %d attempts, %d of them by supervised runners; %d jobs had weights, and %d ran more than once.",
+		r.Jobs.Attempts, r.Jobs.Supervised, r.Jobs.Prepared, r.Jobs.RanAgain)
 	if r.Hosts > 1 {
 		n := r.FaultsByRole["link"]
 		t.row("The pool's records agree on %d jobs.", r.Jobs.Compared)

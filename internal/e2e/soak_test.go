@@ -132,6 +132,7 @@ func TestSoakOfThreeHosts(t *testing.T) {
 	assert.Positive(t, report.Outcomes.Passes.Delivered)
 	assert.Positive(t, report.Jobs.Compared)
 	assert.Positive(t, report.Jobs.Supervised)
+	assert.Positive(t, report.Jobs.Prepared)
 	assert.Positive(t, report.Weights.Loaded)
 	assert.Positive(t, report.LinksEnded)
 	assert.Positive(t, report.Workers[0].PeakPulledBytes+report.Workers[1].PeakPulledBytes)
