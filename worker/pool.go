@@ -80,6 +80,7 @@ func (m *membership) listen(config Config) error {
 			Identity: m.Identity, Key: m.Key, CurvePublic: m.CurvePublic, CurveSecret: m.CurveSecret,
 			Address: m.address, Members: func() map[string]*state.Worker { return m.View().Workers },
 			Beat: m.Beat, Silence: config.PeerTimeout, Plain: config.PlainData,
+			Agent: m.w.newAgent(config).Serve, CoordinatorKey: m.PoolKey(),
 		}, listener, m.w.poller)
 	}
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/termtext"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/transport/admin"
 	"github.com/tensorferry/tensorferry/internal/transport/rundir"
 	"github.com/tensorferry/tensorferry/internal/wire"
@@ -30,7 +31,7 @@ type control struct {
 func (c *control) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Var((*workerFlag)(&c.worker), "worker", "the `NAME` of the worker; not needed if there is only one")
-	flags.BoolVar(&c.all, "all", false, "every worker of this host")
+	flags.BoolVar(&c.all, "all", false, "every worker of this host, or through a coordinator, of the pool")
 	flags.BoolVar(&c.asJSON, "json", false, "print JSON: the report, or with --all, the reports by worker")
 	cmd.MarkFlagsMutuallyExclusive("worker", "all")
 }
@@ -51,7 +52,29 @@ func (c *control) targets(ctx context.Context, dir *rundir.Dir) (names []string,
 	}
 	if len(names) == 0 {
 		return nil, fmt.Errorf("no worker is running in %s", dir.Path())
-	} else if len(names) > 1 && !c.all {
+	}
+	return c.choose(names)
+}
+
+func (c *control) poolTargets(ctx context.Context, pool *api.Client) (names []string, _ error) {
+	if c.worker != "" {
+		return []string{c.worker}, nil
+	}
+	workers, err := pool.Workers(ctx)
+	for _, w := range workers {
+		if w.Connected() {
+			names = append(names, w.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, cmp.Or(err, errors.New("no worker is connected to the pool"))
+	}
+	return c.choose(names)
+}
+
+// choose returns the running workers, unless it is unclear which are meant.
+func (c *control) choose(names []string) ([]string, error) {
+	if len(names) > 1 && !c.all {
 		return nil, usagef("give --all, or --worker and one of %s", strings.Join(names, ", "))
 	}
 	return names, nil
@@ -81,16 +104,34 @@ func request[R any](
 	if err != nil {
 		return err
 	}
+	return askAll(c, names, func(name string) (*R, error) {
+		via, err := c.reach(ctx, dir, name)
+		if err != nil {
+			return nil, err
+		}
+		return ask(via, name)
+	}, tell)
+}
+
+// addPoolRequest gives a command the variant of request that goes through a coordinator.
+func addPoolRequest[R any](
+	cmd *cobra.Command, c *control,
+	ask func(ctx context.Context, pool *api.Client, name string) (*R, error), tell func(*R) (string, error),
+) {
+	addPoolVariant(cmd, new(connection), func(ctx context.Context, pool *api.Client, _ []string) error {
+		names, err := c.poolTargets(ctx, pool)
+		if err != nil {
+			return err
+		}
+		return askAll(c, names, func(name string) (*R, error) { return ask(ctx, pool, name) }, tell)
+	})
+}
+
+func askAll[R any](c *control, names []string, ask func(string) (*R, error), tell func(*R) (string, error)) (err error) {
 	reports, failures := make([]*R, len(names)), make([]error, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
-		asking.Go(func() {
-			via, err := c.reach(ctx, dir, name)
-			if err == nil {
-				reports[i], err = ask(via, name)
-			}
-			failures[i] = err
-		})
+		asking.Go(func() { reports[i], failures[i] = ask(name) })
 	}
 	asking.Wait()
 	byName := make(map[string]*R)
@@ -122,18 +163,23 @@ func drainCommand() *cobra.Command {
 		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
 			return request(cmd.Context(), dir, &c, func(_, name string) (*wire.DrainReport, error) {
 				return admin.Drain(cmd.Context(), dir, name, c.timeout)
-			}, func(r *wire.DrainReport) (string, error) {
-				text := "drained in " + termtext.Age(r.Seconds)
-				if r.KeyCount > 0 {
-					text += "; " + termtext.Count(r.KeyCount, "key", "keys") + " went with it"
-				}
-				return text, r.Err()
-			})
+			}, tellDrain)
 		}),
 	}
 	c.addFlags(cmd)
 	c.addDrainTimeout(cmd)
+	addPoolRequest(cmd, &c, func(ctx context.Context, pool *api.Client, name string) (*wire.DrainReport, error) {
+		return pool.Drain(ctx, name, c.timeout)
+	}, tellDrain)
 	return cmd
+}
+
+func tellDrain(r *wire.DrainReport) (string, error) {
+	text := "drained in " + termtext.Age(r.Seconds)
+	if r.KeyCount > 0 {
+		text += "; " + termtext.Count(r.KeyCount, "key", "keys") + " went with it"
+	}
+	return text, r.Err()
 }
 
 func reloadCommand() *cobra.Command {
@@ -144,14 +190,18 @@ func reloadCommand() *cobra.Command {
 		Short: "Have a worker read its configuration again",
 		Long: `Have a worker read its configuration again, and print its report.
 
-A worker elsewhere in the pool is reached through one of this host.`,
+A worker elsewhere in the pool is reached through one of this host, or with --pool
+or --state through a coordinator.`,
 		Args: cobra.NoArgs,
-		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if c.timeout != 0 && !drain {
 				return usagef("--timeout needs --drain")
 			} else if c.via != "" && c.worker == "" {
 				return usagef("--via needs --worker")
 			}
+			return nil
+		},
+		RunE: inRunDir(func(cmd *cobra.Command, dir *rundir.Dir, _ []string) error {
 			return request(cmd.Context(), dir, &c, func(via, name string) (*wire.ReloadReport, error) {
 				return admin.Reload(cmd.Context(), dir, via, name, drain, c.timeout)
 			}, tellReload)
@@ -162,6 +212,10 @@ A worker elsewhere in the pool is reached through one of this host.`,
 	cmd.Flags().Var((*workerFlag)(&c.via), "via",
 		"the `NAME` of the worker of this host to go through (default: one that is in a pool)")
 	cmd.Flags().BoolVar(&drain, "drain", false, "hold new passes back, and let those in flight end first")
+	addPoolRequest(cmd, &c, func(ctx context.Context, pool *api.Client, name string) (*wire.ReloadReport, error) {
+		return pool.Reload(ctx, name, drain, c.timeout)
+	}, tellReload)
+	cmd.MarkFlagsMutuallyExclusive("via", "state", "pool")
 	return cmd
 }
 

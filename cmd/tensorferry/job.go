@@ -93,11 +93,15 @@ func jobStatusCommand() *cobra.Command {
 		Short: "Show a job, or list those of a run, a worker or a pool",
 		Args:  cobra.MaximumNArgs(1),
 	}
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 && run != "" {
+			return usagef("give either a job's id or --run")
+		}
+		return nil
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id := strings.Join(args, "")
 		switch {
-		case len(args) > 0 && run != "":
-			return usagef("give either a job's id or --run")
 		case run != "":
 			filter := client.JobFilter{Run: run}
 			return c.withJobs(cmd, &filter, func(ctx context.Context, conn *client.Client) error {
@@ -130,7 +134,7 @@ func jobStatusCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().StringVar(&run, "run", "", "list the jobs of this `RUN`"+runScope)
 	addPoolVariant(cmd, &c, func(ctx context.Context, pool *api.Client, args []string) error {
-		return printRecorded(ctx, pool, args, asJSON)
+		return printRecorded(ctx, pool, args, run, asJSON)
 	})
 	cmd.MarkFlagsMutuallyExclusive("worker", "state", "pool")
 	return cmd
@@ -236,38 +240,46 @@ func (f *logFormat) print(lines []client.LogLine) error {
 	return nil
 }
 
+// logPrinter prints a job's log bit by bit, and says how many lines are missing.
+type logPrinter struct {
+	logFormat
+	seen, dropped int
+}
+
+func (p *logPrinter) printNews(status *client.JobStatus, lines []client.LogLine) error {
+	if missing := status.LogLines - p.seen - len(lines) + status.DroppedLines - p.dropped; missing > 0 {
+		fmt.Fprintf(os.Stderr, "tensorferry: %s not kept\n", termtext.Count(missing, "line was", "lines were"))
+	}
+	p.seen, p.dropped = status.LogLines, status.DroppedLines
+	return p.print(lines)
+}
+
 func jobLogsCommand() *cobra.Command {
 	var c connection
 	var follow bool
-	var format logFormat
+	var format logPrinter
 	cmd := &cobra.Command{
 		Use:   "logs ID",
 		Short: "Print the lines that a job's runner has logged",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if !slices.Contains([]string{"", wire.Stdout, wire.Stderr}, format.stream) {
 				return usagef("--stream must be stdout or stderr")
 			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
 			if follow && !cmd.Flags().Changed("timeout") {
 				c.timeout = 0
 			}
 			return c.withJob(cmd, args[0], func(ctx context.Context, conn *client.Client) error {
-				var seen, dropped int
 				for ; ; time.Sleep(jobPoll) {
-					status, lines, err := conn.JobLogs(ctx, args[0], seen)
-					if err != nil {
+					status, lines, err := conn.JobLogs(ctx, args[0], format.seen)
+					if err == nil {
+						err = format.printNews(status, lines)
+					}
+					if err != nil || !follow || status.Over() {
 						return err
-					}
-					if missing := status.LogLines - seen - len(lines) + status.DroppedLines - dropped; missing > 0 {
-						fmt.Fprintf(os.Stderr, "tensorferry: %s not kept\n",
-							termtext.Count(missing, "line was", "lines were"))
-					}
-					if err := format.print(lines); err != nil {
-						return err
-					}
-					seen, dropped = status.LogLines, status.DroppedLines
-					if !follow || status.Over() {
-						return nil
 					}
 				}
 			})
@@ -278,5 +290,9 @@ func jobLogsCommand() *cobra.Command {
 	cmd.Flags().StringVar(&format.step, "step", "", "print only the lines of this `STEP`")
 	cmd.Flags().StringVar(&format.stream, "stream", "", "print only the lines of this `STREAM`: stdout or stderr")
 	cmd.Flags().BoolVar(&format.asJSON, "json", false, "print each line as JSON, with its step, stream and time")
+	addPoolVariant(cmd, &c, func(ctx context.Context, pool *api.Client, args []string) error {
+		return printPoolLog(ctx, pool, args[0], follow, &format)
+	})
+	cmd.MarkFlagsMutuallyExclusive("worker", "state", "pool")
 	return cmd
 }

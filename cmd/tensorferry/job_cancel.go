@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorferry/tensorferry/client"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 )
 
 func jobCancelCommand() *cobra.Command {
@@ -21,11 +22,14 @@ func jobCancelCommand() *cobra.Command {
 		Use:   "cancel [ID]",
 		Short: "Stop a job, or all of a run, after the current step, and print how each ended",
 		Args:  cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(_ *cobra.Command, args []string) error {
 			filter.ID = strings.Join(args, "")
 			if (len(args) == 0) == (filter.Run == "") {
 				return usagef("give either a job's id or --run")
 			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			return c.withJobs(cmd, &filter, func(ctx context.Context, conn *client.Client) error {
 				jobs, incomplete := client.CancelJobs(ctx, conn, filter, how)
 				if incomplete == nil && len(jobs) == 0 {
@@ -40,6 +44,10 @@ func jobCancelCommand() *cobra.Command {
 	cmd.Flags().StringVar(&how.Reason, "reason", "", "the `TEXT` that each job's status gives as the reason")
 	cmd.Flags().BoolVar(&how.Force, "force", false,
 		"end it at once; a supervised runner that does not let go of it is killed")
+	addPoolVariant(cmd, &c, func(ctx context.Context, pool *api.Client, _ []string) error {
+		filter.Worker = c.worker
+		return cancelInPool(ctx, pool, filter, how)
+	})
 	return cmd
 }
 

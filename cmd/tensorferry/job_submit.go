@@ -16,6 +16,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/cli/survey"
 	"github.com/tensorferry/tensorferry/internal/cli/tensorfile"
 	"github.com/tensorferry/tensorferry/internal/jobs/router"
+	"github.com/tensorferry/tensorferry/internal/pool/api"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func jobSubmitCommand() *cobra.Command {
 		OnLog:    func(lines []client.LogLine) { printLines(os.Stderr, lines) },
 	}}
 	cmd := &cobra.Command{
-		Use:   "submit FILE --worker NAME (--channel CHANNEL | --graph GRAPH) [--label L]...",
+		Use:   "submit FILE (--worker NAME | --pool URL) (--channel CHANNEL | --graph GRAPH) [--label L]...",
 		Short: "Submit a safetensors, npy or npz file as a job, and print its id",
 		Long: `Submit a safetensors, npy or npz file as a job, and print its id.
 
@@ -46,9 +47,17 @@ that, the job is cancelled.`,
 		Example: "  tensorferry job submit in.safetensors --worker a --channel embed --label gpu=h100 " +
 			"-o out.safetensors",
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return s.run(cmd, args[0], &s.connection, func() error { return s.submitHere(cmd) })
+		},
 	}
-	s.addFlags(cmd)
+	s.addOptionalFlags(cmd, "that owns the job; through a coordinator, it may be left out")
+	addPoolVariant(cmd, &s.connection, func(_ context.Context, pool *api.Client, args []string) error {
+		return s.run(cmd, args[0], new(connection), func() error {
+			return s.noteWait(s.job.SubmitToPool(cmd.Context(), pool, s.worker, s.timeout))
+		})
+	})
+	cmd.MarkFlagsOneRequired("worker", "state", "pool")
 	flags := cmd.Flags()
 	flags.StringVar(&s.job.Channel, "channel", "", "the `CHANNEL` whose runners or consumers should take it")
 	flags.StringVar(&s.job.Graph, "graph", "", "the `GRAPH` that should")
@@ -118,11 +127,12 @@ func (s *jobSubmit) complete(cmd *cobra.Command) error {
 	return cmp.Or(tensorfile.CheckName(s.output), router.CheckOrder(&order))
 }
 
-func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
+// run opens the input, which must fit the local worker if there is one, and the output. It then calls submit.
+func (s *jobSubmit) run(cmd *cobra.Command, path string, local *connection, submit func() error) error {
 	if err := s.complete(cmd); err != nil {
 		return usage(err)
 	}
-	file, err := s.openFile(cmd.Context(), path)
+	file, err := local.openFile(cmd.Context(), path)
 	if err != nil {
 		return s.explain(cmd, err)
 	}
@@ -135,11 +145,19 @@ func (s *jobSubmit) run(cmd *cobra.Command, path string) error {
 		}
 		defer s.job.Output.Discard()
 	}
+	return submit()
+}
+
+func (s *jobSubmit) submitHere(cmd *cobra.Command) error {
 	return s.with(cmd, func(ctx context.Context, conn *client.Client) error {
-		status, err := s.job.Submit(ctx, cmd.Context(), conn)
-		if err == nil && !s.job.Wait && status != nil && status.WaitsFor == wire.WaitsForConsumer {
-			fmt.Fprintln(os.Stderr, "tensorferry: the channel has no runner, so", printable(status.Reason))
-		}
-		return err
+		return s.noteWait(s.job.Submit(ctx, cmd.Context(), conn))
 	})
+}
+
+// noteWait says if the command leaves a job that no runner will take.
+func (s *jobSubmit) noteWait(status *client.JobStatus, err error) error {
+	if err == nil && !s.job.Wait && status != nil && status.WaitsFor == wire.WaitsForConsumer {
+		fmt.Fprintln(os.Stderr, "tensorferry: the channel has no runner, so", printable(status.Reason))
+	}
+	return err
 }

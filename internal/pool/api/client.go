@@ -119,6 +119,7 @@ func ask[T any](ctx context.Context, c *Client, r request) (answer T, _ error) {
 func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	header := make(http.Header)
 	maps.Copy(header, r.header)
+	maps.DeleteFunc(header, isEmpty)
 	if c.token != "" {
 		header.Set("Authorization", "Bearer "+c.token)
 	}
@@ -153,9 +154,12 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	return nil, errorOf(&problem)
 }
 
+// isEmpty finds the parameters that a request leaves out.
+func isEmpty(_ string, values []string) bool { return strings.Join(values, "") == "" }
+
 func (c *Client) sendOnce(ctx context.Context, r request, header http.Header) (*http.Response, error) {
 	query := maps.Clone(r.query)
-	maps.DeleteFunc(query, func(_ string, values []string) bool { return len(values) == 0 || values[0] == "" })
+	maps.DeleteFunc(query, isEmpty)
 	address := strings.TrimSuffix(c.base+"/v1"+r.path+"?"+query.Encode(), "?")
 	out, err := http.NewRequestWithContext(ctx, r.method, address, nil)
 	if err != nil {

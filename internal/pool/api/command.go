@@ -52,6 +52,8 @@ func (c *call) derive(values ...any) []byte {
 // digest is derive, short enough to store.
 func (c *call) digest(values ...any) string { return hex.EncodeToString(c.derive(values...)[:16]) }
 
+func (c *call) keyDigest() string { return c.digest("key", c.key) }
+
 // Applied is the answer to a command that only changes the pool's state.
 type Applied struct {
 	Index uint64 `json:"index" doc:"The log has the command's events at or before this index."`
@@ -67,11 +69,14 @@ func (c *call) apply(decide Decision) (Applied, error) {
 // If the command's key has a receipt already, commit stores nothing and returns that one.
 func (c *call) commit(decide func(*state.State, *state.Receipt) ([]state.Event, error)) (state.Receipt, error) {
 	fresh := state.Receipt{ID: rand.Text(), Command: fmt.Sprint(c.request.Method, " ", c.request.URL.Path)}
-	if c.key != "" {
-		fresh.Key, fresh.Request = c.digest("key", c.key), c.digest("request", fresh.Command, c.input)
+	input, err := json.Marshal(c.input)
+	if err != nil {
+		return fresh, huma.Error400BadRequest("a number in the request is not finite")
+	} else if c.key != "" {
+		fresh.Key, fresh.Request = c.keyDigest(), c.digest("request", fresh.Command, input)
 	}
 	var receipt state.Receipt
-	err := c.server.pool.Append(c, c.origin, func(s *state.State) ([]state.Event, error) {
+	err = c.server.pool.Append(c, c.origin, func(s *state.State) ([]state.Event, error) {
 		if err := c.checkToken(s); err != nil {
 			return nil, err
 		}

@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 	"net/http"
+	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/tensorferry/tensorferry/internal/pool/state"
@@ -21,7 +23,7 @@ func (s *Server) addJobRoutes() {
 	addRoute(s, route{
 		id: "listJobs", method: http.MethodGet, path: "/jobs", viewers: true,
 		summary: "List the pool's records of jobs, oldest first",
-	}, func(c *call, _ *none) ([]state.Task, error) { return append([]state.Task{}, c.state.Jobs("")...), nil })
+	}, listJobs)
 	addRoute(s, route{
 		id: "getJob", method: http.MethodGet, path: "/jobs/{owner}/{job}", viewers: true,
 		summary: "Get the pool's record of a job",
@@ -31,6 +33,16 @@ func (s *Server) addJobRoutes() {
 		}
 		return state.Task{}, errNoRecord(in.id())
 	})
+}
+
+type listInput struct {
+	Run string `query:"run" doc:"Only the jobs of this run."`
+}
+
+func listJobs(c *call, in *listInput) ([]state.Task, error) {
+	return slices.DeleteFunc(append([]state.Task{}, c.state.Jobs("")...), func(task state.Task) bool {
+		return in.Run != "" && task.Run != in.Run
+	}), nil
 }
 
 func errNoRecord(id string) error {
@@ -44,8 +56,11 @@ func jobURL(id string) string {
 }
 
 // Jobs returns the pool's records of jobs.
-func (c *Client) Jobs(ctx context.Context) ([]state.Task, error) {
-	return ask[[]state.Task](ctx, c, request{method: http.MethodGet, path: "/jobs"})
+func (c *Client) Jobs(ctx context.Context) ([]state.Task, error) { return c.JobsOf(ctx, "") }
+
+// JobsOf returns the pool's records of the jobs of a run, or if that is empty, of all.
+func (c *Client) JobsOf(ctx context.Context, run string) ([]state.Task, error) {
+	return ask[[]state.Task](ctx, c, request{method: http.MethodGet, path: "/jobs", query: url.Values{"run": {run}}})
 }
 
 // Job returns the pool's record of a job.

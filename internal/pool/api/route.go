@@ -1,12 +1,16 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"net/http"
+	"net/url"
 	"reflect"
+	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -113,7 +117,7 @@ func (s *Server) operation(r route) huma.Operation {
 	}
 	operation.Middlewares = huma.Middlewares{func(ctx huma.Context, next func(huma.Context)) {
 		c := callOf(ctx.Context())
-		err := c.authorize(role)
+		err := cmp.Or(c.authorize(role), checkURL(c.request.URL), checkParameters(c.request, ctx.Operation()))
 		if err == nil && r.method != http.MethodGet {
 			err = c.readKey()
 		}
@@ -124,6 +128,32 @@ func (s *Server) operation(r route) huma.Operation {
 		next(ctx)
 	}}
 	return operation
+}
+
+// checkURL refuses what would otherwise be dropped or changed on the way to a worker.
+func checkURL(u *url.URL) error {
+	query, _ := url.QueryUnescape(u.RawQuery)
+	if _, err := url.ParseQuery(u.RawQuery); err != nil {
+		return huma.Error400BadRequest("the query is malformed: " + err.Error())
+	} else if !utf8.ValidString(u.Path + "?" + query) {
+		return huma.Error400BadRequest("the URL has bytes that are not UTF-8")
+	}
+	return nil
+}
+
+// checkParameters refuses a parameter that is empty or repeated. One that is empty would count as absent,
+// so a script's unset variable would widen a command.
+func checkParameters(r *http.Request, operation *huma.Operation) error {
+	query := r.URL.Query()
+	for _, p := range operation.Parameters {
+		values := map[string][]string{"query": query[p.Name], "header": r.Header.Values(p.Name)}[p.In]
+		if slices.Contains(values, "") {
+			return huma.Error400BadRequest("the parameter " + p.Name + " is empty")
+		} else if len(values) > 1 && p.Schema.Type != huma.TypeArray {
+			return huma.Error400BadRequest("the parameter " + p.Name + " is given more than once")
+		}
+	}
+	return nil
 }
 
 // schemaName avoids the names that would mean nothing to a reader of the description.

@@ -82,7 +82,11 @@ func NewServer(config Config) *Server {
 	s.addSettingsRoutes()
 	s.addGraphRoutes()
 	s.addPlanRoute()
+	s.addWorkerRoutes()
 	s.addJobRoutes()
+	s.addSubmitRoute()
+	s.addCancelRoutes()
+	s.addOutputRoutes()
 	return s
 }
 

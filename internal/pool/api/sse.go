@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,6 +23,8 @@ const (
 
 	maxEventBytes = 1 << 28
 )
+
+var errBrokeOff = wire.Errorf(wire.Unavailable, "the coordinator's stream broke off")
 
 // sendEvent writes a server-sent event, without an id if that is empty. JSON has no line ends, so it takes one line.
 func (c *call) sendEvent(kind, id string, value any) error {
@@ -45,9 +48,12 @@ func (c *call) flush() error { return http.NewResponseController(c.response).Flu
 
 // endStream tells the caller why its stream ends, unless it is complete.
 func (c *call) endStream(err error) {
-	if err != nil {
-		_ = c.sendEvent(errorEvent, "", problemOf(c.explain(err)))
+	if err == nil {
+		return
+	} else if errors.Is(context.Cause(c), context.Canceled) {
+		panic(http.ErrAbortHandler) // the coordinator is stopping, so its caller should resume the stream
 	}
+	_ = c.sendEvent(errorEvent, "", problemOf(c.explain(err)))
 }
 
 // readEvents gives each event of a stream to handle, until that fails or the stream ends.
@@ -62,7 +68,7 @@ func readEvents(ctx context.Context, c *Client, r request, handle func(sse.Event
 		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			return wire.Errorf(wire.Unavailable, "the coordinator's stream broke off: %v", err)
+			return fmt.Errorf("%w: %w", errBrokeOff, err)
 		} else if event.Type == errorEvent && json.Unmarshal([]byte(event.Data), &problem) == nil {
 			return errorOf(&problem)
 		} else if err := handle(event); err != nil {

@@ -23,20 +23,6 @@ type TokenOptions struct {
 	Reusable bool     `json:"reusable,omitempty" doc:"It admits any number, also under silent workers' names."`
 }
 
-// Seconds is a duration.
-type Seconds float64
-
-// maxSeconds is a century, which a time.Duration can hold.
-const maxSeconds = 100 * 365 * 24 * 3600
-
-// Duration is zero only if s is not positive.
-func (s Seconds) Duration() time.Duration {
-	if s > 0 {
-		return max(time.Duration(min(float64(s), maxSeconds)*float64(time.Second)), 1)
-	}
-	return 0
-}
-
 // NewToken is a token that has just been made.
 type NewToken struct {
 	ID    string `json:"id"`
