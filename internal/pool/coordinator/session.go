@@ -88,8 +88,10 @@ func (s *session) append(ctx context.Context, decide command) error {
 }
 
 func (s *session) refuse(why error) {
-	notice := state.Notice{Refusal: new(wire.AsError(why))}
-	notice.SetBuild(wire.ThisBuild)
+	notice := state.Notice{Version: wire.ThisBuild.Version, Refusal: new(wire.AsError(why))}
+	if errors.As(why, new(wire.BuildError)) {
+		notice.SetBuild(wire.ThisBuild) // so that the worker comes to the same answer
+	}
 	_ = s.lines.Send(notice, time.Second)
 }
 
