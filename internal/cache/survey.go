@@ -35,6 +35,9 @@ func (f *Feature) survey(ca *cache) {
 		s.unanswered = make(map[*core.Peer]bool)
 		for _, worker := range workers {
 			p := f.c.Peers.Dial(worker)
+			if p.Lacks("caches") != nil {
+				continue
+			}
 			s.unanswered[p] = true
 			if p.Up() {
 				greet(p, ca)
@@ -45,6 +48,10 @@ func (f *Feature) survey(ca *cache) {
 }
 
 func greet(p *core.Peer, ca *cache) {
+	if p.Lacks("caches") != nil {
+		ca.survey.answered(p)
+		return
+	}
 	p.Tell(&wire.CacheCall{Cache: ca.status.Name, Verb: wire.CacheMatch})
 }
 

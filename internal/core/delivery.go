@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"github.com/tensorferry/tensorferry/bookkeeping"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -98,7 +99,7 @@ func (e *Endpoint) describe(source *Peer, tensors []bookkeeping.Descriptor) ([]b
 
 // Answer answers a request with one pass that is in no channel, unless the endpoint holds too much.
 func (e *Endpoint) Answer(id uint64, from Hold) {
-	if err := e.Admit(from.Pass.Claim()); err != nil {
+	if err := cmp.Or(e.Peer.CheckDTypes(from.Pass), e.Admit(from.Pass.Claim())); err != nil {
 		e.Reply(id, err)
 		return
 	}

@@ -25,6 +25,7 @@ type Peer struct {
 	Generation uint64
 	Remote     Remote // nil on this host
 
+	build     wire.Build
 	link      uint64
 	up        bool
 	departing bool // it is draining
@@ -112,6 +113,7 @@ func (c *Core) PeerUp(hello *wire.PeerHello, out wire.Outbox, pipe *os.File, rem
 		p.Peer = p
 		p.Brief = hello.Brief && remote == nil
 		p.Generation, p.link = hello.Generation, hello.Link
+		p.build = hello.Build()
 		p.pipe, p.Remote = pipe, remote
 		p.up = true
 		c.Peers.byLink[p.link] = p

@@ -86,6 +86,10 @@ func toPeer(r *Route) { r.ShipToPeer(&wire.Ship{}) }
 // ShipToPeer completes a Ship frame, and sends it to the peer of the route's lane. That peer settles the route.
 func (r *Route) ShipToPeer(f *wire.Ship) {
 	p := r.leg.peer
+	if err := p.CheckDTypes(r.Tensors().Pass); err != nil {
+		r.Settle(wire.AsError(err))
+		return
+	}
 	f.Channel, f.TTL, f.NoWait = r.to.Lane.Name, r.pass.ttl, r.leg.send.noWait
 	f.Pass = p.Deliver(0, r.Tensors())
 	id := f.Pass.ID

@@ -121,6 +121,12 @@ func (e *Endpoint) forward(frame wire.Frame, id *uint64, worker string) {
 }
 
 func (fw *forward) ask(p *Peer) {
+	if _, isNew := fw.frame.(*wire.Exists); isNew {
+		if err := p.Lacks("test for a key"); err != nil {
+			fw.Fail(err)
+			return
+		}
+	}
 	p.Tell(fw.frame)
 	fw.frame = nil
 }

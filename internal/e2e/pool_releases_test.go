@@ -13,20 +13,26 @@ import (
 	"github.com/tensorferry/tensorferry"
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/wire"
+	"github.com/tensorferry/tensorferry/tensor"
 )
 
-// laterBinary is the command, linked to say that it is a release that accepts only later protocols than ours.
-var laterBinary = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(buildDir, "later", "tensorferry")
+// The command, linked to say that it is a release that accepts only later protocols than ours, or speaks only the first.
+var (
+	laterBinary   = sync.OnceValues(func() (string, error) { return linkAs("99.0.0", wire.Version+2, wire.Version+1) })
+	earlierBinary = sync.OnceValues(func() (string, error) { return linkAs("0.0.1", wire.FirstVersion, wire.FirstVersion) })
+)
+
+func linkAs(software string, version, minVersion int) (string, error) {
+	path := filepath.Join(buildDir, software, "tensorferry")
 	const variable = "github.com/tensorferry/tensorferry/internal/wire.linkedBuild"
-	flags := fmt.Sprintf("-ldflags=-w -X '%s=99.0.0 %d %d'", variable, wire.Version+2, wire.Version+1)
+	flags := fmt.Sprintf("-ldflags=-w -X '%s=%s %d %d'", variable, software, version, minVersion)
 	cmd := exec.Command("go", "build", "-buildvcs=false", flags, "-o", path, "./cmd/tensorferry")
 	cmd.Dir = moduleRoot
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%v: %w\n%s", cmd, err, output)
 	}
 	return path, nil
-})
+}
 
 // later returns the same host, with the program of the later release.
 func (h *host) later() *host {
@@ -43,7 +49,7 @@ func (h *host) with(binary string) *host {
 
 // bothReleases is what a refusal between this release and the later one must say.
 var bothReleases = []string{
-	"tensorferry " + tensorferry.Version(), fmt.Sprintf("(protocol version %d)", wire.Version),
+	"tensorferry " + tensorferry.Version(), fmt.Sprintf("(protocol versions %d to %d)", wire.MinVersion, wire.Version),
 	fmt.Sprintf("tensorferry 99.0.0 (protocol versions %d to %d)", wire.Version+1, wire.Version+2),
 }
 
@@ -98,6 +104,50 @@ func TestALinkOnOneHostBetweenTheWrongReleasesIsRefused(t *testing.T) {
 	refusesWithBothReleases(t, a, "b/inbox")
 	refusesWithBothReleases(t, b, "a/inbox")
 	awaitEmpty(a, b)
+}
+
+// With -first-release the older worker is that release's. Otherwise it is ours, and only says that it is older.
+func TestWhatAnOlderPeerLacksIsRefusedAndTheLinkStays(t *testing.T) {
+	h := newHost(t)
+	var older *host
+	if *firstRelease != "" {
+		older = h.buildFirstRelease("first")
+	} else {
+		path, err := earlierBinary()
+		require.NoError(t, err)
+		older = h.with(path)
+	}
+	a, b := h.worker("a"), older.worker("b")
+	b.jobRunner("work 1")
+	c := a.dial("client")
+	refused := func(err error, what string) {
+		t.Helper()
+		require.ErrorContains(t, err, `(protocol version 1), which has no `+what)
+		require.ErrorContains(t, err, `worker "a" runs tensorferry `+tensorferry.Version())
+	}
+	_, err := c.Exists(soon(t), "b/key") // before the link is up
+	refused(err, "test for a key")
+	send(t, c, message("b/inbox", 1, kib))
+
+	wide := []tensor.Tensor{{Name: "z", DType: tensor.C128, Shape: []int64{1}, Data: make([]byte, 16)}}
+	err = c.Send(soon(t), client.Message{To: []string{"b/inbox"}, Tensors: wide})
+	refused(err, "complex128")
+	require.Equal(t, []client.Result{client.Failed}, results(t, err))
+	send(t, c, client.Message{Key: "wide", Tensors: wide})
+	_, err = b.dial("reader").Fetch(soon(t), "a/wide")
+	refused(err, "complex128")
+
+	secret := work(2, "")
+	secret.Secrets = map[string]string{"key": "not for everyone"}
+	_, err = startJob(t, c, secret).Wait(soon(t))
+	refused(err, "secrets")
+	_, err = startJob(t, c, client.Job{Channel: "work", Tensors: wide}).Wait(soon(t))
+	refused(err, "complex128")
+	complete(t, c, work(3, ""))
+	requireMatch(t, c.Cache("m"), 0, "missing")
+
+	consume(t, b.dial("consumer"), "inbox", 1)
+	require.Zero(t, a.status().LinksLost)
 }
 
 // Each worker is admitted by a coordinator of its own release, over one log.

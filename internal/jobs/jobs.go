@@ -165,7 +165,7 @@ func (f *Feature) handleWorker(from string, frame wire.Frame) bool {
 	case *wire.JobSecrets:
 		f.takeSecrets(from, frame)
 	case *wire.JobAck:
-		f.routing().Ack(from, frame)
+		f.routing().Ack(from, f.checkTaker(from, frame))
 	case *wire.JobReport:
 		f.routing().Report(from, frame)
 	case *wire.Halt:

@@ -154,6 +154,24 @@ func (h routerHost) Post(worker string, frame wire.Frame) {
 	h.f.post(worker, frame)
 }
 
+// checkTaker turns an acceptance into a refusal if the worker's release would run the job without a part of it.
+func (f *Feature) checkTaker(worker string, ack *wire.JobAck) *wire.JobAck {
+	j, err := f.router.Find(ack.Attempt.Job)
+	if err != nil || j.Over() || ack.Error.Code != "" {
+		return ack
+	}
+	p := f.c.Peers.Find(worker)
+	err = p.CheckDTypes(j.Owner.(*ownedJob).input.Pass)
+	if len(j.Demand.SecretNames)+len(j.Demand.Weights) > 0 {
+		err = p.Lacks("secrets or weights for jobs")
+	}
+	if err == nil {
+		return ack
+	}
+	f.post(worker, &wire.Halt{Attempt: ack.Attempt, Urge: wire.AtOnce})
+	return &wire.JobAck{Attempt: ack.Attempt, Error: wire.AsError(err)}
+}
+
 func (h routerHost) Ship(j *router.Job) {
 	f, o := h.f, j.Owner.(*ownedJob)
 	secrets := &wire.JobSecrets{Attempt: j.Current(), Secrets: j.Secrets()}

@@ -7,10 +7,11 @@ import (
 )
 
 // Version is the protocol that this build speaks, to clients and to peers.
-// MinVersion is the oldest that it accepts.
+// MinVersion is the oldest that it accepts. FirstVersion is that of the first release.
 const (
-	Version    = 1
-	MinVersion = 1
+	Version      = 2
+	MinVersion   = 1
+	FirstVersion = 1
 )
 
 // Limits on what one frame may carry. docs/internals/protocol.md lists them for users.

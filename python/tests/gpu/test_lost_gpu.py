@@ -7,11 +7,14 @@ from gpu_rig import MIB, WAIT_LIMIT, noise
 
 import tensorferry
 
+CONTEXT_DESTROYED, LAUNCH_FAILED = 709, 719
+
 
 @pytest.mark.fake()
-def test_a_sticky_error_fails_the_passes_and_restarts_the_worker(rig, program, monkeypatch):
+@pytest.mark.parametrize("code", [LAUNCH_FAILED, CONTEXT_DESTROYED])
+def test_a_sticky_error_fails_the_passes_and_restarts_the_worker(rig, program, monkeypatch, code):
     x = rig.cuda.tensor(noise(MIB))
-    monkeypatch.setenv("FAKE_CUDA_FAIL", "cuStreamSynchronize:40:719")
+    monkeypatch.setenv("FAKE_CUDA_FAIL", f"cuStreamSynchronize:40:{code}")
     command = [program, "up", "--require-gpu", "--arena", "16MiB", "--copy-path", "loop"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as up:
         try:
@@ -25,6 +28,7 @@ def test_a_sticky_error_fails_the_passes_and_restarts_the_worker(rig, program, m
                     queued.done.result(WAIT_LIMIT)
                 kinds = [event["kind"] for event in events]
                 assert {"resource.device_lost", "node.unavailable", "node.stopped"} <= set(kinds)
+                assert ("resource.device_reset" in kinds) == (code == CONTEXT_DESTROYED)
             with tensorferry.connect("gpu0", wait=WAIT_LIMIT) as a:
                 assert a.status()["pid"] != first
                 round_trip_to(a, x)

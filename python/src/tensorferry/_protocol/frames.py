@@ -8,7 +8,7 @@ Frame = tuple[Any, ...]
 #: The kind of the frame (NO_ANSWER, failure), with which an inbox says that its connection has ended.
 NO_ANSWER = 0
 
-VERSION = 1
+VERSION = 2
 MIN_VERSION = 1
 
 HELLO, WELCOME, BYE = range(1, 4)
