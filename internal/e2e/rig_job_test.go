@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -75,6 +76,16 @@ func runJob(ctx context.Context, job *client.Assignment) error {
 			}
 			time.Sleep(5 * time.Millisecond)
 		}
+	case "leak":
+		if err := leak(job, metadata); err != nil {
+			return err
+		}
+	case "weights":
+		sum, err := hashWeights(ctx, job.Weights[0])
+		if err != nil {
+			return err
+		}
+		metadata["sha256"] = sum
 	case "block":
 		<-ctx.Done()
 		return ctx.Err()
@@ -89,6 +100,27 @@ func runJob(ctx context.Context, job *client.Assignment) error {
 	metadata["mark"] = os.Getenv("MARK")
 	job.SetResult(inverted(job.Input.Tensors()), metadata)
 	return nil
+}
+
+// hashWeights reads weights that a runner's worker must have already.
+func hashWeights(ctx context.Context, hash string) (string, error) {
+	c, err := client.Dialer{}.Dial(ctx, os.Getenv("TENSORFERRY_WORKER"))
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = c.Close() }()
+	status, err := c.Status(ctx)
+	if err != nil || len(status.Cache.Weights) == 0 {
+		return "", errors.Join(errors.New("the weights are not here"), err)
+	}
+	weights, err := c.Weights(ctx, hash)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = weights.Close() }()
+	var file bytes.Buffer
+	_, err = weights.WriteTo(&file)
+	return sha(file.Bytes()), err
 }
 
 func inverted(tensors []tensor.Tensor) []tensor.Tensor {

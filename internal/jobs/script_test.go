@@ -33,7 +33,9 @@ type pool struct {
 
 type worker struct {
 	*remotetest.Worker
-	p *pool
+	p       *pool
+	weights *weights.Feature
+	absent  []string // neighbours that never answer
 }
 
 // onOneHostAndApart runs a script with workers that share a host, and again with workers that do not.
@@ -50,14 +52,14 @@ func onOneHostAndApart(t *testing.T, script func(p *pool)) {
 
 // add starts a worker that runs up to limit jobs at once.
 func (p *pool) add(name string, limit int, labels ...string) *worker {
-	w := &worker{remotetest.NewWorker(p.Script, name), p}
+	w := &worker{Worker: remotetest.NewWorker(p.Script, name), p: p}
 	neighbours := func() (names []string) {
 		w.Do(func() {
 			for peer := range w.Peers.Linked() {
 				names = append(names, peer.Worker)
 			}
 		})
-		return names
+		return append(names, w.absent...)
 	}
 	files := core.Add(w.Core, weights.New(w.Core, weightsBudget, neighbours))
 	feature := core.Add(w.Core, jobs.New(w.Core, jobs.Config{
@@ -66,6 +68,7 @@ func (p *pool) add(name string, limit int, labels ...string) *worker {
 		Weights:    files.Available,
 		PinWeights: func(hashes []string, notify func(wire.Error)) jobs.Pin { return files.Pin(hashes, notify) },
 	}))
+	w.weights = files
 	w.Do(func() { files.OnChange = feature.WeightsChanged })
 	for _, other := range p.workers {
 		if p.apart {

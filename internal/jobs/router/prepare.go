@@ -32,8 +32,6 @@ func (r *Router) preparationReport(j *Job, f *wire.JobReport) {
 	case f.Phase == 0:
 		j.Step.Done, j.Step.Total = f.Step.Done, f.Step.Total
 		r.host.Changed(j, nil)
-	case j.stopping:
-		r.Abort(j, j.cancellation())
 	case f.Phase == wire.Prepared:
 		j.Step = wire.JobProgress{}
 		j.EndStep(r.now, wire.JobCompleted, "")
@@ -73,10 +71,6 @@ type postponement struct {
 
 // move has a job that could not be prepared wait for another place.
 func (r *Router) move(j *Job) {
-	if j.stopping {
-		r.end(j, j.cancellation())
-		return
-	}
 	j.Moves++
 	j.avoid = j.at
 	r.restart(j)

@@ -68,3 +68,47 @@ func TestOldTasksAreForgotten(t *testing.T) {
 	require.NotContains(t, s.Tasks, "a/1-1-0")
 	require.Empty(t, runSagas(t, s, epoch.Add(2*keepTasksFor)).Tasks)
 }
+
+func TestASagaHasEachPreparationOfAJobWithWeights(t *testing.T) {
+	job := wire.JobStatus{ID: "a/1-1", Attempt: 1, Demand: wire.Demand{Channel: "c", Weights: []string{"5e"}}, Submitted: epoch}
+	s := withOwner(t)
+	record := func(state string) []Preparation {
+		job.State = state
+		s = runSagas(t, report(t, s, job), epoch)
+		require.Equal(t, state, s.Tasks[job.ID].State)
+		return s.Tasks[job.ID].Saga[1:]
+	}
+	prepare := func(worker string) {
+		job.Worker = worker
+		job.BeginStep(wire.JobStep{Name: wire.StepPrepare, Worker: worker, Preparation: job.Moves + 1})
+	}
+	fail := func() {
+		job.EndStep(epoch, wire.JobFailed, "no room")
+		job.Moves++
+	}
+	require.Empty(t, record(wire.JobPending))
+	prepare("b")
+	require.Equal(t, []Preparation{{Task: job.ID, Worker: "b", Number: 1}}, record(wire.JobPreparing))
+	fail()
+	record(wire.JobPending)
+	prepare("c")
+	job.EndStep(epoch, wire.JobCompleted, "")
+	require.Equal(t, []Preparation{
+		{Task: job.ID, Worker: "b", Number: 1, Outcome: "failed", Reason: "no room"},
+		{Task: job.ID, Worker: "c", Number: 2, Outcome: "completed"},
+	}, record(wire.JobQueued))
+
+	job.Moves++
+	for range 2 * maxSaga {
+		prepare("d")
+		fail()
+	}
+	saga := record(wire.JobPending)
+	require.Len(t, saga, maxSaga-1)
+	require.Equal(t, job.Moves, saga[len(saga)-1].Number)
+
+	prepare("e")
+	record(wire.JobPreparing)
+	s = runSagas(t, apply(t, s, WorkerConnected{Name: "a", Life: "a/2-"}), epoch)
+	require.Equal(t, wire.StepLost, s.Tasks[job.ID].Saga[maxSaga-1].Outcome, "its owner has restarted")
+}
