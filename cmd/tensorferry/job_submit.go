@@ -40,10 +40,9 @@ func jobSubmitCommand() *cobra.Command {
 		Short: "Submit a safetensors, npy or npz file as a job, and print its id",
 		Long: `Submit a safetensors, npy or npz file as a job, and print its id.
 
-It returns once a worker has taken the job and has its weights. The job then
-goes on without it. With -o or --wait, it stays until the job ends and prints its
-log lines to standard error. If the command gives up or is interrupted before
-that, the job is cancelled.`,
+It returns once a worker has taken the job, which goes on without it. With -o or
+--wait, it stays until the job ends and prints its log lines to standard error.
+If the command gives up or is interrupted before that, the job is cancelled.`,
 		Example: "  tensorferry job submit in.safetensors --worker a --channel embed --label gpu=h100 " +
 			"-o out.safetensors",
 		Args: cobra.ExactArgs(1),

@@ -32,13 +32,16 @@ func TestAJobIsPreparedAndThenRun(t *testing.T) {
 	p := newPool(newHost(t), anyPort, "")
 	a, b, c := p.join("a"), p.join("b", "--cache", "1MiB"), p.join("c", "--arena", "8MiB", "--cache", "4MiB")
 	connectPeers(a, b, c)
-	b.jobRunner("work 4")
-	c.jobRunner("work 1")
+	b.jobRunner("work 8")
+	c.jobRunner("work 3")
 	a.host.writeTensors("model", message("", 1, 2*mib).Tensors...)
 	hash := strings.TrimSpace(a.host.run("put model --worker a --cache"))
 	conn := a.dial("submitter")
 	job := work(1, "weights")
 	job.Weights, job.Attempts = []string{hash}, 1
+
+	a.host.writeTensors("in", job.Tensors...)
+	a.host.start("job submit in --worker a --channel work --wait --weights "+sha(nil)).exits(1).complains("b: it could not prepare", "c: it could not prepare", "no worker has weights")
 
 	// Worker b has most room for jobs, and too small a cache.
 	run := startJob(t, conn, job)
@@ -50,16 +53,13 @@ func TestAJobIsPreparedAndThenRun(t *testing.T) {
 	saga := p.task(run.ID, func(t *poolstate.Task) bool { return t.Over() && len(t.Saga) == 3 && t.Saga[2].Outcome != "" }).Saga
 	require.Equal(t, "b failed, c completed", fmt.Sprint(saga[1].Worker, " ", saga[1].Outcome, ", ", saga[2].Worker, " ", saga[2].Outcome))
 
-	// Now c has the weights, and gets the job at once.
-	c.await("has let the job go", func(s *client.Status) bool { return s.Jobs.Active == 0 })
-	a.host.writeTensors("in", job.Tensors...)
-	id := strings.TrimSpace(a.host.run("job submit in --worker c --channel work --wait --weights " + hash))
+	// Now c has the weights, so it is preferred.
+	id := strings.TrimSpace(a.host.run("job submit in --worker a --channel work --wait --weights " + hash))
 	status := awaitJob(t, conn, id, inState("completed"))
 	require.Equal(t, "c", status.Worker)
 	require.Zero(t, status.Moves)
 	require.EqualValues(t, 1, c.status().Cache.Pulls)
 
-	a.host.start("job submit in --worker a --channel work --weights "+sha(nil)).exits(1).complains("b: it could not prepare", "no worker has weights")
 	a.host.start("job submit in --worker a --channel work --weights 5e").exits(2).complains("is not a SHA-256")
 }
 

@@ -49,12 +49,18 @@ func readTree(t *testing.T, root string) map[string]string {
 
 func TestASecretReachesItsRunnerAndNothingElse(t *testing.T) {
 	const secret, run = "hf_Zq81LwX7vKp03TnB5yRc", "run-that-is-recorded"
-	p := newPool(newHost(t), anyPort, "--log-level debug")
+	p := newPool(newHost(t), anyPort, "")
 	a, far := p.join("a", "--log-level", "debug"), p.another()
 	far.configure("max: 1")
 	b := far.member("b", p.token(""), "--config", "worker.yaml", "--log-level", "debug")
 	connectPeers(a, b)
 	watchers := []*process{a.host.start("events --worker a"), far.start("events --worker b")}
+	for i, w := range []*worker{a, b} {
+		eventually(t, "the events of "+w.name+" are being printed", func() (bool, any) {
+			_, _ = w.observer.Weights(soon(t), sha(nil))
+			return watchers[i].stdout.String() != "", watchers[i].stderr.String()
+		})
+	}
 	seen := make(map[string]string)
 	conn := a.dial("submitter")
 	leaking := func(then string) client.Job {
@@ -87,6 +93,7 @@ func TestASecretReachesItsRunnerAndNothingElse(t *testing.T) {
 	_, err = last.Wait(soon(t))
 	require.ErrorIs(t, err, client.ErrLost)
 	b.stderr.await(t, "after it said: dying with ***")
+	watchers[1].stdout.await(t, "dying with ***")
 	p.task(last.ID, func(t *poolstate.Task) bool { return t.Over() })
 
 	jobs, err := client.FindJobs(soon(t), conn, client.JobFilter{Run: run})

@@ -29,7 +29,7 @@ func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest
 		latest = status
 		if j.Wait {
 			j.OnLog(lines)
-		} else if taken(status) {
+		} else if status.State != wire.JobPending {
 			enough()
 		}
 	}
@@ -43,7 +43,7 @@ func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest
 		defer func() { _ = result.Close() }()
 	}
 	switch {
-	case !j.Wait && latest != nil && taken(latest):
+	case !j.Wait && latest != nil && latest.State != wire.JobPending:
 		return latest, latest.Err()
 	case err != nil && ctx.Err() != nil && (latest == nil || !latest.Over()):
 		return latest, cancelJob(conn, run.ID, err)
@@ -53,11 +53,6 @@ func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest
 		return latest, fmt.Errorf("the job has completed without a result, so %s is not written", j.Output.Path)
 	}
 	return latest, j.Output.WriteResult(writeCtx, result.Tensors(), result.Metadata())
-}
-
-// taken reports whether a worker has accepted a job and has its weights, or the job has ended.
-func taken(status *client.JobStatus) bool {
-	return status.State != wire.JobPending && status.State != wire.JobPreparing
 }
 
 // cancelJob stops a job that the command has given up on, and adds what became of it to the cause.

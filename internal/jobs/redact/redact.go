@@ -8,6 +8,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -73,8 +75,10 @@ func (f *Filter) addParts(text string) {
 // spellings returns the forms in which programs commonly print a value.
 func spellings(value string) []string {
 	value = strings.TrimSpace(value)
-	quoted, _ := json.Marshal(value)
-	all := []string{value, string(quoted[1 : len(quoted)-1]), url.QueryEscape(value)}
+	asJSON, _ := json.Marshal(value)
+	quoted := strconv.Quote(value)
+	all := []string{value, string(asJSON[1 : len(asJSON)-1]), quoted[1 : len(quoted)-1], url.QueryEscape(value)}
+	all = slices.Compact(all)
 	for line := range strings.Lines(value) {
 		if line = strings.TrimSpace(line); len(line) >= shortestLine && len(line) < Window {
 			all = append(all, line)

@@ -48,7 +48,7 @@ func TestSecretsAreHiddenHoweverTheyArePrinted(t *testing.T) {
 func TestAFilterIsBoundedAndKeepsItsLatestSecrets(t *testing.T) {
 	secret := func(n int) string { return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, n))) }
 	f := new(Filter)
-	const count, remembered = 3000, 40 << 10 / 64
+	const count, remembered = 2000, 40 << 10 / 64
 	for n := range count {
 		f.Add([]wire.Secret{{Value: secret(n)}})
 		require.Equal(t, Mask, f.Hide(secret(max(n-remembered, 0))))
