@@ -13,6 +13,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/client"
 	poolstate "github.com/tensorferry/tensorferry/internal/pool/state"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 // leak is a runner that puts its secret wherever it can, and then ends as the metadata says.
@@ -54,14 +55,12 @@ func TestASecretReachesItsRunnerAndNothingElse(t *testing.T) {
 	far.configure("max: 1")
 	b := far.member("b", p.token(""), "--config", "worker.yaml", "--log-level", "debug")
 	connectPeers(a, b)
-	watchers := []*process{a.host.start("events --worker a"), far.start("events --worker b")}
-	for i, w := range []*worker{a, b} {
-		eventually(t, "the events of "+w.name+" are being printed", func() (bool, any) {
-			_, _ = w.observer.Weights(soon(t), sha(nil))
-			return watchers[i].stdout.String() != "", watchers[i].stderr.String()
-		})
-	}
+	watcher := far.start("events --worker b --follow --json")
 	seen := make(map[string]string)
+	eventually(t, "the events are being followed", func() (bool, any) {
+		followed := strings.Contains(watcher.stdout.String(), "accepting")
+		return followed, watcher.stderr.String()
+	})
 	conn := a.dial("submitter")
 	leaking := func(then string) client.Job {
 		job := work(1, "leak", "model")
@@ -85,6 +84,10 @@ func TestASecretReachesItsRunnerAndNothingElse(t *testing.T) {
 		require.Contains(t, string(a.host.read("out")), sha([]byte(secret)))
 		seen[flag] = submit.stdout.String() + submit.stderr.String()
 	}
+	// The coordinator's API passes on secrets of the largest size.
+	require.NoError(t, os.WriteFile(file, []byte(secret+strings.Repeat("é", (wire.MaxSecretBytes-len(secret))/2)), 0o600))
+	p.write("in", a.host.read("in"))
+	p.run("job submit in --state state --channel work --metadata do=leak --wait --run " + run + " --secret-file TOKEN=" + file)
 	refused := a.host.start("job submit in --worker a --channel work --secret TOKEN=" + secret).exits(2)
 	refused.complains("never a value")
 	seen["the refusal"] = refused.stderr.String()
@@ -93,12 +96,12 @@ func TestASecretReachesItsRunnerAndNothingElse(t *testing.T) {
 	_, err = last.Wait(soon(t))
 	require.ErrorIs(t, err, client.ErrLost)
 	b.stderr.await(t, "after it said: dying with ***")
-	watchers[1].stdout.await(t, "dying with ***")
+	watcher.stdout.await(t, "dying with ***")
 	p.task(last.ID, func(t *poolstate.Task) bool { return t.Over() })
 
 	jobs, err := client.FindJobs(soon(t), conn, client.JobFilter{Run: run})
 	require.NoError(t, err)
-	require.Len(t, jobs, 5)
+	require.Len(t, jobs, 6)
 	for _, job := range jobs {
 		seen["the log of "+job.ID] = a.host.run("job logs --json " + job.ID)
 		seen["the status of "+job.ID] = a.host.run("job status --json " + job.ID)
@@ -109,8 +112,9 @@ func TestASecretReachesItsRunnerAndNothingElse(t *testing.T) {
 	}
 	for _, w := range []*worker{a, b} {
 		seen["the status of "+w.name] = w.host.run("status --json --worker " + w.name)
+		seen["the events of "+w.name] = w.host.run("events --json --worker " + w.name)
 	}
-	for i, process := range append(watchers, a.process, b.process, p.coordinator) {
+	for i, process := range []*process{a.process, b.process, p.coordinator, watcher} {
 		seen[fmt.Sprint("the output of process ", i)] = process.stdout.String() + process.stderr.String()
 	}
 	recorded := false

@@ -29,7 +29,7 @@ func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest
 		latest = status
 		if j.Wait {
 			j.OnLog(lines)
-		} else if status.State != wire.JobPending {
+		} else if taken(status) {
 			enough()
 		}
 	}
@@ -43,7 +43,7 @@ func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest
 		defer func() { _ = result.Close() }()
 	}
 	switch {
-	case !j.Wait && latest != nil && latest.State != wire.JobPending:
+	case !j.Wait && latest != nil && taken(latest):
 		return latest, latest.Err()
 	case err != nil && ctx.Err() != nil && (latest == nil || !latest.Over()):
 		return latest, cancelJob(conn, run.ID, err)
@@ -54,6 +54,9 @@ func (j *Job) Submit(ctx, writeCtx context.Context, conn *client.Client) (latest
 	}
 	return latest, j.Output.WriteResult(writeCtx, result.Tensors(), result.Metadata())
 }
+
+// taken reports whether a worker has accepted a job, or the job has ended.
+func taken(status *client.JobStatus) bool { return status.State != wire.JobPending }
 
 // cancelJob stops a job that the command has given up on, and adds what became of it to the cause.
 func cancelJob(conn *client.Client, id string, cause error) error {
