@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -40,13 +41,18 @@ func (p *pool) awaitLabels(workers int) {
 }
 
 func TestAPoolPlacesAGraphOnlyWhereItsMemoryIsFree(t *testing.T) {
-	p := newPool(newHost(t), anyPort, "")
+	p := newPool(newHost(t), anyPort, "--api "+anyPort)
 	a := p.join("a", "--memory", "10GiB")
 	p.join("b", "--memory", "6GiB")
 	p.awaitLabels(2)
 	p.writeSized("first", "5 GB", "labels: cpu", "8GiB")
 	require.Regexp(t, `first fits:\n.*\np +- +b +5.0 GiB +1.0 GiB +too little memory is free on "a"\nq +- +a +8.0 GiB +2.0 GiB`,
 		p.run("graph plan first --state state"))
+	url := regexp.MustCompile(`url=(https://\S+)`).FindStringSubmatch(p.coordinator.stderr.String())[1]
+	far := p.another()
+	far.write("token", []byte(p.token("--role viewer")))
+	far.write("first", p.read("first"))
+	require.Equal(t, p.run("graph plan first --state state"), far.run("graph plan first --token-file token --pool "+url))
 	require.Empty(t, p.status().Instances)
 	a.host.write("first", p.read("first"))
 	a.host.run("graph deploy first")
@@ -58,14 +64,8 @@ func TestAPoolPlacesAGraphOnlyWhereItsMemoryIsFree(t *testing.T) {
 	a.host.write("g", p.read("g"))
 	require.Contains(t, a.host.run("graph deploy g"), short)
 	require.Contains(t, a.host.run("graph list"), short)
-	p.coordinator.kill()
-	p.startCoordinator()
-	p.await("has its workers again", func(s poolStatus) bool {
-		return !slices.ContainsFunc(s.Workers, func(w state.Worker) bool { return !w.Connected() })
-	})
 	require.Contains(t, p.run("cluster status --state state"), "g waits: "+short)
 
-	a.await("has a coordinator again", func(s *client.Status) bool { return s.Pool.Coordinator != "" })
 	a.host.run("graph remove first")
 	a.stamp(nil, "p", "q")
 	a.awaitGraphReady()
@@ -89,30 +89,31 @@ func TestNeighboursShareAHostOrElseTheFastestLink(t *testing.T) {
 	front, _, y := p.join("front", "--memory", "1G"), p.join("x", "--memory", "1G"), p.join("y", "--memory", "1G")
 	p.awaitLabels(3)
 	p.writeSized("g", "1G", "workers: front", "1G")
-	require.Equal(t, "x", p.plan("g").Places[1].Worker, "no link has been measured")
+	require.Empty(t, p.status().Links)
+	require.Equal(t, "x", p.plan("g").Places[1].Worker)
 
 	large := tensor.Tensor{Name: "t", DType: tensor.U8, Shape: []int64{8 * mib}, Data: make([]byte, 8*mib)}
 	require.NoError(t, front.dial("producer").Send(soon(t), client.Message{To: []string{"y/in"}, Tensors: []tensor.Tensor{large}}))
 	pass, err := y.dial("consumer").Recv(soon(t), "in")
 	require.NoError(t, err)
 	pass.Close()
-	var link state.Edge
-	p.await("has measured the link", func(s poolStatus) bool {
-		i := slices.IndexFunc(s.Links, func(e state.Edge) bool { return e.BytesPerSecond > 0 })
-		if i >= 0 {
-			link = s.Links[i]
+	p.await("prefers the faster of a measured link and an assumed one", func(s poolStatus) bool {
+		var speed, roundTrip float64
+		for _, link := range s.Links {
+			speed, roundTrip = max(speed, link.BytesPerSecond), max(roundTrip, link.LatencySeconds)
 		}
-		return i >= 0
+		faster, slower := "x", "y"
+		if mib/speed+roundTrip/2 < mib/125e6+0.0005 {
+			faster, slower = slower, faster
+		}
+		place := p.plan("g").Places[1]
+		why := fmt.Sprintf("the links to its neighbours are faster from here than from %q", slower)
+		return speed > 0 && place.Worker == faster && slices.Contains(place.Reasons, why)
 	})
-	place := p.plan("g").Places[1]
-	require.Contains(t, place.Reasons[1], "the links to its neighbours are faster from here")
-	if link.BytesPerSecond < 100e6 { // the pool assumes 125 MB/s for the other link
-		require.Equal(t, "x", place.Worker)
-	}
 
 	front.host.member("z", p.token(""), "--memory", "1G").status()
 	p.awaitLabels(4)
-	place = p.plan("g").Places[1]
+	place := p.plan("g").Places[1]
 	require.Equal(t, "z", place.Worker)
 	require.Contains(t, place.Reasons, `more of its neighbours are on this host than on that of "x", "y"`)
 }

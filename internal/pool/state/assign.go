@@ -46,7 +46,9 @@ func (s *State) assign(graph string, draft, before []Stage) *assignment {
 func (s *State) unmeasured(stages, before []Stage) (lacks []string) {
 	for _, stage := range stages {
 		for _, name := range stage.Workers {
-			had := func(old Stage) bool { return stage.follows(&old) && !old.Pending && slices.Contains(old.Workers, name) }
+			had := func(old Stage) bool {
+				return stage.follows(&old) && !old.Pending && slices.Contains(old.Workers, name)
+			}
 			if stage.Pending && !s.Workers[name].Connected() && !slices.ContainsFunc(before, had) {
 				lacks = append(lacks, absence(name))
 			}

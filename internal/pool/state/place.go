@@ -129,7 +129,8 @@ func unmatched(graph string, stages []Stage, workers map[string]*Worker) (lacks 
 		}
 		needed := s.Size * (s.Part + 1)
 		if matching := len(s.candidates(graph, workers)); matching == 0 {
-			lacks = append(lacks, fmt.Sprintf("no available worker matches %v, for node %s", s.Selector, quoted(s.Nodes)))
+			lacks = append(lacks, fmt.Sprintf("no available worker matches %v, for node %s",
+				s.Selector, quoted(s.Nodes)))
 		} else if matching < needed {
 			lacks = append(lacks, fmt.Sprintf("node %s needs %d workers with %v, and finds only %d",
 				quoted(s.Nodes), needed, s.Selector, matching))
