@@ -27,8 +27,8 @@ type collector struct {
 	service.UnimplementedTraceServiceServer
 	t                *testing.T
 	httpURL, grpcURL string
-	connections      atomic.Int64 // over HTTP
-	hangs, refuses   atomic.Bool  // likewise
+	requests         atomic.Int64 // over HTTP
+	hangs, hangsUp   atomic.Bool  // likewise
 
 	mu    sync.Mutex
 	spans []span
@@ -45,9 +45,7 @@ func (s span) String() string { return s.name + " on " + s.attributes["tensorfer
 
 func newCollector(t *testing.T) *collector {
 	c := &collector{t: t}
-	overHTTP := httptest.NewUnstartedServer(c)
-	overHTTP.Config.ConnState = func(net.Conn, http.ConnState) { c.connections.Add(1) }
-	overHTTP.Start()
+	overHTTP := httptest.NewServer(c)
 	t.Cleanup(overHTTP.Close)
 	listener, err := net.Listen("tcp", anyPort)
 	require.NoError(t, err)
@@ -67,12 +65,15 @@ func (c *collector) exportFrom(h *host, variables ...string) *host {
 }
 
 func (c *collector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c.requests.Add(1)
 	body, err := io.ReadAll(r.Body)
 	export := new(service.ExportTraceServiceRequest)
 	switch {
 	case c.hangs.Load():
 		<-r.Context().Done()
-	case c.refuses.Load(), err != nil, r.URL.Path != "/v1/traces", proto.Unmarshal(body, export) != nil:
+	case c.hangsUp.Load():
+		panic(http.ErrAbortHandler)
+	case err != nil, r.URL.Path != "/v1/traces", proto.Unmarshal(body, export) != nil:
 		w.WriteHeader(http.StatusBadRequest)
 	default:
 		c.add(export, r.Header.Get("key"))

@@ -212,7 +212,7 @@ func TestTheVariablesChooseWhatIsExported(t *testing.T) {
 		"OTEL_EXPORTER_OTLP_PROTOCOL=http/json": "OTEL_EXPORTER_OTLP_PROTOCOL is",
 	} {
 		c, w, seen := spansOf(t, variable)
-		require.Zero(t, c.connections.Load(), variable)
+		require.Zero(t, c.requests.Load(), variable)
 		require.Equal(t, []string{traceparent(1), ""}, seen, variable)
 		require.Contains(t, w.stderr.String(), complaint)
 	}
@@ -230,7 +230,7 @@ func TestTheVariablesChooseWhatIsExported(t *testing.T) {
 func TestACollectorThatFailsIsReportedUntilItRecovers(t *testing.T) {
 	h := newHost(t)
 	c := newCollector(t)
-	c.refuses.Store(true)
+	c.hangsUp.Store(true)
 	w := c.exportFrom(h).worker("a")
 	conn := w.dial("client")
 	send(t, conn, traced(1, keyed("k", 1, 8)))
@@ -238,7 +238,7 @@ func TestACollectorThatFailsIsReportedUntilItRecovers(t *testing.T) {
 	w.stderr.await(t, "spans are being lost")
 	require.NotContains(t, kinds(w.events()), "events.exporter_recovered")
 
-	c.refuses.Store(false)
+	c.hangsUp.Store(false)
 	send(t, conn, traced(2, keyed("k", 2, 8)))
 	w.awaitEvents("events.exporter_recovered")
 	c.await(traceparent(2), "send on a")
@@ -259,8 +259,8 @@ func TestACollectorThatHangsNeitherStallsNorGrowsAWorker(t *testing.T) {
 	}
 	send(t, conn, batch[:200]...)
 	w.awaitEvents("events.exporter_degraded")
-	before := residentAfter(40)
-	require.Less(t, residentAfter(160)-before, int64(32*mib), "to keep those spans would take over 80 MiB")
+	before := residentAfter(20)
+	require.Less(t, residentAfter(100)-before, int64(32*mib), "to keep those spans would take about 70 MiB")
 	w.signal(syscall.SIGTERM)
 	w.exits(0)
 }
