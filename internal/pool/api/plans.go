@@ -13,7 +13,7 @@ type planInput struct {
 
 func (s *Server) addPlanRoute() {
 	addRoute(s, route{
-		id: "planGraph", method: http.MethodPost, path: "/plans", viewers: true,
+		id: "planGraph", method: http.MethodPost, path: "/plans",
 		summary: "Say where a graph file would be placed now, and why; this deploys nothing",
 	}, func(c *call, in *planInput) (*state.Plan, error) {
 		g, err := compile(in.RawBody)

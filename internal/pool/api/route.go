@@ -55,7 +55,7 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 // route describes a method and a path under /v1.
 type route struct {
 	id, method, path, summary string
-	// viewers lets a viewer's token call it too. It must then change nothing.
+	// viewers lets a viewer's token call it too. Its method must then be GET.
 	viewers bool
 	status  int               // of a success, unless that is 200
 	upload  *huma.RequestBody // a body that the handler reads by itself

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -150,6 +151,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, secure *tls.C
 // handle lets no request reach the routes before it knows who calls.
 func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	conn := r.Context().Value(connectionKey{}).(*connection)
+	defer s.logPanic()
 	w, r = limitStalls(w, r)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -174,4 +176,14 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 		}()
 	}
 	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(ctx, callKey{}, c)))
+}
+
+// logPanic reports a bug. The HTTP server's own log is not shown, since any stranger can fill that.
+func (s *Server) logPanic() {
+	if cause := recover(); cause != nil {
+		if cause != http.ErrAbortHandler {
+			s.config.Log.Error("a request to the API has failed", "cause", cause, "stack", string(debug.Stack()))
+		}
+		panic(http.ErrAbortHandler)
+	}
 }

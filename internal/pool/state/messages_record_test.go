@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tensorferry/tensorferry/internal/pool/agent"
 	"github.com/tensorferry/tensorferry/internal/testutil/record"
 )
 
@@ -45,5 +46,7 @@ func TestPoolProtocolIsRecorded(t *testing.T) {
 	for _, message := range []reflect.Type{reflect.TypeFor[Hello](), reflect.TypeFor[Report](), reflect.TypeFor[Notice]()} {
 		walk(message.Name(), message)
 	}
+	walk("agent.Request", reflect.TypeFor[agent.Request]())
+	walk("agent.Reply", reflect.TypeFor[agent.Reply]())
 	record.File{Path: "../../../api/pool.txt"}.Check(t, lines)
 }
