@@ -162,7 +162,7 @@ func (f *Feature) checkTaker(worker string, ack *wire.JobAck) *wire.JobAck {
 	}
 	p := f.c.Peers.Find(worker)
 	err = p.CheckDTypes(j.Owner.(*ownedJob).input.Pass)
-	if len(j.Demand.SecretNames)+len(j.Demand.Weights) > 0 {
+	if len(j.SecretNames)+len(j.Weights) > 0 {
 		err = p.Lacks("secrets or weights for jobs")
 	}
 	if err == nil {

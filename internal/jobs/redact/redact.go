@@ -80,7 +80,8 @@ func spellings(value string) []string {
 	all := []string{value, string(asJSON[1 : len(asJSON)-1]), quoted[1 : len(quoted)-1], url.QueryEscape(value)}
 	all = slices.Compact(all)
 	for line := range strings.Lines(value) {
-		if line = strings.TrimSpace(line); len(line) >= shortestLine && len(line) < Window {
+		line = strings.TrimSpace(line)
+		if len(line) >= shortestLine && len(line) < Window {
 			all = append(all, line)
 		}
 	}

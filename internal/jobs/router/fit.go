@@ -87,7 +87,8 @@ func Check(d *wire.Demand) error {
 
 func checkWeights(hashes []string) error {
 	if len(hashes) > wire.MaxJobWeights {
-		return wire.Errorf(wire.TooLarge, "a job names %d weights, above the limit of %d", len(hashes), wire.MaxJobWeights)
+		return wire.Errorf(wire.TooLarge,
+			"a job names %d weights, above the limit of %d", len(hashes), wire.MaxJobWeights)
 	}
 	for i, hash := range hashes {
 		if err := wire.CheckHash(hash); err != nil {

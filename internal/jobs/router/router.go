@@ -65,7 +65,7 @@ type Job struct {
 
 	preparations, setbacks int
 	postponed              map[string]postponement // by worker
-	stepBegan              time.Time               // when its runner began it, or its latest step; zero unless it is running
+	stepBegan              time.Time               // or else when its runner began it; zero unless it is running
 
 	// While it waits for a place.
 	queue         *demandQueue

@@ -151,12 +151,13 @@ func (r *Router) Lost(worker string, why wire.Error) {
 	delete(r.places, worker)
 	newestFirst := func(a, b *Job) int { return cmp.Compare(b.number, a.number) }
 	for _, j := range slices.SortedFunc(maps.Keys(p.jobs), newestFirst) {
-		if j.State == wire.JobPending {
+		switch j.State {
+		case wire.JobPending:
 			r.leave(j)
 			r.wait(j)
-		} else if j.State == wire.JobPreparing {
+		case wire.JobPreparing:
 			r.setback(j, wire.StepLost, why)
-		} else { // even if it was not known to have begun, the report of that may be what was lost
+		default: // even if it was not known to have begun, the report of that may be what was lost
 			r.lose(j, why.Message)
 		}
 	}
