@@ -3,6 +3,8 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorferry/tensorferry/client"
+	embedding "github.com/tensorferry/tensorferry/worker"
 )
 
 // awaitSettings waits until the members are just these, each as NAME=STATE@VERSION of its shared settings.
@@ -156,4 +159,32 @@ func TestBadSharedSettingsChangeNothing(t *testing.T) {
 	p.start("cluster config set --state state cache").exits(2).complains("KEY=VALUE")
 	p.start("cluster config set --state state label=a label=b").exits(2).complains("twice")
 	require.JSONEq(t, `{"version": 0, "values": {}}`, p.run("cluster config show --state state --json"))
+}
+
+func TestAnOperatorSetsAndAViewerSeesSharedSettingsFromAnotherHost(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "--api "+anyPort)
+	a, far := p.join("a"), p.another()
+	url := regexp.MustCompile(`url=(\S+)`).FindStringSubmatch(p.coordinator.stderr.String())[1]
+	for _, role := range []string{"operator", "viewer"} {
+		far.write(role, []byte(p.token("--role "+role)))
+	}
+	far.run("cluster config set cache=1MiB --token-file operator --pool " + url)
+	far.start("cluster config set cache=2MiB --token-file viewer --pool " + url).exits(1).complains("viewer")
+	require.JSONEq(t, `{"version": 1, "values": {"cache": "1MiB"}}`, far.run("cluster config show --json --token-file viewer --pool "+url))
+	p.awaitSettings("a=current@1")
+	require.EqualValues(t, mib, a.cacheBudget())
+}
+
+func TestAnEmbeddedWorkerThatTakesNoSharedSettingsSaysSo(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "")
+	w, err := embedding.Start(embedding.Config{
+		Name: "a", Dir: t.TempDir(), Device: "cpu", Arena: 8 * mib, Listen: anyPort, Join: p.token(""), Log: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, w.Close()) }()
+	p.share("max-jobs=1")
+	p.awaitSettings("a=refused@0")
+	require.Contains(t, p.run("cluster status --state state"), "takes no shared settings")
+	p.share("max-jobs=")
+	p.awaitSettings("a=current@2")
 }
