@@ -85,6 +85,9 @@ func (a *actor) serveJobs(ctx context.Context, c *client.Client) error {
 		announce()
 		id := job.Input.Metadata()[idKey]
 		a.record(entry{Event: ran, ID: id, To: toJobs, Attempt: job.Attempt})
+		if err := job.Step("verify", 0, 1); err != nil {
+			return err
+		}
 		for _, hash := range job.Weights {
 			if err := a.verifyPrepared(ctx, c, hash); err != nil {
 				return err

@@ -232,7 +232,8 @@ func (p *producer) job(ctx context.Context) {
 	if p.oneIn(20) {
 		job.Timeout = 1 + p.upTo(20*time.Millisecond)
 	}
-	route := entry{ID: id, To: toJobs, Bytes: bytesOf(job.Tensors), Revocable: job.Timeout > 0}
+	cancels := p.oneIn(20)
+	route := entry{ID: id, To: toJobs, Bytes: bytesOf(job.Tensors), Revocable: cancels || job.Timeout > 0}
 	if p.oneIn(4) && !p.onlyJobs.Load() {
 		job.Weights = []string{weightsHashes()[p.below(len(sites))]}
 		route.Weights = true
@@ -251,6 +252,10 @@ func (p *producer) job(ctx context.Context) {
 		return
 	}
 	defer run.Close()
+	if cancels { // the outcome tells whether that came in time
+		cancel := func() { _, _ = p.c.CancelJob(ctx, run.ID, p.oneIn(2)) }
+		defer time.AfterFunc(p.upTo(20*time.Millisecond), cancel).Stop()
+	}
 	result, err := run.Wait(ctx)
 	if result != nil {
 		route.Attempt, _ = strconv.Atoi(result.Metadata()[attemptKey]) // no runner begins attempt 0
