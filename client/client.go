@@ -85,8 +85,9 @@ func (c *Client) closed() bool {
 	return c.err != nil
 }
 
-// shutdown ends the client's use of its worker, once. The verdict, unless zero, is
-// for the passes that the caller has touched. Leave requeues the others.
+// shutdown ends the client's use of its worker, once. The verdict is for the passes that the caller has
+// touched, and Leave requeues the others. It is zero if the connection was lost. The worker may still be
+// listening then, and the caller may still read any pass, so each must come again as redelivered.
 func (c *Client) shutdown(why error, verdict wire.Verdict) {
 	c.mu.Lock()
 	if c.err != nil {
@@ -95,7 +96,9 @@ func (c *Client) shutdown(why error, verdict wire.Verdict) {
 	}
 	c.err = why
 	for p := range c.passes.All() {
-		if verdict != 0 && p.touched.Load() {
+		if verdict == 0 && !p.ended { // it stays open, so that ending it reports the loss
+			c.home.conn.Queue(&wire.End{Delivery: p.delivery.ID, Verdict: wire.Abandon}, nil)
+		} else if verdict != 0 && p.touched.Load() {
 			p.end(verdict, "", false)
 		}
 	}

@@ -275,6 +275,9 @@ void receive(Connection *c) {
 	c->reading = false;
 	c->lost = true;
 	PyObject *why = take_message();
+	// The worker may still be listening, and would requeue the open passes as if nobody had seen them.
+	holds_return(c);
+	EACH(Hold, h, &c->holds, link) hold_decide(h, ABANDON, NULL);
 	shut(c, new_failure("lost", "worker %R was lost: %U", c->worker, why));
 	Py_DECREF(why);
 	notify_background(c);
