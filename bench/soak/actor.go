@@ -20,7 +20,7 @@ import (
 // The lines that a client reads on its standard input.
 const (
 	workOrder = "work"
-	jobsOrder = "jobs" // a producer sends only jobs, as fast as it can
+	jobsOrder = "jobs" // a producer sends mostly jobs, as fast as it can
 	restOrder = "rest"
 )
 
@@ -34,11 +34,11 @@ const (
 // actor is a client process.
 type actor struct {
 	processID
-	folder   folder
-	journal  *os.File
-	onlyJobs atomic.Bool
-	serial   atomic.Uint64
-	holding  atomic.Int64
+	folder     folder
+	journal    *os.File
+	mostlyJobs atomic.Bool
+	serial     atomic.Uint64
+	holding    atomic.Int64
 
 	mu          sync.Mutex
 	random      *rand.Rand
@@ -106,7 +106,7 @@ func (a *actor) readOrders(ctx context.Context) {
 			a.record(entry{Event: rested})
 			continue
 		}
-		a.onlyJobs.Store(orders.Text() == jobsOrder)
+		a.mostlyJobs.Store(orders.Text() == jobsOrder)
 		a.mu.Lock()
 		a.working, a.stopWorking = context.WithCancel(ctx)
 		a.mu.Unlock()

@@ -49,7 +49,7 @@ func (a *actor) produce(ctx context.Context, c *client.Client) error {
 		case slots <- struct{}{}:
 		}
 		operation := mix[a.below(len(mix))]
-		if a.onlyJobs.Load() {
+		if a.mostlyJobs.Load() && !a.oneIn(100) {
 			operation = p.job
 		}
 		spawned := a.spawn(func(context.Context) {
@@ -59,7 +59,7 @@ func (a *actor) produce(ctx context.Context, c *client.Client) error {
 		if !spawned {
 			<-slots
 		}
-		if !spawned || !a.onlyJobs.Load() {
+		if !spawned || !a.mostlyJobs.Load() {
 			wait.Sleep(ctx, interval)
 		}
 	}
@@ -226,7 +226,7 @@ func (p *producer) job(ctx context.Context) {
 	if p.oneIn(2) {
 		job.Channel = supervisedChannel
 	}
-	if p.oneIn(2) && !p.onlyJobs.Load() {
+	if p.oneIn(2) {
 		job.Labels = [][]string{{labelOf(sites[p.below(len(sites))])}}
 	}
 	if p.oneIn(20) {
@@ -234,8 +234,12 @@ func (p *producer) job(ctx context.Context) {
 	}
 	cancels := p.oneIn(20)
 	route := entry{ID: id, To: toJobs, Bytes: bytesOf(job.Tensors), Revocable: cancels || job.Timeout > 0}
-	if p.oneIn(4) && !p.onlyJobs.Load() {
-		job.Weights = []string{weightsHashes()[p.below(len(sites))]}
+	if p.oneIn(4) {
+		number := p.below(len(sites))
+		for p.mostlyJobs.Load() && sites[number].killable { // the other producers rest, and publish none
+			number = p.below(len(sites))
+		}
+		job.Weights = []string{weightsHashes()[number]}
 		route.Weights = true
 	}
 	p.record(route.with(sent, nil))
