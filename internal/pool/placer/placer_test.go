@@ -221,3 +221,13 @@ func TestALargePoolsOnlyFitIsFound(t *testing.T) {
 	}
 	require.Zero(t, Solve(p).Short)
 }
+
+func TestTwoModelsOnOneWorkerMayFitOnlyOutOfProportion(t *testing.T) {
+	p := pipeline(4, 4, 1, 3, 4, 1)
+	for i, worker := range []int{0, 1, 1, 2} {
+		p.Stages[i].Entry = i / 2
+		p.Stages[i].Nodes = []Node{{i / 2, 1}}
+		p.Stages[i].Places = []Place{{[]int{worker}, None}}
+	}
+	require.Equal(t, []int{3, 1, 3, 1}, Solve(p).Layers)
+}
