@@ -50,7 +50,7 @@ func TestAPoolPlacesAGraphOnlyWhereItsMemoryIsFree(t *testing.T) {
 		p.run("graph plan first --state state"))
 	url := regexp.MustCompile(`url=(https://\S+)`).FindStringSubmatch(p.coordinator.stderr.String())[1]
 	far := p.another()
-	far.write("token", []byte(p.token("--role viewer")))
+	far.write("token", []byte(p.token("--role operator")))
 	far.write("first", p.read("first"))
 	require.Equal(t, p.run("graph plan first --state state"), far.run("graph plan first --token-file token --pool "+url))
 	require.Empty(t, p.status().Instances)
