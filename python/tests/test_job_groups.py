@@ -1,6 +1,5 @@
 """Jobs with weights, runs and secrets."""
 
-
 import numpy as np
 import pytest
 from support import WAIT_LIMIT, eventually
