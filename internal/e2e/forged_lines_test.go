@@ -38,7 +38,7 @@ func TestARunnersTextForgesNoLine(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(submitted.stderr.String(), "\n"))
 	assert.Equal(t, shown+"\n", h.run("job logs "+id))
 	status := h.run("job status " + id)
-	assert.Equal(t, 2, strings.Count(status, shown), "the step and the reason")
+	assert.Equal(t, 4, strings.Count(status, shown), "the step and the reason, and both again in the history")
 	assert.NotContains(t, status, "\nstate")
 }
 

@@ -79,7 +79,7 @@ func TestJobsAreLimited(t *testing.T) {
 	}
 	different, same := func(i int) string { return fmt.Sprint("c", i) }, func(int) string { return "c0" }
 	require.NoError(t, submit(0, 1024, different))
-	refusedBy(t, submit(1024, 1, different), "jobs with 1024 combinations of channel and labels, which is the limit")
+	refusedBy(t, submit(1024, 1, different), "jobs with 1024 combinations of channel, labels and weights, which is the limit")
 	a.stillServes()
 
 	a.kill() // with so many combinations, the senders of one would wait

@@ -68,8 +68,13 @@ func TestARunnerThatDiesOrHangsIsReplaced(t *testing.T) {
 	conn := a.dial("submitter")
 	failure(t, conn, work(1, "die"), client.ErrLost, "no attempts left, of 3")
 	pid := complete(t, conn, work(2, ""))["pid"]
-	require.Equal(t, 3, a.awaitRunners("echo#1=running")[0].Restarts)
-	a.stderr.await(t, "exit status 7, after it said: dying as asked")
+	// A process that dies before the worker has probed it is followed by a runner of a new name.
+	a.await("has one runner again", func(s *client.Status) bool {
+		return len(s.Runners) == 1 && s.Runners[0].Status == "running" && (s.Runners[0].Name != "echo#1" || s.Runners[0].Restarts == 3)
+	})
+	eventually(t, "each death has been logged", func() (bool, any) {
+		return strings.Count(a.stderr.String(), "exit status 7, after it said: dying as asked") == 3, a.stderr.String()
+	})
 
 	hung := startJob(t, conn, work(3, "hang"))
 	awaitJob(t, conn, hung.ID, inState("running"))
