@@ -26,15 +26,17 @@ func clusterEventsCommand() *cobra.Command {
 		} else if kind == api.StateEvent {
 			return printLine(fmt.Sprintf("%d the log no longer has the events up to here", r.Index))
 		}
-		return printLine(fmt.Sprintf("%d %s %s by %s: %s", r.Index, r.Time.Format(time.RFC3339), r.Kind, r.Origin, r.Data))
+		when := r.Time.Format(time.RFC3339)
+		return printLine(fmt.Sprintf("%d %s %s by %s: %s", r.Index, when, r.Kind, r.Origin, r.Data))
 	}
-	cmd := poolCommand("events", "Print a pool's log", 0, func(ctx context.Context, pool *api.Client, _ []string) error {
+	run := func(ctx context.Context, pool *api.Client, _ []string) error {
 		err := pool.Events(ctx, after, follow, printEvent)
 		if follow && ctx.Err() != nil {
 			return nil
 		}
 		return err
-	})
+	}
+	cmd := poolCommand("events", "Print a pool's log", 0, run)
 	cmd.Flags().Uint64Var(&after, "after", 0, "begin after the event that has this `INDEX`")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until interrupted")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, one event a line")

@@ -127,7 +127,9 @@ func addPoolRequest[R any](
 	})
 }
 
-func askAll[R any](c *control, names []string, ask func(string) (*R, error), tell func(*R) (string, error)) (err error) {
+func askAll[R any](
+	c *control, names []string, ask func(string) (*R, error), tell func(*R) (string, error),
+) (err error) {
 	reports, failures := make([]*R, len(names)), make([]error, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
