@@ -68,6 +68,8 @@ var history = []Event{
 	SettingsChanged{Settings{1, map[string]string{"max-jobs": "4"}}},
 	SettingsReported{"b", ReportedSettings{AppliedSettings{1, []string{"max-jobs"}, 2, "why"}, "b/1-"}},
 	InstanceFellShort{"g", "why"},
+	CommandAccepted{Receipt{ID: "r", Key: "k", Time: epoch}},
+	CommandAnswered{"r", json.RawMessage(`{"index":1}`)},
 }
 
 func encoded(t *testing.T, value any) string {
