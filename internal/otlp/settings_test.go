@@ -27,6 +27,12 @@ func TestSettings(t *testing.T) {
 		{variables: "OTEL_EXPORTER_OTLP_ENDPOINT=127.0.0.1:1", complaint: "OTLP_ENDPOINT is not a URL"},
 		{variables: "OTEL_EXPORTER_OTLP_ENDPOINT=http://", complaint: "OTLP_ENDPOINT is not a URL"},
 		{variables: endpoint + "OTEL_BSP_MAX_QUEUE_SIZE=-1", complaint: "OTEL_BSP_MAX_QUEUE_SIZE is not a number"},
+		{variables: endpoint + "OTEL_BSP_MAX_EXPORT_BATCH_SIZE=-1", complaint: "BATCH_SIZE is not a number"},
+		{variables: endpoint + "OTEL_BSP_SCHEDULE_DELAY=0", complaint: "OTEL_BSP_SCHEDULE_DELAY is not a number"},
+		{variables: endpoint + "OTEL_EXPORTER_OTLP_HEADERS=a-b=x%20y==,c=,", want: settings{overHTTP, 2048, false}},
+		{variables: endpoint + "OTEL_EXPORTER_OTLP_HEADERS=a=b,Authorization:secret", complaint: "header 2 of OTEL_EXPORTER_OTLP_HEADERS"},
+		{variables: endpoint + "OTEL_EXPORTER_OTLP_TRACES_HEADERS=Authorization:secret==", complaint: "TRACES_HEADERS"},
+		{variables: endpoint + "OTEL_EXPORTER_OTLP_HEADERS=key=secret%", complaint: "header 1 of"},
 	} {
 		t.Run(c.variables, func(t *testing.T) {
 			for _, entry := range os.Environ() {
@@ -44,6 +50,7 @@ func TestSettings(t *testing.T) {
 				require.NoError(t, err)
 			} else {
 				require.ErrorContains(t, err, c.complaint)
+				require.NotContains(t, err.Error(), "secret")
 			}
 		})
 	}
