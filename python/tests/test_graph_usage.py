@@ -128,3 +128,46 @@ def test_bad_resources_fail_their_request_alone(model, b, twist, cause):
         b.submit("g", PROMPT, timeout=WAIT_LIMIT).result()
     model.twist = lambda task: None
     assert len(b.submit("g", PROMPT, timeout=WAIT_LIMIT).result()["token"]) == 7
+
+
+class Attributes(dict):
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+class Jagged:
+    """Has no fixed shape, like a nested tensor of PyTorch, the first of which takes seconds to make."""
+
+    dtype, shape = np.dtype("int64"), (2, None)
+
+    def numel(self):
+        return 5
+
+
+@pytest.mark.parametrize(("state", "tokens"), [(Attributes(step=1), {}), (Jagged(), {"first.state": 5})])
+def test_counting_does_not_fail_what_stays_in_a_runner(a, tmp_path, state, tokens):
+    (tmp_path / "graph.yaml").write_text("""
+name: g
+inputs: [prompt]
+walks:
+  w:
+    - {node: first, inputs: [prompt], outputs: {state: second}}
+    - {node: second, inputs: [state], outputs: {y: client}}
+placement: [{nodes: [first, second], workers: [a]}]
+""")
+    a.deploy(tmp_path / "graph.yaml")
+    runner = tensorferry.Runner("g", "a")
+    runner.node("first")(lambda batch: [{"state": state} for _ in batch])
+    runner.node("second")(lambda batch: [{"y": np.zeros(1)} for _ in batch])
+    thread = threading.Thread(target=runner.serve)
+    thread.start()
+    try:
+        request = a.submit("g", PROMPT, timeout=WAIT_LIMIT)
+        assert len(request.result()["y"]) == 1
+        assert request.tokens == tokens
+    finally:
+        runner.stop()
+        thread.join()
+        runner.client.close()

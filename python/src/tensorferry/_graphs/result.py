@@ -153,8 +153,11 @@ def _is_for_token_ids(dtype: object) -> bool:
 def _tokens_in(tensor: Any) -> int:
     """Counts the elements of a tensor whose type is one for token ids. A Python int is such a tensor."""
     try:
-        return math.prod(tensor.shape) if _is_for_token_ids(tensor.dtype) else 0
-    except (AttributeError, TypeError, RuntimeError):  # what stays in a runner may be any object
+        if not _is_for_token_ids(tensor.dtype):
+            return 0
+        # The shape of a nested tensor of PyTorch does not give its size.
+        return max(int(tensor.numel() if hasattr(tensor, "numel") else math.prod(tensor.shape)), 0)
+    except Exception:  # noqa: BLE001 - what stays in a runner may be any object
         return int(type(tensor) is int)
 
 
