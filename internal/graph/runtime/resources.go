@@ -10,10 +10,17 @@ import (
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
+// A request remembers the names that were removed, so these bound its entries beyond the limits on what it holds.
+const (
+	maxEntries    = 16 * wire.MaxResources
+	maxEntryBytes = 16 * wire.MaxResourceBytes
+)
+
 // resources is what runners have attached to a request, as far as this worker knows. A change goes to another
 // worker just ahead of the next letter that may let a step run there, and to a runner with its next task.
 type resources struct {
 	entries []resource
+	size    int    // of their names and values
 	version uint64 // the highest that it has seen
 	changes uint64
 	// These say how many of the changes each has been told.
@@ -51,26 +58,37 @@ func validResource(g *spec.Graph, l *wire.Letter) bool {
 func (r *request) setResource(fresh resource) {
 	rs := &r.resources
 	i := slices.IndexFunc(rs.entries, func(old resource) bool { return old.Name == fresh.Name })
-	if i < 0 && len(rs.entries) == wire.MaxResources {
-		r.failf(wire.TooLarge, "the request's resources have more than %d names, which is the limit", wire.MaxResources)
+	var old resource
+	if i >= 0 {
+		old = rs.entries[i]
+	}
+	if cmp.Or(cmp.Compare(fresh.version, old.version), cmp.Compare(fresh.writer, old.writer)) <= 0 {
 		return
 	}
-	if i < 0 {
-		i = len(rs.entries)
-		rs.entries = append(rs.entries, resource{})
+	size := rs.size - len(old.Name) - len(old.Value) + len(fresh.Name) + len(fresh.Value)
+	if size > maxEntryBytes || i < 0 && len(rs.entries) == maxEntries {
+		r.failf(wire.TooLarge,
+			"the request's resources, with the names that were removed, pass the limit of %d names or %d bytes",
+			maxEntries, maxEntryBytes)
+		return
 	}
-	old := &rs.entries[i]
-	if cmp.Or(cmp.Compare(fresh.version, old.version), cmp.Compare(fresh.writer, old.writer)) > 0 {
-		rs.version = max(rs.version, fresh.version)
-		rs.changes++
-		fresh.change = rs.changes
-		*old = fresh
+	rs.size = size
+	rs.version = max(rs.version, fresh.version)
+	rs.changes++
+	fresh.change = rs.changes
+	if i < 0 {
+		rs.entries = append(rs.entries, fresh)
+	} else {
+		rs.entries[i] = fresh
 	}
 }
 
 // checkResources fails a request whose runners have attached too much.
 func (r *request) checkResources() {
-	if size := wire.ResourceBytes(r.resources.since(0)); size > wire.MaxResourceBytes {
+	held := r.resources.current()
+	if len(held) > wire.MaxResources {
+		r.failf(wire.TooLarge, "the request's resources have more than %d names, which is the limit", wire.MaxResources)
+	} else if size := wire.ResourceBytes(held); size > wire.MaxResourceBytes {
 		r.failf(wire.TooLarge, "the request's resources take %d bytes, above the limit of %d",
 			size, wire.MaxResourceBytes)
 	}
@@ -87,8 +105,13 @@ func (rs *resources) since(change uint64) (values []wire.Resource) {
 }
 
 // current returns the values that have not been removed.
-func (rs *resources) current() []wire.Resource {
-	return slices.DeleteFunc(rs.since(0), func(one wire.Resource) bool { return len(one.Value) == 0 })
+func (rs *resources) current() (values []wire.Resource) {
+	for _, one := range rs.entries {
+		if len(one.Value) > 0 {
+			values = append(values, one.Resource)
+		}
+	}
+	return values
 }
 
 // newsFor returns what a runner has yet to be told.

@@ -14,6 +14,8 @@ const (
 	// A step takes no further request once it is this large.
 	fullParcels = wire.MaxTensors / 8
 	fullParams  = 8 << 20
+	// resourceOverhead counts towards fullParams, so that many short names cannot make a frame's lists too long.
+	resourceOverhead = 8
 )
 
 // step is a batch of one node, from when it is sent until its results count.
@@ -224,7 +226,7 @@ func (s *step) newTask(r *request, name string) (*task, *wire.Task) {
 		}
 		if r.resources.changes > 0 {
 			described.Resources = r.resources.newsFor(s.runner)
-			s.params += wire.ResourceBytes(described.Resources)
+			s.params += wire.ResourceBytes(described.Resources) + resourceOverhead*len(described.Resources)
 		}
 	}
 	return t, described
