@@ -17,9 +17,8 @@ const maxClients = 4096
 
 // accept keeps a descriptor in reserve, so that it can still say why it refuses
 // a connection when there is no other.
-func (w *Worker) accept() {
+func (w *Worker) accept(reserve *os.File) {
 	ungreeted := lobby.Lobby{Limit: maxClients}
-	reserve, _ := os.Open("/")
 	defer func() { _ = reserve.Close() }()
 	for {
 		raw, err := w.claim.Listener.AcceptUnix()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/tensorferry/tensorferry/arena"
@@ -107,7 +108,9 @@ func (w *Worker) register(config Config) *Fault {
 	} else if err != nil {
 		return socketFault(err)
 	}
-	w.running.Go(w.accept)
+	// The reserve is opened before the start goes on, so that no file that comes and goes has a lower number.
+	reserve, _ := os.Open("/")
+	w.running.Go(func() { w.accept(reserve) })
 	if config.Listen == "" {
 		w.learn(boot.PoolJoinBegun)
 	}
