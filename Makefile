@@ -6,7 +6,7 @@ CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core 
 	$(addprefix ./internal/transport/,bulk peer sock)
 LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
-PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py examples/*.py examples/*/*.py)
+PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py bench/soak/*.py examples/*.py examples/*/*.py)
 
 .PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-cache bench-vllm gpu-check kernel deps python-deps clean
 

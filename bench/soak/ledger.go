@@ -26,11 +26,12 @@ type ledger struct {
 	unlinks  []unlink
 
 	// earlier has the accounts of the last round. What failed with a link may still arrive.
-	earlier  map[route]*account
-	everDied map[string]bool       // the workers that have ever died
-	jobs     map[string]*ownedJobs // of each worker, since it last did
-	unlinked map[processID]uint64  // how many ends of links each life of a worker has logged
-	tasks    map[string]outcome    // the pool's records, at the last rest
+	earlier      map[route]*account
+	everDied     map[string]bool // the workers that have ever died
+	everUnlinked map[[2]string]bool
+	jobs         map[string]*ownedJobs // of each worker, since it last did
+	unlinked     map[processID]uint64  // how many ends of links each life of a worker has logged
+	tasks        map[string]outcome    // the pool's records, at the last rest
 }
 
 // route is a pass at one destination, or a request, or a job.
@@ -63,6 +64,7 @@ func newLedger(layout layout, report *Report) *ledger {
 		layout: layout, report: report,
 		accounts: map[route]*account{}, views: map[string]int{}, rested: map[processID]bool{},
 		everDied: map[string]bool{}, jobs: map[string]*ownedJobs{}, unlinked: map[processID]uint64{},
+		everUnlinked: map[[2]string]bool{},
 	}
 	for _, s := range sites {
 		l.jobs[s.name] = new(ownedJobs)
@@ -98,6 +100,7 @@ func (l *ledger) enter(e entry) {
 		l.unlinked[e.Who]++
 		if l.apart(e.Who.Worker, e.To) {
 			l.unlinks = append(l.unlinks, unlink{[2]string{e.Who.Worker, e.To}, l.now})
+			l.everUnlinked[[2]string{e.Who.Worker, e.To}] = true
 			l.report.LinksEnded++
 		}
 	case stored, matched, got:
@@ -251,7 +254,7 @@ func (l *ledger) checkCertainty(a *account) {
 	involved := func(who processID) bool { return who.consumes(a.to) || who.is(workerRole, a.to) }
 	for _, answer := range []*entry{a.accepted, a.done} {
 		if answer != nil && answer.Certain && a.told[finished] > 0 && l.count(a.at, involved) == 0 {
-			l.report.breakf("%s was finished, but its sender was told that it could send it again: %s", a, answer.Detail)
+			l.report.breakf("%s was finished, but its sender was told it could send it again: %s", a, answer.Detail)
 			return
 		}
 	}
@@ -265,8 +268,8 @@ func isLinkFailure(code wire.Code) bool {
 // explainsRefusal is explains for a refusal, which may also come of a worker or a link that is not back yet.
 func (l *ledger) explainsRefusal(a *account) bool {
 	from, code := a.sent.Who.Worker, a.accepted.Code
-	return l.explains(a, code) || l.everDied[a.to] || l.everDied[from] ||
-		a.isPass() && isLinkFailure(code) && l.unlinkedSince(l.began, from, a.to)
+	unlinked := l.everUnlinked[[2]string{from, a.to}] || l.everUnlinked[[2]string{a.to, from}]
+	return l.explains(a, code) || l.everDied[a.to] || l.everDied[from] || unlinked && isLinkFailure(code)
 }
 
 // explains reports whether anything has happened that may fail a route with that code.

@@ -94,7 +94,8 @@ func (s *soak) workerCommand(at site) []string {
 		"--cache", fmt.Sprint(cacheBudget), "--config", s.folder.config(at.name),
 	}
 	if at.spills {
-		words = append(words, "--spill", s.folder.spill(), "--spill-after", "20ms", "--cache-disk", fmt.Sprint(cacheDisk))
+		words = append(words, "--spill", s.folder.spill(), "--spill-after", "20ms",
+			"--cache-disk", fmt.Sprint(cacheDisk))
 	}
 	if s.pool {
 		words = s.network.hosts[at.host].enter(append(words, s.poolFlags(at)...)...)

@@ -132,8 +132,8 @@ func setNeighbour(host int, mac string) string {
 }
 
 func setRate(host int, rate string) string {
-	return fmt.Sprintf("tc class replace dev eth0 parent 1: classid 1:%d htb rate %s burst 128k cburst 128k quantum 65536",
-		host+1, rate)
+	const bursts = "burst 128k cburst 128k quantum 65536"
+	return fmt.Sprintf("tc class replace dev eth0 parent 1: classid 1:%d htb rate %s %s", host+1, rate, bursts)
 }
 
 func (n *network) close() {

@@ -23,7 +23,8 @@ func (s *soak) preparePython(ctx context.Context) (err error) {
 	}
 	output, err := exec.CommandContext(ctx, s.Python, "-P", "-c", "from tensorferry import Client").CombinedOutput()
 	if err != nil {
-		return wire.Errorf(wire.Invalid, "%s cannot import tensorferry (%v): %s", s.Python, err, bytes.TrimSpace(output))
+		return wire.Errorf(wire.Invalid, "%s cannot import tensorferry (%v): %s",
+			s.Python, err, bytes.TrimSpace(output))
 	}
 	return os.WriteFile(s.folder.path(pythonFile), pythonSource, 0o600)
 }

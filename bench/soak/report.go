@@ -28,7 +28,7 @@ type Report struct {
 	Jobs             Jobs                      `json:"jobs"`
 	Weights          Weights                   `json:"weights"`
 	PythonPasses     int                       `json:"python_passes"` // that Python clients sent or received
-	LinksEnded       int                       `json:"links_ended"`   // between hosts, counted at each worker that logged it
+	LinksEnded       int                       `json:"links_ended"`   // between hosts, as each worker logged them
 	Redelivered      int                       `json:"redelivered"`
 	HeldAcrossDeaths int                       `json:"held_across_deaths"` // views, verified before and after
 	FaultsByRole     map[string]map[string]int `json:"faults_by_role"`     // and then by kind

@@ -158,7 +158,8 @@ func (s *soak) findBusyClients(_ context.Context, f *findings) {
 func (s *soak) findMissing(ctx context.Context, f *findings) {
 	s.eachStatus(ctx, f, func(w *wire.Status) {
 		if want := len(s.layout.clients()); w.Clients != want {
-			f.addf("worker %s is %s with %d clients, not %d; its runners are %+v", w.Name, w.State, w.Clients, want, w.Runners)
+			f.addf("worker %s is %s with %d clients, not %d; its runners are %+v",
+				w.Name, w.State, w.Clients, want, w.Runners)
 		} else if len(w.Graphs) == 0 {
 			f.addf("worker %s does not get the graph", w.Name)
 		} else if missing := w.Graphs[0].Missing; len(missing) > 0 {

@@ -47,7 +47,8 @@ func (f folder) writeWeights() (err error) {
 
 func weightsKey(worker, hash string) string { return worker + "/sha256/" + hash }
 
-// useWeights mostly reads some weights. It also publishes those of its site, and drops a copy so that it is pulled again.
+// useWeights mostly reads some weights. It also publishes those of its site,
+// and drops a copy so that it is pulled again.
 func (p *producer) useWeights(ctx context.Context) {
 	number := p.below(len(sites))
 	switch {
