@@ -23,7 +23,8 @@ func deployToPool(ctx context.Context, pool *api.Client, path, worker string, re
 		return err
 	}
 	var waits []string
-	for settled := time.Now().Add(2 * survey.StartGrace); ; wait.Sleep(ctx, graphPoll) {
+	settled := time.Now().Add(2 * survey.StartGrace)
+	for {
 		status, err := pool.Graph(ctx, g.Name)
 		switch {
 		case err != nil && len(waits) > 0:
@@ -37,6 +38,7 @@ func deployToPool(ctx context.Context, pool *api.Client, path, worker string, re
 			return nil
 		}
 		waits = status.Waits
+		wait.Sleep(ctx, graphPoll)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/tmaxmax/go-sse"
@@ -139,9 +140,11 @@ func TestRevokingATokenCutsOffACallerThatDoesNotRead(t *testing.T) {
 	id := fromJSON[madeByAPI](t, operator.call(202, "POST /v1/jobs?channel=work", input)).ID
 	result := operator.open("GET /v1/jobs/"+id+"/result", nil)
 	require.Equal(t, http.StatusOK, result.StatusCode)
+	a.host.run("drop " + fromJSON[state.Task](t, operator.awaitOutcome(id)).Result)
 	p.run("token revoke --state state " + operator.token)
-	a.host.run("drop " + fromJSON[state.Task](t, p.as("viewer").awaitOutcome(id)).Result)
+	revoked := time.Now()
 	awaitEmpty(a)
+	require.Less(t, time.Since(revoked), 20*time.Second, "it was the limit of 30 s on a stall that ended it")
 	_, err := io.Copy(io.Discard, result.Body)
 	require.Error(t, err, "a result that is cut short does not pass for a whole one")
 }

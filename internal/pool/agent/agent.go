@@ -66,7 +66,10 @@ func (a *Agent) Serve(ctx context.Context, conn net.Conn) {
 	defer cancel()
 	beating.Go(func() {
 		defer cancel() // a coordinator that has hung up is noticed here
-		for wait.Sleep(ctx, members.BeatEvery) && s.send(Reply{}, false) == nil {
+		for wait.Sleep(ctx, members.BeatEvery) {
+			if s.send(Reply{}, false) != nil {
+				return
+			}
 		}
 	})
 	reply, err := s.answer(ctx)

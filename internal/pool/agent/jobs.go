@@ -38,7 +38,8 @@ func (s *session) submit(ctx context.Context, conn *client.Client) (Reply, error
 	demand := wire.Demand{
 		Channel: job.Channel, Graph: job.Graph, Labels: job.Labels, Exclude: job.Exclude, Weights: job.Weights,
 	}
-	if err := s.config.Check(&wire.Job{Demand: demand, Run: job.Run, Secrets: wire.SecretsOf(job.Secrets)}); err != nil {
+	order := wire.Job{Demand: demand, Run: job.Run, Secrets: wire.SecretsOf(job.Secrets)}
+	if err := s.config.Check(&order); err != nil {
 		return Reply{}, err
 	} else if size < 0 || size > s.config.Arena+maxHeader {
 		return Reply{}, wire.Errorf(wire.TooLarge, "the job's file has %s, and the arena of worker %q has %s",
@@ -114,7 +115,8 @@ func (s *session) cancel(ctx context.Context, conn *client.Client) (Reply, error
 
 func (s *session) watch(ctx context.Context, conn *client.Client) (Reply, error) {
 	var told *client.JobStatus
-	for skip := s.Watch.Skip; ; skip = told.LogLines {
+	skip := s.Watch.Skip
+	for {
 		status, lines, err := conn.JobLogs(ctx, s.Watch.Job, skip)
 		if err == nil && !reflect.DeepEqual(status, told) {
 			err = s.send(Reply{News: &News{*status, lines}}, false)
@@ -127,6 +129,7 @@ func (s *session) watch(ctx context.Context, conn *client.Client) (Reply, error)
 			return Reply{}, ctx.Err()
 		}
 		told = status
+		skip = status.LogLines
 	}
 }
 

@@ -33,7 +33,8 @@ func (c *call) authenticate(local bool) error {
 	if err != nil {
 		return huma.Error401Unauthorized(err.Error())
 	}
-	c.secret, c.lease = token.Secret, s.pool.Lease()
+	c.secret = token.Secret
+	c.lease = s.pool.Lease()
 	if c.lease.Err() != nil {
 		return errNoLease
 	}

@@ -111,7 +111,8 @@ func (l *logStream) sendState() error {
 	if err != nil {
 		return err
 	}
-	l.sent, l.behind = current.Index, false
+	l.sent = current.Index
+	l.behind = false
 	return l.sendEvent(StateEvent, strconv.FormatUint(l.sent, 10), l.server.describe(current))
 }
 

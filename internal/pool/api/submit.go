@@ -186,7 +186,9 @@ func (c *Client) SubmitJob(ctx context.Context, owner string, job *client.Job, p
 	for name, value := range job.Secrets {
 		secrets.Set(name, value)
 	}
-	header := http.Header{"Expect": {"100-continue"}, secretsHeader: {secrets.Encode()}, "Traceparent": {job.Traceparent}}
+	header := http.Header{
+		"Expect": {"100-continue"}, secretsHeader: {secrets.Encode()}, "Traceparent": {job.Traceparent},
+	}
 	input := &inputWriter{job: job, progress: progress}
 	made, err := ask[NewJob](ctx, c, request{
 		method: http.MethodPost, path: "/jobs", query: query, header: header,
