@@ -105,7 +105,9 @@ func graphListCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON: each graph's status, by name and by worker")
-	list := func(ctx context.Context, pool *api.Client, _ []string) error { return listPoolGraphs(ctx, pool, asJSON) }
+	list := func(ctx context.Context, pool *api.Client, _ []string) error {
+		return listPoolGraphs(ctx, pool, asJSON)
+	}
 	addPoolVariant(cmd, &connection{timeout: poolTimeout}, list)
 	return cmd
 }

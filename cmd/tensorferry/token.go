@@ -41,7 +41,7 @@ func tokenCreateCommand() *cobra.Command {
 		}
 		return printLine(made.Token)
 	}
-	cmd = poolCommand("create", "Print a new token, with which a worker can join or a person can use the API", 0, create)
+	cmd = poolCommand("create", "Print a new token, for workers to join with or for the API", 0, create)
 	flags := cmd.Flags()
 	flags.StringVar(&options.Role, "role", state.RoleWorker, "the `ROLE` that it is for: worker, operator or viewer")
 	flags.Var((*durationFlag)(&ttl), "ttl", "how long it admits workers, or lets its holder use the API; 0 for ever")
