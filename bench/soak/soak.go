@@ -322,24 +322,28 @@ func (s *soak) add(ctx context.Context, m *member) error {
 // they remember. Their memory has no reason to grow after that.
 func (s *soak) fillHistories(ctx context.Context) error {
 	s.Progress("filling the workers' histories of jobs")
-	steady := slices.DeleteFunc(slices.Clone(s.clients), func(m *member) bool {
+	filling := slices.DeleteFunc(slices.Clone(s.clients), func(m *member) bool {
 		return m.role != producerRole || m.site.killable
 	})
-	for _, m := range steady {
+	for _, m := range filling {
 		m.order(jobsOrder)
 	}
-	for _, m := range steady {
-		var before, now int
-		for progressed := time.Now(); now <= rememberedJobs; before = now {
-			if !wait.Sleep(ctx, 100*time.Millisecond) {
-				return ctx.Err()
+	before, progressed := 0, time.Now()
+	for len(filling) > 0 && wait.Sleep(ctx, 100*time.Millisecond) {
+		total := 0
+		filling = slices.DeleteFunc(filling, func(m *member) bool {
+			var accepted int
+			s.locked(func() { accepted = s.ledger.jobs[m.site.name].accepted })
+			total += accepted
+			if accepted > rememberedJobs {
+				m.order(workOrder) // or its jobs would keep the runners from the other's
 			}
-			s.locked(func() { now = s.ledger.jobs[m.site.name].accepted })
-			if now > before {
-				progressed = time.Now()
-			} else if time.Since(progressed) > timeout {
-				return fatalViolation{fmt.Errorf("worker %s has accepted no job for %v", m.site.name, timeout)}
-			}
+			return accepted > rememberedJobs
+		})
+		if total != before {
+			before, progressed = total, time.Now()
+		} else if time.Since(progressed) > timeout {
+			return fatalViolation{fmt.Errorf("no job has been accepted for %v", timeout)}
 		}
 	}
 	return s.rest(ctx)
