@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,14 +55,15 @@ func (l *processLog) read(text []byte) {
 	switch {
 	case line.Msg == "unlinked":
 		_ = record(l.soak.journal, entry{Event: unlinked, Who: l.who, To: line.Peer})
-	case line.Msg == "a runner has failed" && !isSignalled(line.Cause):
+	case line.Msg == "a runner has failed" && !isFromFault(line.Cause):
 		l.soak.abort(fatalViolation{fmt.Errorf("the supervised runner of %s ended by itself: %s", l.who, line.Cause)})
 	}
 }
 
-// isSignalled reports whether a runner has ended by SIGKILL or SIGTERM.
-func isSignalled(cause string) bool {
-	return strings.HasPrefix(cause, "exit status 137") || strings.HasPrefix(cause, "exit status 143")
+// isFromFault reports whether a runner has ended by SIGKILL or SIGTERM, or is slow to end.
+func isFromFault(cause string) bool {
+	causes := []string{"exit status 137", "exit status 143", "it has stopped serving"}
+	return slices.ContainsFunc(causes, func(start string) bool { return strings.HasPrefix(cause, start) })
 }
 
 // lastWords says why a process has ended, as far as it has told.

@@ -226,7 +226,7 @@ func (p *producer) job(ctx context.Context) {
 	if p.oneIn(2) {
 		job.Channel = supervisedChannel
 	}
-	if p.oneIn(2) {
+	if p.oneIn(2) && !p.mostlyJobs.Load() {
 		job.Labels = [][]string{{labelOf(sites[p.below(len(sites))])}}
 	}
 	if p.oneIn(20) {
