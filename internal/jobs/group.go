@@ -46,14 +46,15 @@ type group struct {
 
 // runner is a client that has enlisted.
 type runner struct {
-	group     *group
-	session   *core.Session
-	id        uint64
-	name      string
-	limit     int
-	jobs      map[*assignment]struct{}
-	idleSince time.Time      // if it has no job
-	filter    *redact.Filter // has the secrets that it has been given, since it may print them later
+	group      *group
+	session    *core.Session
+	id         uint64
+	name       string
+	enlistment uint64 // its number among the worker's
+	limit      int
+	jobs       map[*assignment]struct{}
+	idleSince  time.Time      // if it has no job
+	filter     *redact.Filter // has the secrets that it has been given, since it may print them later
 }
 
 func (f *Feature) newGroup(spec Group) *group {
@@ -136,6 +137,8 @@ func (f *Feature) enlist(s *core.Session, e *wire.Enlist) (_ int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	f.enlistments++
+	r.enlistment = f.enlistments
 	f.runners.Add(s, e.ID, r)
 	r.group.runners = append(r.group.runners, r)
 	r.group.wake()

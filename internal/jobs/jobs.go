@@ -59,6 +59,7 @@ type Feature struct {
 	groups      []*group
 	graphGroup  *group
 	runners     core.PerClient[*runner]
+	enlistments uint64
 	assignable  core.Worklist[*group]
 	assignments map[wire.Attempt]*assignment
 	preparing   map[*assignment]bool

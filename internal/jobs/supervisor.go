@@ -79,6 +79,9 @@ func (f *Feature) RunnerEnded(of, name string) (enlisted bool, rejection string)
 
 // Activity is what a runner is doing.
 type Activity struct {
+	// Enlistment tells the runner from the earlier processes of its name. It is never zero.
+	Enlistment uint64
+
 	Jobs   int
 	Idle   time.Duration // for how long it has had none
 	Halted time.Duration // for how long it has kept one that was given up
@@ -88,7 +91,7 @@ type Activity struct {
 func (f *Feature) Activities() map[string]Activity {
 	all := make(map[string]Activity)
 	f.eachRunner(func(r *runner) {
-		now, activity := f.c.Now, Activity{Jobs: len(r.jobs)}
+		now, activity := f.c.Now, Activity{Enlistment: r.enlistment, Jobs: len(r.jobs)}
 		if activity.Jobs == 0 {
 			activity.Idle = now.Sub(r.idleSince)
 		}

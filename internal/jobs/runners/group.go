@@ -1,6 +1,7 @@
 package runners
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"syscall"
@@ -110,12 +111,24 @@ func (m *Manager) startGraphRunners(now time.Time) {
 	}
 }
 
-// serves reports whether a slot's process has enlisted, or attached to its graph.
-func (m *Manager) serves(s *slot) bool {
-	if s.graph == "" {
-		_, enlisted := m.Jobs.Activities()[s.name]
-		return enlisted
+// probe returns the function that says when each process of a slot has begun to serve. The worker
+// may not yet have seen the EOF of the process before, whose enlistment must not count again.
+func (m *Manager) probe(s *slot) func(context.Context, int) bool {
+	var counted uint64
+	return func(context.Context, int) bool {
+		if s.graph != "" {
+			return m.servesNodes(s)
+		}
+		enlistment := m.Jobs.Activities()[s.name].Enlistment
+		if enlistment <= counted {
+			return false
+		}
+		counted = enlistment
+		return true
 	}
+}
+
+func (m *Manager) servesNodes(s *slot) bool {
 	return slices.ContainsFunc(m.PlacedNodes(), func(n label.PlacedNode) bool {
 		return n.Running && n.Graph == s.graph && slices.Contains(s.nodes, n.Node)
 	})

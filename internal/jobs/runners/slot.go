@@ -1,7 +1,6 @@
 package runners
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"syscall"
@@ -49,7 +48,7 @@ func (m *Manager) start(g *group, graph string, nodes []string, now time.Time) {
 	s.output.log.Info("starting a runner")
 	spec := proc.Spec{Path: path, Args: g.Command[1:], Dir: g.Dir, Env: s.environ(m),
 		Stdout: s.output, Stderr: s.output, Tree: true}
-	s.service = proc.Run(s.name, spec, func(context.Context, int) bool { return m.serves(s) }, m.events)
+	s.service = proc.Run(s.name, spec, m.probe(s), m.events)
 	g.slots, m.slots[s.name] = append(g.slots, s), s
 }
 
