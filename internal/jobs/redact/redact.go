@@ -7,11 +7,14 @@ package redact
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -77,8 +80,13 @@ func spellings(value string) []string {
 	value = strings.TrimSpace(value)
 	asJSON, _ := json.Marshal(value)
 	quoted := strconv.Quote(value)
-	all := []string{value, string(asJSON[1 : len(asJSON)-1]), quoted[1 : len(quoted)-1], url.QueryEscape(value)}
-	all = slices.Compact(all)
+	quoted = quoted[1 : len(quoted)-1]
+	inQuery := url.QueryEscape(value)
+	inPath := strings.ReplaceAll(inQuery, "+", "%20")
+	all := []string{
+		value, string(asJSON[1 : len(asJSON)-1]), quoted, escapeNonASCII(quoted),
+		inQuery, inPath, strings.ReplaceAll(inPath, "%2F", "/"),
+	}
 	for line := range strings.Lines(value) {
 		line = strings.TrimSpace(line)
 		if len(line) >= shortestLine && len(line) < Window {
@@ -87,11 +95,26 @@ func spellings(value string) []string {
 	}
 	// Inside longer base64, as of HTTP's basic authentication, a value starts at any of a group's three bytes.
 	for skip := range min(3, len(value)) {
-		if encoded := base64.RawStdEncoding.EncodeToString([]byte(value[skip:])); len(encoded) >= Window {
-			all = append(all, encoded)
+		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+			if encoded := encoding.EncodeToString([]byte(value[skip:])); len(encoded) >= Window {
+				all = append(all, encoded)
+			}
 		}
 	}
-	return all
+	return slices.Compact(all)
+}
+
+// escapeNonASCII spells characters as Python's JSON does.
+func escapeNonASCII(text string) string {
+	var escaped []byte
+	for _, unit := range utf16.Encode([]rune(text)) {
+		if unit < utf8.RuneSelf {
+			escaped = append(escaped, byte(unit))
+		} else {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return string(escaped)
 }
 
 // Hide returns the text without secrets.

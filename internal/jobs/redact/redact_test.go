@@ -62,3 +62,15 @@ func TestASecretDoesNotPrintItself(t *testing.T) {
 	require.Equal(t, 3, strings.Count(printed, "TOKEN=***"))
 	require.NotContains(t, printed, "opensesame")
 }
+
+func TestSecretsAreHiddenAsPythonEncodesThem(t *testing.T) {
+	f := filterOf("pässwört😀", "a b/c d:e~f", "???>>>???>>>")
+	for encoder, text := range map[string]string{
+		"json.dumps":               `p\u00e4ssw\u00f6rt\ud83d\ude00`,
+		"urllib.parse.quote":       "a%20b/c%20d%3Ae~f",
+		"quote with nothing safe":  "a%20b%2Fc%20d%3Ae~f",
+		"base64.urlsafe_b64encode": "Pz8_Pj4-Pz8_Pj4-",
+	} {
+		require.Equal(t, Mask, f.Hide(text), encoder)
+	}
+}
