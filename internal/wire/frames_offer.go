@@ -20,6 +20,8 @@ type Advert struct {
 	// Finishing replaces Draining in a worker's Advert to itself: it runs its own jobs, but no graph takes a request.
 	Finishing bool
 	Weights   []HeldWeights `limit:"MaxAdvertised"` // in the order of their hashes
+	// Host is the same for the workers that can borrow each other's weights. It is empty if that is not known.
+	Host string
 }
 
 // HeldWeights is weights that a worker's clients would get at once.

@@ -126,7 +126,7 @@ func (r *Router) dispatch(j *Job) bool {
 	return true
 }
 
-// choose returns a worker that has room. It prefers the one that has most of the demand's
+// choose returns a worker that has room. It prefers the one whose host has most of the demand's
 // weights, then this worker, and then the one that has most room.
 func (r *Router) choose(d *wire.Demand, least Match, allowed func(*place) bool) (best *place) {
 	var mostFree int

@@ -81,18 +81,41 @@ func (r *Router) mayOffer(j *Job, p *place) bool {
 	return j.refusals[p.name] == "" && !r.now.Before(j.postponed[p.name].until)
 }
 
-// held returns the bytes of a demand's weights that a worker has, and whether it has them all.
+// held returns the bytes of a demand's weights that a worker need not pull, and whether those are all.
 func (p *place) held(d *wire.Demand) (bytes int64, all bool) {
 	found := 0
-	for i := 0; i < len(d.Weights) && p.advert != nil; i++ {
-		at, has := slices.BinarySearchFunc(p.advert.Weights, d.Weights[i],
-			func(w wire.HeldWeights, hash string) int { return cmp.Compare(w.Hash, hash) })
-		if has {
+	for _, hash := range d.Weights {
+		if size, has := p.hasOrBorrows(hash); has {
 			found++
-			bytes += min(p.advert.Weights[at].Bytes, wire.MaxBytes)
+			bytes += size
 		}
 	}
 	return bytes, found == len(d.Weights)
+}
+
+// hasOrBorrows looks for weights at a worker, and at the others of its host that are not about to leave.
+func (p *place) hasOrBorrows(hash string) (bytes int64, found bool) {
+	if size, has := p.has(hash); has {
+		return size, true
+	}
+	for lender := range p.sameHost {
+		if size, has := lender.has(hash); has && !lender.advert.Draining && !lender.advert.Finishing {
+			return size, true
+		}
+	}
+	return 0, false
+}
+
+func (p *place) has(hash string) (bytes int64, found bool) {
+	if p.advert == nil {
+		return 0, false
+	}
+	at, found := slices.BinarySearchFunc(p.advert.Weights, hash,
+		func(w wire.HeldWeights, hash string) int { return cmp.Compare(w.Hash, hash) })
+	if !found {
+		return 0, false
+	}
+	return min(p.advert.Weights[at].Bytes, wire.MaxBytes), true
 }
 
 func (p *place) hasWeights(d *wire.Demand) bool {

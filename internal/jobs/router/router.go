@@ -124,6 +124,7 @@ func New(worker string, generation uint64, host Host) *Router {
 		queues: make(map[string]*demandQueue), parked: make(map[string]map[*Job]time.Time),
 	}
 	r.places = make(map[string]*place)
+	r.hosts = make(map[string]map[*place]bool)
 	r.self = r.place(worker)
 	return r
 }

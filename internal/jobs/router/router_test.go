@@ -225,3 +225,36 @@ func TestOnlyTheLatestLinesAndJobsAreKept(t *testing.T) {
 	require.ErrorIs(t, err, wire.NotFound)
 	require.Len(t, b.jobs, maxEnded)
 }
+
+func TestWeightsCountForEveryWorkerOfTheirHost(t *testing.T) {
+	on := func(host string, room int, weights ...wire.HeldWeights) wire.Advert {
+		advert := free(room)
+		advert.Host, advert.Weights = host, weights
+		return advert
+	}
+	one, two := wire.HeldWeights{Hash: "1", Bytes: 10}, wire.HeldWeights{Hash: "2", Bytes: 6}
+	leaving := on("x", 0, one, two)
+	leaving.Draining = true
+	for name, test := range map[string]struct {
+		adverts    map[string]wire.Advert
+		lost, want string
+	}{
+		"a lender":              {map[string]wire.Advert{"b": on("x", 1), "c": on("x", 0, one), "d": on("y", 9)}, "", "b"},
+		"the owner's own host":  {map[string]wire.Advert{"a": on("x", 1), "c": on("x", 0, one, two), "d": on("y", 9, one, two)}, "", "a"},
+		"two lenders add up":    {map[string]wire.Advert{"b": on("x", 1, two), "c": on("x", 0, one), "d": on("y", 9, one)}, "", "b"},
+		"two copies count once": {map[string]wire.Advert{"b": on("x", 1, two), "c": on("x", 0, two), "d": on("y", 1, one)}, "", "d"},
+		"unknown hosts differ":  {map[string]wire.Advert{"b": on("", 1), "c": on("", 0, one), "d": on("y", 9)}, "", "d"},
+		"a draining lender":     {map[string]wire.Advert{"b": on("x", 1), "c": leaving, "d": on("y", 9)}, "", "d"},
+		"a lost lender":         {map[string]wire.Advert{"b": on("x", 1), "c": on("x", 0, one), "d": on("y", 9)}, "c", "d"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, test.adverts)
+			b.startSurvey()
+			b.settle()
+			b.Lost(test.lost, wire.Error{})
+			delete(b.adverts, test.lost)
+			b.Submit(&wire.Job{Demand: wire.Demand{Channel: "work", Weights: []string{"1", "2"}}}, nil)
+			b.offeredTo(test.want)
+		})
+	}
+}

@@ -25,6 +25,8 @@ type place struct {
 	jobs   map[*Job]bool
 	offers map[*Job]bool // those of its jobs whose offer it has not answered
 
+	sameHost map[*place]bool // itself included; nil if its advert names no host
+
 	backoff    backoff.ExponentialBackOff
 	backoffEnd time.Time
 }
@@ -52,6 +54,7 @@ func (p *place) take(d *wire.Demand) {
 type survey struct {
 	self   *place
 	places map[string]*place
+	hosts  map[string]map[*place]bool
 
 	round, surveyed uint64 // the latest round that has begun, and the latest that has ended
 	began           time.Time
@@ -103,11 +106,34 @@ func (r *Router) Survey(others []string) {
 // Advert takes what a worker says of itself, and keeps it.
 func (r *Router) Advert(worker string, f *wire.Advert) {
 	p := r.place(worker)
+	r.setHost(p, f.Host)
 	p.advert = f
 	r.dirty = true
 	if f.Round == r.round {
 		r.answered(p)
 	}
+}
+
+// setHost moves a worker from the host that its advert names to another, or with "", to none.
+func (r *Router) setHost(p *place, host string) {
+	if p.sameHost != nil {
+		if p.advert.Host == host {
+			return
+		}
+		delete(p.sameHost, p)
+		if len(p.sameHost) == 0 {
+			delete(r.hosts, p.advert.Host)
+		}
+		p.sameHost = nil
+	}
+	if host == "" {
+		return
+	}
+	if r.hosts[host] == nil {
+		r.hosts[host] = make(map[*place]bool)
+	}
+	p.sameHost = r.hosts[host]
+	p.sameHost[p] = true
 }
 
 func (r *Router) answered(p *place) {
@@ -149,6 +175,7 @@ func (r *Router) Lost(worker string, why wire.Error) {
 		return
 	}
 	delete(r.places, worker)
+	r.setHost(p, "")
 	newestFirst := func(a, b *Job) int { return cmp.Compare(b.number, a.number) }
 	for _, j := range slices.SortedFunc(maps.Keys(p.jobs), newestFirst) {
 		switch j.State {

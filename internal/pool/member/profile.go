@@ -22,13 +22,7 @@ import (
 // that run by then a second time, beside the pool's promises to them.
 func Describe(device cuda.Info, runtimeDir string, arena, memory int64) state.Profile {
 	p := state.Profile{Device: device.Name, DeviceBytes: device.MemoryBytes, ArenaBytes: arena}
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	machine, _ := os.Hostname()
-	kernel := cmp.Or(string(boot), machine)
-	var dir unix.Stat_t
-	if unix.Stat(runtimeDir, &dir) == nil {
-		p.Host = digest(kernel, dir.Dev, dir.Ino)
-	}
+	p.Host = HostID(runtimeDir)
 	switch {
 	case memory > 0:
 		p.OfferedBytes = memory
@@ -37,9 +31,24 @@ func Describe(device cuda.Info, runtimeDir string, arena, memory int64) state.Pr
 	default:
 		total, _ := shm.TotalMemory() // containers with different limits do not share one
 		p.OfferedBytes, _ = shm.FreeMemory()
-		p.MemoryID = digest(kernel, total)
+		p.MemoryID = digest(kernelID(), total)
 	}
 	return p
+}
+
+// HostID is the same for the workers that read each other's arenas in place. It is empty if that is not known.
+func HostID(runtimeDir string) string {
+	var dir unix.Stat_t
+	if unix.Stat(runtimeDir, &dir) != nil {
+		return ""
+	}
+	return digest(kernelID(), dir.Dev, dir.Ino)
+}
+
+func kernelID() string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	machine, _ := os.Hostname()
+	return cmp.Or(string(boot), machine)
 }
 
 // digest returns a short name for some values.
