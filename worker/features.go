@@ -7,6 +7,7 @@ import (
 	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/graph"
 	"github.com/tensorferry/tensorferry/internal/jobs"
+	"github.com/tensorferry/tensorferry/internal/pool/member"
 	"github.com/tensorferry/tensorferry/internal/queues"
 	"github.com/tensorferry/tensorferry/internal/reload"
 	"github.com/tensorferry/tensorferry/internal/remote"
@@ -33,7 +34,7 @@ func (w *Worker) addFeatures(config Config) {
 	w.remote.Mailbox = w.graphs.Mailbox()
 	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
 	w.jobs = core.Add(c, jobs.New(c, jobs.Config{
-		Profile: *w.profile.Load(), Limit: config.MaxJobs,
+		Profile: *w.profile.Load(), Limit: config.MaxJobs, Host: member.HostID(w.dir.Path()), Lost: w.lostMembers,
 		Wake: w.demand.wake, Neighbours: w.neighbours, Graphs: w.graphs.Names, Weights: w.weights.Available,
 		PinWeights: func(hashes []string, notify func(wire.Error)) jobs.Pin { return w.weights.Pin(hashes, notify) },
 	}))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tensorferry/tensorferry/cuda"
 	"github.com/tensorferry/tensorferry/internal/label"
+	"github.com/tensorferry/tensorferry/internal/members"
 )
 
 // profileOf adds the device's own labels to those that are configured.
@@ -37,4 +38,18 @@ func (w *Worker) neighbours() []string {
 	}
 	maps.DeleteFunc(names, func(name string, running bool) bool { return !running || name == w.name })
 	return slices.Sorted(maps.Keys(names))
+}
+
+// lostMembers lists the other workers that the pool has lost, and reports whether its members are known at all.
+func (w *Worker) lostMembers() (lost []string, known bool) {
+	if w.pool == nil {
+		return nil, true
+	}
+	view := w.pool.View()
+	for name, member := range view.Workers {
+		if member.State == members.Lost && name != w.name {
+			lost = append(lost, name)
+		}
+	}
+	return lost, view.Index > 0
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/tensorferry/tensorferry/client"
 	"github.com/tensorferry/tensorferry/internal/pool/agent"
@@ -25,7 +26,22 @@ func printRecorded(ctx context.Context, pool *api.Client, args []string, run str
 	if err != nil {
 		return err
 	}
-	return show(asJSON, tasks, printTasks)
+	if run != "" {
+		err = warnOfLostOwners(ctx, pool)
+	}
+	return errors.Join(show(asJSON, tasks, printTasks), err)
+}
+
+// warnOfLostOwners names the workers whose jobs a pool's records may lack.
+func warnOfLostOwners(ctx context.Context, pool *api.Client) error {
+	workers, err := pool.Workers(ctx)
+	for _, w := range workers {
+		if w.State == state.Lost {
+			fmt.Fprintf(os.Stderr,
+				"tensorferry: the pool has lost worker %s, so its jobs may be missing or out of date\n", w.Name)
+		}
+	}
+	return err
 }
 
 func printTasks(tasks []state.Task) error {

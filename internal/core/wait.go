@@ -121,11 +121,18 @@ func (e *Endpoint) forward(frame wire.Frame, id *uint64, worker string) {
 }
 
 func (fw *forward) ask(p *Peer) {
-	if _, isNew := fw.frame.(*wire.Exists); isNew {
-		if err := p.Lacks("test for a key"); err != nil {
-			fw.Fail(err)
-			return
+	var err error
+	switch frame := fw.frame.(type) {
+	case *wire.Exists:
+		err = p.Lacks("test for a key")
+	case *wire.JobQuery:
+		if frame.Run != "" { // it would list all its jobs
+			err = p.Lacks("runs of jobs")
 		}
+	}
+	if err != nil {
+		fw.Fail(err)
+		return
 	}
 	p.Tell(fw.frame)
 	fw.frame = nil

@@ -120,3 +120,55 @@ func TestARunIsListedAndCancelledTogether(t *testing.T) {
 		require.Equal(t, "it was cancelled: its turn", jobs[0].Reason)
 	})
 }
+
+func TestARunNamesTheWorkersThatItMayLack(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "")
+	a, b := p.join("a"), p.join("b")
+	job := work(1, "", "missing")
+	job.Run, job.Patience = "sweep", waitLimit
+	conn := a.dial("submitter")
+	mine := startJob(t, conn, job)
+	p.task(mine.ID, func(*poolstate.Task) bool { return true })
+	b.kill()
+	p.awaitWorkers("a=available", "b=lost")
+
+	eventually(t, "a knows that b is lost", func() (bool, any) {
+		jobs, err := client.FindJobs(soon(t), conn, client.JobFilter{Run: "sweep"})
+		require.ErrorIs(t, err, client.ErrUnavailable)
+		require.Len(t, jobs, 1)
+		return strings.Contains(err.Error(), "b: the pool has lost it"), err
+	})
+	p.start("job status --state state --run sweep").exits(0).complains("the pool has lost worker b")
+	p.start("job cancel --state state --run sweep").exits(1).complains("cancelled 1 of the run's jobs", "b: the pool has lost it")
+	_, err := mine.Wait(soon(t))
+	require.ErrorIs(t, err, client.ErrCancelled)
+
+	p.coordinator.kill()
+	a.kill()
+	a.host.member("a", "").status()
+	a.host.start("job status --run sweep").exits(1).complains("has not reached a coordinator since it started")
+}
+
+func TestAJobPrefersTheHostThatHasItsWeights(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "")
+	a, b, c := p.join("a"), p.join("b"), p.join("c")
+	c.host.member("lender", p.token("")).status()
+	p.awaitWorkers("a=available", "b=available", "c=available", "lender=available")
+	b.jobRunner("work 8")
+	c.jobRunner("work 1")
+	c.host.writeTensors("model", message("", 1, mib).Tensors...)
+	job := work(1, "")
+	job.Weights = []string{strings.TrimSpace(c.host.run("put model --worker lender --cache"))}
+	conn := a.dial("submitter")
+	eventually(t, "a has had every worker's advert", func() (bool, any) {
+		unmatched := work(1, "", "missing")
+		_, err := outcome(soon(t), startJob(t, conn, unmatched), unmatched)
+		return strings.Contains(err.Error(), "lender has [") && strings.Count(err.Error(), "has runners") == 2, err
+	})
+
+	metadata, err := outcome(soon(t), startJob(t, conn, job), job)
+	require.NoError(t, err)
+	require.Equal(t, "c", metadata["worker"])
+	require.Zero(t, c.status().Cache.Pulls)
+	require.EqualValues(t, 1, c.status().Cache.Borrows)
+}

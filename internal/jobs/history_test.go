@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorferry/tensorferry/internal/core"
 	"github.com/tensorferry/tensorferry/internal/testutil/coretest"
 	"github.com/tensorferry/tensorferry/internal/wire"
 )
@@ -99,5 +100,35 @@ func TestSecretsGoOnlyWithTheirOwnJob(t *testing.T) {
 			attempt.end(wire.Failed, wire.Errorf(wire.Rejected, "opensesame is wrong"))
 			requireError(p, j.Done(), wire.Rejected, "failed it: *** is wrong")
 		}
+	})
+}
+
+func TestAQueryAboutARunThatIsGivenUpNamesTheSilentWorkers(t *testing.T) {
+	apart(t, func(p *pool) {
+		a := p.add("a", 1)
+		p.add("answers", 1)
+		silent, mute := p.add("silent", 1), p.add("mute", 1)
+		silent.Stopped, mute.Stopped = true, true
+		c := a.Client("operator")
+		call := c.Call(&wire.JobQuery{Job: "a/*", Run: "r", Everywhere: true})
+		c.Post(&wire.Cancel{ID: c.LastID})
+		require.ErrorContains(p, call.Err(), ": mute, silent")
+	})
+}
+
+func TestAWorkerOfTheFirstReleaseOwnsNoRun(t *testing.T) {
+	coretest.Run(t, func(s *coretest.Script) {
+		p := &pool{Script: s}
+		a, old := p.add("a", 1), (&pool{Script: s}).add("old", 1)
+		s.LinkWith(a.Worker.Worker, old.Worker.Worker, func(w *coretest.Worker, hello *wire.PeerHello, out wire.Outbox) *core.Peer {
+			hello.Version = wire.FirstVersion
+			return w.PeerUp(hello, out, nil, nil)
+		})
+		job := work("missing")
+		job.Run, job.Patience = "r", wire.Microseconds(time.Hour)
+		old.owner().submit(job, 1) // its answer would show
+		c := a.Client("operator")
+		require.JSONEq(p, `{"jobs":[]}`, string(c.Call(&wire.JobQuery{Job: "a/*", Run: "r", Everywhere: true}).Reply.Body))
+		require.ErrorContains(p, c.Call(&wire.JobQuery{Job: "old/*", Run: "r"}).Err(), "has no runs of jobs")
 	})
 }

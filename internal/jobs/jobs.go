@@ -23,10 +23,16 @@ type Config struct {
 	Profile label.Profile
 	Limit   int // of the jobs that the worker runs at once
 
+	// Host is as in wire.Advert.
+	Host string
+
 	// Wake says that a group may need another runner. It must not block.
 	Wake func()
 	// Neighbours lists the other workers that may be running. It is called without the lock.
 	Neighbours func() []string
+	// Lost, if set, lists the workers that the pool has lost, and reports whether the
+	// pool's members are known at all. It is called without the lock.
+	Lost func() (workers []string, known bool)
 	// Graphs lists the graphs that a job may name.
 	Graphs func() []string
 	// Weights lists those that the worker has, in the order of their hashes.
@@ -297,7 +303,7 @@ func (f *Feature) advertise(atTick bool) {
 func (f *Feature) advert(to string) *wire.Advert {
 	profile, draining := f.config.Profile, f.c.Refusal.Code != ""
 	a := &wire.Advert{
-		Labels: profile.Labels, Mandatory: profile.Mandatory, Graphs: f.config.Graphs(),
+		Labels: profile.Labels, Mandatory: profile.Mandatory, Graphs: f.config.Graphs(), Host: f.config.Host,
 		Draining: draining && to != f.c.Name, Finishing: draining && to == f.c.Name,
 	}
 	held := f.config.Weights()

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tensorferry/tensorferry/internal/core"
@@ -74,6 +76,7 @@ type runQuery struct {
 	request wire.JobQuery // with the id by which the others know it
 	answer  wire.JobAnswer
 	awaited map[*core.Peer]bool
+	lost    []string          // the workers that the pool has lost
 	bodies  map[string][]byte // the others' answers, by worker
 	timer   *time.Timer
 	ended   bool
@@ -89,9 +92,7 @@ func (f *Feature) queryRun(from *core.Endpoint, request *wire.JobQuery) {
 		return
 	}
 	q.request.ID, q.request.Everywhere = f.c.NextID(), false
-	q.OnCancel = func() wire.Error {
-		return wire.Errorf(wire.Cancelled, "still waiting for %d workers to answer", len(q.awaited))
-	}
+	q.OnCancel = q.explain
 	q.OnEnd = func() {
 		q.ended = true
 		q.stopWaiting()
@@ -101,9 +102,38 @@ func (f *Feature) queryRun(from *core.Endpoint, request *wire.JobQuery) {
 		q.finish()
 		return
 	}
-	var others []string
-	f.c.Go(func(context.Context) { others = f.config.Neighbours() }, func() { q.askAll(others) })
+	var others, lost []string
+	known := true
+	f.c.Go(func(context.Context) {
+		others = f.config.Neighbours()
+		if f.config.Lost != nil { // second, so that a worker which is lost meanwhile is in one list at least
+			lost, known = f.config.Lost()
+		}
+	}, func() {
+		if !known {
+			q.noAnswer("those of the pool",
+				fmt.Errorf("worker %q has not reached a coordinator since it started", f.c.Name))
+		}
+		q.lost = lost
+		q.askAll(append(others, lost...)) // one may be lost only to its coordinator
+	})
 }
+
+// explain says what a query that is given up was waiting for.
+func (q *runQuery) explain() wire.Error {
+	var silent []string
+	for p := range q.awaited {
+		silent = append(silent, p.Worker)
+	}
+	if len(silent) == 0 {
+		return wire.Errorf(wire.Cancelled, "still gathering the run's jobs")
+	}
+	slices.Sort(silent)
+	return wire.Errorf(wire.Cancelled, "still waiting for these workers: %s", core.Clip(strings.Join(silent, ", ")))
+}
+
+// predatesRuns reports whether a peer's release has no runs, so that it owns no job of one.
+func predatesRuns(p *core.Peer) bool { return p.Lacks("runs of jobs") != nil }
 
 func (q *runQuery) askAll(workers []string) {
 	if q.ended {
@@ -116,6 +146,7 @@ func (q *runQuery) askAll(workers []string) {
 	for _, worker := range workers {
 		q.awaited[c.Peers.Dial(worker)] = true
 	}
+	maps.DeleteFunc(q.awaited, func(p *core.Peer, _ bool) bool { return predatesRuns(p) })
 	for p := range q.awaited {
 		request := q.request
 		request.Job = p.Worker + "/*"
@@ -139,9 +170,13 @@ func (q *runQuery) answered(p *core.Peer, body []byte, failure wire.Error) {
 		return
 	}
 	delete(q.awaited, p)
-	if failure.Code == "" {
+	switch {
+	case predatesRuns(p): // its link has come up since it was asked
+	case failure.Code == "":
 		q.bodies[p.Worker] = slices.Clone(body)
-	} else {
+	case slices.Contains(q.lost, p.Worker):
+		q.noAnswer(p.Worker, fmt.Errorf("the pool has lost it, and %w", failure))
+	default:
 		q.noAnswer(p.Worker, failure)
 	}
 	if len(q.awaited) == 0 {

@@ -6,6 +6,7 @@ from support import WAIT_LIMIT, eventually
 from test_jobs import serving
 
 import tensorferry
+from tensorferry._jobs import job as _job
 
 X = {"x": np.arange(5)}
 SECRET = "hf_Zq81LwX7vKp03TnB5yRc"
@@ -100,3 +101,12 @@ def test_bad_options_are_refused(a, options, message):
         a.submit_job(X, **{"channel": "work", **options})
     assert SECRET[:8] not in repr(caught.value)
     assert a.jobs() == []
+
+
+def test_a_run_keeps_the_jobs_of_the_workers_that_answered(a, monkeypatch):
+    real = _job.query
+    monkeypatch.setattr(_job, "query", lambda *args, **kw: {**real(*args, **kw), "unanswered": ["c: gone"]})
+    job = a.submit_job(X, channel="work", run="sweep")
+    with pytest.raises(tensorferry.UnavailableError, match="did not answer: c: gone") as caught:
+        a.cancel_run("sweep")
+    assert [status["id"] for status in caught.value.jobs] == [job.id]

@@ -103,7 +103,9 @@ func (s *session) cancel(ctx context.Context, conn *client.Client) (Reply, error
 	c := s.Cancel
 	jobs, err := client.CancelJobs(ctx, conn, client.JobFilter{ID: c.Job, Run: c.Run, Worker: c.Owner},
 		client.Cancellation{Force: c.Force, Reason: c.Reason})
-	if err != nil {
+	if err != nil && len(jobs) > 0 {
+		return Reply{}, wire.Errorf(wire.Unavailable, "cancelled %d of the run's jobs, but %v", len(jobs), err)
+	} else if err != nil {
 		return Reply{}, err
 	}
 	ids := []string{}

@@ -55,6 +55,9 @@ class UnreachableError(Error, ConnectionError):
 class UnavailableError(Error, ConnectionError):
     """The worker is booting, draining or faulted."""
 
+    #: If some workers did not answer about a run, the jobs that the others have listed or cancelled.
+    jobs: Sequence[dict[str, Any]] = ()
+
 
 class WorkerLostError(Error, ConnectionError):
     """A worker went away. The client's next call connects again."""

@@ -47,9 +47,15 @@ def query_run(
     jobs = f"{worker or session.current.worker}/*"
     answer = query(session, timeout, jobs, urge=urge, reason=reason, run=run, everywhere=not worker)
     if "unanswered" in answer:
-        silent = "; ".join(answer["unanswered"])
-        raise UnavailableError(f"run {run!r} may have further jobs on workers that did not answer: {silent}")
+        raise _incomplete(run, answer)
     return list(answer["jobs"])
+
+
+def _incomplete(run: str, answer: Mapping[str, Any]) -> UnavailableError:
+    silent = "; ".join(answer["unanswered"])
+    error = UnavailableError(f"run {run!r} may have further jobs on workers that did not answer: {silent}")
+    error.jobs = answer["jobs"]
+    return error
 
 
 def order(
