@@ -34,7 +34,8 @@ func (w *Worker) addFeatures(config Config) {
 	w.remote.Mailbox = w.graphs.Mailbox()
 	w.weights = core.Add(c, weights.New(c, config.Cache, w.neighbours))
 	w.jobs = core.Add(c, jobs.New(c, jobs.Config{
-		Profile: *w.profile.Load(), Limit: config.MaxJobs, Host: member.HostID(w.dir.Path()), Lost: w.lostMembers,
+		Profile: *w.profile.Load(), Limit: config.MaxJobs, Host: member.HostID(w.dir.Path()),
+		Lost: func() ([]string, bool) { return lostMembers(w) },
 		Wake: w.demand.wake, Neighbours: w.neighbours, Graphs: w.graphs.Names, Weights: w.weights.Available,
 		PinWeights: func(hashes []string, notify func(wire.Error)) jobs.Pin { return w.weights.Pin(hashes, notify) },
 	}))

@@ -41,7 +41,7 @@ func (w *Worker) neighbours() []string {
 }
 
 // lostMembers lists the other workers that the pool has lost, and reports whether its members are known at all.
-func (w *Worker) lostMembers() (lost []string, known bool) {
+func lostMembers(w *Worker) (lost []string, known bool) {
 	if w.pool == nil {
 		return nil, true
 	}
