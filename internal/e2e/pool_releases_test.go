@@ -41,6 +41,16 @@ func (h *host) later() *host {
 	return h.with(path)
 }
 
+// older returns the same host, with a program that speaks only the first protocol.
+func (h *host) older() *host {
+	if *firstRelease != "" {
+		return h.buildFirstRelease("first")
+	}
+	path, err := earlierBinary()
+	require.NoError(h.t, err)
+	return h.with(path)
+}
+
 func (h *host) with(binary string) *host {
 	same := *h
 	same.binary = binary
@@ -109,15 +119,7 @@ func TestALinkOnOneHostBetweenTheWrongReleasesIsRefused(t *testing.T) {
 // With -first-release the older worker is that release's. Otherwise it is ours, and only says that it is older.
 func TestWhatAnOlderPeerLacksIsRefusedAndTheLinkStays(t *testing.T) {
 	h := newHost(t)
-	var older *host
-	if *firstRelease != "" {
-		older = h.buildFirstRelease("first")
-	} else {
-		path, err := earlierBinary()
-		require.NoError(t, err)
-		older = h.with(path)
-	}
-	a, b := h.worker("a"), older.worker("b")
+	a, b := h.worker("a"), h.older().worker("b")
 	b.jobRunner("work 1")
 	c := a.dial("client")
 	refused := func(err error, what string) {

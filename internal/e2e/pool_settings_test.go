@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -118,6 +119,30 @@ func TestAWorkerThatWasAwayCatchesUpWithTheSharedSettings(t *testing.T) {
 	require.EqualValues(t, 2*mib, paused.cacheBudget())
 	paused.stderr.await(t, `"msg":"applied the shared settings"`)
 	require.NotContains(t, p.run("cluster status --state state"), "lags")
+}
+
+func TestAWorkerAdmitsNoClientUntilItHasAppliedTheSharedSettings(t *testing.T) {
+	p := newPool(newHost(t), anyPort, "")
+	p.share("max-jobs=1")
+	config := embedding.Config{
+		Name: "a", Dir: t.TempDir(), Device: "cpu", Arena: 8 * mib, Listen: anyPort, Join: p.token(""), Log: slog.New(slog.DiscardHandler),
+	}
+	dialed := make(chan error, 1)
+	dial := sync.OnceFunc(func() {
+		c, err := client.Dialer{Dir: config.Dir}.Dial(soon(t), "a")
+		if err == nil {
+			_ = c.Close()
+		}
+		dialed <- err
+	})
+	config.SharedSettings = func(map[string]string, func(embedding.Config) error) ([]string, error) {
+		dial()
+		return nil, nil
+	}
+	w, err := embedding.Start(config)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, w.Close()) }()
+	require.ErrorIs(t, <-dialed, client.ErrUnavailable)
 }
 
 func TestAWorkerRefusesSharedSettingsWholeAndSaysWhy(t *testing.T) {

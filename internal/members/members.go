@@ -34,9 +34,10 @@ type Worker struct {
 	Labels   []string     `json:"labels"`
 	Posts    []label.Post `json:"posts,omitempty"` // where nodes may be placed; the first is the worker itself
 	Software string       `json:"software"`
-	Session  string       `json:"session,omitempty"` // its connection to a coordinator
-	Life     string       `json:"life,omitempty"`    // how the ids of its jobs begin
-	Via      string       `json:"via,omitempty"`     // the life of that coordinator
+	Protocol int          `json:"protocol,omitempty"` // its version; zero if the first release has recorded the worker
+	Session  string       `json:"session,omitempty"`  // its connection to a coordinator
+	Life     string       `json:"life,omitempty"`     // how the ids of its jobs begin
+	Via      string       `json:"via,omitempty"`      // the life of that coordinator
 }
 
 // Connected reports whether the worker has a session with a coordinator.

@@ -59,11 +59,12 @@ func deployGraph(c *call, in *deployInput) (Applied, error) {
 	if err != nil {
 		return Applied{}, err
 	}
+	deploy := state.Deployment(g, in.Worker, in.Replace, time.Now())
 	return c.apply(func(s *state.State) ([]state.Event, error) {
 		if _, err := findWorker(s, in.Worker); in.Worker != "" && err != nil {
 			return nil, err
 		}
-		return s.Deploy(g, in.Worker, in.Replace, time.Now())
+		return deploy(s)
 	})
 }
 

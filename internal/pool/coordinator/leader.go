@@ -86,10 +86,10 @@ func (c *Coordinator) lead(term context.Context, fence clientv3.Cmp) error {
 				alive = append(alive, string(pair.Value))
 			}
 		}
-		next := func(s *state.State) ([]state.Event, error) { return sagas.Next(s, alive, time.Now()), nil }
+		confirm := func(s *state.State) ([]state.Event, error) { return sagas.Confirm(s, alive, time.Now()), nil }
 		s, _ := c.log.current()
-		if due, _ := next(s); len(due) > 0 {
-			if err := c.log.append(term, "leader "+c.id, next, fence); err != nil {
+		if due := sagas.Next(s, alive, time.Now()); len(due) > 0 {
+			if err := c.log.append(term, "leader "+c.id, confirm, fence); err != nil {
 				return err
 			}
 		}

@@ -234,7 +234,19 @@ type command func(*state.State) ([]state.Event, error)
 
 // append decides a command on the latest state, and returns once its events are
 // stored. With a fence, they are stored only while that holds.
+// If the command answers with a state.Search, that runs while other commands go on.
 func (l *eventLog) append(ctx context.Context, origin string, decide command, fence ...clientv3.Cmp) error {
+	for {
+		err := l.appendInTurn(ctx, origin, decide, fence)
+		search, needed := errors.AsType[state.Search](err)
+		if !needed {
+			return err
+		}
+		search()
+	}
+}
+
+func (l *eventLog) appendInTurn(ctx context.Context, origin string, decide command, fence []clientv3.Cmp) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	l.writing.Lock()

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -127,4 +128,26 @@ func TestEventsOfAnySizeAreStoredTogether(t *testing.T) {
 
 	require.NoError(t, l.compact(t.Context(), want, fence))
 	require.Empty(t, everything(t, client, "/parts/"))
+}
+
+func TestOtherCommandsGoOnWhileAGraphIsPlaced(t *testing.T) {
+	l := open(t, embedded(t))
+	file := "{name: g, inputs: x, walks: {w: [{node: p, inputs: x}]}, placement: [{nodes: p, labels: gpu}]}"
+	deploy, searches := commandOf("a", &state.Report{Deploy: []byte(file)}), 0
+	require.NoError(t, l.append(t.Context(), "test", func(s *state.State) ([]state.Event, error) {
+		events, err := deploy(s)
+		search, needed := errors.AsType[state.Search](err)
+		if !needed {
+			return events, err
+		}
+		return nil, state.Search(func() {
+			searches++
+			require.True(t, l.writing.TryLock(), "the log is free")
+			l.writing.Unlock()
+			require.NoError(t, l.append(t.Context(), "test", oneMore))
+			search()
+		})
+	}))
+	s, _ := l.current()
+	require.Equal(t, []int{1, 1, 1}, []int{searches, len(s.Tokens), len(s.Instances)})
 }

@@ -159,12 +159,10 @@ func commandOf(worker string, r *state.Report) command {
 		return func(state *state.State) ([]state.Event, error) { return state.Undeploy(r.Undeploy) }
 	}
 	g, err := spec.Compile("the graph file", r.Deploy)
-	return func(state *state.State) ([]state.Event, error) {
-		if err != nil {
-			return nil, wire.Errorf(wire.Invalid, "%v", err)
-		}
-		return state.Deploy(g, worker, r.Replace, time.Now())
+	if err != nil {
+		return func(*state.State) ([]state.Event, error) { return nil, wire.Errorf(wire.Invalid, "%v", err) }
 	}
+	return state.Deployment(g, worker, r.Replace, time.Now())
 }
 
 // sendNotices sends each change of the pool, and heartbeats in between.

@@ -21,13 +21,15 @@ type assignment struct {
 
 func (a *assignment) fits() bool { return a.lacks == nil && a.shortfall == "" }
 
-// assign places a graph's stages. before has those of its earlier instances, latest first.
-func (s *State) assign(graph string, draft, before []Stage) *assignment {
+// assign places a graph's stages. named has the workers in its file, and before has the stages of its
+// earlier instances, latest first.
+func (s *State) assign(graph string, named []string, draft, before []Stage) *assignment {
 	a := new(assignment)
 	for _, stage := range draft {
 		a.stages = append(a.stages, stage.unplaced())
 	}
-	a.lacks = append(unmatched(graph, a.stages, s.Workers), s.unmeasured(a.stages, before)...)
+	a.lacks = slices.Concat(
+		tooOld(a.stages, named, s.Workers), unmatched(graph, a.stages, s.Workers), s.unmeasured(a.stages, before))
 	if a.lacks != nil {
 		return a
 	}

@@ -27,7 +27,7 @@ var history = []Event{
 	CoordinatorAnnounced{"c", "head:7400"},
 	TokenCreated{Grant{ID: "t", Hash: []byte{1}, Role: RoleWorker, Expires: epoch, Uses: 2, Reusable: true}},
 	WorkerJoined{"a", "t", "curve", []byte{2}},
-	WorkerConnected{"a", "session", "life", "a:7410", "v1", []string{"fast"}, ""},
+	WorkerConnected{"a", "session", "life", "a:7410", "v1", []string{"fast"}, "", 0},
 	ProfileUpdated{"a", Profile{"machine", "chip", []string{"eth0"}, 1, 2, 3, 4, "device", 5, 6, "", 0, ""}},
 	InstanceCreated{Instance{Name: "g", ID: 1<<63 + 1, Source: []byte("name: g\xff"), Workers: []string{"a"}}},
 	InstanceActivated{"g"},

@@ -22,7 +22,7 @@ func (s *State) Admit(h *Hello, key []byte, session, via string, now time.Time) 
 		}
 		events = append(events, joined)
 	}
-	connected := WorkerConnected{h.Name, session, via, h.Address, h.Beat.Software, h.Beat.Labels, h.Life}
+	connected := WorkerConnected{h.Name, session, via, h.Address, h.Beat.Software, h.Beat.Labels, h.Life, h.Version}
 	return append(events, connected, ProfileUpdated{h.Name, h.Profile}), nil
 }
 

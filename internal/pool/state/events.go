@@ -133,12 +133,14 @@ type WorkerConnected struct {
 	Name, Session, Via, Address, Software string
 	Labels                                []string
 	Life                                  string `json:",omitempty"`
+	Protocol                              int    `json:",omitempty"`
 }
 
 func (e WorkerConnected) apply(s *State) {
 	s.Workers = changed(s.Workers, e.Name, func(w *Worker) {
 		w.State, w.Session, w.Via, w.Life = Available, e.Session, e.Via, e.Life
 		w.Address, w.Software, w.Labels = e.Address, e.Software, e.Labels
+		w.Protocol = e.Protocol
 	})
 }
 
@@ -169,6 +171,9 @@ func (e WorkerStateChanged) apply(s *State) {
 type WorkerRemoved struct{ Name string }
 
 func (e WorkerRemoved) apply(s *State) {
+	if profile := s.Profiles[e.Name]; profile != nil && profile.MemoryID != s.Memories[e.Name] {
+		s.Memories = with(s.Memories, e.Name, profile.MemoryID)
+	}
 	s.Runners, s.Profiles = except(s.Runners, e.Name), except(s.Profiles, e.Name)
 	s.Edges = without(s.Edges, func(_ string, edge *Edge) bool { return edge.From == e.Name || edge.To == e.Name })
 }

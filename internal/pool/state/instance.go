@@ -68,11 +68,13 @@ func (i *Instance) Placement() wire.Placement {
 	return p
 }
 
-// Unplaced says which labels too few workers match, or else how much memory is
-// lacking, if the instance has yet to be placed, or has lost a worker.
+// Unplaced says which of the instance's workers are too old for it. If none is, and it has yet to be placed
+// or has lost a worker, it says which labels too few workers match, or else how much memory is lacking.
 func (i *Instance) Unplaced(workers map[string]*Worker) []string {
 	gone := func(name string) bool { return !workers[name].Connected() }
-	if i.Placed() && !slices.ContainsFunc(chosen(i.Stages), gone) {
+	if older := tooOld(i.Stages, i.Workers, workers); older != nil {
+		return older
+	} else if i.Placed() && !slices.ContainsFunc(chosen(i.Stages), gone) {
 		return nil
 	} else if lacks := unmatched(i.Name, i.Stages, workers); lacks != nil || i.Shortfall == "" {
 		return lacks
@@ -103,15 +105,30 @@ func (i *Instance) Waits(workers map[string]*Worker) []string {
 // Deploy adds or replaces a graph for a worker, unless that has the same text already.
 // One that cannot be placed yet is recorded all the same. An operator deploys for no worker, which is "".
 func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time) ([]Event, error) {
-	old := s.Instances[g.Name]
-	next := Instance{Name: g.Name, Source: g.Source}
-	for _, w := range g.Workers {
-		next.Workers = append(next.Workers, w.Name)
+	next, err := s.nextInstance(g, worker, replace, now)
+	return s.storing(next), err
+}
+
+// storing returns the events that store an instance, which may be nil.
+func (s *State) storing(next *Instance) []Event {
+	if next == nil {
+		return nil
+	} else if s.Instances[next.Name] != nil {
+		return []Event{InstanceReplaced{*next}}
 	}
+	return []Event{InstanceCreated{*next}}
+}
+
+// nextInstance returns what Deploy stores, or nil.
+func (s *State) nextInstance(g *spec.Graph, worker string, replace bool, now time.Time) (*Instance, error) {
+	old := s.Instances[g.Name]
+	next := Instance{Name: g.Name, Source: g.Source, Workers: namedIn(g)}
 	if g.Vacancies() > 0 || g.HasNeeds() {
 		next.Stages, next.Named, next.Deployer = stagesOf(g), next.Workers, worker
 	}
 	switch same := old != nil && bytes.Equal(old.Source, g.Source); {
+	case g.HasNeeds() && isOlder(s.Workers[worker]):
+		return nil, wire.Errorf(wire.Invalid, "%s", describeOlder(s.Workers[worker]))
 	case g.Vacancies() == 0 && worker != "" && !next.Has(worker) && (old == nil || !old.Has(worker)):
 		return nil, wire.Errorf(wire.Invalid, "graph %q does not name worker %q", g.Name, worker)
 	case same && (worker == "" || old.Has(worker)):
@@ -121,10 +138,7 @@ func (s *State) Deploy(g *spec.Graph, worker string, replace bool, now time.Time
 			"another graph named %q is deployed; replace it, or remove it first", g.Name)
 	}
 	next, _ = s.place(next, old, now)
-	if old != nil {
-		return []Event{InstanceReplaced{next}}, nil
-	}
-	return []Event{InstanceCreated{next}}, nil
+	return &next, nil
 }
 
 // place returns a new instance with a draft's text, to follow old unless that is nil.
@@ -135,17 +149,18 @@ func (s *State) place(draft Instance, old *Instance, now time.Time) (next Instan
 		Workers: draft.Workers, Named: draft.Named, Deployer: draft.Deployer,
 	}
 	takers := make(map[string]bool)
+	workers := able(draft.Stages, s.Workers)
 	if old != nil {
 		next.ID = max(next.ID, old.ID+1)
 		for _, i := range old.Generations() {
 			for _, name := range slices.Concat(i.Workers, i.Takers) {
-				takers[name] = s.Workers[name].Connected()
+				takers[name] = workers[name].Connected()
 			}
 		}
 	}
 	fits = true
 	if draft.Stages != nil {
-		a := s.assign(next.Name, draft.Stages, old.earlierStages())
+		a := s.assign(next.Name, next.Named, draft.Stages, old.earlierStages())
 		next.Stages, next.Shortfall = a.stages, a.shortfall
 		fits = a.fits()
 		next.Workers = slices.Compact(slices.Sorted(slices.Values(slices.Concat(next.Named, chosen(next.Stages)))))

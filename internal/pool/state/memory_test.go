@@ -186,3 +186,15 @@ func promisedOn(s *State, worker string) (total int64) {
 	}
 	return total
 }
+
+func TestAWorkerThatIsAwayKeepsItsPromisesInASharedMemory(t *testing.T) {
+	s, shared := offering(t, new(State), "a@1=0", "b@1=0"), Profile{OfferedBytes: 10 << 30, MemoryID: "m"}
+	s = apply(t, s, ProfileUpdated{"a", shared}, ProfileUpdated{"b", shared})
+	leave := func(s *State) *State { return settle(t, apply(t, s, WorkerStateChanged{"a", "a", Left}), new(Sagas)) }
+	named := deploy(t, deploy(t, s, chain(t, "g", "memory: 8G", "workers: a", "", "workers: a")), sized(t, "h", 4, 4))
+	require.Contains(t, waits(leave(named), "h"), "it is 6.0 GiB short")
+
+	byLabels := deploy(t, s, chain(t, "g", "memory: 8G", "labels: gpu", "", "workers: b"))
+	require.Equal(t, "a", placed(byLabels, "g"))
+	require.Equal(t, "b", placed(leave(byLabels), "g"), "a node that moves does not stand in its own way")
+}

@@ -50,6 +50,14 @@ func stagesOf(g *spec.Graph) (stages []Stage) {
 	return stages
 }
 
+// namedIn lists the workers that a graph's file names.
+func namedIn(g *spec.Graph) (names []string) {
+	for _, w := range g.Workers {
+		names = append(names, w.Name)
+	}
+	return names
+}
+
 // unplaced returns the stage without what placing gives it.
 func (s *Stage) unplaced() Stage {
 	next := *s
@@ -98,7 +106,7 @@ func SamePost(a, b label.Post) bool {
 
 // PlaceAlone fills a graph's vacancies with the one worker that is known without a pool.
 func PlaceAlone(g *spec.Graph, worker string, posts []label.Post) ([]string, error) {
-	alone := map[string]*Worker{worker: {State: Available, Posts: posts}}
+	alone := map[string]*Worker{worker: {State: Available, Posts: posts, Protocol: wire.Version}}
 	if lacks := unmatched(g.Name, stagesOf(g), alone); lacks != nil {
 		return nil, wire.Errorf(wire.Invalid,
 			"worker %q is in no pool, so labels can choose only itself, and it has [%v]: %s",
@@ -121,14 +129,21 @@ func (s *Stage) candidates(graph string, workers map[string]*Worker) (names []st
 	return names
 }
 
-// unmatched has a line for each entry whose labels too few workers match.
+// unmatched has a line for each entry whose labels too few workers match,
+// and then for the workers that would match if they were upgraded.
 func unmatched(graph string, stages []Stage, workers map[string]*Worker) (lacks []string) {
+	var labelled []string
+	usable := able(stages, workers)
 	for i, s := range stages {
 		if s.Selector == nil || i+1 < len(stages) && stages[i+1].Part > 0 {
 			continue // an entry's last stage speaks for it
 		}
 		needed := s.Size * (s.Part + 1)
-		if matching := len(s.candidates(graph, workers)); matching == 0 {
+		matching := len(s.candidates(graph, usable))
+		if matching < needed && len(usable) < len(workers) {
+			labelled = append(labelled, s.candidates(graph, workers)...)
+		}
+		if matching == 0 {
 			lacks = append(lacks, fmt.Sprintf("no available worker matches %v, for node %s",
 				s.Selector, quoted(s.Nodes)))
 		} else if matching < needed {
@@ -136,7 +151,7 @@ func unmatched(graph string, stages []Stage, workers map[string]*Worker) (lacks 
 				quoted(s.Nodes), needed, s.Selector, matching))
 		}
 	}
-	return lacks
+	return append(lacks, tooOld(stages, labelled, workers)...)
 }
 
 // quoted lists some names, and counts the rest of a long list.

@@ -9,12 +9,13 @@ import (
 
 	"github.com/tensorferry/tensorferry/internal/label"
 	"github.com/tensorferry/tensorferry/internal/spec"
+	"github.com/tensorferry/tensorferry/internal/wire"
 )
 
 func post(labels ...string) label.Post { return label.Post{Profile: label.Profile{Labels: labels}} }
 
 func joined(t *testing.T, s *State, name string, posts ...label.Post) *State {
-	s = apply(t, s, WorkerJoined{Name: name}, WorkerConnected{Name: name, Session: name, Via: "life"})
+	s = apply(t, s, WorkerJoined{Name: name}, WorkerConnected{Name: name, Session: name, Via: "life", Protocol: wire.Version})
 	report := &Report{Beat: &Beat{Labels: posts[0].Labels}, Posts: posts}
 	s = apply(t, s, s.HandleReport(name, name, report)...)
 	require.Empty(t, s.HandleReport(name, name, report), "posts are written only when they change")

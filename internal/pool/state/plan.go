@@ -33,7 +33,7 @@ type Place struct {
 // Plan places a graph as Deploy does, and changes nothing.
 func (s *State) Plan(g *spec.Graph) *Plan {
 	old := s.Instances[g.Name]
-	a := s.assign(g.Name, stagesOf(g), old.earlierStages())
+	a := s.assign(g.Name, namedIn(g), stagesOf(g), old.earlierStages())
 	plan := &Plan{Graph: g.Name, Replaces: old != nil, Waits: append([]string{}, a.lacks...), Places: []Place{}}
 	if a.shortfall != "" {
 		plan.Waits = append(plan.Waits, a.shortfall)

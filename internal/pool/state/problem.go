@@ -52,13 +52,13 @@ func (s *State) problem(graph string, stages, before []Stage) *problem {
 	slices.Sort(p.names)
 	p.names = slices.Compact(p.names)
 	for _, name := range p.names {
-		p.addWorker(name, cmp.Or(s.Profiles[name], new(Profile)))
+		p.addWorker(name, cmp.Or(s.Profiles[name], &Profile{MemoryID: s.Memories[name]}))
 	}
 	for _, edge := range s.Edges {
 		p.addLink(edge)
 	}
 	for name, instance := range s.Instances {
-		p.addPromises(instance, name == graph)
+		p.addPromises(instance, name == graph, s.Workers)
 		if name != graph {
 			p.addLoad(instance)
 		}
@@ -66,8 +66,9 @@ func (s *State) problem(graph string, stages, before []Stage) *problem {
 	for memory, promised := range p.promised {
 		p.Free[memory] = max(p.Free[memory]-promised, 0)
 	}
+	workers := able(stages, s.Workers)
 	for i := range stages {
-		p.addStage(&stages[i], stages[i].candidates(graph, s.Workers), before)
+		p.addStage(&stages[i], stages[i].candidates(graph, workers), before)
 	}
 	for i, stage := range stages {
 		for _, other := range stage.Feeds {
@@ -117,7 +118,9 @@ func (p *problem) linkTime(a, b int) time.Duration {
 
 // addPromises counts a graph's memory. A node counts once on a worker, at its largest in any instance.
 // The graph that is being placed may use its own again, and gives up an instance that was never deployed.
-func (p *problem) addPromises(graph *Instance, own bool) {
+// It also gives up what it has on the workers that labels have chosen, and that are gone.
+func (p *problem) addPromises(graph *Instance, own bool, workers map[string]*Worker) {
+	gone := func(name string) bool { return !workers[name].Connected() }
 	held := p.Held
 	if !own {
 		held = make(map[placer.Holding]int64)
@@ -127,6 +130,9 @@ func (p *problem) addPromises(graph *Instance, own bool) {
 			continue
 		}
 		for _, stage := range instance.Stages {
+			if own && stage.Selector != nil {
+				stage.Workers = slices.DeleteFunc(slices.Clone(stage.Workers), gone)
+			}
 			p.hold(held, &stage)
 		}
 	}

@@ -23,13 +23,34 @@ type Sagas struct {
 	Silence time.Duration
 
 	since map[string]time.Time // of the conditions that held at the last call
-	// unfit has the graphs that do not fit the state tried, and say why. They are not tried again until it changes.
-	unfit map[string]bool
-	tried *State
+	// attempts has what came of placing graphs in the state tried. They are not placed again until it changes.
+	attempts map[string]*attempt
+	tried    *State
+}
+
+// attempt is what came of placing a graph again.
+type attempt struct {
+	next Instance
+	fits bool
 }
 
 // Next returns what is due. alive has the lives of the coordinators that are running, each as ID/LEASE.
-func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
+// It may place graphs, which can take seconds in a large pool.
+func (g *Sagas) Next(s *State, alive []string, now time.Time) []Event {
+	if !s.placesLike(g.tried) {
+		g.attempts = make(map[string]*attempt)
+	}
+	g.tried = s
+	return g.due(s, alive, now, true)
+}
+
+// Confirm is Next for a state that may be later than the one of the last Next. It places no graph,
+// and so is quick: it has the placements of that call, as far as this state allows them.
+func (g *Sagas) Confirm(s *State, alive []string, now time.Time) []Event {
+	return g.due(s, alive, now, false)
+}
+
+func (g *Sagas) due(s *State, alive []string, now time.Time, mayPlace bool) (events []Event) {
 	held := g.since
 	g.since = make(map[string]time.Time)
 	lasted := func(condition string, d time.Duration) bool {
@@ -57,26 +78,26 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 	for name, w := range s.Workers {
 		overdue[name] = w.State == Lost && lasted("lost "+w.Session, g.Silence) || w.State == Left
 	}
-	gone := func(worker string) bool { return s.Workers[worker] == nil || overdue[worker] }
-	if !s.placesLike(g.tried) {
-		g.unfit = make(map[string]bool)
-	}
-	g.tried = s
 	placing := false // one at a time, so that the next sees its load
 	for _, name := range slices.Sorted(maps.Keys(s.Instances)) {
 		instance := s.Instances[name]
+		hasNeeds := haveNeeds(instance.Stages)
+		unable := func(worker string) bool { return hasNeeds && isOlder(s.Workers[worker]) }
+		gone := func(worker string) bool { return s.Workers[worker] == nil || overdue[worker] || unable(worker) }
 		shortfall := ""
 		if !instance.Placed() || slices.ContainsFunc(chosen(instance.Stages), gone) {
 			shortfall = instance.Shortfall
-			if !placing && !g.unfit[name] {
+			if mayPlace && !placing && g.attempts[name] == nil {
 				next, fits := s.place(*instance, instance, now)
-				if fits {
-					events = append(events, InstanceReplaced{next})
+				g.attempts[name] = &attempt{next, fits}
+			}
+			if a := g.attempts[name]; a != nil && !placing && s.allows(&a.next, g.tried) {
+				if a.fits {
+					events = append(events, InstanceReplaced{a.next})
 					placing = true
 					continue
 				}
-				shortfall = next.Shortfall
-				g.unfit[name] = shortfall == instance.Shortfall
+				shortfall = a.next.Shortfall
 			}
 		}
 		if shortfall != instance.Shortfall {
@@ -89,7 +110,7 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 			if w != nil {
 				condition += " " + w.Session
 			}
-			return w == nil || w.State != Available
+			return w == nil || w.State != Available || unable(worker)
 		})
 		if instance.Active && !ready {
 			events = append(events, InstanceDeactivated{name})
@@ -98,10 +119,4 @@ func (g *Sagas) Next(s *State, alive []string, now time.Time) (events []Event) {
 		}
 	}
 	return append(events, s.taskSagas(now)...)
-}
-
-// placesLike reports whether the same graphs fit another state, which may be nil.
-func (s *State) placesLike(other *State) bool {
-	return other != nil && maps.Equal(s.Workers, other.Workers) &&
-		maps.Equal(s.Profiles, other.Profiles) && maps.Equal(s.Instances, other.Instances)
 }

@@ -27,6 +27,8 @@ type State struct {
 	Edges        map[string]*Edge     `json:"edges"`   // by edgeKey
 	Profiles     map[string]*Profile  `json:"profiles"`
 	Tasks        map[string]*Task     `json:"tasks"`
+	// Memories has the MemoryID that each worker had when it was last gone, since its promises outlast its profile.
+	Memories map[string]string `json:"memories,omitempty"`
 
 	Settings       Settings                     `json:"settings,omitzero"`
 	WorkerSettings map[string]*ReportedSettings `json:"worker_settings,omitempty"`
