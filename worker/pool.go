@@ -159,6 +159,8 @@ func (m *membership) deploy(g *spec.Graph, replace bool) error {
 			break
 		} else if instance.Deployed {
 			return m.install(instance)
+		} else if instance.Unplaced(view.Workers) != nil {
+			break
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
