@@ -58,7 +58,7 @@ func (s *State) problem(graph string, stages, before []Stage) *problem {
 		p.addLink(edge)
 	}
 	for name, instance := range s.Instances {
-		p.addPromises(instance, name == graph, s.Workers)
+		p.addPromises(instance, name == graph, s.Profiles)
 		if name != graph {
 			p.addLoad(instance)
 		}
@@ -118,9 +118,9 @@ func (p *problem) linkTime(a, b int) time.Duration {
 
 // addPromises counts a graph's memory. A node counts once on a worker, at its largest in any instance.
 // The graph that is being placed may use its own again, and gives up an instance that was never deployed.
-// It also gives up what it has on the workers that labels have chosen, and that are gone.
-func (p *problem) addPromises(graph *Instance, own bool, workers map[string]*Worker) {
-	gone := func(name string) bool { return !workers[name].Connected() }
+// It also gives up what it has on the workers that labels have chosen, and that are gone and so offer nothing.
+func (p *problem) addPromises(graph *Instance, own bool, profiles map[string]*Profile) {
+	gone := func(name string) bool { return profiles[name] == nil }
 	held := p.Held
 	if !own {
 		held = make(map[placer.Holding]int64)
