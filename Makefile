@@ -5,10 +5,11 @@ NVCC ?= nvcc
 CONCURRENT := ./arena ./client ./cuda/... ./worker $(addprefix ./internal/,core remote weights reload queues cache jobs graph events httpd proc spin) \
 	$(addprefix ./internal/transport/,bulk peer sock)
 LONG := SoakKeeps|AMillionPasses|TenThousandRequests|FourReaders|CancelsAtRandomPoints
+TWO_HOSTS := UCX|Hosts|MidTransfer|FullReceiver|Revoking|Weights|Download|CacheEntries|TransfersOutlive|AnswerCannotComeBack
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
 PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py bench/soak/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build program module demo test test-go test-python test-ci test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-cache bench-vllm gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-go test-python test-ci test-ucx test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-cache bench-vllm gpu-check kernel deps python-deps clean
 
 build: program module
 
@@ -38,6 +39,12 @@ test-ci: python-deps build
 	go test -vet=off -race $(CONCURRENT)
 	go test -vet=off -tags invariants ./internal/e2e -thorough -run '$(LONG)'
 	$(INTERRUPT_TESTS)
+
+# The tests that cross hosts, and the pool's soak, on the transport ucx. It installs UCX, with micromamba.
+test-ucx: python-deps build
+	ucx=$$(scripts/install-ucx.sh) && scripts/check-ucx-headers.sh $$ucx/include && export LD_LIBRARY_PATH=$$ucx/lib && \
+	go test -vet=off -race ./internal/transport/ucx -transport ucx && \
+	go test -vet=off -tags invariants ./internal/e2e -transport ucx -run '$(TWO_HOSTS)'
 
 # The integrations, in the real engines on the CPU. It installs them, with micromamba.
 test-engines: build

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -75,7 +76,7 @@ func newBareTLS(r *rig) (pairs bareTLS, _ error) {
 	}
 	r.onClose(listener.Close)
 	config := identity.Config(trust.Only(trust.Public(key)))
-	for range bulk.Streams {
+	for range max(bulk.Streams(runtime.GOMAXPROCS(0)), 4) {
 		near, err := net.Dial("tcp", listener.Addr().String())
 		if err != nil {
 			return nil, err

@@ -116,6 +116,8 @@ type Info struct {
 
 	// NUMANode is the host's node that is nearest to the GPU, or -1 if unknown.
 	NUMANode int
+	// PCIBusID is the GPU's address, such as "0000:3B:00.0", or empty.
+	PCIBusID string
 
 	// CopyPath names how copies are made. On a GPU it is a Path, or several
 	// joined by "+" if the choice depends on the pass.

@@ -185,6 +185,9 @@ func (w *Worker) startDevice(config Config) *Fault {
 }
 
 func (w *Worker) mapArena(config Config) *Fault {
+	if fault := w.fabric.open(config, w.device.Info().PCIBusID); fault != nil {
+		return fault
+	}
 	var err error
 	w.core, err = core.New(core.Config{
 		Name:       w.name,
@@ -218,7 +221,7 @@ func (w *Worker) mapArena(config Config) *Fault {
 	}
 	w.addFeatures(config)
 	w.learn(boot.ArenaMapped)
-	return nil
+	return w.fabric.checkRegistered()
 }
 
 func (w *Worker) bind(Config) *Fault {

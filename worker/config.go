@@ -80,6 +80,11 @@ type Config struct {
 	Listen, Advertise, Join, State string
 	// PlainData allows unencrypted bulk data with peers that allow it too.
 	PlainData bool
+	// Transport is "tls", the default, or "ucx" for unencrypted bulk data by RDMA with peers that ask for it too.
+	Transport string
+	// UCXDevices are the RDMA ports or network interfaces that UCX may use, of which it takes
+	// those nearest to the GPU. The default is the device that has the worker's address.
+	UCXDevices []string
 	// PeerTimeout is how long another host may be silent: 10 s by default.
 	PeerTimeout time.Duration
 
@@ -113,6 +118,15 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.Listen == "" && (c.Join != "" || c.State != "" || c.Advertise != "") {
 		return c, wire.Errorf(wire.Invalid, "a worker in a pool needs an address to listen on")
+	}
+	c.Transport = cmp.Or(c.Transport, transportTLS)
+	switch {
+	case c.Transport != transportTLS && c.Transport != transportUCX:
+		return c, wire.Errorf(wire.Invalid, "transport %q is neither tls nor ucx", c.Transport)
+	case c.Transport == transportUCX && c.Listen == "":
+		return c, wire.Errorf(wire.Invalid, "the transport ucx is for a worker in a pool, with an address to listen on")
+	case c.Transport != transportUCX && len(c.UCXDevices) > 0:
+		return c, wire.Errorf(wire.Invalid, "UCX's devices are named, but the transport is not ucx")
 	}
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, state.DefaultSilence)
 	if c.PeerTimeout < 2*state.BeatEvery {

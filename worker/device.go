@@ -103,6 +103,7 @@ func (w *Worker) pin(segment *arena.Segment) {
 				"segment", segment.ID, "cause", err)
 			w.noteUnpinned(err)
 		}
+		w.fabric.register(segment)
 	}
 	w.offNode.Add(m.remote)
 	w.segments.Store(segment.ID, m)
@@ -117,6 +118,7 @@ func (w *Worker) unpin(segment *arena.Segment) {
 		}
 		w.noteUnpinned(nil)
 	}
+	w.fabric.unregister(segment)
 }
 
 // memory returns the bytes of a segment in which the caller has a reservation.

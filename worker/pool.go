@@ -76,12 +76,16 @@ func (m *membership) listen(config Config) error {
 	}
 	m.address, err = trust.Advertised(listener, config.Advertise)
 	if err == nil {
-		err = m.w.mesh.JoinPool(&peer.Pool{
+		pool := &peer.Pool{
 			Identity: m.Identity, Key: m.Key, CurvePublic: m.CurvePublic, CurveSecret: m.CurveSecret,
 			Address: m.address, Members: func() map[string]*state.Worker { return m.View().Workers },
 			Beat: m.Beat, Silence: config.PeerTimeout, Plain: config.PlainData,
 			Agent: m.w.newAgent(config).Serve, CoordinatorKey: m.PoolKey(),
-		}, listener, m.w.poller)
+		}
+		if fabric := m.w.fabric.Fabric; fabric != nil {
+			pool.Fabric, pool.FabricDevices = fabric, fabric.DeviceNames()
+		}
+		err = m.w.mesh.JoinPool(pool, listener, m.w.poller)
 	}
 	if err != nil {
 		return errors.Join(err, listener.Close())
@@ -173,6 +177,8 @@ func (m *membership) describe(status *Status) {
 	}
 	status.Pool = m.Status()
 	status.Pool.Address, status.Pool.Labels = m.address, m.labels()
+	status.Pool.Links = m.w.mesh.Transports()
+	m.w.fabric.describe(status)
 	if status.Pool.Coordinator == "" {
 		warn(status, "no coordinator can be reached, so joins and revocations are not learnt of")
 	}

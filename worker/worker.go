@@ -73,6 +73,7 @@ type Worker struct {
 	segments sync.Map     // of uint32 to mapped
 	offNode  atomic.Int64 // bytes of segments on another node than that
 	unpinned atomic.Bool  // some of the arena is
+	fabric   fabric
 
 	clients clientCount
 	room    sock.Room // for their large frames
@@ -199,6 +200,7 @@ func (w *Worker) shutDown() (err error) {
 	if w.core != nil {
 		err = errors.Join(err, w.core.Close())
 	}
+	w.fabric.close()
 	if w.caches != nil {
 		w.caches.Close()
 	}

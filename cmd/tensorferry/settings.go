@@ -89,6 +89,7 @@ func (s *settings) forWorker(c config.Config) worker.Config {
 	}
 	if c.Listen != "" {
 		w.Advertise, w.State, w.PlainData, w.PeerTimeout = c.Advertise, c.State, c.PlainData, max(c.PeerTimeout, 1)
+		w.Transport, w.UCXDevices = c.Transport, c.UCXDevices
 	}
 	return w
 }

@@ -113,6 +113,9 @@ func printStatus(s *client.Status) error {
 	}
 	if p := s.Pool; p != nil {
 		t.row("pool\tat %s, with %d members; coordinator %s", p.Address, len(p.Members), cmp.Or(p.Coordinator, "lost"))
+		for _, link := range p.Links {
+			t.row("link\tto %s by %s on %s", link.Peer, link.Transport, link.Device)
+		}
 	}
 	t.field("peers", strings.Join(s.Peers, ", "))
 	for _, warning := range s.Warnings {

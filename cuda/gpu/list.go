@@ -42,6 +42,7 @@ func describe(ordinal int, p native.Properties, loadNVML nvmlLoader) (cuda.Info,
 		MemoryBytes: p.MemoryBytes,
 		Exclusive:   p.Exclusive,
 		NUMANode:    numaNode(os.DirFS("/"), p.NUMANode, p.PCIBusID),
+		PCIBusID:    p.PCIBusID,
 		Driver:      fmt.Sprintf("%d.%d", p.DriverVersion/1000, p.DriverVersion%1000/10),
 	}
 	card, err := findCard(&info, loadNVML)

@@ -39,6 +39,8 @@ type Config struct {
 	Join                     string `json:"-"` // a secret
 	JoinFile                 string
 	PlainData                bool
+	Transport                string // "tls" or "ucx"
+	UCXDevices               []string
 	PeerTimeout              time.Duration
 	Memory                   int64 // zero is what is free
 
@@ -60,6 +62,7 @@ func Default() Config {
 		RetireAfter:  30 * time.Second,
 		SpillAfter:   arena.DefaultSpillAfter,
 		DrainTimeout: 30 * time.Second,
+		Transport:    "tls",
 		PeerTimeout:  10 * time.Second,
 		MaxJobs:      256,
 		LogLevel:     slog.LevelInfo,
@@ -122,6 +125,10 @@ func (c *Config) settings() []setting {
 			help: "a `DIR` for the credential, with which it rejoins without a token"},
 		{key: "plain-data", value: boolean(&c.PlainData), needs: "listen",
 			help: "allow unencrypted bulk data with peers that allow it too, for a trusted fabric"},
+		{key: "transport", value: choice(&c.Transport, "tls", "ucx"), needs: "listen",
+			help: "the `NAME` of what moves tensors between hosts: tls, or ucx for RDMA on a trusted fabric"},
+		{key: "ucx-devices", value: words(&c.UCXDevices), needs: "listen",
+			help: "the `LIST` of devices of which UCX takes those nearest the GPU (default the one with its address)"},
 		{key: "peer-timeout", value: duration(&c.PeerTimeout), needs: "listen",
 			help: "another host counts as lost after this `DURATION` of silence"},
 		{key: "memory", value: size(&c.Memory), needs: "listen",

@@ -41,7 +41,12 @@ func scalar[T any](target *T, parse func(string) (T, error), show func(T) string
 }
 
 // labels is a flag that may be repeated, or text with commas, or a sequence in the file.
-func labels(target *[]string) value {
+func labels(target *[]string) value { return list(target, label.Check) }
+
+func words(target *[]string) value { return list(target, func([]string) error { return nil }) }
+
+// list is a value whose items a flag or a variable separates by commas.
+func list(target *[]string, check func([]string) error) value {
 	return scalar(target, func(text string) (items []string, _ error) {
 		for item := range strings.SplitSeq(text, ",") {
 			item = strings.TrimSpace(item)
@@ -49,7 +54,7 @@ func labels(target *[]string) value {
 				items = append(items, item)
 			}
 		}
-		return items, label.Check(items)
+		return items, check(items)
 	}, func(items []string) string { return strings.Join(items, ",") })
 }
 

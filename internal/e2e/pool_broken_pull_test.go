@@ -116,6 +116,7 @@ func (m *middlebox) forgetBulk() (count int) {
 }
 
 func TestASendOutlivesBulkConnectionsThatDiedInSilence(t *testing.T) {
+	onlyTLS(t)
 	p := newPool(newHost(t), anyPort, "")
 	a, box := p.joinBehind("a")
 	b := p.join("b", "--peer-timeout", "10s")
@@ -132,6 +133,7 @@ func TestASendOutlivesBulkConnectionsThatDiedInSilence(t *testing.T) {
 }
 
 func TestABrokenPullOfWeightsGoesOnWhereItWas(t *testing.T) {
+	onlyTLS(t)
 	const size = 32 * mib
 	p := newPool(newHost(t), anyPort, "")
 	a, box := p.joinBehind("a", "--arena", "64MiB")
@@ -163,6 +165,7 @@ func TestABrokenPullOfWeightsGoesOnWhereItWas(t *testing.T) {
 }
 
 func TestWhatABrokenPullBroughtGoesWithItsDownload(t *testing.T) {
+	onlyTLS(t)
 	p := newPool(newHost(t), anyPort, "")
 	a, box := p.joinBehind("a")
 	b := p.join("b")

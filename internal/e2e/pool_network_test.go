@@ -15,12 +15,13 @@ import (
 // up starts a host's worker, whose name is PREFIX-cpu0.
 func (h *host) up(prefix, address, token, flags string) *worker {
 	up := h.startWith([]string{"TENSORFERRY_JOIN=" + token},
-		"up --cpu 1 --arena 16MiB --state workers --listen 0.0.0.0:7410 --advertise "+address+" --name-prefix "+prefix+" "+flags)
+		"up --cpu 1 --arena 16MiB --state workers --listen 0.0.0.0:7410 --advertise "+address+" --name-prefix "+prefix+" --transport "+*transport+" "+flags)
 	up.stdout.await(h.t, "ready: ")
 	return h.child(up, prefix+"-cpu0")
 }
 
 func TestTheWireShowsNeitherTokenNorTensor(t *testing.T) {
+	onlyTLS(t)
 	t.Parallel()
 	for name, flags := range map[string][2]string{"by default": {}, "if one side allows it": {"--plain-data"}, "unless both allow it": {"--plain-data", "--plain-data"}} {
 		t.Run(name, func(t *testing.T) {

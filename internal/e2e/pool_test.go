@@ -64,7 +64,7 @@ func TestPassesAndKeysCrossHosts(t *testing.T) {
 	p.await("has measured the link", func(s poolStatus) bool {
 		return len(s.Links) == 2 && s.Links[0].To == "b" && s.Links[0].BytesPerSecond > 0 && s.Links[0].LatencySeconds > 0
 	})
-	require.Regexp(t, `(?s)a +available +127.0.0.1.*fast.*b +available +localhost:.*a to b +tls`, p.run("cluster status --state state"))
+	require.Regexp(t, `(?s)a +available +127.0.0.1.*fast.*b +available +localhost:.*a to b +`+*transport, p.run("cluster status --state state"))
 	index := p.status().Index
 	for number := range 200 {
 		send(t, producer, message("b/inbox", number, 64))

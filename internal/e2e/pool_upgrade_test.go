@@ -152,7 +152,9 @@ func TestRecordAPoolOfTheFirstRelease(t *testing.T) {
 	a.await("has recorded its jobs", func(s *client.Status) bool { return s.Jobs.Unrecorded == 0 })
 	a.stop()
 	b.stop()
-	p.await("has settled", func(s poolStatus) bool { return len(s.Runners) == 0 && !s.Instances[0].Active && !s.Instances[1].Active })
+	p.await("has settled", func(s poolStatus) bool {
+		return len(s.Runners) == 0 && !s.Instances[0].Active && !s.Instances[1].Active
+	})
 	for file, command := range listings {
 		h.write(file, []byte(p.run(command+" --state state --json")))
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,6 +24,8 @@ type pool struct {
 	address     string
 	flags       string
 }
+
+var transport = flag.String("transport", "tls", "what moves tensors between the hosts of a pool; ucx needs its library")
 
 func newPool(h *host, listen, flags string) *pool {
 	p := &pool{host: h, address: listen, flags: flags}
@@ -53,7 +56,7 @@ func (h *host) another() *host {
 // member starts a worker of a pool, with a token unless that is empty.
 func (h *host) member(name, token string, flags ...string) *worker {
 	h.t.Helper()
-	return h.startWorker(name, append([]string{"--listen", "127.0.0.1:0", "--state", "state-" + name, "--join=" + token}, flags...)...)
+	return h.startWorker(name, append([]string{"--listen", "127.0.0.1:0", "--state", "state-" + name, "--join=" + token, "--transport", *transport}, flags...)...)
 }
 
 // join adds a worker on a host of its own, and waits until it serves.
@@ -128,6 +131,12 @@ func newCable(h *host) cable {
 		side.tool("ip address add " + address + "/24 dev wire")
 		side.tool("ip link set wire up")
 		side.tool("ip link set lo up")
+	}
+	for _, side := range []*host{c.left, c.right} {
+		eventually(h.t, "the wire is up", func() (bool, any) {
+			link := launch(h.t, side.program("ip", "link", "show", "wire")).exits(0).stdout.String()
+			return strings.Contains(link, "state UP"), link
+		})
 	}
 	return c
 }

@@ -122,7 +122,7 @@ func TestSoakKeepsEveryPromise(t *testing.T) {
 func TestSoakOfThreeHosts(t *testing.T) {
 	needNamespaces(t)
 	h, python := newSoakHost(t), soakPython(t)
-	p := h.startSoak("--hosts 3 --duration 14s --seed 1 --json --log log --worker-flag=--max-jobs=99 --python=" + python)
+	p := h.startSoak("--hosts 3 --duration 14s --seed 1 --json --log log --worker-flag=--max-jobs=99 --python=" + python + " --worker-flag=--transport=" + *transport)
 	assert.Equal(t, 99, h.steadyWorker().Jobs.Limit)
 	report := soakReport(t, p.exitsWithin(soakWaitLimit, 0))
 

@@ -9,6 +9,7 @@ package proc
 import (
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -130,6 +131,8 @@ func (p *Process) run(stdin *os.File, started chan<- error) {
 		_, err = p.cmd.StdinPipe()
 	}
 	if err == nil {
+		// A library in C may open sockets that a child would inherit, as UCX does. Linux before 5.11 refuses this.
+		_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 		err = p.cmd.Start()
 	}
 	started <- err

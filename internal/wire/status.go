@@ -165,4 +165,20 @@ type PoolStatus struct {
 	WorkersLost uint64   `json:"workers_lost"`
 	// Pending says, by graph, why it has not been deployed yet.
 	Pending map[string][]string `json:"pending"`
+	Links   []LinkStatus        `json:"links"`         // to workers on other hosts
+	UCX     *UCXStatus          `json:"ucx,omitempty"` // nil unless that is its transport
+}
+
+// LinkStatus says how tensors travel between a worker and a peer on another host.
+type LinkStatus struct {
+	Peer      string `json:"peer"`
+	Transport string `json:"transport"` // "tls", "ucx", or "tcp" for plain data
+	Device    string `json:"device"`    // at this end
+}
+
+// UCXStatus describes a worker's use of UCX.
+type UCXStatus struct {
+	Version string `json:"version"`
+	Devices string `json:"devices"`
+	RDMA    bool   `json:"rdma"` // otherwise it uses TCP
 }

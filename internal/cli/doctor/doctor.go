@@ -69,5 +69,8 @@ func checkDirectory(ctx context.Context, report func(Finding)) {
 	report(finding("directory", "%s is private to this user, and writable", dir.Path()))
 	for _, w := range survey.All(ctx, dir) {
 		report(checkWorker(w))
+		for _, f := range checkTransport(w) {
+			report(f)
+		}
 	}
 }

@@ -130,3 +130,27 @@ func checkWorker(w survey.Worker) Finding {
 	}
 	return f
 }
+
+// checkTransport says how a worker's tensors reach other hosts.
+func checkTransport(w survey.Worker) (findings []Finding) {
+	if !w.Serving() || w.Pool == nil {
+		return nil
+	}
+	ucx := w.Pool.UCX
+	if ucx != nil && ucx.RDMA {
+		findings = append(findings, finding("transport", "%s has UCX %s, with RDMA on %s", w.Name, ucx.Version, ucx.Devices))
+	} else if ucx != nil {
+		f := finding("transport", "%s has UCX %s with no RDMA device, so it uses TCP on %s",
+			w.Name, ucx.Version, ucx.Devices)
+		findings = append(findings, f.withFix(Warning,
+			"give --ucx-devices an active port that ibv_devinfo lists, or use --transport tls, which encrypts"))
+	}
+	for _, link := range w.Pool.Links {
+		f := finding("transport", "%s reaches %s by %s on %s", w.Name, link.Peer, link.Transport, link.Device)
+		if ucx != nil && link.Transport != "ucx" {
+			f = f.withFix(Warning, fmt.Sprintf("start %s with --transport ucx too", link.Peer))
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}

@@ -2,6 +2,7 @@ package bulk
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -35,11 +36,11 @@ func pull(t *testing.T, size int, shipment uint64, breakAt func(connection int32
 	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
 	var connections, held atomic.Int32
 	var servers sync.WaitGroup
-	p := NewPuller(7, time.Minute, func() (net.Conn, error) {
+	p := NewPuller(Link{ID: 7, Timeout: time.Minute, Cores: 4, Dial: func() (net.Conn, error) {
 		near, far := net.Pipe()
 		servers.Go(func() {
 			defer func() { _ = far.Close() }()
-			Serve(&breaking{far, breakAt(connections.Add(1))}, func() error { return nil }, time.Minute, func(link, shipment uint64) ([][]byte, func(), bool) {
+			_ = Serve(&breaking{far, breakAt(connections.Add(1))}, func() error { return nil }, nil, time.Minute, func(link, shipment uint64) ([][]byte, func(), bool) {
 				if link != 7 || shipment != 1 {
 					return nil, nil, false
 				}
@@ -48,17 +49,13 @@ func pull(t *testing.T, size int, shipment uint64, breakAt func(connection int32
 			})
 		})
 		return near, nil
-	})
+	}})
 	var progress Progress
 	err := p.Pull(t.Context(), shipment, slices.Collect(slices.Chunk(got, 4099)), &progress)
 	if err == nil {
 		require.EqualValues(t, len(got), progress.Filled(), "a part that starts again counts once")
 	}
-	for range Streams {
-		if s := <-p.idle; s != nil {
-			_ = s.conn.Close()
-		}
-	}
+	p.Close()
 	servers.Wait()
 	require.Zero(t, held.Load())
 	require.True(t, err != nil || bytes.Equal(sent, got), "the bytes differ")
@@ -83,9 +80,24 @@ func TestOnlyWhatWasSentCanBePulled(t *testing.T) {
 }
 
 func TestASilentSenderFailsThePull(t *testing.T) {
-	p := NewPuller(7, 10*time.Millisecond, func() (net.Conn, error) {
+	p := NewPuller(Link{ID: 7, Timeout: 10 * time.Millisecond, Dial: func() (net.Conn, error) {
 		near, _ := net.Pipe()
 		return near, nil
-	})
+	}})
 	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}, new(Progress)), os.ErrDeadlineExceeded)
+}
+
+func TestAPullKeepsDiallingUntilItsLinkEnds(t *testing.T) {
+	var dials atomic.Int32
+	p := NewPuller(Link{Timeout: time.Hour, Dial: func() (net.Conn, error) {
+		dials.Add(1)
+		return nil, errors.New("the network is unreachable")
+	}})
+	go func() {
+		for dials.Load() < 3 {
+			time.Sleep(time.Millisecond)
+		}
+		p.Close()
+	}()
+	require.ErrorIs(t, p.Pull(t.Context(), 1, [][]byte{{0}}, new(Progress)), errClosed)
 }

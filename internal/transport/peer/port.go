@@ -32,6 +32,10 @@ type Pool struct {
 	Silence time.Duration
 	Plain   bool // allow unencrypted bulk data
 
+	// Fabric, unless it is nil, carries the bulk data of peers that have one too.
+	Fabric        bulk.Fabric
+	FabricDevices string
+
 	// Agent, unless it is nil, serves the connections of those who have CoordinatorKey.
 	Agent          func(context.Context, net.Conn)
 	CoordinatorKey []byte
@@ -71,6 +75,9 @@ func (m *Mesh) JoinPool(pool *Pool, listener net.Listener, poller *sock.Poller) 
 	if pool.Plain {
 		protocols = append(protocols, plainProtocol)
 	}
+	if pool.Fabric != nil {
+		protocols = append(protocols, ucxProtocol)
+	}
 	known := func(key []byte) bool { return pool.withKey(key) != nil || pool.isCoordinator(key) }
 	config := pool.Identity.Config(known, protocols...)
 	m.running.Go(func() {
@@ -105,7 +112,7 @@ func (m *Mesh) routeConnection(pool *Pool, conn net.Conn, config *tls.Config, in
 	case state.NegotiatedProtocol == linkProtocol:
 		m.acceptRemote(pool, secure, member)
 	case state.NegotiatedProtocol != "":
-		m.serveData(pool, secure, under, member, state.NegotiatedProtocol == plainProtocol)
+		m.serveData(pool, secure, under, member)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -27,6 +28,7 @@ const (
 	linkProtocol  = "tensorferry-link"
 	dataProtocol  = "tensorferry-data"
 	plainProtocol = "tensorferry-plain-data" // it drops TLS after the handshake
+	ucxProtocol   = "tensorferry-ucx-data"   // the bytes themselves travel by UCX
 )
 
 // maxMessage has room for a heartbeat with the most labels, each of whose bytes JSON may spell with six.
@@ -38,6 +40,8 @@ type linkMessage struct {
 	Refusal *wire.Error     `json:",omitempty"`
 	Plain   bool            `json:",omitempty"` // with Hello: the sender allows unencrypted data
 	Address string          `json:",omitempty"` // with Hello: the sender's, which may be newer than the pool's news
+	UCX     bool            `json:",omitempty"` // with Hello: the sender asks for UCX
+	Cores   int             `json:",omitempty"` // with Hello: how many the sender has
 
 	Beat *members.Beat `json:",omitempty"`
 	Sent time.Duration `json:",omitempty"` // by the sender's clock
@@ -50,12 +54,30 @@ type remoteEnd struct {
 	address  string // as it advertises it
 	endpoint string // the IP address and port behind that; set before the link is up
 	lines    *trust.Lines
-	plain    bool
+	protocol string // of its data connections
+	device   string // that has this end of its own connection
 	puller   *bulk.Puller
 	ctx      context.Context // ends with the link, and closes its data connections
 
 	mu              sync.Mutex
 	latency, jitter float64
+}
+
+func (p *Pool) greeting(hello *wire.PeerHello) linkMessage {
+	return linkMessage{
+		Hello: hello, Plain: p.Plain, Address: p.Address, UCX: p.Fabric != nil, Cores: runtime.GOMAXPROCS(0),
+	}
+}
+
+// dataProtocolFor chooses how bulk data travels. Only what both ends ask for replaces TLS.
+func (p *Pool) dataProtocolFor(hello *linkMessage) string {
+	switch {
+	case p.Fabric != nil && hello.UCX:
+		return ucxProtocol
+	case p.Plain && hello.Plain:
+		return plainProtocol
+	}
+	return dataProtocol
 }
 
 func (m *Mesh) dialRemote(pool *Pool, member *members.Worker) error {
@@ -72,8 +94,7 @@ func (m *Mesh) dialRemote(pool *Pool, member *members.Worker) error {
 	defer lines.Close()
 	defer context.AfterFunc(m.closing, lines.Close)()
 	var answer linkMessage
-	hello := linkMessage{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}
-	err = lines.Exchange(hello, pool.Silence, &answer, trust.HandshakeTimeout)
+	err = lines.Exchange(pool.greeting(m.hello(l)), pool.Silence, &answer, trust.HandshakeTimeout)
 	switch {
 	case err != nil: // as when it has yet to learn that this worker has joined
 		return wire.Errorf(wire.Unavailable, "worker %q at %s did not accept the link: %v",
@@ -113,7 +134,7 @@ func (m *Mesh) acceptRemote(pool *Pool, conn *tls.Conn, member *members.Worker) 
 		return
 	}
 	defer m.unregister(l)
-	if lines.Send(linkMessage{Hello: m.hello(l), Plain: pool.Plain, Address: pool.Address}, pool.Silence) == nil {
+	if lines.Send(pool.greeting(m.hello(l)), pool.Silence) == nil {
 		l.runRemote(pool, lines, &greeting, member, "")
 	}
 }
@@ -135,15 +156,18 @@ func (m *Mesh) registerRemote(hello *wire.PeerHello, member *members.Worker) (*l
 // runRemote serves a link to another host until it ends. reached is the IP address that it dialled, if it did.
 func (l *link) runRemote(pool *Pool, lines *trust.Lines, hello *linkMessage, member *members.Worker, reached string) {
 	ctx, end := context.WithCancel(context.Background())
-	plain := pool.Plain && hello.Plain
-	f := &remoteEnd{member: member, address: member.Address, lines: lines, plain: plain, ctx: ctx}
+	f := &remoteEnd{member: member, address: member.Address, lines: lines, ctx: ctx}
+	f.protocol, f.device = pool.dataProtocolFor(hello), trust.InterfaceOf(lines.LocalIP())
 	if trust.Dialable(hello.Address) {
 		f.address = hello.Address
 	}
 	if f.address == member.Address {
 		f.endpoint = reached
 	}
-	f.puller = bulk.NewPuller(l.id, pool.Silence, func() (net.Conn, error) { return f.dialData(pool) })
+	f.puller = bulk.NewPuller(bulk.Link{
+		ID: l.id, Timeout: pool.Silence, Cores: min(runtime.GOMAXPROCS(0), cmp.Or(hello.Cores, math.MaxInt)),
+		Dial: func() (net.Conn, error) { return f.dialData(pool) }, Fabric: pool.fabricFor(f.protocol),
+	})
 	var beating sync.WaitGroup
 	beating.Go(func() { f.beat(pool) })
 	hangUp := func() {
@@ -152,6 +176,7 @@ func (l *link) runRemote(pool *Pool, lines *trust.Lines, hello *linkMessage, mem
 	}
 	peer := l.serve(hello.Hello, nil, f, hangUp, func() error { return l.receiveHeartbeats(f, pool) })
 	beating.Wait()
+	f.puller.Close()
 	peer.Released() // a stream that is still reading has a hold of its own
 }
 
@@ -190,79 +215,15 @@ func (l *link) receiveHeartbeats(f *remoteEnd, pool *Pool) error {
 	}
 }
 
-func (f *remoteEnd) dialData(pool *Pool) (net.Conn, error) {
-	protocol := dataProtocol
-	if f.plain {
-		protocol = plainProtocol
-	}
-	raw, err := (&net.Dialer{Timeout: trust.HandshakeTimeout}).DialContext(f.ctx, "tcp", f.endpoint)
-	if err != nil {
-		return nil, err
-	}
-	under := &bulk.Batched{Conn: raw}
-	conn := &dataConn{Conn: tls.Client(under, pool.Identity.Config(trust.Only(f.member.Key), protocol)), raw: raw}
-	conn.stop = context.AfterFunc(f.ctx, func() { _ = conn.raw.Close() })
-	// The first byte says that the other side has accepted this one's key, and has sent all its TLS.
-	_ = conn.SetDeadline(time.Now().Add(trust.HandshakeTimeout))
-	if _, err := io.ReadFull(conn, make([]byte, 1)); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	} else if f.plain {
-		conn.Conn = raw
-	} else {
-		under.BatchReads()
-	}
-	return conn, nil
-}
-
-// dataConn closes without TLS's goodbye, which could wait.
-type dataConn struct {
-	net.Conn
-	raw  net.Conn
-	stop func() bool
-}
-
-func (c *dataConn) Close() error {
-	c.stop()
-	return c.raw.Close()
-}
-
-// serveData lets a member pull what was sent to it over its own link, and nothing else.
-func (m *Mesh) serveData(pool *Pool, secure *tls.Conn, under *bulk.Batched, member *members.Worker, plain bool) {
-	var conn net.Conn = secure
-	if _, err := conn.Write([]byte{1}); err != nil {
-		return
-	} else if plain {
-		conn = under
-	} else {
-		under.BatchWrites()
-	}
-	var bound *link
-	unbind := func() bool { return false }
-	defer func() { unbind() }() // or the link would keep every connection that it has had
-	bulk.Serve(conn, under.Flush, pool.Silence, func(id, shipment uint64) ([][]byte, func(), bool) {
-		l := m.linkByID(id)
-		f, peer := l.remote()
-		if f == nil || !bytes.Equal(f.member.Key, member.Key) || bound != nil && bound != l {
-			return nil, nil, false
-		} else if bound == nil {
-			bound = l
-			unbind = context.AfterFunc(f.ctx, func() { _ = secure.NetConn().Close() })
-		}
-		return peer.OpenShipment(shipment)
-	})
-}
-
 // Edges describes the links to other hosts that have been measured.
 func (m *Mesh) Edges() (edges []members.Edge) {
 	for _, l := range m.links() {
 		if f, _ := l.remote(); f != nil {
-			edge := members.Edge{From: l.worker, To: m.name, Protocol: "tls", BytesPerSecond: f.puller.Rate()}
+			edge := members.Edge{From: l.worker, To: m.name, BytesPerSecond: f.puller.Rate()}
+			edge.Protocol = transports[f.protocol]
 			f.mu.Lock()
 			edge.LatencySeconds, edge.JitterSeconds = f.latency, f.jitter
 			f.mu.Unlock()
-			if f.plain {
-				edge.Protocol = "tcp"
-			}
 			if edge.LatencySeconds > 0 {
 				edges = append(edges, edge)
 			}
@@ -270,4 +231,23 @@ func (m *Mesh) Edges() (edges []members.Edge) {
 	}
 	slices.SortFunc(edges, func(a, b members.Edge) int { return cmp.Compare(a.From, b.From) })
 	return edges
+}
+
+// transports has the names by which users know the data protocols.
+var transports = map[string]string{dataProtocol: "tls", plainProtocol: "tcp", ucxProtocol: "ucx"}
+
+// Transports says how the bytes of each link to another host travel.
+func (m *Mesh) Transports() []wire.LinkStatus {
+	links := []wire.LinkStatus{}
+	for _, l := range m.links() {
+		if f, _ := l.remote(); f != nil {
+			link := wire.LinkStatus{Peer: l.worker, Transport: transports[f.protocol], Device: f.device}
+			if f.protocol == ucxProtocol {
+				link.Device = m.pool.Load().FabricDevices
+			}
+			links = append(links, link)
+		}
+	}
+	slices.SortFunc(links, func(a, b wire.LinkStatus) int { return cmp.Compare(a.Peer, b.Peer) })
+	return links
 }

@@ -71,3 +71,11 @@ func (l *Lines) Close() {
 	}
 	_ = conn.Close()
 }
+
+// LocalIP is the address of this end, or nil if the connection has none.
+func (l *Lines) LocalIP() net.IP {
+	if address, ok := l.conn.LocalAddr().(*net.TCPAddr); ok {
+		return address.IP
+	}
+	return nil
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -68,4 +69,18 @@ func Serve(ctx context.Context, listener net.Listener, running *sync.WaitGroup,
 			serve(ctx, conn, leave)
 		})
 	}
+}
+
+// InterfaceOf names the network interface that has any of the addresses, if one has.
+func InterfaceOf(addresses ...net.IP) string {
+	interfaces, _ := net.Interfaces()
+	for _, one := range interfaces {
+		own, _ := one.Addrs()
+		for _, address := range own {
+			if prefix, ok := address.(*net.IPNet); ok && slices.ContainsFunc(addresses, prefix.IP.Equal) {
+				return one.Name
+			}
+		}
+	}
+	return ""
 }
