@@ -193,7 +193,7 @@ func TestStagesGetLayersInProportionToTheirWorkersMemory(t *testing.T) {
 		t.Helper()
 		s, err := askForStamps(soon(t), front.dial("client"), "")
 		require.NoError(t, err)
-		defer s.Close()
+		defer func() { _ = s.Close() }()
 		for range 2 {
 			output, err := s.Next()
 			require.NoError(t, err)
