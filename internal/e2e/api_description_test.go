@@ -13,7 +13,9 @@ import (
 )
 
 // schemathesisConfig gives some routes names that exist, so that their answers are checked too.
+// With its seed, every run makes the same requests.
 const schemathesisConfig = `
+seed = 1
 base-url = %q
 headers = { Authorization = "Bearer %s" }
 tls-verify = "state/api-ca.pem"
@@ -76,7 +78,7 @@ func TestSchemathesisFindsTheServerAsItIsDescribed(t *testing.T) {
 	description, err := filepath.Abs("../../api/openapi.json")
 	require.NoError(t, err)
 	cmd := p.program(program, "--no-color", "--config-file", "schemathesis.toml", "run", description)
-	cmd.Env = append(cmd.Env, "no_proxy=*")
+	cmd.Env = append(cmd.Env, "no_proxy=*", "PYTHONHASHSEED=0")
 	run := launch(t, cmd)
 	defer func() { t.Log(&run.stdout) }()
 	run.exitsWithin(10*time.Minute, 0)
