@@ -2,8 +2,10 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 
 	"github.com/tensorferry/tensorferry/internal/members"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
@@ -21,9 +23,12 @@ type Conn struct {
 // Dial connects with the pool's identity. The connection is closed when ctx ends.
 func Dial(ctx context.Context, pool *trust.Identity, worker *members.Worker) (*Conn, error) {
 	conn, err := trust.Dial(ctx, worker.Address, pool.Config(trust.Only(worker.Key), members.AgentProtocol))
-	if err != nil {
-		return nil, wire.Errorf(wire.Unreachable, "the coordinator cannot reach worker %q at %s, "+
-			"or its version %s is too old for the API: %v", worker.Name, worker.Address, worker.Software, err)
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "remote error" { // an alert of TLS
+		return nil, wire.Errorf(wire.Unreachable, "worker %q at %s has refused the coordinator; "+
+			"its version %s may be too old for the API: %v", worker.Name, worker.Address, worker.Software, err)
+	} else if err != nil {
+		return nil, wire.Errorf(wire.Unreachable, "the coordinator cannot reach worker %q at %s: %v",
+			worker.Name, worker.Address, err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = conn.NetConn().Close() })

@@ -68,12 +68,13 @@ func (c *call) apply(decide Decision) (Applied, error) {
 // commit stores a command's events, and in the same transaction its receipt, which decide may add to.
 // If the command's key has a receipt already, commit stores nothing and returns that one.
 func (c *call) commit(decide func(*state.State, *state.Receipt) ([]state.Event, error)) (state.Receipt, error) {
-	fresh := state.Receipt{ID: rand.Text(), Command: fmt.Sprint(c.request.Method, " ", c.request.URL.Path)}
+	command := c.request.Method + " " + c.request.URL.Path
+	fresh := state.Receipt{ID: rand.Text(), Command: fmt.Sprintf("%.256s", command)}
 	input, err := json.Marshal(c.input)
 	if err != nil {
 		return fresh, huma.Error400BadRequest("a number in the request is not finite")
 	} else if c.key != "" {
-		fresh.Key, fresh.Request = c.keyDigest(), c.digest("request", fresh.Command, input)
+		fresh.Key, fresh.Request = c.keyDigest(), c.digest("request", command, input)
 	}
 	var receipt state.Receipt
 	err = c.server.pool.Append(c, c.origin, func(s *state.State) ([]state.Event, error) {

@@ -70,6 +70,7 @@ type Server struct {
 	mux      *http.ServeMux
 	routes   huma.API
 	failures lobby.Tally // of tokens that the pool does not know
+	viewers  viewerConnections
 }
 
 // NewServer returns a server that has all the routes.
@@ -135,6 +136,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, secure *tls.C
 		if now == http.StateClosed {
 			c, _ := open.LoadAndDelete(conn)
 			c.(*connection).admit()
+			s.viewers.remove(c.(*connection))
 			running.Done()
 		}
 	}
@@ -158,11 +160,10 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	ctx, end := context.WithCancelCause(r.Context())
 	defer end(nil)
 	c := &call{Context: ctx, server: s, request: r, response: w}
-	if err := c.authenticate(conn.local); err != nil {
+	if err := c.admit(conn); err != nil {
 		writeProblem(w, err)
 		return
 	}
-	conn.admit()
 	if !conn.local {
 		answered := make(chan struct{})
 		defer close(answered)
@@ -176,6 +177,20 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 		}()
 	}
 	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(ctx, callKey{}, c)))
+}
+
+// admit refuses a request whose caller is unknown or has too many connections, or that no route takes.
+func (c *call) admit(conn *connection) error {
+	if err := c.authenticate(conn.local); err != nil {
+		return err
+	}
+	if c.role == state.RoleViewer {
+		if err := c.server.viewers.add(conn, c.origin); err != nil {
+			return err
+		}
+	}
+	conn.admit()
+	return c.checkRoute()
 }
 
 // logPanic reports a bug. The HTTP server's own log is not shown, since any stranger can fill that.

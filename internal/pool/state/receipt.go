@@ -54,7 +54,7 @@ func (e CommandAccepted) apply(s *State) {
 // CommandAnswered gives a worker's answer to the command whose receipt has an ID.
 type CommandAnswered struct {
 	ID     string
-	Answer json.RawMessage
+	Answer json.RawMessage `json:",omitempty"` // absent if it is too large, since a null would pass for the answer
 }
 
 func (e CommandAnswered) apply(s *State) {
