@@ -183,10 +183,10 @@ func (m *membership) describe(status *Status) {
 		warn(status, "no coordinator can be reached, so joins and revocations are not learnt of")
 	}
 	if mismatch := m.Mismatch(); mismatch != nil {
-		warn(status, mismatch.Error())
+		warn(status, "%v", mismatch)
 	}
 	if applied := m.AppliedSettings(); applied.Refused != 0 {
-		warn(status, fmt.Sprintf("version %d of the shared settings was refused: %s", applied.Refused, applied.Reason))
+		warn(status, "version %d of the shared settings was refused: %s", applied.Refused, applied.Reason)
 	}
 	m.noteReplacements(status)
 	if m.plain {

@@ -96,7 +96,7 @@ func TestNeighboursShareAHostOrElseTheFastestLink(t *testing.T) {
 	require.NoError(t, front.dial("producer").Send(soon(t), client.Message{To: []string{"y/in"}, Tensors: []tensor.Tensor{large}}))
 	pass, err := y.dial("consumer").Recv(soon(t), "in")
 	require.NoError(t, err)
-	pass.Close()
+	require.NoError(t, pass.Close())
 	p.await("prefers the faster of a measured link and an assumed one", func(s poolStatus) bool {
 		var speed, roundTrip float64
 		for _, link := range s.Links {
@@ -193,7 +193,7 @@ func TestStagesGetLayersInProportionToTheirWorkersMemory(t *testing.T) {
 		t.Helper()
 		s, err := askForStamps(soon(t), front.dial("client"), "")
 		require.NoError(t, err)
-		defer func() { _ = s.Close() }()
+		defer s.Close()
 		for range 2 {
 			output, err := s.Next()
 			require.NoError(t, err)
