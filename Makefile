@@ -42,7 +42,7 @@ test-ci: python-deps build
 
 # The tests that cross hosts, and the pool's soak, on the transport ucx. It installs UCX, with micromamba.
 test-ucx: python-deps build
-	ucx=$$(scripts/install-ucx.sh) && scripts/check-ucx-headers.sh $$ucx/include && export LD_LIBRARY_PATH=$$ucx/lib && \
+	ucx=$$(scripts/install-ucx.sh) && scripts/check-ucx-headers.sh $$ucx/include && export LD_LIBRARY_PATH=$$ucx/lib PATH=$$PATH:$$ucx/bin && \
 	go test -vet=off -race ./internal/transport/ucx -transport ucx && \
 	go test -vet=off -tags invariants ./internal/e2e -transport ucx -run '$(TWO_HOSTS)'
 

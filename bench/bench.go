@@ -32,6 +32,8 @@ type Options struct {
 	// Remote sends every workload between two hosts too, on loopback. Without it
 	// only "large" is, and only in CPU mode.
 	Remote bool
+	// Transports lists what carries bytes between the two hosts: "tls", the default, and "ucx".
+	Transports []string
 	// Pool is how many workers to start at once, to time their joining.
 	Pool int
 	// Quick takes fewer rounds.
@@ -48,6 +50,14 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if options.Pool < 0 || options.Pool > maxPool {
 		return nil, wire.Errorf(wire.Invalid, "the pool must have at most %d workers, not %d", maxPool, options.Pool)
 	}
+	transports, err := chooseTransports(options.Transports)
+	if err != nil {
+		return nil, err
+	}
+	if len(options.Transports) > 0 && !options.Remote {
+		return nil, wire.Errorf(wire.Invalid, "a transport is for the paths between hosts: add --remote")
+	}
+	options.Transports = transports
 	if options.Sweep {
 		options.Workloads = slices.Concat(options.Workloads, sweepNames())
 	}
@@ -56,7 +66,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 		options.Workloads = standardNames
 	}
 	b := &bench{start: time.Now(), report: &Report{Checks: []Check{}}}
-	err := withRig(ctx, options, rotation, func(ctx context.Context, r *rig) error {
+	err = withRig(ctx, options, rotation, func(ctx context.Context, r *rig) error {
 		b.rig = r
 		if options.Control && r.onGPU() {
 			return wire.Errorf(wire.Invalid,
@@ -127,7 +137,7 @@ func (b *bench) run(ctx context.Context) error {
 	}
 	localOnly := func(w *workload) bool { return !b.options.Remote && (w.name != "large" || b.onGPU()) }
 	remote := slices.DeleteFunc(slices.Clone(b.workloads), localOnly)
-	b.steps = len(b.workloads)*len(paths) + len(remote) + len(controls)
+	b.steps = len(b.workloads)*len(paths) + len(remote)*remotePaths*len(b.options.Transports) + len(controls)
 	if err := b.measureAll(ctx, b.workloads, ceiling.methods, paths...); err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -34,31 +33,6 @@ func (r *rig) startPool(ctx context.Context, name string) (token string, _ error
 	r.onClose(func() error { c.Close(); return nil })
 	made, err := api.Local(config.State).CreateToken(ctx, api.TokenOptions{Reusable: true, TTL: new(api.Seconds)})
 	return made.Token, err
-}
-
-// newRemotePath joins two workers to a pool. Their runtime directories differ, which makes them two hosts.
-func newRemotePath(ctx context.Context, r *rig, workloads []*workload) (*channelPath, error) {
-	token, err := r.startPool(ctx, "coordinator")
-	if err != nil {
-		return nil, err
-	}
-	tokenFile := filepath.Join(r.dir, "token")
-	if err := os.WriteFile(tokenFile, []byte(token), 0o600); err != nil {
-		return nil, err
-	}
-	_, arena := needsOf(workloads)
-	p := &channelPath{rig: r, label: "remote", to: []string{"far/remote"}}
-	for _, name := range []string{"far", "near"} {
-		dir := filepath.Join(r.dir, name)
-		if _, err := r.startWorker(dir, name, arena, "--listen", loopback, "--join-file", tokenFile); err != nil {
-			return nil, err
-		}
-		p.from, err = r.dial(ctx, dir, name)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return p, p.startConsumer(filepath.Join(r.dir, "far"), "far")
 }
 
 // bareTLS is connections over loopback, both of whose ends are in this process.
@@ -113,21 +87,6 @@ func (pairs bareTLS) methods(c *ceiling, w *workload) (methods []method) {
 		methods = append(methods, method{fmt.Sprintf("bare TLS, %d at once", streams), true, false, rotate})
 	}
 	return methods
-}
-
-func (b *bench) measureRemote(ctx context.Context, workloads []*workload, ceiling *ceiling) error {
-	if len(workloads) == 0 {
-		return nil
-	}
-	p, err := newRemotePath(ctx, b.rig, workloads)
-	if err != nil {
-		return fmt.Errorf("path remote: %w", err)
-	}
-	bare, err := newBareTLS(b.rig)
-	if err != nil {
-		return err
-	}
-	return b.measureAll(ctx, workloads, func(w *workload) []method { return bare.methods(ceiling, w) }, p)
 }
 
 const (

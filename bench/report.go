@@ -66,7 +66,8 @@ var (
 	cpuTargets = map[[2]string]float64{
 		{"stage", "decode"}: 0.85, {"stage", "rows"}: 0.85, {"stage", "kv"}: 0.95, {"stage", "large"}: 0.95,
 		{"e2e", "decode"}: 0.6, {"e2e", "kv"}: 0.85, {"e2e", "large"}: 0.85,
-		{"peer", "decode"}: 0.4, {"remote", "large"}: 0.85,
+		{"peer", "decode"}:  0.4,
+		{"remote", "large"}: 0.95, {"link", "large"}: 0.95, {"remote-ucx", "large"}: 0.85, {"link-ucx", "large"}: 0.85,
 	}
 	gpuTargets = map[[2]string]float64{{"stage", "kv"}: 0.95, {"stage", "large"}: 0.95, {"overlap", "rows"}: 0.8}
 )

@@ -47,6 +47,8 @@ Paths:      stage    reserve, copy, stamp and free, in one process
             e2e      producer to consumer, on one worker, one pass in flight
             peer     the same through two workers
             remote   the same between two hosts, on loopback, against bare TLS
+            link     remote without staging: fetches of keys that are published
+            remote-ucx, link-ucx   those two by UCX, against ucx_perftest
             overlap  on a GPU: stage, with two passes in flight
 Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
             rows     256 rows of 8 KiB           large  1 x 64 MiB
@@ -89,6 +91,8 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.BoolVar(&options.Control, "control", false,
 		"with --workload or --sweep: measure the control path too (CPU mode only)")
 	flags.BoolVar(&options.Remote, "remote", false, "send every workload between two hosts, and not only large")
+	flags.StringArrayVar(&options.Transports, "transport", nil,
+		"with --remote: the `NAME` of a transport to measure, tls (the default) or ucx; may be repeated")
 	flags.IntVar(&options.Pool, "pool", 0,
 		"time a pool of `N` workers that start at once (a full run in CPU mode has 200)")
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")

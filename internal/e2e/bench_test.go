@@ -97,7 +97,7 @@ func TestBenchReportsEveryField(t *testing.T) {
 		assert.InEpsilon(t, result["gbps"].(float64)/result["ceiling_gbps"].(float64), result["ratio"], 1e-9)
 	}
 	var want [][3]any
-	for _, path := range []string{"stage", "e2e", "peer", "remote"} {
+	for _, path := range []string{"stage", "e2e", "peer", "remote", "link"} {
 		want = append(want, [3]any{"4xBF16[8,16]", path, 1024.0}, [3]any{"model.safetensors", path, 5100.0})
 	}
 	assert.ElementsMatch(t, want, runs)
@@ -122,6 +122,8 @@ func TestWrongUsageOfBenchExitsWithTwo(t *testing.T) {
 		"bench --workload 2xF33[4]":                 "F33",
 		"bench --workload token --device tpu":       "cuda:N",
 		"bench --workload token --copy-path pigeon": `"pigeon"`,
+		"bench --remote --transport pigeon":         `"pigeon"`,
+		"bench --transport tls":                     "--remote",
 		"demo --device tpu":                         "cuda:N",
 		"worker --name a --copy-path pigeon":        `"pigeon"`,
 	} {
