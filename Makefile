@@ -9,7 +9,7 @@ TWO_HOSTS := UCX|Hosts|MidTransfer|FullReceiver|Revoking|Weights|Download|CacheE
 INTERRUPT_TESTS := TENSORFERRY_TEST_INTERRUPTS=2000 scripts/test-python.sh -q tests/test_verdicts.py tests/test_graph_interrupts.py
 PYTHON_SOURCE := python/src/tensorferry python/src/_tensorferry_command.py $(wildcard bench/*.py bench/soak/*.py examples/*.py examples/*/*.py)
 
-.PHONY: build program module demo test test-go test-python test-ci test-ucx test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-cache bench-vllm gpu-check kernel deps python-deps clean
+.PHONY: build program module demo test test-go test-python test-ci test-ucx test-engines test-module test-thorough lint api dist check-install bench bench-peers bench-hosts bench-cache bench-vllm gpu-check kernel deps python-deps clean
 
 build: program module
 
@@ -86,6 +86,11 @@ bench: program
 bench-peers: build
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers.py
 	PYTHONPATH=python/src TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/peers_queues.py
+
+# It installs UCX with micromamba, and NIXL and Mooncake with pip. It needs NumPy, `ip` and user namespaces.
+bench-hosts: build
+	ucx=$$(scripts/install-ucx.sh) && engines=$$(scripts/install-transfer-engines.sh) && \
+	LD_LIBRARY_PATH=$$ucx/lib PYTHONPATH=python/src:$$engines TENSORFERRY_BIN=$(CURDIR)/bin/tensorferry $${PYTHON:-python3} bench/hosts.py
 
 bench-vllm: build
 	scripts/test-engines.sh --run bench/first_token.py
