@@ -132,6 +132,9 @@ def join(sender: Host, receiver: Host) -> None:
     for host in sender, receiver:
         host.run("ip", "address", "add", f"{host.address}/24", "dev", DEVICE)
         host.run("ip", "link", "set", DEVICE, "up")
+    # The kernel may take a second to report the link as up, and until then UCX does not use it.
+    for host in sender, receiver:
+        host.run("grep", "-x", "up", f"/sys/class/net/{DEVICE}/operstate")
 
 
 def start_pool(sender: Host, receiver: Host, log: Path) -> None:
