@@ -85,7 +85,7 @@ class Actor:
 
     def connect(self) -> tensorferry.Client:
         while True:
-            with contextlib.suppress(*AWAY):
+            with contextlib.suppress(*AWAY, tensorferry.Timeout):  # the worker or this process may be stopped
                 return tensorferry.connect(self.worker, name=self.name)
 
     def record(self, event: str, **fields: object) -> None:
