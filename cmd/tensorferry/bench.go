@@ -98,7 +98,8 @@ Workloads:  decode   256 x 8 KiB, scattered      kv     32 x 1 MiB
 	flags.StringVar(&svg, "svg", "", "plot throughput against tensor size in this `FILE`")
 	flags.StringVar(&options.Device, "device", "auto", config.DeviceHelp)
 	flags.StringVar(&options.CopyPath, "copy-path", "auto", config.CopyPathHelp)
-	cmd.AddCommand(soakCommand(), roleCommand("role", bench.Serve), roleCommand(soak.PlayCommand, soak.Play))
+	cmd.AddCommand(linkCommand(), soakCommand())
+	cmd.AddCommand(roleCommand("role", bench.Serve), roleCommand(soak.PlayCommand, soak.Play))
 	return cmd
 }
 
