@@ -2,6 +2,7 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"net"
@@ -9,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/tensorferry/tensorferry/arena"
 	"github.com/tensorferry/tensorferry/internal/transport/trust"
@@ -23,6 +27,9 @@ const (
 	transportUCX = "ucx"
 )
 
+// linkUpTime is how long the kernel may take to report that a link has come up.
+const linkUpTime = 2 * time.Second
+
 // fabric is a worker's use of UCX. Its methods do nothing until it is open.
 type fabric struct {
 	*ucx.Fabric
@@ -35,7 +42,9 @@ func (f *fabric) open(config Config, gpu string) *Fault {
 	if config.Transport != transportUCX {
 		return nil
 	}
-	devices, err := chooseDevices(config, gpu)
+	choose := func() ([]ucx.Device, error) { return chooseDevices(config, gpu) }
+	devices, err := backoff.Retry(context.Background(), choose,
+		backoff.WithBackOff(backoff.NewConstantBackOff(linkUpTime/20)), backoff.WithMaxElapsedTime(linkUpTime))
 	if err != nil {
 		return newFault(boot.TransportEndpoint, err, "name devices of this host with --ucx-devices, as in mlx5_0")
 	}

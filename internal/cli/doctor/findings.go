@@ -138,7 +138,8 @@ func checkTransport(w survey.Worker) (findings []Finding) {
 	}
 	ucx := w.Pool.UCX
 	if ucx != nil && ucx.RDMA {
-		findings = append(findings, finding("transport", "%s has UCX %s, with RDMA on %s", w.Name, ucx.Version, ucx.Devices))
+		f := finding("transport", "%s has UCX %s, with RDMA on %s", w.Name, ucx.Version, ucx.Devices)
+		findings = append(findings, f)
 	} else if ucx != nil {
 		f := finding("transport", "%s has UCX %s with no RDMA device, so it uses TCP on %s",
 			w.Name, ucx.Version, ucx.Devices)

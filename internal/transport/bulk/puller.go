@@ -178,7 +178,9 @@ func (p *Puller) pullPart(ctx context.Context, part request, runs [][]byte, prog
 
 // connect keeps trying for as long as the link may be silent, and so rides out a short partition.
 func (p *Puller) connect(ctx context.Context) (*stream, error) {
-	pauses := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second}
+	pauses := &backoff.ExponentialBackOff{
+		InitialInterval: 50 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second,
+	}
 	try := func() (*stream, error) { return p.connectOnce(ctx) }
 	return backoff.Retry(ctx, try, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(p.link.Timeout))
 }

@@ -31,7 +31,8 @@ var load = sync.OnceValues(func() (string, error) {
 	}
 	version := fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2])
 	if v[0] != C.TF_UCP_MAJOR || v[1] < C.TF_UCP_MINOR {
-		return "", fmt.Errorf("UCX is version %s, and %d.%d or later is needed", version, C.TF_UCP_MAJOR, C.TF_UCP_MINOR)
+		return "", fmt.Errorf("UCX is version %s, and %d.%d or later is needed",
+			version, C.TF_UCP_MAJOR, C.TF_UCP_MINOR)
 	}
 	return version, nil
 })
@@ -144,7 +145,8 @@ func (f *Fabric) describe(described []C.tf_piece, pieces [][]byte) ([]C.tf_piece
 			return nil, false
 		}
 		described = append(described, C.tf_piece{
-			address: C.uintptr_t(start), registration: C.uintptr_t(f.segments[i].registration), size: C.size_t(len(piece)),
+			address: C.uintptr_t(start), size: C.size_t(len(piece)),
+			registration: C.uintptr_t(f.segments[i].registration),
 		})
 	}
 	return described, true
