@@ -15,7 +15,7 @@ func TestBenchComparesUCXWithItsOwnBenchmark(t *testing.T) {
 	needUCX(t)
 	need(t, "ucx_perftest")
 	h := newBenchHost(t)
-	h.namespace = newCable(h).left.namespace // the server of ucx_perftest listens on every address
+	h.namespace = newCable(h.host).left.namespace // the server of ucx_perftest listens on every address
 	p := h.start("bench --device cpu --quick --json --remote --transport ucx --transport tls --workload 1x32KiB")
 	var report bench.Report
 	require.NoError(t, json.Unmarshal([]byte(p.exitsWithin(4*waitLimit, 0).stdout.String()), &report))
