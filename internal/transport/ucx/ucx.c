@@ -23,6 +23,10 @@ static void set_environment(void) {
 	setenv("UCX_MEM_EVENTS", "n", 1);
 	setenv("UCX_RCACHE_ENABLE", "n", 1);
 	setenv("UCX_MEMTYPE_CACHE", "n", 1);
+	// Without that cache, UCX would count a registration in the cost of each message, and so copy those that RDMA
+	// moves faster.
+	setenv("UCX_IB_MEM_REG_OVERHEAD", "0", 1);
+	setenv("UCX_IB_MEM_REG_GROWTH", "0", 1);
 	// A blocking connect could not be given up.
 	setenv("UCX_TCP_CONN_NB", "y", 1);
 	// A user may change these.
@@ -49,8 +53,8 @@ ucs_status_t tf_ucx_open(const char *devices, ucp_context_h *context) {
 	ucp_config_t *config;
 	ucs_status_t status = ucp_config_read(NULL, NULL, &config);
 	if (status) return status;
-	// Without UCP_FEATURE_RMA, a peer cannot ask for an address of its choice. DC is left out because it needs no
-	// connection, so closing an endpoint would not shut its peer out.
+	// Without UCP_FEATURE_RMA, a peer cannot ask over TCP for an address of its choice. DC is left out because it
+	// needs no connection, so closing an endpoint would not shut its peer out.
 	tf_ucp_params params = {
 	    .field_mask = TF_UCP_PARAM_FIELD_FEATURES | TF_UCP_PARAM_FIELD_MT_WORKERS_SHARED,
 	    .features = TF_UCP_FEATURE_TAG | TF_UCP_FEATURE_WAKEUP,
