@@ -133,7 +133,7 @@ func (f *fabric) checkRegistered() *Fault {
 	return nil
 }
 
-const memlockFix = "raise the limit on locked memory, ulimit -l, to the arena's size"
+const memlockFix = "lift the limit on locked memory (ulimit -l unlimited, docker run --ulimit memlock=-1)"
 
 // describe adds UCX to the status of a worker in a pool, and warns wherever it is slower than it could be.
 func (f *fabric) describe(status *Status) {

@@ -155,22 +155,22 @@ func (s *stream) receiveByFabric(r request, pieces [][]byte, came func(bytes int
 // drive works on a transfer until all its pieces are done and the peer's last word has been read. Reading that
 // word meanwhile also notices a peer that has gone. After an error, the caller must close the endpoint.
 func (s *stream) drive(pieces int, advanced func(done int) error, readLastWord func() error) error {
-	var heard atomic.Pointer[error]
+	var lastWord atomic.Pointer[error]
 	reading := make(chan struct{})
 	go func() {
 		defer close(reading)
-		heard.Store(new(readLastWord()))
+		lastWord.Store(new(readLastWord()))
 		s.endpoint.Wake()
 	}()
 	defer func() {
-		if heard.Load() == nil {
+		if lastWord.Load() == nil {
 			_ = s.conn.SetReadDeadline(time.Now())
 		}
 		<-reading
 	}()
 	done, since := 0, time.Now()
 	for {
-		if word := heard.Load(); word != nil && (*word != nil || done == pieces) {
+		if word := lastWord.Load(); word != nil && (*word != nil || done == pieces) {
 			return *word
 		}
 		now, err := s.endpoint.Advance()

@@ -2,8 +2,8 @@
 // and otherwise by TCP. The library is loaded with dlopen, so only a worker that asks for it needs it.
 //
 // Each extent is a tagged message between registered segments. For a large one on an RDMA device, UCX has the
-// receiver's adapter read the sender's memory. Unlike a one-sided get, this lets a peer ask only for what was
-// offered to it: over TCP, UCX would answer a get of any address in the process.
+// receiver's adapter read the sender's memory. They are not one-sided gets, because over TCP, UCX would answer a
+// get of any address in the process.
 package ucx
 
 /*

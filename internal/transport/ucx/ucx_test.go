@@ -30,6 +30,7 @@ type end struct {
 	before func(done int)
 	open   atomic.Int32
 	steps  atomic.Int32
+	stuck  atomic.Bool // its endpoints move only the first half of their pieces
 }
 
 type watched struct {
@@ -42,6 +43,14 @@ func (e *end) NewEndpoint() (bulk.Endpoint, error) {
 	made, err := e.Fabric.NewEndpoint()
 	e.open.Add(1)
 	return &watched{Endpoint: made, end: e}, err
+}
+
+func (w *watched) Begin(pieces [][]byte, sending bool) {
+	if w.end.stuck.Load() {
+		pieces = pieces[:len(pieces)/2]
+	}
+	w.done = 0
+	w.Endpoint.Begin(pieces, sending)
 }
 
 func (w *watched) Advance() (_ int, err error) {
@@ -76,6 +85,17 @@ type route struct {
 	runs             [][]byte
 	released         func()
 	puller           *bulk.Puller
+	noTrailer        atomic.Bool // the sender writes zeros in place of a trailer
+}
+
+// trailerless writes zeros for a trailer, which is the only write of its size.
+type trailerless struct{ net.Conn }
+
+func (c trailerless) Write(b []byte) (int, error) {
+	if len(b) == 32 {
+		b = make([]byte, 32)
+	}
+	return c.Conn.Write(b)
 }
 
 func newRoute(t *testing.T, timeout time.Duration) *route {
@@ -93,6 +113,9 @@ func newRoute(t *testing.T, timeout time.Duration) *route {
 			conn, err := listener.Accept()
 			if err != nil {
 				return
+			}
+			if p.noTrailer.Load() {
+				conn = trailerless{conn}
 			}
 			servers.Go(func() {
 				defer func() { _ = conn.Close() }()
@@ -174,6 +197,41 @@ func TestNothingIsWrittenAfterAPullIsGivenUp(t *testing.T) {
 			require.True(t, bytes.Equal(make([]byte, size), p.receiver.memory))
 		})
 	}
+}
+
+func TestAPullThatIsGivenUpHalfwayGoesOnLater(t *testing.T) {
+	for _, stuck := range []string{"sender", "receiver"} {
+		t.Run(stuck, func(t *testing.T) {
+			p := newRoute(t, time.Minute)
+			slow := map[string]*end{"sender": p.sender, "receiver": p.receiver}[stuck]
+			slow.stuck.Store(true) // so the other end closes with messages in flight
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			p.receiver.before = func(done int) {
+				if done > 0 {
+					cancel()
+				}
+			}
+			into, progress := [][]byte{p.receiver.memory}, bulk.Progress{Hashed: true}
+			require.ErrorIs(t, p.puller.Pull(ctx, 1, into, &progress), context.Canceled)
+			require.Zero(t, p.receiver.open.Load(), "an endpoint could still write")
+			require.Positive(t, progress.Filled())
+			require.Less(t, progress.Filled(), int64(size))
+			slow.stuck.Store(false)
+			require.NoError(t, p.puller.Pull(t.Context(), 1, into, &progress))
+			require.True(t, bytes.Equal(p.sender.memory, p.receiver.memory))
+			require.EqualValues(t, size, progress.Filled())
+		})
+	}
+}
+
+func TestPiecesWithoutTheirTrailerAreNotDelivered(t *testing.T) {
+	p := newRoute(t, time.Minute)
+	p.noTrailer.Store(true)
+	var progress bulk.Progress
+	require.ErrorContains(t, p.puller.Pull(t.Context(), 1, [][]byte{p.receiver.memory[:100_000]}, &progress), "trailer")
+	require.True(t, bytes.Equal(p.sender.memory[:100_000], p.receiver.memory[:100_000]), "the pieces themselves came")
+	require.Zero(t, progress.Filled())
 }
 
 func TestTheSenderHoldsTheBytesUntilTheReadIsOver(t *testing.T) {
