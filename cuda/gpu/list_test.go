@@ -58,6 +58,7 @@ func TestList(t *testing.T) {
 				require.Equal(t, cuda.Info{
 					Kind: cuda.KindCUDA, Ordinal: ordinal, Name: "Mock NVIDIA A100-SXM4-40GB", UUID: fake.UUID(i),
 					MemoryBytes: 40 << 30, Driver: "13.0", PCIe: link, MaxPCIe: link, NUMANode: -1,
+					PCIBusID: fmt.Sprintf("FACE:%02X:00.0", i),
 				}, infos[ordinal], fmt.Sprint("ordinal ", ordinal))
 			}
 			require.Zero(t, fake.Calls(t, "cuDevicePrimaryCtxRetain"))

@@ -55,6 +55,7 @@ func TestNVML(t *testing.T) {
 		require.Equal(t, cuda.Info{
 			Kind: cuda.KindCUDA, Ordinal: 1, Name: "H100", UUID: "GPU-" + id, MemoryBytes: 80 << 30, UsedBytes: 3 << 30, Driver: "13.0",
 			PCIe: cuda.Link{Generation: 1, Width: 8}, MaxPCIe: cuda.Link{Generation: 5, Width: 16}, NUMANode: -1, CopyPath: "batch",
+			PCIBusID: "FACE:01:00.0",
 		}, d.Info())
 		board.GetCurrPcieLinkGenerationFunc = answer(5, nvml.SUCCESS)
 		require.Equal(t, 5, d.Info().PCIe.Generation)

@@ -27,6 +27,7 @@ ELSEWHERE = {
     r"pip install ('git\+.*|\./python)": ("scripts/check-install.sh", "#subdirectory=python"),
     r"sudo apt-get install .*": ("scripts/install-deps.sh", "libzmq3-dev"),
     r"tensorferry bench soak --duration 30s .*": ("internal/e2e/soak_test.go", "--duration 30s"),
+    r"tensorferry bench link .*": ("internal/e2e/bench_link_test.go", "bench link --size"),
     # CI runs fewer seeds, and the fuzz targets on their seeds alone. The costs are for `make test-thorough`.
     r"go test \./internal/graph/runtime -seeds \d+": ("internal/graph/runtime/model_test.go", '"seeds"'),
     r"go test \./internal/e2e -run TestCostsGrowLinearly .*": (

@@ -95,7 +95,8 @@ func (h Host) nearness(d Device) (shared int) {
 		return 0
 	}
 	adapter, _, _ := strings.Cut(d.Name, ":")
-	gpu, device := path.Join("bus/pci/devices", strings.ToLower(h.GPU)), path.Join("class/net", adapter)
+	address := h.GPU[max(len(h.GPU)-len("0000:3b:00.0"), 0):] // a driver may give the domain eight digits
+	gpu, device := path.Join("bus/pci/devices", strings.ToLower(address)), path.Join("class/net", adapter)
 	if d.RDMA {
 		device = path.Join("class/infiniband", adapter)
 	}

@@ -49,7 +49,7 @@ func TestOfTheNamedDevicesTheNearestAreChosen(t *testing.T) {
 	}
 	const gpu = "0000:3B:00.0"
 	require.Equal(t, "mlx5_0:1", choose(gpu, "eth0", "mlx5_2", "mlx5_1:1", "mlx5_0"))
-	require.Equal(t, "mlx5_1:1", choose(gpu, "mlx5_2", "mlx5_1"))
+	require.Equal(t, "mlx5_1:1", choose("0000"+gpu, "mlx5_2", "mlx5_1"))
 	require.Equal(t, "mlx5_2:1", choose(gpu, "eth0", "mlx5_2"))
 	require.Equal(t, "mlx5_2:1,mlx5_1:1", choose("", "mlx5_2", "mlx5_1"))
 	require.Equal(t, "ib0", choose(gpu, "ib0"))
