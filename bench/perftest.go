@@ -146,7 +146,8 @@ func startPerftest(args string) (*perftestProcess, error) {
 		return nil, err
 	}
 	p := new(perftestProcess)
-	env := append(os.Environ(), "UCX_TLS=tcp", "UCX_NET_DEVICES="+loopbackDevice)
+	env := append([]string{"UCX_TCP_TX_SEG_SIZE=1M", "UCX_TCP_RX_SEG_SIZE=1M"}, os.Environ()...) // as for workers
+	env = append(env, "UCX_TLS=tcp", "UCX_NET_DEVICES="+loopbackDevice)
 	spec := proc.Spec{Path: program, Args: strings.Fields(args), Env: env, Stdout: &p.output, Stderr: &p.output}
 	p.Process, err = proc.Start(spec)
 	return p, err

@@ -31,6 +31,8 @@ static void set_environment(void) {
 	setenv("UCX_TCP_CONN_NB", "y", 1);
 	// A user may change these.
 	setenv("UCX_MODULES", "^cuda,rocm,ze", 0); // the arena is host memory
+	setenv("UCX_TCP_TX_SEG_SIZE", "1M", 0); // at UCX's 8 KiB, system calls take most of the time
+	setenv("UCX_TCP_RX_SEG_SIZE", "1M", 0);
 	setenv("UCX_VFS_ENABLE", "n", 0);
 	setenv("UCX_LOG_FILE", "stderr", 0);
 	setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
