@@ -50,7 +50,7 @@ func newBareTLS(r *rig) (pairs bareTLS, _ error) {
 	}
 	r.onClose(listener.Close)
 	config := identity.Config(trust.Only(trust.Public(key)))
-	for range max(bulk.Streams(runtime.GOMAXPROCS(0)), 4) {
+	for range bulk.Streams(runtime.GOMAXPROCS(0)) {
 		near, err := net.Dial("tcp", listener.Addr().String())
 		if err != nil {
 			return nil, err

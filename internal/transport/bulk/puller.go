@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// A link has at most so many connections. On a fabric, two hide each other's round trips.
-	maxStreams, fabricStreams = 32, 2
+	// These bound how many connections a link may have. On a fabric, two hide each other's round trips.
+	minStreams, maxStreams, fabricStreams = 4, 32, 2
 	// tries is how many new connections a part gets.
 	tries = 3
 	// idleTimeout is how long a connection that has been idle may take to answer.
@@ -28,7 +28,7 @@ const (
 const minPart, maxPart = 512 << 10, 16 << 20
 
 // Streams is how many connections a link has at most, if the smaller of its hosts has so many cores to encrypt with.
-func Streams(cores int) int { return min(max(cores, 2), maxStreams) }
+func Streams(cores int) int { return min(max(cores, minStreams), maxStreams) }
 
 // Progress records which bytes of some runs have come. A pull that failed goes on
 // from there if it is given the same runs again, even by another sender. The zero
