@@ -197,7 +197,11 @@ def test_the_manual_has_every_command_and_flag_and_no_other(program):
     of_other_programs.add("--auto-compaction-retention")  # etcd's
     of_other_programs |= {"--cacert", "--data-binary"}  # curl's
     of_other_programs.add("--kv-transfer-config")  # vLLM's
-    of_other_programs |= {"--map-root-user", "--kill", "--prompt"}  # those of unshare, of ss and of an example
+    of_other_programs |= {
+        "--map-root-user",
+        "--kill",
+        "--prompt",
+    }  # those of unshare, of ss and of an example
     mentioned = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", manual)) - {"--unix"}  # an arrow of a diagram
     assert mentioned - flags - of_other_programs == set()
 
