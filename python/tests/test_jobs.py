@@ -157,4 +157,4 @@ def test_the_page_runs(pool, program, safetensors, tmp_path, monkeypatch):
     assert load_file("out.safetensors")["y"].tolist() == [0, 2, 4, 6, 8]
     assert subprocess.check_output([sys.executable, "-c", client], text=True) == "[0 2 4]\n"
     assert len(subprocess.check_output([sys.executable, "-c", run], text=True).split(",")) == 3
-    assert subprocess.check_output(["sh", "-ec", run_commands], text=True).count("channel double") == 3
+    assert subprocess.check_output(["sh", "-ec", run_commands], text=True).count("channel double") == 4
